@@ -1,0 +1,29 @@
+AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_builddir)/daemon \
+	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
+	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(SQLITE_CFLAGS) $(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
+	-Wvla -Wno-missing-field-initializers $(WERROR)
+AM_LDFLAGS = -Wl,--as-needed
+
+PROTO_LINK = libproto.a $(JSONC_LIBS) -lm
+DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
+
+bin_PROGRAMS =
+sbin_PROGRAMS =
+pkglibexec_PROGRAMS =
+check_PROGRAMS =
+noinst_LIBRARIES =
+check_LIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+TESTS =
+EXTRA_DIST =
+
+include proto/local.am
+include daemon/local.am
+include daemon/recipes/local.am
+include client/local.am
+include systemd/local.am
+include docs/local.am
+include tests/local.am
+include tests/targets.am

@@ -1,0 +1,59 @@
+/* Pairs, metrics and triggers: what a session works out from its samples.
+ *
+ * The calls that take samples, time or loss come from one thread at a time. Those that only read may come
+ * from the loop while a session with stacks is fed on a thread of its own. */
+#pragma once
+
+#include "decode/sample.h"
+#include "enrich/context.h"
+#include "proto/error.h"
+
+struct analysis;
+struct durable;
+struct encoder;
+struct output;
+struct spec;
+
+/* Compiles the spec's analysis against the session's events, which outlive it. `*analysis` is NULL where the
+ * spec asks for none. With `threaded`, samples come from another thread than scrapes do. */
+int analysis_new(const struct spec *spec, struct event *const *events, size_t count, bool threaded,
+		 struct analysis **analysis, struct error *error);
+void analysis_free(struct analysis *analysis);
+
+/* The most it will ever hold: in durable memory, where metrics outlive the worker, and in all. */
+size_t analysis_durable_size(const struct analysis *analysis);
+size_t analysis_memory_size(const struct analysis *analysis);
+
+/* A trigger that fired: a snapshot should cover `ts - before_ns` to `ts + after_ns`. */
+struct trigger_hit {
+	const char *name;
+	uint64_t ts, before_ns, after_ns;
+};
+
+struct analysis_wiring {
+	struct durable *durable;
+	struct output *output;
+	struct encoder *encoder;
+	void (*triggered)(void *context, const struct trigger_hit *hit);
+	void *context;
+};
+
+/* Comes once, before the first sample. It takes one part of the durable memory. */
+void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wiring);
+
+/* Whether samples also become lines of their own, and whether any trigger is defined. */
+bool analysis_streams_samples(const struct analysis *analysis);
+bool analysis_has_triggers(const struct analysis *analysis);
+/* Whether it looks at this event's samples at all. */
+bool analysis_uses(const struct analysis *analysis, const struct event *event);
+
+void analysis_sample(struct analysis *analysis, const struct sample *sample, const struct context *context);
+
+/* Samples may be missing from here on, so no open pair can be trusted. */
+void analysis_gap(struct analysis *analysis);
+
+/* Every sample up to `ts` has been seen: expires pairs and writes the `metric` lines that are due. */
+void analysis_advance(struct analysis *analysis, uint64_t ts);
+
+/* Writes the last `metric` lines. */
+void analysis_finish(struct analysis *analysis, uint64_t ts);

@@ -1,0 +1,23 @@
+/* PERF_RECORD_SAMPLE, taken apart. Nothing is copied: every `struct bytes` points into the record. */
+#pragma once
+
+#include "decode/event.h"
+
+#include <stdbool.h>
+
+/* A member has a meaning only where the event's sample_type holds its bit. The exceptions are pid, tid and
+ * cpu, which are -1 without it, time, which is 0, and the `struct bytes`, which are empty. */
+struct sample {
+	const struct event *event;
+	uint16_t misc;
+	int32_t pid, tid, cpu;
+	uint64_t time, ip, addr, id, stream_id, period, cgroup;
+	struct bytes raw;
+	struct bytes callchain; /* u64 entries, context markers included */
+	uint64_t regs_user_abi;
+	struct bytes regs_user;	 /* one u64 per bit of attr.sample_regs_user */
+	struct bytes stack_user; /* the valid part alone */
+};
+
+/* `record` holds header.size bytes. Returns 0, or -EBADMSG where the fields do not fit into them. */
+int sample_decode(const struct event *event, const struct perf_event_header *record, struct sample *sample);

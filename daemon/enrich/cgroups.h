@@ -1,0 +1,21 @@
+/* The cgroup, systemd unit and container that a sample ran in, also when they are gone by now. */
+#pragma once
+
+#include "decode/record.h"
+#include "decode/sample.h"
+#include "enrich/context.h"
+
+struct cgroups;
+struct durable;
+
+size_t cgroups_durable_size(void);
+
+/* Takes one part of the durable memory. Only a `live` one asks this host about ids that no record named. */
+int cgroups_new(struct durable *durable, bool live, struct cgroups **cgroups);
+void cgroups_free(struct cgroups *cgroups);
+
+/* Takes every record that is no sample. */
+void cgroups_record(struct cgroups *cgroups, const struct record *record);
+
+/* NULL in the root cgroup and where it is unknown. The result is valid until the next call. */
+const struct cgroup *cgroups_find(struct cgroups *cgroups, const struct sample *sample);

@@ -1,0 +1,32 @@
+/* What enrichment adds to a sample: who ran, where, and through which calls. Each pointer may be NULL. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define TASK_COMM_BYTES 16
+
+/* One task while it had one name. `serial` is never used twice in a session, so it can key a cache. */
+struct task {
+	uint64_t serial;
+	int32_t pid, tid;
+	char comm[TASK_COMM_BYTES]; /* ends in NUL; may not be UTF-8 */
+};
+
+/* A cgroup other than the root. `serial` can key a cache, as a task's can. */
+struct cgroup {
+	uint64_t serial;
+	const char *path, *unit, *container; /* the last two may be NULL */
+};
+
+struct stack;
+
+struct context {
+	const struct task *task;
+	const struct cgroup *cgroup;
+	const struct stack *stack;
+	bool late; /* a later event was sent already */
+	/* The running task is the daemon or the session's own client. Such a sample is never streamed, but it
+	 * may still end a pair: a switch from the daemon is some other task's switch-in. */
+	bool own;
+};

@@ -1,0 +1,96 @@
+/* The worker's end of the link to the keeper, which does everything that needs privilege.
+ *
+ * Calls block, are safe from any thread, and return a negative errno on failure. Every descriptor that they
+ * give is the caller's, and is close-on-exec. Events, plain files and traced processes' files travel on
+ * separate channels, so that a slow open of one kind never holds up another. In a program without a keeper,
+ * such as a replay, the calls that open files do so with that program's own rights. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Opaque to the keeper: it tells the next worker what a descriptor was for. */
+struct keeper_tag {
+	uint32_t words[6];
+};
+
+/* Something the keeper holds for a session, which is any number but 0, until it is released. */
+struct keeper_item {
+	uint32_t session, handle;
+	int fd;
+	struct keeper_tag tag;
+};
+
+#define KEEPER_PID_SELF (-2) /* the keeper: an event bound to it never hangs up */
+
+struct keeper_event {
+	uint32_t session;
+	struct keeper_tag tag;
+	struct perf_event_attr attr;
+	pid_t pid; /* a thread, -1 for all, or KEEPER_PID_SELF */
+	int cpu;
+	int cgroup_fd;	       /* used instead of `pid` unless it is -1 */
+	uint32_t group_handle; /* or 0 */
+	const char *filter;    /* or NULL */
+	/* With a size, the keeper maps the event's ring, and then its AUX area, and so keeps them alive. A
+	 * ring with attr.write_backward is mapped read-only, as is the AUX area with `aux_overwrite`. */
+	uint64_t ring_bytes, aux_bytes;
+	bool aux_overwrite;
+};
+
+enum keeper_step {
+	KEEPER_STEP_OPEN,
+	KEEPER_STEP_FILTER,
+	KEEPER_STEP_MAP,
+};
+
+/* On failure nothing stays open, and `*step` says where it happened. */
+int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step);
+
+/* Zeroed shared memory of a fixed size. */
+int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size, struct keeper_item *item);
+
+/* Registers a probe in tracefs until its session is released, with the fields arg0 to arg5, or ret. A uprobe
+ * has the open ELF file and an offset into it; a kprobe has -1 and a symbol. `tracepoint` receives its folder
+ * under events/. */
+int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
+		     char tracepoint[192]);
+
+/* Everything the keeper holds, in the order it was made. The caller frees `*items`. */
+int keeper_list(struct keeper_item **items, size_t *count);
+
+/* Returns at once; the keeper closes in the background. Handle 0 releases the whole session. The caller
+ * closes and unmaps its own copies first, because the last close is the slow one. */
+int keeper_release(uint32_t session, uint32_t handle);
+
+enum keeper_root {
+	KEEPER_ROOT_TRACEFS, /* events/... and printk_formats */
+	KEEPER_ROOT_PROC, /* "." and PID/task to list; comm, stat, status, maps, cgroup; kallsyms, modules */
+	KEEPER_ROOT_SYS,  /* event sources, CPUs, BTF, kernel notes, and fs/cgroup */
+	KEEPER_ROOT_CONFIG, /* sessions.d and its files */
+};
+
+/* Opens a file or a folder below a root for reading, if it is one that a worker has a use for. */
+int keeper_open(enum keeper_root root, const char *path);
+
+/* Opens and reads it whole, up to `limit` bytes (-EFBIG beyond), and adds a NUL. `size` may be NULL. */
+int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size);
+
+/* Opens a regular ELF file by its path on the host: a uprobe's target, or a separate debug file. */
+int keeper_open_elf(const char *path);
+
+/* The state directory, which the worker may write to. -ENOENT where the daemon has none. */
+int keeper_open_state(void);
+
+/* Sends any request on the channel for traced processes' files; see keeper/mapped.h. */
+struct mapped_request;
+int keeper_open_mapped(const struct mapped_request *request, int given_fd);
+
+/* Tells the keeper that the loop turns. Call it every second; it never blocks. */
+void keeper_heartbeat(void);
+
+/* Tells the keeper, and so systemd, that requests are being served, with a line of status. Never blocks. */
+void keeper_ready(const char *status);

@@ -1,0 +1,37 @@
+/* The HTTP endpoint that Prometheus scrapes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct analysis;
+struct event_base;
+
+/* The values of `lost.where` that a session counts: all but `subscriber`, which belongs to one reader. */
+#define METRICS_LOSS_KINDS 8
+
+struct metrics_session {
+	const char *name;
+	struct analysis *analysis; /* or NULL */
+	bool paused;
+	uint64_t samples, late, subscriber_lost, subscribers;
+	struct {
+		const char *where;
+		uint64_t samples, gaps, gap_ns;
+	} lost[METRICS_LOSS_KINDS];
+};
+
+struct metrics_view {
+	uint64_t worker_restarts, connections, memory_used, memory_budget;
+	struct metrics_session *sessions;
+	size_t session_count;
+};
+
+struct metrics_server;
+
+/* Serves on the listening socket `fd`. `look` fills a view, which is valid until the loop's next turn. */
+struct metrics_server *metrics_server_new(struct event_base *base, int fd,
+					  void (*look)(void *context, struct metrics_view *view),
+					  void *context);
+void metrics_server_free(struct metrics_server *server);

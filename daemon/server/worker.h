@@ -1,0 +1,30 @@
+/* The unprivileged process that runs the loop. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Raise it with any change to the layout of what one worker leaves to the next in the keeper's hands. */
+#define WORKER_STATE_VERSION 1
+
+struct worker_options {
+	int listen_fd;
+	int metrics_fd; /* a listening TCP socket, or -1 */
+	pid_t keeper_pid;
+	uid_t owner;		/* who started the daemon */
+	gid_t control_group;	/* the group `perfstream`, or -1 */
+	const char *config_dir; /* for messages; NULL in a private daemon */
+	uint64_t memory_budget; /* for all rings, backlogs and tables */
+	uint64_t descriptor_limit;
+	uint64_t locked_limit; /* the keeper's RLIMIT_MEMLOCK, for messages */
+	unsigned int restarts; /* how many workers this keeper had before */
+	bool after_crash;      /* the last one died of its own fault: not of SIGKILL or SIGTERM */
+};
+
+/* Serves until a signal, and returns the exit status. SIGTERM ends the daemon: rings are drained and streams
+ * flushed. SIGUSR1 makes way for another worker at once, leaving the sessions to it. */
+int worker_run(const struct worker_options *options);
+
+/* Checks the session files as `perfstreamd --check` does, in the calling process. Returns the exit status. */
+int worker_check(const char *config_dir);

@@ -1,0 +1,36 @@
+/* The stages between a source and the output: decode, enrich, analyze, encode. Live sessions, snapshots and
+ * replays all go through it. It is synchronous, and belongs to one thread at a time. */
+#pragma once
+
+#include "source/source.h"
+#include "stream/output.h"
+
+struct analysis;
+struct cgroups;
+struct encoder;
+struct stacks;
+struct tasks;
+
+/* It borrows all of these. */
+struct pipeline {
+	struct output *output;
+	struct tasks *tasks;
+	struct encoder *encoder;
+	struct cgroups *cgroups;   /* or NULL */
+	struct stacks *stacks;	   /* or NULL */
+	struct analysis *analysis; /* or NULL */
+	uint64_t records;	   /* the record types that become lines, as bits */
+	bool quiet;		   /* samples are counted and analysed, but become no lines */
+	bool global_tids;	   /* sample tids are the ones that tracepoints hold */
+
+	/* Says whether a pid is the daemon's or the client's. May be NULL. */
+	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
+	void *context;
+};
+
+/* Handles one record. LOST and LOST_SAMPLES records become `lost` lines, so a source that accounts for loss
+ * by other means keeps them to itself. */
+void pipeline_feed(struct pipeline *pipeline, const struct source_record *record);
+
+/* Reports samples that are missing, and tells the stages that need to know. */
+void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);

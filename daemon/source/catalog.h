@@ -1,0 +1,60 @@
+/* Event names to attrs: what this host can trace, and how to ask the kernel for it.
+ *
+ * Everything here reads files and may block, so it runs off the loop. It is safe from any thread. */
+#pragma once
+
+#include "decode/event.h"
+#include "proto/cpu_set.h"
+#include "proto/error.h"
+
+#include <stdbool.h>
+
+struct json_object;
+struct spec;
+
+#define CATALOG_EVENTS_MAX 4096
+
+enum event_kind {
+	EVENT_TRACEPOINT,
+	EVENT_PROBE, /* a tracepoint that the keeper made for this session */
+	EVENT_SOFTWARE,
+	EVENT_HARDWARE, /* cache and raw events too */
+	EVENT_PMU,
+	EVENT_BREAKPOINT,
+	EVENT_AUX, /* of a PMU that writes to an AUX area */
+};
+
+/* Plain data, so that it can be kept for the next worker. */
+struct event_def {
+	char name[512];	      /* as lines show it */
+	char tracepoint[192]; /* its folder under tracefs's events/, or empty */
+	enum event_kind kind;
+	uint32_t origin; /* which of spec->events named it, and so which filter it has */
+	int32_t leader;	 /* the index of its group's leader, or -1; a leader comes before its members */
+	bool has_cpus;	 /* its PMU exists on these CPUs only */
+	bool cpu_wide;	 /* its PMU cannot follow a task */
+	bool chose_mode; /* the name had a modifier such as :u */
+	struct cpu_set cpus;
+	/* What the name itself says: type, config, modifiers, and a period or frequency if a term gave one.
+	 */
+	struct perf_event_attr attr;
+	double scale; /* of a counter's value, or 0 */
+	char unit[32];
+};
+
+/* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once. Probes
+ * are registered with the keeper for `session`. The caller frees `*defs`. */
+int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
+		    struct error *error);
+
+/* Reads and compiles the format of `def`, if it has one, into an event with the attr that `def` holds. */
+int catalog_load(const struct event_def *def, uint32_t index, struct event **event, struct error *error);
+
+/* The results of `event.list` and `event.describe`. */
+int catalog_list(const char *glob, struct json_object **result, struct error *error);
+int catalog_describe(const char *name, struct json_object **result, struct error *error);
+
+/* Says why the kernel refused to open `def` with the negative errno `code`, and what to do. Returns -1. */
+int catalog_explain_open(const struct event_def *def, int code, struct error *error);
+/* The same for a filter that the kernel refused. */
+int catalog_explain_filter(const struct event *event, const char *filter, int code, struct error *error);

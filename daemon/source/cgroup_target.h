@@ -1,0 +1,21 @@
+/* Finds the cgroup that `--cgroup` or `--unit` names, and notices when it comes, goes or is replaced. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct cgroup_target;
+struct spec;
+
+/* A cgroup must exist; a unit need not run yet. May block. */
+int cgroup_target_new(const struct spec *spec, struct cgroup_target **target, struct error *error);
+void cgroup_target_free(struct cgroup_target *target);
+
+/* Becomes readable when it is worth calling `cgroup_target_find` again, which also clears that. */
+int cgroup_target_watch_fd(const struct cgroup_target *target);
+
+/* Opens the cgroup as it is now, for perf_event_open, and gives a number that no other cgroup had. Returns
+ * the descriptor, which is the caller's, or -ENOENT while there is none. */
+int cgroup_target_find(struct cgroup_target *target, uint64_t *id);

@@ -1,0 +1,33 @@
+/* Samples and records as the members of a stream line. The caller writes `type`, `seq` and the braces. */
+#pragma once
+
+#include "decode/record.h"
+#include "decode/sample.h"
+#include "enrich/context.h"
+#include "stream/json.h"
+
+/* Holds what makes a line cheap: each event's keys, the last tasks and the current second, already encoded.
+ */
+struct encoder;
+
+/* `show` has a PERF_SAMPLE_* bit for each optional sample field that lines should carry where an event has
+ * it. A live session asks the kernel for some fields, such as the id, that nobody asked to see. */
+struct encoder *encoder_new(uint64_t show);
+void encoder_free(struct encoder *encoder);
+
+/* Must come before the event's first sample. The event outlives the encoder. Returns 0 or -ENOMEM. */
+int encoder_add_event(struct encoder *encoder, const struct event *event);
+
+/* From now on `time` is `ts` plus this many nanoseconds. Until the first call, lines have no `time`. */
+void encoder_set_wall_offset(struct encoder *encoder, int64_t offset);
+
+/* Each of these begins with a comma. */
+void encode_sample(struct encoder *encoder, struct json *json, const struct sample *sample,
+		   const struct context *context);
+void encode_record(struct encoder *encoder, struct json *json, const struct record *record,
+		   const struct context *context);
+/* `ts` and `time`, for lines of other types. */
+void encode_time(struct encoder *encoder, struct json *json, uint64_t ts);
+/* `pid`, `tid`, `comm`, `cgroup`, `unit`, `container` and their `bytes`, for lines of other types. */
+void encode_task(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
+		 const struct context *context);

@@ -1,0 +1,75 @@
+/* The session spec: the one JSON object behind flags, `session.start`, session files and recipes. */
+#pragma once
+
+#include "proto/cpu_set.h"
+#include "proto/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct json_object;
+
+#define SPEC_VERSION 1
+#define SPEC_NAME_MAX 64
+#define SPEC_RING_MIN (4ULL << 10)
+#define SPEC_RING_MAX (1ULL << 30)
+#define SPEC_BACKLOG_MIN (16ULL << 10)
+#define SPEC_BACKLOG_MAX (4ULL << 30)
+
+struct spec_event {
+	const char *names;  /* as typed: it may be a list, a glob or a group */
+	const char *filter; /* or NULL */
+};
+
+struct spec_words {
+	const char **words;
+	size_t count;
+};
+
+enum spec_call_graph {
+	SPEC_CALL_GRAPH_NONE,
+	SPEC_CALL_GRAPH_FP,
+	SPEC_CALL_GRAPH_DWARF,
+};
+
+/* Zero and NULL mean "not given". Strings point into `json`, of which the spec holds a reference. */
+struct spec {
+	struct json_object *json;
+	const char *name, *description, *recipe;
+	struct spec_event *events;
+	size_t event_count;
+
+	pid_t *pids, *tids;
+	size_t pid_count, tid_count;
+	bool on_exec; /* the pids wait before an exec, and tracing begins there */
+	bool has_cpus;
+	struct cpu_set cpus;
+	const char *cgroup, *unit;
+
+	uint64_t frequency, period;
+	enum spec_call_graph call_graph;
+	uint32_t stack_bytes;
+	struct spec_words records, sample; /* the daemon knows which words exist */
+	uint64_t ring_bytes, aux_bytes, backlog_bytes;
+	uint64_t duration_ns, interval_ns;
+	bool count; /* stream `counter` lines instead of samples */
+	bool recorder;
+	double cpu_budget; /* percent of one core */
+	struct spec_words readers;
+	bool ephemeral; /* the session ends with the connection that started it */
+};
+
+/* The keys that describe an analysis or a recipe are accepted here, and checked by the stage that uses them.
+ */
+int spec_parse(struct json_object *json, struct spec **spec, struct error *error);
+void spec_free(struct spec *spec);
+
+/* Reads the text of a session file, which may have comments, CRLF and a byte-order mark. `origin` names it in
+ * messages. The caller owns `*json`. */
+int spec_read_text(const char *text, size_t size, const char *origin, struct json_object **json,
+		   struct error *error);
+
+/* Puts "ORIGIN:LINE: " before a message about a spec that was read from `text`. */
+void spec_locate_error(const char *text, size_t size, const char *origin, struct error *error);
