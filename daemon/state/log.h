@@ -1,0 +1,23 @@
+/* The daemon's messages: to the journal, with fields, where systemd connected standard error to it, and to
+ * standard error otherwise.
+ *
+ * It needs no set-up, is safe from any thread, and leaves errno alone, so "%m" works. A message is one line
+ * with no newline behind. Each format may be logged LOG_BURST times in LOG_WINDOW_SECONDS; the next one that
+ * passes says how many were left out. */
+#pragma once
+
+#include <stddef.h>
+#include <syslog.h>
+
+#define LOG_BURST 50
+#define LOG_WINDOW_SECONDS 10
+
+/* `level` is syslog's, LOG_ERR to LOG_DEBUG. `session` is a session's name, which becomes the journal field
+ * PERFSTREAM_SESSION, or NULL. LOG_DEBUG is written only with PERFSTREAM_DEBUG in the environment. */
+void log_session(int level, const char *session, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));
+
+#define log_error(...) log_session(LOG_ERR, NULL, __VA_ARGS__)
+#define log_warning(...) log_session(LOG_WARNING, NULL, __VA_ARGS__)
+#define log_info(...) log_session(LOG_INFO, NULL, __VA_ARGS__)
+#define log_debug(...) log_session(LOG_DEBUG, NULL, __VA_ARGS__)
