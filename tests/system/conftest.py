@@ -1,0 +1,44 @@
+import functools
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+import harness  # noqa: E402 (pytest explains a module's failed assertions only if told before the import)
+
+
+@pytest.fixture
+def sandbox():
+    with harness.Sandbox() as box:
+        yield box
+
+
+@pytest.fixture
+def client(sandbox):
+    """Runs perfstream with no socket named."""
+    return sandbox.client
+
+
+@pytest.fixture
+def make_daemon(sandbox):
+    return functools.partial(harness.Daemon, sandbox)
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    return make_daemon()
+
+
+@pytest.fixture
+def make_workload(sandbox):
+    return functools.partial(harness.Workload, sandbox)
+
+
+@pytest.fixture
+def workload(make_workload):
+    return make_workload()
+
+
+@pytest.fixture
+def cgroup(sandbox):
+    return harness.Cgroup(sandbox)

@@ -1,0 +1,46 @@
+"""Drives tests/tools/workload, whose header lists the steps."""
+
+import collections
+import select
+import signal
+import subprocess
+
+from .environment import PATIENCE, WORKLOAD
+
+LSEEK = "syscalls:sys_enter_lseek"
+NUMBERED_FD = 100
+
+Progress = collections.namedtuple("Progress", "next child ns")
+
+
+class Workload:
+    """A process that has run `steps`, and then makes no call until it is told to."""
+
+    def __init__(self, sandbox, *steps, path=WORKLOAD):
+        self.process = sandbox.spawn(path, *steps, "serve", stdin=subprocess.PIPE, bufsize=0)
+        self.pid = self.process.pid
+        self.target = {"pids": [self.pid]}
+        self.wait()
+
+    def begin(self, steps):
+        self.process.stdin.write(steps.encode() + b"\n")
+
+    def wait(self, timeout=PATIENCE):
+        """Waits for the steps that were begun. `.next` is how many calls the main thread has made."""
+        assert select.select([self.process.stdout], [], [], timeout)[0], "the workload does not answer"
+        reply = self.process.stdout.readline()
+        assert reply, f"the workload ended: {self.process.log.read_text()}"
+        return Progress(*map(int, reply.split()))
+
+    def run(self, steps):
+        self.begin(steps)
+        return self.wait()
+
+    def interrupt(self):
+        """Ends `calls=endless` or `storm=endless`."""
+        self.process.send_signal(signal.SIGUSR1)
+        return self.wait()
+
+    def exit(self):
+        self.process.stdin.close()
+        assert self.process.wait(PATIENCE) == 0
