@@ -1,4 +1,5 @@
-/* Where the stages of a pipeline put their lines.
+/* Where the stages of a pipeline put their lines: a session's backlog, or a file. It numbers them, and keeps
+ *the totals.
  *
  *	struct json *json = output_begin(output, "span");	// {"type":"span","seq":41
  *	... append ,"key":value pairs ...
@@ -7,19 +8,36 @@
  * A line that outgrows OUTPUT_LINE_MAX is replaced by a `lost` line. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define OUTPUT_LINE_MAX (1U << 20)
+#define OUTPUT_STREAM_VERSION 1
 
+struct backlog;
 struct event;
 struct json;
 struct output;
+
+/* Both return NULL for lack of memory. A file is written with blocking writes, and stays the caller's. */
+struct output *output_new_backlog(struct backlog *backlog);
+struct output *output_new_file(int fd);
+void output_free(struct output *output);
+
+/* For a file: writes what is buffered. Both return the first write's negative errno that failed, or 0. */
+int output_flush(struct output *output);
+int output_error(const struct output *output);
 
 struct json *output_begin(struct output *output, const char *type);
 
 /* A line with an `event` goes only to the subscribers whose filter takes that event; one without goes to all.
  */
 void output_end(struct output *output, const struct event *event);
+
+/* The same for a `sample` line, which is counted. */
+struct json *output_begin_sample(struct output *output);
+void output_end_sample(struct output *output, const struct event *event);
 
 #define LOST_UNKNOWN UINT64_MAX
 
@@ -33,3 +51,26 @@ struct loss {
 };
 
 void output_lost(struct output *output, const struct loss *loss);
+
+/* For a file: writes the `session` line, with the members that follow its version, each led by a comma. */
+struct json *output_begin_session(struct output *output);
+void output_end_session(struct output *output);
+
+/* Writes the `end` line. */
+void output_finish(struct output *output, const char *reason);
+
+#define OUTPUT_LOSS_KINDS 8
+
+/* The values of `lost.where` that belong to a session rather than to one of its readers. */
+extern const char *const output_loss_kinds[OUTPUT_LOSS_KINDS];
+
+/* Plain data, which a live session keeps for the next worker. */
+struct output_totals {
+	uint64_t samples, lost, late, unknown_records;
+	uint64_t latest; /* the highest `ts` of any sample */
+	struct {
+		uint64_t samples, gaps, gap_ns;
+	} losses[OUTPUT_LOSS_KINDS];
+};
+
+struct output_totals *output_totals(struct output *output);

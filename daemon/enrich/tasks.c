@@ -1,0 +1,292 @@
+#include "enrich/tasks.h"
+
+#include "keeper/link.h"
+#include "state/clock.h"
+#include "state/durable.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define NAMES_MAX (1U << 18)
+#define BUCKETS 16384U
+#define PAST_KEPT 8192U
+#define PAST_KEPT_FOR_HISTORY 65536U
+
+/* A task still runs for a moment after its EXIT record. Much later, its tid is someone else's. */
+#define EXIT_GRACE (10 * NS_PER_SECOND)
+
+/* One task under one name. Links are indexes, and 0 is none. */
+struct name {
+	struct task task;
+	uint64_t since;
+	uint64_t verified; /* when it was last known to be right */
+	uint64_t exited;
+	uint32_t next;	    /* in its bucket, which holds only the newest name of each tid */
+	uint32_t older;	    /* the same tid's name before this one, unless that was used again */
+	uint32_t next_past; /* in the queue of names to use again */
+	int32_t root;
+	bool known, from_proc, past;
+};
+
+struct table {
+	struct {
+		uint64_t serial, gap_from, gap_until;
+		uint32_t used, past_first, past_last, past_count, victim;
+	} head;
+	uint32_t buckets[BUCKETS];
+	struct name names[NAMES_MAX];
+};
+
+struct tasks {
+	struct durable *durable;
+	struct table *table;
+	enum tasks_mode mode;
+};
+
+static const struct task idle_task = { .serial = UINT64_MAX, .comm = "swapper" };
+
+#define TOUCH(tasks, object) durable_touch((tasks)->durable, &(object), sizeof(object))
+
+size_t tasks_durable_size(void)
+{
+	return sizeof(struct table);
+}
+
+struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode)
+{
+	struct table *table = durable_part(durable, sizeof(*table));
+	struct tasks *tasks = table ? malloc(sizeof(*tasks)) : NULL;
+
+	if (tasks)
+		*tasks = (struct tasks){ durable, table, mode };
+	return tasks;
+}
+
+void tasks_free(struct tasks *tasks)
+{
+	free(tasks);
+}
+
+/* The link that leads to the newest name of `tid`, or else the 0 at the end of its bucket. */
+static uint32_t *link_find(struct table *table, int32_t tid)
+{
+	uint32_t *link = &table->buckets[(uint32_t)tid % BUCKETS];
+
+	while (*link && table->names[*link].task.tid != tid)
+		link = &table->names[*link].next;
+	return link;
+}
+
+static struct name *name_newest(struct table *table, int32_t tid)
+{
+	uint32_t index = *link_find(table, tid);
+
+	return index ? &table->names[index] : NULL;
+}
+
+static struct name *name_at(struct table *table, int32_t tid, uint64_t ts)
+{
+	struct name *name = name_newest(table, tid);
+
+	while (name && name->since > ts) {
+		struct name *older = &table->names[name->older];
+
+		/* What /proc said at the start also covers the moments before it was asked. */
+		if (!name->older)
+			return name->from_proc ? name : NULL;
+		name = older->task.tid == tid && older->task.serial < name->task.serial ? older : NULL;
+	}
+	return name;
+}
+
+static void name_retire(struct tasks *tasks, struct name *name)
+{
+	struct table *table = tasks->table;
+	uint32_t index = (uint32_t)(name - table->names);
+
+	if (name->past)
+		return;
+	TOUCH(tasks, table->head);
+	TOUCH(tasks, name->past);
+	name->past = true;
+	if (table->head.past_count++) {
+		TOUCH(tasks, table->names[table->head.past_last].next_past);
+		table->names[table->head.past_last].next_past = index;
+	} else {
+		table->head.past_first = index;
+	}
+	table->head.past_last = index;
+}
+
+static uint32_t name_allocate(struct tasks *tasks)
+{
+	struct table *table = tasks->table;
+	uint32_t kept = tasks->mode == TASKS_HISTORY ? PAST_KEPT_FOR_HISTORY : PAST_KEPT, index, *link;
+
+	TOUCH(tasks, table->head);
+	if (table->head.past_count < kept && table->head.used < NAMES_MAX - 1)
+		return ++table->head.used;
+	if (table->head.past_count) {
+		index = table->head.past_first;
+		table->head.past_first = table->names[index].next_past;
+		table->head.past_count--;
+	} else {
+		/* Every name is a live task's. One gives way, and is read from /proc when it is next needed.
+		 */
+		index = table->head.victim = table->head.victim % (NAMES_MAX - 1) + 1;
+	}
+	link = link_find(table, table->names[index].task.tid);
+	if (*link == index) {
+		TOUCH(tasks, *link);
+		*link = table->names[index].next;
+	}
+	return index;
+}
+
+/* Makes `name` the newest of its tid. */
+static struct name *name_add(struct tasks *tasks, struct name name)
+{
+	struct table *table = tasks->table;
+	uint32_t index = name_allocate(tasks), *link = link_find(table, name.task.tid);
+
+	name.task.serial = ++table->head.serial;
+	name.older = *link;
+	if (*link) {
+		name.next = table->names[*link].next;
+		name_retire(tasks, &table->names[*link]);
+	}
+	TOUCH(tasks, table->names[index]);
+	TOUCH(tasks, *link);
+	table->names[index] = name;
+	*link = index;
+	return &table->names[index];
+}
+
+static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t since,
+				       int32_t root)
+{
+	struct name name = { .task = { .pid = pid, .tid = tid }, .since = since, .verified = clock_now() };
+	char path[64], *text;
+	struct name *added;
+	size_t size;
+
+	name.root = root ? root : tasks_root(tasks, tid, since);
+	name.from_proc = true;
+	snprintf(path, sizeof(path), "%d/task/%d/comm", pid, tid);
+	if (keeper_read(KEEPER_ROOT_PROC, path, 256, &text, &size) == 0) {
+		name.known = size > 0;
+		if (name.known)
+			memcpy(name.task.comm, text, MIN(size - 1, TASK_COMM_BYTES - 1));
+		free(text);
+	}
+	added = name_add(tasks, name);
+	/* No EXIT record will come for a task that is gone already. */
+	if (!name.known)
+		name_retire(tasks, added);
+	return added;
+}
+
+void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid, int32_t root)
+{
+	name_add_from_proc(tasks, pid, tid, clock_now(), root);
+}
+
+static bool name_is_stale(const struct table *table, const struct name *name, uint64_t ts)
+{
+	if (name->exited && ts > name->exited + EXIT_GRACE)
+		return true;
+	return name->verified < table->head.gap_until && ts >= table->head.gap_from;
+}
+
+static void tasks_rename(struct tasks *tasks, const struct record *record)
+{
+	struct name *newest = name_newest(tasks->table, record->comm.tid);
+	struct name name = { .task = { .pid = record->comm.pid, .tid = record->comm.tid }, .known = true };
+
+	if (newest && newest->from_proc && newest->known && record->time < newest->since)
+		return;
+	name.since = name.verified = record->time;
+	name.root = newest ? newest->root : 0;
+	memcpy(name.task.comm, record->comm.name, strnlen(record->comm.name, TASK_COMM_BYTES - 1));
+	name_add(tasks, name);
+}
+
+static void tasks_fork(struct tasks *tasks, const struct record *record)
+{
+	struct name *newest = name_newest(tasks->table, record->task.tid);
+	struct name *parent = name_at(tasks->table, record->task.ptid, record->time);
+	struct name name = { .task = { .pid = record->task.pid, .tid = record->task.tid } };
+
+	/* /proc was read after this fork; or a recorder made the record up, after the COMM of a running task.
+	 */
+	if (newest && (newest->from_proc ? record->time < newest->since : !record->time && !newest->exited))
+		return;
+	name.since = name.verified = record->time;
+	if (parent) {
+		name.known = parent->known && !name_is_stale(tasks->table, parent, record->time);
+		name.root = parent->root;
+		memcpy(name.task.comm, parent->task.comm, TASK_COMM_BYTES);
+	}
+	name_add(tasks, name);
+}
+
+static void tasks_exit(struct tasks *tasks, const struct record *record)
+{
+	struct name *name = name_at(tasks->table, record->task.tid, record->time);
+
+	if (!name)
+		return;
+	TOUCH(tasks, name->exited);
+	name->exited = record->time;
+	name_retire(tasks, name);
+}
+
+void tasks_record(struct tasks *tasks, const struct record *record)
+{
+	if (record->type == PERF_RECORD_COMM)
+		tasks_rename(tasks, record);
+	else if (record->type == PERF_RECORD_FORK)
+		tasks_fork(tasks, record);
+	else if (record->type == PERF_RECORD_EXIT)
+		tasks_exit(tasks, record);
+}
+
+void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until)
+{
+	struct table *table = tasks->table;
+
+	TOUCH(tasks, table->head);
+	if (!table->head.gap_until)
+		table->head.gap_from = from;
+	table->head.gap_until = MAX(table->head.gap_until, until);
+}
+
+const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts)
+{
+	struct name *name, *newest;
+	bool stale;
+
+	if (tid <= 0)
+		return tid == 0 ? &idle_task : NULL;
+	name = name_at(tasks->table, tid, ts);
+	stale = !name || name_is_stale(tasks->table, name, ts);
+	if (!stale && name->known)
+		return &name->task;
+	if (tasks->mode == TASKS_RECORDED || pid <= 0 || (!stale && name->from_proc))
+		return NULL;
+	/* /proc tells today's name, which says nothing about a time before the last change we know of. */
+	newest = name_newest(tasks->table, tid);
+	if (newest && newest != name)
+		return NULL;
+	name = name_add_from_proc(tasks, pid, tid, ts, 0);
+	return name->known ? &name->task : NULL;
+}
+
+int32_t tasks_root(const struct tasks *tasks, int32_t tid, uint64_t ts)
+{
+	const struct name *name = name_at(tasks->table, tid, ts);
+
+	return name ? name->root : 0;
+}

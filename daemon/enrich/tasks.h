@@ -1,0 +1,38 @@
+/* Which name each task had at which time, across fork, exec, rename and pid reuse.
+ *
+ * The table lives in durable memory, and is bounded: it keeps every live task, and the latest of the names
+ * that were given up by a rename or an exit. */
+#pragma once
+
+#include "decode/record.h"
+#include "enrich/context.h"
+
+struct durable;
+struct tasks;
+
+size_t tasks_durable_size(void);
+
+enum tasks_mode {
+	TASKS_RECORDED, /* records are all there is */
+	TASKS_LIVE,	/* /proc is asked about a task that no record named */
+	TASKS_HISTORY,	/* as live, with more of the past, for samples that are read long after the fact */
+};
+
+/* Takes one part of the durable memory. Returns NULL for lack of memory. */
+struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode);
+void tasks_free(struct tasks *tasks);
+
+/* Reads the name of a running task from /proc. `root` is for `tasks_root`; 0 leaves it as it was. */
+void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid, int32_t root);
+
+/* Takes every record that is no sample. */
+void tasks_record(struct tasks *tasks, const struct record *record);
+
+/* Records between these times were lost, so no name from before can be trusted after. */
+void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until);
+
+/* NULL where the name is unknown. The result is valid until the next call on the table. */
+const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts);
+
+/* What was given to `tasks_add_running` for this task or for its nearest ancestor, or 0. */
+int32_t tasks_root(const struct tasks *tasks, int32_t tid, uint64_t ts);

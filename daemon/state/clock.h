@@ -1,0 +1,39 @@
+/* The clocks, in nanoseconds. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+static inline uint64_t clock_read(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+/* The clock of `ts`. */
+static inline uint64_t clock_now(void)
+{
+	return clock_read(CLOCK_MONOTONIC);
+}
+
+/* How far `clock` is ahead of that one. The tightest of a few readings keeps a preemption out of it. */
+static inline int64_t clock_offset(clockid_t clock)
+{
+	uint64_t tightest = UINT64_MAX;
+	int64_t offset = 0;
+
+	for (int i = 0; i < 8 && tightest > 2000; i++) {
+		uint64_t before = clock_now(), other = clock_read(clock), spread = clock_now() - before;
+
+		if (spread < tightest) {
+			tightest = spread;
+			offset = (int64_t)(other - before - spread / 2);
+		}
+	}
+	return offset;
+}

@@ -1,0 +1,394 @@
+#include "stream/backlog.h"
+
+#include "state/durable.h"
+#include "stream/output.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define SHORT_LINE 128U	       /* the index has room for lines of this size */
+#define BATCH_MAX (192U << 10) /* fits a socket's buffer, and is still cached when it is sent */
+#define READ_BYTES_MAX (512U << 10)
+#define READ_LINES_MAX 16384U
+#define RUNS_MAX 16384U
+
+struct line {
+	uint64_t accounted; /* the weight of all lines before this one */
+	uint32_t offset;
+	uint16_t tag;
+};
+
+/* Lines of equal weight, from `seq` up to the next run. A stream of samples is a single run, so the runs
+ * reach much further back than the lines do, and give an exact count for a cursor whose line is long gone. */
+struct run {
+	uint64_t seq, accounted, weight;
+};
+
+struct backlog_state {
+	uint64_t dropped; /* lines; never rolled back, because their bytes are overwritten */
+	struct {
+		uint64_t lines, accounted, offset, runs;
+	} done;
+	struct run runs[RUNS_MAX];
+};
+
+struct backlog {
+	char *data; /* mapped twice in a row, so that no line wraps */
+	struct line *lines;
+	uint64_t size, capacity, line_mask, batch;
+	uint64_t seq, offset, accounted, weight;
+	uint64_t held, unpublished; /* bytes */
+
+	struct durable *durable;
+	struct backlog_state *state;
+
+	pthread_mutex_t lock; /* guards what follows, and the runs */
+	uint64_t first, published, runs;
+};
+
+static uint64_t capacity_for(uint64_t size)
+{
+	uint64_t page = (uint64_t)getpagesize();
+
+	return MIN(roundup(size + OUTPUT_LINE_MAX + 1, page), (1ULL << 32) - page);
+}
+
+static uint64_t lines_for(uint64_t size)
+{
+	uint64_t lines = 4096;
+
+	while (lines * SHORT_LINE < size)
+		lines *= 2;
+	return lines;
+}
+
+size_t backlog_file_size(uint64_t size)
+{
+	return capacity_for(size) + lines_for(size) * sizeof(struct line);
+}
+
+size_t backlog_durable_size(void)
+{
+	return sizeof(struct backlog_state);
+}
+
+static struct line *line_at(const struct backlog *backlog, uint64_t seq)
+{
+	return &backlog->lines[seq & backlog->line_mask];
+}
+
+static uint64_t bytes_between(const struct backlog *backlog, uint64_t from, uint64_t to)
+{
+	uint64_t start = line_at(backlog, from)->offset, end = line_at(backlog, to)->offset;
+
+	return end >= start ? end - start : end + backlog->capacity - start;
+}
+
+static struct run *run_at(const struct backlog *backlog, uint64_t number)
+{
+	return &backlog->state->runs[number % RUNS_MAX];
+}
+
+static size_t mapping_size(const struct backlog *backlog)
+{
+	return backlog->capacity + backlog_file_size(backlog->size);
+}
+
+/* Lays out the lines, the lines again, and the index. */
+static int backlog_map(struct backlog *backlog, int fd)
+{
+	int protection = PROT_READ | PROT_WRITE, flags = MAP_SHARED | MAP_FIXED;
+	char *base = mmap(NULL, mapping_size(backlog), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (base == MAP_FAILED)
+		return -ENOMEM;
+	backlog->data = base;
+	backlog->lines = (struct line *)(base + 2 * backlog->capacity);
+	if (mmap(base, backlog->capacity, protection, flags, fd, 0) == MAP_FAILED ||
+	    mmap(base + backlog->capacity, backlog_file_size(backlog->size), protection, flags, fd, 0) ==
+		    MAP_FAILED)
+		return -ENOMEM;
+	return 0;
+}
+
+int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlog **backlog)
+{
+	struct backlog *self = calloc(1, sizeof(*self));
+	struct backlog_state *state = durable_part(durable, sizeof(*state));
+
+	if (!self)
+		return -ENOMEM;
+	pthread_mutex_init(&self->lock, NULL);
+	self->capacity = capacity_for(size);
+	self->size = MIN(size, self->capacity - OUTPUT_LINE_MAX - 1);
+	if (!state || backlog_map(self, fd) < 0) {
+		backlog_free(self);
+		return -ENOMEM;
+	}
+	self->line_mask = lines_for(size) - 1;
+	self->batch = MIN(size / 4, BATCH_MAX);
+	self->durable = durable;
+	self->state = state;
+
+	state->dropped = MIN(state->dropped, state->done.lines);
+	self->first = state->dropped + 1;
+	self->seq = self->published = state->done.lines + 1;
+	self->offset = state->done.offset;
+	self->accounted = state->done.accounted;
+	self->runs = state->done.runs;
+	self->weight = self->runs ? run_at(self, self->runs - 1)->weight : LOST_UNKNOWN - 1;
+	*line_at(self, self->seq) = (struct line){ self->accounted, (uint32_t)self->offset, 0 };
+	self->held = bytes_between(self, self->first, self->seq);
+	*backlog = self;
+	return 0;
+}
+
+void backlog_free(struct backlog *backlog)
+{
+	if (!backlog)
+		return;
+	if (backlog->data)
+		munmap(backlog->data, mapping_size(backlog));
+	pthread_mutex_destroy(&backlog->lock);
+	free(backlog);
+}
+
+void backlog_lock(struct backlog *backlog)
+{
+	pthread_mutex_lock(&backlog->lock);
+}
+
+void backlog_unlock(struct backlog *backlog)
+{
+	pthread_mutex_unlock(&backlog->lock);
+}
+
+static bool backlog_is_full(const struct backlog *backlog)
+{
+	return backlog->held > backlog->size || backlog->seq - backlog->first >= backlog->line_mask;
+}
+
+/* Drops a stretch at a time, so that the lock stays off the path of most lines. */
+static __attribute__((noinline)) void backlog_drop_oldest(struct backlog *backlog)
+{
+	backlog_lock(backlog);
+	while (backlog_is_full(backlog)) {
+		backlog->first += 1 + (backlog->seq - backlog->first) / 256;
+		backlog->held = bytes_between(backlog, backlog->first, backlog->seq);
+	}
+	backlog->state->dropped = backlog->first - 1;
+	atomic_signal_fence(memory_order_seq_cst);
+	backlog_unlock(backlog);
+}
+
+char *backlog_reserve(struct backlog *backlog)
+{
+	if (backlog_is_full(backlog))
+		backlog_drop_oldest(backlog);
+	return backlog->data + backlog->offset;
+}
+
+static __attribute__((noinline)) void run_begin(struct backlog *backlog, uint64_t weight)
+{
+	struct run *run = run_at(backlog, backlog->runs);
+
+	backlog_lock(backlog);
+	durable_touch(backlog->durable, run, sizeof(*run));
+	*run = (struct run){ backlog->seq, backlog->accounted, weight };
+	backlog->runs++;
+	backlog->weight = weight;
+	backlog_unlock(backlog);
+}
+
+void backlog_append(struct backlog *backlog, size_t size, uint16_t tag, uint64_t weight)
+{
+	if (weight != backlog->weight)
+		run_begin(backlog, weight);
+	line_at(backlog, backlog->seq++)->tag = tag;
+	backlog->accounted += weight == LOST_UNKNOWN ? 0 : weight;
+	backlog->held += size;
+	backlog->unpublished += size;
+	backlog->offset += size;
+	if (backlog->offset >= backlog->capacity)
+		backlog->offset -= backlog->capacity;
+	*line_at(backlog, backlog->seq) = (struct line){ backlog->accounted, (uint32_t)backlog->offset, 0 };
+}
+
+uint64_t backlog_next_seq(const struct backlog *backlog)
+{
+	return backlog->seq;
+}
+
+bool backlog_wants_publishing(const struct backlog *backlog)
+{
+	return backlog->unpublished >= backlog->batch;
+}
+
+void backlog_prepare(struct backlog *backlog)
+{
+	struct backlog_state *state = backlog->state;
+
+	durable_touch(backlog->durable, &state->done, sizeof(state->done));
+	state->done.lines = backlog->seq - 1;
+	state->done.accounted = backlog->accounted;
+	state->done.offset = backlog->offset;
+	state->done.runs = backlog->runs;
+}
+
+void backlog_publish(struct backlog *backlog)
+{
+	backlog_lock(backlog);
+	backlog->published = backlog->seq;
+	backlog_unlock(backlog);
+	backlog->unpublished = 0;
+}
+
+void backlog_range(struct backlog *backlog, uint64_t *first, uint64_t *end)
+{
+	backlog_lock(backlog);
+	*first = MIN(backlog->first, backlog->published);
+	*end = backlog->published;
+	backlog_unlock(backlog);
+}
+
+static uint64_t runs_oldest(const struct backlog *backlog)
+{
+	return backlog->runs - MIN(backlog->runs, RUNS_MAX);
+}
+
+static uint64_t accounted_before(const struct backlog *backlog, uint64_t seq)
+{
+	if (seq >= backlog->first)
+		return line_at(backlog, seq)->accounted;
+	if (seq == 1)
+		return 0;
+	for (uint64_t number = backlog->runs; number-- > runs_oldest(backlog);) {
+		const struct run *run = run_at(backlog, number);
+
+		if (run->seq <= seq)
+			return run->accounted +
+			       (run->weight == LOST_UNKNOWN ? 0 : run->weight * (seq - run->seq));
+	}
+	return LOST_UNKNOWN;
+}
+
+struct backlog_cursor backlog_seek(struct backlog *backlog, uint64_t seq)
+{
+	struct backlog_cursor cursor = { .seq = seq };
+
+	backlog_lock(backlog);
+	cursor.accounted = accounted_before(backlog, seq);
+	backlog_unlock(backlog);
+	return cursor;
+}
+
+static bool runs_hide_unknown(const struct backlog *backlog, uint64_t from, uint64_t to)
+{
+	for (uint64_t number = backlog->runs; number-- > runs_oldest(backlog);) {
+		const struct run *run = run_at(backlog, number);
+
+		if (run->seq <= to && run->weight == LOST_UNKNOWN)
+			return true;
+		if (run->seq <= from)
+			break;
+	}
+	return false;
+}
+
+bool backlog_catch_up(struct backlog *backlog, struct backlog_cursor *cursor, struct backlog_miss *miss)
+{
+	uint64_t seq = MIN(backlog->first, backlog->published), accounted;
+
+	if (cursor->seq >= seq)
+		return false;
+	accounted = accounted_before(backlog, seq);
+	miss->from_seq = cursor->seq;
+	miss->to_seq = seq - 1;
+	miss->count = MAX(accounted, cursor->accounted) == LOST_UNKNOWN ? LOST_UNKNOWN
+									: accounted - cursor->accounted;
+	miss->hid_unknown = runs_hide_unknown(backlog, miss->from_seq, miss->to_seq);
+	*cursor = (struct backlog_cursor){ seq, accounted };
+	return true;
+}
+
+static void read_add(const struct backlog *backlog, struct backlog_read *read, uint64_t from, uint64_t to)
+{
+	size_t size = bytes_between(backlog, from, to);
+
+	read->starts[read->count] = from;
+	read->spans[read->count++] = (struct iovec){ backlog->data + line_at(backlog, from)->offset, size };
+	read->bytes += size;
+}
+
+/* The first line from `from` up to `to` that begins at least `bytes` after `from` does. */
+static uint64_t line_after_bytes(const struct backlog *backlog, uint64_t from, uint64_t to, uint64_t bytes)
+{
+	uint64_t low = from;
+
+	if (bytes_between(backlog, from, to) <= bytes)
+		return to;
+	while (low < to) {
+		uint64_t middle = low + (to - low) / 2;
+
+		if (bytes_between(backlog, from, middle) < bytes)
+			low = middle + 1;
+		else
+			to = middle;
+	}
+	return low;
+}
+
+static bool line_is_wanted(const struct backlog *backlog, uint64_t seq, const bool *wanted)
+{
+	uint16_t tag = line_at(backlog, seq)->tag;
+
+	return tag == BACKLOG_TAG_ALL || wanted[tag];
+}
+
+void backlog_peek(struct backlog *backlog, const struct backlog_cursor *cursor, const bool *wanted,
+		  struct backlog_read *read)
+{
+	uint64_t seq = cursor->seq, end = MIN(backlog->published, seq + READ_LINES_MAX);
+
+	read->count = read->bytes = 0;
+	if (seq < end && !wanted) {
+		seq = line_after_bytes(backlog, seq, end, READ_BYTES_MAX);
+		read_add(backlog, read, cursor->seq, seq);
+	}
+	while (wanted && seq < end && read->count < BACKLOG_SPANS_MAX) {
+		uint64_t from = seq;
+
+		while (seq < end && line_is_wanted(backlog, seq, wanted))
+			seq++;
+		if (seq > from)
+			read_add(backlog, read, from, seq);
+		else
+			seq++;
+	}
+	read->end = seq;
+	read->more = seq < backlog->published;
+}
+
+struct iovec backlog_consume(struct backlog *backlog, struct backlog_cursor *cursor,
+			     const struct backlog_read *read, size_t bytes)
+{
+	struct iovec rest = { 0 };
+	uint64_t seq = read->end;
+	size_t span = 0;
+
+	for (; span < read->count && bytes >= read->spans[span].iov_len; span++)
+		bytes -= read->spans[span].iov_len;
+	if (span < read->count) {
+		seq = line_after_bytes(backlog, read->starts[span], read->end, bytes);
+		rest.iov_base = (char *)read->spans[span].iov_base + bytes;
+		rest.iov_len = bytes_between(backlog, read->starts[span], seq) - bytes;
+	}
+	if (seq != cursor->seq)
+		*cursor = (struct backlog_cursor){ seq, line_at(backlog, seq)->accounted };
+	return rest;
+}

@@ -1,0 +1,234 @@
+#include "stream/output.h"
+
+#include "decode/event.h"
+#include "stream/backlog.h"
+#include "stream/json.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FILE_BATCH (128U << 10)
+
+const char *const output_loss_kinds[OUTPUT_LOSS_KINDS] = {
+	"kernel", "throttle", "paused", "budget", "restart", "offline", "target", "decoder",
+};
+
+struct output {
+	struct json json;
+	char *line;
+	uint64_t seq;
+	struct backlog *backlog;
+	struct output_totals totals;
+
+	char *buffer;
+	size_t buffered;
+	int fd, error;
+};
+
+struct output *output_new_backlog(struct backlog *backlog)
+{
+	struct output *output = calloc(1, sizeof(*output));
+
+	if (output) {
+		output->backlog = backlog;
+		output->seq = backlog_next_seq(backlog);
+	}
+	return output;
+}
+
+struct output *output_new_file(int fd)
+{
+	struct output *output = calloc(1, sizeof(*output) + FILE_BATCH + OUTPUT_LINE_MAX);
+
+	if (output) {
+		output->buffer = (char *)(output + 1);
+		output->fd = fd;
+		output->seq = 1;
+	}
+	return output;
+}
+
+void output_free(struct output *output)
+{
+	free(output);
+}
+
+int output_flush(struct output *output)
+{
+	for (size_t done = 0; done < output->buffered && !output->error;) {
+		ssize_t wrote = write(output->fd, output->buffer + done, output->buffered - done);
+
+		if (wrote >= 0)
+			done += (size_t)wrote;
+		else if (errno == EAGAIN)
+			poll(&(struct pollfd){ .fd = output->fd, .events = POLLOUT }, 1, -1);
+		else if (errno != EINTR)
+			output->error = -errno;
+	}
+	output->buffered = 0;
+	return output->error;
+}
+
+int output_error(const struct output *output)
+{
+	return output->error;
+}
+
+struct output_totals *output_totals(struct output *output)
+{
+	return &output->totals;
+}
+
+static inline struct json *line_open(struct output *output)
+{
+	output->line = output->backlog ? backlog_reserve(output->backlog) : output->buffer + output->buffered;
+	output->json = (struct json){ .at = output->line, .end = output->line + OUTPUT_LINE_MAX };
+	return &output->json;
+}
+
+/* Returns false, and adds nothing, where the line did not fit. */
+static inline bool line_close(struct output *output, const struct event *event, uint64_t weight)
+{
+	size_t size;
+
+	json_literal(&output->json, "}\n");
+	if (output->json.full)
+		return false;
+	size = (size_t)(output->json.at - output->line);
+	output->seq++;
+	if (output->backlog) {
+		backlog_append(output->backlog, size, event ? (uint16_t)event->index : BACKLOG_TAG_ALL,
+			       weight);
+	} else {
+		output->buffered += size;
+		if (output->buffered >= FILE_BATCH)
+			output_flush(output);
+	}
+	return true;
+}
+
+static void line_replace(struct output *output, uint64_t samples)
+{
+	output_lost(output, &(struct loss){ .where = "decoder",
+					    .count = samples,
+					    .cpu = -1,
+					    .reason = "a line was longer than 1 MiB" });
+}
+
+struct json *output_begin(struct output *output, const char *type)
+{
+	struct json *json = line_open(output);
+
+	json_literal(json, "{\"type\":\"");
+	json_raw(json, type, strlen(type));
+	json_literal(json, "\",\"seq\":");
+	json_bare(json, output->seq);
+	return json;
+}
+
+void output_end(struct output *output, const struct event *event)
+{
+	if (!line_close(output, event, 0))
+		line_replace(output, 0);
+}
+
+struct json *output_begin_sample(struct output *output)
+{
+	struct json *json = line_open(output);
+
+	json_literal(json, "{\"type\":\"sample\",\"seq\":");
+	json_bare(json, output->seq);
+	return json;
+}
+
+void output_end_sample(struct output *output, const struct event *event)
+{
+	if (line_close(output, event, 1))
+		output->totals.samples++;
+	else
+		line_replace(output, 1);
+}
+
+static void totals_add_loss(struct output_totals *totals, const struct loss *loss)
+{
+	uint64_t samples = loss->count == LOST_UNKNOWN ? 0 : loss->count;
+
+	totals->lost += samples;
+	for (size_t kind = 0; kind < OUTPUT_LOSS_KINDS; kind++) {
+		if (strcmp(loss->where, output_loss_kinds[kind]) != 0)
+			continue;
+		totals->losses[kind].samples += samples;
+		totals->losses[kind].gaps++;
+		if (loss->ts && loss->until > loss->ts)
+			totals->losses[kind].gap_ns += loss->until - loss->ts;
+	}
+}
+
+void output_lost(struct output *output, const struct loss *loss)
+{
+	struct json *json = output_begin(output, "lost");
+
+	json_literal(json, ",\"where\":");
+	json_string(json, loss->where, strlen(loss->where));
+	json_literal(json, ",\"count\":");
+	if (loss->count == LOST_UNKNOWN)
+		json_literal(json, "null");
+	else
+		json_bare(json, loss->count);
+	if (loss->cpu >= 0) {
+		json_literal(json, ",\"cpu\":");
+		json_bare(json, (uint64_t)loss->cpu);
+	}
+	if (loss->ts) {
+		json_literal(json, ",\"ts\":");
+		json_bare(json, loss->ts);
+	}
+	if (loss->until) {
+		json_literal(json, ",\"until\":");
+		json_bare(json, loss->until);
+	}
+	if (loss->reason) {
+		json_literal(json, ",\"reason\":");
+		json_string(json, loss->reason, strnlen(loss->reason, 4096));
+	}
+	line_close(output, NULL, loss->count);
+	totals_add_loss(&output->totals, loss);
+}
+
+struct json *output_begin_session(struct output *output)
+{
+	struct json *json = line_open(output);
+
+	json_literal(json, "{\"type\":\"session\",\"version\":");
+	json_bare(json, OUTPUT_STREAM_VERSION);
+	return json;
+}
+
+void output_end_session(struct output *output)
+{
+	/* This line has no number of its own. */
+	if (line_close(output, NULL, 0))
+		output->seq--;
+	else
+		output->error = -EMSGSIZE;
+}
+
+void output_finish(struct output *output, const char *reason)
+{
+	struct json *json = output_begin(output, "end");
+
+	json_literal(json, ",\"samples\":");
+	json_bare(json, output->totals.samples);
+	json_literal(json, ",\"lost\":");
+	json_bare(json, output->totals.lost);
+	if (output->totals.unknown_records) {
+		json_literal(json, ",\"unknown_records\":");
+		json_bare(json, output->totals.unknown_records);
+	}
+	json_literal(json, ",\"reason\":");
+	json_string(json, reason, strlen(reason));
+	output_end(output, NULL);
+}
