@@ -17,6 +17,10 @@ struct json_object;
 #define SPEC_RING_MAX (1ULL << 30)
 #define SPEC_BACKLOG_MIN (16ULL << 10)
 #define SPEC_BACKLOG_MAX (4ULL << 30)
+#define SPEC_STACK_MAX 65528 /* the kernel wants a multiple of 8 below 2^16 */
+#define SPEC_EVENTS_MAX 4096
+#define SPEC_TASKS_MAX 4096
+#define SPEC_WORDS_MAX 64
 
 struct spec_event {
 	const char *names;  /* as typed: it may be a list, a glob or a group */
@@ -52,7 +56,8 @@ struct spec {
 	enum spec_call_graph call_graph;
 	uint32_t stack_bytes;
 	struct spec_words records, sample; /* the daemon knows which words exist */
-	uint64_t ring_bytes, aux_bytes, backlog_bytes;
+	uint64_t ring_bytes, aux_bytes;	   /* rounded up to a power of two */
+	uint64_t backlog_bytes;
 	uint64_t duration_ns, interval_ns;
 	bool count; /* stream `counter` lines instead of samples */
 	bool recorder;
@@ -65,6 +70,8 @@ struct spec {
  */
 int spec_parse(struct json_object *json, struct spec **spec, struct error *error);
 void spec_free(struct spec *spec);
+
+int spec_check_name(const char *name, struct error *error);
 
 /* Reads the text of a session file, which may have comments, CRLF and a byte-order mark. `origin` names it in
  * messages. The caller owns `*json`. */

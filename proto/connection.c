@@ -1,0 +1,360 @@
+#include "proto/connection.h"
+
+#include "proto/member.h"
+#include "proto/quantity.h"
+#include "proto/rpc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define BUFFER_SIZE (256U << 10)
+#define LINE_SIZE_MAX (256U << 20)
+#define EXIT_NOT_FOUND 127 /* the shell's */
+#define EXIT_NO_SSH 126
+
+struct connection {
+	int fd, wake_fd;
+	const char *host;
+	pid_t ssh;
+	int last_id;
+	struct json_object *refusal;
+
+	/* Bytes from `start` to `end` are unread, and those before `scanned` hold no newline. */
+	char *buffer;
+	size_t capacity, start, scanned, end;
+};
+
+static int dial_fail(const char *path, int cause, struct error *error)
+{
+	if (cause == EACCES)
+		error_set(error, ERROR_DENIED,
+			  "cannot connect to %s: permission denied; run as root or join the group perfstream",
+			  path);
+	else if (cause == ENOENT || cause == ECONNREFUSED)
+		error_set(
+			error, ERROR_SYSTEM,
+			"no daemon listens on %s; start one with \"systemctl start perfstream.socket\" or by running perfstreamd",
+			path);
+	else
+		error_set(error, ERROR_SYSTEM, "cannot connect to %s: %s", path, strerror(cause));
+	return -cause;
+}
+
+int connection_dial(const char *socket_path, struct error *error)
+{
+	const char *path = socket_path ? socket_path : RPC_DEFAULT_SOCKET;
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	size_t size = strlen(path);
+	int fd, cause;
+
+	if (size >= sizeof(address.sun_path))
+		return dial_fail(path, ENAMETOOLONG, error);
+	memcpy(address.sun_path, path, size);
+	if (*path == '@')
+		address.sun_path[0] = '\0';
+	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return dial_fail(path, errno, error);
+	if (connect(fd, (struct sockaddr *)&address,
+		    (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size)) == 0)
+		return fd;
+	cause = errno;
+	close(fd);
+	return dial_fail(path, cause, error);
+}
+
+/* The far side hands this to a shell, so the path goes in single quotes. */
+static char *bridge_command(const char *socket_path)
+{
+	char *command = NULL;
+	size_t size;
+	FILE *out = open_memstream(&command, &size);
+
+	if (!out)
+		return NULL;
+	fputs("perfstream", out);
+	if (socket_path) {
+		fputs(" --socket '", out);
+		for (const char *at = socket_path; *at; at++)
+			if (*at == '\'')
+				fputs("'\\''", out);
+			else
+				fputc(*at, out);
+		fputc('\'', out);
+	}
+	fputs(" bridge", out);
+	fclose(out);
+	return command;
+}
+
+/* ssh stays in our process group, so that it can ask for a passphrase, but it must outlive a Ctrl-C: the
+ * stream is still to be drained. It leaves a signal alone that it finds ignored. */
+static void ssh_exec(const char *host, const char *command, int fd)
+{
+	sigset_t none;
+
+	signal(SIGINT, SIG_IGN);
+	signal(SIGHUP, SIG_IGN);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	if (dup2(fd, STDIN_FILENO) >= 0 && dup2(fd, STDOUT_FILENO) >= 0)
+		execlp("ssh", "ssh", "-T", "-o", "ServerAliveInterval=10", "--", host, command, (char *)NULL);
+	_exit(EXIT_NO_SSH);
+}
+
+static int ssh_start(const struct endpoint *endpoint, pid_t *pid, struct error *error)
+{
+	char *command = bridge_command(endpoint->socket);
+	int fds[2] = { -1, -1 }, cause;
+
+	*pid = -1;
+	if (command && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) == 0)
+		*pid = fork();
+	if (*pid == 0)
+		ssh_exec(endpoint->host, command, fds[1]);
+	cause = errno;
+	free(command);
+	if (fds[1] >= 0)
+		close(fds[1]);
+	if (*pid > 0)
+		return fds[0];
+	if (fds[0] >= 0)
+		close(fds[0]);
+	error_set(error, ERROR_SYSTEM, "cannot run ssh: %s", strerror(cause));
+	return -cause;
+}
+
+int connection_open(const struct endpoint *endpoint, struct connection **connection, struct error *error)
+{
+	struct connection *result = calloc(1, sizeof(*result));
+	int fd;
+
+	if (!result) {
+		error_no_memory(error);
+		return -ENOMEM;
+	}
+	fd = endpoint->host ? ssh_start(endpoint, &result->ssh, error)
+			    : connection_dial(endpoint->socket, error);
+	if (fd < 0) {
+		free(result);
+		return fd;
+	}
+	result->fd = fd;
+	result->wake_fd = -1;
+	result->host = endpoint->host;
+	*connection = result;
+	return 0;
+}
+
+/* Gives ssh a moment to end by itself and in good order. Returns its exit status, or -1. */
+static int ssh_finish(struct connection *connection)
+{
+	pid_t pid = connection->ssh;
+	int status = 0;
+
+	if (pid <= 0)
+		return -1;
+	connection->ssh = 0;
+	shutdown(connection->fd, SHUT_RDWR);
+	for (int attempt = 0; attempt < 200; attempt++) {
+		pid_t ended = waitpid(pid, &status, WNOHANG);
+
+		if (ended != 0)
+			return ended == pid && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+		poll(NULL, 0, 5);
+	}
+	kill(pid, SIGKILL);
+	waitpid(pid, NULL, 0);
+	return -1;
+}
+
+void connection_close(struct connection *connection)
+{
+	if (!connection)
+		return;
+	ssh_finish(connection);
+	close(connection->fd);
+	json_object_put(connection->refusal);
+	free(connection->buffer);
+	free(connection);
+}
+
+void connection_set_wake_fd(struct connection *connection, int fd)
+{
+	connection->wake_fd = fd;
+}
+
+static int closed_fail(struct connection *connection, struct error *error)
+{
+	int status = ssh_finish(connection);
+
+	if (status == EXIT_NO_SSH)
+		return error_set(error, ERROR_SYSTEM,
+				 "cannot run ssh, which -H needs; install an OpenSSH client");
+	if (status == EXIT_NOT_FOUND)
+		return error_set(error, ERROR_SYSTEM,
+				 "perfstream is not installed on %s, or not in the PATH there",
+				 connection->host);
+	if (connection->host)
+		return error_set(error, ERROR_SYSTEM, "the ssh connection to %s %s", connection->host,
+				 status > 0 ? "failed" : "was closed");
+	return error_set(error, ERROR_SYSTEM, "the daemon closed the connection");
+}
+
+static int buffer_make_room(struct connection *connection, struct error *error)
+{
+	size_t capacity = connection->capacity ? 2 * connection->capacity : BUFFER_SIZE;
+	char *buffer;
+
+	if (connection->start) {
+		memmove(connection->buffer, connection->buffer + connection->start,
+			connection->end - connection->start);
+		connection->end -= connection->start;
+		connection->scanned -= connection->start;
+		connection->start = 0;
+	}
+	if (connection->end < connection->capacity)
+		return 0;
+	if (capacity > LINE_SIZE_MAX)
+		return error_set(error, ERROR_LIMIT, "the daemon sent a line of more than %s",
+				 size_text(LINE_SIZE_MAX).text);
+	buffer = realloc(connection->buffer, capacity);
+	if (!buffer)
+		return error_no_memory(error);
+	connection->buffer = buffer;
+	connection->capacity = capacity;
+	return 0;
+}
+
+/* Returns as `connection_read` does, for any bytes at all. A wake-up comes first, or a flood would hide it.
+ */
+static int buffer_fill(struct connection *connection, int timeout_ms, struct error *error)
+{
+	struct pollfd fds[] = { { connection->fd, POLLIN }, { connection->wake_fd, POLLIN } };
+	ssize_t size;
+	int ready;
+
+	if (buffer_make_room(connection, error) < 0)
+		return -1;
+	ready = (int)TEMP_FAILURE_RETRY(poll(fds, 2, timeout_ms));
+	if (ready < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot wait for the daemon: %s", strerror(errno));
+	if (ready == 0 || fds[1].revents)
+		return 0;
+	size = TEMP_FAILURE_RETRY(read(connection->fd, connection->buffer + connection->end,
+				       connection->capacity - connection->end));
+	if (size <= 0)
+		return closed_fail(connection, error);
+	connection->end += (size_t)size;
+	return 1;
+}
+
+static int lines_take(struct connection *connection, bool all, int timeout_ms, const char **lines,
+		      size_t *size, struct error *error)
+{
+	for (;;) {
+		size_t unscanned = connection->end - connection->scanned;
+		const char *from = unscanned ? connection->buffer + connection->scanned : "";
+		const char *newline = all ? memrchr(from, '\n', unscanned) : memchr(from, '\n', unscanned);
+		int result;
+
+		if (newline) {
+			*lines = connection->buffer + connection->start;
+			*size = (size_t)(newline + 1 - *lines);
+			connection->scanned = connection->start += *size;
+			return 1;
+		}
+		connection->scanned = connection->end;
+		result = buffer_fill(connection, timeout_ms, error);
+		if (result <= 0)
+			return result;
+	}
+}
+
+int connection_read(struct connection *connection, int timeout_ms, const char **lines, size_t *size,
+		    struct error *error)
+{
+	return lines_take(connection, true, timeout_ms, lines, size, error);
+}
+
+/* A failed write is not reported: the daemon may have said why it closed, and reading will tell. */
+static void line_send(struct connection *connection, const char *line)
+{
+	for (size_t left = strlen(line); left;) {
+		ssize_t size = TEMP_FAILURE_RETRY(send(connection->fd, line, left, MSG_NOSIGNAL));
+
+		if (size < 0)
+			return;
+		line += size;
+		left -= (size_t)size;
+	}
+}
+
+static int reply_read(struct connection *connection, const char *line, size_t size,
+		      struct json_object **result, struct error *error)
+{
+	struct json_tokener *tokener = json_tokener_new_ex(2 * DOCUMENT_DEPTH_MAX);
+	struct json_object *reply;
+	int status = 0;
+
+	if (!tokener)
+		return error_no_memory(error);
+	reply = json_tokener_parse_ex(tokener, line, (int)size);
+	json_tokener_free(tokener);
+	if (member(reply, "error")) {
+		connection->refusal = json_object_get(member(reply, "error"));
+		status = error_set(error, json_object_get_int(member(connection->refusal, "code")), "%s",
+				   member_string(connection->refusal, "message"));
+	} else if (!member(reply, "result") ||
+		   json_object_get_int(member(reply, "id")) != connection->last_id) {
+		status = error_set(error, ERROR_PARSE, "the answer is not a perfstream daemon's%s: %.*s",
+				   connection->host ? " (does a login script print something?)" : "",
+				   size < 100 ? (int)size - 1 : 100, line);
+	} else if (result) {
+		*result = json_object_get(member(reply, "result"));
+	}
+	json_object_put(reply);
+	return status;
+}
+
+int connection_call(struct connection *connection, const char *method, struct json_object *params,
+		    struct json_object **result, struct error *error)
+{
+	char *request = rpc_request_line(++connection->last_id, method, params);
+	const char *line;
+	size_t size;
+	int status;
+
+	json_object_put(connection->refusal);
+	connection->refusal = NULL;
+	if (!request)
+		return error_no_memory(error);
+	line_send(connection, request);
+	free(request);
+	status = lines_take(connection, false, -1, &line, &size, error);
+	if (status == 0)
+		return error_set(error, ERROR_SYSTEM, "interrupted while waiting for the daemon");
+	return status < 0 ? -1 : reply_read(connection, line, size, result, error);
+}
+
+/* The bridge answers for a daemon that it cannot reach, and says so in `data`. */
+bool connection_refused(const struct connection *connection)
+{
+	return connection->refusal && !member_bool(connection_error_data(connection), "unreachable");
+}
+
+struct json_object *connection_error_data(const struct connection *connection)
+{
+	return member(connection->refusal, "data");
+}

@@ -1,0 +1,27 @@
+/* Reads JSON text that a user or a client wrote.
+ *
+ * json-c builds the tree. Refused on top of its own checks is what it would silently change or wrongly let
+ * pass: a repeated key, an integer beyond 64 bits, \u0000, single quotes, NaN and raw control characters. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <stddef.h>
+
+struct json_object;
+
+#define DOCUMENT_SIZE_MAX (1U << 20)
+#define DOCUMENT_DEPTH_MAX 32
+
+enum document_dialect {
+	DOCUMENT_STRICT,
+	DOCUMENT_FILE, /* also comments, trailing commas and a byte-order mark */
+};
+
+/* The caller owns `*json`, which is NULL for the text "null". A failure sets `*line`, counting from 1. */
+int document_parse(const char *text, size_t size, enum document_dialect dialect, struct json_object **json,
+		   unsigned *line, struct error *error);
+
+/* The line of a parsed file that a message is about: that of the path it begins with ("events[1]: ..."), or
+ * of the first word it quotes. */
+unsigned document_locate(const char *text, size_t size, const char *message);

@@ -1,0 +1,285 @@
+#include "proto/spec.h"
+
+#include "proto/document.h"
+#include "proto/member.h"
+#include "proto/quantity.h"
+#include "proto/text.h"
+#include "proto/value.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DAY_NS (86400 * NS_PER_SECOND)
+
+static const char *const spec_keys[] = {
+	"version",    "name",	  "description", "recipe",     "events",    "pids",	 "tids",
+	"on_exec",    "cpus",	  "cgroup",	 "unit",       "frequency", "period",	 "call_graph",
+	"stack_size", "records",  "sample",	 "ring",       "aux",	    "backlog",	 "duration",
+	"interval",   "count",	  "recorder",	 "cpu_budget", "readers",   "ephemeral", "pairs",
+	"metrics",    "triggers", "stream",	 "expose",     "targets",   NULL,
+};
+
+static const struct {
+	const char *key, *other, *reason;
+} conflicts[] = {
+	{ "unit", "cgroup", "a session has one kind of target" },
+	{ "unit", "pids", "a session has one kind of target" },
+	{ "unit", "tids", "a session has one kind of target" },
+	{ "cgroup", "pids", "a session has one kind of target" },
+	{ "cgroup", "tids", "a session has one kind of target" },
+	{ "period", "frequency", "each sets how often to sample" },
+	{ "frequency", "count", "a counting session takes no samples" },
+	{ "period", "count", "a counting session takes no samples" },
+	{ "call_graph", "count", "a counting session takes no samples" },
+	{ "sample", "count", "a counting session takes no samples" },
+	{ "recorder", "count", "a counting session takes no samples" },
+};
+
+int spec_check_name(const char *name, struct error *error)
+{
+	if (!*name || strlen(name) > SPEC_NAME_MAX || strchr(name, '/') || !text_is_printable(name))
+		return error_set(
+			error, ERROR_PARAMS,
+			"name: \"%.100s\" cannot name a session; use 1 to %d bytes of UTF-8 without \"/\" or control characters",
+			name, SPEC_NAME_MAX);
+	return 0;
+}
+
+static int identity_read(const struct value_source *source, struct spec *spec)
+{
+	if (value_string(source, "name", &spec->name) < 0 ||
+	    value_string(source, "description", &spec->description) < 0 ||
+	    value_string(source, "recipe", &spec->recipe) < 0 ||
+	    value_bool(source, "ephemeral", &spec->ephemeral) < 0 ||
+	    value_words(source, "readers", SPEC_WORDS_MAX, &spec->readers) < 0)
+		return -1;
+	return spec->name ? spec_check_name(spec->name, source->error) : 0;
+}
+
+static int event_read(struct json_object *item, size_t index, struct spec_event *event, struct error *error)
+{
+	static const char *const keys[] = { "event", "filter", NULL };
+	char place[32];
+	struct value_source source = { item, place, error };
+
+	snprintf(place, sizeof(place), "events[%zu]", index);
+	if (json_object_get_string_len(item) > 0) {
+		event->names = json_object_get_string(item);
+		return 0;
+	}
+	if (!json_object_is_type(item, json_type_object))
+		return value_fail(&source, NULL,
+				  "expected an event's name, or an object with the keys event and filter");
+	if (value_check_keys(&source, keys) < 0 || value_require(&source, "event") < 0 ||
+	    value_string(&source, "event", &event->names) < 0 ||
+	    value_string(&source, "filter", &event->filter) < 0)
+		return -1;
+	return 0;
+}
+
+static int events_read(const struct value_source *source, struct spec *spec)
+{
+	struct json_object *array = NULL, *single = member(source->object, "events");
+
+	if (!json_object_is_type(single, json_type_string)) {
+		single = NULL;
+		if (value_array(source, "events", SPEC_EVENTS_MAX, &array) < 0)
+			return -1;
+	}
+	spec->event_count = single ? 1 : array_length(array);
+	if (!spec->event_count)
+		return spec->recipe ? 0
+				    : value_fail(source, "events", "name at least one event, or a recipe");
+	spec->events = calloc(spec->event_count, sizeof(*spec->events));
+	if (!spec->events)
+		return error_no_memory(source->error);
+	for (size_t i = 0; i < spec->event_count; i++)
+		if (event_read(single ? single : json_object_array_get_idx(array, i), i, &spec->events[i],
+			       source->error) < 0)
+			return -1;
+	return 0;
+}
+
+/* A task that is named twice is kept once, or each of its events would be reported twice. */
+static int tasks_read(const struct value_source *source, const char *key, pid_t **tasks, size_t *count)
+{
+	struct json_object *array = NULL;
+	int result = value_array(source, key, SPEC_TASKS_MAX, &array);
+
+	if (result <= 0)
+		return result;
+	if (!array_length(array))
+		return value_fail(source, key,
+				  "the list is empty; leave the key out to trace the whole system");
+	*tasks = calloc(array_length(array), sizeof(**tasks));
+	if (!*tasks)
+		return error_no_memory(source->error);
+	for (size_t i = 0; i < array_length(array); i++) {
+		struct json_object *item = json_object_array_get_idx(array, i);
+		int64_t task = json_object_is_type(item, json_type_int) ? json_object_get_int64(item) : 0;
+		size_t known = 0;
+
+		if (task < 1 || task > INT_MAX)
+			return value_fail(source, key, "%.80s is not the id of a task",
+					  json_object_to_json_string(item));
+		while (known < *count && (*tasks)[known] != task)
+			known++;
+		if (known == *count)
+			(*tasks)[(*count)++] = (pid_t)task;
+	}
+	return 0;
+}
+
+static int targets_read(const struct value_source *source, struct spec *spec)
+{
+	const char *cpus = NULL;
+
+	if (tasks_read(source, "pids", &spec->pids, &spec->pid_count) < 0 ||
+	    tasks_read(source, "tids", &spec->tids, &spec->tid_count) < 0 ||
+	    value_bool(source, "on_exec", &spec->on_exec) < 0 || value_string(source, "cpus", &cpus) < 0 ||
+	    value_string(source, "cgroup", &spec->cgroup) < 0 ||
+	    value_string(source, "unit", &spec->unit) < 0)
+		return -1;
+	if (spec->on_exec && !spec->pid_count)
+		return value_fail(source, "on_exec", "it needs the pids that are about to exec");
+	spec->has_cpus = cpus != NULL;
+	if (cpus && (cpu_set_parse(cpus, &spec->cpus) < 0 || !cpu_set_count(&spec->cpus)))
+		return value_fail(source, "cpus", "\"%.80s\" is not a list of CPUs such as 0-3,8", cpus);
+	return 0;
+}
+
+static int sampling_read(const struct value_source *source, struct spec *spec)
+{
+	static const char *const call_graphs[] = { "fp", "dwarf", NULL };
+	uint64_t stack_bytes = 0;
+	int call_graph = -1;
+
+	if (value_unsigned(source, "frequency", 1, 1000000000, &spec->frequency) < 0 ||
+	    value_unsigned(source, "period", 1, INT64_MAX, &spec->period) < 0 ||
+	    value_choice(source, "call_graph", call_graphs, &call_graph) < 0 ||
+	    value_size(source, "stack_size", 8, SPEC_STACK_MAX + 8, &stack_bytes) < 0 ||
+	    value_words(source, "records", SPEC_WORDS_MAX, &spec->records) < 0 ||
+	    value_words(source, "sample", SPEC_WORDS_MAX, &spec->sample) < 0 ||
+	    value_bool(source, "count", &spec->count) < 0 ||
+	    value_bool(source, "recorder", &spec->recorder) < 0)
+		return -1;
+	spec->call_graph = SPEC_CALL_GRAPH_FP + call_graph;
+	if (stack_bytes && spec->call_graph != SPEC_CALL_GRAPH_DWARF && !spec->recipe)
+		return value_fail(source, "stack_size", "only DWARF call graphs copy the stack");
+	spec->stack_bytes = stack_bytes > SPEC_STACK_MAX ? SPEC_STACK_MAX : (uint32_t)(stack_bytes + 7) & ~7U;
+	return 0;
+}
+
+static uint64_t power_of_two_from(uint64_t value)
+{
+	return value ? 1ULL << (64 - __builtin_clzll(value - 1)) : 0;
+}
+
+static int resources_read(const struct value_source *source, struct spec *spec)
+{
+	if (value_size(source, "ring", SPEC_RING_MIN, SPEC_RING_MAX, &spec->ring_bytes) < 0 ||
+	    value_size(source, "aux", SPEC_RING_MIN, SPEC_RING_MAX, &spec->aux_bytes) < 0 ||
+	    value_size(source, "backlog", SPEC_BACKLOG_MIN, SPEC_BACKLOG_MAX, &spec->backlog_bytes) < 0 ||
+	    value_duration(source, "duration", NS_PER_MS, 3650 * DAY_NS, &spec->duration_ns) < 0 ||
+	    value_duration(source, "interval", 10 * NS_PER_MS, DAY_NS, &spec->interval_ns) < 0 ||
+	    value_number(source, "cpu_budget", 0.01, 100, &spec->cpu_budget) < 0)
+		return -1;
+	spec->ring_bytes = power_of_two_from(spec->ring_bytes);
+	spec->aux_bytes = power_of_two_from(spec->aux_bytes);
+	return 0;
+}
+
+static bool is_given(struct json_object *json, const char *key)
+{
+	struct json_object *value = member(json, key);
+
+	return value && (!json_object_is_type(value, json_type_boolean) || json_object_get_boolean(value));
+}
+
+static int conflicts_check(const struct value_source *source)
+{
+	for (size_t i = 0; i < sizeof(conflicts) / sizeof(*conflicts); i++)
+		if (is_given(source->object, conflicts[i].key) &&
+		    is_given(source->object, conflicts[i].other))
+			return value_fail(source, conflicts[i].key, "it cannot be combined with %s: %s",
+					  conflicts[i].other, conflicts[i].reason);
+	return 0;
+}
+
+/* Comes before the keys are checked: a later version may well have keys that are unknown here. */
+static int version_check(const struct value_source *source)
+{
+	uint64_t version = SPEC_VERSION;
+
+	if (value_unsigned(source, "version", 1, INT_MAX, &version) < 0)
+		return -1;
+	if (version != SPEC_VERSION)
+		return value_fail(source, "version", "this perfstream reads specs of version %d, not %d",
+				  SPEC_VERSION, (int)version);
+	return 0;
+}
+
+int spec_parse(struct json_object *json, struct spec **spec, struct error *error)
+{
+	struct value_source source = { json, "", error };
+	struct spec *result;
+
+	if (version_check(&source) < 0 || value_check_keys(&source, spec_keys) < 0)
+		return -1;
+	result = calloc(1, sizeof(*result));
+	if (!result)
+		return error_no_memory(error);
+	result->json = json_object_get(json);
+	if (identity_read(&source, result) < 0 || events_read(&source, result) < 0 ||
+	    targets_read(&source, result) < 0 || sampling_read(&source, result) < 0 ||
+	    resources_read(&source, result) < 0 || conflicts_check(&source) < 0) {
+		spec_free(result);
+		return -1;
+	}
+	*spec = result;
+	return 0;
+}
+
+void spec_free(struct spec *spec)
+{
+	if (!spec)
+		return;
+	json_object_put(spec->json);
+	free(spec->events);
+	free(spec->pids);
+	free(spec->tids);
+	free(spec->records.words);
+	free(spec->sample.words);
+	free(spec->readers.words);
+	free(spec);
+}
+
+static int error_place(struct error *error, const char *origin, unsigned line)
+{
+	struct error cause = *error;
+
+	return error_set(error, cause.code, "%s:%u: %s", origin, line, cause.message);
+}
+
+int spec_read_text(const char *text, size_t size, const char *origin, struct json_object **json,
+		   struct error *error)
+{
+	struct json_object *result;
+	unsigned line;
+
+	if (document_parse(text, size, DOCUMENT_FILE, &result, &line, error) < 0)
+		return error_place(error, origin, line);
+	if (!json_object_is_type(result, json_type_object)) {
+		json_object_put(result);
+		return error_set(error, ERROR_PARAMS, "%s:1: a session spec is one JSON object", origin);
+	}
+	*json = result;
+	return 0;
+}
+
+void spec_locate_error(const char *text, size_t size, const char *origin, struct error *error)
+{
+	error_place(error, origin, document_locate(text, size, error->message));
+}

@@ -1,0 +1,59 @@
+#include "proto/stream.h"
+
+#include "proto/member.h"
+
+#include <stdio.h>
+
+struct json_object *stream_line_parse(const char *line, size_t size)
+{
+	struct json_tokener *tokener = json_tokener_new();
+	struct json_object *json;
+
+	if (!tokener)
+		return NULL;
+	json = json_tokener_parse_ex(tokener, line, (int)size);
+	json_tokener_free(tokener);
+	return json;
+}
+
+static void loss_add(struct stream_totals *totals, struct json_object *line)
+{
+	const char *where = member_string(line, "where");
+	struct stream_loss *loss = totals->losses;
+	bool unknown = !member(line, "count");
+
+	totals->lost += member_unsigned(line, "count");
+	totals->gaps += unknown;
+	while (loss < totals->losses + totals->loss_count && strcmp(loss->where, where) != 0)
+		loss++;
+	if (loss == totals->losses + STREAM_LOSS_PLACES_MAX)
+		return;
+	if (loss == totals->losses + totals->loss_count) {
+		snprintf(loss->where, sizeof(loss->where), "%s", where);
+		totals->loss_count++;
+	}
+	loss->count += member_unsigned(line, "count");
+	loss->gaps += unknown;
+}
+
+void stream_totals_add(struct stream_totals *totals, const char *lines, size_t size)
+{
+	for (size_t length; size; lines += length, size -= length) {
+		struct json_object *line;
+
+		length = stream_line_size(lines, size);
+		if (stream_line_is(lines, length, "sample")) {
+			totals->samples++;
+		} else if (stream_line_is(lines, length, "lost")) {
+			line = stream_line_parse(lines, length);
+			loss_add(totals, line);
+			json_object_put(line);
+		} else if (stream_line_is(lines, length, "end")) {
+			line = stream_line_parse(lines, length);
+			snprintf(totals->end_reason, sizeof(totals->end_reason), "%s",
+				 member_string(line, "reason"));
+			totals->ended = true;
+			json_object_put(line);
+		}
+	}
+}

@@ -1,0 +1,44 @@
+/* What a reader learns from stream lines without parsing each of them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct json_object;
+
+/* Every line begins with its type. `type` is a string literal. */
+#define stream_line_is(line, size, type)                                                                     \
+	((size) > sizeof("{\"type\":\"" type) &&                                                             \
+	 !memcmp(line, "{\"type\":\"" type "\"", sizeof("{\"type\":\"" type)))
+
+/* The size, with its newline, of the first of some whole lines. */
+static inline size_t stream_line_size(const char *lines, size_t size)
+{
+	const char *newline = memchr(lines, '\n', size);
+
+	return newline ? (size_t)(newline + 1 - lines) : size;
+}
+
+/* The caller owns the result, which is NULL for a line that is not JSON. */
+struct json_object *stream_line_parse(const char *line, size_t size);
+
+#define STREAM_LOSS_PLACES_MAX 16
+
+struct stream_loss {
+	char where[16];
+	uint64_t count;
+	uint64_t gaps; /* `lost` lines whose count is unknown */
+};
+
+/* What a stream has carried so far. */
+struct stream_totals {
+	uint64_t samples, lost, gaps;
+	struct stream_loss losses[STREAM_LOSS_PLACES_MAX];
+	size_t loss_count;
+	char end_reason[16];
+	bool ended;
+};
+
+void stream_totals_add(struct stream_totals *totals, const char *lines, size_t size);

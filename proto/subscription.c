@@ -1,0 +1,264 @@
+#include "proto/subscription.h"
+
+#include "proto/member.h"
+#include "proto/quantity.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#define RETRY_MIN_MS 10
+#define RETRY_MAX_MS 1000
+#define RETRY_MAX_REMOTE_MS 5000
+/* Longer than the daemon keeps an ephemeral session for its owner. */
+#define OWNER_PATIENCE_MS 15000
+/* A daemon that has just been restarted answers before all its sessions are back. */
+#define SESSION_PATIENCE_MS 3000
+
+struct subscription {
+	struct subscription_options options;
+	struct connection *connection; /* NULL while waiting to reconnect */
+	struct stream_totals totals;
+	struct cursor cursor;
+	bool has_cursor;
+	bool session_seen; /* the caller has had the `session` line of the cursor's session */
+	bool gap_due;	   /* the session was replaced, and its stream does not say so itself */
+	bool fresh;	   /* nothing but a `session` line has come on this connection */
+
+	const char *pending; /* read but not handed on yet */
+	size_t pending_size;
+
+	uint64_t down_since_ms, missing_since_ms, retry_at_ms, retry_ms;
+	bool noticed;
+};
+
+static void notice(const struct subscription *subscription, const char *cause, const char *consequence)
+{
+	char message[ERROR_MESSAGE_MAX + 64];
+
+	snprintf(message, sizeof(message), "%s%s", cause, consequence);
+	if (subscription->options.notice)
+		subscription->options.notice(message);
+}
+
+static int subscribe(struct subscription *subscription, const char *from, struct error *error)
+{
+	const struct subscription_options *options = &subscription->options;
+	struct json_object *params = json_object_new_object(), *result = NULL;
+	struct cursor cursor;
+	int status;
+
+	member_set_string(params, "name", options->name);
+	member_set_string(params, "from", from);
+	if (options->own)
+		member_set_bool(params, "own", true);
+	if (options->event_count)
+		json_object_object_add(params, "events", json_object_new_array());
+	for (size_t i = 0; i < options->event_count; i++)
+		json_object_array_add(member(params, "events"), json_object_new_string(options->events[i]));
+	if (connection_call(subscription->connection, "session.subscribe", params, &result, error) < 0)
+		return -1;
+	cursor.seq = member_unsigned(result, "seq");
+	status = cursor_parse_id(member_string(result, "id"), &cursor.id);
+	json_object_put(result);
+	if (status < 0)
+		return error_set(error, ERROR_PARSE, "the daemon's answer holds no session id");
+	if (!subscription->has_cursor || cursor.id != subscription->cursor.id)
+		subscription->cursor = cursor;
+	subscription->has_cursor = subscription->fresh = true;
+	return 0;
+}
+
+static int attach(struct subscription *subscription, struct error *error)
+{
+	const struct subscription_options *options = &subscription->options;
+	struct cursor_text cursor = cursor_text(subscription->cursor);
+	bool restarted;
+
+	if (!subscription->connection &&
+	    connection_open(&options->endpoint, &subscription->connection, error) < 0)
+		return -1;
+	connection_set_wake_fd(subscription->connection, options->wake_fd);
+	if (!subscription->has_cursor)
+		return subscribe(subscription, options->from ? options->from : "now", error);
+	if (subscribe(subscription, cursor.text, error) == 0)
+		return 0;
+	if (!connection_refused(subscription->connection) || error->code != ERROR_CURSOR)
+		return -1;
+
+	restarted = member_bool(connection_error_data(subscription->connection), "restarted");
+	if (subscribe(subscription, "start", error) < 0)
+		return -1;
+	subscription->session_seen = false;
+	subscription->gap_due = !restarted;
+	return 0;
+}
+
+/* Closes the connection after a failure. Returns 0 if another attempt is due, and -1 if none can help. */
+static int retry_plan(struct subscription *subscription, struct error *error)
+{
+	const struct subscription_options *options = &subscription->options;
+	bool refused = subscription->connection && connection_refused(subscription->connection);
+	bool missing = refused && error->code == ERROR_NO_SESSION;
+	uint64_t now = monotonic_ms();
+
+	connection_close(subscription->connection);
+	subscription->connection = NULL;
+	if (!subscription->down_since_ms)
+		subscription->down_since_ms = now;
+	if (!missing || !subscription->missing_since_ms)
+		subscription->missing_since_ms = missing ? now : 0;
+
+	if (error->code == ERROR_DENIED || (refused && !missing && error->code != ERROR_LIMIT))
+		return -1;
+	if (missing && !options->patient && now - subscription->missing_since_ms >= SESSION_PATIENCE_MS)
+		return error_set(
+			error, ERROR_NO_SESSION,
+			"the session \"%s\" went away while the connection was down; its lines after %s were not received",
+			options->name, cursor_text(subscription->cursor).text);
+	if (options->own && now - subscription->down_since_ms >= OWNER_PATIENCE_MS)
+		return -1;
+
+	/* A worker that is being replaced is back too soon to be worth a message. */
+	if (!subscription->noticed && now - subscription->down_since_ms >= 500) {
+		notice(subscription, error->message, "; trying again");
+		subscription->noticed = true;
+	}
+	subscription->retry_at_ms = now + subscription->retry_ms;
+	subscription->retry_ms = MIN(MAX(2 * subscription->retry_ms, RETRY_MIN_MS),
+				     options->endpoint.host ? RETRY_MAX_REMOTE_MS : RETRY_MAX_MS);
+	return 0;
+}
+
+int subscription_open(const struct subscription_options *options, struct connection *connection,
+		      struct subscription **subscription, struct error *error)
+{
+	struct subscription *result = calloc(1, sizeof(*result));
+
+	if (!result) {
+		connection_close(connection);
+		return error_no_memory(error);
+	}
+	result->options = *options;
+	result->connection = connection;
+	result->has_cursor =
+		options->resumed && options->from && cursor_parse(options->from, &result->cursor) == 0;
+	result->session_seen = result->has_cursor;
+	if (attach(result, error) < 0 &&
+	    (!(options->patient || options->own) || retry_plan(result, error) < 0)) {
+		subscription_close(result);
+		return -1;
+	}
+	*subscription = result;
+	return 0;
+}
+
+void subscription_close(struct subscription *subscription)
+{
+	if (!subscription)
+		return;
+	connection_close(subscription->connection);
+	free(subscription);
+}
+
+/* Returns 1 once it has a connection. */
+static int reconnect(struct subscription *subscription, int timeout_ms, struct error *error)
+{
+	struct pollfd wake = { subscription->options.wake_fd, POLLIN };
+	uint64_t now = monotonic_ms();
+	int delay = subscription->retry_at_ms > now ? (int)(subscription->retry_at_ms - now) : 0;
+	bool beyond = timeout_ms >= 0 && timeout_ms < delay;
+
+	if (poll(&wake, 1, beyond ? timeout_ms : delay) != 0 || beyond)
+		return 0;
+	if (attach(subscription, error) < 0)
+		return retry_plan(subscription, error);
+	if (subscription->noticed)
+		notice(subscription, "connected", "");
+	subscription->noticed = false;
+	subscription->down_since_ms = subscription->missing_since_ms = 0;
+	return 1;
+}
+
+static void pending_take(struct subscription *subscription, size_t size, struct stream_chunk *chunk)
+{
+	*chunk = (struct stream_chunk){ .lines = subscription->pending, .size = size };
+	subscription->pending += size;
+	subscription->pending_size -= size;
+}
+
+/* A connection begins with the `session` line, and repeats `end` to a cursor that is already past it. Returns
+ * false for what the caller has seen before. */
+static bool chunk_cut(struct subscription *subscription, struct stream_chunk *chunk)
+{
+	size_t first = stream_line_size(subscription->pending, subscription->pending_size);
+	struct cursor cursor = subscription->cursor;
+	bool seen = subscription->session_seen;
+
+	if (subscription->fresh && stream_line_is(subscription->pending, first, "session")) {
+		pending_take(subscription, first, chunk);
+		subscription->session_seen = true;
+		return !seen;
+	}
+	pending_take(subscription, subscription->pending_size, chunk);
+	if (subscription->fresh && stream_line_is(chunk->lines, first, "end") &&
+	    subscription->options.resumed && cursor_advance(&cursor, chunk->lines, first) &&
+	    cursor.seq <= subscription->cursor.seq) {
+		chunk->size = 0;
+		subscription->totals.ended = true;
+	}
+	subscription->fresh = false;
+	subscription->retry_ms = 0;
+	return true;
+}
+
+static int chunk_finish(struct subscription *subscription, struct stream_chunk *chunk)
+{
+	for (size_t end = chunk->size; end;) {
+		const char *newline = memrchr(chunk->lines, '\n', end - 1);
+		size_t start = newline ? (size_t)(newline + 1 - chunk->lines) : 0;
+
+		if (cursor_advance(&subscription->cursor, chunk->lines + start, end - start))
+			break;
+		end = start;
+	}
+	stream_totals_add(&subscription->totals, chunk->lines, chunk->size);
+	chunk->cursor = subscription->cursor;
+	chunk->ended = subscription->totals.ended;
+	return 1;
+}
+
+int subscription_read(struct subscription *subscription, int timeout_ms, struct stream_chunk *chunk,
+		      struct error *error)
+{
+	static const char gap[] = "{\"type\":\"lost\",\"where\":\"restart\",\"count\":null}\n";
+
+	if (subscription->totals.ended) {
+		*chunk = (struct stream_chunk){ .lines = "" };
+		return chunk_finish(subscription, chunk);
+	}
+	if (subscription->gap_due && subscription->session_seen) {
+		subscription->gap_due = false;
+		*chunk = (struct stream_chunk){ .lines = gap, .size = sizeof(gap) - 1 };
+		return chunk_finish(subscription, chunk);
+	}
+	for (;;) {
+		int result = subscription->connection ? 1 : reconnect(subscription, timeout_ms, error);
+
+		if (result <= 0)
+			return result;
+		if (!subscription->pending_size)
+			result = connection_read(subscription->connection, timeout_ms, &subscription->pending,
+						 &subscription->pending_size, error);
+		if (result <= 0)
+			return result < 0 ? retry_plan(subscription, error) : 0;
+		if (chunk_cut(subscription, chunk))
+			return chunk_finish(subscription, chunk);
+	}
+}
+
+const struct stream_totals *subscription_totals(const struct subscription *subscription)
+{
+	return &subscription->totals;
+}
