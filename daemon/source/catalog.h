@@ -34,6 +34,8 @@ struct event_def {
 	bool has_cpus;	 /* its PMU exists on these CPUs only */
 	bool cpu_wide;	 /* its PMU cannot follow a task */
 	bool chose_mode; /* the name had a modifier such as :u */
+	bool renamed;	 /* by a name= term */
+	bool grouped;	 /* it was named between braces */
 	struct cpu_set cpus;
 	/* What the name itself says: type, config, modifiers, and a period or frequency if a term gave one.
 	 */
@@ -47,7 +49,8 @@ struct event_def {
 int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
 		    struct error *error);
 
-/* Reads and compiles the format of `def`, if it has one, into an event with the attr that `def` holds. */
+/* Reads and compiles the format of `def`, if it has one, into an event with the attr that `def` holds. Call
+ * `kernel_host_trim` after the last one. */
 int catalog_load(const struct event_def *def, uint32_t index, struct event **event, struct error *error);
 
 /* The results of `event.list` and `event.describe`. */
@@ -58,3 +61,6 @@ int catalog_describe(const char *name, struct json_object **result, struct error
 int catalog_explain_open(const struct event_def *def, int code, struct error *error);
 /* The same for a filter that the kernel refused. */
 int catalog_explain_filter(const struct event *event, const char *filter, int code, struct error *error);
+
+/* perf's name for a software, hardware, cache or raw event. False for any other. */
+bool catalog_name_builtin(uint32_t type, uint64_t config, char *name, size_t size);

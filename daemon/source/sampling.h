@@ -6,6 +6,11 @@
 /* What a live sample always starts with, so that its id and time are found without knowing its event. */
 #define SAMPLING_BASE (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 
+/* To learn what the kernel supports, an event is opened for this session and released at once. */
+#define SAMPLING_PROBE_SESSION UINT32_MAX
+
+struct spec_words;
+
 struct sampling {
 	/* A dummy event for the side-band: always comm and task records, mmap where there are stacks, and
 	 * whatever `records` names. Its sample_type is SAMPLING_BASE. */
@@ -23,3 +28,7 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 /* Reads how many records of the event behind `fd` found their ring full. False where the kernel cannot say.
  */
 bool sampling_read_lost(int fd, const struct perf_event_attr *attr, uint64_t *lost);
+
+/* The words of `sample` as PERF_SAMPLE_* bits, and those of `records` as bits by record type. */
+int sampling_parse_fields(const struct spec_words *words, uint64_t *fields, struct error *error);
+int sampling_parse_records(const struct spec_words *words, uint64_t *records, struct error *error);

@@ -1,0 +1,317 @@
+/* Lists and groups of events: finds the resolver of each name, and joins what they give. */
+#include "source/catalog.h"
+
+#include "proto/spec.h"
+#include "proto/suggest.h"
+#include "source/catalog_parts.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SPACE " \t\r\n"
+/* Names that repeat are dropped, so without this a short request could keep the daemon busy for long. */
+#define LOOKUPS_MAX (4 * CATALOG_EVENTS_MAX)
+
+static int name_explain_long(const char *name, struct error *error)
+{
+	return error_set(error, ERROR_PARAMS, "the event name \"%.40s...\" is longer than %zu bytes", name,
+			 EVENT_NAME_MAX - 1);
+}
+
+struct event_def *resolver_add(struct resolver *resolver, enum event_kind kind, const char *name)
+{
+	struct event_def *def;
+
+	if (strlen(name) >= EVENT_NAME_MAX) {
+		name_explain_long(name, resolver->error);
+		return NULL;
+	}
+	if (++resolver->lookups > LOOKUPS_MAX) {
+		error_set(resolver->error, ERROR_LIMIT,
+			  "the events are named more than %d times over; name each once", LOOKUPS_MAX);
+		return NULL;
+	}
+	if (resolver->count == resolver->capacity) {
+		size_t capacity = resolver->capacity ? 2 * resolver->capacity : 4;
+
+		def = reallocarray(resolver->defs, capacity, sizeof(*def));
+		if (!def) {
+			error_no_memory(resolver->error);
+			return NULL;
+		}
+		resolver->defs = def;
+		resolver->capacity = capacity;
+	}
+	def = &resolver->defs[resolver->count++];
+	*def = (struct event_def){ .kind = kind, .leader = -1, .attr.size = sizeof(def->attr) };
+	memcpy(def->name, name, strlen(name));
+	return def;
+}
+
+static int name_append(struct event_def *def, const char *before, const char *word, const char *after,
+		       struct error *error)
+{
+	size_t size = strlen(def->name), room = sizeof(def->name) - size;
+
+	if (!def->renamed && (size_t)snprintf(def->name + size, room, "%s%s%s", before, word, after) >= room)
+		return name_explain_long(def->name, error);
+	return 0;
+}
+
+static int terms_apply(struct event_def *def, const char *terms, struct error *error)
+{
+	char copy[EVENT_NAME_MAX], *list = copy, *term, *value;
+
+	snprintf(copy, sizeof(copy), "%s", terms);
+	while (syntax_next_term(&list, &term, &value)) {
+		struct suggestion suggestion = { .typed = term };
+		int result = syntax_apply_term(def, term, value, error);
+
+		if (result < 0)
+			return -1;
+		if (result != NOT_FOUND)
+			continue;
+		syntax_suggest_terms(&suggestion);
+		return error_set(error, ERROR_PARAMS, "\"%s\" has no term \"%s\"; did you mean \"%s\"?",
+				 def->name, term,
+				 suggestion.best[0] && suggestion.distance ? suggestion.best : "period");
+	}
+	/* On a hybrid processor the name ends in a slash by now, and the terms go before that. */
+	if (def->renamed || def->name[strlen(def->name) - 1] != '/')
+		return name_append(def, "/", terms, "/", error);
+	def->name[strlen(def->name) - 1] = '\0';
+	return name_append(def, ",", terms, "/", error);
+}
+
+static int modifiers_apply(struct event_def *def, const char *modifiers, struct error *error)
+{
+	if (!*modifiers)
+		return 0;
+	if (name_append(def, def->name[strlen(def->name) - 1] == '/' ? "" : ":", modifiers, "", error) < 0)
+		return -1;
+	return syntax_apply_modifiers(def, modifiers, error);
+}
+
+/* NAME[:MODIFIERS] or SYSTEM:NAME[:MODIFIERS]. The modifiers move from the head to their own word. */
+static int head_resolve(struct resolver *resolver, struct event_words *words)
+{
+	char name[EVENT_NAME_MAX], *colon;
+	int result;
+
+	memcpy(name, words->head, sizeof(name));
+	colon = words->has_terms ? NULL : strchr(name, ':');
+	if (colon)
+		*colon = '\0';
+	result = builtin_resolve(resolver, name);
+	if (result == NOT_FOUND && (!colon || syntax_are_modifiers(colon + 1)))
+		result = pmu_resolve_alias(resolver, name);
+	if (result == NOT_FOUND) {
+		if (colon) {
+			*colon = ':';
+			colon = strchr(colon + 1, ':');
+		}
+		if (colon)
+			*colon = '\0';
+		result = tracepoint_resolve(resolver, name);
+	}
+	if (colon)
+		snprintf(words->modifiers, sizeof(words->modifiers), "%s", colon + 1);
+	if (result == NOT_FOUND)
+		return catalog_explain_unknown(name, words->has_terms, resolver->error);
+	return result;
+}
+
+static int event_resolve(struct resolver *resolver, const char *text)
+{
+	size_t first = resolver->count;
+	struct event_words words;
+	int result = NOT_FOUND;
+
+	if (probe_is_named(text))
+		return probe_resolve(resolver, text);
+	if (!strncmp(text, "mem:", 4))
+		return breakpoint_resolve(resolver, text);
+	if (syntax_split(text, &words, resolver->error) < 0)
+		return -1;
+	if (words.has_terms)
+		result = pmu_resolve(resolver, words.head, words.terms);
+	if (result == NOT_FOUND) {
+		result = head_resolve(resolver, &words);
+		for (size_t i = first; !result && words.has_terms && i < resolver->count; i++)
+			result = terms_apply(&resolver->defs[i], words.terms, resolver->error);
+	}
+	for (size_t i = first; !result && i < resolver->count; i++)
+		result = modifiers_apply(&resolver->defs[i], words.modifiers, resolver->error);
+	return result;
+}
+
+/* Copies `size` bytes from `*at` without the space that ends them, and moves on. */
+static int word_take(const char **at, size_t size, char word[EVENT_NAME_MAX], struct error *error)
+{
+	const char *start = *at;
+
+	*at += size;
+	while (size && isspace((unsigned char)start[size - 1]))
+		size--;
+	if (size >= EVENT_NAME_MAX)
+		return name_explain_long(start, error);
+	memcpy(word, start, size);
+	word[size] = '\0';
+	return 0;
+}
+
+static int member_resolve(struct resolver *resolver, const char **at)
+{
+	char text[EVENT_NAME_MAX];
+
+	*at += strspn(*at, SPACE);
+	if (**at == '{')
+		return error_set(resolver->error, ERROR_PARAMS,
+				 "a group of events cannot hold another group");
+	if (word_take(at, syntax_event_length(*at), text, resolver->error) < 0)
+		return -1;
+	if (!text[0])
+		return error_set(resolver->error, ERROR_PARAMS,
+				 "an event name is empty; look for a comma too many in the list");
+	return event_resolve(resolver, text);
+}
+
+static bool cpus_cover(const struct event_def *leader, const struct event_def *member)
+{
+	return !leader->has_cpus ||
+	       (member->has_cpus && !memcmp(&leader->cpus, &member->cpus, sizeof(leader->cpus)));
+}
+
+/* A member follows the first event that exists wherever it does, so a hybrid processor gets a group for each
+ * kind of core. The kernel pins a group by its leader alone. */
+static void group_link(struct resolver *resolver, size_t first)
+{
+	for (size_t i = first; i < resolver->count; i++) {
+		struct event_def *member = &resolver->defs[i];
+
+		member->grouped = true;
+		for (size_t j = first; j < i && member->leader < 0; j++) {
+			struct event_def *leader = &resolver->defs[j];
+
+			if (leader->leader >= 0 || !cpus_cover(leader, member))
+				continue;
+			member->leader = (int32_t)j;
+			leader->attr.pinned |= member->attr.pinned;
+			leader->attr.exclusive |= member->attr.exclusive;
+			member->attr.pinned = member->attr.exclusive = 0;
+		}
+	}
+}
+
+static int group_resolve(struct resolver *resolver, const char **at)
+{
+	char modifiers[EVENT_NAME_MAX];
+	size_t first = resolver->count;
+
+	do {
+		++*at;
+		if (member_resolve(resolver, at) < 0)
+			return -1;
+	} while (**at == ',');
+	if (**at != '}')
+		return error_set(resolver->error, ERROR_PARAMS, "a group of events lacks its closing brace");
+	*at += (*at)[1] == ':' ? 2 : 1;
+	if (word_take(at, strcspn(*at, ","), modifiers, resolver->error) < 0)
+		return -1;
+	for (size_t i = first; i < resolver->count; i++)
+		if (modifiers_apply(&resolver->defs[i], modifiers, resolver->error) < 0)
+			return -1;
+	group_link(resolver, first);
+	return 0;
+}
+
+static bool filters_equal(const char *a, const char *b)
+{
+	return !strcmp(a ? a : "", b ? b : "");
+}
+
+/* Drops the events from `first` on that were named before. Groups stay whole: counts are compared in them. */
+static int repeats_drop(struct resolver *resolver, const struct spec *spec, size_t first)
+{
+	size_t kept = first;
+
+	for (size_t i = first; i < resolver->count; i++) {
+		const struct event_def *def = &resolver->defs[i], *same = NULL;
+
+		for (size_t j = 0; j < first && !same && !def->grouped; j++)
+			if (!strcmp(resolver->defs[j].name, def->name))
+				same = &resolver->defs[j];
+		if (same && (memcmp(&same->attr, &def->attr, sizeof(def->attr)) != 0) &&
+		    (same->renamed || def->renamed))
+			return error_set(resolver->error, ERROR_PARAMS,
+					 "two different events are named \"%s\"", def->name);
+		if (same &&
+		    !filters_equal(spec->events[same->origin].filter, spec->events[def->origin].filter))
+			return error_set(
+				resolver->error, ERROR_PARAMS,
+				"\"%s\" is named twice, with different filters; name it once and join them "
+				"with ||",
+				def->name);
+		if (!same)
+			memmove(&resolver->defs[kept++], def, sizeof(*def));
+	}
+	resolver->count = kept;
+	return 0;
+}
+
+/* A filter on a mixed list is refused: the events that cannot take it would arrive unfiltered. */
+static int origin_set(struct resolver *resolver, const struct spec *spec, size_t origin, size_t first)
+{
+	for (size_t i = first; i < resolver->count; i++) {
+		struct event_def *def = &resolver->defs[i];
+
+		def->origin = (uint32_t)origin;
+		if (spec->events[origin].filter && def->kind != EVENT_TRACEPOINT &&
+		    def->kind != EVENT_PROBE && def->kind != EVENT_AUX)
+			return error_set(
+				resolver->error, ERROR_PARAMS,
+				"\"%s\" has no fields to filter on; only tracepoints and probes take a filter, "
+				"so give it an -e of its own",
+				def->name);
+	}
+	return 0;
+}
+
+static int list_resolve(struct resolver *resolver, const struct spec *spec, size_t origin)
+{
+	const char *at = spec->events[origin].names;
+
+	do {
+		size_t first = resolver->count;
+
+		at += strspn(at, SPACE);
+		if ((*at == '{' ? group_resolve(resolver, &at) : member_resolve(resolver, &at)) < 0 ||
+		    origin_set(resolver, spec, origin, first) < 0 || repeats_drop(resolver, spec, first) < 0)
+			return -1;
+		if (*at == '}')
+			return error_set(resolver->error, ERROR_PARAMS,
+					 "a group of events lacks its opening brace");
+		if (resolver->count > CATALOG_EVENTS_MAX)
+			return error_set(resolver->error, ERROR_LIMIT,
+					 "a session takes at most %d events; name fewer", CATALOG_EVENTS_MAX);
+	} while (*at++);
+	return 0;
+}
+
+int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
+		    struct error *error)
+{
+	struct resolver resolver = { .session = session, .error = error };
+
+	for (size_t i = 0; i < spec->event_count; i++) {
+		if (list_resolve(&resolver, spec, i) < 0) {
+			free(resolver.defs);
+			return -1;
+		}
+	}
+	*defs = resolver.defs;
+	*count = resolver.count;
+	return 0;
+}

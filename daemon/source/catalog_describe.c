@@ -1,0 +1,178 @@
+/* What an event holds: its compiled format, and the answers to `event.list` and `event.describe`. */
+#include "decode/plan.h"
+#include "keeper/link.h"
+#include "proto/spec.h"
+#include "source/catalog_parts.h"
+#include "source/kernel.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <json.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FORMAT_MAX (1U << 20)
+#define PROBE_ARGUMENTS 6
+
+static const char *const kind_names[] = {
+	[EVENT_TRACEPOINT] = "tracepoint",
+	[EVENT_PROBE] = "probe",
+	[EVENT_SOFTWARE] = "software",
+	[EVENT_HARDWARE] = "hardware",
+	[EVENT_PMU] = "pmu",
+	[EVENT_BREAKPOINT] = "breakpoint",
+	[EVENT_AUX] = "aux",
+};
+
+static int format_compile(const struct event_def *def, struct plan **plan, struct error *error)
+{
+	char path[PATH_MAX], system[sizeof(def->tracepoint)], *format;
+	size_t size;
+	int code;
+
+	snprintf(path, sizeof(path), "events/%s/format", def->tracepoint);
+	snprintf(system, sizeof(system), "%.*s", (int)strcspn(def->tracepoint, "/"), def->tracepoint);
+	code = keeper_read(KEEPER_ROOT_TRACEFS, path, FORMAT_MAX, &format, &size);
+	if (code == -ENOENT)
+		return error_set(error, ERROR_NO_EVENT, "the event \"%s\" is gone; was its module unloaded?",
+				 def->name);
+	if (code < 0)
+		return tracepoint_explain_tracefs(def->name, code, error);
+	code = plan_compile(system, format, size, kernel_host(), plan);
+	free(format);
+	if (code == -ENOMEM)
+		return error_no_memory(error);
+	if (code < 0)
+		return error_set(error, ERROR_UNSUPPORTED, "cannot understand the fields in tracefs's %s",
+				 path);
+	return 0;
+}
+
+int catalog_load(const struct event_def *def, uint32_t index, struct event **event, struct error *error)
+{
+	struct plan *plan = NULL;
+	struct event *loaded;
+
+	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
+		return -1;
+	loaded = event_new(def->name, index, &def->attr, plan);
+	if (!loaded)
+		return error_no_memory(error);
+	*event = loaded;
+	return 0;
+}
+
+static struct json_object *entry_new(const char *name, enum event_kind kind)
+{
+	struct json_object *entry = json_object_new_object();
+
+	json_object_object_add(entry, "name", json_object_new_string(name));
+	json_object_object_add(entry, "kind", json_object_new_string(kind_names[kind]));
+	return entry;
+}
+
+struct listing {
+	const char *glob;
+	bool has_counters;
+	struct json_object *events;
+};
+
+static void listing_take(void *context, const char *name, enum event_kind kind)
+{
+	struct listing *listing = context;
+
+	if ((kind != EVENT_HARDWARE || listing->has_counters) && !fnmatch(listing->glob, name, 0))
+		json_object_array_add(listing->events, entry_new(name, kind));
+}
+
+int catalog_list(const char *glob, struct json_object **result, struct error *error)
+{
+	char pattern[EVENT_NAME_MAX + 2];
+	struct listing listing = { pattern, pmu_has_core(), json_object_new_array() };
+	struct name_sink sink = { listing_take, &listing };
+	const char *typed = glob ? glob : "";
+	const char *any =
+		strpbrk(typed, "*?[") ? "" : "*"; /* a plain word is looked for anywhere in a name */
+	int code;
+
+	snprintf(pattern, sizeof(pattern), "%s%s%s", any, typed, any);
+	builtin_list(&sink);
+	pmu_list(&sink);
+	code = tracepoint_list(pattern, &sink);
+	/* Without tracefs the other kinds are still worth listing. */
+	if (code < 0 && !json_object_array_length(listing.events)) {
+		json_object_put(listing.events);
+		return tracepoint_explain_tracefs(typed, code, error);
+	}
+	*result = json_object_new_object();
+	json_object_object_add(*result, "events", listing.events);
+	return 0;
+}
+
+static struct json_object *field_new(const struct field_info *info)
+{
+	struct json_object *field = json_object_new_object();
+
+	json_object_object_add(field, "name", json_object_new_string(info->name));
+	json_object_object_add(field, "c_type", json_object_new_string(info->c_type));
+	json_object_object_add(field, "json_type", json_object_new_string(info->json_type));
+	json_object_object_add(field, "offset", json_object_new_int64(info->offset));
+	json_object_object_add(field, "size", json_object_new_int64(info->size));
+	json_object_object_add(field, "named", json_object_new_boolean(info->named));
+	return field;
+}
+
+/* Describing a probe does not create it. Its fields follow the common ones and one or two addresses. */
+static void probe_describe(const struct event_def *def, struct json_object *fields)
+{
+	bool on_return = def->name[1] == 'r';
+	char name[16] = "ret";
+	struct field_info info = { .name = name, .c_type = "s64", .json_type = "integer", .size = 8 };
+
+	for (unsigned int i = 0; i < (on_return ? 1 : PROBE_ARGUMENTS); i++) {
+		if (!on_return)
+			snprintf(name, sizeof(name), "arg%u", i);
+		info.offset = (on_return ? 24 : 16) + 8 * i;
+		json_object_array_add(fields, field_new(&info));
+	}
+}
+
+static int def_describe(const struct event_def *def, struct json_object **result, struct error *error)
+{
+	struct json_object *fields;
+	struct plan *plan = NULL;
+
+	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
+		return -1;
+	kernel_host_trim();
+	fields = json_object_new_array();
+	for (size_t i = 0; plan && i < plan_field_count(plan); i++)
+		json_object_array_add(fields, field_new(plan_field_info(plan, i)));
+	plan_free(plan);
+	if (def->kind == EVENT_PROBE)
+		probe_describe(def, fields);
+	*result = entry_new(def->name, def->kind);
+	json_object_object_add(*result, "fields", fields);
+	return 0;
+}
+
+int catalog_describe(const char *name, struct json_object **result, struct error *error)
+{
+	struct spec spec = { .events = &(struct spec_event){ name }, .event_count = 1 };
+	struct event_def *defs;
+	size_t count;
+	int code;
+
+	if (catalog_resolve(&spec, 0, &defs, &count, error) < 0)
+		return -1;
+	if (count > 1 && (defs[0].tracepoint[0] || strchr(name, ',')))
+		code = error_set(error, ERROR_PARAMS,
+				 "\"%s\" names %zu events; describe one of them, such as \"%s\"", name, count,
+				 defs[0].name);
+	else
+		code = def_describe(&defs[0], result, error);
+	free(defs);
+	return code;
+}

@@ -1,0 +1,238 @@
+/* The kernel answers a bad event or filter with a bare errno. These work out the likely cause. */
+#include "decode/plan.h"
+#include "proto/suggest.h"
+#include "source/catalog_parts.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <linux/hw_breakpoint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SPACE " \t\r\n"
+
+struct nearest {
+	struct suggestion whole;
+	const char *event;	    /* what was typed after the system */
+	char moved[EVENT_NAME_MAX]; /* that event in another system */
+	bool is_system;
+};
+
+static void nearest_take(void *context, const char *name, enum event_kind kind)
+{
+	struct nearest *nearest = context;
+	const char *colon = strchr(name, ':');
+	size_t size = strlen(nearest->whole.typed);
+
+	(void)kind;
+	suggestion_offer(&nearest->whole, name);
+	if (colon && !nearest->moved[0] && !strcmp(colon + 1, nearest->event))
+		snprintf(nearest->moved, sizeof(nearest->moved), "%s", name);
+	if (colon && (size_t)(colon - name) == size && !strncmp(name, nearest->whole.typed, size))
+		nearest->is_system = true;
+}
+
+int catalog_explain_unknown(const char *name, bool has_terms, struct error *error)
+{
+	const char *colon = strchr(name, ':');
+	struct nearest nearest = { .whole.typed = name, .event = colon ? colon + 1 : name };
+	struct name_sink sink = { nearest_take, &nearest };
+	int code = tracepoint_list("*", &sink);
+
+	if (code < 0 && colon)
+		return tracepoint_explain_tracefs(name, code, error);
+	builtin_list(&sink);
+	pmu_list(&sink);
+	if (has_terms && !colon && !nearest.whole.best[0])
+		return error_set(
+			error, ERROR_UNSUPPORTED,
+			"this machine has no PMU \"%s\"; \"perfstream events\" lists the events that it has",
+			name);
+	if (nearest.is_system)
+		return error_set(error, ERROR_NO_EVENT, "no event \"%s\"; did you mean \"%s:*\"?", name,
+				 name);
+	if (nearest.moved[0] || nearest.whole.best[0])
+		return error_set(error, ERROR_NO_EVENT, "no event \"%s\"; did you mean \"%s\"?", name,
+				 nearest.moved[0] ? nearest.moved : nearest.whole.best);
+	return error_set(error, ERROR_NO_EVENT, "no event %s\"%s\"; \"perfstream events\" lists them",
+			 strpbrk(name, "*?[") ? "matches " : "", name);
+}
+
+static long setting_read(const char *name)
+{
+	char path[128], text[32] = "";
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/sys/kernel/perf_event_%s", name);
+	file = fopen(path, "re");
+	if (file) {
+		if (!fgets(text, sizeof(text), file))
+			text[0] = '\0';
+		fclose(file);
+	}
+	return strtol(text, NULL, 10);
+}
+
+static const char *breakpoint_fault(const struct perf_event_attr *attr, int code)
+{
+	if (code == -ENOSPC)
+		return "the processor's few debug registers are all in use; watch fewer addresses";
+	if (code != -EINVAL && code != -EOPNOTSUPP)
+		return NULL;
+	if (attr->bp_type == HW_BREAKPOINT_R)
+		return "this processor cannot watch reads alone; use :rw";
+	return "the length must be 1, 2, 4 or 8, and the address a multiple of it";
+}
+
+static const char *pmu_fault(const struct event_def *def, int code)
+{
+	const struct perf_event_attr *attr = &def->attr;
+
+	if (def->kind == EVENT_HARDWARE && !pmu_has_core())
+		return "this machine has no hardware counters, like many virtual ones; cpu-clock works everywhere";
+	if (code == -ENOENT || code == -ENODEV || code == -ENXIO)
+		return "this machine does not have that event; \"perfstream events\" lists what it has";
+	if (code == -EBUSY)
+		return "another program has exclusive use of its PMU";
+	if (code != -EINVAL && code != -EOPNOTSUPP)
+		return NULL;
+	if (attr->precise_ip)
+		return "this machine cannot sample it that precisely; use fewer p modifiers";
+	if (attr->sample_type & PERF_SAMPLE_BRANCH_STACK)
+		return "this machine cannot record branch stacks with it";
+	if (def->leader >= 0)
+		return "it does not fit into its group; a group takes events of one PMU, and no more than that has "
+		       "counters";
+	if (def->kind == EVENT_PMU && attr->sample_period)
+		return "its PMU refuses these terms or modifiers, or can only count; try \"perfstream stat\"";
+	if (def->cpu_wide)
+		return "its PMU counts for whole CPUs and takes no modifiers; name no process as the target";
+	return "this machine does not support it, or not with these terms and modifiers";
+}
+
+int catalog_explain_open(const struct event_def *def, int code, struct error *error)
+{
+	const struct perf_event_attr *attr = &def->attr;
+	const char *fault;
+
+	if (code == -EACCES || code == -EPERM)
+		return error_set(
+			error, ERROR_DENIED,
+			"not allowed to open \"%s\" on this target (kernel.perf_event_paranoid is %ld); run this "
+			"as root, or start the perfstream service and join the group perfstream",
+			def->name, setting_read("paranoid"));
+	if (code == -EMFILE || code == -ENFILE)
+		return error_set(
+			error, ERROR_LIMIT,
+			"cannot open \"%s\": out of file descriptors, of which each event takes one per CPU and "
+			"thread; name fewer, or raise the limit (ulimit -n, LimitNOFILE)",
+			def->name);
+	if (code == -ESRCH)
+		return error_set(error, ERROR_NO_TARGET, "cannot open \"%s\": the target has exited",
+				 def->name);
+	if (code == -EINVAL && attr->freq && attr->sample_freq > (uint64_t)setting_read("max_sample_rate"))
+		return error_set(
+			error, ERROR_LIMIT,
+			"cannot sample \"%s\" at %llu Hz: kernel.perf_event_max_sample_rate is %ld; pass a "
+			"smaller -F",
+			def->name, (unsigned long long)attr->sample_freq, setting_read("max_sample_rate"));
+	if (code == -EOVERFLOW)
+		return error_set(
+			error, ERROR_LIMIT,
+			"cannot open \"%s\": kernel.perf_event_max_stack is %ld; ask for fewer frames",
+			def->name, setting_read("max_stack"));
+	if (code == -ENOSYS)
+		fault = "this kernel or sandbox has no perf_event_open";
+	else if (code == -EINVAL && (attr->sample_type & PERF_SAMPLE_READ) && def->leader < 0)
+		fault = "before Linux 6.12, samples cannot carry counter values while they follow a process; trace "
+			"CPUs or a cgroup";
+	else if (def->kind == EVENT_BREAKPOINT)
+		fault = breakpoint_fault(attr, code);
+	else
+		fault = pmu_fault(def, code);
+	return error_set(error, fault ? ERROR_UNSUPPORTED : ERROR_SYSTEM, "cannot open \"%s\": %s", def->name,
+			 fault ? fault : strerror(-code));
+}
+
+/* Fields that the kernel offers to the filter of every event. */
+static bool field_is_common(const char *name)
+{
+	return !strncmp(name, "common_", strlen("common_")) || !strcasecmp(name, "cpu") ||
+	       !strcasecmp(name, "comm");
+}
+
+static void field_explain_unknown(const struct plan *plan, const char *name, char *fault, size_t size)
+{
+	struct suggestion suggestion = { .typed = name };
+	size_t used;
+
+	for (size_t i = 0; i < plan_field_count(plan); i++)
+		suggestion_offer(&suggestion, plan_field_info(plan, i)->name);
+	if (suggestion.best[0]) {
+		snprintf(fault, size, "it has no field \"%s\"; did you mean \"%s\"?", name, suggestion.best);
+		return;
+	}
+	used = (size_t)snprintf(fault, size, "it has no field \"%s\"; it has common_pid, comm", name);
+	for (size_t i = 0; i < plan_field_count(plan) && used < size; i++)
+		used += (size_t)snprintf(fault + used, size - used, ", %s", plan_field_info(plan, i)->name);
+}
+
+/* Checks FIELD OPERATOR VALUE at `*at`, and moves past it. False, with the fault written, where it is wrong.
+ */
+static bool comparison_check(const struct plan *plan, const char **at, char *fault, size_t size)
+{
+	const char *sign, *value;
+	size_t name_size = 0, sign_size;
+	char name[128];
+	int field;
+
+	while (isalnum((unsigned char)(*at)[name_size]) || (*at)[name_size] == '_')
+		name_size++;
+	snprintf(name, sizeof(name), "%.*s", (int)name_size, *at);
+	sign = *at + name_size + strcspn(*at + name_size, SPACE "=!<>&~|)");
+	sign += strspn(sign, SPACE);
+	sign_size = strspn(sign, "=!<>&~");
+	value = sign + sign_size + strspn(sign + sign_size, SPACE);
+	field = plan_field_find(plan, name);
+	if (!name_size)
+		return false;
+	if (field < 0 && !field_is_common(name)) {
+		field_explain_unknown(plan, name, fault, size);
+	} else if (sign_size == 1 && *sign == '=') {
+		snprintf(fault, size, "compare with \"==\", not \"=\"");
+	} else if (*value == '"' || *value == '\'') {
+		*at = strchr(value + 1, *value);
+		if (!*at)
+			snprintf(fault, size, "a string lacks its closing quote");
+		else if (field >= 0 && plan_field_info(plan, (size_t)field)->kind < VALUE_STRING)
+			snprintf(fault, size, "\"%s\" holds a number, not a string", name);
+		else
+			return ++*at;
+	} else if (isalpha((unsigned char)*value) && field >= 0 &&
+		   plan_field_info(plan, (size_t)field)->kind < VALUE_STRING) {
+		snprintf(fault, size, "\"%s\" can only be compared with a number, not with a name", name);
+	} else {
+		*at = value + strcspn(value, SPACE "&|)");
+		return sign_size;
+	}
+	return false;
+}
+
+int catalog_explain_filter(const struct event *event, const char *filter, int code, struct error *error)
+{
+	char fault[1024] = "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||";
+	const char *at = filter;
+
+	if (code != -EINVAL)
+		snprintf(fault, sizeof(fault), "%s", strerror(-code));
+	else if (!event->plan)
+		snprintf(fault, sizeof(fault),
+			 "write an address filter such as \"filter 0x1000/0x80@/bin/ls\"");
+	else
+		do
+			at += strspn(at, SPACE "()!&|");
+		while (*at && comparison_check(event->plan, &at, fault, sizeof(fault)));
+	return error_set(error, ERROR_PARAMS, "bad filter \"%.300s\" for \"%s\": %s", filter, event->name,
+			 fault);
+}

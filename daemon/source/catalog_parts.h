@@ -1,0 +1,86 @@
+/* What the files of the catalog share. Each kind of event has a file that resolves and lists its names. */
+#pragma once
+
+#include "source/catalog.h"
+
+#define EVENT_NAME_MAX sizeof(((struct event_def *)0)->name)
+
+struct resolver {
+	struct event_def *defs;
+	size_t count, capacity, lookups;
+	uint32_t session; /* 0 only checks a probe, and does not register it */
+	struct error *error;
+};
+
+/* Appends an event. NULL, with the error set, where it does not fit. Valid until the next call. */
+struct event_def *resolver_add(struct resolver *resolver, enum event_kind kind, const char *name);
+
+/* Receives the names of a listing. */
+struct name_sink {
+	void (*take)(void *context, const char *name, enum event_kind kind);
+	void *context;
+};
+
+/* The resolvers return 0, -1 with the error set, or this where the name is none of theirs. */
+#define NOT_FOUND 1
+
+/* One event's text, cut up: HEAD[/TERMS/][:MODIFIERS]. */
+struct event_words {
+	char head[EVENT_NAME_MAX], terms[EVENT_NAME_MAX], modifiers[EVENT_NAME_MAX];
+	bool has_terms;
+};
+
+/* catalog_syntax.c */
+size_t syntax_event_length(const char *text);
+int syntax_split(const char *text, struct event_words *words, struct error *error);
+bool syntax_number(const char *text, uint64_t *value);
+/* Cuts the next NAME[=VALUE] off `*list`. `*value` is NULL without one. False at the end. */
+bool syntax_next_term(char **list, char **name, char **value);
+bool syntax_are_modifiers(const char *text);
+int syntax_apply_modifiers(struct event_def *def, const char *modifiers, struct error *error);
+/* Applies a term that every kind of event has, such as period. */
+int syntax_apply_term(struct event_def *def, const char *name, const char *value, struct error *error);
+struct suggestion;
+void syntax_suggest_terms(struct suggestion *suggestion);
+
+/* catalog_builtin.c: software, hardware, cache and raw events, and breakpoints. */
+bool builtin_find(const char *name, uint32_t *type, uint64_t *config);
+int builtin_resolve(struct resolver *resolver, const char *name);
+void builtin_list(const struct name_sink *sink);
+int breakpoint_resolve(struct resolver *resolver, const char *text);
+
+/* catalog_tracepoint.c */
+int tracepoint_resolve(struct resolver *resolver, const char *pattern);
+int tracepoint_list(const char *glob, const struct name_sink *sink);
+/* Fills the attr's type and config from def->tracepoint. Returns a negative errno. */
+int tracepoint_read_id(struct event_def *def);
+int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
+
+/* catalog_probe.c */
+bool probe_is_named(const char *text);
+int probe_resolve(struct resolver *resolver, const char *text);
+
+/* catalog_pmu.c */
+int pmu_resolve(struct resolver *resolver, const char *pmu, const char *terms);
+/* An event that some PMUs list under this name. */
+int pmu_resolve_alias(struct resolver *resolver, const char *alias);
+/* A generic hardware event: one, or on a hybrid processor one for each kind of core. */
+int pmu_resolve_generic(struct resolver *resolver, const char *name, uint32_t type, uint64_t config);
+void pmu_list(const struct name_sink *sink);
+bool pmu_exists(const char *pmu);
+/* Whether this machine has hardware counters at all, and the highest precise_ip that they offer. */
+bool pmu_has_core(void);
+unsigned int pmu_max_precise(void);
+
+/* catalog_explain.c: says that nothing has this name, and what was probably meant. Returns -1. */
+int catalog_explain_unknown(const char *name, bool has_terms, struct error *error);
+
+/* catalog_folder.c: the sorted names in a folder that the keeper opens. */
+struct folder {
+	char **names;
+	size_t count;
+};
+
+/* `root` is an enum keeper_root. Returns a negative errno and an empty folder on failure. */
+int folder_read(int root, const char *path, bool folders_only, struct folder *folder);
+void folder_free(struct folder *folder);

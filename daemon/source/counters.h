@@ -1,0 +1,35 @@
+/* Counting sessions: sums each event over its threads and CPUs, and writes one `counter` line per interval.
+ *
+ *	for each open descriptor:  counters_read(counters, index of its event, fd);
+ *	counters_write(counters, events, output, encoder, now);
+ *
+ * Open a task's events with cpu -1 unless the spec or the event names CPUs: that takes fewer descriptors, and
+ * only then do the kernel's times say how long an event was multiplexed out. One thread at a time. */
+#pragma once
+
+#include "source/catalog.h"
+
+struct counters;
+struct durable;
+struct encoder;
+struct output;
+
+#define COUNTERS_DEFAULT_INTERVAL_NS 1000000000ULL
+
+size_t counters_durable_size(size_t event_count);
+
+/* Takes one part of the durable memory. `now` starts the first interval, unless another worker already did.
+ */
+int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
+		 uint64_t now, struct counters **counters);
+void counters_free(struct counters *counters);
+
+/* Adds one descriptor to the coming lines. Reading an event that runs on another CPU waits for that CPU. */
+void counters_read(struct counters *counters, size_t event, int fd);
+
+/* Keeps the final count of a descriptor that is about to be closed while the session goes on. */
+void counters_retire(struct counters *counters, size_t event, int fd);
+
+/* Ends the interval at `now`. `events` are the ones loaded from the defs. */
+void counters_write(struct counters *counters, struct event *const *events, struct output *output,
+		    struct encoder *encoder, uint64_t now);
