@@ -4,6 +4,7 @@
  * from the loop while a session with stacks is fed on a thread of its own. */
 #pragma once
 
+#include "decode/record.h"
 #include "decode/sample.h"
 #include "enrich/context.h"
 #include "proto/error.h"
@@ -49,8 +50,17 @@ bool analysis_uses(const struct analysis *analysis, const struct event *event);
 
 void analysis_sample(struct analysis *analysis, const struct sample *sample, const struct context *context);
 
+/* Takes any record, and looks at those of forks, exits and context switches. */
+void analysis_record(struct analysis *analysis, const struct record *record, const struct context *context);
+/* The record types, as bits, that the spec asked for only to analyse them, and that should become no lines.
+ */
+uint64_t analysis_hidden_records(const struct analysis *analysis);
+
 /* Samples may be missing from here on, so no open pair can be trusted. */
 void analysis_gap(struct analysis *analysis);
+/* The same, for a gap in one ring that lasts until `ts`, while other rings go on: no pair opens before then.
+ */
+void analysis_gap_until(struct analysis *analysis, uint64_t ts);
 
 /* Every sample up to `ts` has been seen: expires pairs and writes the `metric` lines that are due. */
 void analysis_advance(struct analysis *analysis, uint64_t ts);
