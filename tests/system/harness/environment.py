@@ -32,7 +32,9 @@ def need_root():
 
 def need_tool(name):
     """The path of a program from the system."""
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or unavailable(f"{name} is missing")
+    servers = SOURCE / "build-servers/usr"  # where ./bootstrap unpacks those that it must not install
+    path = f"{os.environ['PATH']}:/usr/sbin:{servers}/bin:{servers}/sbin"
+    return shutil.which(name, path=path) or unavailable(f"{name} is missing")
 
 
 def program(name):
