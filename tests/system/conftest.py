@@ -1,10 +1,16 @@
 import functools
+import resource
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402 (pytest explains a module's failed assertions only if told before the import)
+
+
+def pytest_configure():
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 @pytest.fixture

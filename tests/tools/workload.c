@@ -12,7 +12,9 @@
  *   forks=N       the same in N children; `storm=N` forks them one after another
  *   child=PID     the same in one child that has this pid
  *   chain=N       the same in N threads, each started by the one before it, and do not wait
- *   gate, open    `gate` blocks until some task has run `open`; `join` waits for all chains
+ *   join          wait for all chains
+ *   detach        run the remaining steps in a child, and do not wait
+ *   gate          block until some task has run `open`, or SIGUSR2 has come
  *   exec=PATH     run the remaining steps in PATH, a copy of this program or a link to it
  *   exit=N        exit with status N
  *   serve         read lines of steps from standard input until it closes
@@ -288,6 +290,8 @@ static bool task_delegate(struct task *task, const char *step, uint64_t number)
 		task_run_children(task, 1, (pid_t)number);
 	else if (step_is(step, "chain="))
 		task_start_chain(task, number);
+	else if (step_is(step, "detach"))
+		task_fork(task, 0);
 	else if (step_is(step, "storm="))
 		while (number-- > 0 && !shared->interrupted)
 			task_run_children(task, 1, 0);
@@ -343,10 +347,12 @@ static void task_run(struct task *task)
 	}
 }
 
-static void on_interrupt(int signal)
+static void on_signal(int signal)
 {
-	(void)signal;
-	shared->interrupted = true;
+	if (signal == SIGUSR1)
+		shared->interrupted = true;
+	else
+		shared->open = true;
 }
 
 int main(int argc, char **argv)
@@ -361,7 +367,8 @@ int main(int argc, char **argv)
 		fail("mmap");
 	if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
 		fail("sched_getaffinity");
-	signal(SIGUSR1, on_interrupt);
+	signal(SIGUSR1, on_signal);
+	signal(SIGUSR2, on_signal);
 	task_run(&task);
 	_exit(0);
 }

@@ -1,19 +1,19 @@
 """What the system tests, the benchmarks and the soak test share. conftest.py turns it into fixtures."""
 
 from .cgroup import Cgroup
-from .daemon import Daemon
+from .daemon import Daemon, private_mounts
 from .environment import (BUILD, PATIENCE, PERFSTREAM, PERFSTREAMD, SANITIZED, SOURCE, WORKLOAD, corpus,
                           need_root, need_tool, program, unavailable, wait_until)
 from .lines import lanes, lost, numbers, of_type, parse_line, parse_lines, samples, validate
 from .process import cpu_seconds, descriptors, frozen, is_alive, mappings, memory
-from .rpc import Connection, RpcError, Stream
+from .rpc import Code, Connection, RpcError, Stream, refused
 from .sandbox import Sandbox
 from .workload import LSEEK, NUMBERED_FD, Workload
 
 __all__ = [
-    "BUILD", "Cgroup", "Connection", "Daemon", "LSEEK", "NUMBERED_FD", "PATIENCE", "PERFSTREAM",
+    "BUILD", "Cgroup", "Code", "Connection", "Daemon", "LSEEK", "NUMBERED_FD", "PATIENCE", "PERFSTREAM",
     "PERFSTREAMD", "RpcError", "SANITIZED", "SOURCE", "Sandbox", "Stream", "WORKLOAD", "Workload", "corpus",
     "cpu_seconds", "descriptors", "frozen", "is_alive", "lanes", "lost", "mappings", "memory", "need_root",
-    "need_tool", "numbers", "of_type", "parse_line", "parse_lines", "program", "samples", "unavailable",
-    "validate", "wait_until",
+    "need_tool", "numbers", "of_type", "parse_line", "parse_lines", "private_mounts", "program", "refused",
+    "samples", "unavailable", "validate", "wait_until",
 ]

@@ -1,5 +1,7 @@
 """A real perfstreamd, with a socket, configuration and state of its own."""
 
+import collections
+import contextlib
 import json
 import os
 import signal
@@ -9,9 +11,14 @@ import tempfile
 from pathlib import Path
 
 from .environment import PATIENCE, PERFSTREAM, PERFSTREAMD, need_root, wait_until
-from .process import children, frozen, is_alive
+from .process import children, descriptors, frozen, is_alive, mappings
 from .rpc import Connection, Stream
 from .workload import LSEEK
+
+
+def private_mounts(script):
+    """A wrapper under which a program sees the mounts that a shell script makes, and nobody else does."""
+    return ["unshare", "--mount", "sh", "-c", f'{script} && exec "$@"', "sh"]
 
 
 class Daemon:
@@ -46,9 +53,11 @@ class Daemon:
         self.pid = self.process.pid
         self.wait_for_worker()
 
-    def terminate(self):
-        self.process.terminate()
-        assert self.process.wait(PATIENCE) == 0, self.log
+    def terminate(self, how=signal.SIGTERM):
+        workers = children(self.pid)
+        self.process.send_signal(how)
+        assert self.process.wait(PATIENCE) == (-how if how == signal.SIGKILL else 0), self.log
+        wait_until(lambda: not any(map(is_alive, workers)), "the worker to follow its keeper")
 
     def _close(self, process):
         for connection in self.connections:
@@ -95,6 +104,22 @@ class Daemon:
         """A context in which nothing drains the rings. Keep it short of the keeper's watchdog."""
         return frozen(self.worker_pid)
 
+    def holdings(self):
+        """How much it holds of all that a session could leak."""
+        with Connection(self.socket) as connection:
+            status = connection.call("daemon.status")
+        held = collections.Counter(budget=status["memory"]["used"])
+        for role, pid in (("keeper", self.pid), ("worker", status["worker_pid"])):
+            names = descriptors(pid) + mappings(pid)
+            held.update(f"{role} {name}" for name in names if "perf_event" in name or "memfd:" in name)
+            held[f"{role} files"] = sum(name.startswith(("/proc", "/sys", "/tmp")) for name in names)
+        return held
+
+    def wait_for_holdings(self, limit):
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: not self.holdings() - limit)
+        assert not self.holdings() - limit
+
     def write_session_file(self, name, content):
         """`content` is a spec, or the file's text or bytes."""
         content = json.dumps(content, indent=2) if isinstance(content, dict) else content
@@ -126,6 +151,14 @@ class Daemon:
 
     def sessions(self):
         return {info["name"]: info for info in self.call("session.list")["sessions"]}
+
+    def wait_for_session(self, name):
+        """For those that the daemon starts by itself."""
+        def started():
+            info = self.sessions().get(name)
+            return info and info["state"] != "starting" and info
+
+        return wait_until(started, f"the session {name}")
 
     def subscribe(self, name, start="start", **params):
         return Stream(self.connect(), "session.subscribe", {"name": name, "from": start} | params)

@@ -1,16 +1,35 @@
 """The socket protocol, spoken without the product's client."""
 
+import contextlib
+import enum
 import json
 import socket
 
+import pytest
+
 from .environment import PATIENCE
 from .lines import parse_line, parse_stream_line
+
+
+class Code(enum.IntEnum):
+    PARSE, REQUEST, METHOD, PARAMS = -32700, -32600, -32601, -32602
+    DENIED, NO_SESSION, EXISTS, NO_EVENT, NO_TARGET, LIMIT, UNSUPPORTED, STATE, CURSOR, SYSTEM = range(1, 11)
 
 
 class RpcError(Exception):
     def __init__(self, error):
         super().__init__(f"{error['code']}: {error['message']}")
         self.code, self.message, self.data = error["code"], error["message"], error.get("data")
+
+
+@contextlib.contextmanager
+def refused(codes, *words):
+    """The block must raise an RpcError with that code, or one of those, whose message has all the words."""
+    with pytest.raises(RpcError) as error:
+        yield error
+    assert error.value.code in (codes if isinstance(codes, tuple) else (codes,)), error.value
+    for word in words:
+        assert word in error.value.message
 
 
 class Connection:
@@ -50,11 +69,14 @@ class Connection:
         data = self.read_line()
         return data and parse_line(data)
 
-    def call(self, method, params=None):
-        """The result, or raises RpcError."""
+    def request(self, method, params=None):
         self.last_id += 1
         request = {"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params or {}}
         self.send(json.dumps(request).encode() + b"\n")
+
+    def call(self, method, params=None):
+        """The result, or raises RpcError."""
+        self.request(method, params)
         reply = self.receive()
         if reply is None:
             raise ConnectionResetError(f"the daemon closed the connection instead of answering {method}")

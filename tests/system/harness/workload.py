@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 from .environment import PATIENCE, WORKLOAD
+from .process import children
 
 LSEEK = "syscalls:sys_enter_lseek"
 NUMBERED_FD = 100
@@ -40,6 +41,13 @@ class Workload:
         """Ends `calls=endless` or `storm=endless`."""
         self.process.send_signal(signal.SIGUSR1)
         return self.wait()
+
+    def open_gate(self):
+        """The step `open`, for when the main thread is busy."""
+        self.process.send_signal(signal.SIGUSR2)
+
+    def descendants(self, pid=None):
+        return [each for child in children(pid or self.pid) for each in (child, *self.descendants(child))]
 
     def exit(self):
         self.process.stdin.close()
