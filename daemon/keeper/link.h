@@ -3,7 +3,8 @@
  * Calls block, are safe from any thread, and return a negative errno on failure. Every descriptor that they
  * give is the caller's, and is close-on-exec. Events, plain files and traced processes' files travel on
  * separate channels, so that a slow open of one kind never holds up another. In a program without a keeper,
- * such as a replay, the calls that open files do so with that program's own rights. */
+ * such as a replay, the calls that open files do so with that program's own rights, and the others
+ * fail with -ENOTCONN. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -36,7 +37,8 @@ struct keeper_event {
 	uint32_t group_handle; /* or 0 */
 	const char *filter;    /* or NULL */
 	/* With a size, the keeper maps the event's ring, and then its AUX area, and so keeps them alive. A
-	 * ring with attr.write_backward is mapped read-only, as is the AUX area with `aux_overwrite`. */
+	 * ring with attr.write_backward is mapped read-only, as is the AUX area with `aux_overwrite`. Both
+	 * are powers of two, and `ring_bytes` leaves out the header page. The AUX area follows the ring. */
 	uint64_t ring_bytes, aux_bytes;
 	bool aux_overwrite;
 };
@@ -55,7 +57,7 @@ int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size,
 
 /* Registers a probe in tracefs until its session is released, with the fields arg0 to arg5, or ret. A uprobe
  * has the open ELF file and an offset into it; a kprobe has -1 and a symbol. `tracepoint` receives its folder
- * under events/. */
+ * under events/. -EOPNOTSUPP says that the kernel has no probes of that kind. */
 int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
 		     char tracepoint[192]);
 
@@ -94,3 +96,6 @@ void keeper_heartbeat(void);
 
 /* Tells the keeper, and so systemd, that requests are being served, with a line of status. Never blocks. */
 void keeper_ready(const char *status);
+
+/* Connects this process to a keeper, through the control socket and the channels of keeper/wire.h. */
+void keeper_attach(int control_fd, const int *channel_fds);

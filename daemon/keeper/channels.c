@@ -1,0 +1,239 @@
+#include "keeper/channels.h"
+
+#include "keeper/events.h"
+#include "keeper/files.h"
+#include "keeper/store.h"
+#include "keeper/tracefs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Lets thousands of releases queue behind a slow open, so that the worker's loop need not wait. */
+#define EVENTS_BUFFER_BYTES (4 << 20)
+
+/* Belongs to its thread, but for the events channel's `fd`. */
+struct channel {
+	enum wire_channel kind;
+	int fd, state_fd;
+	struct store *store;
+	struct tracefs_burst burst;
+};
+
+struct channels {
+	struct store *store;
+	pthread_t events_thread;
+	int events_fd;
+};
+
+static int add_probe(struct store *store, const struct wire_request *request, int file_fd, char *tracepoint)
+{
+	struct holding holding = { .kind = HOLDING_PROBE, .item = { .session = request->session, .fd = -1 } };
+	int result = store_reserve(store);
+
+	if (result >= 0)
+		result = probe_add(file_fd, request->probe.offset, request->text, request->probe.on_return,
+				   &holding.probe, tracepoint);
+	if (result >= 0)
+		store_add(store, &holding);
+	return result;
+}
+
+static int answer_events(struct channel *channel, const struct wire_request *request, int given_fd,
+			 struct wire_reply *reply)
+{
+	enum keeper_step step = KEEPER_STEP_OPEN;
+	int result;
+
+	if (!request->session && request->verb != WIRE_LIST)
+		return -EINVAL;
+
+	switch (request->verb) {
+	case WIRE_OPEN_EVENT:
+		tracefs_burst_begin(&channel->burst);
+		result = events_open(channel->store, request, given_fd, reply->items, &step);
+		reply->step = step;
+		reply->item_count = result >= 0;
+		return result;
+	case WIRE_CREATE_MEMORY:
+		result = events_create_memory(channel->store, request, reply->items);
+		reply->item_count = result >= 0;
+		return result;
+	case WIRE_ADD_PROBE:
+		tracefs_burst_begin(&channel->burst);
+		return add_probe(channel->store, request, given_fd, reply->tracepoint);
+	case WIRE_LIST:
+		reply->list_cursor = request->list_cursor;
+		reply->item_count =
+			store_list(channel->store, &reply->list_cursor, reply->items, WIRE_FDS_MAX);
+		return 0;
+	case WIRE_RELEASE:
+		store_release(channel->store, request->session, request->handle);
+		return 0;
+	default:
+		return -EINVAL;
+	}
+}
+
+/* Returns a descriptor. */
+static int answer_file(struct channel *channel, const struct wire_request *request, int given_fd)
+{
+	if (channel->kind == WIRE_MAPPED && request->verb == WIRE_OPEN_MAPPED)
+		return mapped_open(&request->mapped, given_fd);
+	if (channel->kind == WIRE_MAPPED && request->verb == WIRE_OPEN_ELF)
+		return request->text[0] == '/' ? files_open_elf(request->text) : -EINVAL;
+
+	if (channel->kind == WIRE_FILES && request->verb == WIRE_OPEN_FILE) {
+		if (request->root == KEEPER_ROOT_TRACEFS)
+			tracefs_burst_begin(&channel->burst);
+		return files_open(request->root, request->text);
+	}
+	if (channel->kind == WIRE_FILES && request->verb == WIRE_OPEN_STATE) {
+		int fd;
+
+		if (channel->state_fd < 0)
+			return -ENOENT;
+		fd = openat(channel->state_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		return fd < 0 ? -errno : fd;
+	}
+	return -EINVAL;
+}
+
+static bool request_is_whole(const struct wire_request *request, ssize_t size)
+{
+	return size > (ssize_t)offsetof(struct wire_request, text) &&
+	       ((const char *)request)[size - 1] == '\0';
+}
+
+/* Returns false once the worker is gone and all its requests are read. */
+static bool serve_one(struct channel *channel)
+{
+	struct wire_request request;
+	struct wire_reply reply = { 0 };
+	struct wire_fds given, sent = { 0 };
+	ssize_t size = wire_receive(channel->fd, &request, sizeof(request), &given, 1);
+	int given_fd = given.count ? given.fds[0] : -1, file = -1;
+	bool whole = request_is_whole(&request, size);
+
+	/* A worker that died with a reply unread leaves an error in front of its last releases. */
+	if (size == -ECONNRESET)
+		return true;
+	if (size < 0 && size != -EMSGSIZE)
+		return false;
+
+	if (!whole) {
+		reply.status = -EINVAL;
+	} else if (given.truncated) {
+		reply.status = -EMFILE;
+	} else if (channel->kind == WIRE_EVENTS) {
+		reply.status = answer_events(channel, &request, given_fd, &reply);
+	} else {
+		file = answer_file(channel, &request, given_fd);
+		reply.status = file < 0 ? file : 0;
+	}
+	wire_fds_close(&given);
+	if (whole && request.verb == WIRE_RELEASE)
+		return true;
+
+	for (size_t i = 0; i < reply.item_count; i++)
+		sent.fds[sent.count++] = reply.items[i].fd;
+	if (file >= 0)
+		sent.fds[sent.count++] = file;
+	size = wire_send(channel->fd, &reply,
+			 offsetof(struct wire_reply, items) + reply.item_count * sizeof(*reply.items), &sent);
+	if (file >= 0)
+		close(file);
+	if (size < 0) {
+		/* The worker never learns of what was made, and if it lives it still waits for a reply. */
+		if (reply.item_count && request.verb != WIRE_LIST)
+			store_release(channel->store, request.session, reply.items[0].handle);
+		reply = (struct wire_reply){ .status = (int32_t)size };
+		wire_send(channel->fd, &reply, offsetof(struct wire_reply, items), NULL);
+	}
+	return true;
+}
+
+static void *channel_run(void *argument)
+{
+	struct channel *channel = argument;
+
+	do
+		tracefs_burst_linger(&channel->burst, channel->fd);
+	while (serve_one(channel));
+
+	tracefs_burst_end(&channel->burst);
+	if (channel->kind != WIRE_EVENTS)
+		close(channel->fd);
+	free(channel);
+	return NULL;
+}
+
+/* Returns the keeper's end. */
+static int channel_start(const struct channel *model, struct wire_fds *worker_fds, pthread_t *thread)
+{
+	int ends[2], bytes = EVENTS_BUFFER_BYTES, code = ENOMEM;
+	struct channel *channel;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+	worker_fds->fds[worker_fds->count++] = ends[1];
+	if (model->kind == WIRE_EVENTS &&
+	    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)) < 0)
+		setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
+
+	channel = malloc(sizeof(*channel));
+	if (channel) {
+		*channel = *model;
+		channel->fd = ends[0];
+		code = pthread_create(thread, NULL, channel_run, channel);
+	}
+	if (code) {
+		close(ends[0]);
+		free(channel);
+	}
+	return code ? -code : ends[0];
+}
+
+int channels_new(struct store *store, int state_fd, struct wire_fds *worker_fds, struct channels **result)
+{
+	struct channels *channels = calloc(1, sizeof(*channels));
+
+	if (!channels)
+		return -ENOMEM;
+	channels->store = store;
+	/* The thread that must be joined starts last, so that no failure comes after it. */
+	for (int kind = 0; kind < WIRE_CHANNELS; kind++) {
+		struct channel model = { .kind = kind, .state_fd = state_fd, .store = store };
+		pthread_t thread = 0;
+		int fd = channel_start(&model, worker_fds, &thread);
+
+		if (fd < 0) {
+			free(channels);
+			return fd;
+		}
+		if (kind == WIRE_EVENTS) {
+			channels->events_thread = thread;
+			channels->events_fd = fd;
+		} else {
+			pthread_detach(thread);
+		}
+	}
+	*result = channels;
+	return 0;
+}
+
+void channels_free(struct channels *channels)
+{
+	if (!channels)
+		return;
+	/* Something other than the worker might still hold its end. What is queued stays readable. */
+	shutdown(channels->events_fd, SHUT_RDWR);
+	pthread_join(channels->events_thread, NULL);
+	close(channels->events_fd);
+	store_release_orphans(channels->store);
+	free(channels);
+}

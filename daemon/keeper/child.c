@@ -1,0 +1,122 @@
+#include "keeper/child.h"
+
+#include "keeper/channels.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* The rest of root's environment is none of the worker's business. */
+#define VARIABLES_PASSED "@(PERFSTREAM_*|JOURNAL_STREAM|TZ|LD_*|*SAN_OPTIONS|GCOV_*)=*"
+#define VARIABLES_MAX 64
+
+/* A session of its own keeps the terminal's signals from the worker, and the terminal from it. */
+static int spawn(const struct child_plan *plan, int control_fd, pid_t *pid)
+{
+	char *arguments[] = { (char *)plan->program, (char *)plan->argument, NULL };
+	char *variables[VARIABLES_MAX + 1] = { NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	size_t count = 0;
+	sigset_t none;
+	int code;
+
+	for (char **variable = environ; *variable && count < VARIABLES_MAX; variable++)
+		if (fnmatch(VARIABLES_PASSED, *variable, FNM_EXTMATCH) == 0)
+			variables[count++] = *variable;
+
+	sigemptyset(&none);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+	posix_spawn_file_actions_init(&actions);
+	code = posix_spawn_file_actions_adddup2(&actions, control_fd, WIRE_CONTROL_FD);
+	if (!code)
+		code = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	if (!code)
+		code = posix_spawn(pid, plan->program, &actions, &attributes, arguments, variables);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	return -code;
+}
+
+static void control_close(struct child *child)
+{
+	if (child->control_fd >= 0)
+		close(child->control_fd);
+	child->control_fd = -1;
+}
+
+static void child_clear(struct child *child)
+{
+	control_close(child);
+	channels_free(child->channels);
+	*child = CHILD_NONE;
+}
+
+int child_start(const struct child_plan *plan, struct child *child)
+{
+	struct wire_fds channel_fds = { 0 };
+	int control[2], result;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
+		return -errno;
+	child->control_fd = control[0];
+
+	result = channels_new(plan->store, plan->state_fd, &channel_fds, &child->channels);
+	if (result >= 0) {
+		struct wire_fds all = channel_fds;
+
+		all.fds[all.count++] = plan->listen_fd;
+		if (plan->metrics_fd >= 0)
+			all.fds[all.count++] = plan->metrics_fd;
+		result = wire_send(control[0], &plan->setup, sizeof(plan->setup), &all);
+	}
+	wire_fds_close(&channel_fds);
+	if (result >= 0)
+		result = spawn(plan, control[1], &child->pid);
+	close(control[1]);
+	if (result < 0)
+		child_clear(child);
+	return result;
+}
+
+bool child_read_report(struct child *child, struct wire_report *report)
+{
+	ssize_t size;
+
+	if (child->control_fd < 0)
+		return false;
+	size = recv(child->control_fd, report, sizeof(*report), MSG_DONTWAIT);
+	if (size == 0)
+		control_close(child);
+	if (size != sizeof(*report))
+		return false;
+
+	/* The status goes into a message to systemd, where a new line would begin an order. */
+	report->status[sizeof(report->status) - 1] = '\0';
+	for (char *at = report->status; *at; at++)
+		if ((unsigned char)*at < ' ')
+			*at = ' ';
+	return true;
+}
+
+bool child_is_stopped(const struct child *child)
+{
+	siginfo_t info = { 0 };
+
+	return waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
+}
+
+bool child_reap(struct child *child, int *status)
+{
+	if (!child->pid || waitpid(child->pid, status, WNOHANG) <= 0)
+		return false;
+	child_clear(child);
+	return true;
+}

@@ -1,0 +1,25 @@
+/* Closes perf events and removes probes on a thread of its own.
+ *
+ * Only a tracepoint's last close is slow. So all other descriptors go first, and one for each tracepoint is
+ * left to be closed when nobody is opening events; see keeper/tracefs.h. Safe from any thread. */
+#pragma once
+
+#include "keeper/probes.h"
+
+struct closer;
+
+int closer_new(struct closer **closer);
+/* Waits until everything is closed. */
+void closer_free(struct closer *closer);
+
+/* Takes `fd`. `tracepoint` is the event's id in tracefs, or 0 for another kind of event. */
+void closer_add_event(struct closer *closer, int fd, uint16_t tracepoint);
+
+/* Removes it after the events that were added before. */
+void closer_add_probe(struct closer *closer, struct probe probe);
+
+/* Hurries, and waits until at most `most` descriptors and probes are left. */
+void closer_make_room(struct closer *closer, size_t most);
+
+/* Waits up to a second for everything to be closed, and says whether it is. */
+bool closer_wait(struct closer *closer);

@@ -1,0 +1,12 @@
+/* Checks a worker's request for a perf event or for shared memory, and makes it in the store. */
+#pragma once
+
+#include "keeper/wire.h"
+
+struct store;
+
+/* `cgroup_fd` is -1 or stays the caller's. `item->fd` stays the store's. */
+int events_open(struct store *store, const struct wire_request *request, int cgroup_fd,
+		struct keeper_item *item, enum keeper_step *step);
+
+int events_create_memory(struct store *store, const struct wire_request *request, struct keeper_item *item);

@@ -1,0 +1,200 @@
+#include "keeper/files.h"
+
+#include "keeper/mapped_elf.h"
+#include "keeper/tracefs.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+enum {
+	RULE_DEEP = 1 << 0,   /* its wildcards also match slashes */
+	RULE_FOLDER = 1 << 1, /* it allows no file */
+};
+
+#define PID "+([0-9])"
+#define TASK_FILE "@(comm|stat|status|maps|cgroup)"
+
+/* The first that matches decides. */
+static const struct rule {
+	const char *pattern;
+	enum keeper_root root;
+	unsigned int flags;
+} rules[] = {
+	{ "printk_formats", KEEPER_ROOT_TRACEFS, 0 },
+	{ "available_events", KEEPER_ROOT_TRACEFS, 0 },
+	{ "events/header_@(page|event)", KEEPER_ROOT_TRACEFS, 0 },
+	{ "events/*/*/@(format|id)", KEEPER_ROOT_TRACEFS, 0 },
+	{ "events?(/*)", KEEPER_ROOT_TRACEFS, RULE_DEEP | RULE_FOLDER },
+
+	{ "@(.|kallsyms|modules)", KEEPER_ROOT_PROC, 0 },
+	{ "sys/kernel/@(perf_event_*|kptr_restrict)", KEEPER_ROOT_PROC, 0 },
+	{ PID "/task", KEEPER_ROOT_PROC, RULE_FOLDER },
+	{ PID "/" TASK_FILE, KEEPER_ROOT_PROC, 0 },
+	{ PID "/task/" PID "/" TASK_FILE, KEEPER_ROOT_PROC, 0 },
+
+	{ "bus/event_source/devices", KEEPER_ROOT_SYS, RULE_FOLDER },
+	{ "bus/event_source/devices/*", KEEPER_ROOT_SYS, RULE_FOLDER },
+	{ "bus/event_source/devices/*/*", KEEPER_ROOT_SYS, 0 },
+	{ "bus/event_source/devices/*/@(events|format|caps)/*", KEEPER_ROOT_SYS, 0 },
+	{ "devices/system/cpu/@(online|offline|possible|present)", KEEPER_ROOT_SYS, 0 },
+	{ "kernel/@(btf|notes)", KEEPER_ROOT_SYS, 0 },
+	{ "kernel/btf/*", KEEPER_ROOT_SYS, 0 },
+	{ "fs/cgroup?(/*)/cgroup.@(controllers|events|procs|threads)", KEEPER_ROOT_SYS, RULE_DEEP },
+	{ "fs/cgroup?(/*)", KEEPER_ROOT_SYS, RULE_DEEP | RULE_FOLDER },
+
+	{ "sessions.d", KEEPER_ROOT_CONFIG, RULE_FOLDER },
+	{ "sessions.d/*", KEEPER_ROOT_CONFIG, 0 },
+};
+
+static const char *config_dir;
+
+void files_set_config_dir(const char *path)
+{
+	config_dir = path;
+}
+
+static bool path_climbs(const char *path)
+{
+	for (const char *at = path; (at = strstr(at, "..")); at++)
+		if ((at == path || at[-1] == '/') && (at[2] == '/' || at[2] == '\0'))
+			return true;
+	return false;
+}
+
+static const struct rule *rule_find(enum keeper_root root, const char *path)
+{
+	if (path_climbs(path))
+		return NULL;
+	for (const struct rule *rule = rules; rule < rules + sizeof(rules) / sizeof(*rules); rule++) {
+		int flags = FNM_EXTMATCH | (rule->flags & RULE_DEEP ? 0 : FNM_PATHNAME);
+
+		if (rule->root == root && fnmatch(rule->pattern, path, flags) == 0)
+			return rule;
+	}
+	return NULL;
+}
+
+static int open_below(int root_fd, const char *path, const struct rule *rule)
+{
+	struct open_how how = { .flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK,
+				.resolve = RESOLVE_NO_MAGICLINKS };
+	struct stat status;
+	int fd;
+
+	if (rule->flags & RULE_FOLDER)
+		how.flags |= O_DIRECTORY;
+	/* The administrator may link a session file to anywhere, such as to a recipe. */
+	if (rule->root != KEEPER_ROOT_CONFIG)
+		how.resolve |= RESOLVE_BENEATH;
+
+	/* EAGAIN says that some rename or mount on the host raced with a ".." in one of sysfs's links. */
+	for (int attempt = 0; (fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how))) < 0;
+	     attempt++)
+		if (errno != EAGAIN || attempt == 100)
+			return -errno;
+
+	if (fstat(fd, &status) < 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) {
+		close(fd);
+		return -EINVAL;
+	}
+	return fd;
+}
+
+int files_open(enum keeper_root root, const char *path)
+{
+	const struct rule *rule = rule_find(root, path);
+	const char *root_path = root == KEEPER_ROOT_PROC  ? "/proc"
+				: root == KEEPER_ROOT_SYS ? "/sys"
+							  : config_dir;
+	int root_fd, fd;
+
+	if (!rule)
+		return -EPERM;
+	if (root == KEEPER_ROOT_TRACEFS)
+		return tracefs_root() < 0 ? tracefs_root() : open_below(tracefs_root(), path, rule);
+	if (!root_path)
+		return -ENOENT;
+
+	root_fd = open(root_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (root_fd < 0)
+		return -errno;
+	fd = open_below(root_fd, path, rule);
+	close(root_fd);
+	return fd;
+}
+
+/* Opening a device, or reading one of the kernel's own files, can block or have effects. */
+static bool is_stored_file(int fd)
+{
+	struct statfs system;
+	struct stat status;
+
+	if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size < (off_t)sizeof(Elf32_Ehdr))
+		return false;
+	return fstatfs(fd, &system) == 0 && system.f_type != PROC_SUPER_MAGIC && system.f_type != SYSFS_MAGIC;
+}
+
+int files_open_elf(const char *path)
+{
+	int handle = open(path, O_PATH | O_CLOEXEC), fd = -ENOEXEC;
+	char link[32];
+
+	if (handle < 0)
+		return -errno;
+	if (is_stored_file(handle)) {
+		snprintf(link, sizeof(link), "/proc/self/fd/%d", handle);
+		fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+		if (fd < 0)
+			fd = -errno;
+	}
+	close(handle);
+	if (fd >= 0 && !mapped_is_program(fd)) {
+		close(fd);
+		return -ENOEXEC;
+	}
+	return fd;
+}
+
+int files_read(int fd, size_t limit, char **text, size_t *size)
+{
+	size_t length = 0, capacity = 0;
+	char *buffer = NULL;
+	ssize_t got;
+
+	do {
+		if (length + 1 >= capacity) {
+			char *grown = realloc(buffer, capacity = capacity ? capacity * 2 : 4096);
+
+			if (!grown) {
+				free(buffer);
+				return -ENOMEM;
+			}
+			buffer = grown;
+		}
+		got = TEMP_FAILURE_RETRY(read(fd, buffer + length, capacity - length - 1));
+		if (got < 0 || (size_t)got > limit - length) {
+			int code = got < 0 ? -errno : -EFBIG;
+
+			free(buffer);
+			return code;
+		}
+		length += (size_t)got;
+	} while (got);
+
+	buffer[length] = '\0';
+	*text = buffer;
+	if (size)
+		*size = length;
+	return 0;
+}

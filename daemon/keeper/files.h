@@ -1,0 +1,18 @@
+/* Decides which files a worker may read, and opens them. Safe from any thread.
+ *
+ * The calls that open return a descriptor, which is the caller's, or a negative errno. A path that a worker
+ * has no use for is -EPERM. */
+#pragma once
+
+#include "keeper/link.h"
+
+/* Before any thread starts. `path` is not copied. Without it there are no files under KEEPER_ROOT_CONFIG. */
+void files_set_config_dir(const char *path);
+
+int files_open(enum keeper_root root, const char *path);
+
+/* -ENOEXEC for anything but a program or a library. */
+int files_open_elf(const char *path);
+
+/* Reads the rest of `fd`, up to `limit` bytes (-EFBIG beyond), and adds a NUL. `size` may be NULL. */
+int files_read(int fd, size_t limit, char **text, size_t *size);

@@ -1,0 +1,139 @@
+#include "keeper/keeper.h"
+
+#include "keeper/child.h"
+#include "keeper/closer.h"
+#include "keeper/files.h"
+#include "keeper/listener.h"
+#include "keeper/privileges.h"
+#include "keeper/resources.h"
+#include "keeper/state_dir.h"
+#include "keeper/store.h"
+#include "keeper/supervisor.h"
+#include "state/log.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+/* For sockets, channels and the files that are on their way to the worker. */
+#define OWN_DESCRIPTORS 32
+
+struct keeper {
+	struct child_plan plan;
+	struct listener listener;
+	struct state_dir state;
+	struct closer *closer;
+};
+
+/* Otherwise something important would take the number, and get our messages. */
+static void fill_standard_descriptors(void)
+{
+	int fd;
+
+	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+		;
+	if (fd >= 0)
+		close(fd);
+}
+
+static int setup_fill(const struct options *options, struct wire_setup *setup)
+{
+	setup->keeper_pid = getpid();
+	setup->descriptor_limit = resources_raise_limit(RLIMIT_NOFILE);
+	setup->locked_limit = resources_raise_limit(RLIMIT_MEMLOCK);
+	setup->memory_budget = options->memory_budget ?: resources_default_budget();
+	snprintf(setup->config_dir, sizeof(setup->config_dir), "%s", options->config_dir ?: "");
+	privileges_choose(setup);
+	if (setup->descriptor_limit <= OWN_DESCRIPTORS) {
+		log_error("a limit of %" PRIu64
+			  " descriptors leaves none for events; raise ulimit -n or LimitNOFILE",
+			  setup->descriptor_limit);
+		return -1;
+	}
+	return 0;
+}
+
+static int keeper_start(struct keeper *keeper, const struct options *options)
+{
+	struct child_plan *plan = &keeper->plan;
+	int result;
+
+	/* By path and not by descriptor, so that a reload runs what an upgrade has put there. */
+	if (!realpath("/proc/self/exe", plan->program)) {
+		log_error("cannot find this program through /proc/self/exe: %m");
+		return -1;
+	}
+	if (listener_open(options, &keeper->listener) < 0 || setup_fill(options, &plan->setup) < 0)
+		return -1;
+	plan->listen_fd = keeper->listener.fd;
+	if (options->metrics_listen) {
+		plan->metrics_fd = listener_open_metrics(options->metrics_listen);
+		if (plan->metrics_fd < 0)
+			return -1;
+	}
+	keeper->state = state_dir_open(options->state_dir, plan->setup.user, plan->setup.group);
+	plan->state_fd = keeper->state.data_fd;
+	files_set_config_dir(options->config_dir);
+	probes_init();
+
+	result = closer_new(&keeper->closer);
+	if (result >= 0)
+		result = store_new(keeper->closer, plan->setup.descriptor_limit - OWN_DESCRIPTORS,
+				   &plan->store);
+	if (result < 0)
+		log_error("cannot start: %s", strerror(-result));
+	return result;
+}
+
+/* This can take many seconds. */
+static void keeper_close_events(struct keeper *keeper)
+{
+	store_free(keeper->plan.store);
+	while (keeper->closer && !closer_wait(keeper->closer))
+		sd_notify(false, "WATCHDOG=1\nEXTEND_TIMEOUT_USEC=10000000\nSTATUS=Closing events");
+	closer_free(keeper->closer);
+}
+
+/* Clients queue up at the socket meanwhile. One that was handed to us is handed on. */
+static void keeper_restart(struct keeper *keeper, const struct options *options)
+{
+	log_info("%s cannot take over the running sessions; restarting in full", keeper->plan.program);
+	keeper_close_events(keeper);
+	if (keeper->listener.path)
+		listener_close(&keeper->listener);
+	else
+		fcntl(keeper->listener.fd, F_SETFD, 0);
+	execv(keeper->plan.program, options->argv);
+	log_error("cannot run %s: %m", keeper->plan.program);
+}
+
+int keeper_run(const struct options *options, const char *worker_argument)
+{
+	struct keeper keeper = { .plan = { .argument = worker_argument, .metrics_fd = -1 },
+				 .listener = { .fd = -1 },
+				 .state = { -1, -1 } };
+	enum supervisor_outcome outcome = SUPERVISOR_FAILED;
+
+	fill_standard_descriptors();
+	umask(0077);
+	supervisor_block_signals();
+	if (keeper_start(&keeper, options) >= 0)
+		outcome = supervisor_run(&keeper.plan, options->private ? STDIN_FILENO : -1);
+	if (outcome == SUPERVISOR_MISMATCH) {
+		keeper_restart(&keeper, options);
+		return EXIT_FAILURE;
+	}
+
+	/* The next daemon need not wait for our events to close. */
+	state_dir_close(&keeper.state);
+	if (keeper.plan.metrics_fd >= 0)
+		close(keeper.plan.metrics_fd);
+	listener_close(&keeper.listener);
+	keeper_close_events(&keeper);
+	return outcome == SUPERVISOR_STOPPED ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,256 @@
+#include "keeper/link.h"
+
+#include "keeper/files.h"
+#include "keeper/wire.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static int control = -1;
+
+static struct {
+	int fd;
+	pthread_mutex_t lock; /* held from a request to its reply */
+} channels[WIRE_CHANNELS] = {
+	[WIRE_EVENTS] = { -1, PTHREAD_MUTEX_INITIALIZER },
+	[WIRE_FILES] = { -1, PTHREAD_MUTEX_INITIALIZER },
+	[WIRE_MAPPED] = { -1, PTHREAD_MUTEX_INITIALIZER },
+};
+
+void keeper_attach(int control_fd, const int *channel_fds)
+{
+	control = control_fd;
+	for (size_t i = 0; i < WIRE_CHANNELS; i++)
+		channels[i].fd = channel_fds[i];
+}
+
+static bool has_keeper(void)
+{
+	return control >= 0;
+}
+
+static bool request_set_text(struct wire_request *request, const char *text)
+{
+	return !text || memccpy(request->text, text, '\0', sizeof(request->text));
+}
+
+static int request_send(enum wire_channel channel, const struct wire_request *request, int given_fd)
+{
+	struct wire_fds given = { .count = given_fd >= 0, .fds = { given_fd } };
+
+	if (!has_keeper())
+		return -ENOTCONN;
+	return wire_send(channels[channel].fd, request,
+			 offsetof(struct wire_request, text) + strlen(request->text) + 1, &given);
+}
+
+/* `reply` holds zeroes where none came. On failure `fds` is empty. */
+static int call(enum wire_channel channel, const struct wire_request *request, int given_fd,
+		struct wire_reply *reply, struct wire_fds *fds)
+{
+	ssize_t result;
+
+	memset(reply, 0, sizeof(*reply));
+	pthread_mutex_lock(&channels[channel].lock);
+	result = request_send(channel, request, given_fd);
+	if (result >= 0)
+		result = wire_receive(channels[channel].fd, reply, sizeof(*reply), fds, WIRE_FDS_MAX);
+	pthread_mutex_unlock(&channels[channel].lock);
+
+	if (result < 0)
+		return (int)result;
+	if (fds->truncated) {
+		wire_fds_close(fds);
+		return -EMFILE;
+	}
+	for (size_t i = 0; i < reply->item_count; i++)
+		reply->items[i].fd = fds->fds[i];
+	return reply->status;
+}
+
+static int call_for_item(const struct wire_request *request, int given_fd, struct keeper_item *item,
+			 enum keeper_step *step)
+{
+	struct wire_reply reply;
+	struct wire_fds fds = { 0 };
+	int result = call(WIRE_EVENTS, request, given_fd, &reply, &fds);
+
+	if (result >= 0) {
+		*item = reply.items[0];
+		return 0;
+	}
+	/* The keeper made it, but there was no room here for its descriptor. */
+	if (reply.item_count)
+		keeper_release(request->session, reply.items[0].handle);
+	*step = reply.step;
+	return result;
+}
+
+static int call_for_file(enum wire_channel channel, const struct wire_request *request, int given_fd)
+{
+	struct wire_reply reply;
+	struct wire_fds fds = { 0 };
+	int result = call(channel, request, given_fd, &reply, &fds);
+
+	return result < 0 ? result : fds.fds[0];
+}
+
+int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step)
+{
+	struct wire_request request = {
+		.verb = WIRE_OPEN_EVENT,
+		.session = event->session,
+		.tag = event->tag,
+		.event = { .attr = event->attr,
+			   .ring_bytes = event->ring_bytes,
+			   .aux_bytes = event->aux_bytes,
+			   .pid = event->pid,
+			   .cpu = event->cpu,
+			   .group_handle = event->group_handle,
+			   .aux_overwrite = event->aux_overwrite },
+	};
+
+	if (!request_set_text(&request, event->filter)) {
+		*step = KEEPER_STEP_FILTER;
+		return -E2BIG;
+	}
+	return call_for_item(&request, event->cgroup_fd, item, step);
+}
+
+int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size, struct keeper_item *item)
+{
+	struct wire_request request = {
+		.verb = WIRE_CREATE_MEMORY, .session = session, .tag = tag, .size = size
+	};
+	enum keeper_step step;
+
+	return call_for_item(&request, -1, item, &step);
+}
+
+int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
+		     char tracepoint[192])
+{
+	struct wire_request request = { .verb = WIRE_ADD_PROBE,
+					.session = session,
+					.probe = { .offset = offset, .on_return = on_return } };
+	struct wire_reply reply;
+	struct wire_fds fds = { 0 };
+	int result;
+
+	if (file_fd < 0 && !request_set_text(&request, symbol))
+		return -ENAMETOOLONG;
+	result = call(WIRE_EVENTS, &request, file_fd, &reply, &fds);
+	if (result >= 0)
+		memcpy(tracepoint, reply.tracepoint, sizeof(reply.tracepoint));
+	return result;
+}
+
+int keeper_list(struct keeper_item **items, size_t *count)
+{
+	struct wire_request request = { .verb = WIRE_LIST };
+	struct keeper_item *list = NULL;
+	size_t length = 0;
+	int result;
+
+	for (;;) {
+		struct keeper_item *grown = reallocarray(list, length + WIRE_FDS_MAX, sizeof(*list));
+		struct wire_reply reply;
+		struct wire_fds fds = { 0 };
+
+		if (!grown) {
+			result = -ENOMEM;
+			break;
+		}
+		list = grown;
+		result = call(WIRE_EVENTS, &request, -1, &reply, &fds);
+		if (result < 0)
+			break;
+		memcpy(list + length, reply.items, reply.item_count * sizeof(*list));
+		length += reply.item_count;
+		if (reply.item_count < WIRE_FDS_MAX) {
+			*items = list;
+			*count = length;
+			return 0;
+		}
+		request.list_cursor = reply.list_cursor;
+	}
+	while (length)
+		close(list[--length].fd);
+	free(list);
+	return result;
+}
+
+/* With no reply to match, it need not wait for the lock behind another thread's slow open. */
+int keeper_release(uint32_t session, uint32_t handle)
+{
+	struct wire_request request = { .verb = WIRE_RELEASE, .session = session, .handle = handle };
+
+	return request_send(WIRE_EVENTS, &request, -1);
+}
+
+int keeper_open(enum keeper_root root, const char *path)
+{
+	struct wire_request request = { .verb = WIRE_OPEN_FILE, .root = root };
+
+	if (!request_set_text(&request, path))
+		return -ENAMETOOLONG;
+	return has_keeper() ? call_for_file(WIRE_FILES, &request, -1) : files_open(root, path);
+}
+
+int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)
+{
+	int fd = keeper_open(root, path), result;
+
+	if (fd < 0)
+		return fd;
+	result = files_read(fd, limit, text, size);
+	close(fd);
+	return result;
+}
+
+int keeper_open_elf(const char *path)
+{
+	struct wire_request request = { .verb = WIRE_OPEN_ELF };
+
+	if (!request_set_text(&request, path))
+		return -ENAMETOOLONG;
+	return has_keeper() ? call_for_file(WIRE_MAPPED, &request, -1) : files_open_elf(path);
+}
+
+int keeper_open_state(void)
+{
+	struct wire_request request = { .verb = WIRE_OPEN_STATE };
+
+	return has_keeper() ? call_for_file(WIRE_FILES, &request, -1) : -ENOENT;
+}
+
+int keeper_open_mapped(const struct mapped_request *mapped, int given_fd)
+{
+	struct wire_request request = { .verb = WIRE_OPEN_MAPPED, .mapped = *mapped };
+
+	return has_keeper() ? call_for_file(WIRE_MAPPED, &request, given_fd) : mapped_open(mapped, given_fd);
+}
+
+static void report_send(const struct wire_report *report)
+{
+	if (has_keeper())
+		send(control, report, sizeof(*report), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void keeper_heartbeat(void)
+{
+	report_send(&(struct wire_report){ .ready = false });
+}
+
+void keeper_ready(const char *status)
+{
+	struct wire_report report = { .ready = true };
+
+	snprintf(report.status, sizeof(report.status), "%s", status ? status : "");
+	report_send(&report);
+}

@@ -1,0 +1,178 @@
+#include "keeper/listener.h"
+
+#include "state/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define SOCKET_FLAGS (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
+#define LOOPBACK "127.0.0.1"
+
+static int take_given(struct listener *listener)
+{
+	int fd = SD_LISTEN_FDS_START;
+
+	if (sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0) {
+		log_error("descriptor %d is not a listening Unix stream socket", fd);
+		return -1;
+	}
+	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	fcntl(fd, F_SETFL, O_NONBLOCK);
+	*listener = (struct listener){ .fd = fd };
+	return 0;
+}
+
+/* Anybody may connect; the worker decides by the peer's credentials, and can tell a stranger why not. */
+static int bind_for_all(int fd, const struct sockaddr_un *address)
+{
+	struct sockaddr_un folder = *address;
+	mode_t mask = umask(0);
+	int result;
+
+	mkdir(dirname(folder.sun_path), 0755);
+	umask(0111);
+	result = bind(fd, (const struct sockaddr *)address, sizeof(*address));
+	umask(mask);
+	return result;
+}
+
+static int remove_stale(const struct sockaddr_un *address)
+{
+	const char *path = address->sun_path;
+	struct stat status;
+	int fd, code;
+
+	if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode)) {
+		log_error("cannot listen at %s: it exists and is not a socket; remove it or pass --socket",
+			  path);
+		return -1;
+	}
+	fd = socket(AF_UNIX, SOCKET_FLAGS, 0);
+	code = fd < 0 || connect(fd, (const struct sockaddr *)address, sizeof(*address)) < 0 ? errno : 0;
+	if (fd >= 0)
+		close(fd);
+	if (code == 0 || code == EAGAIN) {
+		log_error("another daemon is already listening at %s; stop it or pass --socket", path);
+		return -1;
+	}
+	errno = code;
+	if (code != ENOENT && (code != ECONNREFUSED || unlink(path) < 0)) {
+		log_error("cannot replace the socket %s: %m", path);
+		return -1;
+	}
+	return 0;
+}
+
+static int bind_path(const char *path, struct listener *listener)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int fd, result;
+
+	if (!memccpy(address.sun_path, path, '\0', sizeof(address.sun_path))) {
+		log_error("cannot listen at %s: a socket's path is at most %zu bytes", path,
+			  sizeof(address.sun_path) - 1);
+		return -1;
+	}
+	fd = socket(AF_UNIX, SOCKET_FLAGS, 0);
+	if (fd < 0) {
+		log_error("cannot make a socket: %m");
+		return -1;
+	}
+	result = bind_for_all(fd, &address);
+	if (result < 0 && errno == EADDRINUSE) {
+		if (remove_stale(&address) < 0) {
+			close(fd);
+			return -1;
+		}
+		result = bind_for_all(fd, &address);
+	}
+	if (result < 0 || listen(fd, SOMAXCONN) < 0 || lstat(path, &listener->made) < 0) {
+		log_error("cannot listen at %s: %m; %s", path,
+			  geteuid() ? "run as root or pass another --socket" : "pass another --socket");
+		close(fd);
+		return -1;
+	}
+	listener->fd = fd;
+	listener->path = path;
+	return 0;
+}
+
+int listener_open(const struct options *options, struct listener *listener)
+{
+	/* The variables stay set, for a full restart. */
+	int given = options->private ? 1 : sd_listen_fds(false);
+
+	if (given > 1) {
+		log_error("systemd passed %d sockets; the socket unit must have one ListenStream=", given);
+		return -1;
+	}
+	return given == 1 ? take_given(listener) : bind_path(options->socket, listener);
+}
+
+void listener_close(struct listener *listener)
+{
+	struct stat status;
+
+	if (listener->fd < 0)
+		return;
+	if (listener->path && lstat(listener->path, &status) == 0 && status.st_dev == listener->made.st_dev &&
+	    status.st_ino == listener->made.st_ino)
+		unlink(listener->path);
+	close(listener->fd);
+	listener->fd = -1;
+}
+
+static int listen_at(const struct addrinfo *place)
+{
+	int fd = socket(place->ai_family, SOCKET_FLAGS, 0), code;
+
+	if (fd < 0)
+		return -errno;
+	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) == 0 &&
+	    bind(fd, place->ai_addr, place->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
+		return fd;
+	code = errno;
+	close(fd);
+	return -code;
+}
+
+int listener_open_metrics(const char *address)
+{
+	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV };
+	const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
+	int length = colon ? (int)(colon - address) : 0, fd = -EADDRNOTAVAIL, code;
+	bool bracketed = length >= 2 && address[0] == '[' && address[length - 1] == ']';
+	unsigned long number = strtoul(port, NULL, 10);
+	char host[NI_MAXHOST] = LOOPBACK;
+	struct addrinfo *places;
+
+	if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX) {
+		log_error("--metrics-listen needs PORT or HOST:PORT with a port from 1 to 65535, not \"%s\"",
+			  address);
+		return -1;
+	}
+	if (length)
+		snprintf(host, sizeof(host), "%.*s", length - 2 * bracketed, address + bracketed);
+	code = getaddrinfo(host, port, &hints, &places);
+	if (code) {
+		log_error("cannot serve metrics at %s: %s", address, gai_strerror(code));
+		return -1;
+	}
+	for (const struct addrinfo *place = places; place && fd < 0; place = place->ai_next)
+		fd = listen_at(place);
+	freeaddrinfo(places);
+	if (fd < 0) {
+		log_error("cannot serve metrics at %s: %s", address, strerror(-fd));
+		return -1;
+	}
+	return fd;
+}

@@ -1,0 +1,23 @@
+/* Registers uprobes and kprobes in tracefs, where they outlive the process unless somebody removes them.
+ *
+ * A daemon's probes are in a group of its own, named by a random number. While it lives it holds a lock on
+ * the byte of that number in the root of tracefs. Unlike a pid, that is right across namespaces and reuse. */
+#pragma once
+
+#include "keeper/wire.h"
+
+/* 0 is no probe. */
+struct probe {
+	uint32_t number;
+	bool in_kernel;
+};
+
+/* Claims a group, and removes the probes of dead daemons. Call it first. */
+void probes_init(void);
+
+/* As `keeper_add_probe`. For one thread only. */
+int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct probe *probe,
+	      char tracepoint[WIRE_TRACEPOINT_MAX]);
+
+/* -EBUSY while an event is open on it. */
+int probe_remove(struct probe probe);

@@ -1,0 +1,83 @@
+#include "keeper/resources.h"
+
+#include "keeper/files.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define BUDGET_MAX (UINT64_C(4) << 30)
+
+uint64_t resources_raise_limit(int resource)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(resource, &limit);
+	if (setrlimit(resource, &(struct rlimit){ limit.rlim_max, limit.rlim_max }) == 0)
+		return limit.rlim_max;
+	return limit.rlim_cur;
+}
+
+static char *read_text(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char *text = NULL;
+
+	if (fd >= 0) {
+		files_read(fd, 1 << 16, &text, NULL);
+		close(fd);
+	}
+	return text;
+}
+
+static uint64_t tightest_upwards(const char *mounts, const char *hierarchy, char *cgroup, const char *file)
+{
+	uint64_t tightest = UINT64_MAX;
+
+	for (char *end = strchr(cgroup, '\0'); end; end = strrchr(cgroup, '/')) {
+		char path[2 * PATH_MAX], *text;
+
+		*end = '\0';
+		snprintf(path, sizeof(path), "%s%s%s/%s", mounts, hierarchy, cgroup, file);
+		text = read_text(path);
+		if (text && isdigit((unsigned char)*text))
+			tightest = MIN(tightest, strtoull(text, NULL, 10));
+		free(text);
+	}
+	return tightest;
+}
+
+uint64_t resources_cgroup_limit(char *membership, const char *mounts)
+{
+	uint64_t tightest = UINT64_MAX;
+	char *line;
+
+	while ((line = strsep(&membership, "\n"))) {
+		uint64_t limit = UINT64_MAX;
+
+		line = strchrnul(line, ':');
+		if (strncmp(line, "::", 2) == 0)
+			limit = tightest_upwards(mounts, "", line + 2, "memory.max");
+		else if (strncmp(line, ":memory:", 8) == 0)
+			limit = tightest_upwards(mounts, "/memory", line + 8, "memory.limit_in_bytes");
+		tightest = MIN(tightest, limit);
+	}
+	return tightest;
+}
+
+/* Half of a cgroup's limit is left for what the budget does not count, such as symbol tables. */
+uint64_t resources_default_budget(void)
+{
+	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
+	char *membership = read_text("/proc/self/cgroup");
+	uint64_t limit = resources_cgroup_limit(membership, "/sys/fs/cgroup");
+
+	free(membership);
+	return MIN(BUDGET_MAX, MIN(ram / 4, limit / 2));
+}

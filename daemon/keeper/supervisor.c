@@ -1,0 +1,282 @@
+#include "keeper/supervisor.h"
+
+#include "keeper/child.h"
+#include "proto/quantity.h"
+#include "state/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+/* Patience is counted in the ticks that the keeper was awake for, so that a frozen cgroup or a paused virtual
+ * machine is not held against the worker. */
+#define TICK_MS 1000
+#define SILENT_TICKS_MAX 10
+#define STARTING_TICKS_MAX 60
+#define LEAVING_TICKS_MAX 30
+#define ABORTING_TICKS_MAX 5
+
+#define BACK_OFF_FIRST_MS 10
+#define BACK_OFF_MAX_MS 5000
+
+enum phase {
+	PHASE_ABSENT,
+	PHASE_STARTING,
+	PHASE_SERVING,
+	PHASE_LEAVING,	/* it was asked to */
+	PHASE_ABORTING, /* it was sent SIGABRT or SIGKILL */
+};
+
+struct supervisor {
+	struct child_plan *plan;
+	struct child child;
+	enum phase phase;
+	unsigned int phase_ticks, silent_ticks;
+	uint64_t tick_at, start_at, back_off_ms;
+	bool worker_was_ready, any_was_ready;
+	bool reload_wanted, stop_wanted, stop_sent, done;
+	enum supervisor_outcome outcome;
+};
+
+static sigset_t handled_signals(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	sigaddset(&signals, SIGHUP);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	return signals;
+}
+
+void supervisor_block_signals(void)
+{
+	sigset_t signals = handled_signals();
+
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	/* Left ignored by whatever started us, it would make the kernel reap workers unseen. */
+	signal(SIGCHLD, SIG_DFL);
+	/* Workers inherit these. */
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+}
+
+static void enter(struct supervisor *supervisor, enum phase phase)
+{
+	supervisor->phase = phase;
+	supervisor->phase_ticks = supervisor->silent_ticks = 0;
+}
+
+static void finish(struct supervisor *supervisor, enum supervisor_outcome outcome)
+{
+	supervisor->done = true;
+	supervisor->outcome = outcome;
+}
+
+static void start_failed(struct supervisor *supervisor)
+{
+	if (!supervisor->any_was_ready) {
+		finish(supervisor, SUPERVISOR_FAILED);
+		return;
+	}
+	supervisor->start_at = monotonic_ms() + supervisor->back_off_ms;
+	supervisor->back_off_ms = MIN(MAX(supervisor->back_off_ms * 2, BACK_OFF_FIRST_MS), BACK_OFF_MAX_MS);
+}
+
+static void worker_start(struct supervisor *supervisor)
+{
+	int result = child_start(supervisor->plan, &supervisor->child);
+
+	if (result < 0) {
+		log_error("cannot start %s as the worker: %s", supervisor->plan->program, strerror(-result));
+		start_failed(supervisor);
+		return;
+	}
+	supervisor->worker_was_ready = supervisor->reload_wanted = false;
+	enter(supervisor, PHASE_STARTING);
+}
+
+static void worker_ended(struct supervisor *supervisor, int status)
+{
+	int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+	    by = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+	bool crashed = code || (by && by != SIGKILL && by != SIGTERM && by != SIGINT && by != SIGUSR1);
+
+	enter(supervisor, PHASE_ABSENT);
+	if (code == WIRE_EXIT_MISMATCH && supervisor->any_was_ready) {
+		finish(supervisor, supervisor->stop_wanted ? SUPERVISOR_STOPPED : SUPERVISOR_MISMATCH);
+		return;
+	}
+	/* A first worker that gives up has said why, and that should stay the last word. */
+	if (by)
+		log_warning("the worker died of SIG%s", sigabbrev_np(by) ?: "RT");
+	else if (code && (supervisor->any_was_ready || code != EXIT_FAILURE))
+		log_warning("the worker exited with status %d", code);
+
+	supervisor->plan->setup.restarts++;
+	supervisor->plan->setup.after_crash = crashed;
+	if (supervisor->stop_sent)
+		finish(supervisor, crashed ? SUPERVISOR_FAILED : SUPERVISOR_STOPPED);
+	else if (!supervisor->worker_was_ready)
+		start_failed(supervisor);
+}
+
+static void worker_reported(struct supervisor *supervisor, const struct wire_report *report)
+{
+	supervisor->silent_ticks = 0;
+	if (!report->ready)
+		return;
+	supervisor->worker_was_ready = supervisor->any_was_ready = true;
+	supervisor->back_off_ms = 0;
+	if (supervisor->phase == PHASE_STARTING)
+		enter(supervisor, PHASE_SERVING);
+	if (supervisor->phase == PHASE_SERVING && !supervisor->stop_wanted)
+		sd_notifyf(false, "READY=1\nSTATUS=%s", report->status);
+}
+
+static bool worker_is_overdue(const struct supervisor *supervisor)
+{
+	switch (supervisor->phase) {
+	case PHASE_STARTING:
+		return supervisor->silent_ticks >
+		       (child_is_stopped(&supervisor->child) ? SILENT_TICKS_MAX : STARTING_TICKS_MAX);
+	case PHASE_SERVING:
+		return supervisor->silent_ticks > SILENT_TICKS_MAX;
+	case PHASE_LEAVING:
+		return supervisor->silent_ticks > SILENT_TICKS_MAX ||
+		       supervisor->phase_ticks > LEAVING_TICKS_MAX;
+	case PHASE_ABORTING:
+		return supervisor->phase_ticks > ABORTING_TICKS_MAX;
+	default:
+		return false;
+	}
+}
+
+static void tick(struct supervisor *supervisor)
+{
+	supervisor->tick_at = monotonic_ms() + TICK_MS;
+	supervisor->phase_ticks++;
+	supervisor->silent_ticks++;
+	if (sd_watchdog_enabled(false, NULL) > 0)
+		sd_notify(false, "WATCHDOG=1");
+	if (!worker_is_overdue(supervisor))
+		return;
+
+	/* SIGABRT marks what a hung worker was busy with. One that somebody stopped is not at fault. */
+	if (supervisor->phase == PHASE_ABORTING || child_is_stopped(&supervisor->child)) {
+		log_warning("the worker is stopped or stuck; killing it");
+		kill(supervisor->child.pid, SIGKILL);
+	} else {
+		log_warning("the worker does not respond; aborting it");
+		kill(supervisor->child.pid, SIGABRT);
+	}
+	enter(supervisor, PHASE_ABORTING);
+}
+
+static void want_stop(struct supervisor *supervisor)
+{
+	supervisor->stop_wanted = true;
+	sd_notify(false, "STOPPING=1");
+}
+
+static void read_signals(struct supervisor *supervisor, int signal_fd)
+{
+	struct signalfd_siginfo info;
+
+	while (read(signal_fd, &info, sizeof(info)) == sizeof(info)) {
+		if (info.ssi_signo == SIGHUP) {
+			supervisor->reload_wanted = true;
+			supervisor->start_at = 0;
+		} else if (info.ssi_signo != SIGCHLD) {
+			want_stop(supervisor);
+		}
+	}
+}
+
+/* A worker is asked to leave only once it is ready, since before that it may have no handlers. A stop that
+ * comes between two workers still gets one to drain the rings, unless workers fail to start. */
+static void advance(struct supervisor *supervisor)
+{
+	if (supervisor->phase == PHASE_SERVING && supervisor->stop_wanted) {
+		kill(supervisor->child.pid, SIGTERM);
+		supervisor->stop_sent = true;
+		enter(supervisor, PHASE_LEAVING);
+	} else if (supervisor->phase == PHASE_SERVING && supervisor->reload_wanted) {
+		log_info("reloading");
+		sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, (monotonic_ms() + 1) * 1000);
+		kill(supervisor->child.pid, SIGUSR1);
+		enter(supervisor, PHASE_LEAVING);
+	} else if (supervisor->phase == PHASE_ABSENT && supervisor->stop_wanted &&
+		   !supervisor->worker_was_ready) {
+		finish(supervisor, SUPERVISOR_STOPPED);
+	} else if (supervisor->phase == PHASE_ABSENT && monotonic_ms() >= supervisor->start_at) {
+		worker_start(supervisor);
+	}
+}
+
+static int wait_ms(const struct supervisor *supervisor)
+{
+	uint64_t now = monotonic_ms(), until = supervisor->tick_at;
+
+	if (supervisor->phase == PHASE_ABSENT)
+		until = MIN(until, supervisor->start_at);
+	return until > now ? (int)(until - now) : 0;
+}
+
+static bool lifeline_holds(int fd)
+{
+	char ignored[256];
+	ssize_t size = read(fd, ignored, sizeof(ignored));
+
+	return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
+static void turn(struct supervisor *supervisor, int signal_fd, int lifeline_fd)
+{
+	struct pollfd watched[] = {
+		{ .fd = supervisor->stop_wanted ? -1 : lifeline_fd, .events = POLLIN },
+		{ .fd = signal_fd, .events = POLLIN },
+		{ .fd = supervisor->child.control_fd, .events = POLLIN },
+	};
+	struct wire_report report;
+	int status;
+
+	poll(watched, 3, wait_ms(supervisor));
+	if (watched[0].revents && !lifeline_holds(lifeline_fd))
+		want_stop(supervisor);
+	read_signals(supervisor, signal_fd);
+	/* Bounded, so that a flood cannot keep the keeper from its signals. */
+	for (int i = 0; i < 1024 && child_read_report(&supervisor->child, &report); i++)
+		worker_reported(supervisor, &report);
+	if (child_reap(&supervisor->child, &status))
+		worker_ended(supervisor, status);
+	if (monotonic_ms() >= supervisor->tick_at)
+		tick(supervisor);
+	if (!supervisor->done)
+		advance(supervisor);
+}
+
+enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd)
+{
+	struct supervisor supervisor = { .plan = plan, .child = CHILD_NONE };
+	sigset_t signals = handled_signals();
+	int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+
+	if (signal_fd < 0) {
+		log_error("cannot watch for signals: %m");
+		return SUPERVISOR_FAILED;
+	}
+	while (!supervisor.done)
+		turn(&supervisor, signal_fd, lifeline_fd);
+	close(signal_fd);
+	return supervisor.outcome;
+}

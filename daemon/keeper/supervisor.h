@@ -1,0 +1,16 @@
+/* The keeper's loop: keeps one worker alive, replaces it on SIGHUP, and keeps systemd informed. */
+#pragma once
+
+struct child_plan;
+
+enum supervisor_outcome {
+	SUPERVISOR_STOPPED,
+	SUPERVISOR_FAILED,   /* the reason has been logged */
+	SUPERVISOR_MISMATCH, /* the program on disk cannot take over from this one's workers */
+};
+
+/* Before any thread starts. */
+void supervisor_block_signals(void);
+
+/* Returns with no worker left. It also stops when `lifeline_fd`, unless that is -1, reaches its end. */
+enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd);

@@ -1,0 +1,107 @@
+/* The messages between the keeper and a worker, on SOCK_SEQPACKET pairs that last as long as that worker.
+ *
+ * The two may be different builds after an upgrade. So two things never change: a worker is started as
+ * `perfstreamd --worker=VERSIONS` with its control socket on WIRE_CONTROL_FD, and it exits with
+ * WIRE_EXIT_MISMATCH if VERSIONS are not its own. */
+#pragma once
+
+#include "keeper/link.h"
+#include "keeper/mapped.h"
+
+#include <limits.h>
+
+/* Raise it with any change to a structure here, or in one that they contain. */
+#define WIRE_VERSION 1
+
+#define WIRE_WORKER_OPTION "--worker="
+#define WIRE_CONTROL_FD 3
+#define WIRE_EXIT_MISMATCH 76
+
+#define WIRE_FDS_MAX 128
+#define WIRE_TEXT_MAX 4096 /* with its NUL; also the kernel's limit for a path and for a filter */
+#define WIRE_TRACEPOINT_MAX 192
+
+enum wire_channel {
+	WIRE_FILES,
+	WIRE_MAPPED,
+	WIRE_EVENTS,
+	WIRE_CHANNELS,
+};
+
+/* The keeper's only message on the control socket. It carries the channels, then the listening socket, then
+ * the metrics socket if there is one. */
+struct wire_setup {
+	uint64_t memory_budget, descriptor_limit, locked_limit;
+	pid_t keeper_pid;
+	uid_t owner, user;
+	gid_t group, control_group;
+	uint32_t restarts;
+	bool after_crash;
+	char config_dir[PATH_MAX]; /* or empty */
+};
+
+/* What a worker sends on the control socket. */
+struct wire_report {
+	uint32_t ready; /* or only a heartbeat */
+	char status[252];
+};
+
+enum wire_verb {
+	WIRE_OPEN_EVENT = 1,
+	WIRE_CREATE_MEMORY,
+	WIRE_ADD_PROBE,
+	WIRE_LIST,
+	WIRE_RELEASE, /* has no reply */
+	WIRE_OPEN_FILE,
+	WIRE_OPEN_STATE,
+	WIRE_OPEN_ELF,
+	WIRE_OPEN_MAPPED,
+};
+
+struct wire_event {
+	struct perf_event_attr attr;
+	uint64_t ring_bytes, aux_bytes;
+	int32_t pid, cpu;
+	uint32_t group_handle, aux_overwrite;
+};
+
+/* Sent up to the NUL that ends `text`, with at most one descriptor. */
+struct wire_request {
+	uint32_t verb, session;
+	struct keeper_tag tag;
+	union {
+		struct wire_event event;
+		struct {
+			uint64_t offset;
+			uint32_t on_return;
+		} probe;
+		struct mapped_request mapped;
+		uint64_t size, list_cursor;
+		uint32_t handle, root;
+	};
+	char text[WIRE_TEXT_MAX]; /* a filter, a symbol or a path */
+};
+
+/* Sent up to its last item, with a descriptor for each item, or with the file that was asked for. */
+struct wire_reply {
+	int32_t status; /* 0 or a negative errno */
+	uint32_t step, item_count;
+	uint64_t list_cursor;
+	char tracepoint[WIRE_TRACEPOINT_MAX];
+	struct keeper_item items[WIRE_FDS_MAX];
+};
+
+struct wire_fds {
+	size_t count;
+	bool truncated; /* more were sent than the receiver had room for */
+	int fds[WIRE_FDS_MAX];
+};
+
+/* `fds` may be NULL. Returns 0 or a negative errno. */
+int wire_send(int socket, const void *message, size_t size, const struct wire_fds *fds);
+
+/* Takes up to `fds_max` descriptors. Returns the message's size, -EPIPE once the other end is closed, or
+ * -EMSGSIZE for a message that is too long. */
+ssize_t wire_receive(int socket, void *message, size_t capacity, struct wire_fds *fds, size_t fds_max);
+
+void wire_fds_close(struct wire_fds *fds);

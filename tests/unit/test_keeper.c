@@ -1,0 +1,450 @@
+/* Both ends of the link in one process, against the real kernel. */
+#include "keeper/channels.h"
+#include "keeper/closer.h"
+#include "keeper/files.h"
+#include "keeper/store.h"
+#include "keeper/tracefs.h"
+#include "proto/quantity.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define CAPACITY 300
+#define PATIENCE_MS 60000
+
+static struct closer *closer;
+static struct store *store;
+static struct channels *channels;
+static struct wire_fds worker_fds;
+static int control[2];
+
+static void worker_arrive(void)
+{
+	assert_int_equal(channels_new(store, -1, &worker_fds, &channels), 0);
+	keeper_attach(control[0], worker_fds.fds);
+}
+
+static void worker_die(void)
+{
+	wire_fds_close(&worker_fds);
+	channels_free(channels);
+}
+
+static int set_up(void **state)
+{
+	(void)state;
+	assert_int_equal(closer_new(&closer), 0);
+	assert_int_equal(store_new(closer, CAPACITY, &store), 0);
+	worker_arrive();
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	(void)state;
+	worker_die();
+	store_free(store);
+	closer_free(closer);
+	return 0;
+}
+
+static void need_tracefs(void)
+{
+	if (tracefs_root() < 0)
+		skip();
+}
+
+static size_t held_count(void)
+{
+	struct keeper_item *items;
+	size_t count;
+
+	assert_int_equal(keeper_list(&items, &count), 0);
+	for (size_t i = 0; i < count; i++)
+		close(items[i].fd);
+	free(items);
+	return count;
+}
+
+static size_t open_event_count(void)
+{
+	DIR *folder = opendir("/proc/self/fd");
+	size_t count = 0;
+
+	assert_non_null(folder);
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+		char target[64] = "";
+
+		if (readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1) > 0)
+			count += strcmp(target, "anon_inode:[perf_event]") == 0;
+	}
+	if (folder)
+		closedir(folder);
+	return count;
+}
+
+static void wait_for_closer(void)
+{
+	/* The reply to this comes after every release before it. */
+	held_count();
+	while (!closer_wait(closer))
+		;
+}
+
+static struct keeper_event tracepoint_event(uint32_t session, const char *tracepoint)
+{
+	struct keeper_event event = {
+		.session = session, .pid = KEEPER_PID_SELF, .cpu = -1, .cgroup_fd = -1
+	};
+	char path[256], *id;
+
+	snprintf(path, sizeof(path), "events/%s/id", tracepoint);
+	assert_int_equal(keeper_read(KEEPER_ROOT_TRACEFS, path, 32, &id, NULL), 0);
+	event.attr.type = PERF_TYPE_TRACEPOINT;
+	event.attr.config = strtoull(id, NULL, 10);
+	free(id);
+	return event;
+}
+
+static uint32_t open_and_drop(const struct keeper_event *event)
+{
+	struct keeper_item item;
+	enum keeper_step step;
+
+	assert_int_equal(keeper_open_event(event, &item, &step), 0);
+	close(item.fd);
+	return item.handle;
+}
+
+static void assert_refused(const struct keeper_event *event, int code, enum keeper_step expected)
+{
+	enum keeper_step step = !expected;
+	struct keeper_item item;
+
+	assert_int_equal(keeper_open_event(event, &item, &step), code);
+	assert_int_equal(step, expected);
+}
+
+static bool probe_is_registered(const char *tracepoint)
+{
+	int fd = openat(tracefs_root(), "uprobe_events", O_RDONLY);
+	char *list, word[256];
+	bool found;
+
+	assert_int_equal(files_read(fd, 1 << 24, &list, NULL), 0);
+	snprintf(word, sizeof(word), ":%s ", tracepoint);
+	found = strstr(list, word);
+	free(list);
+	close(fd);
+	return found;
+}
+
+static void add_uprobe(uint32_t session, char *tracepoint)
+{
+	int fd = keeper_open_elf("/proc/self/exe");
+
+	assert_int_equal(keeper_add_probe(session, fd, 0x1000, NULL, false, tracepoint), 0);
+	close(fd);
+}
+
+static void next_worker_gets_everything_in_order(void **state)
+{
+	struct keeper_item item, *items;
+	size_t count;
+
+	(void)state;
+	for (uint32_t i = 0; i < 2 * WIRE_FDS_MAX + 1; i++) {
+		assert_int_equal(keeper_create_memory(1 + i % 2, (struct keeper_tag){ { i } }, 4096, &item),
+				 0);
+		assert_int_equal(pwrite(item.fd, &i, sizeof(i), 0), sizeof(i));
+		assert_int_equal(ftruncate(item.fd, 0), -1);
+		close(item.fd);
+	}
+	assert_int_equal(keeper_release(1, item.handle), 0);
+	worker_die();
+	worker_arrive();
+
+	assert_int_equal(keeper_list(&items, &count), 0);
+	assert_int_equal(count, 2 * WIRE_FDS_MAX);
+	for (uint32_t i = 0, content; i < count; i++) {
+		assert_int_equal(pread(items[i].fd, &content, sizeof(content), 0), sizeof(content));
+		assert_int_equal(content, i);
+		assert_int_equal(items[i].tag.words[0], i);
+		assert_int_equal(items[i].session, 1 + i % 2);
+		close(items[i].fd);
+	}
+	free(items);
+	assert_int_equal(keeper_release(2, 0), 0);
+	assert_int_equal(held_count(), WIRE_FDS_MAX);
+}
+
+static void release_behind_an_unread_reply_is_done(void **state)
+{
+	struct wire_request request = { .verb = WIRE_CREATE_MEMORY, .session = 1, .size = 4096 };
+	struct pollfd reply = { .fd = worker_fds.fds[WIRE_EVENTS], .events = POLLIN };
+
+	(void)state;
+	assert_int_equal(wire_send(reply.fd, &request, offsetof(struct wire_request, text) + 1, NULL), 0);
+	assert_int_equal(poll(&reply, 1, PATIENCE_MS), 1);
+	for (int i = 0; i < 100; i++)
+		assert_int_equal(keeper_release(2, 0), 0);
+	assert_int_equal(keeper_release(1, 0), 0);
+	worker_die();
+	worker_arrive();
+	assert_int_equal(held_count(), 0);
+}
+
+static void malformed_requests_get_an_error(void **state)
+{
+	static union {
+		struct wire_request request;
+		char bytes[2 * sizeof(struct wire_request)];
+	} message;
+	const size_t text = offsetof(struct wire_request, text);
+	const size_t sizes[] = { 1, text, text + 1, text + 2, sizeof(message) };
+
+	(void)state;
+	memset(&message, 'x', sizeof(message));
+	message.request.text[1] = '\0';
+	for (size_t channel = 0; channel < WIRE_CHANNELS; channel++) {
+		for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
+			struct wire_reply reply;
+			struct wire_fds fds;
+
+			assert_int_equal(wire_send(worker_fds.fds[channel], &message, sizes[i], NULL), 0);
+			assert_true(wire_receive(worker_fds.fds[channel], &reply, sizeof(reply), &fds, 1) >
+				    0);
+			assert_int_equal(reply.status, -EINVAL);
+			assert_int_equal(fds.count, 0);
+		}
+	}
+}
+
+static void only_listed_files_open(void **state)
+{
+	static const struct {
+		const char *path;
+		enum keeper_root root;
+	} refused[] = {
+		{ "self/environ", KEEPER_ROOT_PROC },
+		{ "1/mem", KEEPER_ROOT_PROC },
+		{ "1/root/etc/passwd", KEEPER_ROOT_PROC },
+		{ "1/task/../environ", KEEPER_ROOT_PROC },
+		{ "kcore", KEEPER_ROOT_PROC },
+		{ "/etc/passwd", KEEPER_ROOT_PROC },
+		{ "", KEEPER_ROOT_PROC },
+		{ "trace_pipe", KEEPER_ROOT_TRACEFS },
+		{ "events/../instances", KEEPER_ROOT_TRACEFS },
+		{ "fs/cgroup/../../kernel", KEEPER_ROOT_SYS },
+		{ "forward.env", KEEPER_ROOT_CONFIG },
+		{ "sessions.d/..", KEEPER_ROOT_CONFIG },
+		{ "kallsyms", (enum keeper_root)99 },
+	};
+	char path[64], *text;
+	size_t size;
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(refused) / sizeof(*refused); i++)
+		assert_int_equal(keeper_open(refused[i].root, refused[i].path), -EPERM);
+
+	snprintf(path, sizeof(path), "%d/task/%d/stat", getpid(), getpid());
+	assert_int_equal(keeper_read(KEEPER_ROOT_PROC, path, 4096, &text, &size), 0);
+	assert_int_equal(strtol(text, NULL, 10), getpid());
+	assert_int_equal(strlen(text), size);
+	free(text);
+
+	/* It lies behind a link, and holds "1\n". */
+	assert_int_equal(
+		keeper_read(KEEPER_ROOT_SYS, "bus/event_source/devices/software/type", 1, &text, NULL),
+		-EFBIG);
+	assert_int_equal(
+		keeper_read(KEEPER_ROOT_SYS, "bus/event_source/devices/software/type", 2, &text, NULL), 0);
+	assert_string_equal(text, "1\n");
+	free(text);
+}
+
+static void only_programs_open_as_elf(void **state)
+{
+	(void)state;
+	assert_int_equal(keeper_open_elf("/etc/passwd"), -ENOEXEC);
+	assert_int_equal(keeper_open_elf("/dev/zero"), -ENOEXEC);
+	assert_int_equal(keeper_open_elf("/"), -ENOEXEC);
+	assert_int_equal(keeper_open_elf("test_keeper"), -EINVAL);
+	assert_int_equal(close(keeper_open_elf("/bin/sh")), 0);
+}
+
+static void refused_events_leave_nothing_open(void **state)
+{
+	struct keeper_event good, event;
+	char *type;
+
+	(void)state;
+	need_tracefs();
+	good = tracepoint_event(1, "syscalls/sys_enter_lseek");
+
+	event = good;
+	event.attr.sigtrap = event.attr.remove_on_exec = true;
+	assert_refused(&event, -EPERM, KEEPER_STEP_OPEN);
+	event = good;
+	event.ring_bytes = 3 << 16;
+	assert_refused(&event, -EINVAL, KEEPER_STEP_OPEN);
+	event = good;
+	event.filter = "no_such_field == 1";
+	assert_refused(&event, -EINVAL, KEEPER_STEP_FILTER);
+	event = good;
+	event.attr.inherit = true;
+	event.ring_bytes = 1 << 16;
+	assert_refused(&event, -EINVAL, KEEPER_STEP_MAP);
+	event = good;
+	event.session = 2;
+	event.group_handle = open_and_drop(&good);
+	assert_refused(&event, -EBADF, KEEPER_STEP_OPEN);
+	if (keeper_read(KEEPER_ROOT_SYS, "bus/event_source/devices/uprobe/type", 32, &type, NULL) == 0) {
+		event = good;
+		event.attr.type = strtoul(type, NULL, 10);
+		assert_refused(&event, -EPERM, KEEPER_STEP_OPEN);
+		free(type);
+	}
+
+	wait_for_closer();
+	assert_int_equal(open_event_count(), 1);
+}
+
+static void last_close_waits_for_openers_but_duplicates_do_not(void **state)
+{
+	struct tracefs_burst other_daemon = { 0 };
+	struct keeper_event event;
+	uint64_t released;
+
+	(void)state;
+	need_tracefs();
+	event = tracepoint_event(1, "syscalls/sys_enter_lseek");
+	for (int i = 0; i < 50; i++)
+		open_and_drop(&event);
+	while (!other_daemon.active)
+		tracefs_burst_begin(&other_daemon);
+
+	released = monotonic_ms();
+	keeper_release(1, 0);
+	while (open_event_count() > 1)
+		poll(NULL, 0, 1);
+	poll(NULL, 0, 300);
+	/* It yields for two seconds, which a loaded machine may have used up. */
+	assert_true(open_event_count() == 1 || monotonic_ms() - released >= 2000);
+	tracefs_burst_end(&other_daemon);
+	wait_for_closer();
+	assert_int_equal(open_event_count(), 0);
+}
+
+static void descriptors_waiting_to_close_fail_no_open(void **state)
+{
+	struct keeper_event event;
+
+	(void)state;
+	need_tracefs();
+	event = tracepoint_event(1, "syscalls/sys_enter_lseek");
+	for (int round = 0; round < 3; round++) {
+		for (int i = 0; i < CAPACITY; i++)
+			open_and_drop(&event);
+		assert_int_equal(open_event_count(), CAPACITY);
+		assert_refused(&event, -EMFILE, KEEPER_STEP_OPEN);
+		keeper_release(1, 0);
+	}
+}
+
+static void probe_goes_with_its_session(void **state)
+{
+	char kept[192], orphan[192];
+	struct keeper_event event;
+
+	(void)state;
+	need_tracefs();
+	add_uprobe(1, kept);
+	add_uprobe(2, orphan);
+	event = tracepoint_event(1, kept);
+	event.attr.disabled = true;
+	open_and_drop(&event);
+
+	worker_die();
+	worker_arrive();
+	wait_for_closer();
+	assert_false(probe_is_registered(orphan));
+	assert_true(probe_is_registered(kept));
+
+	keeper_release(1, 0);
+	wait_for_closer();
+	assert_false(probe_is_registered(kept));
+}
+
+static void start_removes_only_dead_daemons_probes(void **state)
+{
+	const char *dead = "perfstream_1/p7";
+	char live[192];
+	int fd;
+
+	(void)state;
+	need_tracefs();
+	add_uprobe(1, live);
+	fd = openat(tracefs_root(), "uprobe_events", O_WRONLY | O_APPEND);
+	assert_true(dprintf(fd, "p:%s /proc/self/exe:0x1000\n", dead) > 0);
+	close(fd);
+
+	/* A new program, because a fork would share our claim. */
+	if (fork() == 0) {
+		execl("/proc/self/exe", "test_keeper", "start", NULL);
+		_exit(EXIT_FAILURE);
+	}
+	assert_true(wait(NULL) > 0);
+	assert_false(probe_is_registered(dead));
+	assert_true(probe_is_registered(live));
+}
+
+static void kprobe_symbol_is_one_word(void **state)
+{
+	const char *const symbols[] = { "", "0xffffffff81000000", "schedule x=%ax", "schedule\n-:other",
+					"a/b" };
+	char tracepoint[192];
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(symbols) / sizeof(*symbols); i++)
+		assert_int_equal(keeper_add_probe(1, -1, 0, symbols[i], false, tracepoint), -EINVAL);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(next_worker_gets_everything_in_order),
+		TEST(release_behind_an_unread_reply_is_done),
+		TEST(malformed_requests_get_an_error),
+		TEST(only_listed_files_open),
+		TEST(only_programs_open_as_elf),
+		TEST(refused_events_leave_nothing_open),
+		TEST(last_close_waits_for_openers_but_duplicates_do_not),
+		TEST(descriptors_waiting_to_close_fail_no_open),
+		TEST(probe_goes_with_its_session),
+		TEST(start_removes_only_dead_daemons_probes),
+		TEST(kprobe_symbol_is_one_word),
+	};
+
+	probes_init();
+	if (argc == 2 && strcmp(argv[1], "start") == 0)
+		return EXIT_SUCCESS;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
+		return EXIT_FAILURE;
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
