@@ -10,12 +10,16 @@ struct durable;
 
 size_t cgroups_durable_size(void);
 
-/* Takes one part of the durable memory. Only a `live` one asks this host about ids that no record named. */
+/* Takes one part of the durable memory. Only a `live` one asks this host about ids that no record named,
+ * and making one may block. */
 int cgroups_new(struct durable *durable, bool live, struct cgroups **cgroups);
 void cgroups_free(struct cgroups *cgroups);
 
 /* Takes every record that is no sample. */
 void cgroups_record(struct cgroups *cgroups, const struct record *record);
+
+/* Makes a cgroup known that may be gone before its first sample is read: the one that a session follows. */
+void cgroups_add(struct cgroups *cgroups, uint64_t id, const char *path);
 
 /* NULL in the root cgroup and where it is unknown. The result is valid until the next call. */
 const struct cgroup *cgroups_find(struct cgroups *cgroups, const struct sample *sample);

@@ -19,3 +19,12 @@ int cgroup_target_watch_fd(const struct cgroup_target *target);
 /* Opens the cgroup as it is now, for perf_event_open, and gives a number that no other cgroup had. Returns
  * the descriptor, which is the caller's, or -ENOENT while there is none. */
 int cgroup_target_find(struct cgroup_target *target, uint64_t *id);
+
+/* The path of the cgroup that was last found. */
+const char *cgroup_target_path(const struct cgroup_target *target);
+
+/* Where the perf_event controller is on cgroup v1, the kernel cannot confine events to a cgroup that systemd
+ * made. Such a target is wide: it is never found or watched. The session traces the whole system instead, and
+ * keeps the samples whose cgroup's path it covers. */
+bool cgroup_target_is_wide(const struct cgroup_target *target);
+bool cgroup_target_covers(const struct cgroup_target *target, const char *path);

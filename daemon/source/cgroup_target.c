@@ -1,0 +1,282 @@
+/* A unit's cgroup is looked for in the slices themselves, so neither D-Bus nor a running unit is needed. */
+#include "source/cgroup_target.h"
+
+#include "proto/spec.h"
+#include "state/cgroup_tree.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define ALIAS_HOPS_MAX 8
+
+struct cgroup_target {
+	struct cgroup_tree tree;
+	int watch_fd;
+	bool wide, found;
+	char unit[CGROUP_NAME_BYTES]; /* or empty */
+	char path[PATH_MAX];
+};
+
+/* sshd.service is a link to ssh.service, and the cgroup has the latter name. */
+static bool unit_follow_alias(char unit[CGROUP_NAME_BYTES])
+{
+	static const char *const folders[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib" };
+	char path[PATH_MAX], link[PATH_MAX];
+
+	for (size_t i = 0; i < COUNT(folders); i++) {
+		const char *name;
+		ssize_t size;
+
+		snprintf(path, sizeof(path), "%s/systemd/system/%s", folders[i], unit);
+		size = readlink(path, link, sizeof(link) - 1);
+		if (size < 0 && errno == ENOENT)
+			continue;
+		if (size < 0)
+			return false;
+		link[size] = '\0';
+		name = basename(link);
+		if (!cgroup_is_unit_name(name) || strstr(name, "@.") || !strcmp(name, unit) ||
+		    strlen(name) > NAME_MAX)
+			return false;
+		memcpy(unit, name, strlen(name) + 1);
+		return true;
+	}
+	return false;
+}
+
+/* Completes a name as systemctl does: ".service" where it has no type, and \xNN for what a name cannot hold.
+ */
+static int unit_parse(const char *typed, char unit[CGROUP_NAME_BYTES], struct error *error)
+{
+	static const char *const without_cgroup[] = { ".target", ".timer", ".path", ".device", ".automount" };
+	const char *type = strrchr(typed, '.');
+	size_t size = 0;
+
+	for (size_t i = 0; type && i < COUNT(without_cgroup); i++)
+		if (!strcmp(type, without_cgroup[i]))
+			return error_set(
+				error, ERROR_PARAMS,
+				"the unit \"%s\" runs no processes of its own; name the service that it starts",
+				typed);
+	if (!*typed || strpbrk(typed, "/*?["))
+		return error_set(error, ERROR_PARAMS,
+				 "\"%s\" is no unit name; name one unit or slice, or give a path to --cgroup",
+				 typed);
+	for (const unsigned char *at = (const unsigned char *)typed; *at && size < CGROUP_NAME_BYTES; at++)
+		size += (size_t)snprintf(unit + size, CGROUP_NAME_BYTES - size,
+					 isalnum(*at) || strchr(":-_.\\@", *at) ? "%c" : "\\x%02x", *at);
+	if (size < CGROUP_NAME_BYTES && !cgroup_is_unit_name(unit))
+		size += (size_t)snprintf(unit + size, CGROUP_NAME_BYTES - size, ".service");
+	if (size >= CGROUP_NAME_BYTES)
+		return error_set(error, ERROR_PARAMS, "a unit's name has at most %d bytes", NAME_MAX);
+	if (strrchr(unit, '.')[-1] == '@')
+		return error_set(
+			error, ERROR_PARAMS,
+			"the unit \"%s\" is a template; name an instance, or the slice that holds them all",
+			unit);
+	for (int hop = 0; hop < ALIAS_HOPS_MAX && unit_follow_alias(unit);)
+		hop++;
+	return 0;
+}
+
+static bool path_is_within(const char *path, const char *parent)
+{
+	size_t size = strlen(parent);
+
+	return !strncmp(path, parent, size) && (!path[size] || path[size] == '/');
+}
+
+/* Takes a path in the hierarchy, as /proc/PID/cgroup shows it, or one in the file system. */
+static int path_parse(const struct cgroup_tree *tree, const char *typed, char path[PATH_MAX],
+		      struct error *error)
+{
+	const char *mounts[] = { tree->perf, tree->units, "fs/cgroup" }, *at = typed;
+	size_t size = 0;
+
+	for (size_t i = 0; i < COUNT(mounts) && at == typed; i++)
+		if (mounts[i] && !strncmp(typed, "/sys/", 5) && path_is_within(typed + 5, mounts[i]))
+			at += 5 + strlen(mounts[i]);
+	snprintf(path, PATH_MAX, "/");
+	for (size_t name; *(at += strspn(at, "/")); at += name) {
+		name = strcspn(at, "/");
+		if (name == 2 && !strncmp(at, "..", 2))
+			return error_set(error, ERROR_PARAMS, "the cgroup \"%s\" has \"..\" in its path",
+					 typed);
+		if (name != 1 || *at != '.')
+			size += (size_t)snprintf(path + size, PATH_MAX - size, "/%.*s", (int)name, at);
+		if (size >= PATH_MAX)
+			return error_set(error, ERROR_PARAMS, "a cgroup's path has at most %d bytes",
+					 PATH_MAX - 1);
+	}
+	return 0;
+}
+
+static int path_check(const char *mount, const char *path)
+{
+	int fd = cgroup_tree_open(mount, path);
+
+	return fd < 0 ? fd : close(fd);
+}
+
+static int target_parse(struct cgroup_target *target, const struct spec *spec, struct error *error)
+{
+	const struct cgroup_tree *tree = &target->tree;
+	int code;
+
+	if (!tree->perf && !(tree->perf_on_v1 && tree->units))
+		return error_set(error, ERROR_UNSUPPORTED,
+				 "cannot follow a cgroup: none is mounted at /sys/fs/cgroup");
+	if (spec->unit) {
+		target->wide = tree->perf_on_v1;
+		return unit_parse(spec->unit, target->unit, error);
+	}
+	if (path_parse(tree, spec->cgroup, target->path, error) < 0)
+		return -1;
+	code = path_check(tree->perf, target->path);
+	target->wide = code == -ENOENT && tree->perf_on_v1 && !path_check(tree->units, target->path);
+	if (!code || target->wide)
+		return 0;
+	if (code == -ENOENT || code == -ENOTDIR)
+		return error_set(error, ERROR_NO_TARGET,
+				 "no cgroup \"%s\" in /sys/%s; only a --unit may be named before it exists",
+				 target->path, tree->units ? tree->units : tree->perf);
+	return error_set(error, ERROR_NO_TARGET, "cannot open the cgroup \"%s\": %s", target->path,
+			 strerror(-code));
+}
+
+static int target_prepare(struct cgroup_target *target, const struct spec *spec, struct error *error)
+{
+	cgroup_tree_find(&target->tree);
+	if (target_parse(target, spec, error) < 0)
+		return -1;
+	if (target->wide && spec->count)
+		return error_set(
+			error, ERROR_UNSUPPORTED,
+			"cannot count for \"%s\": the perf_event controller is on cgroup v1, where that cgroup "
+			"does not exist; name its pids, or boot with systemd.unified_cgroup_hierarchy=1",
+			spec->unit ? spec->unit : spec->cgroup);
+	if (!strcmp(target->unit, "-.slice")) {
+		target->unit[0] = '\0';
+		snprintf(target->path, sizeof(target->path), "/");
+		target->wide = false;
+	}
+	target->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	if (target->watch_fd < 0)
+		return error_set(
+			error, ERROR_LIMIT,
+			"cannot watch for cgroups: %s; stop a session, or raise fs.inotify.max_user_instances",
+			strerror(errno));
+	return 0;
+}
+
+int cgroup_target_new(const struct spec *spec, struct cgroup_target **target, struct error *error)
+{
+	struct cgroup_target *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return error_no_memory(error);
+	if (target_prepare(self, spec, error) < 0) {
+		free(self);
+		return -1;
+	}
+	*target = self;
+	return 0;
+}
+
+void cgroup_target_free(struct cgroup_target *target)
+{
+	if (!target)
+		return;
+	close(target->watch_fd);
+	free(target);
+}
+
+int cgroup_target_watch_fd(const struct cgroup_target *target)
+{
+	return target->watch_fd;
+}
+
+/* A cgroup is watched before it is read, so that no child can appear unnoticed in between. */
+static void children_watch(struct cgroup_target *target, const char *path)
+{
+	int fd = cgroup_tree_open(target->tree.perf, path);
+	char link[32];
+
+	if (fd < 0)
+		return;
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	inotify_add_watch(target->watch_fd, link, IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR);
+	close(fd);
+}
+
+static bool unit_visit(void *context, const char *path, uint64_t id)
+{
+	struct cgroup_target *target = context;
+
+	(void)id;
+	if (cgroup_path_in_unit(path, target->unit)) {
+		snprintf(target->path, sizeof(target->path), "%s", path);
+		target->found = true;
+		return false;
+	}
+	if (!cgroup_is_slice_name(path))
+		return false;
+	children_watch(target, path);
+	return true;
+}
+
+static void ancestors_watch(struct cgroup_target *target)
+{
+	for (char *slash = target->path; (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		children_watch(target, target->path);
+		*slash = '/';
+	}
+}
+
+int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
+{
+	char changes[4096];
+	struct stat status;
+	int fd;
+
+	while (read(target->watch_fd, changes, sizeof(changes)) > 0)
+		continue;
+	children_watch(target, "/");
+	target->found = !target->unit[0];
+	if (target->found)
+		ancestors_watch(target);
+	else
+		cgroup_tree_walk(target->tree.perf, unit_visit, target);
+	fd = target->found ? cgroup_tree_open(target->tree.perf, target->path) : -ENOENT;
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &status) < 0) {
+		close(fd);
+		return -ENOENT;
+	}
+	*id = status.st_ino;
+	return fd;
+}
+
+const char *cgroup_target_path(const struct cgroup_target *target)
+{
+	return target->path;
+}
+
+bool cgroup_target_is_wide(const struct cgroup_target *target)
+{
+	return target->wide;
+}
+
+bool cgroup_target_covers(const struct cgroup_target *target, const char *path)
+{
+	return target->unit[0] ? cgroup_path_in_unit(path, target->unit) : path_is_within(path, target->path);
+}
