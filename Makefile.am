@@ -1,12 +1,13 @@
+ARFLAGS = cr
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_builddir)/daemon \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
-	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(SQLITE_CFLAGS) $(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS)
+	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) $(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,--as-needed
 
 PROTO_LINK = libproto.a $(JSONC_LIBS) -lm
-DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
+DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(SECCOMP_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
 
 bin_PROGRAMS =
 sbin_PROGRAMS =

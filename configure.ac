@@ -16,6 +16,7 @@ PKG_CHECK_MODULES([JSONC], [json-c >= 0.15])
 PKG_CHECK_MODULES([DAEMON],
 	[libevent_core >= 2.1 libevent_extra libsystemd libtraceevent libbpf libelf libdw libzstd libcap])
 PKG_CHECK_MODULES([ZLIB], [zlib])
+PKG_CHECK_MODULES([SECCOMP], [libseccomp])
 AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([DEMANGLE_LIBS], [-liberty])],
 	[AC_MSG_ERROR([libiberty, which demangles symbols, is missing])])
 

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define NAMES_MAX (1U << 18)
+#define NAMES_MAX (1U << 17)
 #define BUCKETS 16384U
 #define PAST_KEPT 8192U
 #define PAST_KEPT_FOR_HISTORY 65536U
@@ -43,6 +43,8 @@ struct tasks {
 	struct durable *durable;
 	struct table *table;
 	enum tasks_mode mode;
+	bool (*renamed)(void *context, int32_t tid);
+	void *context;
 };
 
 static const struct task idle_task = { .serial = UINT64_MAX, .comm = "swapper" };
@@ -67,6 +69,12 @@ struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode)
 void tasks_free(struct tasks *tasks)
 {
 	free(tasks);
+}
+
+void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid), void *context)
+{
+	tasks->renamed = renamed;
+	tasks->context = context;
 }
 
 /* The link that leads to the newest name of `tid`, or else the 0 at the end of its bucket. */
@@ -281,6 +289,9 @@ const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uin
 	if (newest && newest != name)
 		return NULL;
 	name = name_add_from_proc(tasks, pid, tid, ts, 0);
+	/* This entry is new, so the undo log holds its old bytes already. */
+	if (name->known && tasks->renamed && tasks->renamed(tasks->context, tid))
+		name->known = false;
 	return name->known ? &name->task : NULL;
 }
 

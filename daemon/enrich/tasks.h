@@ -22,6 +22,10 @@ enum tasks_mode {
 struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode);
 void tasks_free(struct tasks *tasks);
 
+/* /proc tells a name as it is now. `renamed` says whether a COMM record for the task is still to be fed, in
+ * which case that is not the name it had. */
+void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid), void *context);
+
 /* Reads the name of a running task from /proc. `root` is for `tasks_root`; 0 leaves it as it was. */
 void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid, int32_t root);
 

@@ -21,7 +21,7 @@ struct pipeline {
 	struct analysis *analysis; /* or NULL */
 	uint64_t records;	   /* the record types that become lines, as bits */
 	bool quiet;		   /* samples are counted and analysed, but become no lines */
-	bool global_tids;	   /* sample tids are the ones that tracepoints hold */
+	bool global_tids;	   /* tids are those of the first pid namespace, as in tracepoints */
 
 	/* Says whether a pid is the daemon's or the client's. May be NULL. */
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
@@ -34,3 +34,9 @@ void pipeline_feed(struct pipeline *pipeline, const struct source_record *record
 
 /* Reports samples that are missing, and tells the stages that need to know. */
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);
+
+/* The same for side-band records that went missing between two times. It writes no line. */
+void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t until);
+
+/* Reports a record as lost in the decoder. */
+void pipeline_skip(struct pipeline *pipeline, const struct source_record *record, const char *reason);

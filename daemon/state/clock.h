@@ -1,11 +1,10 @@
 /* The clocks, in nanoseconds. */
 #pragma once
 
+#include "proto/quantity.h"
+
 #include <stdint.h>
 #include <time.h>
-
-#define NS_PER_MS UINT64_C(1000000)
-#define NS_PER_SECOND UINT64_C(1000000000)
 
 static inline uint64_t clock_read(clockid_t clock)
 {

@@ -1,0 +1,61 @@
+#include "session/budget.h"
+
+#include "proto/quantity.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+static int budget_check(const struct budget *budget, struct charge held, struct charge wanted,
+			struct error *error)
+{
+	uint64_t memory = budget->limit.memory - MIN(budget->used.memory - held.memory, budget->limit.memory);
+	uint64_t descriptors = budget->limit.descriptors -
+			       MIN(budget->used.descriptors - held.descriptors, budget->limit.descriptors);
+
+	if (wanted.memory > held.memory && wanted.memory > memory)
+		return error_set(
+			error, ERROR_LIMIT,
+			"this needs %s of memory, and %s of the daemon's memory budget of %s are left; pass "
+			"a smaller -m or --backlog, stop a session, or raise perfstreamd's --memory-budget",
+			size_text(wanted.memory).text, size_text(memory).text,
+			size_text(budget->limit.memory).text);
+	if (wanted.descriptors > held.descriptors && wanted.descriptors > descriptors)
+		return error_set(
+			error, ERROR_LIMIT,
+			"this needs %" PRIu64 " file descriptors, one per event, CPU and thread, and %" PRIu64
+			" are left under the limit of %" PRIu64 "; name fewer events or CPUs, trace a "
+			"cgroup instead of its threads, or raise LimitNOFILE (ulimit -n)",
+			wanted.descriptors, descriptors,
+			budget->limit.descriptors + budget->descriptors_reserved);
+	return 0;
+}
+
+int budget_charge(struct budget *budget, struct charge *held, struct charge wanted, struct error *error)
+{
+	int result;
+
+	pthread_mutex_lock(&budget->lock);
+	result = error ? budget_check(budget, *held, wanted, error) : 0;
+	if (result == 0) {
+		budget->used.memory += wanted.memory - held->memory;
+		budget->used.descriptors += wanted.descriptors - held->descriptors;
+		*held = wanted;
+	}
+	pthread_mutex_unlock(&budget->lock);
+	return result;
+}
+
+void budget_release(struct budget *budget, struct charge *held)
+{
+	budget_charge(budget, held, (struct charge){ 0 }, NULL);
+}
+
+struct charge budget_used(struct budget *budget)
+{
+	struct charge used;
+
+	pthread_mutex_lock(&budget->lock);
+	used = budget->used;
+	pthread_mutex_unlock(&budget->lock);
+	return used;
+}

@@ -1,0 +1,25 @@
+/* The daemon's one budget of memory and descriptors. A session is charged before it opens anything. It is
+ * safe from any thread. */
+#pragma once
+
+#include "proto/error.h"
+
+#include <pthread.h>
+#include <stdint.h>
+
+struct charge {
+	uint64_t memory, descriptors;
+};
+
+struct budget {
+	pthread_mutex_t lock;
+	struct charge limit, used;
+	uint64_t descriptors_reserved; /* the rest of the process's limit, for connections and files */
+};
+
+/* Changes what `*held` is charged to `wanted`. Growth is refused where it does not fit, unless `error` is
+ * NULL: what a new worker finds open is charged whatever the budget says. */
+int budget_charge(struct budget *budget, struct charge *held, struct charge wanted, struct error *error);
+void budget_release(struct budget *budget, struct charge *held);
+
+struct charge budget_used(struct budget *budget);

@@ -1,0 +1,246 @@
+#include "session/capture_table.h"
+
+#include "proto/quantity.h"
+#include "proto/spec.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+
+/* Large enough that a wake-up is rare, and small enough that what it announces is still in the cache. */
+#define WATERMARK_MAX (512U << 10)
+
+static int held_open(struct capture *capture, struct keeper_event *request, struct held_tag tag,
+		     enum keeper_step *step)
+{
+	struct keeper_item item;
+	int result;
+
+	tag.generation = capture->state->generations[tag.cpu + 1] + 1;
+	request->session = capture->plan.session;
+	request->cpu = tag.cpu;
+	memcpy(&request->tag, &tag, sizeof(tag));
+	*step = KEEPER_STEP_OPEN;
+	result = keeper_open_event(request, &item, step);
+	if (result < 0)
+		return result;
+	*step = KEEPER_STEP_MAP;
+	return capture_hold(capture, &item);
+}
+
+static struct keeper_event dummy_request(pid_t pid)
+{
+	return (struct keeper_event){
+		.attr = { .type = PERF_TYPE_SOFTWARE,
+			  .size = sizeof(struct perf_event_attr),
+			  .config = PERF_COUNT_SW_DUMMY,
+			  .exclude_kernel = 1,
+			  .exclude_hv = 1,
+			  .use_clockid = 1,
+			  .clockid = CLOCK_MONOTONIC },
+		.pid = pid,
+		.cgroup_fd = -1,
+	};
+}
+
+/* The session's own dummy events fail for the reasons that its first event would. */
+static int dummy_explain(const struct capture *capture, int code, struct error *error)
+{
+	return catalog_explain_open(&capture->plan.defs[0], code, error);
+}
+
+static int ring_explain(const struct capture *capture, const struct cpu_set *cpus, int code,
+			struct error *error)
+{
+	uint64_t bytes = 0;
+
+	for (int kind = 0; kind < RING_KINDS; kind++)
+		bytes += capture->plan.ring_bytes[kind] * (uint64_t)cpu_set_count(cpus);
+	if (code == -EPERM)
+		return error_set(
+			error, ERROR_LIMIT,
+			"cannot map %s of rings: the locked-memory limit is %s; pass a smaller -m or raise "
+			"LimitMEMLOCK (ulimit -l)",
+			size_text(bytes).text, size_text(capture->plan.locked_limit).text);
+	return error_set(error, ERROR_SYSTEM, "cannot map %s of rings: %s; pass a smaller -m",
+			 size_text(bytes).text, strerror(-code));
+}
+
+static int ring_open(struct capture *capture, int cpu, enum ring_kind kind, enum keeper_step *step)
+{
+	struct keeper_event request = dummy_request(KEEPER_PID_SELF);
+	uint64_t size = capture->plan.ring_bytes[kind];
+
+	if (!size || capture->by_cpu[cpu][kind])
+		return 0;
+	request.ring_bytes = size;
+	request.attr.disabled = 1;
+	request.attr.write_backward = kind == RING_RECORDER;
+	request.attr.watermark = 1;
+	if (kind == RING_RECORDER)
+		request.attr.wakeup_watermark = (uint32_t)size;
+	else if (kind == RING_SIDE_BAND && capture->plan.eager_side_band)
+		request.attr.wakeup_watermark = 1;
+	else
+		request.attr.wakeup_watermark = (uint32_t)MIN(size / 8, WATERMARK_MAX);
+	return held_open(capture, &request,
+			 (struct held_tag){ .role = HELD_RING, .ring_kind = kind, .cpu = cpu }, step);
+}
+
+/* Comes before the CPU's other events, so that it dies if any of them does. */
+static int watch_open(struct capture *capture, int cpu, enum keeper_step *step)
+{
+	struct keeper_event request = dummy_request(-1);
+
+	/* An event on a thread is the thread's, and survives. */
+	if (capture->plan.spec->pid_count || capture->plan.spec->tid_count)
+		return 0;
+	request.attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
+	return held_open(capture, &request, (struct held_tag){ .role = HELD_WATCH, .cpu = cpu }, step);
+}
+
+static bool cpu_is_sampled(const struct capture *capture, int cpu)
+{
+	return !capture->plan.spec->has_cpus || cpu_set_has(&capture->plan.spec->cpus, cpu);
+}
+
+int capture_open_rings(struct capture *capture, struct cpu_set *cpus, struct error *error)
+{
+	struct cpu_set opened = { 0 };
+
+	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
+		enum keeper_step step = KEEPER_STEP_OPEN;
+		int result = watch_open(capture, cpu, &step);
+
+		for (int kind = 0; kind < RING_KINDS && result == 0; kind++)
+			if (kind == RING_SIDE_BAND || cpu_is_sampled(capture, cpu))
+				result = ring_open(capture, cpu, kind, &step);
+		if (result == 0)
+			cpu_set_add(&opened, cpu);
+		else if (step == KEEPER_STEP_MAP)
+			return ring_explain(capture, cpus, result, error);
+		else if (result != -ENODEV)
+			return dummy_explain(capture, result, error);
+	}
+	*cpus = opened;
+	return 0;
+}
+
+/* Opens one event on one CPU, as the last entry of the table. With RING_KINDS it has no ring. */
+static int event_open(struct capture *capture, const struct capture_target *target,
+		      struct keeper_event *request, struct held_tag tag, bool enabled, enum keeper_step *step)
+{
+	int result, fd;
+
+	tag.role = HELD_EVENT;
+	tag.root = target->root;
+	request->pid = target->tid;
+	request->cgroup_fd = target->cgroup_fd;
+	request->attr.inherit = target->inherit;
+	request->attr.write_backward = tag.ring_kind == RING_RECORDER;
+	/* Until it has a ring, what it sees would vanish uncounted. */
+	request->attr.disabled = 1;
+	result = held_open(capture, request, tag, step);
+	if (result < 0)
+		return result;
+	*step = KEEPER_STEP_OPEN;
+	fd = capture->held[capture->held_count - 1].fd;
+	if (tag.ring_kind != RING_KINDS &&
+	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, capture->by_cpu[tag.cpu][tag.ring_kind]->fd) < 0)
+		return -errno;
+	return enabled && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ? -errno : 0;
+}
+
+static bool def_is_aux(const struct capture_plan *plan, const struct event_def *def)
+{
+	return (def->leader >= 0 ? &plan->defs[def->leader] : def)->kind == EVENT_AUX;
+}
+
+/* A counter that follows a thread is opened once for all CPUs. */
+static bool def_roams(const struct capture_plan *plan, const struct event_def *def,
+		      const struct capture_target *target)
+{
+	return plan->spec->count && target->tid > 0 && !plan->spec->has_cpus &&
+	       !(def->leader >= 0 ? &plan->defs[def->leader] : def)->has_cpus;
+}
+
+/* Opens the session's events for one ring. Returns 1, or 0 where the thread or the CPU is gone. */
+static int events_open(struct capture *capture, const struct capture_target *target, int cpu,
+		       enum ring_kind kind, bool enabled, struct error *error)
+{
+	const struct capture_plan *plan = &capture->plan;
+	uint32_t leader_handle = 0;
+
+	for (uint32_t i = 0; i < plan->count; i++) {
+		const struct event_def *def = &plan->defs[i];
+		struct keeper_event request = { .attr = def->attr,
+						.filter = plan->spec->events[def->origin].filter };
+		enum keeper_step step;
+		int result;
+
+		if (def->leader < 0)
+			leader_handle = 0;
+		if (def_is_aux(plan, def) || def_roams(plan, def, target) != (cpu < 0) ||
+		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
+		    (kind == RING_SAMPLES && !plan->drained[i]))
+			continue;
+		request.group_handle = leader_handle;
+		request.attr.enable_on_exec = plan->spec->on_exec && !capture->state->generations[0];
+		result = event_open(capture, target, &request,
+				    (struct held_tag){ .ring_kind = kind, .event = i, .cpu = cpu }, enabled,
+				    &step);
+		if (result == -ESRCH)
+			return 0;
+		if (result < 0 && step == KEEPER_STEP_FILTER)
+			return catalog_explain_filter(plan->events[i], request.filter, result, error);
+		if (result < 0)
+			return catalog_explain_open(def, result, error);
+		if (def->leader < 0)
+			leader_handle = capture->held[capture->held_count - 1].handle;
+	}
+	return 1;
+}
+
+static int side_band_open(struct capture *capture, const struct capture_target *target,
+			  const struct cpu_set *cpus, struct error *error)
+{
+	for (int cpu = -1;
+	     capture->plan.ring_bytes[RING_SIDE_BAND] && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
+		struct keeper_event request = { .attr = capture->plan.side_band->attr };
+		struct held_tag tag = { .ring_kind = RING_SIDE_BAND, .event = SIDE_BAND_EVENT, .cpu = cpu };
+		enum keeper_step step;
+		int result = event_open(capture, target, &request, tag, true, &step);
+
+		if (result == -ESRCH)
+			return 0;
+		if (result < 0)
+			return dummy_explain(capture, result, error);
+		/* A counting session has it only to learn when the thread is gone. */
+		if (capture->plan.spec->count)
+			break;
+	}
+	return 1;
+}
+
+int capture_open_target(struct capture *capture, const struct capture_target *target,
+			const struct cpu_set *cpus, bool enabled, struct error *error)
+{
+	const struct capture_plan *plan = &capture->plan;
+	int result = side_band_open(capture, target, cpus, error);
+
+	if (result > 0 && plan->spec->count && !capture->state->generations[0])
+		result = events_open(capture, target, -1, RING_KINDS, enabled, error);
+	for (int cpu = -1; result > 0 && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
+		if (!cpu_is_sampled(capture, cpu))
+			continue;
+		if (plan->spec->count)
+			result = events_open(capture, target, cpu, RING_KINDS, enabled, error);
+		if (result > 0 && plan->ring_bytes[RING_RECORDER])
+			result = events_open(capture, target, cpu, RING_RECORDER, enabled, error);
+		if (result > 0 && plan->ring_bytes[RING_SAMPLES])
+			result = events_open(capture, target, cpu, RING_SAMPLES, enabled, error);
+	}
+	return result;
+}

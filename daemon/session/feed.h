@@ -1,0 +1,75 @@
+/* Drains rings through a pipeline into a backlog, a bounded pass at a time, and accounts for every loss.
+ *
+ * Each pass is one transaction: the lines, the ring tails, the totals and whatever the stages keep are
+ * committed together, and only then shown to readers and to the kernel. A worker that dies loses the pass,
+ * and the next one does it again. One thread at a time uses it. */
+#pragma once
+
+#include "session/capture.h"
+#include "session/pipeline.h"
+
+struct backlog;
+struct feed;
+
+/* How long a record may take from its time stamp into its ring before it counts as late. */
+#define FEED_SLACK (10 * UINT64_C(1000000))
+
+/* Everything is borrowed. */
+struct feed_wiring {
+	struct durable *durable;
+	struct backlog *backlog;
+	struct pipeline *pipeline;
+	const struct bindings *bindings;
+	uint64_t pass_ns; /* a pass ends at about this age */
+	/* The kernel's count of a ring's dropped records; see `capture_read_lost`. */
+	bool (*read_lost)(void *context, const struct capture_ring *ring, uint64_t *lost);
+	void *context;
+};
+
+size_t feed_durable_size(void);
+
+/* Takes one part of the durable memory. `after_crash` says that the last worker died of its own fault, which
+ * counts against the record it was at. Returns NULL for lack of memory. */
+struct feed *feed_new(const struct feed_wiring *wiring, bool after_crash);
+void feed_free(struct feed *feed);
+
+/* The ring is borrowed. */
+int feed_add_ring(struct feed *feed, struct capture_ring *ring);
+
+/* Must follow any change of the bindings. */
+void feed_rewind(struct feed *feed);
+
+/* From now on some threads may carry two copies of an event, and only the copy of their own root counts. */
+void feed_expect_copies(struct feed *feed);
+
+/* A stretch of time for which samples are missing, in a number that cannot be known. */
+struct gap {
+	char where[12];
+	int32_t cpu;   /* or -1 */
+	uint64_t from; /* or 0 */
+	uint64_t until;
+	uint64_t at; /* its `lost` line follows the records up to this time */
+	bool side_band_too;
+};
+
+void feed_add_gap(struct feed *feed, const struct gap *gap);
+
+/* The latest gaps, oldest first. `*forgotten` is the end of the last one that is no longer known, or 0. */
+size_t feed_gap_count(const struct feed *feed, uint64_t *forgotten);
+const struct gap *feed_gap_at(const struct feed *feed, size_t index);
+
+/* Whether a pass would find a record or a gap. */
+bool feed_has_work(const struct feed *feed);
+
+#define FEED_EVERYTHING UINT64_MAX
+
+/* Handles records that are old enough, but none after `limit`, which may be 0 for no limit. FEED_EVERYTHING
+ * is for when the events are disabled: it waits for nothing, and asks the kernel for each ring's losses.
+ * Returns whether there is more to do at once. */
+bool feed_pass(struct feed *feed, uint64_t limit);
+
+/* Every record up to this time has been handled, unless it came late. */
+uint64_t feed_horizon(const struct feed *feed);
+
+/* Commits what was written or changed between passes. */
+void feed_commit(struct feed *feed);

@@ -1,0 +1,156 @@
+#include "session/pipeline.h"
+
+#include "analyze/analysis.h"
+#include "decode/plan.h"
+#include "enrich/cgroups.h"
+#include "enrich/stacks.h"
+#include "enrich/tasks.h"
+#include "stream/encode.h"
+
+#include <errno.h>
+
+/* In the third byte of a tracepoint's data: it fired in a hard interrupt, a soft one or an NMI. */
+#define COMMON_FLAGS_OFFSET 2
+#define COMMON_FLAGS_INTERRUPT (0x08 | 0x10 | 0x40)
+
+void pipeline_lost(struct pipeline *pipeline, const struct loss *loss)
+{
+	output_lost(pipeline->output, loss);
+	if (pipeline->analysis)
+		analysis_gap_until(pipeline->analysis, loss->until);
+}
+
+void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t until)
+{
+	tasks_gap(pipeline->tasks, from, until);
+	if (pipeline->stacks)
+		stacks_gap(pipeline->stacks);
+	if (pipeline->analysis)
+		analysis_gap_until(pipeline->analysis, until);
+}
+
+void pipeline_skip(struct pipeline *pipeline, const struct source_record *record, const char *reason)
+{
+	pipeline_lost(pipeline, &(struct loss){ .where = "decoder",
+						.count = record->header->type == PERF_RECORD_SAMPLE,
+						.cpu = record->cpu,
+						.ts = record->time,
+						.reason = reason });
+}
+
+/* What an interrupt does is not the doing of the task that it happens to interrupt. */
+static bool sample_is_own(const struct pipeline *pipeline, const struct sample *sample)
+{
+	if (!pipeline->is_own || !pipeline->is_own(pipeline->context, sample->pid, sample->time))
+		return false;
+	return !sample->event->plan || sample->raw.size <= COMMON_FLAGS_OFFSET ||
+	       !(sample->raw.data[COMMON_FLAGS_OFFSET] & COMMON_FLAGS_INTERRUPT);
+}
+
+static void pipeline_sample(struct pipeline *pipeline, const struct source_record *record)
+{
+	struct output_totals *totals = output_totals(pipeline->output);
+	struct context context = { 0 };
+	struct sample sample;
+
+	if (!record->event || sample_decode(record->event, record->header, &sample) < 0) {
+		pipeline_skip(pipeline, record,
+			      record->event ? "a malformed sample" : "a sample of no known event");
+		return;
+	}
+	if (sample.cpu < 0)
+		sample.cpu = record->cpu;
+	/* In its last moments a task has no ids, but tracepoints still hold its thread's. */
+	if (sample.tid < 0 && pipeline->global_tids && sample.event->plan)
+		sample.tid = plan_read_common_pid(sample.event->plan, sample.raw);
+	/* Outside the first pid namespace, 0 stands for every task that has no number in ours. */
+	if (sample.tid || pipeline->global_tids)
+		context.task = tasks_find(pipeline->tasks, sample.pid, sample.tid, sample.time);
+	if (sample.pid < 0 && context.task)
+		sample.pid = context.task->pid;
+	if (pipeline->cgroups)
+		context.cgroup = cgroups_find(pipeline->cgroups, &sample);
+	context.own = sample_is_own(pipeline, &sample);
+	context.late = sample.time < totals->latest;
+
+	if (!context.own) {
+		if (pipeline->stacks)
+			context.stack = stacks_resolve(pipeline->stacks, &sample);
+		if (context.late)
+			totals->late++;
+		else
+			totals->latest = sample.time;
+		if (pipeline->quiet) {
+			totals->samples++;
+		} else {
+			encode_sample(pipeline->encoder, output_begin_sample(pipeline->output), &sample,
+				      &context);
+			output_end_sample(pipeline->output, sample.event);
+		}
+	}
+	if (pipeline->analysis)
+		analysis_sample(pipeline->analysis, &sample, &context);
+}
+
+static void pipeline_record_loss(struct pipeline *pipeline, const struct record *record)
+{
+	struct loss loss = { .where = "kernel", .cpu = record->cpu, .ts = record->time };
+
+	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
+		loss.count = record->lost.count;
+	} else if (record->type == PERF_RECORD_THROTTLE) {
+		loss.where = "throttle";
+		loss.count = LOST_UNKNOWN;
+	} else {
+		return;
+	}
+	pipeline_lost(pipeline, &loss);
+}
+
+static void pipeline_record(struct pipeline *pipeline, const struct source_record *source)
+{
+	struct context context = { 0 };
+	struct record record;
+	bool shown;
+	int result = source->event ? record_decode(source->event, source->header, &record) : -EOPNOTSUPP;
+
+	if (result == -EOPNOTSUPP) {
+		output_totals(pipeline->output)->unknown_records++;
+		return;
+	}
+	if (result < 0) {
+		pipeline_skip(pipeline, source, "a malformed record");
+		return;
+	}
+	if (record.cpu < 0)
+		record.cpu = source->cpu;
+	tasks_record(pipeline->tasks, &record);
+	if (pipeline->cgroups)
+		cgroups_record(pipeline->cgroups, &record);
+	if (pipeline->stacks)
+		stacks_record(pipeline->stacks, &record);
+	pipeline_record_loss(pipeline, &record);
+
+	shown = record.type < 64 && (pipeline->records >> record.type & 1) &&
+		record.type != PERF_RECORD_LOST && record.type != PERF_RECORD_LOST_SAMPLES;
+	if (!shown && !pipeline->analysis)
+		return;
+	context.task = tasks_find(pipeline->tasks, record.pid, record.tid, record.time);
+	context.own = pipeline->is_own && pipeline->is_own(pipeline->context, record.pid, record.time);
+	if (shown && !context.own) {
+		encode_record(pipeline->encoder,
+			      output_begin(pipeline->output, record_type_name(record.type)), &record,
+			      &context);
+		output_end(pipeline->output, NULL);
+	}
+	if (pipeline->analysis)
+		analysis_record(pipeline->analysis, &record, &context);
+}
+
+void pipeline_feed(struct pipeline *pipeline, const struct source_record *record)
+{
+	if (record->header->type == PERF_RECORD_SAMPLE)
+		pipeline_sample(pipeline, record);
+	else
+		pipeline_record(pipeline, record);
+}

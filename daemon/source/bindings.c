@@ -1,0 +1,25 @@
+#include "source/bindings.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+int bindings_reset(struct bindings *bindings, size_t count)
+{
+	struct binding *slots;
+	size_t size = 16;
+
+	while (size < 2 * count)
+		size *= 2;
+	slots = calloc(size, sizeof(*slots));
+	if (!slots)
+		return -ENOMEM;
+	free(bindings->slots);
+	*bindings = (struct bindings){ slots, size - 1 };
+	return 0;
+}
+
+void bindings_release(struct bindings *bindings)
+{
+	free(bindings->slots);
+	*bindings = (struct bindings){ 0 };
+}

@@ -1,0 +1,282 @@
+#include "source/threads.h"
+
+#include "keeper/link.h"
+#include "proto/spec.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define STAT_PARENT 4 /* the numbers of fields in proc(5) */
+#define STAT_THREADS 20
+#define STAT_START_TIME 22
+#define CGROUP_DEPTH_MAX 32
+
+static int threads_add(struct threads *threads, int32_t pid, int32_t tid)
+{
+	/* The room doubles whenever the count reaches a power of two. */
+	if (!(threads->count & (threads->count - 1))) {
+		struct thread *items = reallocarray(threads->items, threads->count * 2 + 1, sizeof(*items));
+
+		if (!items)
+			return -ENOMEM;
+		threads->items = items;
+	}
+	threads->items[threads->count++] = (struct thread){ pid, tid };
+	return 0;
+}
+
+static int tid_compare(const void *a, const void *b)
+{
+	return ((const struct thread *)a)->tid - ((const struct thread *)b)->tid;
+}
+
+static void threads_sort(struct threads *threads)
+{
+	size_t kept = 0;
+
+	if (threads->count)
+		qsort(threads->items, threads->count, sizeof(*threads->items), tid_compare);
+	for (size_t i = 0; i < threads->count; i++)
+		if (!kept || threads->items[kept - 1].tid != threads->items[i].tid)
+			threads->items[kept++] = threads->items[i];
+	threads->count = kept;
+}
+
+void threads_release(struct threads *threads)
+{
+	free(threads->items);
+	*threads = (struct threads){ 0 };
+}
+
+bool threads_have(const struct threads *threads, int32_t tid)
+{
+	return threads->count && bsearch(&(struct thread){ .tid = tid }, threads->items, threads->count,
+					 sizeof(*threads->items), tid_compare);
+}
+
+int threads_join(struct threads *threads, const struct threads *more)
+{
+	int result = 0;
+
+	for (size_t i = 0; i < more->count && result == 0; i++)
+		result = threads_add(threads, more->items[i].pid, more->items[i].tid);
+	threads_sort(threads);
+	return result;
+}
+
+static char *proc_read(int32_t tid, const char *file)
+{
+	char path[64], *text;
+
+	snprintf(path, sizeof(path), "%d/%s", tid, file);
+	return keeper_read(KEEPER_ROOT_PROC, path, 1 << 20, &text, NULL) < 0 ? NULL : text;
+}
+
+/* `state` may be NULL. */
+static bool stat_read(int32_t tid, int field, uint64_t *value, char *state)
+{
+	char *text = proc_read(tid, "stat");
+	/* The name, which is the second field, may hold spaces and parentheses. */
+	const char *at = text ? strrchr(text, ')') : NULL;
+	bool found;
+
+	if (at && at[1] && state)
+		*state = at[2];
+	for (int number = 2; at && number < field; number++)
+		at = strchr(at + 1, ' ');
+	found = at != NULL;
+	if (found)
+		*value = strtoull(at, NULL, 10);
+	free(text);
+	return found;
+}
+
+bool thread_start_time(int32_t tid, uint64_t *ticks)
+{
+	return stat_read(tid, STAT_START_TIME, ticks, NULL);
+}
+
+/* 0 where the thread is gone. */
+static int32_t process_of(int32_t tid)
+{
+	char *text = proc_read(tid, "status");
+	const char *line = text ? strstr(text, "\nTgid:") : NULL;
+	int32_t pid = line ? (int32_t)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+
+	free(text);
+	return pid;
+}
+
+/* Adds each number in a folder of /proc as a tid of `pid`. */
+static int folder_list(const char *path, int32_t pid, struct threads *threads)
+{
+	int fd = keeper_open(KEEPER_ROOT_PROC, path), result = 0;
+	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!folder) {
+		if (fd >= 0)
+			close(fd);
+		return fd == -ENOENT || fd == -ESRCH ? 0 : fd < 0 ? fd : -ENOMEM;
+	}
+	for (struct dirent *entry; result == 0 && (entry = readdir(folder));) {
+		long number = strtol(entry->d_name, NULL, 10);
+
+		if (number > 0)
+			result = threads_add(threads, pid, (int32_t)number);
+	}
+	closedir(folder);
+	return result;
+}
+
+static int threads_of_processes(const struct threads *processes, struct threads *threads)
+{
+	int result = 0;
+
+	for (size_t i = 0; i < processes->count && result == 0; i++) {
+		char path[32];
+
+		snprintf(path, sizeof(path), "%d/task", processes->items[i].tid);
+		result = folder_list(path, processes->items[i].tid, threads);
+	}
+	threads_sort(threads);
+	return result;
+}
+
+int threads_of_host(struct threads *threads)
+{
+	struct threads processes = { 0 };
+	int result = folder_list(".", 0, &processes);
+
+	if (result == 0)
+		result = threads_of_processes(&processes, threads);
+	threads_release(&processes);
+	return result;
+}
+
+/* Adds the processes of one cgroup and of those below it. */
+static int cgroup_list(int cgroup_fd, int depth, struct threads *processes) /* NOLINT(misc-no-recursion) */
+{
+	int fd = openat(cgroup_fd, "cgroup.procs", O_RDONLY | O_CLOEXEC), result = 0;
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	DIR *folder;
+
+	for (char line[32]; file && result == 0 && fgets(line, sizeof(line), file);)
+		result = threads_add(processes, 0, (int32_t)strtol(line, NULL, 10));
+	if (file)
+		fclose(file);
+	fd = depth < CGROUP_DEPTH_MAX ? openat(cgroup_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+	folder = fd < 0 ? NULL : fdopendir(fd);
+	for (struct dirent *entry; folder && result == 0 && (entry = readdir(folder));) {
+		if (entry->d_type != DT_DIR || !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
+			continue;
+		fd = openat(cgroup_fd, entry->d_name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+		if (fd >= 0) {
+			result = cgroup_list(fd, depth + 1, processes);
+			close(fd);
+		}
+	}
+	if (folder)
+		closedir(folder);
+	return result;
+}
+
+int threads_of_cgroup(int cgroup_fd, struct threads *threads)
+{
+	struct threads processes = { 0 };
+	int result = cgroup_list(cgroup_fd, 0, &processes);
+
+	if (result == 0)
+		result = threads_of_processes(&processes, threads);
+	threads_release(&processes);
+	return result;
+}
+
+static bool is_spared(const int32_t *spared, int32_t pid)
+{
+	while (*spared && *spared != pid)
+		spared++;
+	return *spared != 0;
+}
+
+/* Adds the descendants of the processes in `family`, one generation at a time. */
+static int family_complete(struct threads *family, const int32_t *spared)
+{
+	struct threads all = { 0 }, children = { 0 }; /* in both, `pid` is the parent's */
+	int result = folder_list(".", 0, &all);
+
+	for (size_t i = 0; i < all.count; i++) {
+		uint64_t parent;
+
+		if (!is_spared(spared, all.items[i].tid) &&
+		    stat_read(all.items[i].tid, STAT_PARENT, &parent, NULL))
+			all.items[i].pid = (int32_t)parent;
+	}
+	do {
+		threads_release(&children);
+		for (size_t i = 0; i < all.count && result == 0; i++)
+			if (threads_have(family, all.items[i].pid) && !threads_have(family, all.items[i].tid))
+				result = threads_add(&children, all.items[i].pid, all.items[i].tid);
+		if (result == 0)
+			result = threads_join(family, &children);
+	} while (result == 0 && children.count);
+	threads_release(&children);
+	threads_release(&all);
+	return result;
+}
+
+int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threads *threads)
+{
+	struct threads family = { 0 };
+	int result = 0;
+
+	for (size_t i = 0; i < spec->pid_count && result == 0; i++) {
+		int32_t pid = process_of(spec->pids[i]);
+
+		if (pid)
+			result = threads_add(&family, 0, pid);
+	}
+	threads_sort(&family);
+	if (result == 0 && family.count && !spec->on_exec)
+		result = family_complete(&family, spared);
+	for (size_t i = 0; i < spec->tid_count && result == 0; i++) {
+		int32_t pid = process_of(spec->tids[i]);
+
+		if (pid && !threads_have(&family, pid))
+			result = threads_add(threads, pid, spec->tids[i]);
+	}
+	if (result == 0)
+		result = threads_of_processes(&family, threads);
+	threads_release(&family);
+	return result;
+}
+
+static int target_check(const char *kind, int32_t id, struct error *error)
+{
+	uint64_t threads;
+	char state = 0;
+
+	if (!stat_read(id, STAT_THREADS, &threads, &state))
+		return error_set(error, ERROR_NO_TARGET, "no %s %d is running; check the number with ps",
+				 kind, id);
+	/* A leader that has exited stays a zombie while its other threads run. */
+	if (state == 'Z' && threads <= 1)
+		return error_set(error, ERROR_NO_TARGET, "%s %d has exited; name one that is running", kind,
+				 id);
+	return 0;
+}
+
+int threads_check_spec(const struct spec *spec, struct error *error)
+{
+	for (size_t i = 0; i < spec->pid_count; i++)
+		if (target_check("process", spec->pids[i], error) < 0)
+			return -1;
+	for (size_t i = 0; i < spec->tid_count; i++)
+		if (target_check("thread", spec->tids[i], error) < 0)
+			return -1;
+	return 0;
+}
