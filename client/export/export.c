@@ -1,0 +1,116 @@
+#include "client/export/export.h"
+
+#include "client/export/loss.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+
+struct run {
+	struct export *export;
+	void *state;
+	struct scanner scanner;
+	struct line_reader reader;
+	struct loss loss;
+	struct table events; /* whether each passes the globs */
+	uint64_t lines;
+};
+
+static bool run_wants(struct run *run, const struct line *line)
+{
+	const struct export *export = run->export;
+	bool added, *wanted;
+	uint32_t id;
+
+	if (!export->glob_count || !line->event.at || line->type == LINE_LOST)
+		return true;
+	id = table_add_text(&run->events, line->event, &added);
+	wanted = table_value(&run->events, id);
+	for (size_t i = 0; added && i < export->glob_count; i++)
+		*wanted |= fnmatch(export->globs[i], table_key(&run->events, id).at, 0) == 0;
+	return *wanted;
+}
+
+static int run_refuse_syntax(const struct run *run, struct text text, struct error *error)
+{
+	if (strncmp(text.at, "PERFILE2", 8) == 0)
+		return error_set(error, ERROR_PARSE,
+				 "this is a perf.data file; pipe `perfstream replay FILE` into the export");
+	return error_set(error, ERROR_PARSE,
+			 "not JSON at byte %td: %s; a stream has one JSON object per line, in UTF-8",
+			 run->scanner.at - text.at + 1, run->scanner.fault);
+}
+
+static int run_line(struct run *run, struct text text, struct error *error)
+{
+	struct export *export = run->export;
+	const struct token *root = scanner_run(&run->scanner, text);
+	struct line line;
+	int used;
+
+	if (!root && export->input.unterminated && run->lines) {
+		export->cut_off = true;
+		return 0;
+	}
+	if (!root || line_read(&run->reader, root, &line, error) < 0) {
+		struct error cause;
+
+		if (root)
+			cause = *error;
+		else
+			run_refuse_syntax(run, text, &cause);
+		return error_set(error, cause.code, "%s:%llu: %s", export->input.name,
+				 (unsigned long long)export->input.number, cause.message);
+	}
+	run->lines++;
+	loss_add(&run->loss, &line);
+	used = run_wants(run, &line) ? export->format->add(run->state, &line, error) : 0;
+	if (used < 0)
+		return -1;
+	export->has_stacks |= used && line.depth;
+	export->used += (uint64_t)used;
+	/* A pipe may never end, so a full disk must be noticed on the way. */
+	return ferror_unlocked(export->output.file) ? outfile_commit(&export->output, error) : 0;
+}
+
+static int run_all(struct run *run, struct error *error)
+{
+	struct export *export = run->export;
+	struct text text;
+	int result;
+
+	while ((result = input_next(&export->input, &text, error)) > 0)
+		if (run_line(run, text, error) < 0)
+			return -1;
+	if (result < 0)
+		return -1;
+	if (export->input.interrupted && export->format->database && input_is_file(&export->input))
+		return error_set(error, ERROR_STATE, "interrupted; %s was not written", export->output.name);
+	/* Most likely the command before this one in the pipeline has failed. */
+	if (!run->lines)
+		return error_set(error, ERROR_PARSE, "%s is empty, so there is nothing to export",
+				 export->input.name);
+	export->loss = loss_describe(&run->loss);
+	return export->format->finish(run->state, error);
+}
+
+int export_run(struct export *export, struct error *error)
+{
+	struct run run = { .export = export, .events.value_size = sizeof(bool) };
+	int result;
+
+	run.state = export->format->open(export);
+	result = run_all(&run, error);
+	export->format->free(run.state);
+	scanner_release(&run.scanner);
+	line_reader_release(&run.reader);
+	loss_release(&run.loss);
+	table_release(&run.events);
+	return result;
+}
+
+void export_release(struct export *export)
+{
+	input_release(&export->input);
+	outfile_release(&export->output);
+	free(export->loss);
+}

@@ -1,0 +1,204 @@
+#include "client/export/line.h"
+
+#include "client/export/branch.h"
+
+#include <stdlib.h>
+
+enum key_kind {
+	KEY_INTEGER,
+	KEY_TEXT,
+	KEY_FLAG,
+	KEY_OBJECT,
+	KEY_STACK,
+};
+
+struct key {
+	const char *name;
+	enum key_kind kind;
+	size_t offset;
+};
+
+#define AT(member) offsetof(struct line, member)
+
+static const struct key keys[] = {
+	{ "type", KEY_TEXT, AT(type_name) },
+	{ "ts", KEY_INTEGER, AT(ts) },
+	{ "event", KEY_TEXT, AT(event) },
+	{ "cpu", KEY_INTEGER, AT(cpu) },
+	{ "pid", KEY_INTEGER, AT(pid) },
+	{ "tid", KEY_INTEGER, AT(tid) },
+	{ "comm", KEY_TEXT, AT(comm) },
+	{ "period", KEY_INTEGER, AT(period) },
+	{ "flags", KEY_INTEGER, AT(flags) },
+	{ "size", KEY_INTEGER, AT(size) },
+	{ "in_tx", KEY_FLAG, AT(in_tx) },
+	{ "ip", KEY_INTEGER, AT(from.ip) },
+	{ "from", KEY_INTEGER, AT(from.ip) },
+	{ "from_symbol", KEY_TEXT, AT(from.symbol) },
+	{ "from_dso", KEY_TEXT, AT(from.dso) },
+	{ "from_offset", KEY_INTEGER, AT(from.offset) },
+	{ "to", KEY_INTEGER, AT(to.ip) },
+	{ "to_symbol", KEY_TEXT, AT(to.symbol) },
+	{ "to_dso", KEY_TEXT, AT(to.dso) },
+	{ "to_offset", KEY_INTEGER, AT(to.offset) },
+	{ "fields", KEY_OBJECT, AT(fields) },
+	{ "names", KEY_OBJECT, AT(names) },
+	{ "stack", KEY_STACK, 0 },
+	{ "stack_truncated", KEY_FLAG, AT(stack_truncated) },
+};
+
+static const char *const kind_names[] = {
+	[KEY_INTEGER] = "a 64-bit integer", [KEY_TEXT] = "a string",	      [KEY_FLAG] = "true or false",
+	[KEY_OBJECT] = "an object",	    [KEY_STACK] = "a list of frames",
+};
+
+static const char *const type_names[] = {
+	[LINE_BRANCH] = "branch", [LINE_SAMPLE] = "sample",   [LINE_SWITCH] = "switch",
+	[LINE_SPAN] = "span",	  [LINE_COUNTER] = "counter", [LINE_METRIC] = "metric",
+	[LINE_LOST] = "lost",	  [LINE_SESSION] = "session", [LINE_END] = "end",
+};
+
+static bool frame_read(const struct token *object, struct frame *frame)
+{
+	bool good = object->type == TOKEN_OBJECT;
+
+	*frame = (struct frame){ 0 };
+	token_for_each(member, object)
+	{
+		if (text_is(member->key, "ip"))
+			good &= token_integer(member, &frame->ip);
+		else if (text_is(member->key, "symbol"))
+			frame->symbol = token_string(member);
+		else if (text_is(member->key, "dso"))
+			frame->dso = token_string(member);
+		else if (text_is(member->key, "symbol_offset"))
+			good &= token_integer(member, &frame->offset);
+	}
+	return good;
+}
+
+static bool stack_read(struct line_reader *reader, const struct token *array, struct line *line)
+{
+	line->depth = 0;
+	token_for_each(member, array)
+	{
+		memory_reserve(reader->frames, reader->frame_capacity, line->depth + 1);
+		if (!frame_read(member, &reader->frames[line->depth++]))
+			return false;
+	}
+	line->stack = reader->frames;
+	return array->type == TOKEN_ARRAY;
+}
+
+static bool key_read(struct line_reader *reader, const struct key *key, const struct token *token,
+		     struct line *line)
+{
+	void *member = (char *)line + key->offset;
+
+	switch (key->kind) {
+	case KEY_INTEGER:
+		return token_integer(token, member);
+	case KEY_TEXT:
+		*(struct text *)member = token_string(token);
+		return token->type == TOKEN_STRING;
+	case KEY_FLAG:
+		*(bool *)member = token->type == TOKEN_TRUE;
+		return token->type == TOKEN_TRUE || token->type == TOKEN_FALSE;
+	case KEY_OBJECT:
+		*(const struct token **)member = token->type == TOKEN_OBJECT ? token : NULL;
+		return token->type == TOKEN_OBJECT;
+	default:
+		return stack_read(reader, token, line);
+	}
+}
+
+static int session_read(struct line_reader *reader, struct line *line, struct error *error)
+{
+	int64_t version = line_integer(line, "version", -1);
+	struct text host = line_string(line, "host"), boot = line_string(line, "boot_id");
+	char *machine;
+
+	if (version < 0)
+		return error_set(error, ERROR_PARSE, "the session line has no stream version");
+	if (version != LINE_STREAM_VERSION)
+		return error_set(error, ERROR_UNSUPPORTED,
+				 "the stream has version %lld, and this perfstream reads version %d; "
+				 "export it with the release that wrote it",
+				 (long long)version, LINE_STREAM_VERSION);
+	machine = memory_format("%.*s/%.*s", (int)host.size, host.at ?: "", (int)boot.size, boot.at ?: "");
+	reader->machine = table_add_text(&reader->machines, text_of(machine), NULL);
+	free(machine);
+	return 0;
+}
+
+int line_read(struct line_reader *reader, const struct token *root, struct line *line, struct error *error)
+{
+	const struct key *wrong = NULL;
+
+	for (size_t i = reader->keys.count; i < sizeof(keys) / sizeof(*keys); i++)
+		table_add_text(&reader->keys, text_of(keys[i].name), NULL);
+	*line = (struct line){ .root = root, .cpu = -1, .pid = -1, .tid = -1 };
+	token_for_each(member, root)
+	{
+		uint32_t id = table_find(&reader->keys, member->key.at, member->key.size);
+
+		if (id && member->type != TOKEN_NULL && !key_read(reader, &keys[id - 1], member, line))
+			wrong = &keys[id - 1];
+	}
+	if (!line->type_name.at)
+		return error_set(error, ERROR_PARSE, "it has no \"type\", so it is no line of a stream");
+	for (enum line_type type = LINE_BRANCH; type <= LINE_END && !line->type; type++)
+		if (text_is(line->type_name, type_names[type]))
+			line->type = type;
+	/* Other records use some of these keys in their own way. */
+	if (wrong && (line->type == LINE_SAMPLE || line->type == LINE_BRANCH || wrong->offset == AT(ts)))
+		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name,
+				 kind_names[wrong->kind]);
+	if (line->type == LINE_BRANCH && !line->flags)
+		line->flags = branch_type_find(line_string(line, "kind"));
+	if (line->type == LINE_SESSION && session_read(reader, line, error) < 0)
+		return -1;
+	if (!reader->machine)
+		reader->machine = table_add(&reader->machines, "", 0, NULL);
+	line->machine = reader->machine;
+	return 0;
+}
+
+void line_reader_release(struct line_reader *reader)
+{
+	table_release(&reader->keys);
+	table_release(&reader->machines);
+	free(reader->frames);
+}
+
+struct text path_basename(struct text path)
+{
+	const char *slash = path.size ? memrchr(path.at, '/', path.size) : NULL;
+
+	return slash ? (struct text){ slash + 1, (size_t)(path.at + path.size - slash - 1) } : path;
+}
+
+struct text frame_name(const struct frame *frame, char scratch[FRAME_SCRATCH])
+{
+	struct text file = path_basename(frame->dso);
+
+	if (frame->symbol.size)
+		return frame->symbol;
+	if (!file.size || file.size + 2 > FRAME_SCRATCH)
+		return text_of("[unknown]");
+	if (file.at[0] == '[')
+		return file;
+	scratch[0] = '[';
+	memcpy(scratch + 1, file.at, file.size);
+	scratch[file.size + 1] = ']';
+	return (struct text){ scratch, file.size + 2 };
+}
+
+bool event_is_clock(struct text event)
+{
+	/* Modifiers and terms may follow the name. */
+	for (size_t i = 0; i < event.size; i++)
+		if (event.at[i] == ':' || event.at[i] == '/')
+			event.size = i;
+	return text_is(event, "cpu-clock") || text_is(event, "task-clock");
+}

@@ -1,0 +1,84 @@
+#include "client/export/loss.h"
+
+#include "client/export/escape.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* More than the stream format has. It keeps the sentence short whatever the input says. */
+#define LOSS_PLACES_MAX 16
+
+struct place {
+	uint64_t samples, gaps;
+};
+
+void loss_add(struct loss *loss, const struct line *line)
+{
+	if (line->type == LINE_LOST) {
+		struct text where = line_string(line, "where");
+		int64_t count = line_integer(line, "count", -1);
+		struct place *place;
+
+		if (!where.size || where.size > 32 ||
+		    (loss->places.count >= LOSS_PLACES_MAX &&
+		     !table_find(&loss->places, where.at, where.size)))
+			where = text_of("elsewhere");
+		loss->places.value_size = sizeof(*place);
+		place = table_value(&loss->places, table_add_text(&loss->places, where, NULL));
+		place->gaps += count < 0;
+		place->samples += count < 0 ? 0 : (uint64_t)count;
+		loss->in_session += count < 0 ? 0 : (uint64_t)count;
+	} else if (line->type == LINE_END) {
+		uint64_t total = (uint64_t)line_integer(line, "lost", 0);
+
+		loss->unplaced += total > loss->in_session ? total - loss->in_session : 0;
+		loss->in_session = 0;
+	}
+}
+
+static void sentence_append(char **sentence, char *more)
+{
+	char *longer = memory_format("%s%s", *sentence ?: "", more);
+
+	free(*sentence);
+	free(more);
+	*sentence = longer;
+}
+
+/* Appends "12 samples (kernel 10, subscriber 2)", or the same for gaps, unless the total is 0. */
+static void loss_describe_part(const struct loss *loss, bool gaps, char **sentence)
+{
+	uint64_t total = gaps ? 0 : loss->unplaced;
+	char *list = total ? memory_format(", counted only by the end line %" PRIu64, total) : NULL;
+
+	for (uint32_t id = 1; id <= loss->places.count; id++) {
+		const struct place *place = table_value(&loss->places, id);
+		uint64_t count = gaps ? place->gaps : place->samples;
+		char *name = escape_plain(table_key(&loss->places, id));
+
+		if (count)
+			sentence_append(&list, memory_format(", %s %" PRIu64, name, count));
+		total += count;
+		free(name);
+	}
+	if (list)
+		sentence_append(sentence,
+				memory_format("%s%" PRIu64 " %s%s (%s)", *sentence ? " and " : "lost ", total,
+					      gaps ? "uncounted gap" : "sample", total == 1 ? "" : "s",
+					      list + 2));
+	free(list);
+}
+
+char *loss_describe(const struct loss *loss)
+{
+	char *sentence = NULL;
+
+	loss_describe_part(loss, false, &sentence);
+	loss_describe_part(loss, true, &sentence);
+	return sentence;
+}
+
+void loss_release(struct loss *loss)
+{
+	table_release(&loss->places);
+}

@@ -1,0 +1,218 @@
+/* perfstream-export, which `perfstream export` runs. */
+#include "client/export/export.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define EXIT_USAGE 2
+
+static const char usage[] =
+	"Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE]\n"
+	"\n"
+	"Turns a stream, from FILE or standard input, into another tool's format.\n"
+	"\n"
+	"  -f, --format FORMAT  folded  one line per stack, with its count\n"
+	"                       svg     a flame graph with hover, zoom and search\n"
+	"                       pprof   a profile for pprof\n"
+	"                       chrome  a timeline for Perfetto\n"
+	"                       sqlite  a database with perf's tables\n"
+	"                       The default follows from OUT: .folded, .svg, .pprof or .pb.gz,\n"
+	"                       .json, .db or .sqlite.\n"
+	"  -o, --output OUT     the file to write, instead of standard output\n"
+	"  -e, --event GLOB     only these events; repeatable\n"
+	"      --weight WHAT    what folded and svg add up: samples (the default) or period\n"
+	"      --title TEXT     the heading of the flame graph\n"
+	"  -h, --help           show this text\n";
+
+static const struct {
+	const struct format *format;
+	const char *suffixes[3];
+} formats[] = {
+	{ &format_folded, { ".folded" } },	   { &format_svg, { ".svg" } },
+	{ &format_pprof, { ".pprof", ".pb.gz" } }, { &format_chrome, { ".json" } },
+#ifdef HAVE_SQLITE
+	{ &format_sqlite, { ".db", ".sqlite" } },
+#endif
+};
+
+/* Static, so that every way out of the program removes an unfinished file. */
+static struct export export = { .input = { .name = "standard input", .fd = STDIN_FILENO } };
+
+static void release(void)
+{
+	export_release(&export);
+	free(export.globs);
+}
+
+static bool has_suffix(const char *path, const char *suffix)
+{
+	return strlen(path) > strlen(suffix) && strcmp(path + strlen(path) - strlen(suffix), suffix) == 0;
+}
+
+static int choose_format(const char *name, const char *path, struct error *error)
+{
+	for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++) {
+		bool chosen = name && strcmp(name, formats[i].format->name) == 0;
+
+		for (const char *const *suffix = formats[i].suffixes; !name && path && *suffix; suffix++)
+			chosen |= has_suffix(path, *suffix);
+		if (chosen) {
+			export.format = formats[i].format;
+			return 0;
+		}
+	}
+	if (!name)
+		return error_set(error, ERROR_PARAMS,
+				 "export needs --format: folded, svg, pprof, chrome or sqlite");
+	if (strcmp(name, "sqlite") == 0)
+		return error_set(error, ERROR_UNSUPPORTED, "this perfstream was built without SQLite");
+	return error_set(error, ERROR_PARAMS,
+			 "no format \"%s\"; there are folded, svg, pprof, chrome and sqlite", name);
+}
+
+static void add_globs(char *list)
+{
+	static size_t capacity;
+
+	/* The commas between a PMU's slashes are part of one event's name. */
+	for (const char *glob; (glob = strsep(&list, list && strchr(list, '/') ? "" : ","));) {
+		memory_reserve(export.globs, capacity, export.glob_count + 1);
+		export.globs[export.glob_count++] = glob;
+	}
+}
+
+static int parse_options(int argc, char **argv, const char **output, struct error *error)
+{
+	static const struct option options[] = {
+		{ "format", required_argument, NULL, 'f' },
+		{ "output", required_argument, NULL, 'o' },
+		{ "event", required_argument, NULL, 'e' },
+		{ "weight", required_argument, NULL, 'w' },
+		{ "title", required_argument, NULL, 't' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+	const char *format = NULL, *weight = "samples";
+
+	for (int option; (option = getopt_long(argc, argv, ":f:o:e:h", options, NULL)) != -1;) {
+		switch (option) {
+		case 'f':
+			format = optarg;
+			break;
+		case 'o':
+			*output = optarg;
+			break;
+		case 'e':
+			add_globs(optarg);
+			break;
+		case 'w':
+			weight = optarg;
+			break;
+		case 't':
+			export.title = optarg;
+			break;
+		case 'h':
+			fputs(usage, stdout);
+			exit(EXIT_SUCCESS);
+		case ':':
+			return error_set(error, ERROR_PARAMS, "%s needs a value", argv[optind - 1]);
+		default:
+			return error_set(error, ERROR_PARAMS,
+					 "export has no option %s; see `perfstream export --help`",
+					 argv[optind - 1]);
+		}
+	}
+	export.by_period = strcmp(weight, "period") == 0;
+	if (!export.by_period && strcmp(weight, "samples") != 0)
+		return error_set(error, ERROR_PARAMS, "--weight is samples or period, not \"%s\"", weight);
+	if (argc - optind > 1)
+		return error_set(error, ERROR_PARAMS, "export reads one file; join several with cat");
+	return choose_format(format, *output, error);
+}
+
+static int open_files(const char *input, const char *output, struct error *error)
+{
+	struct stat in, out;
+
+	if (input && strcmp(input, "-") != 0) {
+		export.input.name = input;
+		export.input.fd = open(input, O_RDONLY | O_CLOEXEC);
+		if (export.input.fd < 0)
+			return error_set(error, ERROR_SYSTEM, "cannot read %s: %s", input, strerror(errno));
+	} else if (!input && isatty(STDIN_FILENO)) {
+		return error_set(error, ERROR_PARAMS, "export needs a stream: name a file, or pipe one in");
+	}
+	if (output && stat(output, &out) == 0 && fstat(export.input.fd, &in) == 0 && S_ISREG(in.st_mode) &&
+	    in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+		return error_set(error, ERROR_PARAMS, "%s is the input; give -o another name", output);
+	if (outfile_open(&export.output, output, error) < 0)
+		return -1;
+	if (export.format->database && !export.output.temporary)
+		return error_set(error, ERROR_PARAMS, "a database needs a regular file; name one with -o");
+	if (export.format->binary && isatty(fileno(export.output.file)))
+		return error_set(error, ERROR_PARAMS, "%s is not for a terminal; name a file with -o",
+				 export.format->name);
+	return 0;
+}
+
+/* Interrupts are heard only between reads, so none can cut the output short. */
+static int catch_signals(struct error *error)
+{
+	struct sigaction hangup;
+	sigset_t signals;
+
+	signal(SIGXFSZ, SIG_IGN);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	/* A blocked signal is queued even where nohup has it ignored. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(&signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	export.input.signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
+	if (export.input.signal_fd < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot watch for signals: %s", strerror(errno));
+	return 0;
+}
+
+static void report(void)
+{
+	unsigned long long number = export.input.number;
+
+	if (export.input.interrupted)
+		text_complain("interrupted; the export holds the first %llu lines of %s", number,
+			      export.input.name);
+	if (export.cut_off)
+		text_complain("%s:%llu: the last line is cut off; the export ends before it",
+			      export.input.name, number);
+	if (export.loss)
+		text_complain("the stream is incomplete: %s", export.loss);
+	if (!export.used)
+		text_complain("%s has no %s%s", export.input.name, export.format->takes,
+			      export.glob_count ? " that match -e" : "");
+	else if (export.format->wants_stacks && !export.has_stacks)
+		text_complain("the samples have no stacks; trace with -g to see functions");
+}
+
+int main(int argc, char **argv)
+{
+	const char *output = NULL;
+	struct error error;
+
+	atexit(release);
+	if (parse_options(argc, argv, &output, &error) < 0 || open_files(argv[optind], output, &error) < 0 ||
+	    catch_signals(&error) < 0 || export_run(&export, &error) < 0 ||
+	    outfile_commit(&export.output, &error) < 0) {
+		text_complain("%s", error.message);
+		return error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
+	}
+	report();
+	return EXIT_SUCCESS;
+}
