@@ -12,12 +12,16 @@ struct plan_kernel {
 	unsigned int long_size;
 	bool (*type_size)(void *context, const char *type, uint64_t *size);
 	bool (*enum_value)(void *context, const char *name, int64_t *value);
-	/* Called while compiling a plan that will call `function_name`, so that the slow part happens there.
-	 */
-	void (*functions_load)(void *context);
-	const char *(*function_name)(void *context, uint64_t address);
+	/* Called while compiling a plan that names functions, so that the slow part happens there. It gives
+	 * the table for the next two, or NULL. */
+	void *(*functions_load)(void *context);
+	const char *(*function_name)(void *functions, uint64_t address);
+	void (*functions_free)(void *functions);
 	void *context;
 };
+
+#define PLAN_FORMAT_MAX (256U << 10)
+#define PLAN_FIELDS_MAX 1024
 
 /* Returns -EBADMSG where the fields cannot be read. A print format that cannot be understood costs only
  * names. */
@@ -28,6 +32,9 @@ void plan_free(struct plan *plan);
 /* The name and the number that the format gives itself. */
 const char *plan_name(const struct plan *plan);
 uint64_t plan_id(const struct plan *plan);
+
+/* Whether every flag and symbol table over the event's own fields was understood, with all its entries. */
+bool plan_has_all_names(const struct plan *plan);
 
 enum value_kind {
 	VALUE_SIGNED,
@@ -50,11 +57,17 @@ size_t plan_field_count(const struct plan *plan);
 const struct field_info *plan_field_info(const struct plan *plan, size_t field);
 int plan_field_find(const struct plan *plan, const char *name);
 
+/* How a field is laid out, for a reader that cannot afford a call per value. See decode/field.h. */
+struct field;
+const struct field *plan_field(const struct plan *plan, size_t field);
+
 #define PLAN_TEXT_MAX 1024
 
 /* These read one field of one sample's raw data, and return false where it has no such value. An integer is
  * extended to 64 bits by its sign. A text points into `raw`, the plan or `scratch`, and may not be UTF-8. */
 bool plan_read_integer(const struct plan *plan, size_t field, struct bytes raw, uint64_t *value);
+bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, size_t index,
+		       uint64_t *value);
 bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
 		      struct bytes *text);
 bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],

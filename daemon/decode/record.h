@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decode/event.h"
+#include "decode/read_values.h"
 
 #include <stdbool.h>
 
@@ -46,10 +47,44 @@ struct record {
 			uint16_t type, flags;
 			const char *name;
 		} ksymbol;
+		struct {
+			int32_t pid, tid;
+			struct read_values values;
+		} read;
+		struct {
+			uint64_t offset, size, flags;
+		} aux;
+		struct {
+			int32_t pid, tid;
+		} itrace_start;
+		struct {
+			bool out, preempted;
+			/* The next task on the way out and the previous one on the way in; -1 in a SWITCH. */
+			int32_t other_pid, other_tid;
+		} context_switch; /* SWITCH and SWITCH_CPU_WIDE */
+		struct {
+			int32_t pid, tid;
+			struct bytes links; /* a u64 device and a u64 inode for each kind */
+		} namespaces;
+		struct {
+			uint16_t type, flags;
+			uint32_t id;
+			struct bytes tag;
+		} bpf;
+		struct {
+			uint64_t address;
+			struct bytes before, after;
+		} text_poke;
+		uint64_t hw_id; /* AUX_OUTPUT_HW_ID */
+		struct {
+			uint64_t cookie;
+			struct bytes callchain;
+		} deferred; /* CALLCHAIN_DEFERRED */
 	};
 };
 
-/* Returns 0, -EBADMSG for a malformed record, or -EOPNOTSUPP for a type that this program does not know. */
+/* Returns 0, -EBADMSG for a malformed record, or -EOPNOTSUPP for a type that this program does not know.
+ * With NULL for `event`, no sample_id is read. */
 int record_decode(const struct event *event, const struct perf_event_header *header, struct record *record);
 
 /* The record types, as bits (1 << type), whose lines have the type `name`: "mmap" covers MMAP and MMAP2, and

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decode/event.h"
+#include "decode/read_values.h"
 
 #include <stdbool.h>
 
@@ -15,8 +16,14 @@ struct sample {
 	struct bytes raw;
 	struct bytes callchain; /* u64 entries, context markers included */
 	uint64_t regs_user_abi;
-	struct bytes regs_user;	 /* one u64 per bit of attr.sample_regs_user */
-	struct bytes stack_user; /* the valid part alone */
+	struct bytes regs_user;	      /* one u64 per bit of attr.sample_regs_user */
+	struct bytes stack_user;      /* the valid part alone */
+	struct bytes branches;	      /* struct perf_branch_entry, the newest first */
+	struct bytes branch_counters; /* one u64 per branch */
+	struct bytes regs_intr, aux;
+	uint64_t branch_hw_index; /* UINT64_MAX where the hardware gave none */
+	uint64_t regs_intr_abi, weight, data_src, transaction, phys_addr, data_page_size, code_page_size;
+	struct read_values read;
 };
 
 /* `record` holds header.size bytes. Returns 0, or -EBADMSG where the fields do not fit into them. */

@@ -11,7 +11,8 @@
 struct encoder;
 
 /* `show` has a PERF_SAMPLE_* bit for each optional sample field that lines should carry where an event has
- * it. A live session asks the kernel for some fields, such as the id, that nobody asked to see. */
+ * it. A live session asks the kernel for some fields, such as the id, that nobody asked to see.
+ * PERF_SAMPLE_RAW shows only the raw data that has no plan. `period` needs no bit. */
 struct encoder *encoder_new(uint64_t show);
 void encoder_free(struct encoder *encoder);
 
@@ -21,7 +22,11 @@ int encoder_add_event(struct encoder *encoder, const struct event *event);
 /* From now on `time` is `ts` plus this many nanoseconds. Until the first call, lines have no `time`. */
 void encoder_set_wall_offset(struct encoder *encoder, int64_t offset);
 
-/* Each of these begins with a comma. */
+/* Whose names the registers get, as `uname -m` spells it. At first it is this program's architecture; with
+ * NULL or an unknown one they are numbered. */
+void encoder_set_arch(struct encoder *encoder, const char *arch);
+
+/* Each of these begins with a comma. They may set `full` while up to a kilobyte is still free. */
 void encode_sample(struct encoder *encoder, struct json *json, const struct sample *sample,
 		   const struct context *context);
 void encode_record(struct encoder *encoder, struct json *json, const struct record *record,

@@ -1,0 +1,269 @@
+/* Holds and evaluates the trees. expression_parse.c builds them. */
+#include "decode/expression.h"
+
+#include <stdlib.h>
+
+#define HEIGHT_MAX 128
+
+void expressions_clear(struct expressions *expressions)
+{
+	free(expressions->nodes);
+	free(expressions->entries);
+	free(expressions->bytes);
+	*expressions = (struct expressions){ 0 };
+}
+
+/* Returns the array, moved or not, or NULL. A format's size limit keeps `needed` far below 2^31. */
+static void *grow(struct expressions *expressions, void *array, uint32_t *room, size_t needed, size_t size)
+{
+	if (array && needed <= *room)
+		return array;
+	needed += needed / 2 + 8;
+	array = reallocarray(array, needed, size);
+	if (array)
+		*room = (uint32_t)needed;
+	else
+		expressions->out_of_memory = true;
+	return array;
+}
+
+uint32_t expression_add(struct expressions *expressions, struct node node)
+{
+	struct node *nodes = grow(expressions, expressions->nodes, &expressions->node_room,
+				  expressions->node_count + 2, sizeof(node));
+	const uint32_t children[] = { node.a, node.b, node.c };
+
+	if (!nodes)
+		return NODE_NONE;
+	expressions->nodes = nodes;
+	if (!expressions->node_count)
+		nodes[expressions->node_count++] = (struct node){ NODE_INVALID };
+	node.height = 1;
+	for (size_t i = 0; i < 3; i++)
+		if (nodes[children[i]].height >= node.height)
+			node.height = nodes[children[i]].height + 1;
+	if (node.height > HEIGHT_MAX)
+		return NODE_NONE;
+	nodes[expressions->node_count] = node;
+	return expressions->node_count++;
+}
+
+bool expression_reserve_bytes(struct expressions *expressions, size_t size)
+{
+	char *bytes = grow(expressions, expressions->bytes, &expressions->byte_room,
+			   expressions->byte_count + size, 1);
+
+	if (bytes)
+		expressions->bytes = bytes;
+	return bytes;
+}
+
+bool expression_add_entry(struct expressions *expressions, struct table_entry entry)
+{
+	struct table_entry *entries = grow(expressions, expressions->entries, &expressions->entry_room,
+					   expressions->entry_count + 1, sizeof(entry));
+
+	if (!entries)
+		return false;
+	expressions->entries = entries;
+	entries[expressions->entry_count++] = entry;
+	return true;
+}
+
+static bool divide(const struct node *node, uint64_t left, uint64_t right, uint64_t *value)
+{
+	uint64_t quotient;
+
+	if (!right)
+		return false;
+	if (!node->is_signed)
+		quotient = left / right;
+	else if (right == UINT64_MAX)
+		quotient = -left;
+	else
+		quotient = (uint64_t)((int64_t)left / (int64_t)right);
+	*value = node->value == OPERATION_DIVIDE ? quotient : left - quotient * right;
+	return true;
+}
+
+static bool operate(const struct node *node, uint64_t left, uint64_t right, uint64_t *value)
+{
+	bool less = node->is_signed ? (int64_t)left < (int64_t)right : left < right;
+
+	switch ((enum operation)node->value) {
+	case OPERATION_OR:
+		*value = left || right;
+		break;
+	case OPERATION_AND:
+		*value = left && right;
+		break;
+	case OPERATION_BIT_OR:
+		*value = left | right;
+		break;
+	case OPERATION_BIT_XOR:
+		*value = left ^ right;
+		break;
+	case OPERATION_BIT_AND:
+		*value = left & right;
+		break;
+	case OPERATION_EQUAL:
+		*value = left == right;
+		break;
+	case OPERATION_UNEQUAL:
+		*value = left != right;
+		break;
+	case OPERATION_LESS:
+		*value = less;
+		break;
+	case OPERATION_LESS_EQUAL:
+		*value = less || left == right;
+		break;
+	case OPERATION_GREATER:
+		*value = !less && left != right;
+		break;
+	case OPERATION_GREATER_EQUAL:
+		*value = !less;
+		break;
+	case OPERATION_SHIFT_LEFT:
+		*value = left << right % 64;
+		return right < 8ULL * node->width;
+	case OPERATION_SHIFT_RIGHT:
+		*value = node->is_signed ? (uint64_t)((int64_t)left >> right % 64) : left >> right % 64;
+		return right < 8ULL * node->width;
+	case OPERATION_ADD:
+		*value = left + right;
+		break;
+	case OPERATION_SUBTRACT:
+		*value = left - right;
+		break;
+	case OPERATION_MULTIPLY:
+		*value = left * right;
+		break;
+	default:
+		return divide(node, left, right, value);
+	}
+	return true;
+}
+
+// NOLINTBEGIN(misc-no-recursion): HEIGHT_MAX bounds the depth.
+static bool evaluate_binary(const struct expressions *expressions, const struct node *node, struct bytes raw,
+			    uint64_t left, uint64_t *value)
+{
+	uint64_t right = 0;
+	bool decided = node->value == (left ? OPERATION_OR : OPERATION_AND);
+
+	if (!decided && !expression_integer(expressions, &expressions->nodes[node->b], raw, &right))
+		return false;
+	return operate(node, integer_fit(left, node->width, node->is_signed),
+		       integer_fit(right, node->width, node->is_signed), value);
+}
+
+bool expression_integer(const struct expressions *expressions, const struct node *node, struct bytes raw,
+			uint64_t *value)
+{
+	const struct node *nodes = expressions->nodes;
+	uint64_t result = 0;
+	bool known;
+
+	if (node->a && !expression_integer(expressions, &nodes[node->a], raw, &result))
+		return false;
+	switch (node->kind) {
+	case NODE_CONSTANT:
+		*value = node->value;
+		return true;
+	case NODE_FIELD:
+	case NODE_ELEMENT:
+		known = field_read_element(&expressions->fields[node->value], raw, result, &result);
+		break;
+	case NODE_CAST:
+		known = true;
+		break;
+	case NODE_BINARY:
+		known = evaluate_binary(expressions, node, raw, result, &result);
+		break;
+	case NODE_CHOICE:
+		known = expression_integer(expressions, &nodes[result ? node->b : node->c], raw, &result);
+		break;
+	default:
+		return false;
+	}
+	if (known)
+		*value = integer_fit(result, node->width, node->is_signed);
+	return known;
+}
+
+/* As the kernel does it: each entry takes its bits away, and what no entry takes is shown in hex. */
+static void write_flags(const struct expressions *expressions, const struct node *node, uint64_t flags,
+			struct text *text)
+{
+	const struct node *separator = &expressions->nodes[node->b];
+	bool first = true;
+
+	for (uint32_t i = 0; i < node->count && flags; i++) {
+		const struct table_entry *entry = &expressions->entries[node->first + i];
+
+		if (!entry->value || (flags & entry->value) != entry->value)
+			continue;
+		if (!first)
+			text_add(text, expressions->bytes + separator->first, separator->count);
+		text_add(text, expressions->bytes + entry->first, entry->count);
+		flags &= ~entry->value;
+		first = false;
+	}
+	if (flags) {
+		if (!first)
+			text_add(text, expressions->bytes + separator->first, separator->count);
+		text_string(text, "0x");
+		text_number(text, flags, 16, 1);
+	}
+}
+
+static void write_symbol(const struct expressions *expressions, const struct node *node, uint64_t value,
+			 struct text *text)
+{
+	for (uint32_t i = 0; i < node->count; i++) {
+		const struct table_entry *entry = &expressions->entries[node->first + i];
+
+		if (entry->value == value) {
+			text_add(text, expressions->bytes + entry->first, entry->count);
+			return;
+		}
+	}
+}
+
+static void write_join(const struct expressions *expressions, const struct node *node, struct bytes raw,
+		       struct text *text)
+{
+	char *start = text->at, *middle, *second;
+
+	expression_text(expressions, node->a, raw, text);
+	middle = text->at;
+	if (node->value && middle > start)
+		text_string(text, " ");
+	second = text->at;
+	expression_text(expressions, node->b, raw, text);
+	if (text->at == second)
+		text->at = middle;
+}
+
+void expression_text(const struct expressions *expressions, uint32_t root, struct bytes raw,
+		     struct text *text)
+{
+	const struct node *node = &expressions->nodes[root];
+	uint64_t value;
+
+	if (node->kind == NODE_LITERAL) {
+		text_add(text, expressions->bytes + node->first, node->count);
+	} else if (node->kind == NODE_JOIN) {
+		write_join(expressions, node, raw, text);
+	} else if (node_is_text(node) &&
+		   expression_integer(expressions, &expressions->nodes[node->a], raw, &value)) {
+		if (node->kind == NODE_TEXT_CHOICE)
+			expression_text(expressions, value ? node->b : node->c, raw, text);
+		else if (node->kind == NODE_FLAGS && value)
+			write_flags(expressions, node, integer_fit(value, node->width, false), text);
+		else
+			write_symbol(expressions, node, integer_fit(value, node->width, false), text);
+	}
+}
+// NOLINTEND(misc-no-recursion)

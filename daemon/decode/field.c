@@ -1,0 +1,171 @@
+#include "decode/field.h"
+
+#include <arpa/inet.h>
+
+/* The kernel's own dev_t, which is not the one that stat() gives. */
+#define DEVICE_MINOR_BITS 20
+
+bool field_locate(const struct field *field, struct bytes raw, struct bytes *bytes)
+{
+	size_t offset = field->info.offset, size = field->info.size;
+
+	if (!raw.size || offset + size > raw.size)
+		return false;
+	if (field->place == PLACE_TAIL) {
+		/* Up to 7 bytes of padding follow, which only a NUL or the size of an element can tell apart.
+		 */
+		if (field->form != FORM_TEXT && field->width < 8)
+			return false;
+		size = raw.size - offset;
+	} else if (field->place != PLACE_FIXED) {
+		uint32_t location;
+
+		memcpy(&location, raw.data + offset, sizeof(location));
+		offset = (location & 0xffff) + (field->place == PLACE_REL_LOC ? offset + size : 0);
+		size = location >> 16;
+		if (offset + size > raw.size)
+			return false;
+	}
+	*bytes = (struct bytes){ raw.data + offset, size };
+	return true;
+}
+
+bool field_read_integer(const struct field *field, struct bytes raw, uint64_t *value)
+{
+	if (!field_is_integer(field) || (size_t)field->info.offset + field->info.size > raw.size)
+		return false;
+	*value = field_load(field, raw.data + field->info.offset);
+	return true;
+}
+
+bool field_read_element(const struct field *field, struct bytes raw, uint64_t index, uint64_t *value)
+{
+	struct bytes bytes;
+
+	if (!field_locate(field, raw, &bytes) || index >= bytes.size / field->width)
+		return false;
+	*value = field_load(field, bytes.data + index * field->width);
+	return true;
+}
+
+/* Each digit of `layout` is the index of a byte, and anything else stands for itself. */
+static void write_layout(struct text *text, const unsigned char *bytes, const char *layout, unsigned int base)
+{
+	static const char indexes[] = "0123456789abcdef";
+
+	for (; *layout; layout++) {
+		const char *index = strchr(indexes, *layout);
+
+		if (index)
+			text_number(text, bytes[index - indexes], base, base == 16 ? 2 : 1);
+		else
+			text_add(text, layout, 1);
+	}
+}
+
+static void write_ipv6(struct text *text, const unsigned char *bytes)
+{
+	char address[INET6_ADDRSTRLEN];
+
+	text_string(text, inet_ntop(AF_INET6, bytes, address, sizeof(address)));
+}
+
+static bool write_socket_address(struct text *text, struct bytes bytes)
+{
+	struct sockaddr_in6 address = { 0 };
+
+	memcpy(&address, bytes.data, bytes.size < sizeof(address) ? bytes.size : sizeof(address));
+	if (address.sin6_family == AF_INET && bytes.size >= offsetof(struct sockaddr_in, sin_zero)) {
+		write_layout(text, bytes.data + offsetof(struct sockaddr_in, sin_addr), "0.1.2.3", 10);
+	} else if (address.sin6_family == AF_INET6 &&
+		   bytes.size >= offsetof(struct sockaddr_in6, sin6_scope_id)) {
+		text_string(text, "[");
+		write_ipv6(text, address.sin6_addr.s6_addr);
+		text_string(text, "]");
+	} else {
+		return false;
+	}
+	text_string(text, ":");
+	text_number(text, ntohs(address.sin6_port), 10, 1);
+	return true;
+}
+
+static bool bit_is_set(struct bytes bytes, size_t bit)
+{
+	return bit / 8 < bytes.size && bytes.data[bit / 8] >> bit % 8 & 1;
+}
+
+static void write_bit_list(struct text *text, struct bytes bytes)
+{
+	for (size_t bit = 0; bit < 8 * bytes.size && !text->full; bit++) {
+		size_t first = bit;
+
+		if (!bit_is_set(bytes, bit))
+			continue;
+		while (bit_is_set(bytes, bit + 1))
+			bit++;
+		if (text_size(text))
+			text_string(text, ",");
+		text_number(text, first, 10, 1);
+		if (bit > first) {
+			text_string(text, "-");
+			text_number(text, bit, 10, 1);
+		}
+	}
+}
+
+static bool write_notation(struct text *text, const struct field *field, struct bytes bytes)
+{
+	static const struct {
+		const char *layout;
+		uint8_t size, base;
+	} layouts[] = {
+		[FORM_IPV4] = { "0.1.2.3", 4, 10 },
+		[FORM_IPV4_REVERSED] = { "3.2.1.0", 4, 10 },
+		[FORM_MAC] = { "0:1:2:3:4:5", 6, 16 },
+		[FORM_MAC_REVERSED] = { "5:4:3:2:1:0", 6, 16 },
+		[FORM_UUID] = { "0123-45-67-89-abcdef", 16, 16 },
+		[FORM_GUID] = { "3210-54-76-89-abcdef", 16, 16 },
+	};
+
+	switch (field->form) {
+	case FORM_DEVICE:
+		text_number(text, (uint32_t)field_load(field, bytes.data) >> DEVICE_MINOR_BITS, 10, 1);
+		text_string(text, ":");
+		text_number(text, field_load(field, bytes.data) & ((1U << DEVICE_MINOR_BITS) - 1), 10, 1);
+		return true;
+	case FORM_IPV6:
+		if (bytes.size == sizeof(struct in6_addr))
+			write_ipv6(text, bytes.data);
+		return bytes.size == sizeof(struct in6_addr);
+	case FORM_SOCKET_ADDRESS:
+		return write_socket_address(text, bytes);
+	case FORM_BIT_LIST:
+		write_bit_list(text, bytes);
+		return true;
+	default:
+		if (bytes.size == layouts[field->form].size)
+			write_layout(text, bytes.data, layouts[field->form].layout,
+				     layouts[field->form].base);
+		return bytes.size == layouts[field->form].size;
+	}
+}
+
+bool field_read_string(const struct field *field, struct bytes raw, struct text *scratch,
+		       struct bytes *string)
+{
+	struct bytes bytes;
+
+	if (field->info.kind != VALUE_STRING || !field_locate(field, raw, &bytes))
+		return false;
+	if (field->form == FORM_TEXT) {
+		*string = (struct bytes){ bytes.data, strnlen((const char *)bytes.data, bytes.size) };
+		return true;
+	}
+	/* Bytes that the notation has no form for, such as an address of another family, stay as hex. */
+	if (!write_notation(scratch, field, bytes))
+		for (size_t i = 0; i < bytes.size; i++)
+			text_number(scratch, bytes.data[i], 16, 2);
+	*string = (struct bytes){ (const unsigned char *)scratch->start, text_size(scratch) };
+	return !scratch->full;
+}

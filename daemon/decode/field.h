@@ -1,0 +1,87 @@
+/* One field of a tracepoint: where its bytes lie in the raw data, and what they stand for. */
+#pragma once
+
+#include "decode/plan.h"
+#include "decode/text.h"
+
+enum field_place {
+	PLACE_FIXED,
+	PLACE_DATA_LOC, /* the field holds a length and an offset from the start of the raw data */
+	PLACE_REL_LOC,	/* the same, with the offset counted from the end of the field */
+	PLACE_TAIL,	/* it runs to the end of the raw data */
+};
+
+enum field_form {
+	FORM_INTEGER,
+	FORM_POINTER,
+	FORM_DEVICE, /* the forms up to here are one integer */
+	FORM_TEXT,
+	FORM_INTEGERS,
+	FORM_POINTERS,
+	FORM_IPV4,
+	FORM_IPV4_REVERSED,
+	FORM_IPV6,
+	FORM_SOCKET_ADDRESS,
+	FORM_MAC,
+	FORM_MAC_REVERSED,
+	FORM_UUID,
+	FORM_GUID,
+	FORM_BIT_LIST, /* a CPU mask, as "0-3,8" */
+};
+
+enum field_naming {
+	NAMING_NONE,
+	NAMING_PRINT_FORMAT,
+	NAMING_ERRNO,
+	NAMING_SIGNAL,
+	NAMING_SYSTEM_CALL,
+	NAMING_FUNCTION,
+};
+
+struct field {
+	struct field_info info;
+	enum field_place place;
+	enum field_form form;
+	uint8_t width; /* of the integer or of each element: 1, 2, 4 or 8 */
+	bool is_signed;
+	enum field_naming naming;
+	bool name_needs_others; /* its name does not follow from its integer value alone */
+	uint32_t name_node;	/* for NAMING_PRINT_FORMAT */
+};
+
+static inline bool field_is_integer(const struct field *field)
+{
+	return field->form <= FORM_DEVICE;
+}
+
+/* Cuts `value` to `width` bytes and extends it to 64 bits again. */
+static inline uint64_t integer_fit(uint64_t value, unsigned int width, bool is_signed)
+{
+	unsigned int unused = 64 - 8 * width;
+
+	return is_signed ? (uint64_t)((int64_t)(value << unused) >> unused) : value << unused >> unused;
+}
+
+/* The integer or the element at `at`. */
+static inline uint64_t field_load(const struct field *field, const unsigned char *at)
+{
+	uint64_t value = 0;
+
+	if (field->width == 8)
+		memcpy(&value, at, 8);
+	else if (field->width == 4)
+		memcpy(&value, at, 4);
+	else if (field->width == 2)
+		memcpy(&value, at, 2);
+	else
+		value = *at;
+	return integer_fit(value, field->width, field->is_signed);
+}
+
+/* These return false where the field lies outside `raw`, or has no such value. */
+bool field_locate(const struct field *field, struct bytes raw, struct bytes *bytes);
+bool field_read_integer(const struct field *field, struct bytes raw, uint64_t *value);
+bool field_read_element(const struct field *field, struct bytes raw, uint64_t index, uint64_t *value);
+/* The result points into `raw` or `scratch`. */
+bool field_read_string(const struct field *field, struct bytes raw, struct text *scratch,
+		       struct bytes *string);

@@ -1,0 +1,268 @@
+#include "decode/plan.h"
+
+#include "decode/c_type.h"
+#include "decode/print_format.h"
+#include "decode/system_names.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* How the systems of the probes that the keeper registers begin. Their fields are the arguments alone. */
+#define OWN_PROBES "perfstream_"
+
+struct plan {
+	struct format format;
+	size_t hidden; /* the format's first fields, which lines leave out */
+	struct expressions expressions;
+	struct plan_kernel kernel;
+	struct system_calls *system_calls;
+	void *functions;
+	bool has_all_names;
+};
+
+/* A system call's arguments all lie in words that are marked unsigned, and the bits above an argument's own
+ * are whatever the register held. */
+static void narrow_argument(struct field *field, unsigned int long_size)
+{
+	const char *name = field->info.c_type;
+	struct lexer lexer = lexer_of(name, name + strlen(name));
+	struct c_type type;
+
+	if (field->form != FORM_INTEGER || !c_type_take(&lexer, long_size, &type))
+		return;
+	if (!strncmp(type.name, "enum ", 5))
+		type.size = sizeof(int);
+	if (type.size && type.size <= field->width) {
+		field->width = type.size;
+		field->is_signed = type.is_signed;
+	}
+}
+
+static bool is_named(const struct field *field, const char *const *names)
+{
+	while (*names && strcmp(field->info.name, *names) != 0)
+		names++;
+	return *names;
+}
+
+/* Numbers whose meaning is the kernel's convention, which no print format spells out. */
+static enum field_naming conventional_naming(const char *system, const struct field *field)
+{
+	static const char *const results[] = { "ret", "retval", "err", "error", "errno", NULL };
+	static const char *const signals[] = { "sig", "signr", "signo", NULL };
+
+	if (!strcmp(system, "raw_syscalls") && !strcmp(field->info.name, "id"))
+		return NAMING_SYSTEM_CALL;
+	if (field->is_signed && field->width >= sizeof(int) && is_named(field, results))
+		return NAMING_ERRNO;
+	return field->is_signed && is_named(field, signals) ? NAMING_SIGNAL : NAMING_NONE;
+}
+
+/* The fields that the kernel puts before a probe's arguments. */
+static bool is_probe_address(const struct field *field)
+{
+	return !strncmp(field->info.name, "__probe_", 8);
+}
+
+static int choose_naming(struct plan *plan, const char *system, struct field *field)
+{
+	const struct plan_kernel *kernel = &plan->kernel;
+	/* What a probed function returns follows no convention. */
+	bool is_probe = is_probe_address(&plan->format.fields[0]);
+	bool possible = true;
+
+	if (!field->naming && field->form == FORM_INTEGER && !is_probe)
+		field->naming = conventional_naming(system, field);
+	if (field->naming == NAMING_ERRNO || field->naming == NAMING_SIGNAL) {
+		possible = system_numbers_are_generic(kernel->arch);
+	} else if (field->naming == NAMING_SYSTEM_CALL) {
+		if (system_calls_new(kernel->arch, &plan->system_calls) < 0)
+			return -ENOMEM;
+		possible = plan->system_calls;
+	} else if (field->naming == NAMING_FUNCTION) {
+		if (!plan->functions && kernel->functions_load && kernel->function_name)
+			plan->functions = kernel->functions_load(kernel->context);
+		possible = plan->functions;
+	}
+	if (!possible)
+		field->naming = NAMING_NONE;
+	return 0;
+}
+
+static void describe_field(struct field *field)
+{
+	struct field_info *info = &field->info;
+
+	info->named = field->naming != NAMING_NONE;
+	field->name_needs_others |= !field_is_integer(field);
+	switch (field->form) {
+	case FORM_INTEGER:
+		info->kind = field->is_signed ? VALUE_SIGNED : VALUE_UNSIGNED;
+		info->json_type = "integer";
+		break;
+	case FORM_POINTER:
+		info->kind = VALUE_POINTER;
+		info->json_type = "hex string";
+		break;
+	case FORM_INTEGERS:
+	case FORM_POINTERS:
+		info->kind = VALUE_ARRAY;
+		info->json_type = field->form == FORM_INTEGERS ? "array of integer" : "array of hex string";
+		break;
+	default:
+		info->kind = VALUE_STRING;
+		info->json_type = "string";
+	}
+}
+
+static int compile(struct plan *plan, const char *system, const char *text, size_t size)
+{
+	struct format *format = &plan->format;
+	int result = format_parse(text, size, &plan->kernel, format);
+
+	if (result < 0)
+		return result;
+	for (size_t i = 0; i < format->field_count && !strcmp(system, "syscalls"); i++)
+		narrow_argument(&format->fields[i], plan->kernel.long_size);
+	plan->has_all_names = print_format_apply(format, &plan->kernel, &plan->expressions);
+	format->print = format->print_end = NULL;
+	for (size_t i = 0; i < format->field_count && !result; i++) {
+		result = choose_naming(plan, system, &format->fields[i]);
+		describe_field(&format->fields[i]);
+	}
+	while (!strncmp(system, OWN_PROBES, strlen(OWN_PROBES)) && plan->hidden < format->field_count &&
+	       is_probe_address(&format->fields[plan->hidden]))
+		plan->hidden++;
+	return plan->expressions.out_of_memory ? -ENOMEM : result;
+}
+
+int plan_compile(const char *system, const char *format, size_t size, const struct plan_kernel *kernel,
+		 struct plan **plan)
+{
+	struct plan *made = calloc(1, sizeof(*made));
+	int result;
+
+	if (!made)
+		return -ENOMEM;
+	if (kernel)
+		made->kernel = *kernel;
+	if (made->kernel.long_size != 4)
+		made->kernel.long_size = 8;
+	result = compile(made, system, format, size);
+	if (result < 0)
+		plan_free(made);
+	else
+		*plan = made;
+	return result;
+}
+
+void plan_free(struct plan *plan)
+{
+	if (!plan)
+		return;
+	if (plan->functions && plan->kernel.functions_free)
+		plan->kernel.functions_free(plan->functions);
+	system_calls_free(plan->system_calls);
+	expressions_clear(&plan->expressions);
+	format_clear(&plan->format);
+	free(plan);
+}
+
+const char *plan_name(const struct plan *plan)
+{
+	return plan->format.name;
+}
+
+uint64_t plan_id(const struct plan *plan)
+{
+	return plan->format.id;
+}
+
+bool plan_has_all_names(const struct plan *plan)
+{
+	return plan->has_all_names;
+}
+
+size_t plan_field_count(const struct plan *plan)
+{
+	return plan->format.field_count - plan->hidden;
+}
+
+const struct field *plan_field(const struct plan *plan, size_t field)
+{
+	return &plan->format.fields[plan->hidden + field];
+}
+
+const struct field_info *plan_field_info(const struct plan *plan, size_t field)
+{
+	return &plan_field(plan, field)->info;
+}
+
+int plan_field_find(const struct plan *plan, const char *name)
+{
+	for (size_t i = 0; i < plan_field_count(plan); i++)
+		if (!strcmp(plan_field_info(plan, i)->name, name))
+			return (int)i;
+	return -1;
+}
+
+bool plan_read_integer(const struct plan *plan, size_t field, struct bytes raw, uint64_t *value)
+{
+	return field_read_integer(plan_field(plan, field), raw, value);
+}
+
+bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, size_t index, uint64_t *value)
+{
+	return plan_field_info(plan, field)->kind == VALUE_ARRAY &&
+	       field_read_element(plan_field(plan, field), raw, index, value);
+}
+
+bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
+		      struct bytes *text)
+{
+	struct text buffer = text_in(scratch, PLAN_TEXT_MAX);
+
+	return field_read_string(plan_field(plan, field), raw, &buffer, text);
+}
+
+static void write_name(const struct plan *plan, const struct field *field, struct bytes raw,
+		       struct text *text)
+{
+	uint64_t value;
+
+	if (field->naming == NAMING_PRINT_FORMAT)
+		expression_text(&plan->expressions, field->name_node, raw, text);
+	else if (!field->naming || !field_read_integer(field, raw, &value))
+		return;
+	else if (field->naming == NAMING_ERRNO)
+		system_name_errno(text, (int64_t)value);
+	else if (field->naming == NAMING_SIGNAL)
+		system_name_signal(text, (int64_t)value);
+	else if (field->naming == NAMING_SYSTEM_CALL)
+		system_name_call(text, plan->system_calls, (int64_t)value);
+	else
+		text_string(text, plan->kernel.function_name(plan->functions, value) ?: "");
+}
+
+bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
+		    struct bytes *text)
+{
+	struct text name = text_in(scratch, PLAN_TEXT_MAX);
+
+	write_name(plan, plan_field(plan, field), raw, &name);
+	/* Some tables pad their names, to line up the kernel's own output. */
+	while (name.start < name.at && *name.start == ' ')
+		name.start++;
+	while (name.start < name.at && name.at[-1] == ' ')
+		name.at--;
+	*text = (struct bytes){ (const unsigned char *)name.start, text_size(&name) };
+	return text->size && !name.full;
+}
+
+int32_t plan_read_common_pid(const struct plan *plan, struct bytes raw)
+{
+	const struct field *field = &plan->format.common_pid;
+	uint64_t value;
+
+	return field->info.size && field_read_integer(field, raw, &value) ? (int32_t)value : -1;
+}

@@ -1,0 +1,109 @@
+#include "decode/system_names.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#define ERRNO_MAX 4095
+#define ERRNO_KERNEL_FIRST 512
+#define SYSTEM_CALLS_MAX 1024
+
+struct system_calls {
+	char *names[SYSTEM_CALLS_MAX];
+};
+
+static bool matches(const char *pattern, const char *arch)
+{
+	return fnmatch(pattern, arch, FNM_EXTMATCH) == 0;
+}
+
+bool system_numbers_are_generic(const char *arch)
+{
+	return !arch || !matches("@(alpha|mips|parisc|sparc)*", arch);
+}
+
+void system_name_errno(struct text *text, int64_t result)
+{
+	/* These never reach a program, so libc has no names for them, but a tracepoint sees them. */
+	static const char *const kernel_names[] = {
+		"ERESTARTSYS",
+		"ERESTARTNOINTR",
+		"ERESTARTNOHAND",
+		"ENOIOCTLCMD",
+		"ERESTART_RESTARTBLOCK",
+		"EPROBE_DEFER",
+		"EOPENSTALE",
+		"ENOPARAM",
+		NULL,
+		"EBADHANDLE",
+		"ENOTSYNC",
+		"EBADCOOKIE",
+		"ENOTSUPP",
+		"ETOOSMALL",
+		"ESERVERFAULT",
+		"EBADTYPE",
+		"EJUKEBOX",
+		"EIOCBQUEUED",
+		"ERECALLCONFLICT",
+		"ENOGRACE",
+	};
+	const char *name;
+	size_t kernel_index;
+
+	if (result >= 0 || result < -ERRNO_MAX)
+		return;
+	kernel_index = (size_t)(-result - ERRNO_KERNEL_FIRST);
+	name = kernel_index < sizeof(kernel_names) / sizeof(kernel_names[0]) ? kernel_names[kernel_index]
+									     : strerrorname_np((int)-result);
+	if (name)
+		text_string(text, name);
+}
+
+void system_name_signal(struct text *text, int64_t number)
+{
+	const char *name = number > 0 && number < NSIG ? sigabbrev_np((int)number) : NULL;
+
+	if (name) {
+		text_string(text, "SIG");
+		text_string(text, name);
+	}
+}
+
+static uint32_t seccomp_arch(const char *arch)
+{
+	if (matches("i[3-6]86", arch))
+		return SCMP_ARCH_X86;
+	if (matches("arm64", arch))
+		return SCMP_ARCH_AARCH64;
+	if (matches("armv*l", arch))
+		return SCMP_ARCH_ARM;
+	return seccomp_arch_resolve_name(arch);
+}
+
+int system_calls_new(const char *arch, struct system_calls **calls)
+{
+	uint32_t token = arch ? seccomp_arch(arch) : 0;
+	struct system_calls *made = token ? calloc(1, sizeof(*made)) : NULL;
+
+	if (token && !made)
+		return -ENOMEM;
+	for (int number = 0; made && number < SYSTEM_CALLS_MAX; number++)
+		made->names[number] = seccomp_syscall_resolve_num_arch(token, number);
+	*calls = made;
+	return 0;
+}
+
+void system_calls_free(struct system_calls *calls)
+{
+	for (size_t number = 0; calls && number < SYSTEM_CALLS_MAX; number++)
+		free(calls->names[number]);
+	free(calls);
+}
+
+void system_name_call(struct text *text, const struct system_calls *calls, int64_t number)
+{
+	if (number >= 0 && number < SYSTEM_CALLS_MAX && calls->names[number])
+		text_string(text, calls->names[number]);
+}

@@ -1,0 +1,18 @@
+/* The names of errno values, signals and system calls. An architecture is spelled as by `uname -m`. */
+#pragma once
+
+#include "decode/text.h"
+
+/* Whether errno values and signals have this program's numbers there. NULL counts as an ordinary one. */
+bool system_numbers_are_generic(const char *arch);
+
+/* These append nothing for a number without a name. */
+void system_name_errno(struct text *text, int64_t result); /* "ENOENT" for -2 */
+void system_name_signal(struct text *text, int64_t number);
+
+struct system_calls;
+
+/* Gives NULL for an unknown architecture. Returns 0 or -ENOMEM. */
+int system_calls_new(const char *arch, struct system_calls **calls);
+void system_calls_free(struct system_calls *calls);
+void system_name_call(struct text *text, const struct system_calls *calls, int64_t number);

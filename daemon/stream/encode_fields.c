@@ -1,0 +1,174 @@
+/* A tracepoint's `fields` and `names`. */
+#include "stream/encode_parts.h"
+
+#include "stream/digits.h"
+
+static inline uint64_t load_u64(const unsigned char *at)
+{
+	uint64_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline uint32_t load_u32(const unsigned char *at)
+{
+	uint32_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline char *write_element(char *at, const struct field *field, uint64_t value)
+{
+	if (field->form == FORM_POINTERS)
+		return digits_address(at, value);
+	return field->is_signed ? digits_signed(at, (int64_t)value) : digits_unsigned(at, value);
+}
+
+static void write_array(struct json *json, const struct field *field, struct bytes bytes)
+{
+	char *first = json->at;
+
+	for (size_t done = 0; done + field->width <= bytes.size && json_room(json, 1 + DIGITS_ROOM);
+	     done += field->width) {
+		*json->at = ',';
+		json->at = write_element(json->at + 1, field, field_load(field, bytes.data + done));
+	}
+	json_enclose(json, first, "[]");
+}
+
+/* Returns false where a string is not UTF-8. */
+static __attribute__((noinline)) bool write_other(struct encoder *encoder, struct json *json,
+						  const struct step *step, struct bytes raw)
+{
+	struct text scratch = text_in(encoder->scratch, sizeof(encoder->scratch));
+	struct bytes bytes;
+
+	if (step->field->info.kind == VALUE_ARRAY && field_locate(step->field, raw, &bytes)) {
+		phrase_write(json, step->key.text, step->key.size);
+		write_array(json, step->field, bytes);
+	} else if (field_read_string(step->field, raw, &scratch, &bytes)) {
+		phrase_write(json, step->key.text, step->key.size);
+		return json_string(json, bytes.data, bytes.size);
+	}
+	return true;
+}
+
+static inline char *write_integer(char *at, const struct step *step, const unsigned char *value)
+{
+	switch (step->kind) {
+	case STEP_U64:
+		return digits_unsigned(at, load_u64(value));
+	case STEP_S64:
+		return digits_signed(at, (int64_t)load_u64(value));
+	case STEP_U32:
+		return digits_unsigned(at, load_u32(value));
+	case STEP_S32:
+		return digits_signed(at, (int32_t)load_u32(value));
+	case STEP_POINTER:
+		return digits_address(at, field_load(step->field, value));
+	default:
+		return digits_signed(at, (int64_t)field_load(step->field, value));
+	}
+}
+
+static void write_fresh_name(struct encoder *encoder, struct json *json, const struct event_text *text,
+			     size_t index, struct bytes raw)
+{
+	const struct step *step = &text->steps[index];
+	struct bytes name;
+
+	if (plan_read_name(text->event->plan, index, raw, encoder->scratch, &name)) {
+		phrase_write(json, step->key.text, step->key.size);
+		json_string(json, name.data, name.size);
+	}
+}
+
+/* A few values make up most of a stream, and naming one may mean a walk through a long table. */
+static void write_name(struct encoder *encoder, struct json *json, const struct event_text *text,
+		       size_t index, struct bytes raw)
+{
+	const struct step *step = &text->steps[index];
+	const char *start = json->at;
+	struct name_text *cached;
+	uint64_t value;
+
+	if (step->field->name_needs_others || step->end > raw.size) {
+		write_fresh_name(encoder, json, text, index, raw);
+		return;
+	}
+	value = field_load(step->field, raw.data + step->offset);
+	if (step->field->naming == NAMING_ERRNO && (int64_t)value >= 0)
+		return;
+	cached = &encoder->names[(value + (uintptr_t)step) * 0x9e3779b97f4a7c15 >> (64 - NAME_TEXT_BITS)];
+	if (cached->step == step && cached->value == value) {
+		phrase_write(json, cached->text, cached->size);
+		return;
+	}
+	write_fresh_name(encoder, json, text, index, raw);
+	if (!json->full && (size_t)(json->at - start) <= sizeof(cached->text)) {
+		cached->step = step;
+		cached->value = value;
+		cached->size = (size_t)(json->at - start);
+		memcpy(cached->text, start, cached->size);
+	}
+}
+
+static __attribute__((noinline)) void write_names(struct encoder *encoder, struct json *json,
+						  const struct event_text *text, struct bytes raw)
+{
+	char *before = json->at, *first;
+
+	json_literal(json, ",\"names\":");
+	first = json->at;
+	for (size_t i = 0; i < text->named_count && !json->full; i++)
+		write_name(encoder, json, text, text->named[i], raw);
+	if (json->at == first)
+		json->at = before;
+	else
+		json_enclose(json, first, "{}");
+}
+
+bool encode_fields(struct encoder *encoder, struct json *json, const struct event_text *text,
+		   struct bytes raw)
+{
+	const struct step *step = text->steps, *last = step + text->step_count;
+	const char *end = json->end;
+	bool valid = true;
+	char *first, *at;
+
+	json_literal(json, ",\"fields\":");
+	/* The position stays in a register, where the stores of text cannot be taken to change it. */
+	for (at = first = json->at; step < last; step++) {
+		if (step->kind == STEP_OTHER) {
+			json->at = at;
+			valid &= write_other(encoder, json, step, raw);
+			at = json->at;
+			if (json->full)
+				return true;
+		} else if (step->key.size + PHRASE_BLOCK + DIGITS_ROOM > (size_t)(end - at)) {
+			json->full = true;
+			return true;
+		} else if (step->end <= raw.size) {
+			at = write_integer(phrase_copy(at, step->key.text, step->key.size), step,
+					   raw.data + step->offset);
+		}
+	}
+	json->at = at;
+	json_enclose(json, first, "{}");
+	if (text->named_count)
+		write_names(encoder, json, text, raw);
+	return valid;
+}
+
+void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw)
+{
+	for (size_t i = 0; i < text->step_count && !originals->json->full; i++) {
+		const struct field *field = text->steps[i].field;
+		struct bytes string;
+
+		if (field->form == FORM_TEXT && field_read_string(field, raw, NULL, &string))
+			originals_add(originals, "fields.", field->info.name, string);
+	}
+}

@@ -1,0 +1,156 @@
+/* What the files of the encoder share. Nothing else includes this. */
+#pragma once
+
+#include "decode/field.h"
+#include "stream/encode.h"
+
+/* Text that was encoded ahead of time. It is copied in whole blocks, so PHRASE_BLOCK bytes behind it may be
+ * read, and as many behind its copy overwritten. */
+#define PHRASE_BLOCK 32
+
+struct phrase {
+	const char *text;
+	size_t size;
+};
+
+static inline char *phrase_copy(char *at, const char *text, size_t size)
+{
+	memcpy(at, text, PHRASE_BLOCK);
+	for (size_t done = PHRASE_BLOCK; done < size; done += PHRASE_BLOCK)
+		memcpy(at + done, text + done, PHRASE_BLOCK);
+	return at + size;
+}
+
+static inline void phrase_write(struct json *json, const char *text, size_t size)
+{
+	if (json_room(json, size + PHRASE_BLOCK))
+		json->at = phrase_copy(json->at, text, size);
+}
+
+enum step_kind {
+	STEP_U64,
+	STEP_S64,
+	STEP_U32,
+	STEP_S32,
+	STEP_NARROW,
+	STEP_POINTER,
+	STEP_OTHER,
+};
+
+/* How to write one field. */
+struct step {
+	struct phrase key; /* ,"name": */
+	uint32_t offset, end;
+	enum step_kind kind;
+	const struct field *field;
+};
+
+struct event_text {
+	const struct event *event;
+	struct phrase name;    /* ,"event":"NAME" */
+	uint64_t show;	       /* the optional sample fields that its lines carry */
+	uint64_t fixed_period; /* for samples that do not hold theirs, or 0 */
+	struct step *steps;
+	size_t step_count;
+	uint16_t *named; /* the steps whose values have names */
+	size_t named_count;
+	char *phrases;
+};
+
+/* The leading digits of a time, which change ten times a second. */
+struct clock_text {
+	uint64_t base;
+	size_t size; /* 0 while there are none */
+	char text[2 * PHRASE_BLOCK];
+};
+
+struct task_text {
+	uint64_t serial; /* 0 for a task without a name */
+	int32_t pid, tid;
+	uint16_t size; /* 0 while unused */
+	bool valid;    /* its name is UTF-8 */
+	char text[5 * PHRASE_BLOCK];
+};
+
+struct cgroup_text {
+	uint64_t serial;
+	size_t size; /* 0 while unused */
+	char text[16 * PHRASE_BLOCK];
+};
+
+struct name_text {
+	const struct step *step;
+	uint64_t value;
+	size_t size; /* 0 for a value without a name */
+	char text[4 * PHRASE_BLOCK];
+};
+
+#define TASK_TEXTS 256
+#define CGROUP_TEXTS 64
+#define NAME_TEXT_BITS 9
+/* Holds the list of any mask of 8,192 CPUs. */
+#define SCRATCH_BYTES (24U << 10)
+
+struct encoder {
+	uint64_t show;
+	struct event_text *events; /* by their index */
+	size_t event_count;
+	bool has_wall_offset;
+	int64_t wall_offset;
+	const char *const *register_names; /* 64, or NULL */
+	struct clock_text ts, wall;
+	struct task_text tasks[TASK_TEXTS];
+	struct cgroup_text cgroups[CGROUP_TEXTS];
+	struct name_text names[1U << NAME_TEXT_BITS];
+	char scratch[SCRATCH_BYTES];
+};
+
+/* Writes what `encode_task` does, but for `bytes`. Returns false where that is needed. */
+bool encode_task_members(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
+			 const struct context *context);
+
+/* The `bytes` object: each of these adds its strings that are not UTF-8, and the last one closes it. */
+struct originals {
+	struct json *json;
+	bool open;
+};
+
+void originals_add(struct originals *originals, const char *prefix, const char *key, struct bytes string);
+void originals_add_task(struct originals *originals, const struct context *context);
+void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw);
+void originals_close(struct originals *originals);
+
+/* `fields` and `names`. Returns false where `bytes` is needed. */
+bool encode_fields(struct encoder *encoder, struct json *json, const struct event_text *text,
+		   struct bytes raw);
+
+/* The sample fields that are not on every line. */
+void encode_options(const struct encoder *encoder, struct json *json, const struct sample *sample,
+		    uint64_t show);
+void encode_read_values(struct json *json, const struct read_values *values);
+void encode_callchain(struct json *json, struct bytes callchain);
+
+/* A member whose key is a literal. */
+#define member(json, key, write, ...) (json_literal(json, ",\"" key "\":"), write(json, __VA_ARGS__))
+
+static inline void json_bool(struct json *json, bool value)
+{
+	json_raw(json, value ? "true" : "false", value ? 4 : 5);
+}
+
+/* The names of the bits of `value` that have one, as an array. */
+void json_bit_names(struct json *json, uint64_t value, const char *const *names, size_t count);
+/* The name of `value`, or its number where it has none. */
+void json_enum_name(struct json *json, uint64_t value, const char *const *names, size_t count);
+
+#define NAMES(array) array, sizeof(array) / sizeof((array)[0])
+
+/* Members that all begin with a comma become an object: the first comma turns into its brace. */
+static inline void json_enclose(struct json *json, char *first, const char brackets[2])
+{
+	if (json->at == first)
+		json_raw(json, brackets, 1);
+	else
+		*first = brackets[0];
+	json_raw(json, brackets + 1, 1);
+}

@@ -1,0 +1,248 @@
+/* The lines of records that are not samples. */
+#include "stream/encode_parts.h"
+
+#include "decode/abi.h"
+
+#include <sys/mman.h>
+
+/* The one string of a record that may not be UTF-8. */
+struct record_string {
+	const char *key, *text;
+};
+
+static void write_device(struct json *json, uint64_t major, uint64_t minor)
+{
+	json_literal(json, "\"");
+	json_bare(json, major);
+	json_literal(json, ":");
+	json_bare(json, minor);
+	json_literal(json, "\"");
+}
+
+static void write_mmap(struct json *json, const struct record *record)
+{
+	const uint32_t prot = record->mmap.prot;
+	const char modes[] = { prot & PROT_READ ? 'r' : '-', prot & PROT_WRITE ? 'w' : '-',
+			       prot & PROT_EXEC ? 'x' : '-', record->mmap.flags & MAP_SHARED ? 's' : 'p' };
+
+	member(json, "address", json_address, record->mmap.address);
+	member(json, "length", json_unsigned, record->mmap.length);
+	member(json, "offset", json_unsigned, record->mmap.offset);
+	member(json, "executable", json_bool, !(record->misc & PERF_RECORD_MISC_MMAP_DATA));
+	if (record->type != PERF_RECORD_MMAP2)
+		return;
+	member(json, "prot", json_string, modes, sizeof(modes));
+	member(json, "flags", json_unsigned, record->mmap.flags);
+	if (record->misc & ABI_MISC_MMAP_BUILD_ID) {
+		member(json, "build_id", json_hex, record->mmap.build_id.data, record->mmap.build_id.size);
+	} else {
+		member(json, "device", write_device, record->mmap.major, record->mmap.minor);
+		member(json, "inode", json_unsigned, record->mmap.inode);
+		member(json, "generation", json_unsigned, record->mmap.generation);
+	}
+}
+
+static void write_switch(struct json *json, const struct record *record)
+{
+	member(json, "out", json_bool, record->context_switch.out);
+	if (record->context_switch.preempted)
+		member(json, "preempt", json_bool, true);
+	if (record->context_switch.other_tid < 0)
+		return;
+	if (record->context_switch.out) {
+		member(json, "next_pid", json_signed, record->context_switch.other_pid);
+		member(json, "next_tid", json_signed, record->context_switch.other_tid);
+	} else {
+		member(json, "prev_pid", json_signed, record->context_switch.other_pid);
+		member(json, "prev_tid", json_signed, record->context_switch.other_tid);
+	}
+}
+
+static void write_namespaces(struct json *json, struct bytes links)
+{
+	static const char *const kinds[] = { "net", "uts", "ipc", "pid", "user", "mnt", "cgroup" };
+	struct reader reader = reader_of(links);
+	char *first = json->at;
+
+	for (uint64_t kind = 0; reader_left(&reader); kind++) {
+		json_literal(json, ",{\"kind\":");
+		json_enum_name(json, kind, NAMES(kinds));
+		member(json, "device", json_unsigned, reader_u64(&reader));
+		member(json, "inode", json_unsigned, reader_u64(&reader));
+		json_literal(json, "}");
+	}
+	json_enclose(json, first, "[]");
+}
+
+static void write_aux(struct json *json, const struct record *record)
+{
+	static const char *const flags[] = { "truncated", "overwrite", "partial", "collision" };
+
+	member(json, "offset", json_unsigned, record->aux.offset);
+	member(json, "size", json_unsigned, record->aux.size);
+	member(json, "flags", json_bit_names, record->aux.flags, NAMES(flags));
+	if (record->aux.flags >> 8 & 0xff)
+		member(json, "format", json_unsigned, record->aux.flags >> 8 & 0xff);
+}
+
+static void write_kernel_change(struct json *json, const struct record *record)
+{
+	static const char *const symbol_kinds[] = { "unknown", "bpf", "out_of_line" };
+	static const char *const bpf_kinds[] = { "unknown", "load", "unload" };
+
+	if (record->type == PERF_RECORD_KSYMBOL) {
+		member(json, "address", json_address, record->ksymbol.address);
+		member(json, "length", json_unsigned, record->ksymbol.length);
+		member(json, "kind", json_enum_name, record->ksymbol.type, NAMES(symbol_kinds));
+		member(json, "unregister", json_bool,
+		       record->ksymbol.flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER);
+	} else if (record->type == PERF_RECORD_BPF_EVENT) {
+		member(json, "kind", json_enum_name, record->bpf.type, NAMES(bpf_kinds));
+		member(json, "flags", json_unsigned, record->bpf.flags);
+		member(json, "id", json_unsigned, record->bpf.id);
+		member(json, "tag", json_hex, record->bpf.tag.data, record->bpf.tag.size);
+	} else {
+		member(json, "address", json_address, record->text_poke.address);
+		member(json, "old", json_hex, record->text_poke.before.data, record->text_poke.before.size);
+		member(json, "new", json_hex, record->text_poke.after.data, record->text_poke.after.size);
+	}
+}
+
+static struct record_string write_body(struct json *json, const struct record *record)
+{
+	switch (record->type) {
+	case PERF_RECORD_MMAP:
+	case PERF_RECORD_MMAP2:
+		write_mmap(json, record);
+		return (struct record_string){ "path", record->mmap.path };
+	case PERF_RECORD_COMM:
+		member(json, "exec", json_bool, record->comm.exec);
+		return (struct record_string){ "comm", record->comm.name };
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+		member(json, "ppid", json_signed, record->task.ppid);
+		member(json, "ptid", json_signed, record->task.ptid);
+		break;
+	case PERF_RECORD_LOST:
+	case PERF_RECORD_LOST_SAMPLES:
+		member(json, "where", json_text, "kernel");
+		member(json, "count", json_unsigned, record->lost.count);
+		break;
+	case PERF_RECORD_THROTTLE:
+	case PERF_RECORD_UNTHROTTLE:
+		member(json, "id", json_unsigned, record->throttle.id);
+		member(json, "stream_id", json_unsigned, record->throttle.stream_id);
+		break;
+	case PERF_RECORD_READ:
+		member(json, "read", encode_read_values, &record->read.values);
+		break;
+	case PERF_RECORD_AUX:
+		write_aux(json, record);
+		break;
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		write_switch(json, record);
+		break;
+	case PERF_RECORD_NAMESPACES:
+		member(json, "namespaces", write_namespaces, record->namespaces.links);
+		break;
+	case PERF_RECORD_KSYMBOL:
+		write_kernel_change(json, record);
+		return (struct record_string){ "name", record->ksymbol.name };
+	case PERF_RECORD_BPF_EVENT:
+	case PERF_RECORD_TEXT_POKE:
+		write_kernel_change(json, record);
+		break;
+	case PERF_RECORD_CGROUP:
+		member(json, "id", json_unsigned, record->cgroup.id);
+		return (struct record_string){ "path", record->cgroup.path };
+	case ABI_RECORD_AUX_OUTPUT_HW_ID:
+		member(json, "hw_id", json_unsigned, record->hw_id);
+		break;
+	case ABI_RECORD_CALLCHAIN_DEFERRED:
+		member(json, "cookie", json_unsigned, record->deferred.cookie);
+		member(json, "callchain", encode_callchain, record->deferred.callchain);
+		break;
+	default:
+		break;
+	}
+	return (struct record_string){ 0 };
+}
+
+/* Where a record's body names a task, the line is about that one. */
+static struct task subject_of(const struct record *record)
+{
+	switch (record->type) {
+	case PERF_RECORD_MMAP:
+	case PERF_RECORD_MMAP2:
+		return (struct task){ .pid = record->mmap.pid, .tid = record->mmap.tid };
+	case PERF_RECORD_COMM:
+		return (struct task){ .pid = record->comm.pid, .tid = record->comm.tid };
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+		return (struct task){ .pid = record->task.pid, .tid = record->task.tid };
+	case PERF_RECORD_READ:
+		return (struct task){ .pid = record->read.pid, .tid = record->read.tid };
+	case PERF_RECORD_ITRACE_START:
+		return (struct task){ .pid = record->itrace_start.pid, .tid = record->itrace_start.tid };
+	case PERF_RECORD_NAMESPACES:
+		return (struct task){ .pid = record->namespaces.pid, .tid = record->namespaces.tid };
+	default:
+		return (struct task){ .pid = record->pid, .tid = record->tid };
+	}
+}
+
+static uint64_t time_of(const struct record *record)
+{
+	if (record->time)
+		return record->time;
+	if (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT)
+		return record->task.time;
+	if (record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE)
+		return record->throttle.time;
+	return 0;
+}
+
+/* The other types come from whichever event asked for the side-band, which says nothing. */
+static bool is_about_its_event(uint32_t type)
+{
+	return type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE || type == PERF_RECORD_READ ||
+	       type == PERF_RECORD_AUX || type == PERF_RECORD_ITRACE_START ||
+	       type == ABI_RECORD_AUX_OUTPUT_HW_ID;
+}
+
+void encode_record(struct encoder *encoder, struct json *json, const struct record *record,
+		   const struct context *context)
+{
+	const struct task subject = subject_of(record);
+	struct originals originals = { json };
+	struct context known = *context;
+	struct record_string string;
+	bool valid;
+
+	if (record->type == PERF_RECORD_COMM || (known.task && known.task->tid != subject.tid))
+		known.task = NULL;
+	if (time_of(record))
+		encode_time(encoder, json, time_of(record));
+	if (record->event && is_about_its_event(record->type))
+		member(json, "event", json_text, record->event->name);
+	/* perf writes an empty sample_id into the records that it makes up for what was running already. */
+	if (record->cpu >= 0 && (record->time || !record->event || !record->event->record_time_offset))
+		member(json, "cpu", json_signed, record->cpu);
+	valid = encode_task_members(encoder, json, subject.pid, subject.tid, &known);
+	if (context->late)
+		member(json, "late", json_bool, true);
+	string = write_body(json, record);
+	if (string.key) {
+		json_literal(json, ",");
+		json_text(json, string.key);
+		json_literal(json, ":");
+		if (!json_text(json, string.text))
+			originals_add(
+				&originals, "", string.key,
+				(struct bytes){ (const unsigned char *)string.text, strlen(string.text) });
+	}
+	if (!valid)
+		originals_add_task(&originals, &known);
+	originals_close(&originals);
+}
