@@ -12,6 +12,7 @@
 struct analysis;
 struct durable;
 struct encoder;
+struct metric;
 struct output;
 struct spec;
 
@@ -67,3 +68,11 @@ void analysis_advance(struct analysis *analysis, uint64_t ts);
 
 /* Writes the last `metric` lines. */
 void analysis_finish(struct analysis *analysis, uint64_t ts);
+
+/* The metrics that /metrics may show: none unless the spec defines some and does not opt out. Their series
+ * may be read only between `analysis_lock` and `analysis_unlock`. */
+const struct metric *analysis_exposed(const struct analysis *analysis, size_t *count);
+void analysis_lock(struct analysis *analysis);
+void analysis_unlock(struct analysis *analysis);
+/* Tells an analysis from any other, also from a later one at the same address. */
+uint64_t analysis_id(const struct analysis *analysis);

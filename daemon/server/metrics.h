@@ -11,6 +11,9 @@ struct event_base;
 /* The values of `lost.where` that a session counts: all but `subscriber`, which belongs to one reader. */
 #define METRICS_LOSS_KINDS 8
 
+/* The descriptors that it uses at most, besides the listening one. */
+#define METRICS_CONNECTIONS_MAX 32
+
 struct metrics_session {
 	const char *name;
 	struct analysis *analysis; /* or NULL */
@@ -30,7 +33,8 @@ struct metrics_view {
 
 struct metrics_server;
 
-/* Serves on the listening socket `fd`. `look` fills a view, which is valid until the loop's next turn. */
+/* Serves on the listening socket `fd`, which stays the caller's. `look` fills a view, which is valid until the
+ * loop's next turn or the next call. The server may be freed only once the loop has ended. */
 struct metrics_server *metrics_server_new(struct event_base *base, int fd,
 					  void (*look)(void *context, struct metrics_view *view),
 					  void *context);

@@ -1,0 +1,239 @@
+#include "analyze/condition.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* Bounds the parser's depth and the work for each event. */
+#define CONDITION_NODES_MAX 128
+
+enum relation {
+	RELATION_OR,
+	RELATION_AND,
+	RELATION_NOT,
+	RELATION_TRUTH, /* of one operand: it is not zero, or not empty */
+	RELATION_EQUAL,
+	RELATION_UNEQUAL,
+	RELATION_AT_MOST,
+	RELATION_AT_LEAST,
+	RELATION_LESS,
+	RELATION_GREATER,
+	RELATION_BITS,
+	RELATION_GLOB,
+};
+
+/* A sign comes before those that it begins with. */
+static const char *const signs[] = {
+	[RELATION_OR] = "||",	    [RELATION_AND] = "&&",     [RELATION_EQUAL] = "==",
+	[RELATION_UNEQUAL] = "!=",  [RELATION_AT_MOST] = "<=", [RELATION_AT_LEAST] = ">=",
+	[RELATION_LESS] = "<",	    [RELATION_GREATER] = ">",  [RELATION_BITS] = "&",
+	[RELATION_GLOB] = "~",
+};
+
+struct condition {
+	enum relation relation;
+	struct condition *first, *second;
+	struct operand left, right;
+};
+
+struct parser {
+	const struct scope *scope;
+	const struct place *place;
+	const char *at;
+	unsigned int nodes;
+};
+
+static bool parser_sees(struct parser *parser, const char *sign)
+{
+	parser->at += strspn(parser->at, " \t\r\n");
+	return !strncmp(parser->at, sign, strlen(sign));
+}
+
+static bool parser_takes(struct parser *parser, const char *sign)
+{
+	if (!parser_sees(parser, sign))
+		return false;
+	parser->at += strlen(sign);
+	return true;
+}
+
+static int parser_spend(struct parser *parser)
+{
+	if (++parser->nodes > CONDITION_NODES_MAX)
+		return place_fail(parser->place, "has more than %d comparisons, operators and parentheses",
+				  CONDITION_NODES_MAX);
+	return 0;
+}
+
+/* Puts a new node in the slot, above whatever was there. */
+static struct condition *node_insert(struct parser *parser, enum relation relation, struct condition **slot)
+{
+	struct condition *node;
+
+	if (parser_spend(parser) < 0)
+		return NULL;
+	node = calloc(1, sizeof(*node));
+	if (!node) {
+		error_no_memory(parser->place->error);
+		return NULL;
+	}
+	node->relation = relation;
+	node->first = *slot;
+	*slot = node;
+	return node;
+}
+
+static bool lacks_unit(const struct operand *time, const struct operand *other)
+{
+	return time->source == OPERAND_DURATION && other->source == OPERAND_LITERAL && !other->is_time &&
+	       other->number;
+}
+
+static int types_check(const struct parser *parser, const struct condition *node, const char *begin)
+{
+	const struct operand *left = &node->left, *right = &node->right;
+	const char *fault = NULL;
+
+	if (left->source == OPERAND_ABSENT || right->source == OPERAND_ABSENT)
+		return 0;
+	if (left->is_text != right->is_text)
+		fault = left->is_text ? "compares text with a number" : "compares a number with text";
+	else if (left->is_text && node->relation > RELATION_UNEQUAL && node->relation != RELATION_GLOB)
+		fault = "treats text as a number; text has ==, != and ~";
+	else if (node->relation == RELATION_GLOB && (!right->is_text || right->source != OPERAND_LITERAL))
+		fault = "needs text before the ~ and a pattern in quotes after it";
+	else if (lacks_unit(left, right) || lacks_unit(right, left))
+		fault = "compares a time with a bare number; add a unit, as in 10ms";
+	return fault ? place_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin, fault) : 0;
+}
+
+static int comparison_parse(struct parser *parser, struct condition **slot)
+{
+	struct condition *node = node_insert(parser, RELATION_TRUTH, slot);
+	const char *begin = parser->at;
+
+	if (!node || operand_parse(parser->scope, parser->place, &parser->at, &node->left) < 0)
+		return -1;
+	if (parser_sees(parser, signs[RELATION_AND]))
+		return 0;
+	for (enum relation relation = RELATION_EQUAL; relation <= RELATION_GLOB; relation++) {
+		if (!parser_takes(parser, signs[relation]))
+			continue;
+		node->relation = relation;
+		if (operand_parse(parser->scope, parser->place, &parser->at, &node->right) < 0)
+			return -1;
+		return types_check(parser, node, begin);
+	}
+	return 0;
+}
+
+/* The first three relations are also the levels of the grammar, loosest first. */
+static int level_parse(struct parser *parser, enum relation level, struct condition **slot)
+{
+	struct condition *node;
+
+	if (level != RELATION_NOT) {
+		if (level_parse(parser, level + 1, slot) < 0)
+			return -1;
+		if (!parser_takes(parser, signs[level]))
+			return 0;
+		node = node_insert(parser, level, slot);
+		return node ? level_parse(parser, level, &node->second) : -1;
+	}
+	if (parser_takes(parser, "!")) {
+		node = node_insert(parser, RELATION_NOT, slot);
+		return node ? level_parse(parser, RELATION_NOT, &node->first) : -1;
+	}
+	if (!parser_takes(parser, "("))
+		return comparison_parse(parser, slot);
+	if (parser_spend(parser) < 0 || level_parse(parser, RELATION_OR, slot) < 0)
+		return -1;
+	return parser_takes(parser, ")") ? 0 : place_fail(parser->place, "expected \")\" at \"%.40s\"", parser->at);
+}
+
+int condition_read(const struct scope *scope, const struct place *place, struct condition **condition)
+{
+	struct parser parser = { scope, place, "" };
+
+	if (!place->json)
+		return 0;
+	if (place_string(place, &parser.at) < 0 || level_parse(&parser, RELATION_OR, condition) < 0)
+		return -1;
+	if (*parser.at)
+		return place_fail(place, "expected one of == != < <= > >= & ~ && || at \"%.40s\"", parser.at);
+	return 0;
+}
+
+void condition_free(struct condition *condition)
+{
+	if (!condition)
+		return;
+	condition_free(condition->first);
+	condition_free(condition->second);
+	operand_release(&condition->left);
+	operand_release(&condition->right);
+	free(condition);
+}
+
+static bool texts_compare(const struct condition *node, const struct facts *facts)
+{
+	char left_scratch[PLAN_TEXT_MAX], right_scratch[PLAN_TEXT_MAX], string[PATH_MAX];
+	struct bytes left, right;
+	bool equal;
+
+	if (!operand_text(&node->left, facts, left_scratch, &left))
+		return false;
+	if (node->relation == RELATION_TRUTH)
+		return left.size > 0;
+	if (!operand_text(&node->right, facts, right_scratch, &right))
+		return false;
+	if (node->relation == RELATION_GLOB) {
+		*(char *)mempcpy(string, left.data, MIN(left.size, sizeof(string) - 1)) = '\0';
+		return fnmatch(node->right.text, string, 0) == 0;
+	}
+	equal = left.size == right.size && !memcmp(left.data, right.data, left.size);
+	return equal == (node->relation == RELATION_EQUAL);
+}
+
+static bool numbers_compare(const struct condition *node, const struct facts *facts)
+{
+	__int128_t left, right;
+
+	if (!operand_number(&node->left, facts, &left))
+		return false;
+	if (node->relation == RELATION_TRUTH)
+		return left != 0;
+	if (!operand_number(&node->right, facts, &right))
+		return false;
+	switch (node->relation) {
+	case RELATION_EQUAL:
+		return left == right;
+	case RELATION_UNEQUAL:
+		return left != right;
+	case RELATION_AT_MOST:
+		return left <= right;
+	case RELATION_AT_LEAST:
+		return left >= right;
+	case RELATION_LESS:
+		return left < right;
+	case RELATION_GREATER:
+		return left > right;
+	default:
+		return (left & right) != 0;
+	}
+}
+
+bool condition_evaluate(const struct condition *condition, const struct facts *facts)
+{
+	switch (condition->relation) {
+	case RELATION_OR:
+		return condition_evaluate(condition->first, facts) || condition_evaluate(condition->second, facts);
+	case RELATION_AND:
+		return condition_evaluate(condition->first, facts) && condition_evaluate(condition->second, facts);
+	case RELATION_NOT:
+		return !condition_evaluate(condition->first, facts);
+	default:
+		return condition->left.is_text ? texts_compare(condition, facts) : numbers_compare(condition, facts);
+	}
+}

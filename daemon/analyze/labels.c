@@ -1,0 +1,115 @@
+#include "analyze/labels.h"
+
+#include "proto/text.h"
+#include "stream/json.h"
+
+#include <json.h>
+#include <string.h>
+#include <sys/param.h>
+
+static const char replacement[] = "\xef\xbf\xbd";
+#define REPLACEMENT_BYTES (sizeof(replacement) - 1)
+
+static int name_check(const struct place *label, const char *name)
+{
+	static const char *const reserved[] = { "session", "overflow", "le", "quantile" };
+
+	if (place_check_name(label, name, false) < 0)
+		return -1;
+	for (size_t i = 0; i < sizeof(reserved) / sizeof(*reserved); i++)
+		if (!strcmp(name, reserved[i]) || !strncmp(name, "__", 2))
+			return place_fail(label, "the label name \"%s\" is reserved; choose another", name);
+	return 0;
+}
+
+int labels_read(const struct scope *scope, const struct place *place, struct labels *labels)
+{
+	struct json_object_iter entry;
+
+	if (!place->json)
+		return 0;
+	if (!json_object_is_type(place->json, json_type_object))
+		return place_fail(place, "must be an object, such as {\"program\": \"comm\"}");
+	if (json_object_object_length(place->json) > LABELS_MAX)
+		return place_fail(place, "has more than %d labels", LABELS_MAX);
+	json_object_object_foreachC(place->json, entry)
+	{
+		struct place label = place_member(place, entry.key);
+		struct operand *value = &labels->values[labels->names.count];
+
+		labels->names.names[labels->names.count++] = entry.key;
+		if (name_check(&label, entry.key) < 0 || operand_read(scope, &label, value) < 0)
+			return -1;
+		labels->key_max += MIN(value->text_max * (value->is_text ? REPLACEMENT_BYTES : 1), LABEL_VALUE_MAX) + 1;
+	}
+	return 0;
+}
+
+void labels_release(struct labels *labels)
+{
+	for (size_t i = 0; i < labels->names.count; i++)
+		operand_release(&labels->values[i]);
+}
+
+size_t labels_key(const struct labels *labels, const struct facts *facts, char key[LABELS_KEY_MAX])
+{
+	char scratch[PLAN_TEXT_MAX], *at = key;
+
+	for (size_t i = 0; i < labels->names.count; i++) {
+		struct bytes text;
+
+		if (operand_text(&labels->values[i], facts, scratch, &text)) {
+			/* Values are a few bytes long, and for those a loop beats the call of memcpy. */
+			for (size_t j = 0; j < MIN(text.size, LABEL_VALUE_MAX) && text.data[j]; j++)
+				*at++ = (char)text.data[j];
+		}
+		*at++ = '\0';
+	}
+	return (size_t)(at - key);
+}
+
+static char *value_clean(const char *value, size_t size, char *to)
+{
+	const char *limit = to + LABEL_VALUE_MAX, *end = value + size;
+
+	while (value < end) {
+		uint32_t code_point;
+		size_t valid = text_decode(value, (size_t)(end - value), &code_point);
+		size_t written = valid ? valid : REPLACEMENT_BYTES;
+
+		if (written > (size_t)(limit - to))
+			break;
+		to = mempcpy(to, valid ? value : replacement, written);
+		value += valid ? valid : 1;
+	}
+	*to = '\0';
+	return to + 1;
+}
+
+size_t labels_key_clean(char key[LABELS_KEY_MAX], size_t size)
+{
+	char original[LABELS_KEY_MAX], *to = key;
+
+	memcpy(original, key, size);
+	for (const char *value = original; value < original + size; value += strlen(value) + 1)
+		to = value_clean(value, strlen(value), to);
+	return (size_t)(to - key);
+}
+
+void labels_encode(const struct label_names *names, const char *key, struct json *json)
+{
+	bool first = true;
+
+	json_literal(json, ",\"labels\":{");
+	for (size_t i = 0; i < names->count; i++, key += strlen(key) + 1) {
+		if (!*key)
+			continue;
+		if (!first)
+			json_literal(json, ",");
+		first = false;
+		json_string(json, names->names[i], strlen(names->names[i]));
+		json_literal(json, ":");
+		json_string(json, key, strlen(key));
+	}
+	json_literal(json, "}");
+}

@@ -1,0 +1,40 @@
+/* The pairs that have started and not ended: a hash table of a fixed capacity, in the order of their age. */
+#pragma once
+
+#include "analyze/operand.h"
+
+#define OPEN_KEY_WORDS 4
+
+struct open_key {
+	uint64_t words[OPEN_KEY_WORDS]; /* the unused ones are zero */
+	uint64_t hash;
+};
+
+struct open_pair {
+	struct open_key key;
+	struct open_pair *chain, *older, *newer;
+	uint32_t depth; /* how many starts with this key have not ended */
+	bool ambiguous; /* two of them overlapped, so no end can be told to belong to one */
+	struct moment start;
+	struct task task;
+	struct cgroup cgroup;
+	unsigned char kept[]; /* what `start.raw` and `cgroup` point into */
+};
+
+struct open_table {
+	struct keepsake keepsake;
+	struct open_pair **buckets, *oldest, *newest, *spare;
+	unsigned char *pool;
+	size_t stride;
+	uint32_t capacity, bucket_mask, count, pool_used;
+};
+
+/* Pages are touched only as pairs open. Returns the most that the table will hold, or 0 without memory. */
+size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake);
+void open_table_release(struct open_table *table);
+
+struct open_pair *open_table_find(const struct open_table *table, const struct open_key *key);
+/* The table must have room, and must not hold the key. */
+struct open_pair *open_table_add(struct open_table *table, const struct open_key *key,
+				 const struct moment *start);
+void open_table_remove(struct open_table *table, struct open_pair *open);

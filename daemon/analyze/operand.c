@@ -1,0 +1,109 @@
+#include "analyze/operand.h"
+
+#include "stream/digits.h"
+
+#include <string.h>
+
+static bool field_number(const struct operand *operand, const struct moment *moment, __int128_t *number)
+{
+	const struct operand_field *bound = &operand->fields[moment->event->index];
+	const struct field *field = bound->layout;
+	uint64_t value;
+
+	if (!field)
+		return false;
+	if (field_is_integer(field) && field->info.offset + field->width <= moment->raw.size)
+		value = field_load(field, moment->raw.data + field->info.offset);
+	else if (operand->source != OPERAND_ELEMENT ||
+		 !plan_read_element(moment->event->plan, bound->index, moment->raw, operand->element, &value))
+		return false;
+	*number = field->is_signed ? (__int128_t)(int64_t)value : (__int128_t)value;
+	return true;
+}
+
+bool operand_number(const struct operand *operand, const struct facts *facts, __int128_t *number)
+{
+	const struct moment *moment = operand->of_start ? facts->start : facts->end;
+
+	switch (operand->source) {
+	case OPERAND_LITERAL:
+		*number = operand->number;
+		return true;
+	case OPERAND_FIELD:
+	case OPERAND_ELEMENT:
+	case OPERAND_NAME:
+		return field_number(operand, moment, number);
+	case OPERAND_DURATION:
+		*number = facts->end->time - facts->start->time;
+		return true;
+	case OPERAND_PID:
+		*number = moment->pid;
+		return moment->pid >= 0;
+	case OPERAND_TID:
+		*number = moment->tid;
+		return moment->tid >= 0;
+	case OPERAND_CPU:
+		*number = moment->cpu;
+		return moment->cpu >= 0;
+	case OPERAND_PERIOD:
+		*number = moment->period;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool text_set(struct bytes *text, const char *string)
+{
+	if (!string)
+		return false;
+	*text = (struct bytes){ (const unsigned char *)string, strlen(string) };
+	return true;
+}
+
+static bool decimal_text(const struct operand *operand, const struct facts *facts, char *scratch,
+			 struct bytes *text)
+{
+	__int128_t number;
+	char *end;
+
+	if (!operand_number(operand, facts, &number))
+		return false;
+	*scratch = '-';
+	end = digits_bare(scratch + (number < 0), (uint64_t)(number < 0 ? -number : number));
+	*text = (struct bytes){ (const unsigned char *)scratch, (size_t)(end - scratch) };
+	return true;
+}
+
+bool operand_text(const struct operand *operand, const struct facts *facts, char scratch[PLAN_TEXT_MAX],
+		  struct bytes *text)
+{
+	const struct moment *moment = operand->of_start ? facts->start : facts->end;
+	struct operand_field field = operand->fields ? operand->fields[moment->event->index] : (struct operand_field){ 0 };
+
+	if (!operand->is_text)
+		return decimal_text(operand, facts, scratch, text);
+	switch (operand->source) {
+	case OPERAND_LITERAL:
+		*text = (struct bytes){ (const unsigned char *)operand->text, operand->text_max };
+		return true;
+	case OPERAND_FIELD:
+		return field.layout && plan_read_string(moment->event->plan, field.index, moment->raw, scratch, text);
+	case OPERAND_NAME:
+		return (field.layout &&
+			plan_read_name(moment->event->plan, field.index, moment->raw, scratch, text)) ||
+		       decimal_text(operand, facts, scratch, text);
+	case OPERAND_EVENT:
+		return text_set(text, moment->event->name);
+	case OPERAND_COMM:
+		return moment->task && text_set(text, moment->task->comm);
+	case OPERAND_CGROUP:
+		return moment->cgroup && text_set(text, moment->cgroup->path);
+	case OPERAND_UNIT:
+		return moment->cgroup && text_set(text, moment->cgroup->unit);
+	case OPERAND_CONTAINER:
+		return moment->cgroup && text_set(text, moment->cgroup->container);
+	default:
+		return false;
+	}
+}

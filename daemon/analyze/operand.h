@@ -1,0 +1,88 @@
+/* One value that a spec refers to, such as `comm`, `fields.ret`, `start.names.id` or `10ms`: compiled once
+ * against the events that it will be read from, and then read without any look-up by name. */
+#pragma once
+
+#include "analyze/selection.h"
+#include "decode/field.h"
+#include "enrich/context.h"
+
+/* A sample or a switch record, or what an open pair kept of one. */
+struct moment {
+	const struct event *event;
+	uint64_t time, period;
+	int32_t pid, tid, cpu;
+	struct bytes raw;
+	const struct task *task;     /* or NULL */
+	const struct cgroup *cgroup; /* or NULL */
+};
+
+/* What operands are read from: one moment, or the two of a span. */
+struct facts {
+	const struct moment *end, *start;
+};
+
+/* What an open pair must keep of its start, so that the operands compiled so far can be read at its end. */
+struct keepsake {
+	size_t raw_bytes;
+	bool task, cgroup;
+};
+
+/* What words mean at some place in the spec. All but `end` are for spans alone. */
+struct scope {
+	const struct selection *end, *start;
+	struct keepsake *keepsake;
+	/* Whose `pid`, `tid`, `comm` and so on the bare words are: "start", "end", or an object of operands. */
+	const struct place *task;
+};
+
+enum operand_source {
+	OPERAND_ABSENT,
+	OPERAND_LITERAL,
+	OPERAND_FIELD,
+	OPERAND_ELEMENT,
+	OPERAND_NAME,
+	OPERAND_DURATION,
+	OPERAND_PID,
+	OPERAND_TID,
+	OPERAND_CPU,
+	OPERAND_PERIOD,
+	OPERAND_EVENT,
+	OPERAND_COMM,
+	OPERAND_CGROUP,
+	OPERAND_UNIT,
+	OPERAND_CONTAINER,
+};
+
+struct operand_field {
+	const struct field *layout; /* NULL where the event lacks it */
+	size_t index;
+};
+
+struct operand {
+	enum operand_source source;
+	bool is_text;
+	bool is_time;	 /* `duration`, or a literal with a unit; in nanoseconds */
+	bool is_task_id; /* zero is the idle task of any CPU */
+	bool of_start;
+	uint32_t element;
+	struct operand_field *fields; /* by an event's index */
+	__int128_t number;	      /* of a literal */
+	char *text;		      /* of a literal */
+	size_t text_max;	      /* the longest that `operand_text` gives */
+};
+
+/* Compiles the operand that `*text` begins with, and moves `*text` past it. `place` is for messages. The
+ * operand needs releasing also after a failure. */
+int operand_parse(const struct scope *scope, const struct place *place, const char **text,
+		  struct operand *operand);
+/* The same for a string that must hold one operand and nothing else. */
+int operand_compile(const struct scope *scope, const struct place *place, const char *text,
+		    struct operand *operand);
+int operand_read(const struct scope *scope, const struct place *place, struct operand *operand);
+void operand_release(struct operand *operand);
+
+/* Both return false where the value is unknown. Every operand has a text: a number is written in decimal,
+ * and so is a field's value that has no name. */
+bool operand_number(const struct operand *operand, const struct facts *facts, __int128_t *number);
+bool operand_text(const struct operand *operand, const struct facts *facts, char scratch[PLAN_TEXT_MAX],
+		  struct bytes *text);

@@ -1,0 +1,303 @@
+#include "analyze/operand.h"
+
+#include "proto/quantity.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <json.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORD_MAX 128
+#define DECIMAL_MAX 21
+/* How much of the strings behind its fixed fields a start keeps. */
+#define KEPT_STRING_BYTES 512
+
+static const struct {
+	const char *word;
+	enum operand_source source;
+	bool is_text, of_task;
+} words[] = {
+	{ "pid", OPERAND_PID, false, true },	  { "tid", OPERAND_TID, false, true },
+	{ "comm", OPERAND_COMM, true, true },	  { "unit", OPERAND_UNIT, true, true },
+	{ "cgroup", OPERAND_CGROUP, true, true }, { "container", OPERAND_CONTAINER, true, true },
+	{ "cpu", OPERAND_CPU, false, false },	  { "period", OPERAND_PERIOD, false, false },
+	{ "event", OPERAND_EVENT, true, false },
+};
+
+static bool prefix_skip(char **text, const char *prefix)
+{
+	if (strncmp(*text, prefix, strlen(prefix)) != 0)
+		return false;
+	*text += strlen(prefix);
+	return true;
+}
+
+static int string_parse(const struct place *place, const char **text, struct operand *operand)
+{
+	const char *close = strchr(*text + 1, **text);
+
+	if (!close)
+		return place_fail(place, "the quote in %.40s is not closed", *text);
+	operand->source = OPERAND_LITERAL;
+	operand->is_text = true;
+	operand->text_max = (size_t)(close - *text - 1);
+	operand->text = strndup(*text + 1, operand->text_max);
+	*text = close + 1;
+	return operand->text ? 0 : error_no_memory(place->error);
+}
+
+static int number_compile(const struct place *place, const char *word, struct operand *operand)
+{
+	const char *digits = word + (word[0] == '-');
+	bool hex = digits[0] == '0' && tolower(digits[1]) == 'x';
+	uint64_t value;
+	char *end;
+
+	errno = 0;
+	value = strtoull(digits, &end, hex ? 16 : 10);
+	operand->is_time = *end != '\0';
+	if (errno || !isdigit((unsigned char)digits[0]) ||
+	    (*end && (!isalpha((unsigned char)word[strlen(word) - 1]) || duration_parse(digits, &value) < 0)))
+		return place_fail(place, "\"%s\" is neither a 64-bit integer nor a time such as 10ms", word);
+	operand->source = OPERAND_LITERAL;
+	operand->number = digits == word ? (__int128_t)value : -(__int128_t)value;
+	return 0;
+}
+
+static int field_missing(const struct place *place, const struct event *event, const char *name, bool named)
+{
+	size_t count = event->plan ? plan_field_count(event->plan) : 0, listed = 0;
+
+	place_fail(place, "%s has no field \"%s\"%s; it has", event->name, name, named ? " with names" : "");
+	for (size_t i = 0; i < count; i++)
+		if (!named || plan_field_info(event->plan, i)->named)
+			place_list_word(place, listed++, plan_field_info(event->plan, i)->name);
+	if (!listed)
+		place_list_word(place, 0, "none");
+	return -1;
+}
+
+/* A name may depend on any of the event's fields, so all the fixed ones are kept. */
+static void keepsake_cover(struct keepsake *keepsake, const struct plan *plan, const struct field *used)
+{
+	bool elsewhere = used->place != PLACE_FIXED;
+
+	for (size_t i = 0; i < plan_field_count(plan); i++) {
+		const struct field_info *info = plan_field_info(plan, i);
+		size_t end = (size_t)info->offset + info->size + (elsewhere ? KEPT_STRING_BYTES : 0);
+
+		if (end > keepsake->raw_bytes)
+			keepsake->raw_bytes = end;
+	}
+}
+
+static int field_check(const struct place *place, const struct event *event, const struct field *field,
+		       const struct operand *operand)
+{
+	const struct field_info *info = &field->info;
+
+	if (operand->source == OPERAND_NAME && !info->named)
+		return field_missing(place, event, info->name, true);
+	if (operand->source == OPERAND_FIELD && info->kind == VALUE_ARRAY)
+		return place_fail(place, "\"%s\" of %s is an array; name one element, as in fields.%s[0]",
+				  info->name, event->name, info->name);
+	if (operand->source == OPERAND_ELEMENT && info->kind != VALUE_ARRAY)
+		return place_fail(place, "\"%s\" of %s is not an array", info->name, event->name);
+	if (operand->source == OPERAND_ELEMENT && field->place == PLACE_FIXED &&
+	    operand->element >= info->size / field->width)
+		return place_fail(place, "\"%s\" of %s has only %u elements", info->name, event->name,
+				  info->size / field->width);
+	return 0;
+}
+
+static int fields_bind(const struct scope *scope, const struct place *place, const char *name, bool optional,
+		       struct operand *operand)
+{
+	const struct selection *selection = operand->of_start ? scope->start : scope->end;
+	const struct event *first = NULL;
+
+	operand->fields = calloc(selection->list->count, sizeof(*operand->fields));
+	if (!operand->fields)
+		return error_no_memory(place->error);
+	for (size_t i = 0; i < selection->list->count; i++) {
+		const struct event *event = selection->list->events[i];
+		int field = selection->chosen[i] && event->plan ? plan_field_find(event->plan, name) : -1;
+		const struct field_info *info;
+		bool is_text;
+
+		if (field < 0 && selection->chosen[i] && !optional)
+			return field_missing(place, event, name, false);
+		if (field < 0)
+			continue;
+		info = plan_field_info(event->plan, (size_t)field);
+		if (field_check(place, event, plan_field(event->plan, (size_t)field), operand) < 0)
+			return -1;
+		is_text = operand->source == OPERAND_NAME || info->kind == VALUE_STRING;
+		if (first && is_text != operand->is_text)
+			return place_fail(place, "\"%s\" is text in only one of %s and %s", name, first->name,
+					  event->name);
+		first = event;
+		operand->is_text = is_text;
+		operand->is_task_id |= !is_text && !strcmp(info->c_type, "pid_t");
+		operand->fields[i] = (struct operand_field){ plan_field(event->plan, (size_t)field), (size_t)field };
+		if (operand->of_start)
+			keepsake_cover(scope->keepsake, event->plan, operand->fields[i].layout);
+	}
+	if (!first)
+		operand->source = OPERAND_ABSENT;
+	if (operand->is_text)
+		operand->text_max = PLAN_TEXT_MAX;
+	return 0;
+}
+
+static int field_compile(const struct scope *scope, const struct place *place, char *name,
+			 struct operand *operand)
+{
+	char *suffix = name + strcspn(name, "[?"), *rest = suffix;
+	bool optional;
+
+	if (*suffix == '[' && operand->source == OPERAND_FIELD && isdigit((unsigned char)suffix[1])) {
+		unsigned long element = strtoul(suffix + 1, &rest, 10);
+
+		if (element > UINT16_MAX || !prefix_skip(&rest, "]"))
+			return place_fail(place, "\"%s\" has a bad index", name);
+		operand->source = OPERAND_ELEMENT;
+		operand->element = (uint32_t)element;
+	}
+	optional = prefix_skip(&rest, "?");
+	if (*rest)
+		return place_fail(place, "\"%s\" is not a field's name", name);
+	*suffix = '\0';
+	return fields_bind(scope, place, name, optional, operand);
+}
+
+/* A span's task may be spelled out, as where it is neither of the two that were running. */
+static int task_word_compile(const struct scope *scope, const char *word, struct operand *operand)
+{
+	struct place given = place_member(scope->task, word);
+	struct scope plain = *scope;
+	bool is_text = operand->is_text;
+
+	if (!given.json) {
+		operand->source = OPERAND_ABSENT;
+		return 0;
+	}
+	plain.task = NULL;
+	if (operand_read(&plain, &given, operand) < 0)
+		return -1;
+	if (operand->is_text != is_text)
+		return place_fail(&given, "must be %s", is_text ? "text" : "a number");
+	return 0;
+}
+
+static int word_unknown(const struct scope *scope, const struct place *place, const char *word)
+{
+	const struct event_list *list = scope->end->list;
+	size_t listed = 0;
+
+	place_fail(place, "\"%s\" means nothing here; put text in quotes, or use", word);
+	for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
+		place_list_word(place, listed++, words[i].word);
+	if (scope->start)
+		place_list_word(place, listed++, "duration, start.WORD");
+	place_list_word(place, listed, "names.FIELD or fields.FIELD, where the fields are");
+	listed = 0;
+	for (size_t i = 0; i < list->count && !listed; i++) {
+		const struct plan *plan = scope->end->chosen[i] ? list->events[i]->plan : NULL;
+
+		for (; plan && listed < plan_field_count(plan); listed++)
+			place_list_word(place, listed, plan_field_info(plan, listed)->name);
+	}
+	if (!listed)
+		place_list_word(place, 0, "none");
+	return -1;
+}
+
+static int word_compile(const struct scope *scope, const struct place *place, char *word,
+			struct operand *operand)
+{
+	bool sided = false;
+	size_t i = 0;
+
+	if (scope->start && !strcmp(word, "duration")) {
+		operand->source = OPERAND_DURATION;
+		operand->is_time = true;
+		return 0;
+	}
+	if (scope->start) {
+		operand->of_start = prefix_skip(&word, "start.");
+		sided = operand->of_start || prefix_skip(&word, "end.");
+	}
+	if (prefix_skip(&word, "fields."))
+		operand->source = OPERAND_FIELD;
+	else if (prefix_skip(&word, "names."))
+		operand->source = OPERAND_NAME;
+	if (operand->source != OPERAND_ABSENT)
+		return field_compile(scope, place, word, operand);
+
+	while (strcmp(word, words[i].word) != 0)
+		if (++i == sizeof(words) / sizeof(*words))
+			return word_unknown(scope, place, word);
+	operand->source = words[i].source;
+	operand->is_text = words[i].is_text;
+	operand->is_task_id = words[i].of_task && !words[i].is_text;
+	if (operand->is_text)
+		operand->text_max = operand->source == OPERAND_COMM ? TASK_COMM_BYTES - 1 : PLAN_TEXT_MAX;
+	if (words[i].of_task && !sided && scope->task) {
+		if (json_object_is_type(scope->task->json, json_type_object))
+			return task_word_compile(scope, word, operand);
+		operand->of_start = !strcmp(json_object_get_string(scope->task->json), "start");
+	}
+	if (operand->of_start && words[i].of_task && operand->is_text)
+		*(operand->source == OPERAND_COMM ? &scope->keepsake->task : &scope->keepsake->cgroup) = true;
+	return 0;
+}
+
+int operand_parse(const struct scope *scope, const struct place *place, const char **text,
+		  struct operand *operand)
+{
+	const char *at = *text + strspn(*text, " \t\r\n");
+	char word[WORD_MAX];
+	size_t size = *at == '-';
+
+	*operand = (struct operand){ .text_max = DECIMAL_MAX };
+	*text = at;
+	if (*at == '\'' || *at == '"')
+		return string_parse(place, text, operand);
+	while (isalnum((unsigned char)at[size]) || (at[size] && strchr("_.[]?", at[size])))
+		size++;
+	if (!size && !*at)
+		return place_fail(place, "a value is missing at the end");
+	if (!size || size >= sizeof(word))
+		return place_fail(place, "expected a value at \"%.40s\"", at);
+	memcpy(word, at, size);
+	word[size] = '\0';
+	*text = at + size;
+	if (word[0] == '-' || isdigit((unsigned char)word[0]))
+		return number_compile(place, word, operand);
+	return word_compile(scope, place, word, operand);
+}
+
+int operand_compile(const struct scope *scope, const struct place *place, const char *text,
+		    struct operand *operand)
+{
+	if (operand_parse(scope, place, &text, operand) < 0)
+		return -1;
+	if (text[strspn(text, " \t\r\n")])
+		return place_fail(place, "expected one value, but \"%.40s\" follows it", text);
+	return 0;
+}
+
+int operand_read(const struct scope *scope, const struct place *place, struct operand *operand)
+{
+	const char *text = "";
+
+	return place_string(place, &text) < 0 ? -1 : operand_compile(scope, place, text, operand);
+}
+
+void operand_release(struct operand *operand)
+{
+	free(operand->fields);
+	free(operand->text);
+}

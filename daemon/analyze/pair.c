@@ -1,0 +1,177 @@
+#include "analyze/pair.h"
+
+#include "analyze/analysis.h"
+#include "state/hash.h"
+#include "stream/encode.h"
+#include "stream/output.h"
+
+const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm", "unit" };
+
+size_t pair_allocate(struct pair *pair, uint64_t seed)
+{
+	pair->seed = seed;
+	return open_table_init(&pair->table, pair->max_open, &pair->keepsake);
+}
+
+static struct open_key thread_key(const struct pair *pair, int32_t tid)
+{
+	return (struct open_key){ { (uint64_t)tid }, hash_word(pair->seed, (uint64_t)tid) };
+}
+
+/* Text takes part by its 64-bit hash. */
+static bool key_word(const struct operand *operand, const struct facts *facts, uint64_t seed, uint64_t *word)
+{
+	char scratch[PLAN_TEXT_MAX];
+	struct bytes text;
+	__int128_t number;
+
+	if (operand->is_text) {
+		if (!operand_text(operand, facts, scratch, &text))
+			return false;
+		*word = hash_bytes(seed, text.data, text.size);
+		return true;
+	}
+	if (!operand_number(operand, facts, &number) || (operand->is_task_id && number <= 0))
+		return false;
+	*word = (uint64_t)number;
+	return true;
+}
+
+/* False where the side does not apply. The idle tasks of all CPUs share the id 0, so it is no key. */
+static inline bool side_key(const struct pair_side *side, const struct moment *moment, struct open_key *key)
+{
+	struct facts facts = { moment };
+
+	if (!condition_holds(side->where, &facts))
+		return false;
+	if (side->by_thread) {
+		*key = thread_key(side->pair, moment->tid);
+		return moment->tid > 0;
+	}
+	*key = (struct open_key){ .hash = side->pair->seed };
+	for (size_t i = 0; i < side->key_count; i++) {
+		if (!key_word(&side->key[i], &facts, side->pair->seed, &key->words[i]))
+			return false;
+		key->hash = hash_word(key->hash, key->words[i]);
+	}
+	return true;
+}
+
+static void pair_drop(struct pair *pair, struct open_pair *open, enum pair_drop reason)
+{
+	pair->dropped[reason] += open->depth;
+	open_table_remove(&pair->table, open);
+}
+
+void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted)
+{
+	struct pair *pair = side->pair;
+	struct open_pair *open;
+	struct open_key key;
+
+	if (!side_key(side, moment, &key))
+		return;
+	open = open_table_find(&pair->table, &key);
+	if (open && pair->concurrent) {
+		open->ambiguous = true;
+		open->depth++;
+		return;
+	}
+	if (open && open->start.time <= moment->time)
+		open_table_remove(&pair->table, open);
+	else if (open)
+		trusted = false;
+	if (!trusted) {
+		pair->dropped[PAIR_DROP_GAP]++;
+		return;
+	}
+	if (pair->table.count == pair->max_open)
+		pair_drop(pair, pair->table.oldest, PAIR_DROP_FULL);
+	open_table_add(&pair->table, &key, moment);
+}
+
+const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment)
+{
+	struct pair *pair = side->pair;
+	struct open_pair *open;
+	struct open_key key;
+
+	if (!side_key(side, moment, &key))
+		return NULL;
+	open = open_table_find(&pair->table, &key);
+	if (!open || open->start.time > moment->time)
+		return NULL;
+	if (!--open->depth)
+		open_table_remove(&pair->table, open);
+	if (side->role == PAIR_CANCEL)
+		return NULL;
+	if (!open->ambiguous && moment->time - open->start.time <= pair->timeout_ns)
+		return &open->start;
+	pair->dropped[open->ambiguous ? PAIR_DROP_AMBIGUOUS : PAIR_DROP_EXPIRED]++;
+	return NULL;
+}
+
+void pair_forget_thread(struct pair *pair, int32_t tid)
+{
+	struct open_key key = thread_key(pair, tid);
+	struct open_pair *open = pair->sides[0].by_thread ? open_table_find(&pair->table, &key) : NULL;
+
+	if (open)
+		open_table_remove(&pair->table, open);
+}
+
+void pair_expire(struct pair *pair, uint64_t ts)
+{
+	struct open_pair *open;
+
+	while ((open = pair->table.oldest) && ts > open->start.time && ts - open->start.time > pair->timeout_ns)
+		pair_drop(pair, open, PAIR_DROP_EXPIRED);
+}
+
+void pair_invalidate(struct pair *pair)
+{
+	while (pair->table.oldest)
+		pair_drop(pair, pair->table.oldest, PAIR_DROP_GAP);
+}
+
+static void span_task_encode(const struct pair *pair, const struct facts *span, struct json *json)
+{
+	char scratch[PLAN_TEXT_MAX];
+	struct bytes text;
+
+	for (size_t i = 0; i < SPAN_TASK_WORDS; i++) {
+		if (!operand_text(&pair->span_task[i], span, scratch, &text))
+			continue;
+		json_literal(json, ",");
+		json_string(json, span_task_words[i], strlen(span_task_words[i]));
+		json_literal(json, ":");
+		if (pair->span_task[i].is_text)
+			json_string(json, text.data, text.size);
+		else
+			json_raw(json, text.data, text.size);
+	}
+}
+
+void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring)
+{
+	struct json *json = output_begin(wiring->output, "span");
+	const struct moment *end = span->end;
+	char key[LABELS_KEY_MAX];
+
+	encode_time(wiring->encoder, json, end->time);
+	json_literal(json, ",\"name\":");
+	json_string(json, pair->name, strlen(pair->name));
+	json_literal(json, ",\"start\":");
+	json_bare(json, span->start->time);
+	json_literal(json, ",\"duration\":");
+	json_bare(json, end->time - span->start->time);
+	if (pair->task_of_end)
+		encode_task(wiring->encoder, json, end->pid, end->tid, &(struct context){ end->task, end->cgroup });
+	else
+		span_task_encode(pair, span, json);
+	if (pair->labels.names.count) {
+		labels_key(&pair->labels, span, key);
+		labels_encode(&pair->labels.names, key, json);
+	}
+	output_end(wiring->output, NULL);
+}

@@ -1,0 +1,87 @@
+/* Matches start events with end events by a key. It would sooner drop a pair than report a wrong time. */
+#pragma once
+
+#include "analyze/condition.h"
+#include "analyze/labels.h"
+#include "analyze/open_table.h"
+#include "proto/quantity.h"
+
+#define PAIR_SIDES_MAX 12
+#define SPAN_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
+
+struct analysis_wiring;
+
+/* In the order in which they act where one event has several. */
+enum pair_role {
+	PAIR_END,
+	PAIR_CANCEL,
+	PAIR_START,
+	PAIR_ROLES,
+};
+
+enum pair_drop {
+	PAIR_DROP_GAP,
+	PAIR_DROP_EXPIRED,
+	PAIR_DROP_FULL,
+	PAIR_DROP_AMBIGUOUS,
+	PAIR_DROPS,
+};
+
+struct pair_side {
+	struct pair *pair;
+	enum pair_role role;
+	struct selection events;
+	struct condition *where;
+	struct operand key[OPEN_KEY_WORDS];
+	size_t key_count;
+	bool follows_task; /* the key holds the running task, so its events cannot overtake each other */
+	bool by_thread;	   /* the key is `tid` and nothing else */
+};
+
+#define SPAN_TASK_WORDS 4
+extern const char *const span_task_words[SPAN_TASK_WORDS];
+
+struct pair {
+	const char *name;
+	struct pair_side sides[PAIR_SIDES_MAX];
+	size_t side_count;
+	struct selection events[PAIR_ROLES];
+	uint64_t timeout_ns, seed;
+	uint32_t max_open;
+	bool concurrent;
+
+	/* For whatever reads its spans. */
+	struct scope scope;
+	struct keepsake keepsake;
+	struct place task;
+	struct json_object *default_task;
+
+	uint64_t threshold_ns; /* UINT64_MAX where it has no `span` lines */
+	struct condition *where;
+	struct labels labels;
+	struct operand span_task[SPAN_TASK_WORDS];
+	bool task_of_end;
+
+	struct open_table table;
+	uint64_t dropped[PAIR_DROPS]; /* since the owner last cleared them */
+};
+
+/* The pair starts zeroed, must not move, and needs releasing also after a failure. `some_cpus` says that the
+ * session is blind to what happens on the others. */
+int pair_read(struct pair *pair, const struct place *place, const struct event_list *events, bool some_cpus);
+void pair_release(struct pair *pair);
+
+/* Comes after everything has been compiled in the pair's scope. Returns as `open_table_init` does. */
+size_t pair_allocate(struct pair *pair, uint64_t seed);
+
+/* `trusted` says that no sample around this one may be missing. */
+void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted);
+/* Takes an end or a cancel. Returns the start of the span that it ends, valid until the pair's next start. */
+const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment);
+
+/* A thread id has been given up or given out, so whatever is open under it belongs to a dead thread. */
+void pair_forget_thread(struct pair *pair, int32_t tid);
+void pair_expire(struct pair *pair, uint64_t ts);
+void pair_invalidate(struct pair *pair);
+
+void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring);

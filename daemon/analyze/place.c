@@ -1,0 +1,93 @@
+#include "analyze/place.h"
+
+#include <json.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define NAME_BYTES_MAX 100
+
+struct place place_member(const struct place *object, const char *key)
+{
+	struct place member = { .error = object->error };
+
+	json_object_object_get_ex(object->json, key, &member.json);
+	snprintf(member.path, sizeof(member.path), "%.120s%s%.64s", object->path, object->path[0] ? "." : "", key);
+	return member;
+}
+
+size_t place_count(const struct place *list)
+{
+	if (json_object_is_type(list->json, json_type_array))
+		return json_object_array_length(list->json);
+	return list->json ? 1 : 0;
+}
+
+struct place place_item(const struct place *list, size_t index)
+{
+	struct place item = *list;
+
+	if (json_object_is_type(list->json, json_type_array)) {
+		item.json = json_object_array_get_idx(list->json, index);
+		snprintf(item.path, sizeof(item.path), "%.160s[%zu]", list->path, index);
+	}
+	return item;
+}
+
+int place_fail(const struct place *place, const char *format, ...)
+{
+	char message[ERROR_MESSAGE_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	return error_set(place->error, ERROR_PARAMS, "%s: %s", place->path, message);
+}
+
+void place_list_word(const struct place *place, size_t index, const char *word)
+{
+	char *message = place->error->message;
+	size_t used = strlen(message);
+
+	snprintf(message + used, ERROR_MESSAGE_MAX - used, "%s %s", index ? "," : "", word);
+}
+
+int place_object(const struct place *place, const char *const *keys, size_t required)
+{
+	if (value_check_keys(PLACE_SOURCE(place), keys) < 0)
+		return -1;
+	for (size_t i = 0; i < required; i++)
+		if (value_require(PLACE_SOURCE(place), keys[i]) < 0)
+			return -1;
+	return 0;
+}
+
+int place_string(const struct place *place, const char **text)
+{
+	if (!json_object_is_type(place->json, json_type_string))
+		return place_fail(place, "must be a string");
+	*text = json_object_get_string(place->json);
+	return 0;
+}
+
+int place_check_name(const struct place *place, const char *name, bool dashed)
+{
+	static const char allowed[] = "-._0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+
+	if (strchr("-.0123456789", name[0]) || name[strspn(name, dashed ? allowed : allowed + 2)] ||
+	    strlen(name) > NAME_BYTES_MAX)
+		return place_fail(place,
+				  "\"%.200s\" is not a valid name; use up to %d letters, digits%s and \"_\", and begin with a letter",
+				  name, NAME_BYTES_MAX, dashed ? ", \"-\", \".\"" : "");
+	return 0;
+}
+
+int place_name(const struct place *object, bool dashed, const char **name)
+{
+	struct place place = place_member(object, "name");
+
+	*name = "";
+	return place_string(&place, name) < 0 ? -1 : place_check_name(&place, *name, dashed);
+}
+

@@ -1,0 +1,39 @@
+/* An entry of `metrics` or `triggers`: which events or spans it watches, and what it does about them. */
+#pragma once
+
+#include "analyze/metric.h"
+#include "analyze/pair.h"
+
+struct trigger {
+	const char *name;
+	uint64_t over_ns, before_ns, after_ns, cooldown_ns;
+	uint64_t *quiet_until; /* in durable memory */
+};
+
+struct rule {
+	struct pair *pair; /* whose spans it watches, or NULL where it watches `events` */
+	struct selection events;
+	struct condition *where;
+
+	struct metric *metric; /* NULL in a trigger; the rules of one name share it */
+	struct labels labels;
+	struct operand value;
+
+	struct trigger trigger;
+};
+
+/* What rules can refer to. `metrics` has room for one more. */
+struct rule_world {
+	const struct event_list *events;
+	struct pair *pairs;
+	size_t pair_count;
+	struct metric *metrics;
+	size_t metric_count;
+};
+
+/* The rule starts zeroed, and needs releasing also after a failure. */
+int rule_read_metric(struct rule *rule, const struct place *place, struct rule_world *world);
+int rule_read_trigger(struct rule *rule, const struct place *place, const struct rule_world *world);
+void rule_release(struct rule *rule);
+
+void rule_apply(const struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring);

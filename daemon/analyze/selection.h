@@ -1,0 +1,29 @@
+/* The events that a pair, a metric or a trigger names, out of those that the session has. */
+#pragma once
+
+#include "analyze/place.h"
+#include "decode/event.h"
+
+/* The session's events, each at its `index`, and after them the two that stand for switch records. */
+struct event_list {
+	const struct event **events;
+	size_t count;
+	bool has_switches; /* the spec asks for those records */
+};
+
+enum {
+	SWITCH_IN_FROM_END = 2,
+	SWITCH_OUT_FROM_END = 1,
+};
+
+struct selection {
+	const struct event_list *list;
+	bool *chosen; /* by an event's index */
+};
+
+int selection_init(struct selection *selection, const struct event_list *list, struct error *error);
+void selection_release(struct selection *selection);
+
+/* Adds the events that a name, a glob or a list of them matches. Each must match one. */
+int selection_read(struct selection *selection, const struct place *place);
+void selection_add(struct selection *selection, const struct selection *other);

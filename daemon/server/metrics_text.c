@@ -1,0 +1,291 @@
+#include "server/metrics_text.h"
+
+#include "analyze/analysis.h"
+#include "analyze/metric.h"
+#include "proto/spec.h"
+#include "stream/json.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Escaping doubles a text at most. */
+#define LABEL_TEXT_MAX (2 * LABELS_KEY_MAX + (LABELS_MAX + 2) * 128)
+#define LINE_TAIL_MAX (16 + 3 * METRIC_NUMBER_MAX)
+
+struct shown {
+	const struct metric *metric;
+	const struct metrics_session *session;
+};
+
+/* Help text is escaped as a label's value is, but for its quotes. */
+static char *text_escape(char *to, const char *text, bool quoted)
+{
+	for (; *text; text++) {
+		if (*text == '\\' || *text == '\n' || (quoted && *text == '"'))
+			*to++ = '\\';
+		*to++ = (char)(*text == '\n' ? 'n' : *text);
+	}
+	*to = '\0';
+	return to;
+}
+
+static char *label_append(char *to, const char *name, const char *value)
+{
+	return stpcpy(text_escape(stpcpy(stpcpy(to, name), "=\""), value, true), "\"");
+}
+
+static void family_write(struct evbuffer *out, const char *name, const char *type, const char *help)
+{
+	char escaped[2 * METRIC_HELP_MAX + 1];
+
+	text_escape(escaped, help, false);
+	evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, escaped, name, type);
+}
+
+static bool session_is_shown(const struct metrics_session *session)
+{
+	size_t count = 0;
+
+	if (session->analysis)
+		analysis_exposed(session->analysis, &count);
+	return count > 0;
+}
+
+static void daemon_write(const struct metrics_view *view, struct evbuffer *out)
+{
+	const struct {
+		const char *name, *type, *help;
+		uint64_t value;
+	} rows[] = {
+		{ "perfstream_daemon_worker_restarts_total", "counter", "Times that the worker was started anew.",
+		  view->worker_restarts },
+		{ "perfstream_daemon_sessions", "gauge", "Sessions, shown here or not.", view->session_count },
+		{ "perfstream_daemon_connections", "gauge", "Connections to the control socket.", view->connections },
+		{ "perfstream_daemon_memory_used_bytes", "gauge", "Memory reserved for rings, backlogs and tables.",
+		  view->memory_used },
+		{ "perfstream_daemon_memory_budget_bytes", "gauge", "The most memory that sessions may reserve.",
+		  view->memory_budget },
+	};
+
+	for (size_t i = 0; i < sizeof(rows) / sizeof(*rows); i++) {
+		family_write(out, rows[i].name, rows[i].type, rows[i].help);
+		evbuffer_add_printf(out, "%s %" PRIu64 "\n", rows[i].name, rows[i].value);
+	}
+}
+
+enum health {
+	HEALTH_PAUSED,
+	HEALTH_SUBSCRIBERS,
+	HEALTH_SAMPLES,
+	HEALTH_LATE,
+	HEALTH_SUBSCRIBER_LOST,
+	HEALTH_LOST, /* from here on, one series for each kind of loss */
+	HEALTH_GAPS,
+	HEALTH_GAP_TIME,
+	HEALTH_ROWS,
+};
+
+static const struct {
+	const char *name, *type, *help;
+} health_rows[HEALTH_ROWS] = {
+	{ "perfstream_session_paused", "gauge", "Whether the session is paused." },
+	{ "perfstream_session_subscribers", "gauge", "Subscribers to the session's stream." },
+	{ "perfstream_session_samples_total", "counter", "Samples that were read." },
+	{ "perfstream_session_late_samples_total", "counter", "Samples that arrived after later ones." },
+	{ "perfstream_session_subscriber_lost_samples_total", "counter",
+	  "Samples that slow subscribers missed. Metrics are not affected." },
+	{ "perfstream_session_lost_samples_total", "counter", "Samples that are known to be missing." },
+	{ "perfstream_session_gaps_total", "counter", "Times that samples went missing, counted or not." },
+	{ "perfstream_session_gap_seconds_total", "counter", "Time during which the session was blind." },
+};
+
+static void health_write(const struct metrics_session *session, enum health row, struct evbuffer *out)
+{
+	const uint64_t values[HEALTH_LOST] = { session->paused, session->subscribers, session->samples, session->late,
+					       session->subscriber_lost };
+	const char *name = health_rows[row].name;
+	char label[2 * SPEC_NAME_MAX + 16];
+
+	label_append(label, "session", session->name);
+	if (row < HEALTH_LOST) {
+		evbuffer_add_printf(out, "%s{%s} %" PRIu64 "\n", name, label, values[row]);
+		return;
+	}
+	for (size_t i = 0; i < METRICS_LOSS_KINDS && session->lost[i].where; i++) {
+		evbuffer_add_printf(out, "%s{%s,where=\"%s\"} ", name, label, session->lost[i].where);
+		if (row == HEALTH_GAP_TIME)
+			evbuffer_add_printf(out, "%.15g\n", (double)session->lost[i].gap_ns / 1e9);
+		else
+			evbuffer_add_printf(out, "%" PRIu64 "\n",
+					    row == HEALTH_LOST ? session->lost[i].samples : session->lost[i].gaps);
+	}
+}
+
+static void sessions_write(const struct metrics_view *view, struct evbuffer *out)
+{
+	for (enum health row = 0; row < HEALTH_ROWS; row++) {
+		bool first = true;
+
+		for (size_t i = 0; i < view->session_count; i++) {
+			if (!session_is_shown(&view->sessions[i]))
+				continue;
+			if (first)
+				family_write(out, health_rows[row].name, health_rows[row].type, health_rows[row].help);
+			first = false;
+			health_write(&view->sessions[i], row, out);
+		}
+	}
+}
+
+/* Leaves the braces open. */
+static void line_begin(struct json *text, const char *name, const char *suffix, struct bytes labels)
+{
+	json_raw(text, name, strlen(name));
+	json_raw(text, suffix, strlen(suffix));
+	json_raw(text, labels.data, labels.size);
+}
+
+static void buckets_write(const struct metric *metric, const struct series *series, struct bytes labels,
+			  struct json *text)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < metric->bucket_count; i++) {
+		const char *bound = i + 1 < metric->bucket_count ? metric->bound_texts[i] : "+Inf";
+
+		count += series->buckets[i];
+		line_begin(text, metric->name, "_bucket", labels);
+		json_literal(text, ",le=\"");
+		json_raw(text, bound, strlen(bound));
+		json_literal(text, "\"} ");
+		json_bare(text, count);
+		json_literal(text, "\n");
+	}
+	line_begin(text, metric->name, "_count", labels);
+	json_literal(text, "} ");
+	json_bare(text, count);
+	json_literal(text, "\n");
+}
+
+static int series_write(const struct shown *shown, uint32_t index, struct evbuffer *out)
+{
+	const struct metric *metric = shown->metric;
+	const struct series *series = metric_series(metric, index);
+	char label_text[LABEL_TEXT_MAX], sum[METRIC_NUMBER_MAX], *end;
+	const struct label_names *names;
+	struct evbuffer_iovec room;
+	struct bytes labels;
+	struct json text;
+	const char *value;
+	size_t most;
+
+	if (!series)
+		return 0;
+	value = metric_series_key(metric, index, &names);
+	end = label_append(label_text, "{session", shown->session->name);
+	for (size_t i = 0; i < names->count; i++, value += strlen(value) + 1)
+		if (*value)
+			end = label_append(stpcpy(end, ","), names->names[i], value);
+	labels = (struct bytes){ (const unsigned char *)label_text, (size_t)(end - label_text) };
+
+	most = (metric->bucket_count + 2) * (strlen(metric->name) + labels.size + LINE_TAIL_MAX);
+	if (evbuffer_reserve_space(out, (ev_ssize_t)most, &room, 1) < 0)
+		return -ENOMEM;
+	text = (struct json){ room.iov_base, (char *)room.iov_base + room.iov_len };
+	if (metric->bucket_count)
+		buckets_write(metric, series, labels, &text);
+	line_begin(&text, metric->name, metric->bucket_count ? "_sum" : "", labels);
+	json_literal(&text, "} ");
+	json_raw(&text, sum, metric_format_sum(metric, series, sum));
+	json_literal(&text, "\n");
+	room.iov_len = (size_t)(text.at - (char *)room.iov_base);
+	return evbuffer_commit_space(out, &room, 1) < 0 ? -ENOMEM : 0;
+}
+
+static int names_compare(const struct shown *shown, const char *metric, const char *session)
+{
+	int order = strcmp(shown->metric->name, metric);
+
+	return order ? order : strcmp(shown->session->name, session);
+}
+
+static int shown_compare(const void *one, const void *other)
+{
+	const struct shown *second = other;
+
+	return names_compare(one, second->metric->name, second->session->name);
+}
+
+/* The metrics that the cursor has not passed. With a NULL `list` it only counts them. */
+static size_t shown_collect(const struct metrics_view *view, const struct metrics_cursor *cursor,
+			    struct shown *list)
+{
+	size_t total = 0;
+
+	for (size_t i = 0; i < view->session_count; i++) {
+		const struct metrics_session *session = &view->sessions[i];
+		size_t count = 0;
+		const struct metric *metrics = session->analysis ? analysis_exposed(session->analysis, &count) : NULL;
+
+		for (size_t j = 0; j < count; j++) {
+			struct shown shown = { &metrics[j], session };
+			int order = names_compare(&shown, cursor->metric, cursor->session);
+
+			/* A new session under the name of one that is half written would repeat its series. */
+			if (order < 0 || (order == 0 && analysis_id(session->analysis) != cursor->analysis))
+				continue;
+			if (list)
+				list[total] = shown;
+			total++;
+		}
+	}
+	return total;
+}
+
+static int shown_write(const struct shown *shown, struct metrics_cursor *cursor, size_t until,
+		       struct evbuffer *out)
+{
+	const struct metric *metric = shown->metric;
+	int result = 0;
+
+	if (strcmp(metric->name, cursor->metric) != 0)
+		family_write(out, metric->name, metric->bucket_count ? "histogram" : "counter",
+			     *metric->help ? metric->help : "Defined by a perfstream session.");
+	if (names_compare(shown, cursor->metric, cursor->session) != 0) {
+		snprintf(cursor->metric, sizeof(cursor->metric), "%s", metric->name);
+		snprintf(cursor->session, sizeof(cursor->session), "%s", shown->session->name);
+		cursor->analysis = analysis_id(shown->session->analysis);
+		cursor->series = 0;
+	}
+	analysis_lock(shown->session->analysis);
+	while (!result && cursor->series < metric_series_count(metric))
+		result = evbuffer_get_length(out) >= until ? 1 : series_write(shown, cursor->series++, out);
+	analysis_unlock(shown->session->analysis);
+	return result;
+}
+
+int metrics_text_write(const struct metrics_view *view, struct metrics_cursor *cursor, size_t size,
+		       struct evbuffer *out)
+{
+	size_t count = shown_collect(view, cursor, NULL), until = evbuffer_get_length(out) + size;
+	struct shown *list = calloc(count + 1, sizeof(*list));
+	int result = 0;
+
+	if (!list)
+		return -ENOMEM;
+	if (!cursor->begun) {
+		daemon_write(view, out);
+		sessions_write(view, out);
+		cursor->begun = true;
+	}
+	shown_collect(view, cursor, list);
+	qsort(list, count, sizeof(*list), shown_compare);
+	for (size_t i = 0; i < count && !result; i++)
+		result = shown_write(&list[i], cursor, until, out);
+	free(list);
+	return result;
+}

@@ -1,0 +1,449 @@
+#include "proto/member.h"
+#include "server/metrics_text.h"
+#include "state/durable.h"
+#include "tests/support/analysis_rig.h"
+
+#include <event2/buffer.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define FEED(rig, ...) rig_feed(rig, &(struct rig_hit){ __VA_ARGS__ })
+#define PAIR(keys) "`pairs`: [{`name`: `p`, `start`: `test:begin`, `end`: `test:finish`, " keys "}]"
+#define COUNTER(keys) "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `event`: `test:begin`, " keys "}]"
+
+static struct rig *rig_of(const char *keys)
+{
+	struct error error;
+	struct rig *rig = rig_new(keys, &error);
+
+	if (!rig)
+		fail_msg("%s", error.message);
+	return rig;
+}
+
+/* Each line's values for the comma-separated keys, with ` for a double quote and ";" after each line. */
+static void assert_lines(struct rig *rig, const char *keys, const char *expected)
+{
+	struct json_object *lines = rig_lines(rig);
+	char *text, key[32];
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	for (size_t i = 0; i < array_length(lines); i++) {
+		const char *space = "";
+
+		for (const char *at = keys; sscanf(at, "%31[^,]", key) == 1; at += strlen(key), at += *at == ',') {
+			struct json_object *value = member(json_object_array_get_idx(lines, i), key);
+
+			if (value)
+				fprintf(out, "%s%s", space,
+					json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+			space = value ? " " : space;
+		}
+		fputc(';', out);
+	}
+	fclose(out);
+	for (char *at = text; (at = strchr(at, '"'));)
+		*at = '`';
+	assert_string_equal(text, expected);
+	free(text);
+}
+
+static void assert_ends_with_lines(struct rig *rig, const char *keys, const char *expected)
+{
+	analysis_finish(rig->analysis, 0);
+	assert_lines(rig, keys, expected);
+	rig_free(rig);
+}
+
+static void pairs_match_by_key_across_cpus(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: [`fields.id`, `fields.name`], `threshold`: `10ns`"));
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 100, .tid = 1, .cpu = 0, .id = 7, .name = "a", .comm = "first", .unit = "u.service");
+	FEED(rig, RIG_BEGIN, 110, .tid = 2, .cpu = 1, .id = 7, .name = "b", .comm = "second");
+	FEED(rig, RIG_BEGIN, 120, .tid = 2, .cpu = 1, .id = 8, .name = "a");
+	FEED(rig, RIG_FINISH, 129, .tid = 9, .cpu = 1, .id = 8, .name = "a");
+	FEED(rig, RIG_FINISH, 130, .tid = 9, .cpu = 0, .id = 7, .name = "b");
+	FEED(rig, RIG_FINISH, 150, .tid = 9, .cpu = 1, .id = 7, .name = "a", .comm = "other");
+	FEED(rig, RIG_FINISH, 160, .tid = 9, .cpu = 1, .id = 7, .name = "a");
+	assert_ends_with_lines(rig, "start,ts,duration,tid,comm,unit",
+			       "110 130 20 2 `second`;100 150 50 1 `first` `u.service`;");
+}
+
+static void span_labels_read_both_ends(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `tid`, `threshold`: 0, `labels`: {`path`: `start.fields.path`, "
+				      "`arg`: `start.fields.args[1]`, `result`: `names.ret`, `was`: `start.comm`, "
+				      "`is`: `comm`, `unit`: `unit`}"));
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .tid = 5, .path = "/etc/x", .args = { 3, UINT64_MAX }, .comm = "sh");
+	FEED(rig, RIG_FINISH, 2, .tid = 5, .path = "no", .ret = -2, .comm = "ls");
+	assert_ends_with_lines(rig, "labels",
+			       "{`path`:`/etc/x`,`arg`:`18446744073709551615`,`result`:`ENOENT`,`was`:`sh`,`is`:`ls`};");
+}
+
+static void idle_task_pairs_with_nothing(void **state)
+{
+	static const char *const specs[] = { PAIR("`key`: `tid`, `threshold`: 0"), PAIR("`key`: `pid`, `threshold`: 0"),
+					     PAIR("`key`: `fields.target`, `threshold`: 0") };
+
+	(void)state;
+	for (size_t i = 0; i < 3; i++) {
+		struct rig *rig = rig_of(specs[i]);
+
+		for (int32_t tid = 0; tid < 2; tid++) {
+			FEED(rig, RIG_BEGIN, 10, .tid = tid, .target = tid, .cpu = 0);
+			FEED(rig, RIG_FINISH, 20 + tid, .tid = tid, .target = tid, .cpu = 1);
+		}
+		assert_ends_with_lines(rig, "duration", "11;");
+	}
+}
+
+static void gaps_and_restarts_break_open_pairs(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `tid`, `threshold`: 0"));
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 10, .tid = 1);
+	rig_restart(rig);
+	FEED(rig, RIG_FINISH, 15, .tid = 1);
+	FEED(rig, RIG_BEGIN, 20, .tid = 1);
+	analysis_gap(rig->analysis);
+	FEED(rig, RIG_FINISH, 25, .tid = 1);
+	analysis_gap_until(rig->analysis, 40);
+	FEED(rig, RIG_BEGIN, 39, .tid = 1);
+	FEED(rig, RIG_FINISH, 45, .tid = 1);
+	FEED(rig, RIG_BEGIN, 50, .tid = 1);
+	FEED(rig, RIG_FINISH, 57, .tid = 1);
+	assert_ends_with_lines(rig, "duration,labels,value", "7;{`pair`:`p`,`reason`:`gap`} 2;");
+}
+
+static void reused_thread_id_ends_no_pair(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `tid`, `threshold`: 0"));
+	struct record fork = { .type = PERF_RECORD_FORK, .task = { .tid = 4 } };
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 10, .tid = 4);
+	FEED(rig, RIG_BEGIN, 11, .tid = 5);
+	analysis_record(rig->analysis, &fork, &(struct context){ 0 });
+	FEED(rig, RIG_FINISH, 20, .tid = 4);
+	FEED(rig, RIG_FINISH, 20, .tid = 5);
+	assert_ends_with_lines(rig, "tid", "5;");
+}
+
+static void open_pairs_are_bounded_and_expire(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `fields.id`, `threshold`: 0, `max_open`: 3, `timeout`: `100ns`"));
+
+	(void)state;
+	for (int id = 1; id <= 4; id++)
+		FEED(rig, RIG_BEGIN, 10 * id, .id = id);
+	FEED(rig, RIG_FINISH, 50, .id = 1);
+	analysis_advance(rig->analysis, 125);
+	FEED(rig, RIG_FINISH, 131, .id = 3);
+	FEED(rig, RIG_FINISH, 140, .id = 4);
+	assert_ends_with_lines(rig, "duration,labels,value",
+			       "100;{`pair`:`p`,`reason`:`expired`} 2;{`pair`:`p`,`reason`:`full`} 1;");
+}
+
+static void overlapping_starts_restart_or_are_ambiguous(void **state)
+{
+	static const char *const specs[] = { PAIR("`key`: `fields.id`, `threshold`: 0"),
+					     PAIR("`key`: `fields.id`, `threshold`: 0, `concurrent`: true") };
+	static const char *const expected[] = { "10;5;", "5;{`pair`:`p`,`reason`:`ambiguous`} 2;" };
+
+	(void)state;
+	for (size_t i = 0; i < 2; i++) {
+		struct rig *rig = rig_of(specs[i]);
+
+		FEED(rig, RIG_BEGIN, 10);
+		FEED(rig, RIG_BEGIN, 20);
+		FEED(rig, RIG_FINISH, 30);
+		FEED(rig, RIG_FINISH, 40);
+		FEED(rig, RIG_BEGIN, 50);
+		FEED(rig, RIG_FINISH, 55);
+		assert_ends_with_lines(rig, "duration,labels,value", expected[i]);
+	}
+}
+
+static void late_samples_make_no_false_span(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `fields.id`, `threshold`: 0"));
+
+	(void)state;
+	FEED(rig, RIG_FINISH, 20, .id = 1);
+	FEED(rig, RIG_BEGIN, 10, .id = 1, .late = true);
+	FEED(rig, RIG_FINISH, 90, .id = 1);
+	FEED(rig, RIG_BEGIN, 100, .id = 2);
+	FEED(rig, RIG_FINISH, 95, .id = 2, .late = true);
+	FEED(rig, RIG_FINISH, 103, .id = 2);
+	assert_ends_with_lines(rig, "duration,value", "3;1;");
+}
+
+static void daemons_own_samples_pair_only_for_other_tasks(void **state)
+{
+	struct rig *rig = rig_of("`pairs`: [{`name`: `self`, `start`: `test:begin`, `end`: `test:finish`, `key`: `tid`, "
+				 "`threshold`: 0}, {`name`: `other`, `start`: `test:begin`, `end`: `test:finish`, "
+				 "`key`: `fields.target`, `threshold`: 0}], " COUNTER("`help`: `h`"));
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .tid = 3, .target = 8, .own = true);
+	FEED(rig, RIG_FINISH, 2, .tid = 3, .target = 8, .own = true);
+	assert_ends_with_lines(rig, "name,value", "`other`;`n_total` 0;");
+}
+
+/* The model is an array by key; the table is small, so that it evicts and its chains collide. */
+static void random_pairs_agree_with_a_model(void **state)
+{
+	enum { KEYS = 40, ROOM = 16 };
+	struct rig *rig = rig_of(PAIR("`key`: `fields.id`, `threshold`: 0, `max_open`: 16"));
+	uint64_t started[KEYS] = { 0 }, spans = 0, sum = 0;
+	struct json_object *lines;
+	unsigned int seed = 1;
+
+	(void)state;
+	for (uint64_t ts = 1; ts < 20000; ts++) {
+		int id = rand_r(&seed) % KEYS, open = 0, oldest = -1;
+		bool begins = rand_r(&seed) % 2;
+
+		FEED(rig, begins ? RIG_BEGIN : RIG_FINISH, ts, .id = id);
+		spans += !begins && started[id];
+		sum += !begins && started[id] ? ts - started[id] : 0;
+		started[id] = begins ? ts : 0;
+		for (int i = 0; i < KEYS; i++)
+			if (started[i] && (++open == 1 || started[i] < started[oldest]))
+				oldest = i;
+		if (open > ROOM)
+			started[oldest] = 0;
+	}
+	lines = rig_lines(rig);
+	assert_int_equal(array_length(lines), spans);
+	for (size_t i = 0; i < spans; i++)
+		sum -= member_unsigned(json_object_array_get_idx(lines, i), "duration");
+	assert_int_equal(sum, 0);
+	rig_free(rig);
+}
+
+static void conditions_follow_their_grammar(void **state)
+{
+	static const struct {
+		const char *text;
+		bool holds;
+	} cases[] = {
+		{ "fields.ret < 0 && fields.ret >= -4095", true },
+		{ "fields.big > fields.ret", true },
+		{ "fields.big == 0xffffffffffffffff && fields.big != -1", true },
+		{ "fields.id == 010", true },
+		{ "fields.id <= 9 || fields.id > 10", false },
+		{ "fields.id&2&&!(fields.id&4)", true },
+		{ "fields.id && tid", true },
+		{ "1 || 0 && 0", true },
+		{ "(1 || 0) && 0", false },
+		{ "!0 && 0", false },
+		{ "fields.args[1] > 1.5us", true },
+		{ "names.ret == 'EBADF' && comm != \\`a\\`", true },
+		{ "comm ~ 'ngin?*' && !(fields.path ~ '*.c')", true },
+		{ "unit == '' || unit != ''", false },
+		{ "fields.name", false },
+		{ "!fields.absent? && !(fields.absent? == 0)", true },
+		{ "event == 'test:begin' && cpu == 3", true },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		char keys[256];
+		struct rig *rig;
+
+		snprintf(keys, sizeof(keys), COUNTER("`where`: `%s`"), cases[i].text);
+		rig = rig_of(keys);
+		FEED(rig, RIG_BEGIN, 1, .tid = 1, .cpu = 3, .id = 10, .ret = -9, .big = UINT64_MAX, .args = { 0, 1501 },
+		     .comm = "nginx", .path = "a.h");
+		analysis_finish(rig->analysis, 0);
+		if (member_unsigned(json_object_array_get_idx(rig_lines(rig), 0), "value") != cases[i].holds)
+			fail_msg("%s", cases[i].text);
+		rig_free(rig);
+	}
+}
+
+static void a_bound_belongs_to_its_bucket(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `tid`") ", `metrics`: [{`name`: `t`, `kind`: `histogram`, `pair`: `p`, "
+						      "`buckets`: [0, 0.000000029, `1024ns`, 0.29]}]");
+	static const uint64_t lengths[] = { 0, 1, 29, 30, 1024, 1025, 290000000, 290000001 };
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(lengths) / sizeof(*lengths); i++) {
+		FEED(rig, RIG_BEGIN, i << 32, .tid = 1);
+		FEED(rig, RIG_FINISH, (i << 32) + lengths[i], .tid = 1);
+	}
+	assert_ends_with_lines(rig, "unit,count,sum,buckets",
+			       "`seconds` 8 0.58000211 [[0,1],[2.9e-08,2],[1.024e-06,2],[0.29,2],[`+Inf`,1]];");
+}
+
+static void sums_neither_wrap_nor_fall(void **state)
+{
+	struct rig *rig = rig_of("`metrics`: [{`name`: `a_total`, `kind`: `sum`, `event`: `test:begin`, `value`: `fields.big`},"
+				 "{`name`: `b_total`, `kind`: `sum`, `event`: `test:begin`, `value`: `fields.ret`, `scale`: 512},"
+				 "{`name`: `c`, `kind`: `histogram`, `event`: `test:begin`, `value`: `fields.ret`, `buckets`: [-1]}]");
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .big = 10000000000000000000ULL, .ret = 3);
+	FEED(rig, RIG_BEGIN, 2, .big = 10000000000000000000ULL, .ret = -9);
+	assert_ends_with_lines(rig, "value,sum,buckets", "2e+19;1536;-6 [[-1,1],[`+Inf`,1]];");
+}
+
+static void label_sets_beyond_the_cap_overflow_visibly(void **state)
+{
+	struct rig *rig = rig_of(COUNTER("`labels`: {`id`: `fields.id`}, `max_series`: 2"));
+
+	(void)state;
+	for (int i = 0; i < 2000; i++)
+		FEED(rig, RIG_BEGIN, 1, .id = -(i % 1000));
+	assert_ends_with_lines(rig, "labels,value", "{`overflow`:`true`} 1996;{`id`:`0`} 2;{`id`:`-1`} 2;");
+}
+
+static void labels_that_would_look_alike_are_one_series(void **state)
+{
+	struct rig *rig = rig_of(COUNTER("`labels`: {`c`: `comm`, `p`: `fields.path`}"));
+	char path[400] = "", expected[512];
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .comm = "a\xff");
+	FEED(rig, RIG_BEGIN, 1, .comm = "a\xfe");
+	FEED(rig, RIG_BEGIN, 1, .comm = "a\xef\xbf\xbd");
+	memset(path, 'x', 254);
+	snprintf(expected, sizeof(expected), "{`c`:`a\xef\xbf\xbd`} 3;{`p`:`%s`} 2;", path);
+	FEED(rig, RIG_BEGIN, 1, .path = path);
+	memcpy(path + 254, "\xc3\xa9", 3);
+	FEED(rig, RIG_BEGIN, 1, .path = path);
+	assert_ends_with_lines(rig, "labels,value", expected);
+}
+
+static void each_interval_has_the_series_that_changed(void **state)
+{
+	struct rig *rig = rig_of("`interval`: 1, " COUNTER("`labels`: {`id`: `fields.id`}"));
+
+	(void)state;
+	analysis_advance(rig->analysis, 1000000000);
+	FEED(rig, RIG_BEGIN, 1, .id = 1);
+	FEED(rig, RIG_BEGIN, 1, .id = 2);
+	analysis_advance(rig->analysis, 1999999999);
+	assert_lines(rig, "value", "");
+	analysis_advance(rig->analysis, 2020000000);
+	assert_lines(rig, "value", "1;1;");
+	FEED(rig, RIG_BEGIN, 1, .id = 2);
+	analysis_advance(rig->analysis, 3000000000);
+	assert_lines(rig, "labels,value", "{`id`:`2`} 2;");
+	assert_ends_with_lines(rig, "value", "1;2;");
+}
+
+static void a_restart_keeps_exactly_what_was_committed(void **state)
+{
+	struct rig *rig = rig_of(COUNTER("`labels`: {`id`: `fields.id`}, `max_series`: 2"));
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .id = 1);
+	durable_commit(rig->wiring.durable);
+	for (int id = 1; id <= 3; id++)
+		FEED(rig, RIG_BEGIN, 2, .id = id);
+	rig_restart(rig);
+	FEED(rig, RIG_BEGIN, 2, .id = 1);
+	FEED(rig, RIG_BEGIN, 2, .id = 4);
+	assert_ends_with_lines(rig, "labels,value", "{`id`:`1`} 2;{`id`:`4`} 1;");
+}
+
+static void a_trigger_covers_its_span_and_cools_down_across_restarts(void **state)
+{
+	struct rig *rig = rig_of("`recorder`: true, " PAIR("`key`: `tid`") ", `triggers`: [{`name`: `slow`, `pair`: `p`, "
+				 "`over`: `50ns`, `before`: `7ns`, `after`: `3ns`, `cooldown`: `1us`}]");
+	static const uint64_t spans[][3] = { { 100, 149, 0 }, { 200, 260, 1 }, { 300, 1259, 1 }, { 1300, 1400, 2 } };
+
+	(void)state;
+	for (size_t i = 0; i < 4; i++) {
+		FEED(rig, RIG_BEGIN, spans[i][0], .tid = 1);
+		FEED(rig, RIG_FINISH, spans[i][1], .tid = 1);
+		assert_int_equal(rig->hit_count, spans[i][2]);
+		durable_commit(rig->wiring.durable);
+		rig_restart(rig);
+	}
+	assert_string_equal(rig->last_hit.name, "slow");
+	assert_int_equal(rig->last_hit.ts - rig->last_hit.before_ns, 1293);
+	assert_int_equal(rig->last_hit.ts + rig->last_hit.after_ns, 1403);
+	rig_free(rig);
+}
+
+static char *scrape(const struct metrics_view *view, size_t piece)
+{
+	struct evbuffer *out = evbuffer_new();
+	struct metrics_cursor cursor = { 0 };
+	char *text;
+
+	while (metrics_text_write(view, &cursor, piece, out) > 0)
+		;
+	text = strndup((const char *)evbuffer_pullup(out, -1), evbuffer_get_length(out));
+	evbuffer_free(out);
+	return text;
+}
+
+static void a_scrape_groups_sessions_whatever_its_pieces(void **state)
+{
+	struct rig *rigs[] = { rig_of(COUNTER("`labels`: {`c`: `comm`}")), rig_of(COUNTER("`help`: `a\\\\b\\n`")),
+			       rig_of("`expose`: false, " COUNTER("`help`: `h`")) };
+	struct metrics_session sessions[] = { { "z\"", rigs[0]->analysis }, { "a", rigs[1]->analysis },
+					      { "hidden", rigs[2]->analysis }, { "plain" } };
+	struct metrics_view view = { .sessions = sessions, .session_count = 4 };
+	char *whole, *pieced;
+
+	(void)state;
+	FEED(rigs[0], RIG_BEGIN, 1, .comm = "\"\\\n");
+	FEED(rigs[0], RIG_BEGIN, 1, .comm = "b");
+	whole = scrape(&view, 1 << 20);
+	pieced = scrape(&view, 1);
+	assert_string_equal(whole, pieced);
+	assert_string_equal(strstr(whole, "# HELP n_total"), "# HELP n_total a\\\\b\\n\n# TYPE n_total counter\n"
+							     "n_total{session=\"a\"} 0\n"
+							     "n_total{session=\"z\\\"\",c=\"\\\"\\\\\\n\"} 1\n"
+							     "n_total{session=\"z\\\"\",c=\"b\"} 1\n");
+	assert_null(strstr(whole, "\"hidden\""));
+	assert_null(strstr(whole, "\"plain\""));
+	free(whole);
+	free(pieced);
+	for (size_t i = 0; i < 3; i++)
+		rig_free(rigs[i]);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(pairs_match_by_key_across_cpus),
+		cmocka_unit_test(span_labels_read_both_ends),
+		cmocka_unit_test(idle_task_pairs_with_nothing),
+		cmocka_unit_test(gaps_and_restarts_break_open_pairs),
+		cmocka_unit_test(reused_thread_id_ends_no_pair),
+		cmocka_unit_test(open_pairs_are_bounded_and_expire),
+		cmocka_unit_test(overlapping_starts_restart_or_are_ambiguous),
+		cmocka_unit_test(late_samples_make_no_false_span),
+		cmocka_unit_test(daemons_own_samples_pair_only_for_other_tasks),
+		cmocka_unit_test(random_pairs_agree_with_a_model),
+		cmocka_unit_test(conditions_follow_their_grammar),
+		cmocka_unit_test(a_bound_belongs_to_its_bucket),
+		cmocka_unit_test(sums_neither_wrap_nor_fall),
+		cmocka_unit_test(label_sets_beyond_the_cap_overflow_visibly),
+		cmocka_unit_test(labels_that_would_look_alike_are_one_series),
+		cmocka_unit_test(each_interval_has_the_series_that_changed),
+		cmocka_unit_test(a_restart_keeps_exactly_what_was_committed),
+		cmocka_unit_test(a_trigger_covers_its_span_and_cools_down_across_restarts),
+		cmocka_unit_test(a_scrape_groups_sessions_whatever_its_pieces),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
