@@ -12,7 +12,7 @@
 struct durable;
 struct stacks;
 
-/* A live session keeps its address spaces in one part of its durable memory, of this size. */
+/* A live session keeps its address spaces in two parts of its durable memory, of this size together. */
 size_t stacks_durable_size(void);
 /* The most that its caches and address spaces hold together. */
 size_t stacks_memory_size(void);

@@ -16,7 +16,7 @@ static void encode_original_bytes(struct json *json, const struct frame *frame, 
 	json_literal(json, "}");
 }
 
-static void encode_frame(struct json *json, const struct frame *frame)
+static void encode_frame(struct json *json, const struct frame *frame, bool leaf)
 {
 	bool symbol_changed = false, dso_changed = false;
 
@@ -25,6 +25,10 @@ static void encode_frame(struct json *json, const struct frame *frame)
 	if (frame->symbol) {
 		json_literal(json, ",\"symbol\":");
 		symbol_changed = !json_string(json, frame->symbol, frame->symbol_size);
+	}
+	if (frame->symbol && leaf) {
+		json_literal(json, ",\"symbol_offset\":");
+		json_unsigned(json, frame->symbol_offset);
 	}
 	if (frame->dso) {
 		json_literal(json, ",\"dso\":");
@@ -45,7 +49,7 @@ void encode_stack(struct json *json, const struct stack *stack)
 	for (size_t i = 0; i < stack->count; i++) {
 		if (i)
 			json_literal(json, ",");
-		encode_frame(json, &stack->frames[i]);
+		encode_frame(json, &stack->frames[i], i == 0);
 	}
 	json_literal(json, "]");
 	if (stack->truncated)

@@ -1,0 +1,10 @@
+/* C++ and Rust names as their programmers wrote them, without parameter lists. */
+#pragma once
+
+#include <stddef.h>
+
+#define SYMBOL_NAME_MAX 4096
+
+/* Writes `name` without its symbol version, demangled where it can be and cut to fit, and returns its length.
+ */
+size_t demangle(const char *name, char text[SYMBOL_NAME_MAX]);

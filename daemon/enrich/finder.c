@@ -1,0 +1,344 @@
+#include "enrich/finder.h"
+
+#include "keeper/link.h"
+#include "keeper/mapped_elf.h"
+#include "state/clock.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define DEBUG_ROOT "/usr/lib/debug"
+#define KERNEL_PATH "[kernel.kallsyms]"
+#define VDSO_PATH "[vdso]"
+#define NOTES_BYTES_MAX (64U << 10)
+#define ROOTS_MAX (PROCESS_ANCESTORS_MAX + 3)
+/* "ab/cdef...": how folders of files by build id name them. */
+#define ID_PATH_BYTES (2 * BUILD_ID_MAX + 2)
+
+struct recorded {
+	const char *path;
+	struct build_id id;
+	char text[];
+};
+
+struct finder {
+	struct processes *processes;
+	bool live, noted;
+	struct stacks_replay replay;
+	void *recorded; /* a tsearch tree */
+};
+
+int finder_new(struct processes *processes, const struct stacks_replay *replay, struct finder **finder)
+{
+	struct finder *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return -ENOMEM;
+	self->processes = processes;
+	self->live = !replay;
+	if (replay)
+		self->replay = *replay;
+	*finder = self;
+	return 0;
+}
+
+void finder_free(struct finder *finder)
+{
+	if (!finder)
+		return;
+	tdestroy(finder->recorded, free);
+	free(finder);
+}
+
+static int recorded_compare(const void *a, const void *b)
+{
+	return strcmp(((const struct recorded *)a)->path, ((const struct recorded *)b)->path);
+}
+
+int finder_add_build_id(struct finder *finder, const char *path, const struct build_id *id)
+{
+	size_t size = strlen(path) + 1;
+	struct recorded *entry = malloc(sizeof(*entry) + size), **found;
+
+	if (!entry)
+		return -ENOMEM;
+	entry->path = memcpy(entry->text, path, size);
+	entry->id = *id;
+	found = tsearch(entry, &finder->recorded, recorded_compare);
+	if (found && *found == entry)
+		return 0;
+	free(entry);
+	if (found && !build_id_equal(&(*found)->id, id))
+		(*found)->id = (struct build_id){ 0 };
+	return found ? 0 : -ENOMEM;
+}
+
+static const struct recorded *recorded_find(const struct finder *finder, const char *path)
+{
+	struct recorded **found =
+		tfind(&(struct recorded){ .path = path }, &finder->recorded, recorded_compare);
+
+	return found ? *found : NULL;
+}
+
+static struct build_id recorded_id(const struct finder *finder, const char *path)
+{
+	const struct recorded *recorded = recorded_find(finder, path);
+
+	return recorded ? recorded->id : (struct build_id){ 0 };
+}
+
+static void note_unverified(struct finder *finder, const char *path)
+{
+	if (!finder->noted && finder->replay.unverified)
+		finder->replay.unverified(finder->replay.context, path);
+	finder->noted = true;
+}
+
+bool finder_is_this_kernel(struct finder *finder, const struct build_id *recorded)
+{
+	struct build_id wanted = recorded && recorded->size ? *recorded : recorded_id(finder, KERNEL_PATH);
+	struct build_id running = { 0 };
+	char *notes;
+	size_t size;
+
+	if (finder->live)
+		return true;
+	if (!wanted.size) {
+		if (finder->replay.same_release)
+			note_unverified(finder, KERNEL_PATH);
+		return finder->replay.same_release;
+	}
+	if (keeper_read(KEEPER_ROOT_SYS, "kernel/notes", NOTES_BYTES_MAX, &notes, &size) < 0)
+		return false;
+	build_id_from_notes(notes, size, 4, &running);
+	free(notes);
+	return build_id_equal(&running, &wanted);
+}
+
+/* The root of the process, and then those that are likely to be the same, for when it is gone. */
+static size_t roots_of(struct finder *finder, const struct process *process, int32_t roots[ROOTS_MAX])
+{
+	size_t count = 0;
+
+	if (finder->live) {
+		roots[count++] = process->tid;
+		count += processes_ancestors(finder->processes, process->pid, roots + count);
+	}
+	roots[count++] = 0;
+	/* A service's own view lacks folders such as /home and /tmp. */
+	if (finder->live)
+		roots[count++] = 1;
+	return count;
+}
+
+static int ask(const struct finder *finder, const struct mapped_request *request, int given_fd)
+{
+	return finder->live ? keeper_open_mapped(request, given_fd) : mapped_open(request, given_fd);
+}
+
+static int64_t time_ns(struct timespec time)
+{
+	int64_t ns;
+
+	return __builtin_mul_overflow(time.tv_sec, NS_PER_SECOND, &ns) || ns > INT64_MAX - time.tv_nsec
+		       ? INT64_MAX
+		       : ns + time.tv_nsec;
+}
+
+/* An inode keeps its number when it is overwritten. Its change time tells, but also moves when it is linked
+ * or unlinked, so a file that is still mapped must have a later modification time too before it is doubted.
+ */
+static int keep_if_unchanged(int fd, int64_t since, bool still_mapped)
+{
+	struct stat file;
+
+	if (fd < 0 || (fstat(fd, &file) == 0 &&
+		       (time_ns(file.st_ctim) <= since || (still_mapped && time_ns(file.st_mtim) <= since))))
+		return fd;
+	close(fd);
+	return -ESTALE;
+}
+
+static int open_live(struct finder *finder, const struct process *process, const struct mapping *mapping)
+{
+	struct mapped_request request = { MAPPED_MEMORY, process->tid, mapping->start, mapping->end,
+					  mapping->file.identity };
+	int64_t since = request.identity.build_id.size
+				? INT64_MAX
+				: (int64_t)mapping->time + clock_offset(CLOCK_REALTIME);
+	int fd = keep_if_unchanged(ask(finder, &request, -1), since, true);
+	int32_t roots[ROOTS_MAX];
+	size_t count = roots_of(finder, process, roots);
+
+	request.kind = MAPPED_PATH;
+	memcpy(request.path, mapping->file.path, mapping->file.path_size);
+	for (size_t i = 0; fd < 0 && i < count; i++) {
+		request.pid = roots[i];
+		fd = keep_if_unchanged(ask(finder, &request, -1), since, false);
+	}
+	return fd;
+}
+
+static void id_path(const struct build_id *id, char text[ID_PATH_BYTES])
+{
+	text[0] = '\0';
+	for (size_t i = 0; i < id->size; i++)
+		text += sprintf(text, i ? "%02x" : "%02x/", id->bytes[i]);
+}
+
+/* perf record keeps a copy of each file that had samples. */
+static int open_from_perf_cache(const struct build_id *id, const char *name)
+{
+	struct mapped_request request = { MAPPED_PATH, .identity.build_id = *id };
+	const char *home = getenv("HOME");
+	char text[ID_PATH_BYTES];
+
+	if (!home)
+		return -ENOENT;
+	id_path(id, text);
+	snprintf(request.path, sizeof(request.path), "%s/.debug/.build-id/%s/%s", home, text, name);
+	return mapped_open(&request, -1);
+}
+
+/* perf fills its table from the files that are there when it ends, which need not be those that ran. */
+static bool was_replaced_while_recording(const struct finder *finder, int fd,
+					 const struct file_identity *mapped)
+{
+	struct stat file;
+
+	return finder->replay.same_release && mapped->inode && fstat(fd, &file) == 0 &&
+	       file.st_dev == makedev(mapped->major, mapped->minor) &&
+	       time_ns(file.st_ctim) <= finder->replay.written && !mapped_has_identity(fd, mapped);
+}
+
+static int open_replay(struct finder *finder, const struct map_file *file)
+{
+	struct mapped_request request = { MAPPED_PATH, .identity = file->identity };
+	struct build_id *id = &request.identity.build_id;
+	int fd;
+
+	memcpy(request.path, file->path, file->path_size);
+	if (!id->size)
+		*id = recorded_id(finder, file->path);
+	if (id->size) {
+		fd = mapped_open(&request, -1);
+		if (fd < 0)
+			return open_from_perf_cache(id, "elf");
+		if (!was_replaced_while_recording(finder, fd, &file->identity))
+			return fd;
+		close(fd);
+		return -ESTALE;
+	}
+	if (request.identity.inode)
+		return keep_if_unchanged(mapped_open(&request, -1),
+					 finder->replay.written ? finder->replay.written : INT64_MAX, false);
+	fd = recorded_find(finder, file->path) ? -ESTALE : mapped_open_unverified(file->path);
+	if (fd >= 0)
+		note_unverified(finder, file->path);
+	return fd;
+}
+
+/* Every 64-bit process on a kernel has the same one, and its section headers come last. */
+static int open_own_vdso(void)
+{
+	const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+	size_t size;
+	int fd;
+
+	if (!vdso || vdso->e_ident[EI_CLASS] != ELFCLASS64)
+		return -ENOENT;
+	size = vdso->e_shoff + (size_t)vdso->e_shnum * vdso->e_shentsize;
+	fd = memfd_create("vdso", MFD_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	if (write(fd, vdso, size) == (ssize_t)size)
+		return fd;
+	close(fd);
+	return -EIO;
+}
+
+static int open_vdso(struct finder *finder, const struct mapping *mapping)
+{
+	struct file_identity identity = { recorded_id(finder, VDSO_PATH) };
+	int fd = mapping->start > UINT32_MAX ? open_own_vdso() : -ENOENT;
+
+	if (fd < 0 || (identity.build_id.size ? mapped_has_identity(fd, &identity)
+					      : finder_is_this_kernel(finder, NULL)))
+		return fd;
+	close(fd);
+	return identity.build_id.size ? open_from_perf_cache(&identity.build_id, "vdso") : -ESTALE;
+}
+
+int finder_open(struct finder *finder, const struct process *process, const struct mapping *mapping)
+{
+	if (strcmp(mapping->file.path, VDSO_PATH) == 0)
+		return open_vdso(finder, mapping);
+	if (mapping->file.path[0] != '/')
+		return -ENOENT;
+	return finder->live ? open_live(finder, process, mapping) : open_replay(finder, &mapping->file);
+}
+
+/* The places that gdb looks in. Returns false after the last one. */
+static bool debug_path(char text[PATH_MAX], size_t place, const struct build_id *id, const char *path,
+		       const char *link)
+{
+	static const char *const around[][2] = { { "", "" }, { "", "/.debug" }, { DEBUG_ROOT, "" } };
+	const char *slash = strrchr(path, '/');
+	char name[ID_PATH_BYTES];
+
+	if (place == 0) {
+		id_path(id, name);
+		return snprintf(text, PATH_MAX, DEBUG_ROOT "/.build-id/%s.debug", name) > 0;
+	}
+	return link && slash && place <= sizeof(around) / sizeof(around[0]) &&
+	       snprintf(text, PATH_MAX, "%s%.*s%s/%s", around[place - 1][0], (int)(slash - path), path,
+			around[place - 1][1], link) < PATH_MAX;
+}
+
+int finder_open_debug(struct finder *finder, const struct process *process, const char *path, int fd,
+		      const char *link)
+{
+	struct mapped_request request = { MAPPED_DEBUG };
+	int32_t roots[ROOTS_MAX];
+	size_t count = roots_of(finder, process, roots);
+	struct build_id id;
+
+	if (!build_id_from_file(fd, &id))
+		return -ENOENT;
+	for (size_t root = 0; root < count; root++) {
+		request.pid = roots[root];
+		for (size_t place = 0; debug_path(request.path, place, &id, path, link); place++) {
+			int debug = strcmp(request.path, path) == 0 ? -ENOENT : ask(finder, &request, fd);
+
+			if (debug >= 0)
+				return debug;
+			if (debug == -ESRCH)
+				break;
+		}
+	}
+	return -ENOENT;
+}
+
+int finder_open_jit(struct finder *finder, const struct process *process)
+{
+	char path[32];
+	int fd;
+
+	if (finder->live)
+		return keeper_open_mapped(&(struct mapped_request){ MAPPED_JIT, process->tid }, -1);
+	fd = mapped_open_unverified_jit(process->pid);
+	snprintf(path, sizeof(path), "/tmp/perf-%d.map", process->pid);
+	if (fd >= 0)
+		note_unverified(finder, path);
+	return fd;
+}

@@ -1,0 +1,32 @@
+/* What stacks need of one ELF file, copied into memory: its layout, symbols and call frame information. */
+#pragma once
+
+#include "enrich/symbols.h"
+
+#include <limits.h>
+
+struct image;
+struct unwind_rule;
+
+struct image_source {
+	int fd;
+	bool unwind; /* read the call frame information too */
+	/* Opens the separate debug file, or fails. `link` is the file name in .gnu_debuglink, or NULL. */
+	int (*open_debug)(void *context, const char *link);
+	/* Asks for this much memory in all. Returns 0, -EFBIG for never, or -EAGAIN for not now. */
+	int (*reserve)(void *context, uint64_t bytes);
+	void *context;
+};
+
+/* The descriptor stays the caller's. A corrupt file gives an image that lacks what could not be read; the
+ * only failures are -ENOMEM and -EAGAIN. */
+int image_load(const struct image_source *source, struct image **image);
+void image_free(struct image *image);
+size_t image_memory(const struct image *image);
+
+/* These take an offset into the file, and so does `symbol->address`. */
+bool image_find_symbol(struct image *image, uint64_t offset, struct symbol *symbol);
+/* The caller frees the rule, which is good as long as the image. NULL where there is none. */
+struct unwind_rule *image_find_rule(struct image *image, uint64_t offset);
+/* Whether it is in the few instructions that the file starts with, which nothing called. */
+bool image_is_entry(const struct image *image, uint64_t offset);

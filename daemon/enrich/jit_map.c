@@ -1,0 +1,168 @@
+#include "enrich/jit_map.h"
+
+#include "enrich/demangle.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+/* More lines than one in this many bytes are not a runtime's, and would take more memory than the text. */
+#define LINE_BYTES_MIN 16U
+
+struct jit_entry {
+	uint64_t address;
+	uint32_t size;
+	uint32_t name; /* in the text, and so also the entry's age */
+};
+
+void jit_map_clear(struct jit_map *map)
+{
+	free(map->entries);
+	free(map->text);
+	*map = (struct jit_map){ 0 };
+}
+
+size_t jit_map_memory(const struct jit_map *map)
+{
+	return map->text_size + map->count * sizeof(struct jit_entry);
+}
+
+static bool read_number(char **at, uint64_t *value)
+{
+	if (!isxdigit((unsigned char)**at))
+		return false;
+	*value = strtoull(*at, at, 16);
+	if (!isblank((unsigned char)**at))
+		return false;
+	*at += strspn(*at, " \t");
+	return true;
+}
+
+/* Ends the name with a NUL, where `end` is the line's newline. */
+static bool entry_parse(const struct jit_map *map, char *line, char *end, struct jit_entry *entry)
+{
+	uint64_t address, size;
+
+	while (end > line && isspace((unsigned char)end[-1]))
+		end--;
+	*end = '\0';
+	if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		line += strlen(BYTE_ORDER_MARK);
+	line += strspn(line, " \t");
+	if (!read_number(&line, &address) || !read_number(&line, &size) || !size || size > UINT32_MAX ||
+	    !*line)
+		return false;
+	line[MIN(end - line, SYMBOL_NAME_MAX - 1)] = '\0';
+	*entry = (struct jit_entry){ address, (uint32_t)size, (uint32_t)(line - map->text) };
+	return true;
+}
+
+static int entry_compare(const void *left, const void *right)
+{
+	const struct jit_entry *a = left, *b = right;
+
+	return a->address < b->address ? -1 : a->address > b->address;
+}
+
+/* Appends the next entry in address order, and drops whichever of two that overlap is the older. */
+static void entries_append(struct jit_entry *entries, size_t *count, struct jit_entry entry)
+{
+	if (*count && entry.address - entries[*count - 1].address < entries[*count - 1].size) {
+		if (entries[*count - 1].name > entry.name)
+			return;
+		--*count;
+	}
+	entries[(*count)++] = entry;
+}
+
+static bool entries_merge(struct jit_map *map, struct jit_entry *added, size_t added_count)
+{
+	struct jit_entry *merged = malloc((map->count + added_count + 1) * sizeof(*merged));
+	size_t count = 0, old = 0, new = 0;
+
+	if (!merged)
+		return false;
+	qsort(added, added_count, sizeof(*added), entry_compare);
+	while (old < map->count || new < added_count) {
+		bool take_old = new == added_count ||
+				(old < map->count && map->entries[old].address <= added[new].address);
+
+		entries_append(merged, &count, take_old ? map->entries[old++] : added[new ++]);
+	}
+	free(map->entries);
+	map->entries = merged;
+	map->count = count;
+	return true;
+}
+
+/* Takes the whole lines among `size` bytes that were put behind the text. */
+static bool lines_take(struct jit_map *map, size_t size, bool within_line)
+{
+	size_t capacity = size / LINE_BYTES_MIN + 1024, count = 0;
+	struct jit_entry *added = malloc(capacity * sizeof(*added));
+	char *first = map->text + map->text_size, *line = first, *end;
+	bool fits = added != NULL;
+
+	for (; fits && (end = memchr(line, '\n', (size_t)(first + size - line))); line = end + 1) {
+		count += !(within_line && line == first) && entry_parse(map, line, end, &added[count]);
+		fits = count < capacity;
+	}
+	fits = fits && (!count || entries_merge(map, added, count));
+	free(added);
+	map->text_size += (size_t)(line - first);
+	map->read_to += (size_t)(line - first);
+	return fits;
+}
+
+void jit_map_update(struct jit_map *map, int fd)
+{
+	bool within_line = false;
+	struct stat file;
+	uint64_t size;
+	ssize_t got;
+	char *text;
+
+	if (fstat(fd, &file) < 0 || (file.st_ino == map->inode && (uint64_t)file.st_size == map->seen_size))
+		return;
+	size = (uint64_t)file.st_size;
+	if (file.st_ino != map->inode || size < map->read_to ||
+	    size - map->read_to > JIT_MAP_BYTES_MAX - map->text_size) {
+		jit_map_clear(map);
+		/* Half, so that it can grow for a while before it has to be read again. */
+		within_line = size > JIT_MAP_BYTES_MAX;
+		map->read_to = within_line ? size - JIT_MAP_BYTES_MAX / 2 : 0;
+	}
+	text = realloc(map->text, map->text_size + (size - map->read_to) + 1);
+	if (text)
+		map->text = text;
+	got = text ? pread(fd, text + map->text_size, size - map->read_to, (off_t)map->read_to) : -1;
+	if (got < 0 || !lines_take(map, (size_t)got, within_line)) {
+		jit_map_clear(map);
+		map->read_to = size;
+	}
+	map->inode = file.st_ino;
+	map->seen_size = size;
+}
+
+static int entry_holds(const void *key, const void *element)
+{
+	const struct jit_entry *entry = element;
+	uint64_t address = *(const uint64_t *)key;
+
+	return address < entry->address ? -1 : address - entry->address >= entry->size;
+}
+
+bool jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *symbol)
+{
+	const struct jit_entry *entry =
+		map->count ? bsearch(&address, map->entries, map->count, sizeof(*entry), entry_holds) : NULL;
+
+	if (entry)
+		*symbol = (struct symbol){ map->text + entry->name, (uint32_t)strlen(map->text + entry->name),
+					   entry->address };
+	return entry != NULL;
+}

@@ -1,0 +1,56 @@
+/* The executable mappings of processes over time, in durable memory.
+ *
+ * A space is one process between two execs. Its mappings form a list, newest first, and a newer one hides
+ * what it overlaps: the kernel reports no munmap. A fork shares the list. Spaces that ended are kept, for
+ * samples that are resolved late, until their room is needed. */
+#pragma once
+
+#include "enrich/map_files.h"
+
+#define MAPS_PER_SPACE 4096U
+
+struct maps;
+struct space;
+
+struct mapping {
+	uint64_t start, end, offset;
+	uint64_t time; /* when the file was seen to be mapped */
+	struct map_file file;
+};
+
+/* What a space was at one time. */
+struct space_state {
+	uint64_t serial;  /* of the space */
+	uint64_t version; /* of its mappings, or 0 if they have changed since */
+	uint64_t known;	  /* when it was last known to be complete, or 0 */
+	uint64_t ended;	  /* or 0 */
+	int32_t pid, parent;
+	bool doubtful; /* changes to it were missed */
+};
+
+size_t maps_durable_size(void);
+int maps_new(struct durable *durable, struct maps **maps);
+void maps_free(struct maps *maps);
+
+/* A space stays valid until the next call that begins another one or adds to another one. */
+struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time);
+struct space_state maps_state(const struct maps *maps, const struct space *space, uint64_t time);
+
+/* Each of these ends the space that `pid` had and begins a new one. `known` is as in `struct space_state`. */
+struct space *maps_begin(struct maps *maps, int32_t pid, uint64_t time, uint64_t known);
+void maps_fork(struct maps *maps, int32_t pid, int32_t parent, uint64_t time);
+
+void maps_end(struct maps *maps, int32_t pid, uint64_t time);
+
+/* Where there is no room, the space becomes doubtful instead. */
+void maps_add(struct maps *maps, struct space *space, const struct mapping *mapping);
+
+/* Fills a space right after `maps_begin`. Returns false once there is no room, here or in the undo log. */
+bool maps_add_more(struct maps *maps, struct space *space, const struct mapping *mapping);
+
+/* Makes every space doubtful from `time` on. */
+void maps_doubt(struct maps *maps, uint64_t time);
+
+/* Gives the part of the mapping around `address` that nothing hid at `time`. */
+bool maps_find(const struct maps *maps, const struct space *space, uint64_t time, uint64_t address,
+	       struct mapping *mapping);

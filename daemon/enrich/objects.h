@@ -1,0 +1,43 @@
+/* A bounded cache of the files behind mappings.
+ *
+ * A file is opened as soon as it is mapped, because its process may be gone by the time of its first sample,
+ * but it is read only once a sample needs it. It stays open for a few seconds at most, so that a profiler
+ * that is left on keeps no file system busy. */
+#pragma once
+
+#include "enrich/finder.h"
+#include "enrich/image.h"
+
+struct objects;
+
+struct object {
+	uint64_t serial; /* of its content */
+	uint64_t used;	 /* the last call that needed it */
+	const char *path;
+	uint32_t path_size;
+};
+
+/* What a cache of pointers into objects needs to know. */
+struct objects_clock {
+	uint64_t call;	     /* Count it up for each stack. What has this in `used` stays as it is. */
+	uint64_t generation; /* changes when an object or an image goes away */
+};
+
+/* Borrows `finder` and `clock`. In a `live` session it rather leaves a file unread than drop one in use. */
+int objects_new(struct finder *finder, struct objects_clock *clock, bool live, size_t budget,
+		struct objects **objects);
+void objects_free(struct objects *objects);
+
+/* Opens the file unless that is done already. */
+void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping);
+
+/* NULL only for lack of memory. `*image` is NULL where the right file cannot be had now. */
+struct object *objects_load(struct objects *objects, const struct process *process,
+			    const struct mapping *mapping, bool unwind, struct image **image);
+
+/* Returns a descriptor that is borrowed until the next call, or -1. */
+int objects_open(struct objects *objects, const struct process *process, const struct mapping *mapping,
+		 uint64_t *serial);
+
+/* Closes the files that have been held for long enough. */
+void objects_tick(struct objects *objects);

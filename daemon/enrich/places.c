@@ -1,0 +1,216 @@
+#include "enrich/places.h"
+
+#include "enrich/jits.h"
+#include "enrich/kernel_names.h"
+#include "enrich/objects.h"
+#include "state/hash.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SLOTS 16384U
+#define LIVE_IMAGE_BYTES (128U << 20)
+#define REPLAY_IMAGE_BYTES (1U << 30)
+/* For the slots and their rules, the paths of objects, and the kernel's symbols. */
+#define OTHER_BYTES (32U << 20)
+#define KERNEL_VERSION UINT64_MAX
+#define JIT_DSO "[jit]"
+#define MEMFD_PREFIX "/memfd:"
+
+struct slot {
+	uint64_t version, address, generation; /* version 0 matches nothing */
+	struct object *object;
+	struct unwind_rule *rule;
+	bool has_rule;
+	struct place place;
+};
+
+struct places {
+	struct objects *objects;
+	struct jits *jits;
+	struct kernel_names *kernel;
+	struct objects_clock clock;
+	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
+	struct slot slots[SLOTS];
+};
+
+size_t places_durable_size(void)
+{
+	return kernel_names_durable_size();
+}
+
+size_t places_memory_size(void)
+{
+	return (size_t)LIVE_IMAGE_BYTES + JITS_BYTES_MAX + OTHER_BYTES;
+}
+
+int places_new(struct durable *durable, struct finder *finder, bool live, struct places **places)
+{
+	struct places *self = calloc(1, sizeof(*self));
+
+	if (!self ||
+	    objects_new(finder, &self->clock, live, live ? LIVE_IMAGE_BYTES : REPLAY_IMAGE_BYTES,
+			&self->objects) < 0 ||
+	    jits_new(finder, live, &self->jits) < 0 ||
+	    kernel_names_new(durable, finder, live, &self->kernel) < 0) {
+		places_free(self);
+		return -ENOMEM;
+	}
+	self->clock.call = 1;
+	*places = self;
+	return 0;
+}
+
+void places_free(struct places *places)
+{
+	if (!places)
+		return;
+	for (size_t i = 0; i < SLOTS; i++)
+		free(places->slots[i].rule);
+	objects_free(places->objects);
+	jits_free(places->jits);
+	kernel_names_free(places->kernel);
+	free(places);
+}
+
+void places_record(struct places *places, const struct record *record)
+{
+	kernel_names_record(places->kernel, record);
+}
+
+void places_begin(struct places *places)
+{
+	places->clock.call++;
+	places->jit_map = NULL;
+	kernel_names_begin(places->kernel);
+}
+
+void places_hold(struct places *places, const struct process *process, const struct mapping *mapping)
+{
+	places_begin(places);
+	objects_hold(places->objects, process, mapping);
+}
+
+void places_tick(struct places *places)
+{
+	objects_tick(places->objects);
+	jits_tick(places->jits);
+}
+
+static struct slot *slot_for(struct places *places, uint64_t version, uint64_t address)
+{
+	return &places->slots[hash_word(version << 44, address) % SLOTS];
+}
+
+static void slot_reset(struct slot *slot, uint64_t address)
+{
+	free(slot->rule);
+	*slot = (struct slot){ .address = address, .place.frame.ip = address };
+}
+
+const struct place *places_find_kernel(struct places *places, uint64_t time, uint64_t address)
+{
+	struct slot *slot = slot_for(places, KERNEL_VERSION, address);
+
+	if (slot->version == KERNEL_VERSION && slot->address == address &&
+	    slot->generation == kernel_names_generation(places->kernel))
+		return &slot->place;
+	slot_reset(slot, address);
+	if (kernel_names_find(places->kernel, time, &slot->place.frame))
+		slot->version = KERNEL_VERSION;
+	slot->generation = kernel_names_generation(places->kernel);
+	return &slot->place;
+}
+
+static void frame_name(struct frame *frame, const struct symbol *symbol, uint64_t at)
+{
+	frame->symbol = symbol->name;
+	frame->symbol_size = symbol->name_size;
+	frame->symbol_offset = at - symbol->address;
+}
+
+static void find_compiled_code(struct places *places, const struct process *process, struct frame *frame)
+{
+	struct symbol symbol;
+
+	if (!places->jit_map)
+		places->jit_map = jits_find(places->jits, process);
+	if (!jit_map_find(places->jit_map, frame->ip, &symbol))
+		return;
+	frame_name(frame, &symbol, frame->ip);
+	frame->dso = JIT_DSO;
+	frame->dso_size = strlen(JIT_DSO);
+	frame->has_offset = false;
+}
+
+/* Returns whether the answer lasts: a file that is missing now may turn up, and a JIT reuses its memory. */
+static bool slot_fill(struct places *places, struct slot *slot, const struct process *process,
+		      const struct mapping *mapping, bool unwind)
+{
+	struct frame *frame = &slot->place.frame;
+	struct symbol symbol;
+	struct image *image;
+
+	if (strcmp(mapping->file.path, MAP_FILE_ANONYMOUS) == 0) {
+		frame->dso = MAP_FILE_ANONYMOUS;
+		frame->dso_size = strlen(MAP_FILE_ANONYMOUS);
+		find_compiled_code(places, process, frame);
+		return false;
+	}
+	slot->object = objects_load(places->objects, process, mapping, unwind, &image);
+	if (!slot->object)
+		return false;
+	frame->dso = slot->object->path;
+	frame->dso_size = slot->object->path_size;
+	frame->offset = frame->ip - mapping->start + mapping->offset;
+	frame->has_offset = true;
+	if (!image) {
+		/* Some runtimes map one piece of memory twice, to write it here and run it there. */
+		if (strncmp(mapping->file.path, MEMFD_PREFIX, strlen(MEMFD_PREFIX)) == 0)
+			find_compiled_code(places, process, frame);
+		return false;
+	}
+	if (image_find_symbol(image, frame->offset, &symbol))
+		frame_name(frame, &symbol, frame->offset);
+	slot->place.entry = image_is_entry(image, frame->offset);
+	slot->place.rule = slot->rule = unwind ? image_find_rule(image, frame->offset) : NULL;
+	slot->has_rule = unwind;
+	return true;
+}
+
+const struct place *places_find_user(struct places *places, const struct process *process, uint64_t address,
+				     bool unwind)
+{
+	uint64_t version = process->space ? process->state.version : 0;
+	struct slot *slot = slot_for(places, version, address);
+	struct mapping mapping;
+
+	if (version && slot->version == version && slot->address == address &&
+	    slot->generation == places->clock.generation && (slot->has_rule || !unwind)) {
+		slot->object->used = places->clock.call;
+		return &slot->place;
+	}
+	slot_reset(slot, address);
+	slot->place.mapped =
+		process->space && maps_find(process->maps, process->space, process->time, address, &mapping);
+	if (slot->place.mapped && slot_fill(places, slot, process, &mapping, unwind))
+		slot->version = version;
+	slot->generation = places->clock.generation;
+	return &slot->place;
+}
+
+bool places_find_code(struct places *places, const struct process *process, uint64_t address,
+		      struct code *code)
+{
+	struct mapping mapping;
+	uint64_t serial;
+	int fd;
+
+	if (!process->space || !maps_find(process->maps, process->space, process->time, address, &mapping))
+		return false;
+	fd = objects_open(places->objects, process, &mapping, &serial);
+	if (fd >= 0)
+		*code = (struct code){ mapping.start, mapping.end, mapping.offset, serial, fd };
+	return fd >= 0;
+}

@@ -1,0 +1,249 @@
+#include "enrich/processes.h"
+
+#include "keeper/link.h"
+#include "keeper/mapped_elf.h"
+#include "state/clock.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* /proc shows the present, which says nothing about a sample that is older than this. */
+#define PRESENT_NS (5 * NS_PER_SECOND)
+#define READ_INTERVAL_NS NS_PER_SECOND
+/* A task still runs for a moment after its exit record. Later, it is another thread or another process. */
+#define EXIT_GRACE_NS NS_PER_SECOND
+#define FAILURES_MAX 1024U
+
+struct processes {
+	struct maps *maps;
+	bool live;
+	uint64_t latest; /* the time of the last record or sample */
+	struct {
+		int32_t pid;
+		uint64_t time;
+	} failures[FAILURES_MAX];
+};
+
+int processes_new(struct durable *durable, bool live, struct processes **processes)
+{
+	struct processes *self = calloc(1, sizeof(*self));
+
+	if (!self || maps_new(durable, &self->maps) < 0) {
+		free(self);
+		return -ENOMEM;
+	}
+	self->live = live;
+	*processes = self;
+	return 0;
+}
+
+void processes_free(struct processes *processes)
+{
+	if (!processes)
+		return;
+	maps_free(processes->maps);
+	free(processes);
+}
+
+/* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH", where a newline in the path is written as \012. */
+static bool mapping_from_line(char *line, struct mapping *mapping)
+{
+	struct file_identity identity = { 0 };
+	char *at = line;
+
+	mapping->start = strtoull(at, &at, 16);
+	mapping->end = *at == '-' ? strtoull(at + 1, &at, 16) : 0;
+	if (strnlen(at, 5) < 5 || at[3] != 'x')
+		return false;
+	mapping->offset = strtoull(at + 5, &at, 16);
+	identity.major = (uint32_t)strtoul(at, &at, 16);
+	identity.minor = *at == ':' ? (uint32_t)strtoul(at + 1, &at, 16) : 0;
+	identity.inode = strtoull(at, &at, 10);
+	at += strspn(at, " ");
+	at[strcspn(at, "\n")] = '\0';
+	for (char *escape = at; (escape = strstr(escape, "\\012")); escape++) {
+		*escape = '\n';
+		memmove(escape + 1, escape + 4, strlen(escape + 4) + 1);
+	}
+	map_file_init(&mapping->file, at, &identity);
+	return true;
+}
+
+/* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none. */
+static bool space_read(struct processes *processes, int32_t pid, int32_t tid, uint64_t from)
+{
+	struct mapping mapping = { .time = from };
+	uint64_t now = clock_now();
+	struct space *space = NULL;
+	char path[32], *line = NULL;
+	size_t size = 0;
+	FILE *stream;
+	int fd;
+
+	snprintf(path, sizeof(path), "%d/maps", tid);
+	fd = keeper_open(KEEPER_ROOT_PROC, path);
+	if (fd < 0)
+		return false;
+	stream = fdopen(fd, "r");
+	if (!stream) {
+		close(fd);
+		return false;
+	}
+	while (getline(&line, &size, stream) > 0) {
+		if (!mapping_from_line(line, &mapping))
+			continue;
+		if (!space)
+			space = maps_begin(processes->maps, pid, from, now);
+		if (!maps_add_more(processes->maps, space, &mapping))
+			break;
+	}
+	free(line);
+	fclose(stream);
+	return space != NULL;
+}
+
+void processes_add(struct processes *processes, int32_t pid, uint64_t now)
+{
+	/* Older records only repeat what is read here, and older samples have nothing better. */
+	space_read(processes, pid, pid, maps_find_space(processes->maps, pid, UINT64_MAX) ? now : 0);
+}
+
+static struct process process_at(struct processes *processes, int32_t pid, int32_t tid, uint64_t time)
+{
+	struct process process = { processes->maps, maps_find_space(processes->maps, pid, time), .pid = pid,
+				   .tid = tid > 0 ? tid : pid, .time = time };
+
+	if (process.space)
+		process.state = maps_state(processes->maps, process.space, time);
+	return process;
+}
+
+bool processes_read_again(struct processes *processes, struct process *process)
+{
+	const struct space *newest = maps_find_space(processes->maps, process->pid, UINT64_MAX);
+	__auto_type failure = &processes->failures[(uint32_t)process->pid % FAILURES_MAX];
+	uint64_t now;
+
+	if (!processes->live || process->pid <= 0 ||
+	    newest != maps_find_space(processes->maps, process->pid, process->time))
+		return false;
+	/* A space that is merely incomplete may be so because an exec is under way. */
+	if (process->space && process->time < process->state.known + READ_INTERVAL_NS)
+		return false;
+	now = clock_now();
+	if (now > process->time + PRESENT_NS ||
+	    (failure->pid == process->pid && now < failure->time + READ_INTERVAL_NS))
+		return false;
+	if (!space_read(processes, process->pid, process->tid, process->time)) {
+		failure->pid = process->pid;
+		failure->time = now;
+		return false;
+	}
+	*process = process_at(processes, process->pid, process->tid, process->time);
+	return true;
+}
+
+struct process processes_find(struct processes *processes, int32_t pid, int32_t tid, uint64_t time)
+{
+	struct process process = process_at(processes, pid, tid, time);
+
+	if (time > processes->latest)
+		processes->latest = time;
+	if (process.state.doubtful ||
+	    (processes->live && process.state.ended && time > process.state.ended + EXIT_GRACE_NS))
+		process.space = NULL;
+	if (!process.space)
+		processes_read_again(processes, &process);
+	return process;
+}
+
+size_t processes_ancestors(struct processes *processes, int32_t pid, int32_t ancestors[PROCESS_ANCESTORS_MAX])
+{
+	size_t count = 0;
+
+	while (count < PROCESS_ANCESTORS_MAX) {
+		pid = process_at(processes, pid, pid, UINT64_MAX).state.parent;
+		if (pid <= 0)
+			break;
+		ancestors[count++] = pid;
+	}
+	return count;
+}
+
+bool mapping_from_record(const struct record *record, struct mapping *mapping)
+{
+	struct file_identity identity = { 0 };
+
+	if ((record->type != PERF_RECORD_MMAP && record->type != PERF_RECORD_MMAP2) ||
+	    (record->misc & PERF_RECORD_MISC_MMAP_DATA) || record->mmap.pid <= 0 ||
+	    (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) > PERF_RECORD_MISC_USER)
+		return false;
+	if (record->mmap.build_id.size)
+		identity.build_id =
+			build_id_from_bytes(record->mmap.build_id.data, record->mmap.build_id.size);
+	else if (record->type == PERF_RECORD_MMAP2)
+		identity = (struct file_identity){ .major = record->mmap.major,
+						   .minor = record->mmap.minor,
+						   .inode = record->mmap.inode,
+						   .generation = record->mmap.generation };
+	mapping->start = record->mmap.address;
+	mapping->end = record->mmap.address + record->mmap.length;
+	mapping->offset = record->mmap.offset;
+	mapping->time = record->time;
+	map_file_init(&mapping->file, record->mmap.path, &identity);
+	return true;
+}
+
+static void record_mapping(struct processes *processes, const struct record *record)
+{
+	struct mapping mapping;
+	struct space *space;
+
+	if (!mapping_from_record(record, &mapping))
+		return;
+	space = maps_find_space(processes->maps, record->mmap.pid, record->time);
+	if (!space)
+		space = maps_begin(processes->maps, record->mmap.pid, record->time, 0);
+	maps_add(processes->maps, space, &mapping);
+}
+
+static void record_fork(struct processes *processes, const struct record *record)
+{
+	/* perf makes up a fork for each process that it finds running, and marks it. */
+	if (record->task.pid == record->task.ppid || record->task.pid != record->task.tid ||
+	    (record->misc & PERF_RECORD_MISC_FORK_EXEC))
+		return;
+	processes_find(processes, record->task.ppid, record->task.ptid, record->time);
+	maps_fork(processes->maps, record->task.pid, record->task.ppid, record->time);
+}
+
+void processes_record(struct processes *processes, const struct record *record)
+{
+	if (record->time > processes->latest)
+		processes->latest = record->time;
+	switch (record->type) {
+	case PERF_RECORD_COMM:
+		if (record->comm.exec)
+			maps_begin(processes->maps, record->comm.pid, record->time, record->time);
+		break;
+	case PERF_RECORD_FORK:
+		record_fork(processes, record);
+		break;
+	case PERF_RECORD_EXIT:
+		if (record->task.pid == record->task.tid)
+			maps_end(processes->maps, record->task.pid, record->time);
+		break;
+	default:
+		record_mapping(processes, record);
+	}
+}
+
+void processes_gap(struct processes *processes)
+{
+	/* A recording's loss is nearly always of samples, and nothing could be read again. */
+	if (processes->live)
+		maps_doubt(processes->maps, processes->latest);
+}

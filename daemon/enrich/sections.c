@@ -1,0 +1,74 @@
+#include "enrich/sections.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <unistd.h>
+
+#define NAMES_BYTES_MAX (1U << 20)
+
+static void library_start(void)
+{
+	elf_version(EV_CURRENT);
+}
+
+/* A count of zero sends libelf to a wider one, and it allocates for each of up to four billion sections. */
+static bool has_plain_counts(int fd)
+{
+	union {
+		Elf32_Ehdr narrow;
+		Elf64_Ehdr wide;
+	} file;
+
+	if (pread(fd, &file, sizeof(file), 0) != sizeof(file))
+		return false;
+	if (file.wide.e_ident[EI_CLASS] == ELFCLASS64)
+		return file.wide.e_phnum != PN_XNUM && (file.wide.e_shnum || !file.wide.e_shoff);
+	return file.narrow.e_phnum != PN_XNUM && (file.narrow.e_shnum || !file.narrow.e_shoff);
+}
+
+static bool has_plain_names(Elf *elf)
+{
+	GElf_Shdr header;
+	size_t index;
+
+	if (elf_getshdrstrndx(elf, &index) < 0)
+		return false;
+	return !gelf_getshdr(elf_getscn(elf, index), &header) ||
+	       (header.sh_size <= NAMES_BYTES_MAX && !(header.sh_flags & SHF_COMPRESSED));
+}
+
+Elf *sections_open(int fd)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	Elf *elf;
+
+	pthread_once(&once, library_start);
+	elf = has_plain_counts(fd) ? elf_begin(fd, ELF_C_READ, NULL) : NULL;
+	if (elf && elf_kind(elf) == ELF_K_ELF && has_plain_names(elf))
+		return elf;
+	elf_end(elf);
+	return NULL;
+}
+
+const char *sections_next(Elf *elf, Elf_Scn **section, GElf_Shdr *header)
+{
+	const char *name;
+	size_t names;
+
+	*section = elf ? elf_nextscn(elf, *section) : NULL;
+	if (!*section || !gelf_getshdr(*section, header) || elf_getshdrstrndx(elf, &names) < 0)
+		return NULL;
+	name = elf_strptr(elf, names, header->sh_name);
+	return name ? name : "";
+}
+
+Elf_Scn *sections_find(Elf *elf, GElf_Word type)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+
+	while (sections_next(elf, &section, &header))
+		if (header.sh_type == type)
+			return section;
+	return NULL;
+}

@@ -1,0 +1,16 @@
+/* Opens a stranger's ELF file with libelf, and names its sections, without letting it choose what that costs.
+ */
+#pragma once
+
+#include <gelf.h>
+
+/* It reads with pread, so a file that shrinks raises no SIGBUS. NULL where the file is unusable. */
+Elf *sections_open(int fd);
+
+/* Steps to the section after `*section`, or to the first one from NULL, and returns its name. NULL at the
+ * end.
+ */
+const char *sections_next(Elf *elf, Elf_Scn **section, GElf_Shdr *header);
+
+/* The first section of a type, or NULL. */
+Elf_Scn *sections_find(Elf *elf, GElf_Word type);

@@ -1,0 +1,311 @@
+#include "enrich/stacks.h"
+
+#include "enrich/places.h"
+#include "enrich/unwind.h"
+#include "keeper/link.h"
+#include "keeper/mapped_elf.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+/* The alignment between this stage's two parts of durable memory. */
+#define PARTS_SLACK 128U
+/* Newer than the headers: the user part comes in a record of its own, and a cookie follows instead. */
+#define CONTEXT_USER_DEFERRED ((uint64_t)-640)
+
+struct stacks {
+	struct durable *own_durable; /* of a replay */
+	struct processes *processes;
+	struct finder *finder;
+	struct places *places;
+	bool live;
+	enum unwind_machine machine;
+	size_t kernel_depth; /* at which the kernel stops following a chain, unless the event chose another */
+
+	struct stack stack;
+	size_t text_size;
+	bool full;
+	struct frame frames[STACK_FRAMES_MAX];
+};
+
+/* The user part of one stack. */
+struct walk {
+	const struct sample *sample;
+	struct process process;
+	bool began;
+};
+
+size_t stacks_durable_size(void)
+{
+	return maps_durable_size() + places_durable_size() + PARTS_SLACK;
+}
+
+size_t stacks_memory_size(void)
+{
+	return stacks_durable_size() + places_memory_size();
+}
+
+static enum unwind_machine own_machine(void)
+{
+	struct utsname system;
+
+	return unwind_machine_named(uname(&system) == 0 ? system.machine : NULL);
+}
+
+uint64_t stacks_user_registers(void)
+{
+	return unwind_machine_registers(own_machine());
+}
+
+static size_t own_kernel_depth(void)
+{
+	size_t depth = PERF_MAX_STACK_DEPTH;
+	char *text;
+
+	if (keeper_read(KEEPER_ROOT_PROC, "sys/kernel/perf_event_max_stack", 32, &text, NULL) == 0) {
+		depth = strtoul(text, NULL, 10);
+		free(text);
+	}
+	return depth;
+}
+
+static int stacks_new(struct durable *durable, const struct stacks_replay *replay, struct stacks **stacks)
+{
+	struct stacks *self = calloc(1, sizeof(*self));
+
+	if (self && replay &&
+	    durable_attach(-1, durable_file_size(stacks_durable_size()), &self->own_durable) == 0)
+		durable = self->own_durable;
+	if (!self || !durable || processes_new(durable, !replay, &self->processes) < 0 ||
+	    finder_new(self->processes, replay, &self->finder) < 0 ||
+	    places_new(durable, self->finder, !replay, &self->places) < 0) {
+		stacks_free(self);
+		return -ENOMEM;
+	}
+	self->live = !replay;
+	self->machine = replay ? unwind_machine_named(replay->arch) : own_machine();
+	self->kernel_depth = replay ? PERF_MAX_STACK_DEPTH : own_kernel_depth();
+	*stacks = self;
+	return 0;
+}
+
+int stacks_new_live(struct durable *durable, struct stacks **stacks)
+{
+	return stacks_new(durable, NULL, stacks);
+}
+
+int stacks_new_replay(const struct stacks_replay *replay, struct stacks **stacks)
+{
+	return stacks_new(NULL, replay, stacks);
+}
+
+void stacks_free(struct stacks *stacks)
+{
+	if (!stacks)
+		return;
+	places_free(stacks->places);
+	finder_free(stacks->finder);
+	processes_free(stacks->processes);
+	durable_free(stacks->own_durable);
+	free(stacks);
+}
+
+int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes build_id)
+{
+	struct build_id id = build_id_from_bytes(build_id.data, build_id.size);
+
+	return id.size ? finder_add_build_id(stacks->finder, path, &id) : 0;
+}
+
+void stacks_add_process(struct stacks *stacks, int32_t pid, uint64_t now)
+{
+	processes_add(stacks->processes, pid, now);
+}
+
+void stacks_peek(struct stacks *stacks, const struct record *record)
+{
+	struct mapping mapping;
+
+	if (stacks->live && mapping_from_record(record, &mapping))
+		places_hold(stacks->places,
+			    &(struct process){ .pid = record->mmap.pid, .tid = record->mmap.tid }, &mapping);
+}
+
+void stacks_record(struct stacks *stacks, const struct record *record)
+{
+	processes_record(stacks->processes, record);
+	places_record(stacks->places, record);
+	stacks_peek(stacks, record);
+}
+
+void stacks_gap(struct stacks *stacks)
+{
+	processes_gap(stacks->processes);
+}
+
+void stacks_tick(struct stacks *stacks)
+{
+	places_tick(stacks->places);
+}
+
+/* `frame` may describe the byte before `ip`. */
+static void stack_push(struct stacks *stacks, const struct frame *frame, uint64_t ip)
+{
+	struct frame *top = stacks->frames + stacks->stack.count;
+
+	stacks->text_size += frame->symbol_size + frame->dso_size;
+	if (stacks->stack.count == STACK_FRAMES_MAX || stacks->text_size > STACK_TEXT_MAX) {
+		stacks->full = stacks->stack.truncated = true;
+		return;
+	}
+	*top = *frame;
+	top->offset += ip - frame->ip;
+	top->symbol_offset += ip - frame->ip;
+	top->ip = ip;
+	stacks->stack.count++;
+}
+
+/* A call may be a function's last instruction, so a return address is looked up by the byte before it. */
+static const struct place *walk_find(struct stacks *stacks, struct walk *walk, uint64_t ip, bool exact,
+				     bool unwind)
+{
+	const struct sample *sample = walk->sample;
+	bool first = !walk->began;
+	const struct place *place;
+
+	if (first)
+		walk->process = processes_find(stacks->processes, sample->pid, sample->tid, sample->time);
+	walk->began = true;
+	place = places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
+	if (first && !place->mapped && processes_read_again(stacks->processes, &walk->process))
+		place = places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
+	return place;
+}
+
+static void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
+{
+	const struct place *place;
+	bool leaf = !walk->began;
+
+	if (context == PERF_CONTEXT_KERNEL) {
+		stack_push(stacks, &places_find_kernel(stacks->places, walk->sample->time, ip)->frame, ip);
+	} else if (context == PERF_CONTEXT_USER) {
+		place = walk_find(stacks, walk, ip, leaf, false);
+		/* Code without frame pointers leads the kernel to words that are no return addresses. */
+		stacks->stack.truncated = !leaf && !place->mapped && walk->process.space;
+		stack_push(stacks, &place->frame, ip);
+	} else {
+		stack_push(stacks, &(struct frame){ .ip = ip }, ip);
+	}
+}
+
+static uint64_t sample_context(const struct sample *sample)
+{
+	switch (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) {
+	case PERF_RECORD_MISC_KERNEL:
+		return PERF_CONTEXT_KERNEL;
+	case PERF_RECORD_MISC_USER:
+		return PERF_CONTEXT_USER;
+	default:
+		return PERF_CONTEXT_GUEST;
+	}
+}
+
+static void stack_add_chain(struct stacks *stacks, struct walk *walk)
+{
+	const struct sample *sample = walk->sample;
+	size_t depth = sample->event->attr.sample_max_stack ? sample->event->attr.sample_max_stack
+							    : stacks->kernel_depth;
+	uint64_t context = sample_context(sample), entry;
+
+	for (size_t at = 0; at + sizeof(entry) <= sample->callchain.size && !stacks->full;
+	     at += sizeof(entry)) {
+		memcpy(&entry, sample->callchain.data + at, sizeof(entry));
+		if (entry < PERF_CONTEXT_MAX) {
+			stack_add_address(stacks, walk, context, entry);
+		} else if (entry == CONTEXT_USER_DEFERRED) {
+			stacks->stack.truncated = true;
+			break;
+		} else {
+			context = entry;
+		}
+	}
+	if (depth && stacks->stack.count == depth)
+		stacks->stack.truncated = true;
+}
+
+static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
+{
+	enum unwind_step step = UNWIND_CALLER;
+	struct unwind unwind;
+
+	if (!unwind_begin(&unwind, stacks->machine, walk->sample))
+		step = UNWIND_STUCK;
+	while (step == UNWIND_CALLER && !stacks->full) {
+		const struct place *place = walk_find(stacks, walk, unwind.ip, unwind.exact, true);
+		uint64_t ip = unwind.ip;
+
+		if (!place->mapped && !unwind.exact) {
+			step = UNWIND_STUCK;
+			break;
+		}
+		/* The dynamic linker's entry point has no rule to say that it is the outermost frame. */
+		step = place->entry && !place->rule ? UNWIND_OUTERMOST : unwind_step(&unwind, place->rule);
+		/* A signal handler returns to the start of a function, and not to behind a call. */
+		if (unwind_rule_is_signal(place->rule))
+			place = walk_find(stacks, walk, ip, true, true);
+		stack_push(stacks, &place->frame, ip);
+	}
+	if (step == UNWIND_STUCK)
+		stacks->stack.truncated = true;
+}
+
+const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *sample)
+{
+	uint64_t fields = sample->event->attr.sample_type;
+	struct walk walk = { .sample = sample };
+
+	if (!(fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER)))
+		return NULL;
+	places_begin(stacks->places);
+	stacks->stack = (struct stack){ .frames = stacks->frames };
+	stacks->text_size = 0;
+	stacks->full = false;
+	stack_add_chain(stacks, &walk);
+	if (!walk.began && (fields & PERF_SAMPLE_STACK_USER) && sample->regs_user.size)
+		stack_add_unwound(stacks, &walk);
+	if (!stacks->stack.count && (fields & PERF_SAMPLE_IP)) {
+		stack_add_address(stacks, &walk, sample_context(sample), sample->ip);
+		stacks->stack.truncated = true;
+	}
+	return stacks->stack.count ? &stacks->stack : NULL;
+}
+
+const struct frame *stacks_locate(struct stacks *stacks, int32_t pid, uint64_t time, uint64_t address,
+				  bool kernel)
+{
+	struct process process;
+
+	places_begin(stacks->places);
+	if (kernel)
+		return &places_find_kernel(stacks->places, time, address)->frame;
+	process = processes_find(stacks->processes, pid, pid, time);
+	return &places_find_user(stacks->places, &process, address, false)->frame;
+}
+
+bool stacks_find_code(struct stacks *stacks, int32_t pid, uint64_t time, uint64_t address, struct code *code)
+{
+	struct process process = processes_find(stacks->processes, pid, pid, time);
+
+	places_begin(stacks->places);
+	return places_find_code(stacks->places, &process, address, code);
+}
+
+uint64_t stacks_version(struct stacks *stacks, int32_t pid, uint64_t time)
+{
+	struct process process = processes_find(stacks->processes, pid, pid, time);
+
+	return process.space ? process.state.version : 0;
+}

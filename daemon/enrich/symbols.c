@@ -1,0 +1,238 @@
+#include "enrich/symbols.h"
+
+#include "enrich/demangle.h"
+#include "enrich/stubs.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define STUB_SUFFIX "@plt"
+/* How many later symbols may lie inside a function before its end is no longer found. */
+#define NESTED_MAX 8U
+#define RANKED_NAME_MAX 255U
+
+struct entry {
+	uint64_t address;
+	uint32_t size, name;
+	union {
+		struct {
+			uint32_t rank; /* among the names of one address */
+			bool open;     /* it has no size, so `size` reaches to the end of its section */
+		};
+		char *shown; /* once the table is finished; NULL until it is needed */
+	};
+};
+
+struct symbols {
+	struct entry *entries;
+	size_t count, strings_size, shown_size;
+	char *strings;
+	bool stubs;
+};
+
+static bool table_headers(Elf *elf, Elf_Scn *table, GElf_Shdr *header, GElf_Shdr *strings)
+{
+	return table && gelf_getshdr(table, header) &&
+	       gelf_getshdr(elf_getscn(elf, header->sh_link), strings) && strings->sh_type == SHT_STRTAB &&
+	       header->sh_size <= INT32_MAX && strings->sh_size <= INT32_MAX;
+}
+
+uint64_t symbols_cost(Elf *elf, Elf_Scn *table)
+{
+	GElf_Shdr header, strings;
+
+	if (!table_headers(elf, table, &header, &strings))
+		return 0;
+	return header.sh_size +
+	       header.sh_size / gelf_fsize(elf, ELF_T_SYM, 1, EV_CURRENT) * sizeof(struct entry) +
+	       strings.sh_size;
+}
+
+void symbols_free(struct symbols *symbols)
+{
+	if (!symbols)
+		return;
+	for (size_t i = 0; i < symbols->count; i++)
+		free(symbols->entries[i].shown);
+	free(symbols->entries);
+	free(symbols->strings);
+	free(symbols);
+}
+
+/* Has the table's strings, and room for as many entries as the table has symbols. */
+static struct symbols *symbols_new(Elf *elf, int fd, Elf_Scn *table, size_t *capacity)
+{
+	GElf_Shdr header, strings;
+	struct symbols *symbols;
+
+	if (!table_headers(elf, table, &header, &strings) || !(symbols = calloc(1, sizeof(*symbols))))
+		return NULL;
+	*capacity = header.sh_size / gelf_fsize(elf, ELF_T_SYM, 1, EV_CURRENT);
+	symbols->entries = calloc(*capacity + 1, sizeof(struct entry));
+	symbols->strings = malloc(strings.sh_size + 1);
+	symbols->strings_size = strings.sh_size;
+	if (!symbols->entries || !symbols->strings ||
+	    pread(fd, symbols->strings, strings.sh_size, (off_t)strings.sh_offset) !=
+		    (ssize_t)strings.sh_size) {
+		symbols_free(symbols);
+		return NULL;
+	}
+	symbols->strings[strings.sh_size] = '\0';
+	return symbols;
+}
+
+static int entry_compare(const void *left, const void *right)
+{
+	const struct entry *a = left, *b = right;
+
+	if (a->address != b->address)
+		return a->address < b->address ? -1 : 1;
+	return a->rank > b->rank ? -1 : a->rank < b->rank;
+}
+
+/* Keeps one name per address, and ends each label without a size where the next symbol begins. */
+static struct symbols *symbols_finish(struct symbols *symbols, size_t count)
+{
+	struct entry *entries = symbols->entries, *last = NULL, *smaller;
+
+	qsort(entries, count, sizeof(*entries), entry_compare);
+	for (size_t i = 0; i < count; i++) {
+		bool inside = last && entries[i].address - last->address < last->size;
+
+		if (inside && (entries[i].address == last->address || (entries[i].open && !last->open)))
+			continue;
+		if (inside && last->open)
+			last->size = (uint32_t)(entries[i].address - last->address);
+		last = &entries[symbols->count++];
+		*last = entries[i];
+	}
+	for (size_t i = 0; i < symbols->count; i++)
+		entries[i].shown = NULL;
+	if (!symbols->count) {
+		symbols_free(symbols);
+		return NULL;
+	}
+	smaller = realloc(entries, symbols->count * sizeof(*entries));
+	if (smaller)
+		symbols->entries = smaller;
+	return symbols;
+}
+
+/* The order of preference is perf's, so that both tools call a function the same. */
+static uint32_t symbol_rank(const GElf_Sym *symbol, const char *name)
+{
+	uint32_t length = (uint32_t)strnlen(name, RANKED_NAME_MAX), underscores = 0;
+	unsigned int binding = GELF_ST_BIND(symbol->st_info);
+
+	while (underscores < length && name[underscores] == '_')
+		underscores++;
+	return (uint32_t)(symbol->st_size != 0) << 18 | (uint32_t)(binding != STB_WEAK) << 17 |
+	       (uint32_t)(binding == STB_GLOBAL) << 16 | (RANKED_NAME_MAX - underscores) << 8 | length;
+}
+
+static bool entry_from_symbol(Elf *elf, const struct symbols *symbols, const GElf_Sym *symbol,
+			      struct entry *entry)
+{
+	unsigned int type = GELF_ST_TYPE(symbol->st_info);
+	uint64_t size = symbol->st_size;
+	GElf_Shdr section;
+	const char *name;
+
+	if ((type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE) ||
+	    symbol->st_name >= symbols->strings_size || symbol->st_shndx >= SHN_LORESERVE ||
+	    !gelf_getshdr(elf_getscn(elf, symbol->st_shndx), &section) ||
+	    !(section.sh_flags & SHF_EXECINSTR) || symbol->st_value - section.sh_addr >= section.sh_size)
+		return false;
+	name = symbols->strings + symbol->st_name;
+	/* Assemblers and their plug-ins leave marks such as $x and .annobin_x in code. */
+	if (!name[0] || (type == STT_NOTYPE && (name[0] == '$' || name[0] == '.')))
+		return false;
+	if (!size)
+		size = section.sh_addr + section.sh_size - symbol->st_value;
+	*entry = (struct entry){ symbol->st_value, (uint32_t)MIN(size, UINT32_MAX), symbol->st_name,
+				 .rank = symbol_rank(symbol, name), .open = !symbol->st_size };
+	return true;
+}
+
+struct symbols *symbols_read(Elf *elf, int fd, Elf_Scn *table)
+{
+	size_t capacity, count = 0;
+	struct symbols *symbols = symbols_new(elf, fd, table, &capacity);
+	GElf_Shdr header;
+	GElf_Sym symbol;
+	Elf_Data *data;
+
+	if (!symbols)
+		return NULL;
+	gelf_getshdr(table, &header);
+	data = elf_getdata(table, NULL);
+	for (size_t i = 0; i < capacity && gelf_getsym(data, (int)i, &symbol); i++)
+		/* What follows a label in a dynamic table is mostly functions that the table leaves out. */
+		if (symbol.st_size || header.sh_type == SHT_SYMTAB)
+			count += entry_from_symbol(elf, symbols, &symbol, &symbols->entries[count]);
+	return symbols_finish(symbols, count);
+}
+
+struct symbols *symbols_read_stubs(Elf *elf, int fd, Elf_Scn *table)
+{
+	size_t capacity, count = 0, stub_count = 0;
+	struct stub *stubs = table ? stubs_read(elf, &stub_count) : NULL;
+	struct symbols *symbols = stub_count ? symbols_new(elf, fd, table, &capacity) : NULL;
+	GElf_Sym symbol;
+
+	for (size_t i = 0; symbols && i < stub_count && count < capacity; i++)
+		if (gelf_getsym(elf_getdata(table, NULL), (int)stubs[i].symbol, &symbol) && symbol.st_name &&
+		    symbol.st_name < symbols->strings_size)
+			symbols->entries[count++] =
+				(struct entry){ stubs[i].address, stubs[i].size, symbol.st_name };
+	free(stubs);
+	if (!symbols)
+		return NULL;
+	symbols->stubs = true;
+	return symbols_finish(symbols, count);
+}
+
+static bool entry_show(struct symbols *symbols, struct entry *entry)
+{
+	char text[SYMBOL_NAME_MAX + sizeof(STUB_SUFFIX)];
+	size_t size = demangle(symbols->strings + entry->name, text);
+
+	if (symbols->stubs)
+		memcpy(text + size, STUB_SUFFIX, sizeof(STUB_SUFFIX));
+	entry->shown = strdup(text);
+	symbols->shown_size += size + 4 * sizeof(void *);
+	return entry->shown != NULL;
+}
+
+bool symbols_find(struct symbols *symbols, uint64_t address, struct symbol *symbol)
+{
+	size_t low = 0, high = symbols ? symbols->count : 0;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (symbols->entries[middle].address <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	for (size_t back = 1; back <= MIN(low, NESTED_MAX); back++) {
+		struct entry *entry = &symbols->entries[low - back];
+
+		if (address - entry->address >= entry->size)
+			continue;
+		if (!entry->shown && !entry_show(symbols, entry))
+			return false;
+		*symbol = (struct symbol){ entry->shown, (uint32_t)strlen(entry->shown), entry->address };
+		return true;
+	}
+	return false;
+}
+
+size_t symbols_memory(const struct symbols *symbols)
+{
+	return symbols ? symbols->count * sizeof(struct entry) + symbols->strings_size + symbols->shown_size
+		       : 0;
+}

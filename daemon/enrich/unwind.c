@@ -1,0 +1,267 @@
+#include "enrich/unwind.h"
+
+#include "enrich/unwind_expression.h"
+
+#include <dwarf.h>
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* libdw makes room for every register up to the highest that a file names. */
+#define FRAME_BYTES_MAX (64U << 10)
+#define SHORT_OPS 3
+
+struct unwind_abi {
+	unsigned int word_size;
+	uint8_t sp, fp, ip, count; /* DWARF numbers */
+	uint64_t address_mask;
+	const uint8_t *sampled_as; /* the kernel's number for each DWARF number; NULL for the same */
+};
+
+static const uint8_t x86_64_sampled_as[] = { 0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8 };
+static const uint8_t i386_sampled_as[] = { 0, 2, 3, 1, 7, 6, 4, 5, 8 };
+static const struct unwind_abi x86_64_abi = { 8, 7, 6, 16, 17, UINT64_MAX, x86_64_sampled_as };
+static const struct unwind_abi i386_abi = { 4, 4, 5, 8, 9, UINT32_MAX, i386_sampled_as };
+/* The bits above an address may hold its signature. */
+static const struct unwind_abi arm64_abi = { 8, 31, 29, 32, 33, (1ULL << 48) - 1, NULL };
+
+struct expression {
+	const Dwarf_Op *long_ops; /* in the CFI, or NULL for `ops` */
+	Dwarf_Op ops[SHORT_OPS];
+	size_t count;
+};
+
+/* Where the caller's value of one register is. */
+struct saved {
+	uint8_t number;
+	bool at_offset; /* nearly always; `where` is not needed then */
+	uint64_t offset;
+	struct expression where;
+};
+
+struct unwind_rule {
+	struct expression cfa;
+	uint8_t return_register, saved_count;
+	bool signal, outermost;
+	struct saved saved[];
+};
+
+enum unwind_machine unwind_machine_named(const char *arch)
+{
+	if (!arch)
+		return UNWIND_UNKNOWN;
+	if (strcmp(arch, "x86_64") == 0 ||
+	    (strlen(arch) == 4 && arch[0] == 'i' && strcmp(arch + 2, "86") == 0))
+		return UNWIND_X86;
+	return strcmp(arch, "aarch64") == 0 || strcmp(arch, "arm64") == 0 ? UNWIND_ARM64 : UNWIND_UNKNOWN;
+}
+
+static unsigned int sampled_number(const struct unwind_abi *abi, unsigned int number)
+{
+	return abi->sampled_as ? abi->sampled_as[number] : number;
+}
+
+uint64_t unwind_machine_registers(enum unwind_machine machine)
+{
+	const struct unwind_abi *abi = machine == UNWIND_X86 ? &x86_64_abi : &arm64_abi;
+	uint64_t mask = 0;
+
+	for (unsigned int i = 0; machine != UNWIND_UNKNOWN && i < abi->count; i++)
+		mask |= 1ULL << sampled_number(abi, i);
+	return mask;
+}
+
+/* Short expressions may lie in the frame or on the stack, and so are copied. */
+static struct expression expression_keep(const Dwarf_Op *ops, size_t count)
+{
+	struct expression expression = { .long_ops = count > SHORT_OPS ? ops : NULL, .count = count };
+
+	if (count <= SHORT_OPS)
+		memcpy(expression.ops, ops, count * sizeof(*ops));
+	return expression;
+}
+
+static bool expression_evaluate(const struct unwind *unwind, const struct expression *expression,
+				const uint64_t *cfa, uint64_t *result)
+{
+	return unwind_evaluate(unwind, expression->long_ops ? expression->long_ops : expression->ops,
+			       expression->count, cfa, result);
+}
+
+/* A register without a rule keeps its value, also where libdw calls it undefined: it says so of x86-64's rbx,
+ * which callees preserve. */
+static bool rule_fill(struct unwind_rule *rule, Dwarf_Frame *frame)
+{
+	int return_register = dwarf_frame_info(frame, NULL, NULL, &rule->signal);
+	Dwarf_Op buffer[SHORT_OPS], *ops;
+	size_t count;
+
+	if (return_register < 0 || return_register >= UNWIND_REGISTERS ||
+	    dwarf_frame_cfa(frame, &ops, &count) < 0 || !count)
+		return false;
+	rule->return_register = (uint8_t)return_register;
+	rule->cfa = expression_keep(ops, count);
+	for (int number = 0; number < UNWIND_REGISTERS; number++) {
+		if (dwarf_frame_register(frame, number, buffer, &ops, &count) < 0)
+			return false;
+		if (number == return_register)
+			rule->outermost = !count && ops;
+		if (!count)
+			continue;
+		rule->saved[rule->saved_count++] = (struct saved){
+			.number = (uint8_t)number,
+			.at_offset = count == 2 && ops[0].atom == DW_OP_call_frame_cfa &&
+				     ops[1].atom == DW_OP_plus_uconst,
+			.offset = ops[count - 1].number,
+			.where = expression_keep(ops, count),
+		};
+	}
+	return true;
+}
+
+int unwind_rule_new(Dwarf_CFI *cfi, uint64_t address, struct unwind_rule **rule)
+{
+	struct unwind_rule *self = NULL, *smaller;
+	Dwarf_Frame *frame;
+	int result = -ENOENT;
+
+	if (dwarf_cfi_addrframe(cfi, address, &frame) < 0)
+		return -ENOENT;
+	if (malloc_usable_size(frame) > FRAME_BYTES_MAX)
+		result = -E2BIG;
+	else
+		self = malloc(sizeof(*self) + UNWIND_REGISTERS * sizeof(struct saved));
+	if (self) {
+		*self = (struct unwind_rule){ 0 };
+		result = rule_fill(self, frame) ? 0 : -ENOENT;
+	}
+	free(frame);
+	if (result < 0) {
+		free(self);
+		return result;
+	}
+	smaller = realloc(self, sizeof(*self) + self->saved_count * sizeof(struct saved));
+	*rule = smaller ? smaller : self;
+	return 0;
+}
+
+bool unwind_rule_is_signal(const struct unwind_rule *rule)
+{
+	return rule && rule->signal;
+}
+
+bool unwind_read_register(const struct unwind *unwind, uint64_t number, uint64_t *value)
+{
+	if (number >= UNWIND_REGISTERS || !(unwind->known >> number & 1))
+		return false;
+	*value = unwind->registers[number];
+	return true;
+}
+
+bool unwind_read_word(const struct unwind *unwind, uint64_t address, uint64_t *value)
+{
+	uint64_t at = address - unwind->stack_address;
+	uint32_t narrow;
+
+	if (at >= unwind->stack.size || unwind->stack.size - at < unwind->abi->word_size)
+		return false;
+	if (unwind->abi->word_size == sizeof(*value)) {
+		memcpy(value, unwind->stack.data + at, sizeof(*value));
+	} else {
+		memcpy(&narrow, unwind->stack.data + at, sizeof(narrow));
+		*value = narrow;
+	}
+	return true;
+}
+
+bool unwind_begin(struct unwind *unwind, enum unwind_machine machine, const struct sample *sample)
+{
+	bool wide = sample->regs_user_abi == PERF_SAMPLE_REGS_ABI_64;
+	uint64_t mask = sample->event->attr.sample_regs_user;
+	const struct unwind_abi *abi = NULL;
+
+	if (machine == UNWIND_X86)
+		abi = wide ? &x86_64_abi : &i386_abi;
+	else if (machine == UNWIND_ARM64 && wide)
+		abi = &arm64_abi;
+	if (!abi || sample->regs_user.size < (size_t)__builtin_popcountll(mask) * sizeof(uint64_t))
+		return false;
+	*unwind = (struct unwind){ .abi = abi, .stack = sample->stack_user, .exact = true };
+	for (unsigned int i = 0; i < abi->count; i++) {
+		uint64_t bit = 1ULL << sampled_number(abi, i);
+		size_t place = (size_t)__builtin_popcountll(mask & (bit - 1));
+
+		if (!(mask & bit))
+			continue;
+		memcpy(&unwind->registers[i], sample->regs_user.data + place * sizeof(uint64_t),
+		       sizeof(uint64_t));
+		unwind->known |= 1ULL << i;
+	}
+	return unwind_read_register(unwind, abi->sp, &unwind->stack_address) &&
+	       unwind_read_register(unwind, abi->ip, &unwind->ip);
+}
+
+static enum unwind_step enter_caller(struct unwind *unwind, uint64_t ip, uint64_t sp, bool exact)
+{
+	const struct unwind_abi *abi = unwind->abi;
+	uint64_t before = unwind->registers[abi->sp];
+
+	ip &= abi->address_mask;
+	if (!ip)
+		return UNWIND_OUTERMOST;
+	/* Only a function that was interrupted can be without a frame. */
+	if (!exact && (sp < before || (sp == before && (!unwind->exact || ip == unwind->ip))))
+		return UNWIND_STUCK;
+	unwind->ip = unwind->registers[abi->ip] = ip;
+	unwind->registers[abi->sp] = sp;
+	unwind->known |= 1ULL << abi->ip | 1ULL << abi->sp;
+	unwind->exact = exact;
+	return UNWIND_CALLER;
+}
+
+static enum unwind_step step_by_frame_pointer(struct unwind *unwind)
+{
+	const struct unwind_abi *abi = unwind->abi;
+	uint64_t fp, ip;
+
+	if (!unwind_read_register(unwind, abi->fp, &fp) || fp < unwind->registers[abi->sp] ||
+	    !unwind_read_word(unwind, fp + abi->word_size, &ip) || !ip ||
+	    !unwind_read_word(unwind, fp, &unwind->registers[abi->fp]))
+		return UNWIND_STUCK;
+	unwind->known = 1ULL << abi->fp;
+	return enter_caller(unwind, ip, fp + 2 * abi->word_size, false);
+}
+
+enum unwind_step unwind_step(struct unwind *unwind, const struct unwind_rule *rule)
+{
+	uint64_t values[UNWIND_REGISTERS], cfa, ip, known = unwind->known, changed = 0;
+
+	if (!rule)
+		return step_by_frame_pointer(unwind);
+	if (rule->outermost)
+		return UNWIND_OUTERMOST;
+	if (!expression_evaluate(unwind, &rule->cfa, NULL, &cfa))
+		return UNWIND_STUCK;
+	for (size_t i = 0; i < rule->saved_count; i++) {
+		const struct saved *saved = &rule->saved[i];
+		uint64_t bit = 1ULL << saved->number, *value = &values[saved->number];
+
+		/* In an epilogue, the rule still points at the slot of a register that has been popped. */
+		if (saved->number == unwind->abi->sp ||
+		    (saved->at_offset && saved->number != rule->return_register &&
+		     cfa + saved->offset < unwind->stack_address))
+			continue;
+		if (saved->at_offset ? unwind_read_word(unwind, cfa + saved->offset, value)
+				     : expression_evaluate(unwind, &saved->where, &cfa, value))
+			changed |= bit;
+		else
+			known &= ~bit;
+	}
+	unwind->known = known | changed;
+	for (; changed; changed &= changed - 1)
+		unwind->registers[__builtin_ctzll(changed)] = values[__builtin_ctzll(changed)];
+	if (!unwind_read_register(unwind, rule->return_register, &ip))
+		return UNWIND_STUCK;
+	return enter_caller(unwind, ip, cfa, rule->signal);
+}
