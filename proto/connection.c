@@ -135,26 +135,32 @@ static int ssh_start(const struct endpoint *endpoint, pid_t *pid, struct error *
 	return -cause;
 }
 
-int connection_open(const struct endpoint *endpoint, struct connection **connection, struct error *error)
+int connection_adopt(int fd, struct connection **connection, struct error *error)
 {
 	struct connection *result = calloc(1, sizeof(*result));
-	int fd;
 
 	if (!result) {
+		close(fd);
 		error_no_memory(error);
 		return -ENOMEM;
 	}
-	fd = endpoint->host ? ssh_start(endpoint, &result->ssh, error)
-			    : connection_dial(endpoint->socket, error);
-	if (fd < 0) {
-		free(result);
-		return fd;
-	}
 	result->fd = fd;
 	result->wake_fd = -1;
-	result->host = endpoint->host;
 	*connection = result;
 	return 0;
+}
+
+int connection_open(const struct endpoint *endpoint, struct connection **connection, struct error *error)
+{
+	pid_t ssh = 0;
+	int fd = endpoint->host ? ssh_start(endpoint, &ssh, error) : connection_dial(endpoint->socket, error);
+	int result = fd < 0 ? fd : connection_adopt(fd, connection, error);
+
+	if (result == 0) {
+		(*connection)->host = endpoint->host;
+		(*connection)->ssh = ssh;
+	}
+	return result;
 }
 
 /* Gives ssh a moment to end by itself and in good order. Returns its exit status, or -1. */

@@ -20,6 +20,8 @@ int connection_dial(const char *socket_path, struct error *error);
 
 /* Fails as `connection_dial` does. */
 int connection_open(const struct endpoint *endpoint, struct connection **connection, struct error *error);
+/* Takes over a descriptor from which stream lines can be read, also when it fails. */
+int connection_adopt(int fd, struct connection **connection, struct error *error);
 void connection_close(struct connection *connection);
 
 /* From now on every wait is given up while `fd` (a signalfd, say) is readable. -1 turns that off. */

@@ -28,6 +28,7 @@ struct subscription {
 
 	const char *pending; /* read but not handed on yet */
 	size_t pending_size;
+	char *own_lines;
 
 	uint64_t down_since_ms, missing_since_ms, retry_at_ms, retry_ms;
 	bool noticed;
@@ -159,6 +160,7 @@ void subscription_close(struct subscription *subscription)
 	if (!subscription)
 		return;
 	connection_close(subscription->connection);
+	free(subscription->own_lines);
 	free(subscription);
 }
 
@@ -175,7 +177,7 @@ static int reconnect(struct subscription *subscription, int timeout_ms, struct e
 	if (attach(subscription, error) < 0)
 		return retry_plan(subscription, error);
 	if (subscription->noticed)
-		notice(subscription, "connected", "");
+		notice(subscription, SUBSCRIPTION_CONNECTED, "");
 	subscription->noticed = false;
 	subscription->down_since_ms = subscription->missing_since_ms = 0;
 	return 1;
@@ -213,6 +215,23 @@ static bool chunk_cut(struct subscription *subscription, struct stream_chunk *ch
 	return true;
 }
 
+/* In one chunk with the `session` line, so that a caller who dies cannot have stored one without the other.
+ */
+static int gap_append(struct subscription *subscription, struct stream_chunk *chunk, struct error *error)
+{
+	char *lines;
+	int size = asprintf(&lines, "%.*s{\"type\":\"lost\",\"where\":\"restart\",\"count\":null}\n",
+			    (int)chunk->size, chunk->lines);
+
+	if (size < 0)
+		return error_no_memory(error);
+	free(subscription->own_lines);
+	chunk->lines = subscription->own_lines = lines;
+	chunk->size = (size_t)size;
+	subscription->gap_due = false;
+	return 0;
+}
+
 static int chunk_finish(struct subscription *subscription, struct stream_chunk *chunk)
 {
 	for (size_t end = chunk->size; end;) {
@@ -232,15 +251,8 @@ static int chunk_finish(struct subscription *subscription, struct stream_chunk *
 int subscription_read(struct subscription *subscription, int timeout_ms, struct stream_chunk *chunk,
 		      struct error *error)
 {
-	static const char gap[] = "{\"type\":\"lost\",\"where\":\"restart\",\"count\":null}\n";
-
 	if (subscription->totals.ended) {
 		*chunk = (struct stream_chunk){ .lines = "" };
-		return chunk_finish(subscription, chunk);
-	}
-	if (subscription->gap_due && subscription->session_seen) {
-		subscription->gap_due = false;
-		*chunk = (struct stream_chunk){ .lines = gap, .size = sizeof(gap) - 1 };
 		return chunk_finish(subscription, chunk);
 	}
 	for (;;) {
@@ -253,8 +265,11 @@ int subscription_read(struct subscription *subscription, int timeout_ms, struct 
 						 &subscription->pending_size, error);
 		if (result <= 0)
 			return result < 0 ? retry_plan(subscription, error) : 0;
-		if (chunk_cut(subscription, chunk))
-			return chunk_finish(subscription, chunk);
+		if (!chunk_cut(subscription, chunk))
+			continue;
+		if (subscription->gap_due && gap_append(subscription, chunk, error) < 0)
+			return -1;
+		return chunk_finish(subscription, chunk);
 	}
 }
 

@@ -11,6 +11,9 @@
 
 struct subscription;
 
+/* The notice after an outage. */
+#define SUBSCRIPTION_CONNECTED "connected"
+
 /* Everything it points to outlives the subscription. */
 struct subscription_options {
 	struct endpoint endpoint;

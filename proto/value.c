@@ -57,8 +57,8 @@ int value_check_keys(const struct value_source *source, const char *const *keys)
 {
 	if (!json_object_is_type(source->object, json_type_object))
 		return mismatch(source, NULL, "an object", source->object);
-	for (struct lh_entry *entry = lh_table_head(json_object_get_object(source->object)); entry;
-	     entry = lh_entry_next(entry))
+	for (struct lh_entry *entry = json_object_get_object(source->object)->head; entry;
+	     entry = entry->next)
 		if (word_find(source, NULL, "key", lh_entry_k(entry), keys) < 0)
 			return -1;
 	return 0;

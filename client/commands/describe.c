@@ -1,0 +1,42 @@
+#include "client/command.h"
+#include "client/report.h"
+#include "proto/member.h"
+
+static void event_print(FILE *out, struct json_object *result)
+{
+	static const struct column heading[] = { { "event", "name" }, { "kind", "kind" }, { NULL } };
+	static const struct column columns[] = {
+		{ "FIELD", "name" },
+		{ "JSON TYPE", "json_type" },
+		{ "C TYPE", "c_type" },
+		{ "OFFSET", "offset", CELL_NUMBER },
+		{ "SIZE", "size", CELL_NUMBER },
+		{ "IN NAMES", "named" },
+		{ NULL },
+	};
+
+	table_print_details(out, result, heading);
+	fputc('\n', out);
+	table_print(out, member(result, "fields"), columns, "It has no fields of its own.");
+}
+
+static int describe_run(struct options *options)
+{
+	return report_print(
+		options,
+		command_look_up(options, "event.describe", command_params("name", options->arguments[0])),
+		NULL, event_print);
+}
+
+const struct command command_describe = {
+	.name = "describe",
+	.synopsis = "EVENT",
+	.summary = "show an event's fields",
+	.help = "Shows the fields that an event's samples carry, which filters and metrics can use.\n\n"
+		"Example:\n"
+		"  perfstream describe sched:sched_switch\n",
+	.option_groups = OPTIONS_OUTPUT,
+	.min_arguments = 1,
+	.max_arguments = 1,
+	.run = describe_run,
+};

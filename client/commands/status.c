@@ -1,0 +1,81 @@
+#include "client/command.h"
+#include "client/report.h"
+#include "proto/member.h"
+
+static void session_print(FILE *out, struct json_object *info)
+{
+	static const struct column columns[] = {
+		{ "name", "name" },
+		{ "description", "spec.description" },
+		{ "id", "id" },
+		{ "state", "state" },
+		{ "started", "started" },
+		{ "origin", "origin" },
+		{ "recipe", "spec.recipe" },
+		{ "target", "target" },
+		{ "events", "events" },
+		{ "flight recorder", "spec.recorder" },
+		{ "readers", "spec.readers" },
+		{ "samples", "samples" },
+		{ "lost", "lost" },
+		{ "late", "late" },
+		{ "unknown records", "unknown_records" },
+		{ "subscribers", "subscribers" },
+		{ "ring per CPU", "ring", CELL_SIZE },
+		{ "backlog", "backlog", CELL_SIZE },
+		{ "oldest line", "first_seq" },
+		{ "newest line", "last_seq" },
+		{ NULL },
+	};
+
+	table_print_details(out, info, columns);
+}
+
+static void daemon_print(FILE *out, struct json_object *status)
+{
+	static const struct column columns[] = {
+		{ "version", "version" },
+		{ "pid", "pid" },
+		{ "worker", "worker_pid" },
+		{ "worker restarts", "worker_restarts" },
+		{ "uptime", "uptime", CELL_SECONDS },
+		{ "sessions", "sessions" },
+		{ "connections", "connections" },
+		{ "memory used", "memory.used", CELL_SIZE },
+		{ "memory budget", "memory.budget", CELL_SIZE },
+		{ "descriptors used", "descriptors.used" },
+		{ "descriptor limit", "descriptors.limit" },
+		{ NULL },
+	};
+	struct json_object *errors = member(status, "config_errors");
+
+	table_print_details(out, status, columns);
+	for (size_t i = 0; i < array_length(errors); i++) {
+		fputs(i ? "  " : "\nBroken session files:\n  ", out);
+		cell_print(out, json_object_array_get_idx(errors, i), CELL_TEXT, SIZE_MAX);
+		fputc('\n', out);
+	}
+}
+
+static int status_run(struct options *options)
+{
+	const char *name = options->arguments[0];
+
+	return report_print(options,
+			    command_call(options, name ? "session.status" : "daemon.status",
+					 command_params("name", name)),
+			    NULL, name ? session_print : daemon_print);
+}
+
+const struct command command_status = {
+	.name = "status",
+	.synopsis = "[NAME]",
+	.summary = "show the daemon or one session",
+	.help = "Shows the daemon's health and budget, or a session's counts and settings.\n\n"
+		"Examples:\n"
+		"  perfstream status\n"
+		"  perfstream status web | jq .spec\n",
+	.option_groups = OPTIONS_OUTPUT,
+	.max_arguments = 1,
+	.run = status_run,
+};

@@ -1,0 +1,143 @@
+#include "client/ephemeral.h"
+
+#include "client/command.h"
+#include "client/private.h"
+#include "proto/member.h"
+#include "proto/spec.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define STOP_RETRY_MS 200
+
+struct ephemeral {
+	struct endpoint endpoint;
+	struct private_daemon *daemon;
+	struct subscription *subscription;
+	char name[SPEC_NAME_MAX + 1];
+
+	pthread_t stopper;
+	int cancel_fd; /* of the stopper, or -1 while there is none */
+};
+
+static int session_open(struct ephemeral *session, struct draft *draft, int wake_fd, struct error *error)
+{
+	struct subscription_options options = {
+		.name = session->name, .from = "start", .own = true, .wake_fd = wake_fd
+	};
+	struct connection *connection;
+	struct json_object *info;
+
+	if (private_daemon_connect(&session->endpoint, &session->daemon, &connection, error) < 0)
+		return -1;
+	connection_set_wake_fd(connection, wake_fd);
+	member_set_bool(draft->json, "ephemeral", true);
+	if (connection_call(connection, "session.start", json_object_get(draft->json), &info, error) < 0) {
+		if (session->daemon && !connection_refused(connection) &&
+		    poll(&(struct pollfd){ wake_fd, POLLIN }, 1, 0) == 0)
+			private_daemon_explain(session->daemon, error);
+		connection_close(connection);
+		return -1;
+	}
+	snprintf(session->name, sizeof(session->name), "%s", member_string(info, "name"));
+	json_object_put(info);
+	options.endpoint = session->endpoint;
+	return subscription_open(&options, connection, &session->subscription, error);
+}
+
+int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session)
+{
+	struct ephemeral *result = calloc(1, sizeof(*result));
+	struct error error;
+
+	if (!result) {
+		error_no_memory(&error);
+		return command_fail(&error);
+	}
+	result->endpoint = draft->options->endpoint;
+	result->cancel_fd = -1;
+	/* The name in a session file may be in use by the very session that the file describes. */
+	json_object_object_del(draft->json, "name");
+	if (session_open(result, draft, wake_fd, &error) < 0) {
+		ephemeral_close(result);
+		return draft_fail(draft, &error);
+	}
+	*session = result;
+	return EXIT_SUCCESS;
+}
+
+void ephemeral_close(struct ephemeral *session)
+{
+	if (!session)
+		return;
+	if (session->cancel_fd >= 0) {
+		eventfd_write(session->cancel_fd, 1);
+		pthread_join(session->stopper, NULL);
+		close(session->cancel_fd);
+	}
+	subscription_close(session->subscription);
+	private_daemon_release(session->daemon);
+	free(session);
+}
+
+int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chunk *chunk, struct error *error)
+{
+	int result = subscription_read(session->subscription, timeout_ms, chunk, error);
+
+	if (result < 0 && session->daemon && error->code == ERROR_SYSTEM)
+		private_daemon_explain(session->daemon, error);
+	return result;
+}
+
+const struct stream_totals *ephemeral_totals(const struct ephemeral *session)
+{
+	return subscription_totals(session->subscription);
+}
+
+/* On a thread, because the stream must be read meanwhile: a second ssh can take seconds to connect. Whatever
+ * keeps this from getting through also ends the subscription, which reports it. */
+static void *stop_request(void *context)
+{
+	const struct ephemeral *session = context;
+	bool answered = false;
+
+	do {
+		struct connection *connection;
+		struct error error;
+
+		if (connection_open(&session->endpoint, &connection, &error) < 0)
+			continue;
+		connection_set_wake_fd(connection, session->cancel_fd);
+		answered = connection_call(connection, "session.stop", command_params("name", session->name),
+					   NULL, &error) == 0 ||
+			   error.code == ERROR_NO_SESSION;
+		connection_close(connection);
+	} while (!answered && poll(&(struct pollfd){ session->cancel_fd, POLLIN }, 1, STOP_RETRY_MS) == 0);
+	return NULL;
+}
+
+int ephemeral_stop(struct ephemeral *session, struct error *error)
+{
+	sigset_t all, before;
+	int cause;
+
+	if (session->cancel_fd >= 0)
+		return 0;
+	session->cancel_fd = eventfd(0, EFD_CLOEXEC);
+	if (session->cancel_fd < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot stop the session: %s", strerror(errno));
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	cause = pthread_create(&session->stopper, NULL, stop_request, session);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (cause == 0)
+		return 0;
+	close(session->cancel_fd);
+	session->cancel_fd = -1;
+	return error_set(error, ERROR_SYSTEM, "cannot stop the session: %s", strerror(cause));
+}

@@ -1,0 +1,92 @@
+/* The command line. One table holds every option, and a command names the groups that it takes. */
+#pragma once
+
+#include "proto/connection.h"
+
+#include <stdio.h>
+
+struct command;
+
+enum option_group {
+	OPTIONS_GLOBAL = 1 << 0,
+	OPTIONS_OUTPUT = 1 << 1,
+	OPTIONS_TARGET = 1 << 2,   /* what every session has */
+	OPTIONS_SAMPLING = 1 << 3, /* what only a sampling session has */
+	OPTIONS_START = 1 << 4,
+	OPTIONS_FOLLOW = 1 << 5,
+	OPTIONS_SNAPSHOT = 1 << 6,
+	OPTIONS_TOP = 1 << 7,
+	OPTIONS_REPLAY = 1 << 8,
+	OPTIONS_PROGRAM = 1 << 9,  /* the first argument begins a command to run */
+	OPTIONS_FOREIGN = 1 << 10, /* a helper program reads everything after the command's name */
+};
+
+enum option_id {
+	OPTION_SOCKET,
+	OPTION_HOST,
+	OPTION_HELP,
+	OPTION_VERSION,
+	OPTION_JSON,
+	OPTION_TABLE,
+	OPTION_OUTPUT,
+	OPTION_EVENT,
+	OPTION_FILTER,
+	OPTION_ALL,
+	OPTION_SPEC,
+	OPTION_TASKS,
+	OPTION_PAGES,
+	OPTION_CALL_GRAPH,
+	OPTION_MILLISECONDS,
+	OPTION_KEY_TEXT, /* these four set a key of the spec as they are */
+	OPTION_KEY_NUMBER,
+	OPTION_KEY_LIST,
+	OPTION_KEY_TRUE,
+	OPTION_FROM,
+	OPTION_CURSOR_FILE,
+	OPTION_WAIT,
+	OPTION_LIST,
+	OPTION_FETCH,
+	OPTION_VIEW,
+	OPTION_PASSED_ON,
+};
+
+struct option_entry {
+	unsigned groups;
+	enum option_id id;
+	char letter;	      /* or 0 */
+	const char *name;     /* or NULL */
+	const char *argument; /* its name in the help, or NULL if it takes none */
+	const char *key;      /* of the spec */
+	const char *help;
+};
+
+struct option_use {
+	const struct option_entry *entry;
+	const char *value; /* "" for an option that takes none */
+};
+
+struct options {
+	const struct command *command;
+	struct endpoint endpoint;
+	struct option_use *uses; /* in the order they were typed */
+	size_t use_count;
+	char **arguments; /* ends with NULL */
+	size_t argument_count;
+};
+
+/* Reads the words after argv[0]; without a command in `options`, up to the first that is no option. Call it
+ * once without and once with. Returns an exit status. */
+int options_parse(struct options *options, int argc, char **argv);
+void options_clear(struct options *options);
+
+/* The value of the option's last use, or NULL. */
+const char *options_get(const struct options *options, enum option_id id);
+
+struct option_name {
+	char text[32];
+};
+
+/* "-m" or "--backlog". */
+struct option_name option_name(const struct option_entry *entry);
+
+void options_print_help(FILE *out, unsigned groups);
