@@ -20,6 +20,7 @@ struct worker_options {
 	uint64_t locked_limit; /* the keeper's RLIMIT_MEMLOCK, for messages */
 	unsigned int restarts; /* how many workers this keeper had before */
 	bool after_crash;      /* the last one died of its own fault: not of SIGKILL or SIGTERM */
+	bool reloaded;	       /* a reload was asked for since a worker was last ready */
 };
 
 /* Serves until a signal, and returns the exit status. SIGTERM ends the daemon: rings are drained and streams

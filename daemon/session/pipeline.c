@@ -70,6 +70,8 @@ static void pipeline_sample(struct pipeline *pipeline, const struct source_recor
 		sample.pid = context.task->pid;
 	if (pipeline->cgroups)
 		context.cgroup = cgroups_find(pipeline->cgroups, &sample);
+	if (pipeline->is_targeted && !pipeline->is_targeted(pipeline->context, context.cgroup))
+		return;
 	context.own = sample_is_own(pipeline, &sample);
 	context.late = sample.time < totals->latest;
 

@@ -6,6 +6,7 @@
 #include "stream/output.h"
 
 struct analysis;
+struct cgroup;
 struct cgroups;
 struct encoder;
 struct stacks;
@@ -25,6 +26,8 @@ struct pipeline {
 
 	/* Says whether a pid is the daemon's or the client's. May be NULL. */
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
+	/* Says whether a cgroup's samples belong to the session. NULL where the kernel has seen to that. */
+	bool (*is_targeted)(void *context, const struct cgroup *cgroup);
 	void *context;
 };
 
