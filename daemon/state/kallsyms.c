@@ -15,6 +15,8 @@
 /* The file gives no sizes. A function ends where the next symbol of its module begins, and the last one is
  * taken to be a page long at most. */
 #define LAST_SYMBOL_PAGE 4096
+/* BPF programs all count as one module, but lie far apart. */
+#define BPF_PROGRAM_MAX (1U << 20)
 
 struct entry {
 	uint64_t address;
@@ -249,7 +251,7 @@ bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
 	size_t low = 0, high = symbols->count;
 	const struct entry *entry;
 	const char *module;
-	bool is_last;
+	uint64_t reach = UINT64_MAX;
 
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
@@ -263,10 +265,11 @@ bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
 		return false;
 	entry = &symbols->entries[low - 1];
 	module = symbols->names + entry->module;
-	/* BPF programs all count as one module, but lie far apart. */
-	is_last = low == symbols->count || strcmp(module, symbols->names + entry[1].module) != 0 ||
-		  !strcmp(module, "bpf");
-	if (is_last && address - entry->address >= LAST_SYMBOL_PAGE)
+	if (!strcmp(module, "bpf"))
+		reach = BPF_PROGRAM_MAX;
+	else if (low == symbols->count || strcmp(module, symbols->names + entry[1].module) != 0)
+		reach = LAST_SYMBOL_PAGE;
+	if (address - entry->address >= reach)
 		return false;
 	*symbol = (struct kernel_symbol){ symbols->names + entry->name, *module ? module : NULL,
 					  entry->address };
