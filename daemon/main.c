@@ -31,6 +31,7 @@ static int run_as_worker(void)
 		.locked_limit = setup.locked_limit,
 		.restarts = setup.restarts,
 		.after_crash = setup.after_crash,
+		.reloaded = setup.reloaded,
 	});
 }
 

@@ -94,8 +94,10 @@ static void start_failed(struct supervisor *supervisor)
 
 static void worker_start(struct supervisor *supervisor)
 {
-	int result = child_start(supervisor->plan, &supervisor->child);
+	int result;
 
+	supervisor->plan->setup.reloaded |= supervisor->reload_wanted;
+	result = child_start(supervisor->plan, &supervisor->child);
 	if (result < 0) {
 		log_error("cannot start %s as the worker: %s", supervisor->plan->program, strerror(-result));
 		start_failed(supervisor);
@@ -136,6 +138,7 @@ static void worker_reported(struct supervisor *supervisor, const struct wire_rep
 	if (!report->ready)
 		return;
 	supervisor->worker_was_ready = supervisor->any_was_ready = true;
+	supervisor->plan->setup.reloaded = false;
 	supervisor->back_off_ms = 0;
 	if (supervisor->phase == PHASE_STARTING)
 		enter(supervisor, PHASE_SERVING);

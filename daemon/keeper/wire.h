@@ -36,7 +36,7 @@ struct wire_setup {
 	uid_t owner, user;
 	gid_t group, control_group;
 	uint32_t restarts;
-	bool after_crash;
+	bool after_crash, reloaded;
 	char config_dir[PATH_MAX]; /* or empty */
 };
 
