@@ -1,0 +1,298 @@
+#include "client/forward/relay.h"
+
+#include "client/forward/queue.h"
+#include "proto/member.h"
+#include "proto/quantity.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+/* While one message is on its way the next one gathers, so messages grow with the rate, up to this. */
+#define MESSAGE_BYTES (512U << 10)
+#define REMINDER_MS 60000
+/* A cluster's new leader may answer before it has caught up. */
+#define STALE_ANSWERS_MAX 6
+
+struct relay {
+	struct store *store;
+	struct queue queue;
+	const char *session, *host_option;
+
+	/* Of the session that is being forwarded. */
+	uint64_t id;
+	char host[STORE_NAME_MAX + 1];
+	struct subject subject;
+	struct log_end end;
+	bool located;	  /* the queue's first line is the one that belongs after `end` */
+	bool gap_checked; /* whether an earlier session was left unfinished is known, or said in the stream */
+
+	int failures;
+	bool announced;
+	struct error complaint;
+	uint64_t complained_ms;
+	uint64_t oversized;
+};
+
+/* The lines at the queue's front that make one message. */
+struct cut {
+	size_t size;
+	struct log_end end;
+};
+
+static enum outcome fatal_if(int result)
+{
+	return result < 0 ? OUTCOME_FATAL : OUTCOME_DONE;
+}
+
+/* Turns to the session whose `session` line is the queue's first. */
+static void relay_begin(struct relay *relay, uint64_t id)
+{
+	struct json_object *line = stream_line_parse(relay->queue.lines,
+						     stream_line_size(relay->queue.lines, relay->queue.size));
+
+	snprintf(relay->host, sizeof(relay->host), "%s", relay->host_option ?: member_string(line, "host"));
+	/* When a session is replaced under a subscription, the subscription tells of the gap. */
+	relay->gap_checked = relay->id || member_bool(line, "restarted");
+	relay->id = id;
+	relay->end = (struct log_end){ 0 };
+	relay->located = relay->announced = false;
+	json_object_put(line);
+}
+
+/* An earlier session of this name may have vanished, with its last lines, while no forwarder ran. */
+static enum outcome relay_check_gap(struct relay *relay, struct error *error)
+{
+	struct subject any = store_subject(relay->store, relay->host, relay->session, "*");
+	struct log_end earlier;
+	enum outcome outcome = store_find_end(relay->store, any.text, &earlier, error);
+
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	relay->gap_checked = true;
+	if (!earlier.sequence || earlier.ended || earlier.cursor.id == relay->id)
+		return OUTCOME_DONE;
+	return fatal_if(queue_insert_second(
+		&relay->queue,
+		"{\"type\":\"lost\",\"where\":\"restart\",\"count\":null,"
+		"\"reason\":\"an earlier session of this name was not forwarded to its end\"}\n",
+		error));
+}
+
+static void relay_progress(struct relay *relay)
+{
+	relay->failures = 0;
+	if (relay->announced)
+		return;
+	text_complain("forwarding \"%s\" to %s in the stream %s, which holds it up to line %" PRIu64,
+		      relay->session, relay->subject.text, relay->store->options.stream,
+		      relay->end.cursor.seq);
+	relay->announced = true;
+	relay->complaint.message[0] = '\0';
+}
+
+/* Asks the server how far it is, and goes there. */
+static enum outcome relay_locate(struct relay *relay, struct error *error)
+{
+	enum outcome outcome = store_prepare(relay->store, true, error);
+	struct log_end end;
+	bool moved;
+
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	relay->subject =
+		store_subject(relay->store, relay->host, relay->session, cursor_id_text(relay->id).text);
+	outcome = store_find_end(relay->store, relay->subject.text, &end, error);
+	if (outcome == OUTCOME_DONE && !end.sequence && !relay->gap_checked)
+		outcome = relay_check_gap(relay, error);
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	if (end.sequence && end.sequence < relay->end.sequence && relay->failures < STALE_ANSWERS_MAX) {
+		error_set(error, ERROR_STATE, "the server lacks messages that it has acknowledged");
+		return OUTCOME_RETRY;
+	}
+	/* The stream's limits may have removed what was sent before. That is no reason to send it again. */
+	if (!end.sequence)
+		end.cursor = relay->end.cursor;
+	moved = end.sequence && end.sequence != relay->end.sequence;
+	relay->end = end;
+	relay->located = relay->gap_checked = true;
+	if (!moved)
+		return OUTCOME_DONE;
+	relay_progress(relay);
+	return end.ended ? OUTCOME_DONE : fatal_if(queue_seek(&relay->queue, end.cursor, error));
+}
+
+/* A message has at least one line, whatever its size, and lines of one session only. */
+static struct cut relay_cut(const struct relay *relay, size_t limit)
+{
+	const struct queue *queue = &relay->queue;
+	struct cut cut = { .end.cursor = queue->cursor };
+
+	while (cut.size < queue->size) {
+		const char *line = queue->lines + cut.size;
+		size_t size = stream_line_size(line, queue->size - cut.size);
+
+		if (cut.size && (cut.size + size > limit || stream_line_is(line, size, "session")))
+			break;
+		cursor_advance(&cut.end.cursor, line, size);
+		cut.end.ended = stream_line_is(line, size, "end");
+		cut.size += size;
+	}
+	return cut;
+}
+
+/* Writes the `lost` line that stands for a line that no message can hold. Returns its size, or 0. */
+static size_t relay_stand_in(const struct relay *relay, const struct cut *cut, size_t capacity, char *text,
+			     size_t size)
+{
+	const char *line = relay->queue.lines;
+	bool sample = stream_line_is(line, cut->size, "sample") || stream_line_is(line, cut->size, "branch");
+
+	if (stream_line_is(line, cut->size, "session") || stream_line_is(line, cut->size, "lost") ||
+	    cut->end.ended)
+		return 0;
+	size = (size_t)snprintf(
+		text, size,
+		"{\"type\":\"lost\",\"where\":\"subscriber\",\"count\":%d,\"from_seq\":%" PRIu64
+		",\"to_seq\":%" PRIu64 ",\"reason\":\"a line of %zu bytes exceeds the NATS server's "
+		"message size limit\"}\n",
+		sample, cut->end.cursor.seq, cut->end.cursor.seq, cut->size);
+	return size <= capacity ? size : 0;
+}
+
+static enum outcome relay_send(struct relay *relay, struct error *error)
+{
+	size_t capacity = store_capacity(relay->store, relay->subject.text);
+	struct cut cut = relay_cut(relay, MIN(capacity, MESSAGE_BYTES));
+	const char *lines = relay->queue.lines;
+	size_t size = cut.size;
+	struct error too_large;
+	enum outcome outcome;
+	char stand_in[256];
+
+	if (cut.size > capacity) {
+		error_set(&too_large, ERROR_LIMIT,
+			  "line %" PRIu64 " has %zu bytes, and the server's limit leaves room for %zu; "
+			  "raise its max_payload, or the stream's max_msg_size or max_bytes",
+			  cut.end.cursor.seq, cut.size, capacity);
+		lines = stand_in;
+		size = relay_stand_in(relay, &cut, capacity, stand_in, sizeof(stand_in));
+		if (!size) {
+			*error = too_large;
+			return OUTCOME_FATAL;
+		}
+	}
+	outcome = store_append(relay->store, relay->subject.text, lines, size, &relay->end, &cut.end,
+			       relay->failures, error);
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	if (lines == stand_in && !relay->oversized++)
+		text_complain("%s; such lines are stored as `lost` lines", too_large.message);
+	queue_drop(&relay->queue, cut.size, cut.end.cursor);
+	relay->end = cut.end;
+	relay_progress(relay);
+	return OUTCOME_DONE;
+}
+
+static enum outcome relay_step(struct relay *relay, struct error *error)
+{
+	struct queue *queue = &relay->queue;
+	struct cursor next;
+	enum outcome outcome;
+
+	/* After a failure the server is asked first, as the session may have no further line to wait for. */
+	if (relay->id && !relay->located)
+		return relay_locate(relay, error);
+	if (queue_fill(queue, MESSAGE_BYTES, error) < 0)
+		return OUTCOME_FATAL;
+	next = queue->cursor;
+	cursor_advance(&next, queue->lines, stream_line_size(queue->lines, queue->size));
+	if (next.id != relay->id) {
+		relay_begin(relay, next.id);
+		return OUTCOME_DONE;
+	}
+	outcome = link_ready(relay->store->link, error);
+	return outcome == OUTCOME_DONE ? relay_send(relay, error) : outcome;
+}
+
+/* One failure is routine, as when a cluster changes its leader. A lasting one is repeated now and then. */
+static void relay_back_off(struct relay *relay, const struct error *error)
+{
+	uint64_t now = monotonic_ms();
+
+	if (relay->failures && (strcmp(error->message, relay->complaint.message) != 0 ||
+				now - relay->complained_ms >= REMINDER_MS)) {
+		text_complain("%s; retrying", error->message);
+		relay->complaint = *error;
+		relay->complained_ms = now;
+		relay->announced = false;
+	}
+	poll(NULL, 0, (int)link_backoff_ms(relay->failures));
+	relay->failures += relay->failures < INT16_MAX;
+	relay->located = false;
+}
+
+/* A forwarder may have been killed between the acknowledgement of `end` and its own exit. */
+static bool relay_was_finished(struct relay *relay)
+{
+	struct log_end end;
+	struct error ignored;
+
+	if (relay->host_option)
+		snprintf(relay->host, sizeof(relay->host), "%s", relay->host_option);
+	else if (relay->queue.options.endpoint.host || gethostname(relay->host, sizeof(relay->host) - 1) < 0)
+		return false;
+	return store_prepare(relay->store, false, &ignored) == OUTCOME_DONE &&
+	       store_find_end(relay->store,
+			      store_subject(relay->store, relay->host, relay->session, "*").text, &end,
+			      &ignored) == OUTCOME_DONE &&
+	       end.ended;
+}
+
+static void relay_notice(const char *message)
+{
+	text_complain("%s", message);
+}
+
+static int relay_loop(struct relay *relay, struct error *error)
+{
+	/* Subscribing comes before the server is reached: it keeps the lines of a session that is stopped. */
+	if (queue_open(&relay->queue, NULL, error) < 0) {
+		if (error->code != ERROR_NO_SESSION || !relay_was_finished(relay))
+			return -1;
+		text_complain("\"%s\" is gone, and the server has it to its end", relay->session);
+		return 0;
+	}
+	while (!relay->end.ended) {
+		enum outcome outcome = relay_step(relay, error);
+
+		if (outcome == OUTCOME_FATAL)
+			return -1;
+		if (outcome == OUTCOME_RETRY)
+			relay_back_off(relay, error);
+	}
+	return 0;
+}
+
+int relay_run(struct store *store, const struct endpoint *endpoint, const char *session, const char *host,
+	      struct error *error)
+{
+	struct relay relay = {
+		.store = store,
+		.queue.options = { .endpoint = *endpoint,
+				   .name = session,
+				   .wake_fd = -1,
+				   .notice = relay_notice },
+		.session = session,
+		.host_option = host,
+	};
+	int result = relay_loop(&relay, error);
+
+	if (relay.oversized)
+		text_complain("lines too large for the server: %" PRIu64, relay.oversized);
+	queue_release(&relay.queue);
+	return result;
+}

@@ -1,0 +1,61 @@
+/* A JetStream stream as a set of logs, one per subject, to which a message can be appended exactly once.
+ *
+ * Each message carries the cursor after its last line, so the server alone knows how far a session has come.
+ * An append names the message that it must follow, and the server refuses it after any other. A cluster of
+ * nats-server 2.9 checks that before it replicates, so two messages in flight can both pass. Therefore the
+ * message id names the place and not the content: whichever comes second is a duplicate. */
+#pragma once
+
+#include "client/forward/link.h"
+#include "proto/cursor.h"
+
+#define STORE_NAME_MAX 255
+/* Room for a prefix, a host and a session, all escaped, and an id. */
+#define STORE_SUBJECT_MAX 2048
+
+struct store_options {
+	const char *stream;
+	int64_t max_bytes;
+	int replicas; /* 0 for three on a cluster, and else one */
+};
+
+/* Set the first two members, and zero the rest. */
+struct store {
+	struct link *link;
+	struct store_options options;
+	char prefix[STORE_NAME_MAX + 1];
+	int64_t message_max, stream_max; /* from the stream's configuration; not positive for none */
+	bool answered;			 /* JetStream has been seen to work */
+	int silences;
+};
+
+/* The end of a log. */
+struct log_end {
+	uint64_t sequence; /* the server's number of the last message, or 0 for none */
+	struct cursor cursor;
+	bool ended; /* that message holds the `end` line */
+};
+
+struct subject {
+	char text[STORE_SUBJECT_MAX];
+};
+
+/* Connects, and finds the stream. Call it before the others, and again after any of them has failed. */
+enum outcome store_prepare(struct store *store, bool create, struct error *error);
+
+/* PREFIX.HOST.SESSION.ID. The names have at most STORE_NAME_MAX bytes; `id` is used as it is, and may be "*".
+ */
+struct subject store_subject(const struct store *store, const char *host, const char *session,
+			     const char *id);
+
+/* The most bytes of lines that a message to `subject` can have. */
+size_t store_capacity(const struct store *store, const char *subject);
+
+enum outcome store_find_end(struct store *store, const char *subject, struct log_end *end,
+			    struct error *error);
+
+/* Appends after `last`, and sets `next->sequence`. After a failure the message may be stored all the same.
+ * More `failures` in a row give the server more time. */
+enum outcome store_append(struct store *store, const char *subject, const char *lines, size_t size,
+			  const struct log_end *last, struct log_end *next, int failures,
+			  struct error *error);
