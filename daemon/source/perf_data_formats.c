@@ -1,0 +1,203 @@
+/* The tracepoint formats that a recording carries, and how far this host may help to read them. */
+#include "decode/plan.h"
+#include "decode/reader.h"
+#include "keeper/link.h"
+#include "keeper/mapped_elf.h"
+#include "source/kernel.h"
+#include "source/perf_data_parts.h"
+#include "state/kallsyms.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/utsname.h>
+
+#define TRACING_MAGIC "\x17\x08\x44tracing"
+#define NOTES_MAX (64U << 10)
+/* Events may share a format, but not so many that their plans dwarf the file. */
+#define COMPILED_FREE_BYTES (4U << 20)
+
+struct recorded_kernel {
+	struct plan_kernel plan;
+	char arch[64];
+	struct kernel_symbols *symbols;
+	uint64_t shift; /* from the recording's addresses to this boot's */
+	const struct perf_data *data;
+	bool symbols_tried;
+};
+
+static bool build_id_is_running(const struct perf_data_build_id *recorded)
+{
+	struct build_id running, wanted = build_id_from_bytes(recorded->id, recorded->size);
+	char *notes;
+	size_t size;
+	bool same;
+
+	if (keeper_read(KEEPER_ROOT_SYS, "kernel/notes", NOTES_MAX, &notes, &size) < 0)
+		return false;
+	same = build_id_from_notes(notes, size, 4, &running) && build_id_equal(&running, &wanted);
+	free(notes);
+	return same;
+}
+
+/* Distributions give one release to many builds, so without a build id it has to be this very host. */
+bool formats_kernel_is_same(const struct perf_data_info *info)
+{
+	struct utsname host;
+
+	for (size_t i = 0; i < info->build_id_count; i++)
+		if (!strcmp(info->build_ids[i].path, KERNEL_MAP_NAME))
+			return build_id_is_running(&info->build_ids[i]);
+	return !uname(&host) && info->release && !strcmp(info->release, host.release) && info->host &&
+	       !strcmp(info->host, host.nodename) && info->arch && !strcmp(info->arch, host.machine);
+}
+
+/* The same kernel lies elsewhere after each boot. Without the recording's anchor, no address can be named. */
+static void *functions_load(void *context)
+{
+	struct recorded_kernel *kernel = context;
+	const struct perf_data *data = kernel->data;
+
+	if (!kernel->symbols_tried && data->kernel_anchor_address && !kernel_symbols_get(&kernel->symbols)) {
+		if (!kernel_symbols_address(kernel->symbols, data->kernel_anchor, &kernel->shift)) {
+			kernel_symbols_put(kernel->symbols);
+			kernel->symbols = NULL;
+		}
+		kernel->shift -= data->kernel_anchor_address;
+	}
+	kernel->symbols_tried = true;
+	return kernel->symbols ? kernel : NULL;
+}
+
+/* Modules do not move with the kernel. */
+static const char *function_name(void *functions, uint64_t address)
+{
+	const struct recorded_kernel *kernel = functions;
+	struct kernel_symbol symbol;
+
+	if (!kernel_symbols_find(kernel->symbols, address + kernel->shift, &symbol))
+		return NULL;
+	return symbol.module && kernel->shift ? NULL : symbol.name;
+}
+
+static bool type_size(void *context, const char *type, uint64_t *size)
+{
+	(void)context;
+	return kernel_host()->type_size(kernel_host()->context, type, size);
+}
+
+static bool enum_value(void *context, const char *name, int64_t *value)
+{
+	(void)context;
+	return kernel_host()->enum_value(kernel_host()->context, name, value);
+}
+
+static struct recorded_kernel *kernel_describe(struct perf_data *data, unsigned int long_size)
+{
+	struct recorded_kernel *kernel = calloc(1, sizeof(*kernel));
+
+	if (!kernel)
+		return NULL;
+	kernel->data = data;
+	kernel->plan = (struct plan_kernel){ .long_size = long_size, .context = kernel };
+	if (data->info.arch) {
+		snprintf(kernel->arch, sizeof(kernel->arch), "%s", data->info.arch);
+		kernel->plan.arch = kernel->arch;
+	}
+	if (data->info.same_kernel) {
+		kernel->plan.type_size = type_size;
+		kernel->plan.enum_value = enum_value;
+		kernel->plan.functions_load = functions_load;
+		kernel->plan.function_name = function_name;
+	}
+	return kernel;
+}
+
+/* The decimal number after `label`, or 0. */
+static uint64_t number_after(struct bytes text, const char *label)
+{
+	const unsigned char *at = memmem(text.data, text.size, label, strlen(label)),
+			    *end = text.data + text.size;
+	uint64_t number = 0;
+
+	for (at = at ? at + strlen(label) : end; at < end && *at >= '0' && *at <= '9'; at++)
+		number = 10 * number + (uint64_t)(*at - '0');
+	return number;
+}
+
+static void format_offer(struct perf_data *data, size_t first, const char *system, struct bytes format)
+{
+	uint64_t id = number_after(format, "\nID: ");
+	char name[512];
+
+	for (size_t i = first; id && i < data->attr_count; i++) {
+		struct event *event = data->info.events[i];
+
+		if (event->attr.type != PERF_TYPE_TRACEPOINT || event->attr.config != id || event->plan)
+			continue;
+		data->bytes_compiled += format.size;
+		if (data->bytes_compiled > COMPILED_FREE_BYTES + data->tracing.size ||
+		    plan_compile(system, (const char *)format.data, format.size, &data->kernel->plan,
+				 &event->plan) < 0)
+			return;
+		snprintf(name, sizeof(name), "%s:%s", system, plan_name(event->plan));
+		events_name_after(event, name);
+	}
+}
+
+static void system_read(struct perf_data *data, size_t first, const char *system, struct reader *reader)
+{
+	for (uint32_t count = reader_u32(reader); count && !reader->overrun; count--)
+		format_offer(data, first, system, reader_bytes(reader, reader_u64(reader)));
+}
+
+/* The magic, a version, the byte order, the size of perf's long and of a page, two named layouts, ftrace's
+ * formats, and the formats of each system. Symbols and printk strings follow, and are not used. */
+static bool tracing_parse(struct perf_data *data, size_t first)
+{
+	struct reader reader = reader_of(data->tracing);
+	struct bytes magic = reader_bytes(&reader, strlen(TRACING_MAGIC)), page;
+	uint64_t big_endian, long_size;
+
+	reader_string(&reader);
+	big_endian = reader_integer(&reader, 1);
+	long_size = reader_integer(&reader, 1);
+	reader_u32(&reader);
+	reader_string(&reader);
+	page = reader_bytes(&reader, reader_u64(&reader));
+	reader_string(&reader);
+	reader_bytes(&reader, reader_u64(&reader));
+	if (reader.overrun || big_endian || memcmp(magic.data, TRACING_MAGIC, magic.size) != 0)
+		return false;
+	/* A 32-bit perf may record a 64-bit kernel, whose long shows in the layout of its pages. */
+	if (number_after(page, " commit;\toffset:8;\tsize:") == 8)
+		long_size = 8;
+	if (!data->kernel)
+		data->kernel = kernel_describe(data, long_size == 4 ? 4 : 8);
+	if (!data->kernel)
+		return !damage_set_errno(data, -ENOMEM);
+	system_read(data, first, "ftrace", &reader);
+	for (uint32_t count = reader_u32(&reader); count && !reader.overrun; count--)
+		system_read(data, first, reader_string(&reader), &reader);
+	return !reader.overrun;
+}
+
+void formats_compile(struct perf_data *data, size_t first)
+{
+	if (data->tracing.size && !tracing_parse(data, first) && !data->damage.code) {
+		damage_set(data, "corrupt at offset %" PRIu64 ": the tracepoint formats cannot be read",
+			   data->tracing_offset);
+		data->damage_is_final = false;
+	}
+	/* Each batch of events comes with formats of its own. */
+	data->tracing.size = 0;
+	kernel_host_trim();
+}
+
+void formats_free(struct perf_data *data)
+{
+	if (data->kernel && data->kernel->symbols)
+		kernel_symbols_put(data->kernel->symbols);
+	free(data->kernel);
+	free((void *)data->tracing.data);
+}

@@ -1,0 +1,160 @@
+/* What the files of the perf.data reader share.
+ *
+ * The scan walks the recording once. It digests perf's own records, and notes the runs in which the kernel's
+ * records are in order already. The merge then reads those runs a second time, side by side. */
+#pragma once
+
+#include "source/perf_data.h"
+#include "source/perf_data_spool.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define RECORD_BYTES_MAX (64U << 10)
+#define KERNEL_MAP_NAME "[kernel.kallsyms]"
+
+enum perf_record_type {
+	TYPE_ATTR = 64,
+	TYPE_EVENT_TYPE = 65,
+	TYPE_TRACING_DATA = 66,
+	TYPE_BUILD_ID = 67,
+	TYPE_FINISHED_ROUND = 68,
+	TYPE_ID_INDEX = 69,
+	TYPE_THREAD_MAP = 73,
+	TYPE_CPU_MAP = 74,
+	TYPE_EVENT_UPDATE = 78,
+	TYPE_FEATURE = 80,
+	TYPE_COMPRESSED = 81,
+	TYPE_FINISHED_INIT = 82,
+	TYPE_COMPRESSED2 = 83,
+};
+
+enum perf_feature {
+	FEATURE_TRACING_DATA = 1,
+	FEATURE_BUILD_ID = 2,
+	FEATURE_HOSTNAME = 3,
+	FEATURE_OSRELEASE = 4,
+	FEATURE_ARCH = 6,
+	FEATURE_CPUID = 9,
+	FEATURE_EVENT_DESC = 12,
+	FEATURE_DIR_FORMAT = 24,
+	FEATURE_CLOCK_DATA = 29,
+};
+
+/* Bytes that arrive in pieces. Those from `at` to `size` are unread. */
+struct window {
+	unsigned char *bytes;
+	size_t at, size;
+};
+
+#define WINDOW_BYTES (4 * (size_t)RECORD_BYTES_MAX)
+
+struct input {
+	int fd;
+	bool seekable;
+	uint64_t offset; /* of the first unread byte */
+	uint64_t end;	 /* of the records, or UINT64_MAX where they go on to the end of the file */
+	struct window window;
+};
+
+struct id_entry {
+	uint64_t id; /* 0 in a free entry */
+	struct event *event;
+	int cpu;
+};
+
+struct perf_data {
+	struct source source;
+	struct perf_data_info info;
+	struct error damage; /* code 0 while there is none */
+	bool damage_is_final;
+	void (*on_wait)(void *context);
+	void *context;
+
+	/* The scan. */
+	struct input input;
+	uint64_t file_size;
+	int folder_fd;
+	int *fds;	       /* that it opened itself */
+	size_t fd_count, part; /* `part` is the N of the next data.N in the folder */
+	bool unfinished, scanned;
+	struct inflater *inflater;
+	uint64_t bytes_scanned, round_time, spool_checked;
+	struct spool spool;
+	struct runs *runs;
+
+	/* The events. Those past info.event_count still lack their names and plans. */
+	size_t attr_count, type_count;
+	struct id_entry *ids;
+	size_t id_count, id_mask;
+	unsigned int sample_id_word,
+		record_id_word;		    /* from the start and from the end; 0 where there is none */
+	struct bytes tracing, descriptions; /* owned */
+	uint64_t tracing_offset;
+	size_t bytes_compiled;
+	struct recorded_kernel *kernel;
+	char kernel_anchor[64]; /* a kernel symbol, and where it was */
+	uint64_t kernel_anchor_address;
+};
+
+static inline uint64_t word_at(const unsigned char *bytes, size_t index)
+{
+	uint64_t word;
+
+	memcpy(&word, bytes + index * sizeof(word), sizeof(word));
+	return word;
+}
+
+/* These keep the first fault, but for one in the feature sections, which yields to one in the records. They
+ * return -1. */
+int damage_set(struct perf_data *data, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int damage_set_errno(struct perf_data *data, int code);
+
+/* perf_data_scan.c */
+/* Makes `size` bytes readable, up to RECORD_BYTES_MAX. Returns how many are: fewer at the end. */
+size_t input_fill(struct perf_data *data, size_t size);
+void input_skip(struct perf_data *data, size_t size);
+/* Scans until some records are due, or to the end. */
+void scan_continue(struct perf_data *data);
+void scan_free(struct perf_data *data);
+
+/* perf_data_header.c. These return 0, or -1 with the damage set. */
+int header_read(struct perf_data *data, int fd);
+/* Turns the input to the next file of a directory. False where there is none. */
+bool header_open_part(struct perf_data *data);
+int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes bytes, uint64_t offset);
+int header_take_build_ids(struct perf_data *data, struct bytes records, uint64_t offset);
+
+/* perf_data_events.c */
+int events_add(struct perf_data *data, struct bytes attr, struct bytes ids);
+void events_take_id_index(struct perf_data *data, struct bytes body);
+void events_take_update(struct perf_data *data, struct bytes body);
+void events_take_types(struct perf_data *data, struct bytes types);
+/* Names an event that has no name yet. */
+void events_name_after(struct event *event, const char *name);
+/* Gives the events that lack them their names and plans. */
+void events_complete(struct perf_data *data);
+/* Fills the event, time and cpu of a kernel record, whose bytes need not be aligned. */
+void events_identify(const struct perf_data *data, const unsigned char *bytes, struct source_record *record);
+void events_free(struct perf_data *data);
+
+/* perf_data_formats.c: compiles the formats of the events from `first` on. */
+void formats_compile(struct perf_data *data, size_t first);
+bool formats_kernel_is_same(const struct perf_data_info *info);
+void formats_free(struct perf_data *data);
+
+/* perf_data_runs.c */
+struct runs *runs_new(void);
+void runs_free(struct runs *runs);
+/* Notes `size` bytes at `position` of `fd`, or of the spool for -1. Returns 0 or -ENOMEM. */
+int runs_add(struct runs *runs, int fd, uint64_t position, uint64_t size, uint64_t time, bool alone);
+/* The records up to `time` are due. */
+int runs_release(struct runs *runs, uint64_t time);
+/* Makes some records due early, if too many wait. */
+bool runs_relieve(struct runs *runs, bool anyway);
+uint64_t runs_latest(const struct runs *runs);
+uint64_t runs_waiting_bytes(const struct runs *runs);
+bool runs_has_due(const struct runs *runs);
+/* The first position in the spool that is still needed, or `head`. */
+uint64_t runs_spool_start(const struct runs *runs, uint64_t head);
+bool runs_next(struct perf_data *data, struct source_record *record);
