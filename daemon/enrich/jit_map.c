@@ -68,35 +68,72 @@ static int entry_compare(const void *left, const void *right)
 	return a->address < b->address ? -1 : a->address > b->address;
 }
 
-/* Appends the next entry in address order, and drops whichever of two that overlap is the older. */
-static void entries_append(struct jit_entry *entries, size_t *count, struct jit_entry entry)
+static bool entry_reaches(const struct jit_entry *entry, uint64_t address)
 {
-	if (*count && entry.address - entries[*count - 1].address < entries[*count - 1].size) {
-		if (entries[*count - 1].name > entry.name)
-			return;
-		--*count;
+	return address - entry->address < entry->size;
+}
+
+/* Walks entries in address order, and keeps those that no newer one overlaps. */
+struct sweep {
+	struct jit_entry *kept,
+		*heap; /* the heap has those that were passed, kept or not, the newest on top */
+	size_t kept_count, heap_count;
+};
+
+static void heap_push(struct sweep *sweep, struct jit_entry entry)
+{
+	size_t at = sweep->heap_count++;
+
+	for (; at && sweep->heap[(at - 1) / 2].name < entry.name; at = (at - 1) / 2)
+		sweep->heap[at] = sweep->heap[(at - 1) / 2];
+	sweep->heap[at] = entry;
+}
+
+static void heap_pop(struct sweep *sweep)
+{
+	struct jit_entry *heap = sweep->heap, last = heap[--sweep->heap_count];
+	size_t at = 0;
+
+	for (size_t child = 1; child < sweep->heap_count; at = child, child = 2 * at + 1) {
+		child += child + 1 < sweep->heap_count && heap[child + 1].name > heap[child].name;
+		if (heap[child].name < last.name)
+			break;
+		heap[at] = heap[child];
 	}
-	entries[(*count)++] = entry;
+	heap[at] = last;
+}
+
+static void sweep_pass(struct sweep *sweep, struct jit_entry entry)
+{
+	const struct jit_entry *last = sweep->kept_count ? &sweep->kept[sweep->kept_count - 1] : NULL;
+
+	if (last && last->name < entry.name && entry_reaches(last, entry.address))
+		sweep->kept_count--;
+	while (sweep->heap_count && !entry_reaches(&sweep->heap[0], entry.address))
+		heap_pop(sweep);
+	if (!sweep->heap_count || sweep->heap[0].name < entry.name)
+		sweep->kept[sweep->kept_count++] = entry;
+	heap_push(sweep, entry);
 }
 
 static bool entries_merge(struct jit_map *map, struct jit_entry *added, size_t added_count)
 {
-	struct jit_entry *merged = malloc((map->count + added_count + 1) * sizeof(*merged));
-	size_t count = 0, old = 0, new = 0;
+	size_t bytes = (map->count + added_count) * sizeof(*added), old = 0, new = 0;
+	struct sweep sweep = { malloc(bytes), malloc(bytes) };
+	bool room = sweep.kept && sweep.heap;
 
-	if (!merged)
-		return false;
 	qsort(added, added_count, sizeof(*added), entry_compare);
-	while (old < map->count || new < added_count) {
+	while (room && (old < map->count || new < added_count)) {
 		bool take_old = new == added_count ||
 				(old < map->count && map->entries[old].address <= added[new].address);
 
-		entries_append(merged, &count, take_old ? map->entries[old++] : added[new ++]);
+		sweep_pass(&sweep, take_old ? map->entries[old++] : added[new ++]);
 	}
+	free(sweep.heap);
 	free(map->entries);
-	map->entries = merged;
-	map->count = count;
-	return true;
+	map->entries = sweep.kept;
+	map->count = sweep.kept_count;
+	return room;
 }
 
 /* Takes the whole lines among `size` bytes that were put behind the text. */
@@ -153,7 +190,7 @@ static int entry_holds(const void *key, const void *element)
 	const struct jit_entry *entry = element;
 	uint64_t address = *(const uint64_t *)key;
 
-	return address < entry->address ? -1 : address - entry->address >= entry->size;
+	return address < entry->address ? -1 : !entry_reaches(entry, address);
 }
 
 bool jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *symbol)

@@ -57,8 +57,8 @@ static bool holds_data(int handle)
 	       system.f_type != DEBUGFS_MAGIC && system.f_type != TRACEFS_MAGIC;
 }
 
-/* Trades an O_PATH handle, which opened nothing, for the file. O_NONBLOCK refuses to wait for a lease. */
-static int open_handle(int handle)
+/* O_NONBLOCK refuses to wait for a lease. */
+int mapped_open_handle(int handle)
 {
 	char name[NAME_BYTES];
 	int fd = -ESTALE;
@@ -84,7 +84,7 @@ static int open_in_root(int process, const char *path, int flags)
 		return -errno;
 	handle = result_of(syscall(SYS_openat2, root, path, &how, sizeof(how)));
 	close(root);
-	return open_handle(handle);
+	return mapped_open_handle(handle);
 }
 
 static FILE *stream_open(int folder, const char *name)
@@ -156,10 +156,10 @@ static int open_memory(int process, const struct mapped_request *request)
 	int fd;
 
 	snprintf(name, sizeof(name), "map_files/%" PRIx64 "-%" PRIx64, request->start, request->end);
-	fd = open_handle(result_of(openat(process, name, O_PATH | O_CLOEXEC)));
+	fd = mapped_open_handle(result_of(openat(process, name, O_PATH | O_CLOEXEC)));
 	/* The mapping may have been split since, and `exe` takes less privilege. */
 	if (fd < 0)
-		fd = open_handle(result_of(openat(process, "exe", O_PATH | O_CLOEXEC)));
+		fd = mapped_open_handle(result_of(openat(process, "exe", O_PATH | O_CLOEXEC)));
 	return keep_program(fd, &request->identity);
 }
 

@@ -53,3 +53,7 @@ int mapped_open_unverified_jit(int32_t pid);
 
 /* Whether the open file has `identity`. */
 bool mapped_has_identity(int fd, const struct file_identity *identity);
+
+/* Trades an O_PATH handle, which opened nothing, for its file if that is a regular one, and closes the
+ * handle. A negative one is returned as it is. */
+int mapped_open_handle(int handle);
