@@ -18,11 +18,11 @@
 /* One thing to do for an event: a side of a pair, or a rule. A list of them ends with neither. */
 struct step {
 	const struct pair_side *side;
-	const struct rule *rule;
+	struct rule *rule;
 };
 
 struct analysis {
-	struct step **event_steps;	   /* by an event's index; NULL where there is nothing to do */
+	struct step **event_steps;	    /* by an event's index; NULL where there is nothing to do */
 	struct step *span_steps[PAIRS_MAX]; /* the rules that watch each pair */
 	struct analysis_wiring wiring;
 	uint64_t trusted_from;
@@ -46,7 +46,8 @@ struct analysis_file {
 	_Alignas(struct series) unsigned char metrics[];
 };
 
-static int events_list(struct analysis *self, const struct spec *spec, struct event *const *events, size_t count)
+static int events_list(struct analysis *self, const struct spec *spec, struct event *const *events,
+		       size_t count)
 {
 	struct event_list *list = &self->events;
 
@@ -125,6 +126,7 @@ static void drops_define(struct analysis *self)
 		.key_max = LABEL_VALUE_MAX,
 		.max_series = PAIRS_MAX * PAIR_DROPS,
 		.divisor = 1,
+		.quiet_at_zero = true,
 	};
 }
 
@@ -199,8 +201,9 @@ static int pairs_check_used(const struct analysis *self, const struct place *lis
 		struct place item = place_item(list, i);
 
 		if (!self->span_steps[i] && self->world.pairs[i].threshold_ns == UINT64_MAX)
-			return place_fail(&item, "nothing would show its spans; give it a \"threshold\" (0 shows all), "
-						 "or name it in a metric or a trigger");
+			return place_fail(
+				&item, "nothing would show its spans; give it a \"threshold\" (0 shows all), "
+				       "or name it in a metric or a trigger");
 	}
 	return 0;
 }
@@ -213,13 +216,16 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 
 	self->streams = !place_count(&pairs) && !place_count(&metrics);
 	self->exposed = true;
-	if (value_array(source, "pairs", PAIRS_MAX, &pairs.json) < 0 || value_array(source, "metrics", METRICS_MAX, &metrics.json) < 0 ||
-	    value_array(source, "triggers", TRIGGERS_MAX, &triggers.json) < 0 || value_bool(source, "stream", &self->streams) < 0 ||
+	if (value_array(source, "pairs", PAIRS_MAX, &pairs.json) < 0 ||
+	    value_array(source, "metrics", METRICS_MAX, &metrics.json) < 0 ||
+	    value_array(source, "triggers", TRIGGERS_MAX, &triggers.json) < 0 ||
+	    value_bool(source, "stream", &self->streams) < 0 ||
 	    value_bool(source, "expose", &self->exposed) < 0)
 		return -1;
 	self->exposed &= place_count(&metrics) > 0;
 	if (place_count(&triggers) && !spec->recorder)
-		return place_fail(&triggers, "a trigger takes snapshots of a flight recorder; add \"recorder\": true");
+		return place_fail(&triggers,
+				  "a trigger takes snapshots of a flight recorder; add \"recorder\": true");
 	if (spec->count && (place_count(&pairs) || place_count(&metrics)))
 		return place_fail(place_count(&pairs) ? &pairs : &metrics,
 				  "these need samples, and a session with \"count\" takes none");
@@ -297,7 +303,28 @@ size_t analysis_durable_size(const struct analysis *analysis)
 
 size_t analysis_memory_size(const struct analysis *analysis)
 {
-	return analysis_durable_size(analysis) + analysis->heap_size + analysis->rule_count * sizeof(struct rule);
+	return analysis_durable_size(analysis) + analysis->heap_size +
+	       analysis->rule_count * sizeof(struct rule);
+}
+
+/* With `all`, also the reasons that stand at zero: Prometheus cannot see the increase that begins a series.
+ */
+static void drops_count(struct analysis *self, struct pair *pair, bool all)
+{
+	static const char *const reasons[PAIR_DROPS] = { "gap", "expired", "full", "ambiguous" };
+	char key[LABELS_KEY_MAX];
+
+	for (size_t i = 0; i < PAIR_DROPS; i++) {
+		char *end;
+
+		if (!pair->dropped[i] && !all)
+			continue;
+		end = stpcpy(stpcpy(key, pair->name) + 1, reasons[i]) + 1;
+		analysis_lock(self);
+		metric_add(self->drops, metric_find(self->drops, key, (size_t)(end - key)), pair->dropped[i]);
+		analysis_unlock(self);
+		pair->dropped[i] = 0;
+	}
 }
 
 void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wiring)
@@ -314,6 +341,8 @@ void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wi
 		memory += metric_durable_size(&analysis->world.metrics[i]);
 	}
 	analysis_unlock(analysis);
+	for (size_t i = 0; i < analysis->world.pair_count; i++)
+		drops_count(analysis, &analysis->world.pairs[i], true);
 }
 
 bool analysis_streams_samples(const struct analysis *analysis)
@@ -333,7 +362,8 @@ bool analysis_uses(const struct analysis *analysis, const struct event *event)
 
 uint64_t analysis_hidden_records(const struct analysis *analysis)
 {
-	bool used = analysis_uses(analysis, &analysis->switch_in) || analysis_uses(analysis, &analysis->switch_out);
+	bool used = analysis_uses(analysis, &analysis->switch_in) ||
+		    analysis_uses(analysis, &analysis->switch_out);
 
 	return used && !analysis->streams ? record_types_named("switch") : 0;
 }
@@ -384,7 +414,8 @@ static void moment_take(struct analysis *self, const struct step *step, const st
 		/* The end of a start that comes late may have passed already. */
 		if (side->role == PAIR_START)
 			pair_start(side, moment,
-				   moment->time >= self->trusted_from && (!context->late || side->follows_task));
+				   moment->time >= self->trusted_from &&
+					   (!context->late || side->follows_task));
 		else if ((span.start = pair_stop(side, moment)))
 			span_take(self, side->pair, &span);
 	}
@@ -400,7 +431,8 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample, con
 	struct moment moment = {
 		.event = event,
 		.time = sample->time,
-		.period = event->attr.sample_type & PERF_SAMPLE_PERIOD ? sample->period : event->attr.sample_period,
+		.period = event->attr.sample_type & PERF_SAMPLE_PERIOD ? sample->period
+								       : event->attr.sample_period,
 		.pid = sample->pid,
 		.tid = sample->tid,
 		.cpu = sample->cpu,
@@ -416,7 +448,8 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample, con
 void analysis_record(struct analysis *analysis, const struct record *record, const struct context *context)
 {
 	struct moment moment = {
-		.event = record->misc & PERF_RECORD_MISC_SWITCH_OUT ? &analysis->switch_out : &analysis->switch_in,
+		.event = record->misc & PERF_RECORD_MISC_SWITCH_OUT ? &analysis->switch_out
+								    : &analysis->switch_in,
 		.time = record->time,
 		.period = 1,
 		.pid = record->pid,
@@ -447,29 +480,11 @@ void analysis_gap_until(struct analysis *analysis, uint64_t ts)
 	analysis->trusted_from = MAX(analysis->trusted_from, ts);
 }
 
-static void drops_count(struct analysis *self, struct pair *pair)
-{
-	static const char *const reasons[PAIR_DROPS] = { "gap", "expired", "full", "ambiguous" };
-	char key[LABELS_KEY_MAX];
-
-	for (size_t i = 0; i < PAIR_DROPS; i++) {
-		char *end;
-
-		if (!pair->dropped[i])
-			continue;
-		end = stpcpy(stpcpy(key, pair->name) + 1, reasons[i]) + 1;
-		analysis_lock(self);
-		metric_add(self->drops, key, (size_t)(end - key), pair->dropped[i]);
-		analysis_unlock(self);
-		pair->dropped[i] = 0;
-	}
-}
-
 static void pairs_settle(struct analysis *self, uint64_t ts)
 {
 	for (size_t i = 0; i < self->world.pair_count; i++) {
 		pair_expire(&self->world.pairs[i], ts);
-		drops_count(self, &self->world.pairs[i]);
+		drops_count(self, &self->world.pairs[i], false);
 	}
 }
 

@@ -81,7 +81,8 @@ void metric_attach(struct metric *metric, struct durable *durable, void *memory)
 {
 	metric->durable = durable;
 	metric->file = memory;
-	/* The one series of a metric without labels is there from the start, so that it can be seen to be 0. */
+	/* The one series of a metric without labels is there from the start, so that it can be seen to be 0.
+	 */
 	if (!metric->labels.count)
 		metric->file->used = 1;
 	for (uint32_t index = 1; index <= metric->file->used; index++) {
@@ -123,10 +124,14 @@ static size_t bucket_find(const struct metric *metric, __int128_t value)
 	return bucket;
 }
 
-void metric_add(struct metric *metric, char key[LABELS_KEY_MAX], size_t key_size, __int128_t value)
+uint32_t metric_find(struct metric *metric, char key[LABELS_KEY_MAX], size_t key_size)
 {
-	uint32_t index = *slot_find(metric, key, key_size);
-	struct series *series = series_at(metric, index ? index : series_create(metric, key, key_size));
+	return *slot_find(metric, key, key_size) ?: series_create(metric, key, key_size);
+}
+
+void metric_add(struct metric *metric, uint32_t index, __int128_t value)
+{
+	struct series *series = series_at(metric, index);
 	uint64_t transaction = durable_transaction(metric->durable);
 
 	if (series->transaction != transaction) {
@@ -222,7 +227,8 @@ void metric_write_lines(struct metric *metric, const struct analysis_wiring *wir
 		const struct series *series = metric_series(metric, index);
 		struct json *json;
 
-		if (!series || (!all && series->count == metric->written[index]))
+		if (!series || (!all && series->count == metric->written[index]) ||
+		    (metric->quiet_at_zero && !series->sum))
 			continue;
 		metric->written[index] = series->count;
 		json = output_begin(wiring->output, "metric");

@@ -39,10 +39,11 @@ struct metric {
 	struct label_names labels;
 	size_t key_max;
 	uint32_t max_series;
-	double divisor; /* from the values that events hold to those that are shown */
+	bool quiet_at_zero; /* such a series gets no line */
+	double divisor;	    /* from the values that events hold to those that are shown */
 
 	size_t bucket_count;
-	int64_t bounds[METRIC_BOUNDS_MAX + 1];			 /* as events hold them */
+	int64_t bounds[METRIC_BOUNDS_MAX + 1];			/* as events hold them */
 	char bound_texts[METRIC_BOUNDS_MAX][METRIC_NUMBER_MAX]; /* as they are shown */
 	uint8_t first_bucket[64]; /* the lowest that a positive value can be in, by its highest bit */
 
@@ -62,8 +63,10 @@ size_t metric_durable_size(const struct metric *metric);
 /* `memory` is zero, or as another worker left it. */
 void metric_attach(struct metric *metric, struct durable *durable, void *memory);
 
-/* Takes one event's value, which for a counter is the step. It may change the key. */
-void metric_add(struct metric *metric, char key[LABELS_KEY_MAX], size_t key_size, __int128_t value);
+/* The index of the series for a key, which never changes. It may add the series, and change the key. */
+uint32_t metric_find(struct metric *metric, char key[LABELS_KEY_MAX], size_t key_size);
+/* Takes one event's value, which for a counter is the step. */
+void metric_add(struct metric *metric, uint32_t index, __int128_t value);
 
 uint32_t metric_series_count(const struct metric *metric);
 /* NULL for the overflow series while nothing has overflowed. */

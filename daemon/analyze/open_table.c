@@ -1,6 +1,5 @@
 #include "analyze/open_table.h"
 
-#include "state/hash.h"
 #include "analyze/labels.h"
 
 #include <stdlib.h>
@@ -9,7 +8,8 @@
 /* A cgroup's path, unit and container, each as long as a label can be. */
 #define KEPT_CGROUP_BYTES (3UL * (LABEL_VALUE_MAX + 1))
 
-size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake)
+size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake,
+		       uint64_t seed)
 {
 	size_t kept = keepsake->raw_bytes + (keepsake->cgroup ? KEPT_CGROUP_BYTES : 0);
 	size_t buckets = hash_slot_count(capacity);
@@ -17,7 +17,7 @@ size_t open_table_init(struct open_table *table, uint32_t capacity, const struct
 	*table = (struct open_table){
 		.keepsake = *keepsake,
 		.stride = roundup(sizeof(struct open_pair) + kept, _Alignof(struct open_pair)),
-		.capacity = capacity,
+		.seed = seed,
 		.bucket_mask = (uint32_t)buckets - 1,
 	};
 	table->buckets = calloc(buckets, sizeof(void *));
@@ -29,16 +29,6 @@ void open_table_release(struct open_table *table)
 {
 	free(table->buckets);
 	free(table->pool);
-}
-
-struct open_pair *open_table_find(const struct open_table *table, const struct open_key *key)
-{
-	struct open_pair *open = table->buckets[key->hash & table->bucket_mask];
-
-	while (open && ((open->key.words[0] ^ key->words[0]) | (open->key.words[1] ^ key->words[1]) |
-			(open->key.words[2] ^ key->words[2]) | (open->key.words[3] ^ key->words[3])))
-		open = open->chain;
-	return open;
 }
 
 static const char *string_keep(const char *string, char **room)
@@ -82,17 +72,17 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 	}
 }
 
-struct open_pair *open_table_add(struct open_table *table, const struct open_key *key,
-				 const struct moment *start)
+void open_table_add(struct open_table *table, struct open_key key, const struct moment *start)
 {
-	struct open_pair **bucket = &table->buckets[key->hash & table->bucket_mask];
+	struct open_pair **bucket = open_table_bucket(table, key);
 	struct open_pair *open = table->spare;
 
 	if (open)
 		table->spare = open->chain;
 	else
 		open = (struct open_pair *)(table->pool + table->pool_used++ * table->stride);
-	open->key = *key;
+	open->key = key;
+	open->bucket = bucket;
 	open->depth = 1;
 	open->ambiguous = false;
 	open->chain = *bucket;
@@ -103,12 +93,11 @@ struct open_pair *open_table_add(struct open_table *table, const struct open_key
 	table->newest = open;
 	table->count++;
 	start_keep(&table->keepsake, open, start);
-	return open;
 }
 
 void open_table_remove(struct open_table *table, struct open_pair *open)
 {
-	struct open_pair **link = &table->buckets[open->key.hash & table->bucket_mask];
+	struct open_pair **link = open->bucket;
 
 	while (*link != open)
 		link = &(*link)->chain;

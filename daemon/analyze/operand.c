@@ -1,10 +1,12 @@
 #include "analyze/operand.h"
 
+#include "state/hash.h"
 #include "stream/digits.h"
 
 #include <string.h>
 
-static bool field_number(const struct operand *operand, const struct moment *moment, __int128_t *number)
+static inline bool field_number(const struct operand *operand, const struct moment *moment,
+				__int128_t *number)
 {
 	const struct operand_field *bound = &operand->fields[moment->event->index];
 	const struct field *field = bound->layout;
@@ -53,6 +55,38 @@ bool operand_number(const struct operand *operand, const struct facts *facts, __
 	}
 }
 
+bool operand_fingerprint(const struct operand *operand, const struct facts *facts, uint64_t *print)
+{
+	const struct moment *moment = operand->of_start ? facts->start : facts->end;
+	const struct field *field;
+	__int128_t number = 0;
+	bool known = true;
+
+	switch (operand->source) {
+	case OPERAND_FIELD:
+	case OPERAND_NAME:
+		field = operand->fields[moment->event->index].layout;
+		if (!field_number(operand, moment, &number) ||
+		    (operand->source == OPERAND_NAME && field->name_needs_others))
+			return false;
+		break;
+	case OPERAND_COMM:
+		known = moment->task;
+		number = known ? moment->task->serial : 0;
+		break;
+	case OPERAND_CGROUP:
+	case OPERAND_UNIT:
+	case OPERAND_CONTAINER:
+		known = moment->cgroup;
+		number = known ? moment->cgroup->serial : 0;
+		break;
+	default:
+		known = operand_number(operand, facts, &number);
+	}
+	*print = hash_word(hash_word(*print, moment->event->index * 2ULL + known), (uint64_t)number);
+	return true;
+}
+
 static bool text_set(struct bytes *text, const char *string)
 {
 	if (!string)
@@ -79,7 +113,8 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		  struct bytes *text)
 {
 	const struct moment *moment = operand->of_start ? facts->start : facts->end;
-	struct operand_field field = operand->fields ? operand->fields[moment->event->index] : (struct operand_field){ 0 };
+	struct operand_field field =
+		operand->fields ? operand->fields[moment->event->index] : (struct operand_field){ 0 };
 
 	if (!operand->is_text)
 		return decimal_text(operand, facts, scratch, text);
@@ -88,7 +123,8 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		*text = (struct bytes){ (const unsigned char *)operand->text, operand->text_max };
 		return true;
 	case OPERAND_FIELD:
-		return field.layout && plan_read_string(moment->event->plan, field.index, moment->raw, scratch, text);
+		return field.layout &&
+		       plan_read_string(moment->event->plan, field.index, moment->raw, scratch, text);
 	case OPERAND_NAME:
 		return (field.layout &&
 			plan_read_name(moment->event->plan, field.index, moment->raw, scratch, text)) ||

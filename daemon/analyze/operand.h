@@ -31,7 +31,8 @@ struct keepsake {
 struct scope {
 	const struct selection *end, *start;
 	struct keepsake *keepsake;
-	/* Whose `pid`, `tid`, `comm` and so on the bare words are: "start", "end", or an object of operands. */
+	/* Whose `pid`, `tid`, `comm` and so on the bare words are: "start", "end", or an object of operands.
+	 */
 	const struct place *task;
 };
 
@@ -80,6 +81,10 @@ int operand_compile(const struct scope *scope, const struct place *place, const 
 		    struct operand *operand);
 int operand_read(const struct scope *scope, const struct place *place, struct operand *operand);
 void operand_release(struct operand *operand);
+
+/* Mixes into `*print` something cheap from which the operand's text follows. False where there is no such
+ * thing. */
+bool operand_fingerprint(const struct operand *operand, const struct facts *facts, uint64_t *print);
 
 /* Both return false where the value is unknown. Every operand has a text: a number is written in decimal,
  * and so is a field's value that has no name. */

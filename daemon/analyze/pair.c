@@ -9,13 +9,7 @@ const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm", "un
 
 size_t pair_allocate(struct pair *pair, uint64_t seed)
 {
-	pair->seed = seed;
-	return open_table_init(&pair->table, pair->max_open, &pair->keepsake);
-}
-
-static struct open_key thread_key(const struct pair *pair, int32_t tid)
-{
-	return (struct open_key){ { (uint64_t)tid }, hash_word(pair->seed, (uint64_t)tid) };
+	return open_table_init(&pair->table, pair->max_open, &pair->keepsake, seed);
 }
 
 /* Text takes part by its 64-bit hash. */
@@ -37,6 +31,24 @@ static bool key_word(const struct operand *operand, const struct facts *facts, u
 	return true;
 }
 
+/* The first two values are kept as they are, and any others are hashed into the second. */
+static bool key_compute(const struct pair_side *side, const struct facts *facts, struct open_key *key)
+{
+	uint64_t seed = side->pair->table.seed;
+
+	for (size_t i = 0; i < side->key_count; i++) {
+		uint64_t word;
+
+		if (!key_word(&side->key[i], facts, seed, &word))
+			return false;
+		if (i == 0)
+			key->first = word;
+		else
+			key->rest = i == 1 ? word : hash_word(seed, key->rest) ^ word;
+	}
+	return true;
+}
+
 /* False where the side does not apply. The idle tasks of all CPUs share the id 0, so it is no key. */
 static inline bool side_key(const struct pair_side *side, const struct moment *moment, struct open_key *key)
 {
@@ -44,17 +56,8 @@ static inline bool side_key(const struct pair_side *side, const struct moment *m
 
 	if (!condition_holds(side->where, &facts))
 		return false;
-	if (side->by_thread) {
-		*key = thread_key(side->pair, moment->tid);
-		return moment->tid > 0;
-	}
-	*key = (struct open_key){ .hash = side->pair->seed };
-	for (size_t i = 0; i < side->key_count; i++) {
-		if (!key_word(&side->key[i], &facts, side->pair->seed, &key->words[i]))
-			return false;
-		key->hash = hash_word(key->hash, key->words[i]);
-	}
-	return true;
+	*key = (struct open_key){ (uint64_t)moment->tid };
+	return side->by_thread ? moment->tid > 0 : key_compute(side, &facts, key);
 }
 
 static void pair_drop(struct pair *pair, struct open_pair *open, enum pair_drop reason)
@@ -71,7 +74,7 @@ void pair_start(const struct pair_side *side, const struct moment *moment, bool 
 
 	if (!side_key(side, moment, &key))
 		return;
-	open = open_table_find(&pair->table, &key);
+	open = open_table_find(&pair->table, key);
 	if (open && pair->concurrent) {
 		open->ambiguous = true;
 		open->depth++;
@@ -87,7 +90,7 @@ void pair_start(const struct pair_side *side, const struct moment *moment, bool 
 	}
 	if (pair->table.count == pair->max_open)
 		pair_drop(pair, pair->table.oldest, PAIR_DROP_FULL);
-	open_table_add(&pair->table, &key, moment);
+	open_table_add(&pair->table, key, moment);
 }
 
 const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment)
@@ -98,7 +101,7 @@ const struct moment *pair_stop(const struct pair_side *side, const struct moment
 
 	if (!side_key(side, moment, &key))
 		return NULL;
-	open = open_table_find(&pair->table, &key);
+	open = open_table_find(&pair->table, key);
 	if (!open || open->start.time > moment->time)
 		return NULL;
 	if (!--open->depth)
@@ -113,8 +116,8 @@ const struct moment *pair_stop(const struct pair_side *side, const struct moment
 
 void pair_forget_thread(struct pair *pair, int32_t tid)
 {
-	struct open_key key = thread_key(pair, tid);
-	struct open_pair *open = pair->sides[0].by_thread ? open_table_find(&pair->table, &key) : NULL;
+	struct open_key key = { (uint64_t)tid };
+	struct open_pair *open = pair->sides[0].by_thread ? open_table_find(&pair->table, key) : NULL;
 
 	if (open)
 		open_table_remove(&pair->table, open);
@@ -124,7 +127,8 @@ void pair_expire(struct pair *pair, uint64_t ts)
 {
 	struct open_pair *open;
 
-	while ((open = pair->table.oldest) && ts > open->start.time && ts - open->start.time > pair->timeout_ns)
+	while ((open = pair->table.oldest) && ts > open->start.time &&
+	       ts - open->start.time > pair->timeout_ns)
 		pair_drop(pair, open, PAIR_DROP_EXPIRED);
 }
 
@@ -166,7 +170,8 @@ void pair_write_span(const struct pair *pair, const struct facts *span, const st
 	json_literal(json, ",\"duration\":");
 	json_bare(json, end->time - span->start->time);
 	if (pair->task_of_end)
-		encode_task(wiring->encoder, json, end->pid, end->tid, &(struct context){ end->task, end->cgroup });
+		encode_task(wiring->encoder, json, end->pid, end->tid,
+			    &(struct context){ end->task, end->cgroup });
 	else
 		span_task_encode(pair, span, json);
 	if (pair->labels.names.count) {

@@ -6,6 +6,7 @@
 #include "analyze/open_table.h"
 #include "proto/quantity.h"
 
+#define PAIR_KEY_MAX 4
 #define PAIR_SIDES_MAX 12
 #define SPAN_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
 
@@ -32,7 +33,7 @@ struct pair_side {
 	enum pair_role role;
 	struct selection events;
 	struct condition *where;
-	struct operand key[OPEN_KEY_WORDS];
+	struct operand key[PAIR_KEY_MAX];
 	size_t key_count;
 	bool follows_task; /* the key holds the running task, so its events cannot overtake each other */
 	bool by_thread;	   /* the key is `tid` and nothing else */
@@ -46,7 +47,7 @@ struct pair {
 	struct pair_side sides[PAIR_SIDES_MAX];
 	size_t side_count;
 	struct selection events[PAIR_ROLES];
-	uint64_t timeout_ns, seed;
+	uint64_t timeout_ns;
 	uint32_t max_open;
 	bool concurrent;
 

@@ -13,16 +13,18 @@ static int key_read(struct pair_side *side, const struct place *key, bool some_c
 	size_t count = place_count(key);
 	bool has_cpu = false;
 
-	if (!count || count > OPEN_KEY_WORDS)
-		return place_fail(key, "must give 1 to %d values that a start and its end share, such as \"tid\"",
-				  OPEN_KEY_WORDS);
+	if (!count || count > PAIR_KEY_MAX)
+		return place_fail(key,
+				  "must give 1 to %d values that a start and its end share, such as \"tid\"",
+				  PAIR_KEY_MAX);
 	for (size_t i = 0; i < count; i++) {
 		struct place item = place_item(key, i);
 		struct operand *word = &side->key[side->key_count++];
 
 		if (operand_read(&scope, &item, word) < 0)
 			return -1;
-		if (word->is_text != side->pair->sides[0].key[i].is_text && i < side->pair->sides[0].key_count)
+		if (word->is_text != side->pair->sides[0].key[i].is_text &&
+		    i < side->pair->sides[0].key_count)
 			return place_fail(&item, "is %s, but the same part of the start's key is not",
 					  word->is_text ? "text" : "a number");
 		has_cpu |= word->source == OPERAND_CPU;
@@ -32,8 +34,9 @@ static int key_read(struct pair_side *side, const struct place *key, bool some_c
 		return place_fail(key, "has %zu values, but the start's key has %zu", count,
 				  side->pair->sides[0].key_count);
 	if (some_cpus && !has_cpu)
-		return place_fail(key, "a start and its end may be on different CPUs, and this session sees only some; "
-				       "drop \"cpus\", or add \"cpu\" to the key");
+		return place_fail(
+			key, "a start and its end may be on different CPUs, and this session sees only some; "
+			     "drop \"cpus\", or add \"cpu\" to the key");
 	side->by_thread = side->follows_task && count == 1;
 	return 0;
 }
@@ -44,8 +47,9 @@ static int sampling_check(const struct selection *selection, const struct place 
 		const struct event *event = selection->list->events[i];
 
 		if (selection->chosen[i] && (event->attr.freq || event->attr.sample_period > 1))
-			return place_fail(place, "a pair needs every hit of %s, but a period or frequency skips some",
-					  event->name);
+			return place_fail(
+				place, "a pair needs every hit of %s, but a period or frequency skips some",
+				event->name);
 	}
 	return 0;
 }
@@ -70,7 +74,9 @@ static int side_read(struct pair_side *side, const struct place *place, const st
 static int role_read(struct pair *pair, enum pair_role role, const struct place *place,
 		     const struct event_list *events, bool some_cpus)
 {
-	static const char *const names[] = { [PAIR_START] = "start", [PAIR_END] = "end", [PAIR_CANCEL] = "cancel" };
+	static const char *const names[] = {
+		[PAIR_START] = "start", [PAIR_END] = "end", [PAIR_CANCEL] = "cancel"
+	};
 	struct place list = place_member(place, names[role]), key = place_member(place, "key");
 	size_t count = place_count(&list);
 
@@ -111,7 +117,8 @@ static int task_read(struct pair *pair, const struct place *place)
 	word = json_object_get_string(pair->task.json);
 	pair->task_of_end = !strcmp(word, "end");
 	if (!pair->task_of_end && strcmp(word, "start") != 0)
-		return place_fail(&pair->task, "must be \"start\", \"end\" or an object with pid, tid and comm");
+		return place_fail(&pair->task,
+				  "must be \"start\", \"end\" or an object with pid, tid and comm");
 	return 0;
 }
 
@@ -136,8 +143,9 @@ static int spans_read(struct pair *pair, const struct place *place)
 
 int pair_read(struct pair *pair, const struct place *place, const struct event_list *events, bool some_cpus)
 {
-	static const char *const keys[] = { "name", "start",   "end",	   "key",	 "cancel", "threshold", "where",
-					    "labels", "task", "timeout", "max_open", "concurrent", NULL };
+	static const char *const keys[] = { "name",	 "start",      "end",	 "key",	 "cancel",
+					    "threshold", "where",      "labels", "task", "timeout",
+					    "max_open",	 "concurrent", NULL };
 	const struct value_source *source = PLACE_SOURCE(place);
 	uint64_t max_open = OPEN_DEFAULT;
 

@@ -22,7 +22,8 @@ static int pair_find(struct rule *rule, const struct place *place, const struct 
 		if (!strcmp(name, rule->pair->name))
 			return 0;
 	}
-	place_fail(place, "no pair is named \"%.200s\"; the spec has%s", name, world->pair_count ? "" : " none");
+	place_fail(place, "no pair is named \"%.200s\"; the spec has%s", name,
+		   world->pair_count ? "" : " none");
 	for (size_t i = 0; i < world->pair_count; i++)
 		place_list_word(place, i, world->pairs[i].name);
 	return -1;
@@ -58,7 +59,8 @@ static int metric_name_check(const struct metric *metric, const struct place *pl
 
 	for (size_t i = 0; i < sizeof(reserved) / sizeof(*reserved); i++)
 		if (!strncmp(metric->name, reserved[i], strlen(reserved[i])))
-			return place_fail(&name, "names that begin with %s are the daemon's own", reserved[i]);
+			return place_fail(&name, "names that begin with %s are the daemon's own",
+					  reserved[i]);
 	if (metric->kind != METRIC_HISTOGRAM && !ends_in(metric->name, "_total"))
 		return place_fail(&name, "the name of a %s must end in _total, as in \"%s_total\"",
 				  metric_kind_names[metric->kind], metric->name);
@@ -89,14 +91,17 @@ static int value_read(struct rule *rule, struct metric *metric, const struct pla
 	double factor = 1;
 
 	if (metric->kind == METRIC_COUNTER && (value.json || scale.json))
-		return place_fail(value.json ? &value : &scale, "a counter counts events; to add values up, use a sum");
+		return place_fail(value.json ? &value : &scale,
+				  "a counter counts events; to add values up, use a sum");
 	if (metric->kind != METRIC_COUNTER && !value.json && !rule->pair)
 		return place_fail(place, "needs a \"value\", such as \"fields.bytes\"");
-	if (value_string(PLACE_SOURCE(place), "value", &text) < 0 || operand_compile(scope, &value, text, &rule->value) < 0 ||
+	if (value_string(PLACE_SOURCE(place), "value", &text) < 0 ||
+	    operand_compile(scope, &value, text, &rule->value) < 0 ||
 	    value_number(PLACE_SOURCE(place), "scale", 1e-18, 1e18, &factor) < 0)
 		return -1;
 	if (rule->value.is_text)
-		return place_fail(&value, "%s is text, and a %s needs a number", text, metric_kind_names[metric->kind]);
+		return place_fail(&value, "%s is text, and a %s needs a number", text,
+				  metric_kind_names[metric->kind]);
 	/* Dividing by 1e9 is exact where multiplying by 1e-9 is not, but 1 / 1e-9 is a little off 1e9. */
 	metric->divisor = (rule->value.is_time ? 1e9 : 1) / factor;
 	if (is_nearly_whole(metric->divisor))
@@ -119,7 +124,8 @@ static int bound_add(struct metric *metric, const struct place *place, double sh
 	metric_format_real(shown, metric->bound_texts[index]);
 	if (index && (metric->bounds[index] <= metric->bounds[index - 1] ||
 		      !strcmp(metric->bound_texts[index], metric->bound_texts[index - 1])))
-		return place_fail(place, "must be above the bound before it, by at least one of the value's units");
+		return place_fail(place,
+				  "must be above the bound before it, by at least one of the value's units");
 	return 0;
 }
 
@@ -155,7 +161,8 @@ static int buckets_read(struct metric *metric, const struct place *place, bool i
 			bound = (double)ns / metric->divisor;
 		else if (!json_object_is_type(item.json, json_type_int) &&
 			 !json_object_is_type(item.json, json_type_double))
-			return place_fail(&item, "must be a number%s", is_time ? ", or a time such as \"10ms\"" : "");
+			return place_fail(&item, "must be a number%s",
+					  is_time ? ", or a time such as \"10ms\"" : "");
 		if (bound_add(metric, &item, bound) < 0)
 			return -1;
 	}
@@ -165,7 +172,8 @@ static int buckets_read(struct metric *metric, const struct place *place, bool i
 
 static bool metrics_agree(const struct metric *one, const struct metric *other)
 {
-	if (one->kind != other->kind || one->divisor != other->divisor || one->labels.count != other->labels.count ||
+	if (one->kind != other->kind || one->divisor != other->divisor ||
+	    one->labels.count != other->labels.count ||
 	    memcmp(one->bounds, other->bounds, sizeof(one->bounds)) != 0)
 		return false;
 	for (size_t i = 0; i < one->labels.count; i++)
@@ -183,9 +191,10 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 		if (strcmp(metric->name, wanted->name) != 0)
 			continue;
 		if (!metrics_agree(metric, wanted))
-			return place_fail(place,
-					  "an earlier metric is named %s too, with another kind, scale, buckets or list of labels",
-					  metric->name);
+			return place_fail(
+				place,
+				"an earlier metric is named %s too, with another kind, scale, buckets or list of labels",
+				metric->name);
 		metric->key_max = MAX(metric->key_max, wanted->key_max);
 		metric->max_series = MAX(metric->max_series, wanted->max_series);
 		rule->metric = metric;
@@ -198,8 +207,9 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 
 int rule_read_metric(struct rule *rule, const struct place *place, struct rule_world *world)
 {
-	static const char *const keys[] = { "name",  "kind",	"event", "pair", "where",      "labels", "value",
-					    "scale", "buckets", "help",	 "unit", "max_series", NULL };
+	static const char *const keys[] = { "name",   "kind",	    "event", "pair",	"where",
+					    "labels", "value",	    "scale", "buckets", "help",
+					    "unit",   "max_series", NULL };
 	struct place labels = place_member(place, "labels"), help = place_member(place, "help");
 	struct place unit = place_member(place, "unit");
 	const struct value_source *source = PLACE_SOURCE(place);
@@ -210,8 +220,10 @@ int rule_read_metric(struct rule *rule, const struct place *place, struct rule_w
 	if (place_object(place, keys, 2) < 0 || place_name(place, false, &metric.name) < 0 ||
 	    kind_read(&metric, place) < 0 || metric_name_check(&metric, place) < 0 ||
 	    subject_read(rule, place, world, &scope) < 0 || labels_read(&scope, &labels, &rule->labels) < 0 ||
-	    value_read(rule, &metric, place, &scope) < 0 || buckets_read(&metric, place, rule->value.is_time) < 0 ||
-	    value_string(source, "help", &metric.help) < 0 || value_string(source, "unit", &metric.unit) < 0 ||
+	    value_read(rule, &metric, place, &scope) < 0 ||
+	    buckets_read(&metric, place, rule->value.is_time) < 0 ||
+	    value_string(source, "help", &metric.help) < 0 ||
+	    value_string(source, "unit", &metric.unit) < 0 ||
 	    (unit.json && place_check_name(&unit, metric.unit, true) < 0) ||
 	    value_unsigned(source, "max_series", 1, SERIES_MAX, &max_series) < 0)
 		return -1;
@@ -225,7 +237,8 @@ int rule_read_metric(struct rule *rule, const struct place *place, struct rule_w
 
 int rule_read_trigger(struct rule *rule, const struct place *place, const struct rule_world *world)
 {
-	static const char *const keys[] = { "name", "event", "pair", "where", "over", "before", "after", "cooldown", NULL };
+	static const char *const keys[] = { "name",   "event", "pair",	   "where", "over",
+					    "before", "after", "cooldown", NULL };
 	struct place over = place_member(place, "over");
 	const struct value_source *source = PLACE_SOURCE(place);
 	struct trigger *trigger = &rule->trigger;
@@ -237,8 +250,10 @@ int rule_read_trigger(struct rule *rule, const struct place *place, const struct
 		.cooldown_ns = 60 * NS_PER_SECOND,
 	};
 	if (place_object(place, keys, 1) < 0 || place_name(place, true, &trigger->name) < 0 ||
-	    subject_read(rule, place, world, &scope) < 0 || value_duration(source, "over", 0, SPAN_MAX_NS, &trigger->over_ns) < 0 ||
-	    value_duration(source, "before", 0, SPAN_MAX_NS, &trigger->before_ns) < 0 || value_duration(source, "after", 0, 60 * NS_PER_SECOND, &trigger->after_ns) < 0 ||
+	    subject_read(rule, place, world, &scope) < 0 ||
+	    value_duration(source, "over", 0, SPAN_MAX_NS, &trigger->over_ns) < 0 ||
+	    value_duration(source, "before", 0, SPAN_MAX_NS, &trigger->before_ns) < 0 ||
+	    value_duration(source, "after", 0, 60 * NS_PER_SECOND, &trigger->after_ns) < 0 ||
 	    value_duration(source, "cooldown", 0, SPAN_MAX_NS, &trigger->cooldown_ns) < 0)
 		return -1;
 	if (over.json && !rule->pair)
@@ -259,7 +274,8 @@ static void trigger_offer(const struct trigger *trigger, const struct facts *fac
 			  const struct analysis_wiring *wiring)
 {
 	uint64_t ts = facts->end->time, length = facts->start ? ts - facts->start->time : 0;
-	struct trigger_hit hit = { trigger->name, ts, MIN(trigger->before_ns + length, ts), trigger->after_ns };
+	struct trigger_hit hit = { trigger->name, ts, MIN(trigger->before_ns + length, ts),
+				   trigger->after_ns };
 
 	if (length < trigger->over_ns || ts < *trigger->quiet_until)
 		return;
@@ -268,9 +284,31 @@ static void trigger_offer(const struct trigger *trigger, const struct facts *fac
 	wiring->triggered(wiring->context, &hit);
 }
 
-void rule_apply(const struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring)
+static __attribute__((noinline)) uint32_t series_by_text(const struct rule *rule, const struct facts *facts)
 {
 	char key[LABELS_KEY_MAX];
+
+	return metric_find(rule->metric, key, labels_key(&rule->labels, facts, key));
+}
+
+static uint32_t series_find(struct rule *rule, const struct facts *facts)
+{
+	uint64_t print = rule->metric->seed;
+	size_t slot;
+
+	for (size_t i = 0; i < rule->labels.names.count; i++)
+		if (!operand_fingerprint(&rule->labels.values[i], facts, &print))
+			return series_by_text(rule, facts);
+	slot = print % RULE_RECENT_SLOTS;
+	if (rule->recent[slot].print != print) {
+		rule->recent[slot].series = series_by_text(rule, facts);
+		rule->recent[slot].print = print;
+	}
+	return rule->recent[slot].series;
+}
+
+void rule_apply(struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring)
+{
 	__int128_t value;
 
 	if (!condition_holds(rule->where, facts))
@@ -282,5 +320,5 @@ void rule_apply(const struct rule *rule, const struct facts *facts, const struct
 	/* To Prometheus a sum is a counter, and a counter that falls has been reset. */
 	if (!operand_number(&rule->value, facts, &value) || (value < 0 && rule->metric->kind == METRIC_SUM))
 		return;
-	metric_add(rule->metric, key, labels_key(&rule->labels, facts, key), value);
+	metric_add(rule->metric, series_find(rule, facts), value);
 }

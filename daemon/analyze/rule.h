@@ -4,6 +4,8 @@
 #include "analyze/metric.h"
 #include "analyze/pair.h"
 
+#define RULE_RECENT_SLOTS 512
+
 struct trigger {
 	const char *name;
 	uint64_t over_ns, before_ns, after_ns, cooldown_ns;
@@ -18,6 +20,11 @@ struct rule {
 	struct metric *metric; /* NULL in a trigger; the rules of one name share it */
 	struct labels labels;
 	struct operand value;
+	/* The series of recent label sets, by a fingerprint that is cheaper to take than their text. */
+	struct {
+		uint64_t print;
+		uint32_t series;
+	} recent[RULE_RECENT_SLOTS];
 
 	struct trigger trigger;
 };
@@ -36,4 +43,4 @@ int rule_read_metric(struct rule *rule, const struct place *place, struct rule_w
 int rule_read_trigger(struct rule *rule, const struct place *place, const struct rule_world *world);
 void rule_release(struct rule *rule);
 
-void rule_apply(const struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring);
+void rule_apply(struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring);
