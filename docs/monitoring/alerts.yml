@@ -1,0 +1,105 @@
+# The thresholds are starting points. A rule whose recipe is not running finds nothing and stays quiet.
+groups:
+  - name: perfstream-health
+    rules:
+      - alert: PerfstreamDown
+        expr: up{job="perfstream"} < 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "perfstream on {{ $labels.instance }} does not answer"
+      - alert: PerfstreamWorkerRestarting
+        expr: increase(perfstream_daemon_worker_restarts_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "perfstream's worker on {{ $labels.instance }} keeps being restarted"
+      - alert: PerfstreamMemoryNearBudget
+        expr: perfstream_daemon_memory_used_bytes / perfstream_daemon_memory_budget_bytes > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "New sessions on {{ $labels.instance }} may be refused for lack of memory"
+      - alert: PerfstreamLosingSamples
+        expr: sum by (instance, session, where) (rate(perfstream_session_lost_samples_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Session {{ $labels.session }} loses samples ({{ $labels.where }}), so its metrics are too low"
+      - alert: PerfstreamOverCpuBudget
+        expr: rate(perfstream_session_gap_seconds_total{where="budget"}[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Session {{ $labels.session }} is blind {{ $value | humanizePercentage }} of the time to keep its CPU budget"
+      - alert: PerfstreamSessionPaused
+        expr: perfstream_session_paused > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Session {{ $labels.session }} has been paused for an hour"
+      - alert: PerfstreamPairsOverflowing
+        expr: rate(perfstream_session_pairs_dropped_total{reason="full"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pair {{ $labels.pair }} of session {{ $labels.session }} needs a higher max_open"
+  - name: perfstream-recipes
+    rules:
+      - alert: OutOfMemoryKill
+        expr: increase(perfstream_oom_kills_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The OOM killer ended a task on {{ $labels.instance }}"
+      - alert: ExecStorm
+        expr: sum by (instance, session) (rate(perfstream_execs_total[5m])) > 200
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} starts {{ $value | humanize }} programs a second"
+      - alert: RunQueueSlow
+        expr: histogram_quantile(0.99, sum by (instance, session, le) (rate(perfstream_runqueue_latency_seconds_bucket[5m]))) > 0.02
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks on {{ $labels.instance }} wait {{ $value | humanizeDuration }} for a CPU (99th percentile)"
+      - alert: DiskSlow
+        expr: histogram_quantile(0.99, sum by (instance, session, device, le) (rate(perfstream_block_latency_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Device {{ $labels.device }} on {{ $labels.instance }} takes {{ $value | humanizeDuration }} (99th percentile)"
+      - alert: DiskErrors
+        expr: rate(perfstream_block_errors_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Requests to device {{ $labels.device }} on {{ $labels.instance }} fail"
+      - alert: TcpRetransmits
+        expr: sum by (instance, session, peer) (rate(perfstream_tcp_retransmits_total[5m])) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps sending segments to {{ $labels.peer }} again"
+      - alert: TcpConnectSlow
+        expr: histogram_quantile(0.99, sum by (instance, session, le) (rate(perfstream_tcp_connect_duration_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connecting from {{ $labels.instance }} takes {{ $value | humanizeDuration }} (99th percentile)"
+      - alert: SyncSlow
+        expr: histogram_quantile(0.99, sum by (instance, session, le) (rate(perfstream_syscall_duration_seconds_bucket{syscall=~"fsync|fdatasync"}[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "fsync in session {{ $labels.session }} takes {{ $value | humanizeDuration }} (99th percentile)"
+      - alert: ResourceErrors
+        expr: sum by (instance, session, errno) (rate(perfstream_syscall_errors_total{errno=~"EMFILE|ENFILE|ENOSPC|ENOMEM"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "System calls in session {{ $labels.session }} fail with {{ $labels.errno }}"
+      - alert: MemoryStalls
+        expr: sum by (instance, session) (rate(perfstream_memory_stall_duration_seconds_sum[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tasks in session {{ $labels.session }} stall on memory for {{ $value | humanizeDuration }} each second"

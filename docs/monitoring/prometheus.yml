@@ -1,0 +1,12 @@
+# Scrapes a daemon that was started with --metrics-listen 9464.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: perfstream
+    static_configs:
+      - targets: ["127.0.0.1:9464"]

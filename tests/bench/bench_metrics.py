@@ -1,0 +1,92 @@
+"""What metrics and a flight recorder cost the daemon and the workload, beside bpftrace's histogram."""
+
+import signal
+import statistics
+import time
+
+from harness import LSEEK, Daemon, Workload, need_tool, wait_until
+from harness.metrics import MetricsDaemon, total
+from measure import WITH_TRACEFS, daemon_cpu
+
+CALLS = 2_000_000
+ROUNDS = 5
+SERIES = 10_000
+
+
+def run_recipe(bench, daemon):
+    """Returns the workload's nanoseconds, the daemon's for each event, and the events lost."""
+    workload = Workload(bench)
+    daemon.start("cost", workload, recipe="syscall-latency")
+    before = daemon_cpu(daemon)
+    ns = workload.run(f"calls={CALLS}").ns
+    time.sleep(0.1)
+    cpu = daemon_cpu(daemon) - before
+    lines = daemon.collect("cost")
+    end = lines[-1]
+    assert end["lost"] or total(lines, "perfstream_syscall_duration_seconds", "count", syscall="lseek") == CALLS
+    workload.exit()
+    return ns, cpu / end["samples"] * 1e9, end["lost"]
+
+
+def run_bpftrace(bench):
+    """The same histogram for each system call, in the kernel. Returns the workload's nanoseconds."""
+    workload = Workload(bench)
+    script = (f"tracepoint:raw_syscalls:sys_enter /pid == {workload.pid}/ {{ @start[tid] = nsecs; }} "
+              f"tracepoint:raw_syscalls:sys_exit /pid == {workload.pid} && @start[tid]/ {{ "
+              "@ns[args->id] = hist(nsecs - @start[tid]); delete(@start[tid]); } "
+              'interval:ms:500 { printf("attached\\n"); }')
+    tracer = bench.spawn(*WITH_TRACEFS, need_tool("bpftrace"), "-q", "-B", "none", "-e", script)
+    assert tracer.stdout.readline() == b"attached\n", tracer.log.read_text()
+    ns = workload.run(f"calls={CALLS}").ns
+    tracer.send_signal(signal.SIGINT)
+    assert b"@ns[" in tracer.communicate()[0]
+    workload.exit()
+    return ns
+
+
+def bench_paired_histogram(bench):
+    daemon = Daemon(bench)
+    bare = statistics.median(Workload(bench).run(f"calls={CALLS}").ns for _ in range(ROUNDS))
+    ns, cpu, lost = zip(*(run_recipe(bench, daemon) for _ in range(ROUNDS)))
+    peer = statistics.median(run_bpftrace(bench) for _ in range(3))
+    bench.report("daemon CPU per event, paired histogram", statistics.median(cpu), "ns", at_most=80)
+    bench.report("events lost", max(lost), "")
+    bench.report("workload's time per call, added by the histogram", (statistics.median(ns) - bare) / CALLS,
+                 "ns", ("bpftrace hist()", (peer - bare) / CALLS))
+
+
+def scrape_under_load(bench, what, metric, label_sets, **target):
+    daemon, workload = MetricsDaemon(bench), Workload(bench)
+    metric |= {"event": LSEEK, "max_series": label_sets, "labels": {"offset": "fields.offset"}}
+    daemon.start("wide", workload, metrics=[metric])
+    workload.begin("rate=500000 calls=endless")
+    wait_until(lambda: daemon.status("wide")["samples"] > label_sets)
+    times = []
+    for _ in range(20):
+        start = time.monotonic()
+        _, body = daemon.get()
+        times.append(time.monotonic() - start)
+        assert body.count(b"\ncalls") >= SERIES
+    made = workload.interrupt().next
+    bench.report(f"scrape of {what}", statistics.median(times) * 1000, "ms", **target)
+    bench.report("events lost meanwhile, of 500,000 a second", made - daemon.stop("wide")["samples"], "",
+                 at_most=0)
+
+
+def bench_scrape(bench):
+    scrape_under_load(bench, "10,000 counters", {"name": "calls_total", "kind": "counter"}, SERIES, at_most=50)
+    scrape_under_load(bench, "10,000 histograms (310,000 series)",
+                      {"name": "calls", "kind": "histogram", "value": "fields.fd"}, SERIES)
+
+
+def bench_recorder(bench):
+    daemon, workload = Daemon(bench), Workload(bench)
+    daemon.start("recorder", workload, recorder=True)
+    workload.begin("calls=endless")
+    time.sleep(1)
+    before, start = daemon_cpu(daemon), time.monotonic()
+    time.sleep(10)
+    share = (daemon_cpu(daemon) - before) / (time.monotonic() - start)
+    progress = workload.interrupt()
+    bench.report("events recorded", progress.next / progress.ns * 1e9, "/s")
+    bench.report("daemon CPU, recorder without triggers", 100 * share, "% of a core", at_most=0.1)

@@ -1,0 +1,93 @@
+"""A real Prometheus scrapes the daemon with the files of docs/monitoring, and runs all their queries."""
+
+import json
+import re
+import urllib.parse
+import urllib.request
+
+import yaml
+
+from harness import LSEEK, PATIENCE, SOURCE, need_tool, wait_until
+from harness.faults import python
+from harness.metrics import MetricsDaemon, free_port
+
+MONITORING = SOURCE / "docs/monitoring"
+
+REAL = {"exec", "off-cpu", "profile", "syscall-errors", "syscall-latency"}
+
+TROUBLE = python("""
+import contextlib, os, resource, time
+file = os.memfd_create("test")
+resource.setrlimit(resource.RLIMIT_NOFILE, (1, 1))
+while True:
+    os.fsync(file)
+    os.lseek(file, 0, 0)
+    with contextlib.suppress(OSError):
+        os.dup(file)
+    sum(range(100_000))
+    time.sleep(0.02)
+""")
+
+
+def stand_in(recipe):
+    """For a recipe that only the guest may run: its metrics' names, kinds and labels, fed by lseek."""
+    metrics = {metric["name"]: metric for metric in recipe["metrics"]}.values()
+    return {"metrics": [{"name": metric["name"], "kind": metric["kind"], "event": LSEEK,
+                         "labels": dict.fromkeys(metric.get("labels", ()), "comm")}
+                        | ({} if metric["kind"] == "counter" else {"value": "fields.fd"})
+                        for metric in metrics]}
+
+
+class Prometheus:
+    def __init__(self, sandbox, target_port):
+        config = yaml.safe_load((MONITORING / "prometheus.yml").read_text())
+        config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+        config["rule_files"] = [str(MONITORING / name) for name in config["rule_files"]]
+        config["scrape_configs"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{target_port}"]
+        (sandbox.path / "prometheus.yml").write_text(yaml.safe_dump(config))
+        self.address = f"127.0.0.1:{free_port()}"
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        process = sandbox.spawn(need_tool("prometheus"), f"--config.file={sandbox.path}/prometheus.yml",
+                                f"--storage.tsdb.path={sandbox.path}/tsdb",
+                                f"--web.listen-address={self.address}")
+        wait_until(lambda: "Server is ready" in process.log.read_text(), "Prometheus to start")
+
+    def get(self, path, **parameters):
+        url = f"http://{self.address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
+        with self.opener.open(url, timeout=PATIENCE) as reply:
+            return json.load(reply)["data"]
+
+    def find(self, query, labels):
+        """Waits until the query gives a series that has these labels."""
+        query = re.sub(r"\$(instance|session)", ".+", query).replace("$__rate_interval", "1m")
+        wait_until(lambda: any(set(labels) <= row["metric"].keys()
+                               for row in self.get("query", query=query)["result"]), f"{labels} from {query}")
+
+    def rules(self):
+        return [rule for group in self.get("rules")["groups"] for rule in group["rules"]]
+
+
+def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cgroup):
+    daemon = MetricsDaemon(sandbox)
+    prometheus = Prometheus(sandbox, daemon.port)
+    for path in (SOURCE / "daemon/recipes").glob("*.json"):
+        recipe = json.loads(path.read_text())
+        daemon.start(path.stem, cgroup, **({"recipe": path.stem} if path.stem in REAL else stand_in(recipe)))
+    sandbox.spawn(*cgroup.wrapper, *TROUBLE)
+
+    dashboard = json.loads((MONITORING / "dashboard.json").read_text())
+    targets = [target for panel in dashboard["panels"] for target in panel["targets"]]
+    assert len(targets) > 20
+    for target in targets:
+        prometheus.find(target["expr"], re.findall(r"{{(\w+)}}", target["legendFormat"]))
+    for variable in dashboard["templating"]["list"][1:]:
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        prometheus.find(selector, [label])
+
+    assert len(prometheus.rules()) == (MONITORING / "alerts.yml").read_text().count("- alert:")
+    for rule in prometheus.rules():
+        measured = re.fullmatch(r"(.*) [<>] [\d.]+", rule["query"])[1]
+        prometheus.find(measured, re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"]))
+    wait_until(lambda: {rule["health"] for rule in prometheus.rules()} == {"ok"}, "all rules to be evaluated")
+    prometheus.find('ALERTS{alertname="ResourceErrors", errno="EMFILE", session="syscall-errors"}', [])
+    sandbox.run(need_tool("promtool"), "check", "metrics", input=daemon.scrape().body)
