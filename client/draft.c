@@ -190,7 +190,7 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 		member_set_string(flags, key, value);
 		break;
 	case OPTION_KEY_NUMBER:
-		size -= strcmp(key, "cpu_budget") == 0 && value[size - 1] == '%';
+		size -= strcmp(use->entry->argument, "PERCENT") == 0 && value[size - 1] == '%';
 		json_object_object_add(flags, key, number_from(value, size));
 		break;
 	case OPTION_KEY_TRUE:

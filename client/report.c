@@ -53,7 +53,7 @@ static int form_write(struct sink *sink, struct json_object *result, const struc
 		return error_no_memory(error);
 	if (sink->table && form->outcome)
 		change_print(out, result, form->outcome);
-	else if (sink->table)
+	else if (sink->table && form->print_table)
 		form->print_table(out, result);
 	else if (!form->key)
 		whole = json_print(out, result);

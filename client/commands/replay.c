@@ -41,7 +41,7 @@ static int lines_copy(int fd, struct sink *sink, struct error *error)
 
 static int helper_read(const struct options *options, struct sink *sink)
 {
-	const char *progress = isatty(STDERR_FILENO) && sink->path && !isatty(sink->fd) ? "--progress" : NULL;
+	const char *progress = isatty(sink->fd) ? "--no-progress" : NULL;
 	struct error error;
 	int fds[2], result, status = 0;
 	pid_t pid = pipe2(fds, O_CLOEXEC) < 0 ? -1 : fork();

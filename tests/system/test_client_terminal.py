@@ -1,0 +1,134 @@
+"""What people see: the table of each kind of line, and `top` in a real terminal."""
+
+import re
+import shlex
+
+import pytest
+from harness import LSEEK, PATIENCE, PERFSTREAM, need_tool, wait_until
+from harness.scripted import ScriptedDaemon, end_line, sample_line
+
+TIME = {"ts": 5, "time": "2026-12-31T02:37:59.032835121Z"}
+TASK = {"cpu": 1, "pid": 7, "tid": 8, "comm": "task"}
+HISTOGRAM = {"type": "metric", "seq": 1, **TIME, "name": "wait", "kind": "histogram", "labels": {"dev": "sda"},
+             "unit": "seconds", "count": 11, "sum": 0.033,
+             "buckets": [[0.0001, 0], [0.001, 10], [0.01, 0], ["+Inf", 1]]}
+
+
+def table(sandbox, *lines):
+    scripted = ScriptedDaemon(sandbox)
+    process = scripted.spawn_client("follow", "s", "--table", env={"TZ": "XYZ-1"})
+    scripted.accept().stream(*lines, end_line(99), events=["syscalls:exit"])
+    return process.communicate(timeout=PATIENCE)[0].decode().splitlines()
+
+
+def test_events_line_up_and_names_stay_text(sandbox):
+    stack = [{"ip": "0x1", "symbol": "f\x1b[2J", "dso": "/bin/x"}, {"ip": "0x2"}]
+    assert table(
+        sandbox,
+        sample_line(1, **TIME, event="syscalls:exit", fields={"ret": -2, "path": "a b"}, names={"ret": "ENOENT"}),
+        sample_line(2, ts=1_500_000_000, comm="日本\n", period=9, ip="0x1", stack=stack, stack_truncated=True),
+        {"type": "lost", "seq": 3, "where": "kernel", "count": 5, "cpu": 1},
+        {"type": "span", "seq": 4, **TIME, **TASK, "name": "io", "duration": 20_100_000, "labels": {"a": "b"}},
+        {"type": "branch", "seq": 5, **TIME, **TASK, "kind": "call", "from": "0x1", "to": "0x2", "to_symbol": "g"},
+        {"type": "fork", "seq": 6, **TIME, "pid": 9, "ppid": 7},
+        {"type": "snapshot", "seq": 7, "snapshot": "s-1", "trigger": "slow", "bytes": 2048},
+    ) == [
+        "TIME            CPU     PID     TID COMM            EVENT         DETAILS",
+        '03:37:59.032835   0       7       8 task            syscalls:exit ret=-2(ENOENT) path="a b"',
+        "       1.500000   0       7       8 日本\\n          a:b           period=9",
+        "        f\\x1b[2J (/bin/x)",
+        "        0x2",
+        "        ... (the stack is cut short)",
+        "--- lost 5 samples: kernel cpu=1",
+        "03:37:59.032835   1       7       8 task            io            took 20.1 ms a=b",
+        "03:37:59.032835   1       7       8 task            call          0x1 => g",
+        "03:37:59.032835   -       9       - -               fork          ppid=7",
+        "--- the trigger slow took a snapshot of 2 KiB: perfstream snapshot --fetch s-1",
+    ]
+
+
+def test_a_histogram_has_bars(sandbox):
+    assert table(sandbox, HISTOGRAM) == [
+        "",
+        "--- totals at 03:37:59.032835",
+        "wait dev=sda: 11 in all, mean 3 ms",
+        "  <=      1 ms         10 " + "#" * 50,
+        "  <=     10 ms          0",
+        "   >     10 ms          1 #####",
+    ]
+
+
+def test_counters_say_when_they_are_estimates_and_end_in_totals(sandbox):
+    counter = {"type": "counter", "seq": 1, **TIME, "event": "cycles", "enabled": 100, "running": 25}
+    assert table(sandbox, counter | {"total": 0}, counter | {"value": 1000, "total": 1000, "scaled": True},
+                 counter | {"value": 1234567, "total": 1235567}) == [
+        "TIME                           COUNT  EVENT",
+        "03:37:59.032835          not counted  cycles",
+        "03:37:59.032835                1,000  cycles, scaled: it ran 25% of the time",
+        "03:37:59.032835            1,234,567  cycles",
+        "",
+        "total                      1,235,567  cycles",
+    ]
+
+
+class Terminal:
+    """A tmux server of the test's own, which runs perfstream and then reports how that left the terminal."""
+
+    def __init__(self, sandbox, *arguments):
+        self.sandbox = sandbox
+        command = shlex.join(map(str, (PERFSTREAM, *arguments)))
+        self.tmux("new-session", "-d", "-x", "100", "-y", "20", "sh", "-c",
+                  f'trap : INT; before=$(stty -g); {command}; echo "status $?"; [ "$before" = "$(stty -g)" ] && echo restored; cat')
+        sandbox.cleanup.callback(self.tmux, "kill-server")
+
+    def tmux(self, *arguments):
+        return self.sandbox.run(need_tool("tmux"), "-u", "-f", "/dev/null", "-S", self.sandbox.path / "tmux",
+                                *arguments).text
+
+    def wait_for(self, pattern):
+        def shown():
+            screen = self.tmux("capture-pane", "-p")
+            return re.search(pattern, screen, re.MULTILINE) and screen.splitlines()
+
+        try:
+            return wait_until(shown, pattern)
+        except TimeoutError:
+            pytest.fail(f"{pattern} never appeared in:\n{self.tmux('capture-pane', '-p')}")
+
+
+def test_top_ranks_follows_keys_and_a_resize_and_restores_the_terminal(sandbox):
+    scripted = ScriptedDaemon(sandbox)
+    terminal = Terminal(sandbox, "--socket", scripted.socket, "top", "s")
+    hot = {"unit": "web.service", "fields": {"comm": "decoy", "text": '"}],'},
+           "stack": [{"ip": "0x1", "symbol": "hot_" + "x" * 60, "dso": "/lib/libc.so"}, {"ip": "0x2", "symbol": "main"}]}
+    cold = {"comm": "evil\x1b[2J", "pid": 9, "stack": [{"ip": "0x1"}, {"ip": "0x2", "symbol": "main"}]}
+    scripted.accept().stream(*(sample_line(1, **keys) for keys in [hot] * 3 + [cold]), HISTOGRAM,
+                             {"type": "lost", "seq": 2, "where": "kernel", "count": 5})
+
+    screen = terminal.wait_for(r"^ 75\.0% +\d+ +3  libc\.so +hot_x+\n 25\.0% +\d+ +1  - +\(unknown\)$")
+    assert "4 in all; lost 5" in screen[0] and len(screen[3]) == 100
+    terminal.tmux("resize-window", "-x", "50", "-y", "10")
+    assert len(terminal.wait_for(r"^ 75\.0%.*libc\.so   hot_x+\n 25\.0%")[3]) == 50
+    for key, pattern in (("t", r"3  7 +task\n.*1  9 +evil\\x1b\[2J$"), ("u", r"3  web\.service$"),
+                         ("Tab", r"^100\.0% .* 4  a:b$"), ("m", r"1 ms +10 #{24}$"), ("q", "^status 0\nrestored")):
+        terminal.tmux("send-keys", key)
+        terminal.wait_for(pattern)
+
+
+def test_top_runs_a_session_of_its_own(sandbox, daemon, workload):
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "top", "-p", workload.pid)
+    terminal.wait_for("No samples yet|cpu-clock")
+    workload.run("spin=300")
+    terminal.wait_for(r"FILE +SYMBOL *\n *\d+\.\d%")
+    terminal.tmux("send-keys", "C-c")
+    terminal.wait_for("^status 0\nrestored")
+    wait_until(lambda: not daemon.sessions(), "the session to go")
+
+
+def test_a_terminal_gets_a_table_and_ctrl_c_sums_up(sandbox, daemon, workload):
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "trace", "-e", LSEEK, "-p", workload.pid)
+    wait_until(lambda: any(info["subscribers"] for info in daemon.sessions().values()), "the subscriber")
+    workload.run("calls=2")
+    terminal.wait_for(rf"^TIME +CPU(.|\n)* {workload.pid} workload +{LSEEK} ")
+    terminal.tmux("send-keys", "C-c")
+    terminal.wait_for("2 samples, 0 lost\nstatus 0")
