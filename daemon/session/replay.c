@@ -1,5 +1,6 @@
 #include "session/replay.h"
 
+#include "decode/plan.h"
 #include "decode/record.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
@@ -32,6 +33,7 @@ struct replay {
 	int64_t written;
 	size_t event_count, build_id_count; /* that the stages know of */
 	bool *wanted;			    /* by event */
+	bool namespace_known, in_namespace;
 	uint64_t lost_in_rings, lost_in_all;
 };
 
@@ -192,14 +194,39 @@ static bool loss_take(struct replay *replay, const struct source_record *source)
 	return true;
 }
 
+/* Whether tid 0 is the idle task, or any task outside the recorder's pid namespace. No header says; but a
+ * tracepoint holds its thread's global id, which differs inside a namespace. A task that has given up its ids
+ * stays without them, as in the file. */
+static bool tids_are_global(struct replay *replay, const struct source_record *record)
+{
+	const struct event *event = record->event;
+	struct sample sample;
+	int32_t tid;
+
+	if (!event->plan || !event->sample_time_offset || !(event->attr.sample_type & PERF_SAMPLE_TID) ||
+	    record->header->size < event->sample_time_offset)
+		return !replay->in_namespace;
+	memcpy(&tid, (const char *)record->header + event->sample_time_offset - sizeof(tid), sizeof(tid));
+	if (!replay->namespace_known && tid > 0 && !sample_decode(event, record->header, &sample)) {
+		int32_t global = plan_read_common_pid(event->plan, sample.raw);
+
+		replay->namespace_known = true;
+		replay->in_namespace = global >= 0 && global != tid;
+	}
+	return !replay->in_namespace && tid >= 0;
+}
+
 static void replay_take(struct replay *replay, const struct source_record *record)
 {
 	uint32_t type = record->header->type;
 
 	if (replay_aux_take(replay->aux, record))
 		return;
-	if (type == PERF_RECORD_SAMPLE && record->event && !replay->wanted[record->event->index])
-		return;
+	if (type == PERF_RECORD_SAMPLE && record->event) {
+		if (!replay->wanted[record->event->index])
+			return;
+		replay->pipeline.global_tids = tids_are_global(replay, record);
+	}
 	if ((type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES) && loss_take(replay, record))
 		return;
 	pipeline_feed(&replay->pipeline, record);

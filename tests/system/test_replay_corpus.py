@@ -25,7 +25,7 @@ def perf_script(sandbox, path, fields):
     """One tuple of texts per sample."""
     source = {"input": path.read_bytes()} if "piped" in path.name else {}
     text = sandbox.run(need_tool("perf"), "script", "-i", "-" if source else path, "--force", "--ns",
-                       "--no-itrace", "--hide-call-graph", "--symfs", sandbox.path, "-F", ",".join(fields),
+                       "--itrace=w", "--hide-call-graph", "--symfs", sandbox.path, "-F", ",".join(fields),
                        **source).text
     return [tuple(re.sub(r"[\[\]/]|:(?= )", " ", row).split()) for row in text.splitlines()]
 
@@ -74,8 +74,7 @@ def test_fields_agree_with_another_decoder(sandbox):
     compared = 0
     for line, other in zip(lines, reference):
         meta = other.pop("meta")
-        assert [line[key] for key in ("time", "cpu", "pid", "tid")] == [meta[key] for key in
-                                                                        ("time", "cpu", "pid", "tid")]
+        assert {key: line.get(key, 2**32 - 1) for key in ("time", "cpu", "pid", "tid")}.items() <= meta.items()
         # The other decoder also looks inside the payloads of user_events, which the format does not describe.
         if other.pop("n") == line["event"]:
             numbers = {key: int(value, 16) for key, value in other.items() if str(value).startswith("0x")}
