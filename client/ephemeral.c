@@ -21,9 +21,22 @@ struct ephemeral {
 	struct subscription *subscription;
 	char name[SPEC_NAME_MAX + 1];
 
+	/* A plain flight recorder streams nothing, so its snapshot takes the place of its stream. The
+	 * connection that owns the session is kept for that, and the subscription only tells when the session
+	 * ends. */
+	struct connection *recorder;
+	bool snapshot_due, snapshot_begun;
+	struct stream_totals snapshot_totals;
+
 	pthread_t stopper;
 	int cancel_fd; /* of the stopper, or -1 while there is none */
 };
+
+static bool is_plain_recorder(struct json_object *spec)
+{
+	return member_bool(spec, "recorder") && !member(spec, "recipe") && !member(spec, "pairs") &&
+	       !member(spec, "metrics") && !member(spec, "triggers");
+}
 
 static int session_open(struct ephemeral *session, struct draft *draft, int wake_fd, struct error *error)
 {
@@ -47,6 +60,11 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	snprintf(session->name, sizeof(session->name), "%s", member_string(info, "name"));
 	json_object_put(info);
 	options.endpoint = session->endpoint;
+	if (is_plain_recorder(draft->json)) {
+		session->recorder = connection;
+		connection = NULL;
+		options.own = false;
+	}
 	return subscription_open(&options, connection, &session->subscription, error);
 }
 
@@ -81,13 +99,41 @@ void ephemeral_close(struct ephemeral *session)
 		close(session->cancel_fd);
 	}
 	subscription_close(session->subscription);
+	connection_close(session->recorder);
 	private_daemon_release(session->daemon);
 	free(session);
 }
 
+static int recorder_read(struct ephemeral *session, int timeout_ms, struct stream_chunk *chunk,
+			 struct error *error)
+{
+	const struct stream_totals *live = subscription_totals(session->subscription);
+	struct stream_totals *totals = &session->snapshot_totals;
+	struct stream_chunk dropped;
+	int result;
+
+	if (!session->snapshot_due && !live->ended)
+		return subscription_read(session->subscription, timeout_ms, &dropped, error) < 0 ? -1 : 0;
+	if (!session->snapshot_begun) {
+		session->snapshot_begun = true;
+		connection_set_wake_fd(session->recorder, -1);
+		if (connection_call(session->recorder, "session.snapshot",
+				    command_params("name", session->name), NULL, error) < 0)
+			return -1;
+	}
+	result = connection_read(session->recorder, timeout_ms, &chunk->lines, &chunk->size, error);
+	if (result <= 0)
+		return result;
+	stream_totals_add(totals, chunk->lines, chunk->size);
+	memcpy(totals->end_reason, live->end_reason, sizeof(totals->end_reason));
+	chunk->ended = totals->ended;
+	return 1;
+}
+
 int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chunk *chunk, struct error *error)
 {
-	int result = subscription_read(session->subscription, timeout_ms, chunk, error);
+	int result = session->recorder ? recorder_read(session, timeout_ms, chunk, error)
+				       : subscription_read(session->subscription, timeout_ms, chunk, error);
 
 	if (result < 0 && session->daemon && error->code == ERROR_SYSTEM)
 		private_daemon_explain(session->daemon, error);
@@ -96,7 +142,7 @@ int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chun
 
 const struct stream_totals *ephemeral_totals(const struct ephemeral *session)
 {
-	return subscription_totals(session->subscription);
+	return session->recorder ? &session->snapshot_totals : subscription_totals(session->subscription);
 }
 
 /* On a thread, because the stream must be read meanwhile: a second ssh can take seconds to connect. Whatever
@@ -126,7 +172,8 @@ int ephemeral_stop(struct ephemeral *session, struct error *error)
 	sigset_t all, before;
 	int cause;
 
-	if (session->cancel_fd >= 0)
+	session->snapshot_due = true;
+	if (session->recorder || session->cancel_fd >= 0)
 		return 0;
 	session->cancel_fd = eventfd(0, EFD_CLOEXEC);
 	if (session->cancel_fd < 0)

@@ -1,4 +1,5 @@
-/* A session that lasts as long as this client, and the subscription to it. */
+/* A session that lasts as long as this client, and the subscription to it. The stream of a plain flight
+ * recorder is its snapshot, taken when it ends or is stopped. */
 #pragma once
 
 #include "client/draft.h"

@@ -168,7 +168,7 @@ static void stack_print(FILE *out, struct json_object *line)
 static void record_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
 	row_begin(renderer, out, line, member_string(line, member(line, "event") ? "event" : "type"));
-	pairs_print(out, member(line, "fields"), member(line, "names"), "");
+	pairs_print(out, member(line, "fields"), member(line, "names"), " __syscall_nr ");
 	pairs_print(out, line, NULL, member(line, "stack") ? ROW_KEYS "ip " : ROW_KEYS);
 	fputc('\n', out);
 	stack_print(out, line);

@@ -43,7 +43,8 @@ def test_a_replaced_session_is_followed_from_its_start_behind_one_gap(scripted, 
     call = scripted.accept().refuse(9, id=OTHER_ID, restarted=restarted).next()
     assert call.params["from"] == "start"
     call.stream(*[GAP] * restarted, end_line(2), id=OTHER_ID)
-    assert finish(follower) == encode(session_line(), sample_line(1), session_line(OTHER_ID), GAP, end_line(2))
+    expected = encode(session_line(), sample_line(1), session_line(OTHER_ID), GAP, end_line(2))
+    assert finish(follower) == expected
 
 
 def test_a_foreign_cursor_from_the_user_is_a_failure(scripted):
@@ -171,21 +172,22 @@ def remote(sandbox):
 def test_a_host_and_a_socket_stay_text(sandbox, daemon, remote):
     link = sandbox.path / "it's $(touch mark); `touch mark` \"x\""
     link.symlink_to(daemon.socket)
-    result = sandbox.client("-H", "-oProxyCommand=x", "--socket", link, "status", env=remote, cwd=sandbox.path)
+    result = sandbox.client("-H", "-oProxyCommand=x", "--socket", link, "status", env=remote,
+                            cwd=sandbox.path)
     assert json.loads(result.text)["pid"] == daemon.pid
     assert (sandbox.path / "ssh.arguments").read_text().splitlines()[-3:-1] == ["--", "-oProxyCommand=x"]
     assert not (sandbox.path / "mark").exists()
 
 
 def test_the_far_side_says_why_it_cannot_connect(sandbox, remote):
-    result = sandbox.client("-H", "far", "--socket", sandbox.path / "absent", "sessions", env=remote, status=1)
+    result = sandbox.client("-H", "far", "--socket", sandbox.path / "absent", "status", env=remote, status=1)
     assert f"no daemon listens on {sandbox.path}/absent" in result.stderr
 
 
 def test_a_remote_follower_rides_out_a_dropped_connection(sandbox, daemon, workload, remote):
     daemon.start("s", workload)
-    follower = sandbox.spawn(PERFSTREAM, "-H", "far", "--socket", daemon.socket, "follow", "s", "--from", "start",
-                             env=remote, bufsize=0)
+    follower = sandbox.spawn(PERFSTREAM, "-H", "far", "--socket", daemon.socket, "follow", "s",
+                             "--from", "start", env=remote, bufsize=0)
     workload.run("calls=100")
     first = follower.stdout.readline() + follower.stdout.readline()
     os.kill(int((sandbox.path / "ssh.pid").read_text()), signal.SIGKILL)

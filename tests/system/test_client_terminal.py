@@ -9,8 +9,8 @@ from harness.scripted import ScriptedDaemon, end_line, sample_line
 
 TIME = {"ts": 5, "time": "2026-12-31T02:37:59.032835121Z"}
 TASK = {"cpu": 1, "pid": 7, "tid": 8, "comm": "task"}
-HISTOGRAM = {"type": "metric", "seq": 1, **TIME, "name": "wait", "kind": "histogram", "labels": {"dev": "sda"},
-             "unit": "seconds", "count": 11, "sum": 0.033,
+HISTOGRAM = {"type": "metric", "seq": 1, **TIME, "name": "wait", "kind": "histogram",
+             "labels": {"dev": "sda"}, "unit": "seconds", "count": 11, "sum": 0.033,
              "buckets": [[0.0001, 0], [0.001, 10], [0.01, 0], ["+Inf", 1]]}
 
 
@@ -25,11 +25,14 @@ def test_events_line_up_and_names_stay_text(sandbox):
     stack = [{"ip": "0x1", "symbol": "f\x1b[2J", "dso": "/bin/x"}, {"ip": "0x2"}]
     assert table(
         sandbox,
-        sample_line(1, **TIME, event="syscalls:exit", fields={"ret": -2, "path": "a b"}, names={"ret": "ENOENT"}),
+        sample_line(1, **TIME, event="syscalls:exit", fields={"ret": -2, "path": "a b"},
+                    names={"ret": "ENOENT"}),
         sample_line(2, ts=1_500_000_000, comm="日本\n", period=9, ip="0x1", stack=stack, stack_truncated=True),
         {"type": "lost", "seq": 3, "where": "kernel", "count": 5, "cpu": 1},
-        {"type": "span", "seq": 4, **TIME, **TASK, "name": "io", "duration": 20_100_000, "labels": {"a": "b"}},
-        {"type": "branch", "seq": 5, **TIME, **TASK, "kind": "call", "from": "0x1", "to": "0x2", "to_symbol": "g"},
+        {"type": "span", "seq": 4, **TIME, **TASK, "name": "io", "duration": 20_100_000,
+         "labels": {"a": "b"}},
+        {"type": "branch", "seq": 5, **TIME, **TASK, "kind": "call", "from": "0x1", "to": "0x2",
+         "to_symbol": "g"},
         {"type": "fork", "seq": 6, **TIME, "pid": 9, "ppid": 7},
         {"type": "snapshot", "seq": 7, "snapshot": "s-1", "trigger": "slow", "bytes": 2048},
     ) == [
@@ -78,7 +81,8 @@ class Terminal:
         self.sandbox = sandbox
         command = shlex.join(map(str, (PERFSTREAM, *arguments)))
         self.tmux("new-session", "-d", "-x", "100", "-y", "20", "sh", "-c",
-                  f'trap : INT; before=$(stty -g); {command}; echo "status $?"; [ "$before" = "$(stty -g)" ] && echo restored; cat')
+                  f'trap : INT; before=$(stty -g); {command}; echo "status $?"; '
+                  '[ "$before" = "$(stty -g)" ] && echo restored; cat')
         sandbox.cleanup.callback(self.tmux, "kill-server")
 
     def tmux(self, *arguments):
@@ -100,7 +104,8 @@ def test_top_ranks_follows_keys_and_a_resize_and_restores_the_terminal(sandbox):
     scripted = ScriptedDaemon(sandbox)
     terminal = Terminal(sandbox, "--socket", scripted.socket, "top", "s")
     hot = {"unit": "web.service", "fields": {"comm": "decoy", "text": '"}],'},
-           "stack": [{"ip": "0x1", "symbol": "hot_" + "x" * 60, "dso": "/lib/libc.so"}, {"ip": "0x2", "symbol": "main"}]}
+           "stack": [{"ip": "0x1", "symbol": "hot_" + "x" * 60, "dso": "/lib/libc.so"},
+                     {"ip": "0x2", "symbol": "main"}]}
     cold = {"comm": "evil\x1b[2J", "pid": 9, "stack": [{"ip": "0x1"}, {"ip": "0x2", "symbol": "main"}]}
     scripted.accept().stream(*(sample_line(1, **keys) for keys in [hot] * 3 + [cold]), HISTOGRAM,
                              {"type": "lost", "seq": 2, "where": "kernel", "count": 5})
@@ -110,7 +115,8 @@ def test_top_ranks_follows_keys_and_a_resize_and_restores_the_terminal(sandbox):
     terminal.tmux("resize-window", "-x", "50", "-y", "10")
     assert len(terminal.wait_for(r"^ 75\.0%.*libc\.so   hot_x+\n 25\.0%")[3]) == 50
     for key, pattern in (("t", r"3  7 +task\n.*1  9 +evil\\x1b\[2J$"), ("u", r"3  web\.service$"),
-                         ("Tab", r"^100\.0% .* 4  a:b$"), ("m", r"1 ms +10 #{24}$"), ("q", "^status 0\nrestored")):
+                         ("Tab", r"^100\.0% .* 4  a:b$"), ("m", r"1 ms +10 #{24}$"),
+                         ("q", "^status 0\nrestored")):
         terminal.tmux("send-keys", key)
         terminal.wait_for(pattern)
 

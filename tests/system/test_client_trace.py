@@ -34,7 +34,8 @@ def test_a_commands_output_stays_out_of_the_json(daemon):
     assert result.stderr == "hello" and result.lines[-1]["type"] == "end"
     path = daemon.path / "out"
     path.write_text("old\n" * 10_000)
-    assert daemon.client(*TRACE, "-o", path, "sh", "-c", f"echo hello; exec {WORKLOAD} calls=3").text == "hello\n"
+    result = daemon.client(*TRACE, "-o", path, "sh", "-c", f"echo hello; exec {WORKLOAD} calls=3")
+    assert result.text == "hello\n"
     assert numbers(parse_lines(path.read_bytes()))[-3:] == [0, 1, 2]
 
 
@@ -100,7 +101,8 @@ def test_trace_outlives_the_worker(daemon, workload):
 
 def test_without_a_service_a_private_daemon_serves(sandbox):
     need_root()
-    assert numbers(sandbox.run(*NO_SERVICE, PERFSTREAM, *TRACE, WORKLOAD, "calls=50").lines) == list(range(50))
+    result = sandbox.run(*NO_SERVICE, PERFSTREAM, *TRACE, WORKLOAD, "calls=50")
+    assert numbers(result.lines) == list(range(50))
     assert json.loads(sandbox.run(*NO_SERVICE, PERFSTREAM, "events", LSEEK).text)["name"] == LSEEK
     assert "no daemon listens" in sandbox.run(*NO_SERVICE, PERFSTREAM, "sessions", status=1).stderr
 
@@ -136,7 +138,8 @@ def test_a_named_session_from_start_to_stop(daemon, workload):
     workload.run("calls=2")
     assert info("resume", "--", name)["state"] == info("status", "--", name)["state"] == "running"
     workload.run("calls=2")
-    assert re.search(rf"NAME +STATE .*\n{re.escape(name)} +running ", daemon.client("sessions", "--table").text)
+    table = daemon.client("sessions", "--table").text
+    assert re.search(rf"NAME +STATE .*\n{re.escape(name)} +running ", table)
     assert info("stop", "--", name)["samples"] == 4
     assert numbers(parse_lines(header + follower.communicate(timeout=PATIENCE)[0])) == [0, 1, 4, 5]
     assert follower.returncode == 0 and "paused" in follower.log.read_text()
@@ -149,6 +152,15 @@ def test_snapshot_prints_a_recorders_rings(daemon, workload):
     workload.run("calls=100")
     assert numbers(daemon.client("snapshot", "s").lines) == list(range(100))
     assert daemon.client("snapshot", "s", "--list", "--table").text == "No snapshots.\n"
+
+
+def test_a_traced_recorder_ends_in_its_snapshot(daemon):
+    lines = daemon.client(*TRACE, "--recorder", "-m", "16K", WORKLOAD, "cpu=0", "calls=10000").lines
+    assert lines[0]["source"] == "snapshot" and 100 < len(numbers(lines)) < 1000
+    assert numbers(lines) == list(range(10000 - len(numbers(lines)), 10000))
+    lines = daemon.client(*TRACE, "--recorder", "--duration", "10ms", "sleep", "600").lines
+    assert lines[-1]["type"] == "end"
+    wait_until(lambda: not daemon.sessions(), "the sessions to go")
 
 
 @pytest.mark.parametrize("method, params, arguments, row", [

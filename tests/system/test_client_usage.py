@@ -88,8 +88,8 @@ def test_options_become_the_keys_of_a_spec(sandbox):
     spec = requested_spec(
         sandbox, "-e", "a:b,uprobe:./program:main", "-e", "c:*", "--filter", 'x == "y"', "-p", "1,2 3", "-t4",
         "-C", "0-1", "-F99", "--call-graph=dwarf,16K", "-g", "-m", "1M,4M", "--backlog", "8m", "-I", "250",
-        "--duration", "1h", "--records", "comm,exit", "--sample", "addr", "--recorder", "--cpu-budget", "2.5%",
-        "--readers", "adm", cwd=sandbox.path)
+        "--duration", "1h", "--records", "comm,exit", "--sample", "addr", "--recorder",
+        "--cpu-budget", "2.5%", "--readers", "adm", cwd=sandbox.path)
     assert spec == {
         "name": "s", "pids": [1, 2, 3], "tids": [4], "cpus": "0-1", "frequency": 99, "call_graph": "dwarf",
         "events": [f"a:b,uprobe:{sandbox.path}/program:main", {"event": "c:*", "filter": 'x == "y"'}],

@@ -1,4 +1,4 @@
-"""A stand-in for the daemon, for what a real one cannot be made to do on cue: cut a line, or send any line."""
+"""A stand-in for the daemon, for what a real one cannot do on cue: cut a line, or send any line."""
 
 import json
 import socket
