@@ -51,7 +51,7 @@ static void replay_on_unverified(void *context, const char *path)
 {
 	replay_notice(
 		context, "the recording has no build id for ", path,
-		"; symbols are taken from such files as they are now, and are wrong if those have changed");
+		"; symbols from such files are unverified: they are taken from the files as they are now");
 }
 
 static void replay_report(const struct replay *replay)
