@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
+#include <time.h>
 
 /* Large enough that a wake-up is rare, and small enough that what it announces is still in the cache. */
 #define WATERMARK_MAX (512U << 10)
