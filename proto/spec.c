@@ -118,7 +118,7 @@ static int tasks_read(const struct value_source *source, const char *key, pid_t 
 		return error_no_memory(source->error);
 	for (size_t i = 0; i < array_length(array); i++) {
 		struct json_object *item = json_object_array_get_idx(array, i);
-		int64_t task = json_object_is_type(item, json_type_int) ? json_object_get_int64(item) : 0;
+		int64_t task = value_is_whole(item) ? json_object_get_int64(item) : 0;
 		size_t known = 0;
 
 		if (task < 1 || task > INT_MAX)

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <json-c/json.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -113,22 +114,29 @@ int value_bool(const struct value_source *source, const char *key, bool *value)
 	return result;
 }
 
+bool value_is_whole(struct json_object *json)
+{
+	double number = json_object_get_double(json);
+
+	return json_object_is_type(json, json_type_int) || (json_object_is_type(json, json_type_double) &&
+							    fabs(number) < 0x1p53 && number == floor(number));
+}
+
 int value_unsigned(const struct value_source *source, const char *key, uint64_t min, uint64_t max,
 		   uint64_t *value)
 {
 	struct json_object *found;
 	char expected[80];
-	int result;
 
+	if (!json_object_object_get_ex(source->object, key, &found))
+		return 0;
+	if (value_is_whole(found) && json_object_get_int64(found) >= 0 &&
+	    json_object_get_uint64(found) >= min && json_object_get_uint64(found) <= max) {
+		*value = json_object_get_uint64(found);
+		return 1;
+	}
 	snprintf(expected, sizeof(expected), "a whole number from %" PRIu64 " to %" PRIu64, min, max);
-	result = typed_get(source, key, json_type_int, expected, &found);
-	if (result <= 0)
-		return result;
-	if (json_object_get_int64(found) < 0 || json_object_get_uint64(found) < min ||
-	    json_object_get_uint64(found) > max)
-		return mismatch(source, key, expected, found);
-	*value = json_object_get_uint64(found);
-	return 1;
+	return mismatch(source, key, expected, found);
 }
 
 int value_number(const struct value_source *source, const char *key, double min, double max, double *value)

@@ -31,6 +31,9 @@ int value_check_keys(const struct value_source *source, const char *const *keys)
 /* Returns 0 if the key is there. */
 int value_require(const struct value_source *source, const char *key);
 
+/* 7, and also 7.0, as some programs write it. */
+bool value_is_whole(struct json_object *json);
+
 int value_string(const struct value_source *source, const char *key, const char **value);
 int value_bool(const struct value_source *source, const char *key, bool *value);
 int value_unsigned(const struct value_source *source, const char *key, uint64_t min, uint64_t max,

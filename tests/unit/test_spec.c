@@ -84,7 +84,7 @@ static void values_are_made_fit_for_the_kernel(void **state)
 {
 	struct spec *spec =
 		accepted("\"ring\":\"3M\",\"aux\":\"4M\",\"call_graph\":\"dwarf\",\"stack_size\":\"64K\","
-			 "\"pids\":[7,9,7],\"records\":\"all\",\"cpus\":\"1-2\"");
+			 "\"pids\":[7,9.0,7],\"records\":\"all\",\"cpus\":\"1-2\"");
 
 	(void)state;
 	assert_int_equal(spec->ring_bytes, 4 << 20);
