@@ -395,7 +395,7 @@ static void *chrome_open(struct export *export)
 	chrome->file = export->output.file;
 	chrome->threads.value_size = sizeof(struct thread);
 	chrome->cpus.value_size = sizeof(struct cpu);
-	fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", chrome->file);
+	fputs("{\"traceEvents\":[", chrome->file);
 	return chrome;
 }
 

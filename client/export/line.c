@@ -36,11 +36,11 @@ static const struct key keys[] = {
 	{ "from", KEY_INTEGER, AT(from.ip) },
 	{ "from_symbol", KEY_TEXT, AT(from.symbol) },
 	{ "from_dso", KEY_TEXT, AT(from.dso) },
-	{ "from_offset", KEY_INTEGER, AT(from.offset) },
+	{ "from_symbol_offset", KEY_INTEGER, AT(from.offset) },
 	{ "to", KEY_INTEGER, AT(to.ip) },
 	{ "to_symbol", KEY_TEXT, AT(to.symbol) },
 	{ "to_dso", KEY_TEXT, AT(to.dso) },
-	{ "to_offset", KEY_INTEGER, AT(to.offset) },
+	{ "to_symbol_offset", KEY_INTEGER, AT(to.offset) },
 	{ "fields", KEY_OBJECT, AT(fields) },
 	{ "names", KEY_OBJECT, AT(names) },
 	{ "stack", KEY_STACK, 0 },
@@ -131,6 +131,15 @@ static int session_read(struct line_reader *reader, struct line *line, struct er
 	return 0;
 }
 
+/* A later release may add types, and those are passed over. A damaged "sample" must not be. */
+static bool type_is_plausible(struct text name)
+{
+	for (size_t i = 0; i < name.size; i++)
+		if (!name.at[i] || !strchr("abcdefghijklmnopqrstuvwxyz0123456789_-", name.at[i]))
+			return false;
+	return name.size > 0;
+}
+
 int line_read(struct line_reader *reader, const struct token *root, struct line *line, struct error *error)
 {
 	const struct key *wrong = NULL;
@@ -150,6 +159,10 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 	for (enum line_type type = LINE_BRANCH; type <= LINE_END && !line->type; type++)
 		if (text_is(line->type_name, type_names[type]))
 			line->type = type;
+	if (!line->type && !type_is_plausible(line->type_name))
+		return error_set(error, ERROR_PARSE, "\"%.*s\" is no type of line that a stream has",
+				 line->type_name.size < 40 ? (int)line->type_name.size : 40,
+				 line->type_name.at);
 	/* Other records use some of these keys in their own way. */
 	if (wrong && (line->type == LINE_SAMPLE || line->type == LINE_BRANCH || wrong->offset == AT(ts)))
 		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name,

@@ -288,12 +288,25 @@ static bool integer_from_hex(const char *at, const char *end, uint64_t *value)
 	return true;
 }
 
+/* Tools that hold every number as a double write 7 as 7.0. */
+static bool integer_from_real(const char *at, uint64_t *value)
+{
+	double real = strtod(at, NULL);
+
+	if (real <= -0x1p53 || real >= 0x1p53 || real != (double)(int64_t)real)
+		return false;
+	*value = (uint64_t)(int64_t)real;
+	return true;
+}
+
 bool token_integer(const struct token *token, uint64_t *value)
 {
 	const char *at, *end;
 	uint64_t sum = 0;
 	bool negative;
 
+	if (token && token->type == TOKEN_REAL)
+		return integer_from_real(token->text.at, value);
 	if (!token || (token->type != TOKEN_INTEGER && token->type != TOKEN_STRING) || !token->text.size)
 		return false;
 	at = token->text.at;

@@ -28,13 +28,13 @@ struct cell cell_token(const struct token *token)
 
 static void database_note(struct database *database, int result)
 {
-	int cause = sqlite3_system_errno(database->handle);
+	int cause = 0;
 
 	if (result == SQLITE_OK || result == SQLITE_DONE || database->failure)
 		return;
-	database->failure = memory_format("%s", cause && (result == SQLITE_IOERR || result == SQLITE_CANTOPEN)
-							? strerror(cause)
-							: sqlite3_errmsg(database->handle));
+	if (result == SQLITE_IOERR)
+		sqlite3_file_control(database->handle, NULL, SQLITE_FCNTL_LAST_ERRNO, &cause);
+	database->failure = memory_format("%s", cause ? strerror(cause) : sqlite3_errmsg(database->handle));
 }
 
 void database_run(struct database *database, const char *format, ...)
@@ -101,7 +101,13 @@ void database_insert_cells(struct database *database, enum database_table table,
 	insert = database->inserts[table];
 	for (int i = 0; i < (int)count; i++) {
 		const struct cell *cell = &cells[i];
+		struct cell *bound = &database->bound[table][i];
 
+		/* A parameter keeps its value, and most columns are the same as in the row before. */
+		if (cell->type == SQLITE_INTEGER && bound->type == SQLITE_INTEGER &&
+		    cell->integer == bound->integer)
+			continue;
+		*bound = *cell;
 		if (cell->type == SQLITE_INTEGER)
 			sqlite3_bind_int64(insert, i + 1, cell->integer);
 		else if (cell->type == SQLITE_TEXT)

@@ -10,6 +10,8 @@
 
 /* In `PRAGMA user_version`. It goes up when a table or view changes in a way that could break a query. */
 #define DATABASE_VERSION 1
+/* In one insert. */
+#define DATABASE_CELLS_MAX 24
 
 enum database_table {
 	TABLE_SELECTED_EVENTS,
@@ -74,6 +76,7 @@ struct cell cell_token(const struct token *token);
 struct database {
 	sqlite3 *handle;
 	sqlite3_stmt *inserts[TABLE_COUNT];
+	struct cell bound[TABLE_COUNT][DATABASE_CELLS_MAX];
 	char *failure;
 };
 

@@ -1,0 +1,49 @@
+"""Made-up streams for the exports, and a way to run one."""
+
+import json
+
+SESSION = {"type": "session", "version": 1, "name": "s", "id": "00000000000000a1", "host": "db1",
+           "boot_id": "b1"}
+KERNEL_BASE = 0xFFFFFFFF81000000
+HOSTILE = "a;b <script>&amp;]]>\"'\\ \x1b[2J\n\x00\u202e\uffff é😀"
+
+
+def frame(name, index=0):
+    """"sys_x" is in the kernel, and "?" has no symbol."""
+    if name.startswith("sys_"):
+        return {"ip": hex(KERNEL_BASE + index), "symbol": name, "dso": "[kernel]"}
+    return {"ip": hex(0x400000 + index), "dso": "/usr/bin/app"} | ({} if name == "?" else {"symbol": name})
+
+
+def sample(*names, **keys):
+    """`names` is the stack, outermost first."""
+    line = {"type": "sample", "ts": 1000, "event": "cpu-clock", "cpu": 0, "pid": 7, "tid": 7, "comm": "app"}
+    stack = {"stack": [frame(name, index) for index, name in enumerate(names)][::-1]} if names else {}
+    return line | stack | keys
+
+
+def branch(kind, source, target, **keys):
+    """The ends are (function, offset) or None. A function is one letter, and lies at its code times 256."""
+    line = {"type": "branch", "event": "branches", "pid": 7, "tid": 7, "comm": "app", "kind": kind}
+    for side, end in (("from", source), ("to", target)):
+        line[side] = hex(ord(end[0]) * 256 + end[1] if end else 0)
+        if end:
+            line |= {f"{side}_symbol": end[0], f"{side}_symbol_offset": end[1], f"{side}_dso": "/bin/app"}
+    return line | keys
+
+
+def timed(lines):
+    return [line | {"ts": 1000 * number} for number, line in enumerate(lines, 1)]
+
+
+def encode(lines):
+    return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines).encode()
+
+
+def export(sandbox, form, lines, *options, **run):
+    """Exports a session with these lines. The result has the file's `path`."""
+    path = sandbox.path / f"export.{form}"
+    result = sandbox.client("export", "--format", form, "-o", path, *options, input=encode([SESSION, *lines]),
+                            **run)
+    result.path = path
+    return result
