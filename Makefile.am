@@ -1,4 +1,3 @@
-ARFLAGS = cr
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_builddir)/daemon \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
 	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) $(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS)

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-int error_set(struct error *error, int code, const char *format, ...)
+int(error_set)(struct error *error, int code, const char *format, ...)
 {
 	va_list arguments;
 
@@ -14,7 +14,7 @@ int error_set(struct error *error, int code, const char *format, ...)
 	return -1;
 }
 
-int error_no_memory(struct error *error)
+int(error_no_memory)(struct error *error)
 {
 	return error_set(error, ERROR_SYSTEM, "out of memory");
 }

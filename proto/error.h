@@ -32,3 +32,8 @@ struct error {
 /* Both return -1, so that a caller can fail in one statement. */
 int error_set(struct error *error, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
 int error_no_memory(struct error *error);
+
+#ifdef __clang_analyzer__ /* which cannot see into them */
+#define error_set(...) (error_set(__VA_ARGS__), -1)
+#define error_no_memory(error) (error_no_memory(error), -1)
+#endif

@@ -10,8 +10,8 @@ static uint16_t words_size(uint64_t fields)
 	return (uint16_t)(sizeof(uint64_t) * (size_t)__builtin_popcountll(fields));
 }
 
-struct event *event_new(const char *name, uint32_t index, const struct perf_event_attr *attr,
-			struct plan *plan)
+struct event *event_create(const char *name, uint32_t index, const struct perf_event_attr *attr,
+			   struct plan *plan)
 {
 	const uint64_t before_time = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID;
 	const uint64_t from_time = PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |
@@ -35,7 +35,7 @@ struct event *event_new(const char *name, uint32_t index, const struct perf_even
 	return event;
 }
 
-void event_free(struct event *event)
+void event_destroy(struct event *event)
 {
 	if (!event)
 		return;

@@ -23,6 +23,6 @@ struct event {
 };
 
 /* Copies `name` and `attr`, and owns `plan` from now on, also when it fails for lack of memory. */
-struct event *event_new(const char *name, uint32_t index, const struct perf_event_attr *attr,
-			struct plan *plan);
-void event_free(struct event *event);
+struct event *event_create(const char *name, uint32_t index, const struct perf_event_attr *attr,
+			   struct plan *plan);
+void event_destroy(struct event *event);

@@ -221,11 +221,11 @@ static void feed_check_ring(struct feed *feed, struct capture_ring *ring, const 
 					      ring->cpu, source->time, 0, "the ring was full at the end" });
 }
 
-static bool sample_is_copy(const struct feed *feed, const struct source_record *record, int32_t root)
+bool feed_is_copy(const struct feed *feed, const struct source_record *record, int32_t root)
 {
 	int32_t tid, own_root;
 
-	if (!root || !record->event)
+	if (!feed->state->copies || !root || !record->event || record->header->type != PERF_RECORD_SAMPLE)
 		return false;
 	/* The tid comes just before the time. */
 	memcpy(&tid, (const char *)record->header + record->event->sample_time_offset - sizeof(tid),
@@ -249,7 +249,7 @@ static bool feed_record(struct feed *feed, const struct source_record *record,
 	*(volatile uint64_t *)&feed->state->current = name;
 	switch (record->header->type) {
 	case PERF_RECORD_SAMPLE:
-		if (!feed->state->copies || !sample_is_copy(feed, record, place->root))
+		if (!feed_is_copy(feed, record, place->root))
 			pipeline_feed(feed->wiring.pipeline, record);
 		break;
 	case PERF_RECORD_LOST:

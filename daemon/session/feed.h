@@ -41,6 +41,7 @@ void feed_rewind(struct feed *feed);
 
 /* From now on some threads may carry two copies of an event, and only the copy of their own root counts. */
 void feed_expect_copies(struct feed *feed);
+bool feed_is_copy(const struct feed *feed, const struct source_record *record, int32_t root);
 
 /* A stretch of time for which samples are missing, in a number that cannot be known. */
 struct gap {

@@ -137,7 +137,10 @@ static void pipeline_record(struct pipeline *pipeline, const struct source_recor
 		record.type != PERF_RECORD_LOST && record.type != PERF_RECORD_LOST_SAMPLES;
 	if (!shown && !pipeline->analysis)
 		return;
-	context.task = tasks_find(pipeline->tasks, record.pid, record.tid, record.time);
+	if (record.type == PERF_RECORD_FORK)
+		context.task = tasks_find(pipeline->tasks, record.task.pid, record.task.tid, record.time);
+	else
+		context.task = tasks_find(pipeline->tasks, record.pid, record.tid, record.time);
 	context.own = pipeline->is_own && pipeline->is_own(pipeline->context, record.pid, record.time);
 	if (shown && !context.own) {
 		encode_record(pipeline->encoder,

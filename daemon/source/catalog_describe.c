@@ -57,7 +57,7 @@ int catalog_load(const struct event_def *def, uint32_t index, struct event **eve
 
 	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
 		return -1;
-	loaded = event_new(def->name, index, &def->attr, plan);
+	loaded = event_create(def->name, index, &def->attr, plan);
 	if (!loaded)
 		return error_no_memory(error);
 	*event = loaded;

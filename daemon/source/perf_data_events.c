@@ -84,7 +84,7 @@ int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids)
 	if (!events)
 		return damage_set_errno(data, -ENOMEM);
 	data->info.events = events;
-	event = event_new("", (uint32_t)count, &attr, NULL);
+	event = event_create("", (uint32_t)count, &attr, NULL);
 	if (!event)
 		return damage_set_errno(data, -ENOMEM);
 	events[data->attr_count++] = event;
@@ -243,7 +243,7 @@ void events_complete(struct perf_data *data)
 void events_free(struct perf_data *data)
 {
 	for (size_t i = 0; i < data->attr_count; i++)
-		event_free(data->info.events[i]);
+		event_destroy(data->info.events[i]);
 	free(data->info.events);
 	free(data->ids);
 	free((void *)data->descriptions.data);

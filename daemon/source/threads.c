@@ -113,7 +113,7 @@ static int32_t process_of(int32_t tid)
 }
 
 /* Adds each number in a folder of /proc as a tid of `pid`. */
-static int folder_list(const char *path, int32_t pid, struct threads *threads)
+static int ids_list(const char *path, int32_t pid, struct threads *threads)
 {
 	int fd = keeper_open(KEEPER_ROOT_PROC, path), result = 0;
 	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
@@ -141,7 +141,7 @@ static int threads_of_processes(const struct threads *processes, struct threads 
 		char path[32];
 
 		snprintf(path, sizeof(path), "%d/task", processes->items[i].tid);
-		result = folder_list(path, processes->items[i].tid, threads);
+		result = ids_list(path, processes->items[i].tid, threads);
 	}
 	threads_sort(threads);
 	return result;
@@ -150,7 +150,7 @@ static int threads_of_processes(const struct threads *processes, struct threads 
 int threads_of_host(struct threads *threads)
 {
 	struct threads processes = { 0 };
-	int result = folder_list(".", 0, &processes);
+	int result = ids_list(".", 0, &processes);
 
 	if (result == 0)
 		result = threads_of_processes(&processes, threads);
@@ -207,7 +207,7 @@ static bool is_spared(const int32_t *spared, int32_t pid)
 static int family_complete(struct threads *family, const int32_t *spared)
 {
 	struct threads all = { 0 }, children = { 0 }; /* in both, `pid` is the parent's */
-	int result = folder_list(".", 0, &all);
+	int result = ids_list(".", 0, &all);
 
 	for (size_t i = 0; i < all.count; i++) {
 		uint64_t parent;

@@ -182,6 +182,10 @@ void output_lost(struct output *output, const struct loss *loss)
 		json_literal(json, ",\"cpu\":");
 		json_bare(json, (uint64_t)loss->cpu);
 	}
+	if (loss->tid > 0) {
+		json_literal(json, ",\"tid\":");
+		json_bare(json, (uint64_t)loss->tid);
+	}
 	if (loss->ts) {
 		json_literal(json, ",\"ts\":");
 		json_bare(json, loss->ts);

@@ -48,6 +48,7 @@ struct loss {
 	uint64_t ts;	    /* or 0 */
 	uint64_t until;	    /* the `ts` at which a gap ended, or 0 */
 	const char *reason; /* or NULL */
+	int32_t tid;	    /* where one thread alone is affected, or 0 */
 };
 
 void output_lost(struct output *output, const struct loss *loss);

@@ -52,7 +52,7 @@ static void events_make(struct rig *rig)
 		struct plan *plan = NULL;
 
 		need(i == RIG_CLOCK || plan_compile("test", format, sizeof(format) - 1, &kernel, &plan) == 0);
-		rig->events[i] = event_new(names[i], i, &attr, plan);
+		rig->events[i] = event_create(names[i], i, &attr, plan);
 		need(rig->events[i]);
 	}
 }
@@ -105,7 +105,8 @@ struct rig *rig_new(const char *keys, struct error *error)
 	events_make(rig);
 	rig->durable_fd = memfd_create("durable", 0);
 	rig->lines_fd = memfd_create("lines", 0);
-	rig->wiring = (struct analysis_wiring){ NULL, output_new_file(rig->lines_fd), encoder_new(0), on_trigger, rig };
+	rig->wiring = (struct analysis_wiring){ NULL, output_new_file(rig->lines_fd), encoder_new(0),
+						on_trigger, rig };
 	need(rig->durable_fd >= 0 && rig->lines_fd >= 0 && rig->wiring.output && rig->wiring.encoder);
 	if (spec_make(keys, &rig->spec, error) == 0 && analysis_begin(rig, error) == 0)
 		return rig;
@@ -122,7 +123,7 @@ void rig_free(struct rig *rig)
 	output_free(rig->wiring.output);
 	encoder_free(rig->wiring.encoder);
 	for (size_t i = 0; i < RIG_EVENTS; i++)
-		event_free(rig->events[i]);
+		event_destroy(rig->events[i]);
 	spec_free(rig->spec);
 	json_object_put(rig->lines);
 	close(rig->durable_fd);
@@ -137,7 +138,8 @@ void rig_feed(struct rig *rig, const struct rig_hit *hit)
 	size_t path_size = (size_t)snprintf(raw.strings, sizeof(raw.strings), "%s", hit->path ?: "") + 1;
 	struct task task = { ++serial, hit->tid, hit->tid };
 	struct cgroup cgroup = { ++serial, "/test", hit->unit };
-	struct context context = { hit->comm ? &task : NULL, hit->unit ? &cgroup : NULL, NULL, hit->late, hit->own };
+	struct context context = { hit->comm ? &task : NULL, hit->unit ? &cgroup : NULL, NULL, hit->late,
+				   hit->own };
 	struct sample sample = {
 		.event = rig->events[hit->event],
 		.pid = hit->tid,

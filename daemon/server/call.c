@@ -1,0 +1,106 @@
+#include "server/call.h"
+
+#include "proto/suggest.h"
+
+#include <stdlib.h>
+
+void call_free(struct call *call)
+{
+	entry_unwatch(&call->watcher);
+	free(call);
+}
+
+void call_reply(struct call *call, struct json_object *result)
+{
+	connection_reply(call->connection, result);
+	call_free(call);
+}
+
+void call_fail(struct call *call)
+{
+	connection_fail(call->connection, &call->error, NULL);
+	call_free(call);
+}
+
+struct entry *call_find_session(struct call *call)
+{
+	struct suggestion suggestion = { 0 };
+	struct entry *entry;
+
+	if (value_require(&call->params, "name") < 0 ||
+	    value_string(&call->params, "name", &suggestion.typed) < 0)
+		return NULL;
+	entry = registry_find(call->methods->registry, suggestion.typed);
+	if (entry && peer_may_read(call->peer, session_engine(entry->session)))
+		return entry;
+	/* To a reader, another's session and one that does not exist look the same. */
+	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
+		if (entry_is_listed(entry) && peer_may_read(call->peer, session_engine(entry->session)))
+			suggestion_offer(&suggestion, entry->name);
+	if (!call->peer->controls)
+		error_set(
+			&call->error, ERROR_NO_SESSION,
+			"no session \"%.200s\" that you may read; that takes the group \"perfstream\" or one in its "
+			"\"readers\"",
+			suggestion.typed);
+	else if (suggestion.best[0])
+		error_set(&call->error, ERROR_NO_SESSION, "no session \"%s\"; did you mean \"%s\"?",
+			  suggestion.typed, suggestion.best);
+	else
+		error_set(&call->error, ERROR_NO_SESSION,
+			  "no session \"%.200s\"; perfstream sessions lists them", suggestion.typed);
+	return NULL;
+}
+
+static void call_changed(struct watcher *watcher, struct entry *entry)
+{
+	struct call *call = watcher->context;
+
+	if (session_phase(entry->session) == SESSION_FAILED) {
+		call->error = *session_failure(entry->session);
+		call_fail(call);
+	} else if (call->is_ready && call->is_ready(call, entry)) {
+		call->is_ready = NULL;
+		call->resume(call, entry);
+	}
+}
+
+void call_wait(struct call *call, struct entry *entry,
+	       bool (*is_ready)(struct call *call, struct entry *entry),
+	       void (*resume)(struct call *call, struct entry *entry))
+{
+	call->is_ready = is_ready;
+	call->resume = resume;
+	if (!call->watcher.entry) {
+		call->watcher = (struct watcher){ call_changed, call };
+		entry_watch(entry, &call->watcher);
+	}
+	call_changed(&call->watcher, entry);
+}
+
+bool call_session_has_started(struct call *call, struct entry *entry)
+{
+	(void)call;
+	return session_engine(entry->session) != NULL;
+}
+
+bool call_session_is_current(struct call *call, struct entry *entry)
+{
+	return session_has_reached(entry->session, call->time);
+}
+
+static void call_answer(void *context)
+{
+	struct call *call = context;
+
+	if (call->status < 0)
+		call_fail(call);
+	else
+		call_reply(call, call->result);
+}
+
+void call_run(struct call *call, void (*work)(void *context), void (*done)(void *context))
+{
+	call->job = (struct job){ work, done ? done : call_answer, call };
+	jobs_run(call->methods->registry->host.jobs, &call->job);
+}

@@ -1,0 +1,55 @@
+/* One request on its way to an answer, and what the methods that answer it share. */
+#pragma once
+
+#include "proto/value.h"
+#include "server/methods.h"
+#include "session/jobs.h"
+
+/* Answering frees it. */
+struct call {
+	struct methods *methods;
+	struct connection *connection;
+	const struct peer *peer;
+	struct value_source params; /* its `error` is the one below */
+	struct error error;
+	uint64_t time; /* at which it came */
+
+	struct watcher watcher;
+	bool (*is_ready)(struct call *call, struct entry *entry);
+	void (*resume)(struct call *call, struct entry *entry);
+
+	/* For a job. */
+	struct job job;
+	const char *argument;
+	struct json_object *result;
+	int status;
+};
+
+void call_reply(struct call *call, struct json_object *result);
+/* With `call->error`. */
+void call_fail(struct call *call);
+/* For a method that has answered through the connection. */
+void call_free(struct call *call);
+
+/* The session that the parameter "name" names, if the peer may see it. Otherwise it sets the error. */
+struct entry *call_find_session(struct call *call);
+
+/* Calls `resume` as soon as `is_ready`, which may be at once; or fails the call if the session fails to
+ * start. */
+void call_wait(struct call *call, struct entry *entry,
+	       bool (*is_ready)(struct call *call, struct entry *entry),
+	       void (*resume)(struct call *call, struct entry *entry));
+
+bool call_session_has_started(struct call *call, struct entry *entry);
+/* It has started, and has published what happened before the call came. */
+bool call_session_is_current(struct call *call, struct entry *entry);
+
+/* Runs `work` off the loop and then `done` on it, both with the call as their context. Without `done`, the
+ * answer is `result`, or the error where `status` is negative. */
+void call_run(struct call *call, void (*work)(void *context), void (*done)(void *context));
+
+/* The methods that have files of their own. */
+void method_subscribe(struct call *call);
+void method_snapshot(struct call *call);
+void method_snapshot_list(struct call *call);
+void method_snapshot_fetch(struct call *call);

@@ -1,0 +1,568 @@
+#include "server/connection.h"
+
+#include "proto/member.h"
+#include "state/clock.h"
+#include "state/log.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define ACCEPTS_PER_TURN 16
+#define READER_REQUEST_MAX (64U << 10)
+#define READ_BYTES 65536
+#define FILE_BYTES (512U << 10)
+#define SEND_BUFFER_BYTES (1 << 20) /* the kernel cuts it down to net.core.wmem_max */
+#define REQUEST_PATIENCE (30 * NS_PER_SECOND)
+#define TURN_NS 200000U /* of serving connections, before the sessions have theirs */
+#define SWEEP_MICROSECONDS 250000
+
+enum connection_state {
+	CONNECTION_READING,
+	CONNECTION_ANSWERING,
+	CONNECTION_STREAMING,
+	CONNECTION_CLOSING, /* once its output and its file are sent */
+};
+
+struct ownership {
+	struct watcher watcher;
+	SLIST_ENTRY(ownership) link;
+};
+
+struct connection {
+	struct connections *all;
+	int fd;
+	struct peer peer;
+	enum connection_state state;
+	struct event *readable, *writable;
+	struct evbuffer *input, *output;
+	size_t searched;	/* bytes of the input that hold no newline */
+	uint64_t request_began; /* or 0 */
+	bool input_ended, blocked, queued, dead;
+	struct rpc_request request;
+
+	struct subscriber subscriber;
+	struct watcher watcher;
+	int file_fd;
+	off_t file_offset;
+	void (*file_sent)(void *context);
+	void *file_context;
+	SLIST_HEAD(, ownership) owned;
+	TAILQ_ENTRY(connection) link, queue_link;
+};
+
+struct connections {
+	struct connections_options options;
+	struct event *listener, *turn, *sweeper;
+	TAILQ_HEAD(, connection) list, queue;
+	size_t count;
+	bool accepting, in_turn;
+};
+
+/* All work on a connection happens in its turn, so that nothing is freed or answered under a caller. */
+static void connection_queue(struct connection *connection)
+{
+	struct connections *all = connection->all;
+
+	if (connection->queued)
+		return;
+	if (TAILQ_EMPTY(&all->queue) && !all->in_turn)
+		event_active(all->turn, 0, 0);
+	connection->queued = true;
+	TAILQ_INSERT_TAIL(&all->queue, connection, queue_link);
+}
+
+static void connection_kill(struct connection *connection)
+{
+	connection->dead = true;
+	connection_queue(connection);
+}
+
+static void ownership_end(struct ownership *ownership)
+{
+	struct entry *entry = ownership->watcher.entry;
+
+	if (entry && --entry->owners == 0)
+		session_stop(entry->session);
+	entry_unwatch(&ownership->watcher);
+	free(ownership);
+}
+
+static void connection_free(struct connection *connection)
+{
+	struct connections *all = connection->all;
+
+	for (struct ownership *each = SLIST_FIRST(&connection->owned), *next; each; each = next) {
+		next = SLIST_NEXT(each, link);
+		ownership_end(each);
+	}
+	entry_unwatch(&connection->watcher);
+	if (connection->queued)
+		TAILQ_REMOVE(&all->queue, connection, queue_link);
+	TAILQ_REMOVE(&all->list, connection, link);
+	all->count--;
+	if (connection->readable)
+		event_free(connection->readable);
+	if (connection->writable)
+		event_free(connection->writable);
+	if (connection->input)
+		evbuffer_free(connection->input);
+	if (connection->output)
+		evbuffer_free(connection->output);
+	if (connection->file_fd >= 0)
+		close(connection->file_fd);
+	if (connection->file_sent)
+		connection->file_sent(connection->file_context);
+	close(connection->fd);
+	rpc_request_clear(&connection->request);
+	peer_release(&connection->peer);
+	free(connection->subscriber.wanted);
+	free(connection);
+}
+
+/* Takes over `line`, which is NULL where memory ran out. */
+static void output_add(struct connection *connection, char *line)
+{
+	if (!line || evbuffer_add(connection->output, line, strlen(line)) < 0)
+		connection->dead = true;
+	free(line);
+}
+
+static void request_answer(struct connection *connection, char *line, enum connection_state state)
+{
+	if (connection->request.notification)
+		free(line);
+	else
+		output_add(connection, line);
+	rpc_request_clear(&connection->request);
+	connection->state = state;
+	connection_queue(connection);
+}
+
+void connection_reply(struct connection *connection, struct json_object *result)
+{
+	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_READING);
+}
+
+void connection_fail(struct connection *connection, const struct error *error, struct json_object *data)
+{
+	request_answer(connection, rpc_error_line(connection->request.id, error, data), CONNECTION_READING);
+}
+
+void connection_reply_file(struct connection *connection, struct json_object *result, int fd,
+			   void (*sent)(void *context), void *context)
+{
+	connection->file_fd = fd;
+	connection->file_sent = sent;
+	connection->file_context = context;
+	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_CLOSING);
+}
+
+static void stream_changed(struct watcher *watcher, struct entry *entry)
+{
+	struct connection *connection = watcher->context;
+
+	if (!connection->blocked && (connection->subscriber.cursor.seq < entry->published ||
+				     session_phase(entry->session) == SESSION_ENDED))
+		connection_queue(connection);
+}
+
+void connection_reply_stream(struct connection *connection, struct json_object *result,
+			     struct json_object *header, struct entry *entry, struct subscriber subscriber)
+{
+	setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
+	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_STREAMING);
+	output_add(connection, rpc_line(header));
+	json_object_put(header);
+	connection->subscriber = subscriber;
+	connection->watcher = (struct watcher){ stream_changed, connection, .subscribes = true };
+	entry_watch(entry, &connection->watcher);
+}
+
+static void owned_changed(struct watcher *watcher, struct entry *entry)
+{
+	if (session_is_stopped(entry->session) || session_phase(entry->session) == SESSION_FAILED)
+		entry_unwatch(watcher);
+}
+
+int connection_own(struct connection *connection, struct entry *entry)
+{
+	struct ownership *ownership;
+
+	/* One whose session is gone serves again. */
+	SLIST_FOREACH(ownership, &connection->owned, link)
+		if (!ownership->watcher.entry)
+			break;
+	if (!ownership) {
+		ownership = calloc(1, sizeof(*ownership));
+		if (!ownership)
+			return -ENOMEM;
+		SLIST_INSERT_HEAD(&connection->owned, ownership, link);
+	}
+	ownership->watcher.changed = owned_changed;
+	entry->owners++;
+	entry_watch(entry, &ownership->watcher);
+	return 0;
+}
+
+const struct peer *connection_peer(const struct connection *connection)
+{
+	return &connection->peer;
+}
+
+static void request_refuse(struct connection *connection, const struct error *error)
+{
+	output_add(connection, rpc_error_line(NULL, error, NULL));
+	connection->state = CONNECTION_CLOSING;
+	connection_queue(connection);
+}
+
+static void request_handle(struct connection *connection, size_t size)
+{
+	const struct connections_options *options = &connection->all->options;
+	const char *line = (const char *)evbuffer_pullup(connection->input, (ev_ssize_t)size);
+	struct error error;
+	int result =
+		line ? rpc_request_parse(line, size, &connection->request, &error) : error_no_memory(&error);
+
+	evbuffer_drain(connection->input, size);
+	connection->searched = connection->request_began = 0;
+	connection->state = CONNECTION_ANSWERING;
+	if (result > 0)
+		options->dispatch(options->context, connection, &connection->request);
+	else if (result < 0)
+		connection_fail(connection, &error, NULL);
+	else
+		request_answer(connection, strdup(""), CONNECTION_READING);
+}
+
+static void request_take(struct connection *connection)
+{
+	size_t limit = connection->peer.controls ? RPC_REQUEST_MAX : READER_REQUEST_MAX;
+	size_t size = evbuffer_get_length(connection->input);
+	struct evbuffer_ptr at = { .pos = -1 };
+	struct error error;
+
+	if (connection->searched < size &&
+	    evbuffer_ptr_set(connection->input, &at, connection->searched, EVBUFFER_PTR_SET) == 0)
+		at = evbuffer_search(connection->input, "\n", 1, &at);
+	connection->searched = size;
+	if ((at.pos >= 0 ? (size_t)at.pos : size) > limit) {
+		error_set(&error, ERROR_LIMIT, "a request may be at most %s long", size_text(limit).text);
+		request_refuse(connection, &error);
+	} else if (at.pos >= 0 || (connection->input_ended && size)) {
+		request_handle(connection, at.pos >= 0 ? (size_t)at.pos + 1 : size);
+	} else if (connection->input_ended) {
+		connection_kill(connection);
+	} else {
+		if (size && !connection->request_began)
+			connection->request_began = clock_now();
+		event_add(connection->readable, NULL);
+	}
+}
+
+/* A client that has only shut down its writing side still reads. */
+static bool connection_has_hung_up(const struct connection *connection)
+{
+	struct pollfd state = { .fd = connection->fd };
+
+	return poll(&state, 1, 0) > 0;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+	struct connection *connection = context;
+	char bytes[READ_BYTES];
+	ssize_t size = read(fd, bytes, sizeof(bytes));
+
+	(void)what;
+	if (size > 0 && connection->state == CONNECTION_READING &&
+	    evbuffer_add(connection->input, bytes, (size_t)size) < 0)
+		connection->dead = true;
+	if (size == 0 || (size < 0 && errno != EAGAIN))
+		connection->input_ended = true;
+	if (connection->input_ended && connection->state != CONNECTION_READING &&
+	    connection_has_hung_up(connection))
+		connection->dead = true;
+	connection_queue(connection);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *context)
+{
+	struct connection *connection = context;
+
+	(void)fd, (void)what;
+	connection->blocked = false;
+	connection_queue(connection);
+}
+
+static void connection_block(struct connection *connection)
+{
+	connection->blocked = true;
+	event_add(connection->writable, NULL);
+}
+
+static void send_failed(struct connection *connection)
+{
+	if (errno == EAGAIN)
+		connection_block(connection);
+	else
+		connection_kill(connection);
+}
+
+static void stream_send(struct connection *connection)
+{
+	struct entry *entry = connection->watcher.entry;
+	uint64_t began = session_has_cpu_budget(entry->session) ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
+	enum subscriber_state state =
+		subscriber_send(&connection->subscriber, connection->fd, connection->output);
+
+	if (began)
+		session_spend(entry->session, clock_read(CLOCK_THREAD_CPUTIME_ID) - began);
+	entry->subscriber_lost += connection->subscriber.missed;
+	connection->subscriber.missed = 0;
+	if (state == SUBSCRIBER_BEHIND)
+		connection_queue(connection);
+	else if (state == SUBSCRIBER_BLOCKED)
+		connection_block(connection);
+	else if (state == SUBSCRIBER_GONE || session_phase(entry->session) == SESSION_ENDED)
+		connection_kill(connection);
+}
+
+static void file_send(struct connection *connection)
+{
+	ssize_t sent = 0;
+
+	if (connection->file_fd >= 0)
+		sent = sendfile(connection->fd, connection->file_fd, &connection->file_offset, FILE_BYTES);
+	if (sent < 0)
+		send_failed(connection);
+	else if (sent == 0)
+		connection_kill(connection);
+	else
+		connection_queue(connection);
+}
+
+static void connection_serve(struct connection *connection)
+{
+	if (connection->state == CONNECTION_ANSWERING)
+		return;
+	if (connection->dead) {
+		connection_free(connection);
+		return;
+	}
+	/* What a subscriber sends is ignored, but reading it is how its going away is noticed. */
+	if (connection->state == CONNECTION_STREAMING && !connection->input_ended)
+		event_add(connection->readable, NULL);
+	if (connection->blocked)
+		return;
+	if (evbuffer_get_length(connection->output) && evbuffer_write(connection->output, connection->fd) < 0)
+		send_failed(connection);
+	else if (evbuffer_get_length(connection->output))
+		connection_block(connection);
+	else if (connection->state == CONNECTION_READING)
+		request_take(connection);
+	else if (connection->state == CONNECTION_STREAMING)
+		stream_send(connection);
+	else
+		file_send(connection);
+}
+
+static void on_turn(evutil_socket_t fd, short what, void *context)
+{
+	struct connections *all = context;
+	uint64_t deadline = clock_now() + TURN_NS;
+	struct connection *connection;
+
+	(void)fd, (void)what;
+	all->in_turn = true;
+	while ((connection = TAILQ_FIRST(&all->queue)) && clock_now() < deadline) {
+		TAILQ_REMOVE(&all->queue, connection, queue_link); /* NOLINT(clang-analyzer-unix.Malloc) */
+		connection->queued = false;
+		connection_serve(connection);
+	}
+	all->in_turn = false;
+	if (!TAILQ_EMPTY(&all->queue))
+		evtimer_add(all->turn, &(struct timeval){ 0 });
+}
+
+static void on_sweep(evutil_socket_t fd, short what, void *context)
+{
+	struct connections *all = context;
+	struct connection *connection;
+	uint64_t now = clock_now();
+	struct error error;
+
+	(void)fd, (void)what;
+	TAILQ_FOREACH(connection, &all->list, link) {
+		if (connection->input_ended && connection->state == CONNECTION_STREAMING &&
+		    connection_has_hung_up(connection))
+			connection_kill(connection);
+		if (connection->state == CONNECTION_READING && connection->request_began &&
+		    now - connection->request_began > REQUEST_PATIENCE) {
+			error_set(&error, ERROR_REQUEST, "a request must end in a newline within %s",
+				  duration_text(REQUEST_PATIENCE).text);
+			request_refuse(connection, &error);
+		}
+	}
+	if (all->accepting)
+		event_add(all->listener, NULL);
+	if (!all->count)
+		event_del(all->sweeper);
+}
+
+static void sweeper_start(struct connections *all)
+{
+	if (!evtimer_pending(all->sweeper, NULL))
+		event_add(all->sweeper, &(struct timeval){ 0, SWEEP_MICROSECONDS });
+}
+
+/* Readers may have three quarters of the connections, and one user of them a quarter. So those in control can
+ * always connect, and no reader shuts out the others. */
+static int admission_check(const struct connections *all, const struct peer *peer, struct error *error)
+{
+	size_t limit = all->options.limit, readers = 0, same_user = 0;
+	struct connection *connection;
+
+	if (!peer->controls && !registry_has_reader(all->options.registry, peer))
+		return error_set(
+			error, ERROR_DENIED,
+			"permission denied: be root, or join the group \"perfstream\" to control sessions, or "
+			"a group in a session's \"readers\" to read it, and log in again");
+	if (all->count >= limit)
+		return error_set(error, ERROR_LIMIT,
+				 "the daemon has reached its limit of %zu connections; close one", limit);
+	if (peer->controls)
+		return 0;
+	TAILQ_FOREACH(connection, &all->list, link) {
+		readers += !connection->peer.controls;
+		same_user += !connection->peer.controls && connection->peer.uid == peer->uid;
+	}
+	if (readers >= limit * 3 / 4 || same_user >= limit / 4)
+		return error_set(error, ERROR_LIMIT,
+				 "readers are limited to %zu connections, and to %zu for one user; close one",
+				 limit * 3 / 4, limit / 4);
+	return 0;
+}
+
+static void connection_admit(struct connections *all, int fd)
+{
+	struct connection *connection = NULL;
+	struct peer peer = { 0 };
+	struct error error;
+	char *line;
+
+	if (peer_identify(fd, all->options.owner, all->options.control_group, &peer) < 0)
+		error_set(&error, ERROR_SYSTEM, "cannot tell who is connecting");
+	else if (admission_check(all, &peer, &error) == 0 && !(connection = calloc(1, sizeof(*connection))))
+		error_no_memory(&error);
+	if (!connection) {
+		log_info("refused a connection from uid %u: %s", peer.uid, error.message);
+		line = rpc_error_line(NULL, &error, NULL);
+		if (line)
+			send(fd, line, strlen(line), MSG_DONTWAIT | MSG_NOSIGNAL);
+		free(line);
+		peer_release(&peer);
+		close(fd);
+		return;
+	}
+	*connection = (struct connection){ all, fd, peer, .file_fd = -1 };
+	connection->readable = event_new(all->options.base, fd, EV_READ, on_readable, connection);
+	connection->writable = event_new(all->options.base, fd, EV_WRITE, on_writable, connection);
+	connection->input = evbuffer_new();
+	connection->output = evbuffer_new();
+	connection->dead =
+		!connection->readable || !connection->writable || !connection->input || !connection->output;
+	TAILQ_INSERT_TAIL(&all->list, connection, link);
+	all->count++;
+	connection_queue(connection);
+	sweeper_start(all);
+}
+
+static void on_connect(evutil_socket_t listen_fd, short what, void *context)
+{
+	struct connections *all = context;
+
+	(void)what;
+	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+		if (fd >= 0) {
+			connection_admit(all, fd);
+			continue;
+		}
+		if (errno != EAGAIN && errno != ECONNABORTED) {
+			/* The socket stays readable, so it rests until the next sweep. */
+			log_warning("cannot accept a connection: %m");
+			event_del(all->listener);
+			sweeper_start(all);
+		}
+		break;
+	}
+}
+
+struct connections *connections_new(const struct connections_options *options)
+{
+	struct connections *all = calloc(1, sizeof(*all));
+
+	if (!all)
+		return NULL;
+	all->options = *options;
+	TAILQ_INIT(&all->list);
+	TAILQ_INIT(&all->queue);
+	all->listener = event_new(options->base, options->listen_fd, EV_READ | EV_PERSIST, on_connect, all);
+	all->turn = evtimer_new(options->base, on_turn, all);
+	all->sweeper = event_new(options->base, -1, EV_PERSIST, on_sweep, all);
+	if (all->listener && all->turn && all->sweeper)
+		return all;
+	connections_free(all);
+	return NULL;
+}
+
+void connections_free(struct connections *all)
+{
+	if (!all)
+		return;
+	for (struct connection *each = TAILQ_FIRST(&all->list), *next; each; each = next) {
+		next = TAILQ_NEXT(each, link);
+		connection_free(each);
+	}
+	if (all->listener)
+		event_free(all->listener);
+	if (all->turn)
+		event_free(all->turn);
+	if (all->sweeper)
+		event_free(all->sweeper);
+	free(all);
+}
+
+void connections_accept(struct connections *all, bool accept)
+{
+	all->accepting = accept;
+	if (accept)
+		event_add(all->listener, NULL);
+	else
+		event_del(all->listener);
+}
+
+size_t connections_count(const struct connections *all)
+{
+	return all->count;
+}
+
+bool connections_are_busy(const struct connections *all, bool or_unsent)
+{
+	struct connection *connection;
+
+	TAILQ_FOREACH(connection, &all->list, link)
+		if (connection->state == CONNECTION_ANSWERING ||
+		    (or_unsent && (connection->queued || connection->blocked)))
+			return true;
+	return false;
+}

@@ -1,0 +1,54 @@
+/* The clients of the socket: their requests, one at a time, and then perhaps a stream or a file.
+ *
+ * No client can hold up the loop: every buffer is bounded, nothing more is read from one while a reply to it
+ * waits, and sending takes turns with the sessions' passes. */
+#pragma once
+
+#include "proto/rpc.h"
+#include "server/peer.h"
+#include "server/registry.h"
+#include "server/subscriber.h"
+
+#define CONNECTIONS_MAX 1024
+
+struct connection;
+struct connections;
+
+struct connections_options {
+	struct event_base *base;
+	struct registry *registry;
+	int listen_fd;
+	uid_t owner;
+	gid_t control_group;
+	size_t limit;
+	/* Must lead to one of the calls below that answer, now or later. The request lasts until then, and so
+	 * does the connection. */
+	void (*dispatch)(void *context, struct connection *connection, const struct rpc_request *request);
+	void *context;
+};
+
+struct connections *connections_new(const struct connections_options *options);
+/* No request may be unanswered. */
+void connections_free(struct connections *all);
+
+void connections_accept(struct connections *all, bool accept);
+size_t connections_count(const struct connections *all);
+
+/* Whether any client waits for an answer; or, with `or_unsent`, for anything. */
+bool connections_are_busy(const struct connections *all, bool or_unsent);
+
+const struct peer *connection_peer(const struct connection *connection);
+
+/* Each of these answers the request, and takes over the JSON values, which may be NULL. */
+void connection_reply(struct connection *connection, struct json_object *result);
+void connection_fail(struct connection *connection, const struct error *error, struct json_object *data);
+/* The file follows the reply, and then the connection is closed. It takes over `fd`, and calls `sent`, if
+ * that is not NULL, when it has let go of it. */
+void connection_reply_file(struct connection *connection, struct json_object *result, int fd,
+			   void (*sent)(void *context), void *context);
+/* `header` and the stream follow the reply. It takes over the subscriber's filter. */
+void connection_reply_stream(struct connection *connection, struct json_object *result,
+			     struct json_object *header, struct entry *entry, struct subscriber subscriber);
+
+/* Makes an ephemeral session last as long as the connection. Returns 0 or -ENOMEM. */
+int connection_own(struct connection *connection, struct entry *entry);

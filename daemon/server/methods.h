@@ -1,0 +1,20 @@
+/* The protocol's methods. */
+#pragma once
+
+#include "server/connection.h"
+#include "server/worker.h"
+
+struct startup;
+
+/* Everything is borrowed. */
+struct methods {
+	const struct worker_options *options;
+	struct registry *registry;
+	struct connections *connections;
+	struct startup *startup;
+	size_t connection_limit;
+	uint64_t started;
+};
+
+/* For `connections_options.dispatch`, with a `struct methods` as its context. */
+void methods_dispatch(void *context, struct connection *connection, const struct rpc_request *request);

@@ -1,0 +1,89 @@
+/* The worker's sessions: by name, with whoever waits for them or reads them, and the tick that drives them.
+ */
+#pragma once
+
+#include "session/session.h"
+
+#include <sys/queue.h>
+
+#define REGISTRY_SESSIONS_MAX 256
+
+struct entry;
+struct peer;
+struct registry;
+
+/* Keeps an entry alive, and hears of each change to its session. It may unwatch itself when it does. */
+struct watcher {
+	void (*changed)(struct watcher *watcher, struct entry *entry);
+	void *context;
+	bool subscribes;
+	struct entry *entry;
+	LIST_ENTRY(watcher) link;
+};
+
+struct entry {
+	struct registry *registry;
+	struct session *session;
+	char name[SPEC_NAME_MAX + 1];
+	uint64_t id;
+	bool replacing;	    /* it gets its name once it has started */
+	uint64_t published; /* the seq after its last line, as watchers are told */
+	uint64_t subscribers, subscriber_lost;
+
+	/* An ephemeral session is stopped when its last owner goes, or when none has come back by this time.
+	 */
+	unsigned int owners;
+	uint64_t orphaned_until;
+	uint64_t lingers_until; /* a stopped session waits for readers that lost the last worker */
+	LIST_HEAD(, watcher) watchers;
+	TAILQ_ENTRY(entry) link;
+};
+
+struct registry {
+	struct session_host host;
+	TAILQ_HEAD(, entry) entries; /* oldest first */
+	uint32_t last_number;
+	struct event *ticker, *reaper;
+	uint64_t tick_interval, host_looked, host_changes;
+	bool closing;
+};
+
+/* Fills in `host->changed`. Returns NULL for lack of memory. */
+struct registry *registry_new(const struct session_host *host);
+
+/* No job may be running. The keeper keeps what it holds. */
+void registry_free(struct registry *registry);
+
+/* Takes up the sessions that the last worker left with the keeper. It blocks. */
+int registry_recover(struct registry *registry);
+
+/* Checks a spec, and gives it with its recipe filled in. The caller frees it. */
+int registry_check_spec(struct json_object *given, struct spec **spec, struct error *error);
+
+/* Begins to start a session; `request` lacks the spec's texts and the id. With `replacing`, a session of that
+ * name runs on until this one has started, and stays if it fails. */
+struct entry *registry_start(struct registry *registry, struct json_object *given,
+			     struct engine_request request, bool replacing, struct error *error);
+
+/* The session of that name that is not stopped, or NULL. */
+struct entry *registry_find(const struct registry *registry, const char *name);
+/* Also finds one that is stopped and still has readers. */
+struct entry *registry_find_id(const struct registry *registry, uint64_t id);
+
+/* Whether it answers to its name: it is not stopped, has not failed, and is not waiting to replace another.
+ */
+bool entry_is_listed(const struct entry *entry);
+
+bool registry_has_reader(const struct registry *registry, const struct peer *peer);
+size_t registry_count(const struct registry *registry);
+bool registry_is_settled(const struct registry *registry);
+
+/* Drains every session, and lets no more start. */
+void registry_shut_down(struct registry *registry);
+
+void entry_watch(struct entry *entry, struct watcher *watcher);
+/* Accepts a watcher that watches nothing. */
+void entry_unwatch(struct watcher *watcher);
+
+/* Its status, as the protocol gives it. */
+struct json_object *entry_describe(const struct entry *entry);

@@ -1,0 +1,71 @@
+#include "server/subscriber.h"
+
+#include "stream/output.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+static enum subscriber_state miss_report(struct subscriber *subscriber, const struct backlog_miss *miss,
+					 struct evbuffer *pending)
+{
+	const char *reason = "";
+	char count[24] = "null";
+
+	if (miss->count != LOST_UNKNOWN) {
+		snprintf(count, sizeof(count), "%" PRIu64, miss->count);
+		subscriber->missed += miss->count;
+	}
+	if (miss->hid_unknown)
+		reason = ",\"reason\":\"the missed lines also told of gaps of unknown size\"";
+	if (evbuffer_add_printf(
+		    pending,
+		    "{\"type\":\"lost\",\"where\":\"subscriber\",\"count\":%s,\"from_seq\":%" PRIu64
+		    ",\"to_seq\":%" PRIu64 "%s}\n",
+		    count, miss->from_seq, miss->to_seq, reason) < 0)
+		return SUBSCRIBER_GONE;
+	return SUBSCRIBER_BEHIND;
+}
+
+static enum subscriber_state lines_send(struct subscriber *subscriber, int fd, struct evbuffer *pending)
+{
+	struct backlog_read read;
+	struct iovec rest;
+	ssize_t sent = 0;
+
+	backlog_peek(subscriber->backlog, &subscriber->cursor, subscriber->wanted, &read);
+	if (read.count)
+		sent = sendmsg(fd, &(struct msghdr){ .msg_iov = read.spans, .msg_iovlen = read.count },
+			       MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (sent < 0)
+		return errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM ? SUBSCRIBER_BLOCKED
+									      : SUBSCRIBER_GONE;
+	rest = backlog_consume(subscriber->backlog, &subscriber->cursor, &read, (size_t)sent);
+	if (rest.iov_len && evbuffer_add(pending, rest.iov_base, rest.iov_len) < 0)
+		return SUBSCRIBER_GONE;
+	if ((size_t)sent < read.bytes)
+		return SUBSCRIBER_BLOCKED;
+	return read.more ? SUBSCRIBER_BEHIND : SUBSCRIBER_CURRENT;
+}
+
+enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, struct evbuffer *pending)
+{
+	enum subscriber_state state;
+	struct backlog_miss miss;
+
+	backlog_lock(subscriber->backlog);
+	if (backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss)) {
+		state = miss_report(subscriber, &miss, pending);
+		/* Lines follow at once. If they waited for another turn, a flood could have dropped them too,
+		 * and the subscriber would get nothing but `lost` lines. */
+		if (state != SUBSCRIBER_GONE && evbuffer_write(pending, fd) > 0 &&
+		    !evbuffer_get_length(pending))
+			state = lines_send(subscriber, fd, pending);
+	} else {
+		state = lines_send(subscriber, fd, pending);
+	}
+	backlog_unlock(subscriber->backlog);
+	return state;
+}

@@ -1,0 +1,24 @@
+/* One reader of a session's stream: a cursor into its backlog, and an event filter. */
+#pragma once
+
+#include "stream/backlog.h"
+
+struct evbuffer;
+
+struct subscriber {
+	struct backlog *backlog;
+	struct backlog_cursor cursor;
+	bool *wanted;	 /* by event, or NULL for all; its own */
+	uint64_t missed; /* samples, since the caller last cleared it */
+};
+
+enum subscriber_state {
+	SUBSCRIBER_CURRENT, /* it has every published line */
+	SUBSCRIBER_BEHIND,
+	SUBSCRIBER_BLOCKED, /* its socket is full */
+	SUBSCRIBER_GONE,
+};
+
+/* Sends one bounded piece, straight from the backlog. What is the subscriber's alone goes into `pending`: the
+ * rest of a line that the socket cut, or a `lost` line. The caller sends that before it calls again. */
+enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, struct evbuffer *pending);

@@ -1,0 +1,278 @@
+#include "server/worker.h"
+
+#include "server/methods.h"
+#include "server/metrics.h"
+#include "server/startup.h"
+#include "session/jobs.h"
+#include "session/snapshots.h"
+#include "source/threads.h"
+#include "state/clock.h"
+#include "state/log.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+/* Descriptors that no session is charged for: the connections', the keeper's own, and files that are being
+ * read. */
+#define DESCRIPTORS_RESERVED (CONNECTIONS_MAX + 512U)
+#define HANDOVER_PATIENCE (2 * NS_PER_SECOND)
+#define FLUSH_PATIENCE (3 * NS_PER_SECOND)
+#define PROGRESS_MICROSECONDS 2000
+
+_Static_assert(METRICS_LOSS_KINDS == OUTPUT_LOSS_KINDS, "every kind of loss has its metric");
+
+enum worker_phase {
+	WORKER_STARTING,
+	WORKER_SERVING,
+	WORKER_HANDING_OVER,
+	WORKER_DRAINING,
+	WORKER_FLUSHING,
+};
+
+struct worker {
+	const struct worker_options *options;
+	enum worker_phase phase;
+	uint64_t deadline;
+	struct event_base *base;
+	struct jobs *jobs;
+	struct budget budget;
+	struct methods methods;
+	struct metrics_server *metrics;
+	struct metrics_session viewed[REGISTRY_SESSIONS_MAX];
+	struct event *signals, *heartbeat, *progress;
+	int signal_fd, state_fd;
+	char status[96];
+};
+
+static void status_report(struct worker *worker)
+{
+	size_t sessions = registry_count(worker->methods.registry),
+	       errors = startup_error_count(worker->methods.startup);
+	char status[sizeof(worker->status)];
+	int size = snprintf(status, sizeof(status), "%zu session%s", sessions, sessions == 1 ? "" : "s");
+
+	if (errors)
+		snprintf(status + size, sizeof(status) - (size_t)size, "; %zu could not start, see the log",
+			 errors);
+	if (strcmp(status, worker->status) != 0)
+		keeper_ready(memcpy(worker->status, status, sizeof(status)));
+}
+
+static void on_heartbeat(evutil_socket_t fd, short what, void *context)
+{
+	struct worker *worker = context;
+
+	(void)fd, (void)what;
+	keeper_heartbeat();
+	if (worker->phase == WORKER_SERVING)
+		status_report(worker);
+}
+
+static void phase_enter(struct worker *worker, enum worker_phase phase, uint64_t patience)
+{
+	worker->phase = phase;
+	worker->deadline = clock_now() + patience;
+	event_add(worker->progress, &(struct timeval){ 0, PROGRESS_MICROSECONDS });
+	event_active(worker->progress, 0, 0);
+}
+
+/* Each phase but serving waits for the sessions or the clients to get somewhere. */
+static void on_progress(evutil_socket_t fd, short what, void *context)
+{
+	struct worker *worker = context;
+	struct connections *connections = worker->methods.connections;
+	bool settled = registry_is_settled(worker->methods.registry), late = clock_now() >= worker->deadline;
+
+	(void)fd, (void)what;
+	if (worker->phase == WORKER_STARTING && !startup_is_pending(worker->methods.startup)) {
+		worker->phase = WORKER_SERVING;
+		event_del(worker->progress);
+		connections_accept(connections, true);
+		status_report(worker);
+	} else if (worker->phase == WORKER_HANDING_OVER &&
+		   (late || (settled && !connections_are_busy(connections, false)))) {
+		/* Everything that matters is committed, exactly as it would be if this were a crash. */
+		_exit(EXIT_SUCCESS);
+	} else if (worker->phase == WORKER_DRAINING && settled && !connections_are_busy(connections, false)) {
+		phase_enter(worker, WORKER_FLUSHING, FLUSH_PATIENCE);
+	} else if (worker->phase == WORKER_FLUSHING && settled && !connections_are_busy(connections, !late)) {
+		event_base_loopbreak(worker->base);
+	}
+}
+
+static void on_signal(evutil_socket_t fd, short what, void *context)
+{
+	struct worker *worker = context;
+	struct signalfd_siginfo signal;
+
+	(void)what;
+	if (read(fd, &signal, sizeof(signal)) != sizeof(signal) || worker->phase >= WORKER_DRAINING)
+		return;
+	/* A terminal's Ctrl-C reaches the keeper too, which then says what to do. */
+	if (signal.ssi_signo == SIGINT)
+		return;
+	connections_accept(worker->methods.connections, false);
+	/* Whoever else ends a worker gets a new one, which needs the sessions as they are. */
+	if (signal.ssi_signo != SIGTERM || (pid_t)signal.ssi_pid != worker->options->keeper_pid) {
+		phase_enter(worker, WORKER_HANDING_OVER, HANDOVER_PATIENCE);
+		return;
+	}
+	registry_shut_down(worker->methods.registry);
+	phase_enter(worker, WORKER_DRAINING, 0);
+}
+
+static void metrics_look(void *context, struct metrics_view *view)
+{
+	struct worker *worker = context;
+	struct entry *entry;
+
+	*view = (struct metrics_view){ worker->options->restarts,
+				       connections_count(worker->methods.connections),
+				       budget_used(&worker->budget).memory, worker->budget.limit.memory,
+				       worker->viewed };
+	TAILQ_FOREACH(entry, &worker->methods.registry->entries, link) {
+		const struct output_totals *totals = session_totals(entry->session);
+		const struct engine *engine = session_engine(entry->session);
+		struct metrics_session *session = &worker->viewed[view->session_count];
+
+		if (!engine || !entry_is_listed(entry) || view->session_count == REGISTRY_SESSIONS_MAX)
+			continue;
+		*session = (struct metrics_session){
+			.name = entry->name,
+			.analysis = engine->pipeline.analysis,
+			.paused = session_is_paused(entry->session),
+			.samples = totals->samples,
+			.late = totals->late,
+			.subscriber_lost = entry->subscriber_lost,
+			.subscribers = entry->subscribers,
+		};
+		for (size_t kind = 0; kind < OUTPUT_LOSS_KINDS; kind++) {
+			session->lost[kind].where = output_loss_kinds[kind];
+			session->lost[kind].samples = totals->losses[kind].samples;
+			session->lost[kind].gaps = totals->losses[kind].gaps;
+			session->lost[kind].gap_ns = totals->losses[kind].gap_ns;
+		}
+		view->session_count++;
+	}
+}
+
+/* Before any thread exists, so that all of them block these. */
+static int signals_open(void)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGTERM);
+	sigaddset(&set, SIGINT);
+	sigaddset(&set, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+static void limits_divide(struct worker *worker)
+{
+	uint64_t limit = worker->options->descriptor_limit, ticks = 0;
+	uint64_t reserved = MIN(DESCRIPTORS_RESERVED, MAX(limit * 3 / 8, MIN(limit, 48)));
+
+	pthread_mutex_init(&worker->budget.lock, NULL);
+	worker->budget.limit = (struct charge){ worker->options->memory_budget, limit - reserved };
+	worker->budget.descriptors_reserved = reserved;
+	worker->methods.connection_limit = reserved * CONNECTIONS_MAX / DESCRIPTORS_RESERVED;
+	thread_start_time(worker->options->keeper_pid, &ticks);
+	worker->methods.started = ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
+static bool server_build(struct worker *worker)
+{
+	const struct worker_options *options = worker->options;
+	struct methods *methods = &worker->methods;
+	struct session_host host = {
+		.engine = { &worker->budget, options->locked_limit, options->keeper_pid, worker->state_fd,
+			    options->after_crash },
+		.base = worker->base,
+		.jobs = worker->jobs,
+	};
+
+	methods->options = options;
+	methods->registry = registry_new(&host);
+	if (!methods->registry)
+		return false;
+	methods->startup = startup_new(methods->registry, options->config_dir);
+	methods->connections = connections_new(&(struct connections_options){
+		worker->base, methods->registry, options->listen_fd, options->owner, options->control_group,
+		methods->connection_limit, methods_dispatch, methods });
+	if (options->metrics_fd >= 0)
+		worker->metrics = metrics_server_new(worker->base, options->metrics_fd, metrics_look, worker);
+	return methods->startup && methods->connections && (worker->metrics || options->metrics_fd < 0);
+}
+
+static bool worker_build(struct worker *worker)
+{
+	worker->signal_fd = signals_open();
+	worker->state_fd = keeper_open_state();
+	worker->base = event_base_new();
+	if (worker->signal_fd < 0 || !worker->base)
+		return false;
+	limits_divide(worker);
+	worker->jobs = jobs_new(worker->base);
+	worker->signals = event_new(worker->base, worker->signal_fd, EV_READ | EV_PERSIST, on_signal, worker);
+	worker->heartbeat = event_new(worker->base, -1, EV_PERSIST, on_heartbeat, worker);
+	worker->progress = event_new(worker->base, -1, EV_PERSIST, on_progress, worker);
+	return worker->jobs && worker->signals && worker->heartbeat && worker->progress &&
+	       event_add(worker->signals, NULL) == 0 &&
+	       event_add(worker->heartbeat, &(struct timeval){ 1, 0 }) == 0 && server_build(worker);
+}
+
+static void worker_free(struct worker *worker)
+{
+	struct event *events[] = { worker->signals, worker->heartbeat, worker->progress };
+
+	jobs_free(worker->jobs);
+	if (worker->metrics)
+		metrics_server_free(worker->metrics);
+	connections_free(worker->methods.connections);
+	startup_free(worker->methods.startup);
+	registry_free(worker->methods.registry);
+	for (size_t i = 0; i < sizeof(events) / sizeof(events[0]); i++)
+		if (events[i])
+			event_free(events[i]);
+	if (worker->base)
+		event_base_free(worker->base);
+	free(worker);
+}
+
+int worker_run(const struct worker_options *options)
+{
+	struct worker *worker = calloc(1, sizeof(*worker));
+	int result = -ENOMEM;
+
+	/* Jobs come and go on many threads. An arena for each would keep what they free. */
+	mallopt(M_ARENA_MAX, 2);
+	if (!worker)
+		return EXIT_FAILURE;
+	worker->options = options;
+	if (worker_build(worker))
+		result = registry_recover(worker->methods.registry);
+	if (result < 0) {
+		log_error("cannot start the worker: %s", strerror(-result));
+		worker_free(worker);
+		return EXIT_FAILURE;
+	}
+	snapshots_sweep(worker->state_fd);
+	if (!options->restarts || options->reloaded)
+		startup_apply(worker->methods.startup, !options->restarts);
+	/* A first worker's clients wait until its sessions are there to be asked for. */
+	connections_accept(worker->methods.connections, options->restarts > 0);
+	phase_enter(worker, WORKER_STARTING, 0);
+	result = event_base_dispatch(worker->base);
+	worker_free(worker);
+	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,307 @@
+#include "session/attach.h"
+
+#include "enrich/cgroups.h"
+#include "enrich/stacks.h"
+#include "enrich/tasks.h"
+#include "source/cgroup_target.h"
+#include "source/counters.h"
+#include "source/host.h"
+#include "source/threads.h"
+#include "state/clock.h"
+#include "state/durable.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Threads that start while others are being attached are looked for this many times. Those that start later
+ * still have a parent that was attached, unless a chain of them outruns every look. */
+#define THREAD_LOOKS_MAX 8
+
+/* An event on a thread may be opened on a CPU that is offline, and is then ready when that comes back. */
+static int cpus_wanted(const struct engine *engine, struct cpu_set *cpus, struct error *error)
+{
+	int result = engine_follows_threads(engine) ? host_cpus_present(cpus) : host_cpus_online(cpus);
+
+	if (result < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot read the list of CPUs from /sys: %s",
+				 strerror(-result));
+	return 0;
+}
+
+int attach_check(const struct engine *engine, struct cpu_set *cpus, struct error *error)
+{
+	const struct spec *spec = engine->spec;
+	struct cpu_set present;
+
+	if (threads_check_spec(spec, error) < 0 || cpus_wanted(engine, cpus, error) < 0)
+		return -1;
+	if (!spec->has_cpus || host_cpus_present(&present) < 0)
+		return 0;
+	for (int cpu = -1; (cpu = cpu_set_next(&spec->cpus, cpu)) >= 0;)
+		if (!cpu_set_has(&present, cpu))
+			return error_set(error, ERROR_NO_TARGET,
+					 "this host has no CPU %d; it has %d, which lscpu lists", cpu,
+					 cpu_set_count(&present));
+	return 0;
+}
+
+/* Charges for opening the events on `targets` more threads, or on one cgroup, and for rings on `all`. */
+static int attach_charge(struct engine *engine, const struct cpu_set *all, const struct cpu_set *cpus,
+			 size_t targets, struct error *error)
+{
+	const struct spec *spec = engine->spec;
+	uint64_t per_cpu = 0, per_target = 0, descriptors = capture_descriptors(engine->capture);
+
+	for (size_t i = 0; i < engine->event_count; i++)
+		per_cpu += (uint64_t)spec->recorder + engine->drained[i];
+	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
+		per_target += 1 + (!spec->has_cpus || cpu_set_has(&spec->cpus, cpu) ? per_cpu : 0);
+	if (spec->count && engine_follows_threads(engine) && !spec->has_cpus)
+		per_target = 1 + per_cpu;
+	descriptors += targets * per_target + (RING_KINDS + 1) * (uint64_t)cpu_set_count(cpus);
+	return budget_charge(engine->host->budget, &engine->charge,
+			     (struct charge){ engine_memory(engine, all), descriptors }, error);
+}
+
+static int rings_open(struct engine *engine, struct cpu_set *cpus, struct error *error)
+{
+	if (capture_open_rings(engine->capture, cpus, error) == 0)
+		return 0;
+	engine->rings_refused = error->code == ERROR_LIMIT;
+	return -1;
+}
+
+static void thread_learn(struct engine *engine, const struct thread *thread, int32_t root)
+{
+	if (engine->spec->count)
+		return;
+	tasks_add_running(engine->pipeline.tasks, thread->pid, thread->tid, root);
+	if (engine->pipeline.stacks && thread->pid == thread->tid)
+		stacks_add_process(engine->pipeline.stacks, thread->pid, clock_now());
+	if (durable_is_full(engine->durable))
+		feed_commit(engine->feed);
+}
+
+struct attachment {
+	struct engine *engine;
+	struct cpu_set all;  /* the CPUs that should have events */
+	struct cpu_set cpus; /* those that get them now */
+	bool first, enabled;
+	int32_t spared[4];
+	struct threads done;
+};
+
+/* Attaches to the threads that are not done yet. Returns how many of them were still running. */
+static int threads_attach_new(struct attachment *attachment, const struct threads *found, struct error *error)
+{
+	struct engine *engine = attachment->engine;
+	size_t missing = 0;
+	int attached = 0;
+
+	for (size_t i = 0; i < found->count; i++)
+		missing += !threads_have(&attachment->done, found->items[i].tid);
+	if (attach_charge(engine, &attachment->all, &attachment->cpus, missing, error) < 0 ||
+	    (!attachment->done.count && rings_open(engine, &attachment->cpus, error) < 0))
+		return -1;
+	for (size_t i = 0; i < found->count; i++) {
+		const struct thread *thread = &found->items[i];
+		struct capture_target target = { thread->tid, -1, true, attachment->first ? thread->tid : 0 };
+		int result;
+
+		if (threads_have(&attachment->done, thread->tid))
+			continue;
+		/* A thread that is named by itself comes without what it starts. */
+		for (size_t named = 0; named < engine->spec->tid_count; named++)
+			target.inherit &= engine->spec->tids[named] != thread->tid;
+		result = capture_open_target(engine->capture, &target, &attachment->cpus, attachment->enabled,
+					     error);
+		if (result < 0)
+			return -1;
+		if (attachment->first)
+			thread_learn(engine, thread, target.root);
+		attached += result;
+	}
+	return threads_join(&attachment->done, found) < 0 ? error_no_memory(error) : attached;
+}
+
+/* A thread found by a later look may have inherited some of the events, all or none. It gets its own, and the
+ * feed drops the copies. Counts cannot be told apart like that, so a counting session looks once. */
+static int threads_attach(struct attachment *attachment, struct error *error)
+{
+	struct engine *engine = attachment->engine;
+	const struct spec *spec = engine->spec;
+	int looks =
+		attachment->first && spec->pid_count && !spec->on_exec && !spec->count ? THREAD_LOOKS_MAX : 1;
+	int attached = 1;
+
+	for (int look = 0; look < looks && attached > 0; look++) {
+		struct threads found = { 0 };
+		int result = threads_of_spec(spec, attachment->spared, &found);
+
+		if (result < 0)
+			attached = error_set(error, ERROR_SYSTEM, "cannot list threads in /proc: %s",
+					     strerror(-result));
+		else
+			attached = threads_attach_new(attachment, &found, error);
+		threads_release(&found);
+		if (attached == 0 && look == 0 && attachment->first)
+			return error_set(error, ERROR_NO_TARGET,
+					 "the target exited before it could be traced");
+		if (attached > 0 && look > 0)
+			feed_expect_copies(engine->feed);
+	}
+	return attached < 0 ? -1 : 0;
+}
+
+/* `cgroup_fd` is -1 for whole CPUs. */
+static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct error *error)
+{
+	struct engine *engine = attachment->engine;
+	struct capture_target target = { -1, cgroup_fd, false, 0 };
+	struct threads running = { 0 };
+
+	if (attach_charge(engine, &attachment->all, &attachment->cpus, 1, error) < 0 ||
+	    rings_open(engine, &attachment->cpus, error) < 0 ||
+	    capture_open_target(engine->capture, &target, &attachment->cpus, attachment->enabled, error) < 0)
+		return -1;
+	/* A task that this misses is looked up when it is first seen. */
+	if (cgroup_fd >= 0 && !engine->spec->count)
+		threads_of_cgroup(cgroup_fd, &running);
+	else if (attachment->first && !engine->spec->count)
+		threads_of_host(&running);
+	for (size_t i = 0; i < running.count; i++)
+		thread_learn(engine, &running.items[i], 0);
+	threads_release(&running);
+	return 0;
+}
+
+static bool engine_follows_cgroup(const struct engine *engine)
+{
+	return (engine->spec->cgroup || engine->spec->unit) &&
+	       !(engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target));
+}
+
+/* Returns the descriptor of the cgroup, or a negative number while there is none. */
+static int cgroup_find(struct engine *engine, uint64_t *id)
+{
+	int fd = engine->cgroup_target ? cgroup_target_find(engine->cgroup_target, id) : -1;
+
+	if (fd >= 0 && engine->pipeline.cgroups)
+		cgroups_add(engine->pipeline.cgroups, *id, cgroup_target_path(engine->cgroup_target));
+	return fd;
+}
+
+static void counter_retire(void *context, size_t event, int fd)
+{
+	counters_retire(context, event, fd);
+}
+
+/* Commits the new events if `result` is 0, and closes whichever are not needed. */
+static int attach_conclude(struct attachment *attachment, int result, struct error *error)
+{
+	struct engine *engine = attachment->engine;
+
+	threads_release(&attachment->done);
+	if (result == 0)
+		capture_keep(engine->capture, &attachment->cpus, engine->counters ? counter_retire : NULL,
+			     engine->counters);
+	feed_commit(engine->feed);
+	if ((capture_abandon(engine->capture) | engine_feed_rings(engine)) < 0 && result == 0)
+		result = error_no_memory(error);
+	budget_charge(engine->host->budget, &engine->charge,
+		      (struct charge){ engine->charge.memory, capture_descriptors(engine->capture) }, NULL);
+	return result;
+}
+
+/* The kernel checks events and filters only as they are opened. While a unit is not running, the keeper
+ * stands in for it, so that a faulty spec is refused now rather than when nobody is looking. */
+static int unit_rehearse(struct attachment *attachment, struct error *error)
+{
+	struct engine *engine = attachment->engine;
+	struct capture_target target = { KEEPER_PID_SELF, -1, false, 0 };
+
+	if (attach_charge(engine, &attachment->all, &attachment->cpus, 1, error) < 0 ||
+	    rings_open(engine, &attachment->cpus, error) < 0 ||
+	    capture_open_target(engine->capture, &target, &attachment->cpus, false, error) < 0)
+		return -1;
+	attachment->cpus = (struct cpu_set){ 0 };
+	return 0;
+}
+
+int attach_first(struct engine *engine, pid_t client_pid, struct error *error)
+{
+	struct attachment attachment = { engine, .first = true,
+					 .spared = { getpid(), engine->host->keeper_pid, client_pid } };
+	int result, cgroup_fd;
+
+	if (cpus_wanted(engine, &attachment.all, error) < 0)
+		return -1;
+	attachment.cpus = attachment.all;
+	if (engine_follows_threads(engine)) {
+		result = threads_attach(&attachment, error);
+	} else if (!engine_follows_cgroup(engine)) {
+		result = cpus_attach(&attachment, -1, error);
+	} else if ((cgroup_fd = cgroup_find(engine, &engine_change(engine)->cgroup_id)) >= 0) {
+		result = cpus_attach(&attachment, cgroup_fd, error);
+		close(cgroup_fd);
+	} else {
+		result = unit_rehearse(&attachment, error);
+	}
+	return attach_conclude(&attachment, result, error);
+}
+
+static void gaps_add(struct attachment *attachment, bool new_cgroup, uint64_t at)
+{
+	struct gap gap = { "target", -1, 0, clock_now(), at, true };
+	const struct spec *spec = attachment->engine->spec;
+
+	if (new_cgroup) {
+		feed_add_gap(attachment->engine->feed, &gap);
+		return;
+	}
+	snprintf(gap.where, sizeof(gap.where), "offline");
+	while ((gap.cpu = cpu_set_next(&attachment->cpus, gap.cpu)) >= 0) {
+		if (!spec->has_cpus || cpu_set_has(&spec->cpus, gap.cpu))
+			feed_add_gap(attachment->engine->feed, &gap);
+		else
+			pipeline_lost_side_band(&attachment->engine->pipeline, at, at);
+	}
+}
+
+int attach_again(struct engine *engine, struct error *error)
+{
+	struct attachment attachment = { engine, .enabled = engine->state->control.armed == ARMED_YES,
+					 .spared = { getpid(), engine->host->keeper_pid } };
+	uint64_t cgroup_id = engine->state->control.cgroup_id, at = clock_now();
+	struct cpu_set working = { 0 }, online;
+	int cgroup_fd = -1, result = 0;
+	bool new_cgroup;
+
+	if (cpus_wanted(engine, &attachment.all, error) < 0)
+		return -1;
+	if (host_cpus_online(&online) < 0)
+		online = attachment.all;
+	if (engine_follows_cgroup(engine) && (cgroup_fd = cgroup_find(engine, &cgroup_id)) < 0)
+		return 0;
+	new_cgroup = cgroup_id != engine->state->control.cgroup_id;
+	if (!new_cgroup) {
+		working = online;
+		capture_working_cpus(engine->capture, &working);
+	}
+	for (int cpu = -1; (cpu = cpu_set_next(&online, cpu)) >= 0;)
+		if (!cpu_set_has(&working, cpu))
+			cpu_set_add(&attachment.cpus, cpu);
+	if (cpu_set_count(&attachment.cpus)) {
+		result = engine_follows_threads(engine) ? threads_attach(&attachment, error)
+							: cpus_attach(&attachment, cgroup_fd, error);
+		if (result == 0) {
+			engine_change(engine)->cgroup_id = cgroup_id;
+			gaps_add(&attachment, new_cgroup, at);
+		}
+		result = attach_conclude(&attachment, result, error);
+	}
+	if (cgroup_fd >= 0)
+		close(cgroup_fd);
+	return result;
+}

@@ -1,0 +1,119 @@
+#include "session/describe.h"
+
+#include "proto/cursor.h"
+#include "proto/member.h"
+#include "source/host.h"
+#include "state/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/utsname.h>
+
+#define IDS_SHOWN 8
+
+struct time_text describe_time(uint64_t wall)
+{
+	time_t seconds = (time_t)(wall / NS_PER_SECOND);
+	struct time_text result;
+	struct tm parts;
+	size_t size =
+		strftime(result.text, sizeof(result.text), "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+
+	snprintf(result.text + size, sizeof(result.text) - size, ".%09uZ",
+		 (unsigned int)(wall % NS_PER_SECOND));
+	return result;
+}
+
+static void describe_identity(const struct engine *engine, struct json_object *object)
+{
+	struct json_object *events = json_object_new_array();
+
+	member_set_string(object, "name", engine->spec->name);
+	member_set_string(object, "id", cursor_id_text(engine->state->id).text);
+	member_set_string(object, "started", describe_time(engine->state->started_wall).text);
+	for (size_t i = 0; i < engine->event_count; i++)
+		json_object_array_add(events, json_object_new_string(engine->events[i]->name));
+	json_object_object_add(object, "events", events);
+}
+
+struct json_object *describe_header(const struct engine *engine, const char *source)
+{
+	struct json_object *header = json_object_new_object();
+	const struct spec *spec = engine->spec;
+	char boot_id[HOST_BOOT_ID_BYTES];
+	struct utsname host;
+
+	member_set_string(header, "type", "session");
+	member_set_unsigned(header, "version", OUTPUT_STREAM_VERSION);
+	describe_identity(engine, header);
+	if (uname(&host) == 0)
+		member_set_string(header, "host", host.nodename);
+	host_boot_id(boot_id);
+	if (boot_id[0])
+		member_set_string(header, "boot_id", boot_id);
+	member_set_string(header, "source", source);
+	if (engine->state->restarted)
+		member_set_bool(header, "restarted", true);
+	if (spec->recorder)
+		member_set_bool(header, "recorder", true);
+	if (spec->frequency)
+		member_set_unsigned(header, "frequency", spec->frequency);
+	if (spec->period)
+		member_set_unsigned(header, "period", spec->period);
+	return header;
+}
+
+static void ids_print(FILE *out, const char *kind, const pid_t *ids, size_t count)
+{
+	for (size_t i = 0; i < count && i < IDS_SHOWN; i++)
+		fprintf(out, "%s%d", i ? "," : kind, ids[i]);
+	if (count > IDS_SHOWN)
+		fprintf(out, " and %zu more", count - IDS_SHOWN);
+}
+
+static void describe_target(const struct spec *spec, struct json_object *info)
+{
+	char *text = NULL;
+	size_t size = 0;
+	FILE *out = open_memstream(&text, &size);
+
+	if (!out)
+		return;
+	ids_print(out, " pid ", spec->pids, spec->pid_count);
+	ids_print(out, " tid ", spec->tids, spec->tid_count);
+	if (spec->unit)
+		fprintf(out, " unit %s", spec->unit);
+	if (spec->cgroup)
+		fprintf(out, " cgroup %s", spec->cgroup);
+	for (int cpu = -1, count = 0; spec->has_cpus && (cpu = cpu_set_next(&spec->cpus, cpu)) >= 0;
+	     count++) {
+		fprintf(out, "%s%d", count ? "," : " cpu ", cpu);
+		if (!cpu_set_has(&spec->cpus, cpu + 1))
+			continue;
+		while (cpu_set_has(&spec->cpus, cpu + 1))
+			cpu++;
+		fprintf(out, "-%d", cpu);
+	}
+	fclose(out);
+	member_set_string(info, "target", size ? text + 1 : "system");
+	free(text);
+}
+
+void describe_fixed(const struct engine *engine, struct json_object *info)
+{
+	static const char *const origins[] = {
+		[ORIGIN_API] = "api",
+		[ORIGIN_FILE] = "file",
+		[ORIGIN_EPHEMERAL] = "ephemeral",
+	};
+	const struct engine_state *state = engine->state;
+
+	describe_identity(engine, info);
+	member_set_string(info, "origin", origins[state->origin]);
+	describe_target(engine->spec, info);
+	member_set_unsigned(info, "ring",
+			    state->ring_bytes[engine->spec->recorder ? RING_RECORDER : RING_SAMPLES]);
+	member_set_unsigned(info, "backlog", state->backlog_bytes);
+	json_object_object_add(info, "spec", json_tokener_parse(engine->given));
+}

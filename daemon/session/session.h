@@ -1,0 +1,83 @@
+/* A session's life on the loop: starting, draining, pausing, ending. Whatever can block runs as a job.
+ *
+ * A request only says what is wanted. The session works towards it, and calls `changed` as it goes; whoever
+ * waits looks at `session_is_settled` then. */
+#pragma once
+
+#include "session/engine.h"
+
+struct event_base;
+struct jobs;
+struct session;
+
+struct session_host {
+	struct engine_host engine;
+	struct event_base *base;
+	struct jobs *jobs;
+	/* New lines were published, or the session's phase or state changed. It must not free the session. */
+	void (*changed)(void *owner);
+};
+
+enum session_phase {
+	SESSION_STARTING,
+	SESSION_FAILED, /* to start */
+	SESSION_RUNNING,
+	SESSION_ENDED, /* its last line is published, and its events are closed */
+};
+
+/* Both return NULL for lack of memory. The first copies what it needs, and the second takes over `engine`. */
+struct session *session_start(const struct session_host *host, uint32_t number,
+			      const struct engine_request *request, void *owner);
+struct session *session_adopt(const struct session_host *host, struct engine *engine, void *owner);
+
+/* Only when it is settled, or no job can be running. With `release`, the session is gone for good. */
+void session_free(struct session *session, bool release);
+
+enum session_phase session_phase(const struct session *session);
+const struct error *session_failure(const struct session *session);
+
+/* NULL before it has started. Only what never changes may be read, and the backlog's readers' side. */
+const struct engine *session_engine(const struct session *session);
+
+/* As of the last pass. */
+const struct output_totals *session_totals(const struct session *session);
+bool session_is_paused(const struct session *session);
+bool session_is_stopped(const struct session *session);
+
+/* Whether it will be back after a full restart. */
+bool session_is_saved(const struct session *session);
+
+/* Whether all that was asked for is done. */
+bool session_is_settled(const struct session *session);
+
+void session_set_paused(struct session *session, bool paused);
+
+/* Drains it, ends its stream and marks it as stopped. */
+void session_stop(struct session *session);
+
+/* Drains it because the daemon ends. A session that is saved gets no `end` line, since it has not ended. */
+void session_shut_down(struct session *session);
+
+/* Whether everything that happened up to `time` is published. If not, it hurries, and stops there once. */
+bool session_has_reached(struct session *session, uint64_t time);
+
+/* Leaves one more process out of a trace of whole CPUs. */
+void session_leave_out(struct session *session, pid_t pid);
+
+/* Reads out its recorder, and calls `done` on the loop with a descriptor, or with -1 and why. One at a time:
+ * see the call after it. */
+int session_snapshot(struct session *session, void (*done)(void *context, int fd, const struct error *error),
+		     void *context, struct error *error);
+
+bool session_is_taking_snapshot(const struct session *session);
+
+/* Comes every 20 ms while the session is punctual or has subscribers, and less often otherwise. */
+void session_tick(struct session *session, uint64_t now);
+bool session_is_punctual(const struct session *session);
+
+/* A CPU may have gone offline or come back. */
+void session_host_changed(struct session *session);
+
+/* Counts CPU time that was spent on its subscribers, if `session_has_cpu_budget`. */
+bool session_has_cpu_budget(const struct session *session);
+void session_spend(struct session *session, uint64_t ns);

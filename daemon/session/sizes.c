@@ -1,0 +1,69 @@
+#include "session/sizes.h"
+
+#include "analyze/analysis.h"
+#include "source/host.h"
+
+#include <sys/param.h>
+#include <unistd.h>
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+
+/* One core makes about 100 MB of records a second, so this rides out a stall of 80 ms. */
+#define RING_DEFAULT_MAX (8 * MIB)
+#define RING_DEFAULT_MIN (64 * KIB)
+#define RINGS_DEFAULT_TOTAL (128 * MIB)
+#define SIDE_BAND_MAX (1 * MIB)
+#define BACKLOG_DEFAULT (64 * MIB)
+#define BACKLOG_DEFAULT_QUIET (8 * MIB) /* for a session that streams no samples */
+
+uint64_t sizes_default_ring(int cpus, uint64_t memory_budget)
+{
+	uint64_t total = MIN(RINGS_DEFAULT_TOTAL, memory_budget / 16), size = RING_DEFAULT_MAX;
+
+	while (size > RING_DEFAULT_MIN && size * (uint64_t)cpus > total)
+		size /= 2;
+	return size;
+}
+
+uint64_t sizes_side_band_ring(uint64_t default_ring)
+{
+	return MIN(default_ring / 4, SIDE_BAND_MAX);
+}
+
+void sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state)
+{
+	const struct analysis *analysis = engine->pipeline.analysis;
+	const struct spec *spec = engine->spec;
+	uint64_t page = (uint64_t)getpagesize(), budget = engine->host->budget->limit.memory, ring, side_band;
+	bool quiet = spec->count || spec->recorder || (analysis && !analysis_streams_samples(analysis));
+	struct cpu_set cpus = { 0 };
+	bool drains = false;
+
+	host_cpus_present(&cpus);
+	ring = sizes_default_ring(cpu_set_count(&cpus), budget) >> (2 * shrink);
+	for (size_t i = 0; i < engine->event_count; i++)
+		drains |= engine->drained[i];
+	/* A recorder with triggers has two rings for samples, within the same total. */
+	if (spec->recorder && drains && ring < RING_DEFAULT_MAX)
+		ring /= 2;
+	/* Context switches come as often as samples do. */
+	side_band = state->sampling.side_band.context_switch ? ring / 2 : sizes_side_band_ring(ring);
+	if (spec->ring_bytes) {
+		side_band = MAX(MIN(side_band, 256 * KIB),
+				spec->ring_bytes / (state->sampling.side_band.context_switch ? 2 : 8));
+		ring = spec->ring_bytes;
+	}
+
+	if (spec->count) {
+		state->ring_bytes[RING_SIDE_BAND] = engine_follows_threads(engine) ? page : 0;
+	} else {
+		state->ring_bytes[RING_SIDE_BAND] = MAX(side_band, page);
+		state->ring_bytes[RING_SAMPLES] = drains ? MAX(ring, page) : 0;
+		state->ring_bytes[RING_RECORDER] = spec->recorder ? MAX(ring, page) : 0;
+	}
+	state->backlog_bytes = spec->backlog_bytes;
+	if (!state->backlog_bytes)
+		state->backlog_bytes =
+			MAX(MIN(quiet ? BACKLOG_DEFAULT_QUIET : BACKLOG_DEFAULT, budget / 16), MIB);
+}

@@ -1,0 +1,12 @@
+/* How large a session's rings and backlog are where its spec does not say. */
+#pragma once
+
+#include "session/engine.h"
+
+/* Sets `ring_bytes` and `backlog_bytes`. Each step of `shrink` quarters the default rings. */
+void sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state);
+
+/* The default ring for samples, per CPU. */
+uint64_t sizes_default_ring(int cpus, uint64_t memory_budget);
+/* The side-band ring that goes with it. */
+uint64_t sizes_side_band_ring(uint64_t default_ring);

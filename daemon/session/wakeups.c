@@ -1,0 +1,111 @@
+#include "session/wakeups.h"
+
+#include "session/engine.h"
+#include "source/cgroup_target.h"
+#include "state/clock.h"
+
+#include <event2/event.h>
+#include <stdlib.h>
+
+struct wakeups {
+	struct event_base *base;
+	void (*wake)(void *context, bool cgroup_changed);
+	void *context;
+	struct event *timer, *cgroup;
+	uint64_t due;	      /* of the timer, or 0 */
+	struct event **rings; /* NULL for one that is not drained */
+	size_t ring_count;
+};
+
+static void on_ring(evutil_socket_t fd, short what, void *context)
+{
+	(void)fd, (void)what;
+	/* However many rings are ready, the session gets one pass in a turn of the loop. */
+	wakeups_after(context, 0);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+	struct wakeups *wakeups = context;
+
+	(void)fd, (void)what;
+	wakeups->due = 0;
+	wakeups->wake(wakeups->context, false);
+}
+
+static void on_cgroup(evutil_socket_t fd, short what, void *context)
+{
+	struct wakeups *wakeups = context;
+
+	(void)fd, (void)what;
+	wakeups->wake(wakeups->context, true);
+}
+
+struct wakeups *wakeups_new(struct event_base *base, void (*wake)(void *context, bool cgroup_changed),
+			    void *context)
+{
+	struct wakeups *wakeups = calloc(1, sizeof(*wakeups));
+
+	if (!wakeups)
+		return NULL;
+	*wakeups = (struct wakeups){ base, wake, context, evtimer_new(base, on_timer, wakeups) };
+	if (wakeups->timer)
+		return wakeups;
+	free(wakeups);
+	return NULL;
+}
+
+void wakeups_unwatch(struct wakeups *wakeups)
+{
+	for (size_t i = 0; i < wakeups->ring_count; i++)
+		if (wakeups->rings[i])
+			event_free(wakeups->rings[i]);
+	free(wakeups->rings);
+	if (wakeups->cgroup)
+		event_free(wakeups->cgroup);
+	wakeups->rings = NULL;
+	wakeups->ring_count = 0;
+	wakeups->cgroup = NULL;
+}
+
+void wakeups_free(struct wakeups *wakeups)
+{
+	wakeups_unwatch(wakeups);
+	event_free(wakeups->timer);
+	free(wakeups);
+}
+
+/* A ring that cannot be watched is still drained at every tick. */
+void wakeups_watch(struct wakeups *wakeups, const struct engine *engine)
+{
+	size_t count = capture_ring_count(engine->capture);
+	struct event **rings = reallocarray(wakeups->rings, count + 1, sizeof(struct event *));
+
+	wakeups->rings = rings ? rings : wakeups->rings;
+	for (; rings && wakeups->ring_count < count; wakeups->ring_count++) {
+		const struct capture_ring *ring = capture_ring_at(engine->capture, wakeups->ring_count);
+		struct event *event = NULL;
+
+		if (ring->kind != RING_RECORDER)
+			event = event_new(wakeups->base, ring->fd, EV_READ | EV_PERSIST, on_ring, wakeups);
+		if (event)
+			event_add(event, NULL);
+		rings[wakeups->ring_count] = event;
+	}
+	if (!wakeups->cgroup && engine->cgroup_target && !cgroup_target_is_wide(engine->cgroup_target))
+		wakeups->cgroup = event_new(wakeups->base, cgroup_target_watch_fd(engine->cgroup_target),
+					    EV_READ, on_cgroup, wakeups);
+	if (wakeups->cgroup)
+		event_add(wakeups->cgroup, NULL);
+}
+
+void wakeups_after(struct wakeups *wakeups, uint64_t ns)
+{
+	uint64_t due = ns ? clock_now() + ns : 1;
+	struct timeval delay = { (time_t)(ns / NS_PER_SECOND), (suseconds_t)(ns % NS_PER_SECOND / 1000) };
+
+	if (wakeups->due && wakeups->due <= due)
+		return;
+	wakeups->due = due;
+	evtimer_add(wakeups->timer, &delay);
+}

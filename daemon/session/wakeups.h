@@ -1,0 +1,24 @@
+/* What makes the loop turn to a session: a ring that is filling, a change of its cgroup, and a timer. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct engine;
+struct event_base;
+struct wakeups;
+
+/* Returns NULL for lack of memory. */
+struct wakeups *wakeups_new(struct event_base *base, void (*wake)(void *context, bool cgroup_changed),
+			    void *context);
+void wakeups_free(struct wakeups *wakeups);
+
+/* Watches what the engine has that is not watched yet. A change of the cgroup wakes once, until the next
+ * call. */
+void wakeups_watch(struct wakeups *wakeups, const struct engine *engine);
+
+/* Must come before the descriptors are closed. */
+void wakeups_unwatch(struct wakeups *wakeups);
+
+/* Wakes after `ns` at the latest. With 0, whatever else is ready has its turn first. */
+void wakeups_after(struct wakeups *wakeups, uint64_t ns);
