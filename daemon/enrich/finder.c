@@ -3,6 +3,7 @@
 #include "keeper/link.h"
 #include "keeper/mapped_elf.h"
 #include "state/clock.h"
+#include "state/hash.h"
 
 #include <elf.h>
 #include <errno.h>
@@ -139,6 +140,13 @@ static size_t roots_of(struct finder *finder, const struct process *process, int
 	if (finder->live)
 		roots[count++] = 1;
 	return count;
+}
+
+uint64_t finder_reach(struct finder *finder, const struct process *process)
+{
+	int32_t roots[ROOTS_MAX];
+
+	return hash_bytes(0, roots, roots_of(finder, process, roots) * sizeof(roots[0]));
 }
 
 static int ask(const struct finder *finder, const struct mapped_request *request, int given_fd)

@@ -17,6 +17,10 @@ int finder_add_build_id(struct finder *finder, const char *path, const struct bu
  */
 bool finder_is_this_kernel(struct finder *finder, const struct build_id *recorded);
 
+/* Stands for the places where the files of a process are looked for, and changes when more of them are known.
+ */
+uint64_t finder_reach(struct finder *finder, const struct process *process);
+
 /* Each returns a descriptor, which is the caller's, or a negative errno. */
 int finder_open(struct finder *finder, const struct process *process, const struct mapping *mapping);
 int finder_open_debug(struct finder *finder, const struct process *process, const char *path, int fd,

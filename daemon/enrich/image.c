@@ -125,19 +125,25 @@ static int read_symbols(struct image *image, const struct image_source *source, 
 	return result;
 }
 
-/* What libdw will read for .eh_frame. Without sections, that is the rest of the file. */
+/* What libdw will read for .eh_frame, or 0 where it should not try. Failing to find that section, it reads
+ * the whole file, and libelf then leaks the sections that it had read before. */
 static uint64_t exception_bytes(Elf *elf, int fd)
 {
 	Elf_Scn *section = NULL;
+	bool present = false;
 	uint64_t bytes = 0;
 	GElf_Shdr header;
 	const char *name;
 	struct stat file;
 
-	while ((name = sections_next(elf, &section, &header)))
+	if (!elf_nextscn(elf, NULL))
+		return fstat(fd, &file) < 0 ? 0 : MIN((uint64_t)file.st_size, SIZE_CAP);
+	while ((name = sections_next(elf, &section, &header))) {
+		present |= strcmp(name, ".eh_frame") == 0;
 		if (strncmp(name, ".eh_frame", 9) == 0)
 			bytes += MIN(header.sh_size, SIZE_CAP);
-	return bytes || fstat(fd, &file) < 0 ? bytes : MIN((uint64_t)file.st_size, SIZE_CAP);
+	}
+	return present ? bytes : 0;
 }
 
 /* What libdw will read for .debug_frame, or 0 where that is missing or too much. */

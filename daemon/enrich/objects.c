@@ -207,7 +207,7 @@ static bool entry_adopt(struct objects *objects, struct entry *entry, int fd, ui
 static bool entry_open(struct objects *objects, struct entry *entry, const struct process *process,
 		       const struct mapping *mapping)
 {
-	uint64_t key = hash_word(entry->object.serial << 32, objects->live ? (uint32_t)process->tid : 0);
+	uint64_t key = hash_word(finder_reach(objects->finder, process), entry->object.serial);
 	struct failure *failure = &objects->failures[key % FAILURES_MAX];
 	int fd;
 

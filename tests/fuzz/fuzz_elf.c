@@ -1,0 +1,75 @@
+/* A traced process's file: its build id, symbols and call frame information, and a JIT's map in its place. */
+#include "enrich/image.h"
+#include "enrich/jit_map.h"
+#include "enrich/unwind.h"
+#include "keeper/mapped_elf.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static int open_debug(void *context, const char *link)
+{
+	(void)context;
+	(void)link;
+	return -ENOENT;
+}
+
+static int reserve(void *context, uint64_t bytes)
+{
+	(void)context;
+	return bytes > 64U << 20 ? -EFBIG : 0;
+}
+
+static void check_name(const struct symbol *symbol)
+{
+	if (strlen(symbol->name) != symbol->name_size)
+		abort();
+}
+
+/* The file's own bytes stand in for the stack. */
+static void unwind_once(const struct unwind_rule *rule, enum unwind_machine machine, struct bytes stack)
+{
+	static const uint64_t registers[UNWIND_REGISTERS];
+	struct event event = { .attr.sample_regs_user = unwind_machine_registers(machine) };
+	struct sample sample = { .event = &event,
+				 .regs_user_abi = PERF_SAMPLE_REGS_ABI_64,
+				 .regs_user = { (const void *)registers, sizeof(registers) },
+				 .stack_user = stack };
+	struct unwind unwind;
+
+	if (!unwind_begin(&unwind, machine, &sample))
+		abort();
+	unwind_step(&unwind, rule);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	int fd = memfd_create("input", MFD_CLOEXEC);
+	struct jit_map map = { 0 };
+	struct symbol symbol;
+	struct build_id id;
+	struct image *image;
+
+	if (write(fd, data, size) != (ssize_t)size ||
+	    image_load(&(struct image_source){ fd, true, open_debug, reserve }, &image) < 0)
+		abort();
+	build_id_from_file(fd, &id);
+	jit_map_update(&map, fd);
+	close(fd);
+	for (uint64_t offset = 0; offset < size; offset += 1 + size / 256) {
+		struct unwind_rule *rule = image_find_rule(image, offset);
+
+		if (image_find_symbol(image, offset, &symbol) || jit_map_find(&map, offset, &symbol))
+			check_name(&symbol);
+		unwind_once(rule, offset % 2 ? UNWIND_X86 : UNWIND_ARM64, (struct bytes){ data, size });
+		free(rule);
+	}
+	jit_map_clear(&map);
+	image_free(image);
+	return 0;
+}
