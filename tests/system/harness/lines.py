@@ -47,8 +47,11 @@ def _validator(name):
 
 
 def validate(value, schema=None):
-    """Holds a value against proto/schema/SCHEMA.json; by default, a line against that of its type."""
-    _validator(schema or f"line-{value['type']}").validate(value)
+    """Holds a value against proto/schema/SCHEMA.json, or a part such as "reply#/$defs/session.list".
+    By default, a line against the schema of its type."""
+    name, _, part = (schema or f"line-{value['type']}").partition("#")
+    validator = _validator(name)
+    (validator.evolve(schema={"$ref": f"#{part}"}) if part else validator).validate(value)
 
 
 _shapes_seen = set()

@@ -17,8 +17,8 @@ Progress = collections.namedtuple("Progress", "next child ns")
 class Workload:
     """A process that has run `steps`, and then makes no call until it is told to."""
 
-    def __init__(self, sandbox, *steps, path=WORKLOAD):
-        self.process = sandbox.spawn(path, *steps, "serve", stdin=subprocess.PIPE, bufsize=0)
+    def __init__(self, sandbox, *steps, path=WORKLOAD, wrapper=()):
+        self.process = sandbox.spawn(*wrapper, path, *steps, "serve", stdin=subprocess.PIPE, bufsize=0)
         self.pid = self.process.pid
         self.target = {"pids": [self.pid]}
         self.wait()

@@ -1,0 +1,51 @@
+"""Instruments for the benchmarks of the daemon."""
+
+import collections
+import os
+from pathlib import Path
+
+from harness import PATIENCE, cpu_seconds, private_mounts, program
+
+# The peers need tracefs, and would leave it mounted.
+TRACEFS = "/sys/kernel/tracing"
+WITH_TRACEFS = private_mounts(f"mountpoint -q {TRACEFS} || mount -t tracefs tracefs {TRACEFS}")
+
+Received = collections.namedtuple("Received", "samples p50_ms p99_ms max_ms")
+
+
+class Subscribers:
+    def __init__(self, daemon, name, count=1):
+        self.process = daemon.sandbox.spawn(program("tests/bench/subscribers"), daemon.socket, name, count)
+        assert self.process.stdout.readline() == b"ready\n"
+
+    def result(self):
+        """Once the session has been stopped."""
+        samples, *microseconds = map(int, self.process.communicate(timeout=PATIENCE)[0].split())
+        return Received(samples, *(each / 1000 for each in microseconds))
+
+
+def daemon_cpu(daemon):
+    return cpu_seconds(daemon.pid) + cpu_seconds(daemon.worker_pid)
+
+
+def usage_at_exit(process):
+    """Waits for a process, and returns (CPU seconds, peak resident bytes)."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0, process.log.read_text()
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+
+
+def daemon_resident(daemon):
+    """Bytes resident in keeper and worker, without the rings. What both have mapped counts once."""
+    sizes = collections.Counter()
+    for pid in (daemon.pid, daemon.worker_pid):
+        for row in map(str.split, Path(f"/proc/{pid}/smaps").read_text().splitlines()):
+            if not row[0].endswith(":"):
+                name, place = row[-1], (row[2], row[4])  # offset and inode
+            elif row[0] == "Rss:" and "perf_event" not in name:
+                resident = int(row[1]) * 1024
+            elif row[0] == "Anonymous:" and "perf_event" not in name:
+                sizes["anonymous"] += int(row[1]) * 1024
+                sizes[place] = max(sizes[place], resident - int(row[1]) * 1024)
+    return sum(sizes.values())
