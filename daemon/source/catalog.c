@@ -164,7 +164,7 @@ static int word_take(const char **at, size_t size, char word[EVENT_NAME_MAX], st
 
 static int member_resolve(struct resolver *resolver, const char **at)
 {
-	char text[EVENT_NAME_MAX];
+	char text[EVENT_NAME_MAX] = "";
 
 	*at += strspn(*at, SPACE);
 	if (**at == '{')

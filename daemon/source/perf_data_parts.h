@@ -126,7 +126,7 @@ int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes b
 int header_take_build_ids(struct perf_data *data, struct bytes records, uint64_t offset);
 
 /* perf_data_events.c */
-int events_add(struct perf_data *data, struct bytes attr, struct bytes ids);
+int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids);
 void events_take_id_index(struct perf_data *data, struct bytes body);
 void events_take_update(struct perf_data *data, struct bytes body);
 void events_take_types(struct perf_data *data, struct bytes types);

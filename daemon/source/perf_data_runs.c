@@ -7,8 +7,8 @@
 
 #define RUNS_MAX (1U << 19)
 #define BUFFER_BYTES (64U << 10)
-#define BUFFERS_BYTES (8U << 20) /* beyond it they are made small, and beyond twice that as small as can be  \
-				  */
+/* Beyond this sum, buffers are made small, and beyond twice that, as small as can be. */
+#define BUFFERS_BYTES (8U << 20)
 #define SMALL_BUFFER_BYTES 2048U
 
 struct buffer {
@@ -151,15 +151,16 @@ static void run_drop_buffer(struct runs *runs, struct run *run)
 }
 
 /* Reads from the run's next record on: `size` bytes or more. */
-static int run_fill(struct perf_data *data, struct run *run, uint64_t size)
+static bool run_fill(struct perf_data *data, struct run *run, uint64_t size)
 {
 	struct runs *runs = data->runs;
 	uint64_t left = run->end - run->position;
 	int code;
 
-	if (size > left)
-		return damage_set(data, "the file changed while it was read, at offset %" PRIu64,
-				  run->position);
+	if (size > left) {
+		damage_set(data, "the file changed while it was read, at offset %" PRIu64, run->position);
+		return false;
+	}
 	if (!run->buffer || run->buffer->capacity < size) {
 		size_t wanted = runs->buffered < BUFFERS_BYTES		     ? BUFFER_BYTES
 				: runs->buffered < 2 * (size_t)BUFFERS_BYTES ? SMALL_BUFFER_BYTES
@@ -168,8 +169,10 @@ static int run_fill(struct perf_data *data, struct run *run, uint64_t size)
 
 		run_drop_buffer(runs, run);
 		run->buffer = malloc(sizeof(*run->buffer) + capacity);
-		if (!run->buffer)
-			return damage_set_errno(data, -ENOMEM);
+		if (!run->buffer) {
+			damage_set_errno(data, -ENOMEM);
+			return false;
+		}
 		run->buffer->capacity = capacity;
 		runs->buffered += capacity;
 	}
@@ -179,12 +182,14 @@ static int run_fill(struct perf_data *data, struct run *run, uint64_t size)
 		code = spool_read(&data->spool, run->position, run->buffer->bytes, run->buffer->size);
 	else
 		code = file_read_at(run->fd, run->position, run->buffer->bytes, run->buffer->size);
-	return code < 0 ? damage_set_errno(data, code) : 0;
+	if (code < 0)
+		damage_set_errno(data, code);
+	return !code;
 }
 
 static inline const void *run_view(struct perf_data *data, struct run *run, uint64_t size)
 {
-	if ((!run->buffer || run->buffer->size - run->buffer->at < size) && run_fill(data, run, size) < 0)
+	if ((!run->buffer || run->buffer->size - run->buffer->at < size) && !run_fill(data, run, size))
 		return NULL;
 	return run->buffer->bytes + run->buffer->at;
 }
@@ -221,6 +226,7 @@ static void heap_remove_top(struct runs *runs)
 {
 	run_drop_buffer(runs, &runs->heap[0]);
 	runs->heap[0] = runs->heap[--runs->count];
+	runs->heap[runs->count].buffer = NULL;
 	heap_sink_top(runs);
 }
 

@@ -36,7 +36,8 @@ def bench_replay(bench):
     peer_seconds, peer_memory = measure(bench, need_tool("perf"), "script", "-i", path)
     peer = ("perf script", peer_seconds / count * 1e9)
     seconds, memory = min(measure(bench, PERFSTREAM, "replay", path) for _ in range(3))
-    bench.report(f"replay of {count:,} samples, per sample", seconds / count * 1e9, "ns", peer, ratio_at_most=0.1)
+    bench.report(f"replay of {count:,} samples, per sample", seconds / count * 1e9, "ns", peer,
+                 ratio_at_most=0.1)
     bench.report("its memory", memory, "MB", ("perf script", peer_memory), at_most=64)
 
     # perf script would take most of a minute over this one, so its pace on the smaller file stands in.

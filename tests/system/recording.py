@@ -25,7 +25,8 @@ ROUND = record(68)
 
 def attr(kind=SOFTWARE, config=0, fields=FIELDS, read_format=0, size=128):
     sample_id_all = 1 << 18
-    return struct.pack("<IIQQQQQ", kind, size, config, 1, fields, read_format, sample_id_all).ljust(size, b"\0")
+    known = struct.pack("<IIQQQQQ", kind, size, config, 1, fields, read_format, sample_id_all)
+    return known.ljust(size, b"\0")
 
 
 def sample(ts, ip=0, tid=7, event=1, rest=b""):

@@ -74,7 +74,8 @@ def test_a_ring_that_was_written_backwards_is_turned_round(replay):
 
 def test_equal_times_keep_the_order_of_the_file(replay):
     records = [sample(ts, ip=ip) for ip, ts in enumerate([5, 5, 9, 5, 9, 1, 5])]
-    assert [int(line["ip"], 16) for line in samples(replay(file_form(records)).lines)] == [5, 0, 1, 3, 6, 2, 4]
+    lines = samples(replay(file_form(records)).lines)
+    assert [int(line["ip"], 16) for line in lines] == [5, 0, 1, 3, 6, 2, 4]
 
 
 def test_a_sample_that_breaks_the_rounds_is_late_but_not_dropped(replay):
@@ -90,8 +91,8 @@ def test_memory_stays_bounded_where_everything_has_to_wait(sandbox, piped):
     data = pipe_form(records, [attr(fields=made.FIELDS | 1 << 13)])
     (sandbox.path / "perf.data").write_bytes(data)
     script = 'cat "$1" | "$0" replay -' if piped else '"$0" replay "$1"'
-    result = sandbox.run(need_tool("time"), "-f", "%M", "sh", "-c", script, PERFSTREAM, sandbox.path / "perf.data",
-                         env={"TMPDIR": str(sandbox.path)})
+    result = sandbox.run(need_tool("time"), "-f", "%M", "sh", "-c", script, PERFSTREAM,
+                         sandbox.path / "perf.data", env={"TMPDIR": str(sandbox.path)})
     assert times(result) == list(range(1, 24001))
     assert SANITIZED or int(result.stderr.split()[-1]) < 32 << 10
     assert sorted(path.name for path in sandbox.path.iterdir()) == ["perf.data", "reports"]
@@ -191,7 +192,8 @@ def test_events_and_records_can_be_chosen(replay):
     comm = side_band(3, struct.pack("<ii", 7, 7) + b"caf\xc3\xa9\0", 1)
     data = file_form([comm, sample(2), sample(3, event=2)], [attr(), attr(config=2)])
     lines = replay(data, "-e", "page-*", "--records", "comm").lines[1:-1]
-    assert [(line["type"], line["ts"], line["comm"]) for line in lines] == [("comm", 1, "café"), ("sample", 3, "café")]
+    assert [(line["type"], line["ts"], line["comm"]) for line in lines] == [
+        ("comm", 1, "café"), ("sample", 3, "café")]
     assert "no event matches" in replay(data, "-e", "cycles", status=1).stderr
     assert 'did you mean "comm"' in replay(data, "--records", "com", status=2).stderr
 

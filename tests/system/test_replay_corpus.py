@@ -67,15 +67,17 @@ def test_a_recording_gives_its_samples_as_perf_reads_them(sandbox, row):
 
 def test_fields_agree_with_another_decoder(sandbox):
     path = corpus() / "linuxtracepoints/perf.data"
-    reference, = json.loads("{%s}" % path.with_name("perf.data.linux.json").read_text("utf-8-sig", "replace")).values()
+    member = path.with_name("perf.data.linux.json").read_text("utf-8-sig", "replace")
+    reference, = json.loads("{%s}" % member).values()
     lines = samples(sandbox.client("replay", path).lines)
     assert len(lines) == len(reference)
     reference.sort(key=lambda other: other["meta"]["time"])
     compared = 0
     for line, other in zip(lines, reference):
         meta = other.pop("meta")
-        assert {key: line.get(key, 2**32 - 1) for key in ("time", "cpu", "pid", "tid")}.items() <= meta.items()
-        # The other decoder also looks inside the payloads of user_events, which the format does not describe.
+        ours = {key: line.get(key, 2**32 - 1) for key in ("time", "cpu", "pid", "tid")}
+        assert ours.items() <= meta.items()
+        # The other decoder also looks inside the payloads of user_events, beyond their format.
         if other.pop("n") == line["event"]:
             numbers = {key: int(value, 16) for key, value in other.items() if str(value).startswith("0x")}
             assert line["fields"] == other | numbers
@@ -89,4 +91,5 @@ def test_text_after_the_records_is_named_by_its_offset(sandbox):
 
 
 def test_simpleperfs_dialect_is_named(sandbox):
-    assert "simpleperf" in sandbox.client("replay", "-", input=(corpus() / DIALECT).read_bytes(), status=1).stderr
+    result = sandbox.client("replay", "-", input=(corpus() / DIALECT).read_bytes(), status=1)
+    assert "simpleperf" in result.stderr
