@@ -139,11 +139,14 @@ void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bo
 
 		used += (size_t)snprintf(places + used, sizeof(places) - used, "%s%s: ", used ? ", " : " (",
 					 loss->where);
-		if (loss->count || !loss->gaps)
+		if (loss->count)
 			used += (size_t)snprintf(places + used, sizeof(places) - used, "%" PRIu64 "%s",
 						 loss->count, loss->gaps ? " and " : "");
 		used += (size_t)snprintf(places + used, sizeof(places) - used, "%s%s",
-					 loss->gaps ? "an unknown number" : "", remedy);
+					 loss->gaps    ? "an unknown number"
+					 : loss->count ? ""
+						       : "only other records than samples",
+					 remedy);
 	}
 	text_complain("%" PRIu64 " sample%s, %s%" PRIu64 " lost%s%s", totals->samples,
 		      totals->samples == 1 ? "" : "s", totals->gaps ? "at least " : "", totals->lost, places,

@@ -27,6 +27,7 @@ struct renderer {
 	enum heading heading; /* the one that the last rows stand under */
 	size_t event_width;
 	uint64_t metric_ts;
+	uint64_t complete_from;	      /* of a snapshot, until it is passed */
 	struct json_object *counters; /* each event's last `counter` line */
 };
 
@@ -91,6 +92,12 @@ static void heading_print(struct renderer *renderer, FILE *out, enum heading hea
 static void row_begin(struct renderer *renderer, FILE *out, struct json_object *line, const char *event)
 {
 	renderer->event_width = MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
+	if (renderer->complete_from && member_unsigned(line, "ts") >= renderer->complete_from) {
+		if (renderer->heading == HEADING_EVENTS)
+			fputs("--- complete from here on; before, some CPUs' samples were overwritten\n",
+			      out);
+		renderer->complete_from = 0;
+	}
 	heading_print(renderer, out, HEADING_EVENTS);
 	time_print(out, line);
 	number_print(out, member(line, "cpu"), 3);
@@ -197,7 +204,9 @@ static void branch_print(struct renderer *renderer, FILE *out, struct json_objec
 static void lost_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
 	(void)renderer;
-	if (member(line, "count"))
+	if (member(line, "count") && !member_unsigned(line, "count"))
+		fputs("--- lost records, but no samples: ", out);
+	else if (member(line, "count"))
 		fprintf(out, "--- lost %" PRIu64 " samples: ", member_unsigned(line, "count"));
 	else
 		fputs("--- lost an unknown number of samples: ", out);
@@ -211,6 +220,12 @@ static void snapshot_print(struct renderer *renderer, FILE *out, struct json_obj
 	(void)renderer;
 	fputs("--- the trigger ", out);
 	text_of(out, member(line, "trigger"));
+	if (member(line, "error")) {
+		fputs(" could not take a snapshot: ", out);
+		text_of(out, member(line, "error"));
+		fputc('\n', out);
+		return;
+	}
 	fprintf(out, " took a snapshot of %s: perfstream snapshot --fetch ",
 		size_text(member_unsigned(line, "bytes")).text);
 	value_print(out, member(line, "snapshot"));
@@ -276,6 +291,7 @@ static void session_print(struct renderer *renderer, FILE *out, struct json_obje
 
 		renderer->event_width = MAX(renderer->event_width, MIN(width, EVENT_WIDTH_MAX));
 	}
+	renderer->complete_from = member_unsigned(line, "complete_from");
 	if (member_bool(line, "recorder") && strcmp(member_string(line, "source"), "live") == 0)
 		fputs("--- a flight recorder: \"perfstream snapshot\" reads out its samples\n", out);
 }

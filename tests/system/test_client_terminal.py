@@ -133,7 +133,7 @@ def test_top_runs_a_session_of_its_own(sandbox, daemon, workload):
 
 def test_a_terminal_gets_a_table_and_ctrl_c_sums_up(sandbox, daemon, workload):
     terminal = Terminal(sandbox, "--socket", daemon.socket, "trace", "-e", LSEEK, "-p", workload.pid)
-    wait_until(lambda: any(info["subscribers"] for info in daemon.sessions().values()), "the subscriber")
+    wait_until(lambda: any(info.get("subscribers") for info in daemon.sessions().values()), "a subscriber")
     workload.run("calls=2")
     terminal.wait_for(rf"^TIME +CPU(.|\n)* {workload.pid} workload +{LSEEK} ")
     terminal.tmux("send-keys", "C-c")
