@@ -85,6 +85,11 @@ static bool event_is_wanted(const struct replay_options *options, const struct e
 	return !options->glob_count;
 }
 
+static bool trace_is_wanted(const void *options, const struct event *event)
+{
+	return event_is_wanted(options, event);
+}
+
 static int event_add(struct replay *replay, const struct event *event)
 {
 	const struct perf_data_info *info = replay->info;
@@ -97,8 +102,8 @@ static int event_add(struct replay *replay, const struct event *event)
 	if ((fields & PERF_SAMPLE_CGROUP) && !pipeline->cgroups &&
 	    cgroups_new(replay->durable, false, &pipeline->cgroups) < 0)
 		return -1;
-	if ((fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER)) && !pipeline->stacks &&
-	    stacks_new_replay(&origin, &pipeline->stacks) < 0)
+	if ((fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER) || replay_aux_may_trace(event)) &&
+	    !pipeline->stacks && stacks_new_replay(&origin, &pipeline->stacks) < 0)
 		return -1;
 	return encoder_add_event(pipeline->encoder, event);
 }
@@ -255,6 +260,7 @@ static int replay_stream(struct replay *replay, struct error *error)
 			stacks_tick(replay->pipeline.stacks);
 		replay_report(replay);
 	}
+	replay_aux_finish(replay->aux);
 	if (replay->lost_in_all > replay->lost_in_rings)
 		pipeline_lost(&replay->pipeline,
 			      &(struct loss){ .where = "kernel",
@@ -316,7 +322,7 @@ static int replay_prepare(struct replay *replay, int input_fd, struct error *err
 	if (replay->info->has_wall_offset)
 		encoder_set_wall_offset(pipeline->encoder, replay->info->wall_offset);
 	pipeline->tasks = tasks_new(replay->durable, TASKS_RECORDED);
-	replay->aux = replay_aux_new(pipeline, replay->info);
+	replay->aux = replay_aux_new(pipeline, replay->info, trace_is_wanted, replay->options);
 	if (!pipeline->tasks || !replay->aux || replay_catch_up(replay) < 0)
 		return error_no_memory(error);
 	return events_check(replay, error);

@@ -40,6 +40,7 @@ void encoder_free(struct encoder *encoder)
 	for (size_t i = 0; i < encoder->event_count; i++)
 		event_text_clear(&encoder->events[i]);
 	free(encoder->events);
+	free(encoder->branch_texts);
 	free(encoder);
 }
 

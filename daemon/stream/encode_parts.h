@@ -98,6 +98,7 @@ struct encoder {
 	bool has_wall_offset;
 	int64_t wall_offset;
 	const char *const *register_names; /* 64, or NULL */
+	struct branch_texts *branch_texts; /* made for the first branch */
 	struct clock_text ts, wall;
 	struct task_text tasks[TASK_TEXTS];
 	struct cgroup_text cgroups[CGROUP_TEXTS];

@@ -1,0 +1,250 @@
+/* Reading a hardware trace: as it comes, or as a snapshot. */
+#include "session/aux_capture_table.h"
+
+#include "decode/record.h"
+#include "enrich/running.h"
+#include "state/clock.h"
+
+#include <stdlib.h>
+
+/* What is taken from one area in one call, where each byte becomes two of a line at once. */
+#define RAW_TRACE_MAX (256U << 10)
+
+struct aux_snapshot {
+	struct aux_sink *sink;
+	struct running *running;
+	struct perf_clock clock;
+	char trace[32];
+	struct aux_buffer *buffers;
+	size_t count, added;
+};
+
+uint64_t aux_capture_time_of(const void *clock, uint64_t tsc)
+{
+	return perf_clock_to_monotonic(clock, tsc_to_time(&((const struct perf_clock *)clock)->scale, tsc));
+}
+
+/* A sample begins with its event's id, and any other record ends with it. */
+static const struct event *event_of(const struct aux_capture *aux, const struct perf_event_header *header)
+{
+	const uint64_t *words = (const uint64_t *)header;
+	const size_t count = header->size / sizeof(uint64_t);
+
+	if (header->type == PERF_RECORD_SWITCH || header->type == PERF_RECORD_SWITCH_CPU_WIDE || count < 2)
+		return aux->setup.event;
+	for (size_t i = 0; i < aux->event_count; i++)
+		if (aux->events[i].id == words[header->type == PERF_RECORD_SAMPLE ? 1 : count - 1])
+			return aux->plan.events[aux->events[i].event];
+	return header->type == PERF_RECORD_SAMPLE ? NULL : aux->setup.event;
+}
+
+/* Moves the record into the ring's scratch space, with its time on the session's clock. */
+static void convert(const struct aux_capture *aux, struct aux_ring *ring, struct source_record *record)
+{
+	const size_t size = record->header->size;
+	const struct event *event = event_of(aux, record->header);
+	size_t offset = 0;
+
+	if (event)
+		offset = record->header->type == PERF_RECORD_SAMPLE ? event->sample_time_offset
+								    : size - event->record_time_offset;
+	record->header = memmove(ring->scratch, record->header, size);
+	record->event = event;
+	if (offset && offset < size) {
+		uint64_t *time = &ring->scratch[offset / sizeof(uint64_t)];
+
+		record->time = *time = perf_clock_to_monotonic(&aux->clock, *time);
+	}
+}
+
+static void report(struct pipeline *pipeline, const char *where, int cpu, uint64_t ts, const char *reason)
+{
+	output_lost(pipeline->output,
+		    &(struct loss){
+			    .where = where, .count = LOST_UNKNOWN, .cpu = cpu, .ts = ts, .reason = reason });
+}
+
+static void cut(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *pipeline, uint64_t offset,
+		uint64_t ts)
+{
+	cpu->stopped = true;
+	if (cpu->last_cut == offset + 1)
+		return;
+	cpu->last_cut = offset + 1;
+	aux->sink->cut(aux->sink, (struct aux_origin){ cpu->ring->cpu, -1 }, cpu->base + offset);
+	report(pipeline, "kernel", cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
+}
+
+static void take_record(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *pipeline,
+			struct source_record *source)
+{
+	struct record record;
+
+	convert(aux, cpu->ring, source);
+	if (record_decode(source->event, source->header, &record) < 0) {
+		if (aux->sink)
+			pipeline_feed(pipeline, source);
+		return;
+	}
+	record.cpu = source->cpu;
+	running_record(aux->running, &record);
+	if (record.type == PERF_RECORD_LOST) {
+		/* One of them may have said that the trace stopped. */
+		cpu->stopped = true;
+		if (aux->sink)
+			report(pipeline, "kernel", record.cpu, record.time,
+			       "the ring beside the trace was full");
+	} else if (record.type != PERF_RECORD_SWITCH && record.type != PERF_RECORD_SWITCH_CPU_WIDE &&
+		   aux->sink) {
+		pipeline_feed(pipeline, source);
+		if (record.type == PERF_RECORD_AUX &&
+		    record.aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL))
+			cut(aux, cpu, pipeline, record.aux.offset + record.aux.size, record.time);
+	}
+}
+
+/* Trace stays in its area while the decoder is behind, so that memory is bounded and the kernel tells the
+ * loss. */
+static uint64_t room_for(const struct aux_capture *aux, const struct aux_ring *ring)
+{
+	size_t backlog =
+		aux->sink ? aux->sink->backlog(aux->sink, &(struct aux_origin){ ring->cpu, -1 }) : SIZE_MAX;
+
+	if (backlog >= ring->area_size)
+		return 0;
+	return aux_sink_decodes(aux->trace) ? ring->area_size : RAW_TRACE_MAX;
+}
+
+/* Returns whether trace was left in the area. A recorder's rings are read without a pipeline too. */
+static bool read_cpu(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *pipeline)
+{
+	struct aux_ring *ring = cpu->ring;
+	const uint64_t room = room_for(aux, ring), start = ring->area_tail;
+	struct source_record record;
+	bool drained;
+
+	if (!cpu->was_read && aux->sink)
+		aux->sink->cut(aux->sink, (struct aux_origin){ ring->cpu, -1 }, cpu->base + start);
+	cpu->was_read = true;
+	aux_ring_begin(ring, room);
+	while (ring->source.next(&ring->source, &record)) {
+		if (record.header->type != AUX_RING_DATA)
+			take_record(aux, cpu, pipeline, &record);
+		else
+			aux->sink->add(aux->sink, pipeline,
+				       &(struct aux_buffer){ { ring->cpu, -1 },
+							     PT_BUFFER_EXACT,
+							     cpu->base + ring->offset,
+							     aux->clock.tsc,
+							     record.payload });
+	}
+	if (ring->was_full)
+		cut(aux, cpu, pipeline, ring->full_at, 0);
+	drained = ring->area_tail - start < room;
+	if (cpu->stopped && (drained || !aux->sink)) {
+		cpu->stopped = false;
+		pthread_mutex_lock(&aux->lock);
+		if (aux->enabled)
+			aux_capture_control(aux, ring->cpu, true);
+		pthread_mutex_unlock(&aux->lock);
+	}
+	return aux->sink && !drained;
+}
+
+static bool read_cpus(struct aux_capture *aux, struct pipeline *pipeline)
+{
+	bool more = false;
+
+	if (aux->cpu_count && aux_sink_decodes(aux->trace))
+		perf_clock_read(&aux->clock, aux->cpus[0].ring->ring.page);
+	for (size_t i = 0; i < aux->cpu_count; i++)
+		more |= read_cpu(aux, &aux->cpus[i], pipeline);
+	return more;
+}
+
+bool aux_capture_drain(struct aux_capture *aux, struct pipeline *pipeline, uint64_t until)
+{
+	bool left;
+
+	if (aux->gap && aux->sink)
+		report(pipeline, aux->gap, -1, 0, "trace that was not decoded yet is gone");
+	aux->gap = NULL;
+	left = read_cpus(aux, pipeline);
+	if (!aux->sink)
+		return false;
+	/* The end must not be announced while an area still holds trace. */
+	if (left && until == UINT64_MAX) {
+		aux->sink->write(aux->sink, pipeline, clock_now());
+		return true;
+	}
+	return aux->sink->write(aux->sink, pipeline, until) || (left && !aux_sink_decodes(aux->trace));
+}
+
+/* The trace stops on one CPU at a time, and only for the copy. */
+static bool copy_areas(struct aux_capture *aux, struct aux_snapshot *snapshot)
+{
+	for (; snapshot->count < aux->cpu_count; snapshot->count++) {
+		const struct aux_ring *ring = aux->cpus[snapshot->count].ring;
+		unsigned char *copy = malloc(ring->area_size);
+		size_t size;
+
+		if (!copy)
+			return false;
+		pthread_mutex_lock(&aux->lock);
+		aux_capture_control(aux, ring->cpu, false);
+		size = aux_ring_copy(ring, copy);
+		aux_capture_control(aux, ring->cpu, aux->enabled);
+		pthread_mutex_unlock(&aux->lock);
+		snapshot->buffers[snapshot->count] = (struct aux_buffer){
+			{ ring->cpu, -1 }, PT_BUFFER_EXACT, 0, aux->clock.tsc, { copy, size }
+		};
+	}
+	return true;
+}
+
+struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux)
+{
+	struct aux_snapshot *snapshot = calloc(1, sizeof(*snapshot));
+	struct aux_setup setup = aux->setup;
+
+	if (!snapshot)
+		return NULL;
+	snapshot->buffers = calloc(aux->cpu_count + 1, sizeof(*snapshot->buffers));
+	if (snapshot->buffers && copy_areas(aux, snapshot)) {
+		read_cpus(aux, NULL);
+		snapshot->clock = aux->clock;
+		setup.clock = &snapshot->clock;
+		setup.trace = memcpy(snapshot->trace, aux->trace, sizeof(snapshot->trace));
+		setup.running = snapshot->running = running_copy(aux->running);
+	}
+	if (snapshot->running)
+		snapshot->sink = aux_sink_new(&setup);
+	if (snapshot->sink)
+		return snapshot;
+	aux_snapshot_free(snapshot);
+	return NULL;
+}
+
+bool aux_snapshot_write(struct aux_snapshot *snapshot, struct pipeline *pipeline, uint64_t until)
+{
+	for (; snapshot->added < snapshot->count; snapshot->added++) {
+		struct aux_buffer *buffer = &snapshot->buffers[snapshot->added];
+
+		snapshot->sink->add(snapshot->sink, pipeline, buffer);
+		free((void *)buffer->data.data);
+	}
+	return snapshot->sink->write(snapshot->sink, pipeline, until);
+}
+
+void aux_snapshot_free(struct aux_snapshot *snapshot)
+{
+	if (!snapshot)
+		return;
+	for (size_t i = snapshot->added; i < snapshot->count; i++)
+		free((void *)snapshot->buffers[i].data.data);
+	if (snapshot->sink)
+		snapshot->sink->free(snapshot->sink);
+	running_free(snapshot->running);
+	free(snapshot->buffers);
+	free(snapshot);
+}

@@ -1,0 +1,25 @@
+/* The members of a `branch` line. */
+#pragma once
+
+#include "decode/branch.h"
+#include "enrich/frame.h"
+#include "stream/encode.h"
+
+/* Says which code an address stands for, so that its text can be kept. With 0 for `file` it is not. */
+struct branch_place {
+	uint64_t file, offset;
+};
+
+struct branch_line {
+	const struct event *event;
+	uint64_t ts; /* or 0 */
+	int32_t cpu, pid, tid;
+	struct context context;
+	struct branch branch;
+	struct branch_place from, to;
+	/* Is asked only about a place that is new. The frame need last only until the next call. */
+	const struct frame *(*locate)(void *locator, uint64_t address);
+	void *locator;
+};
+
+void encode_branch(struct encoder *encoder, struct json *json, const struct branch_line *line);
