@@ -48,15 +48,16 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 
 	if (private_daemon_connect(&session->endpoint, &session->daemon, &connection, error) < 0)
 		return -1;
-	connection_set_wake_fd(connection, wake_fd);
+	/* A local start is quick, so an early Ctrl-C waits for it and ends the session in good order. */
+	connection_set_wake_fd(connection, session->endpoint.host ? wake_fd : -1);
 	member_set_bool(draft->json, "ephemeral", true);
 	if (connection_call(connection, "session.start", json_object_get(draft->json), &info, error) < 0) {
-		if (session->daemon && !connection_refused(connection) &&
-		    poll(&(struct pollfd){ wake_fd, POLLIN }, 1, 0) == 0)
+		if (session->daemon && !connection_refused(connection))
 			private_daemon_explain(session->daemon, error);
 		connection_close(connection);
 		return -1;
 	}
+	connection_set_wake_fd(connection, -1);
 	snprintf(session->name, sizeof(session->name), "%s", member_string(info, "name"));
 	json_object_put(info);
 	options.endpoint = session->endpoint;
@@ -116,7 +117,6 @@ static int recorder_read(struct ephemeral *session, int timeout_ms, struct strea
 		return subscription_read(session->subscription, timeout_ms, &dropped, error) < 0 ? -1 : 0;
 	if (!session->snapshot_begun) {
 		session->snapshot_begun = true;
-		connection_set_wake_fd(session->recorder, -1);
 		if (connection_call(session->recorder, "session.snapshot",
 				    command_params("name", session->name), NULL, error) < 0)
 			return -1;
@@ -135,9 +135,10 @@ int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chun
 	int result = session->recorder ? recorder_read(session, timeout_ms, chunk, error)
 				       : subscription_read(session->subscription, timeout_ms, chunk, error);
 
-	if (result < 0 && session->daemon && error->code == ERROR_SYSTEM)
-		private_daemon_explain(session->daemon, error);
-	return result;
+	if (result > 0 || !session->daemon || private_daemon_runs(session->daemon))
+		return result;
+	private_daemon_explain(session->daemon, error);
+	return -1;
 }
 
 const struct stream_totals *ephemeral_totals(const struct ephemeral *session)

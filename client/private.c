@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -119,6 +120,12 @@ int private_daemon_connect(struct endpoint *endpoint, struct private_daemon **da
 	if (result < 0)
 		private_daemon_explain(*daemon, error);
 	return result;
+}
+
+/* A pipe without a reader polls as an error. */
+bool private_daemon_runs(const struct private_daemon *daemon)
+{
+	return poll(&(struct pollfd){ daemon->lifeline }, 1, 0) <= 0;
 }
 
 void private_daemon_explain(const struct private_daemon *daemon, struct error *error)

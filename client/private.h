@@ -12,5 +12,7 @@ int private_daemon_connect(struct endpoint *endpoint, struct private_daemon **da
 /* Does not wait for it to end. */
 void private_daemon_release(struct private_daemon *daemon);
 
+bool private_daemon_runs(const struct private_daemon *daemon);
+
 /* Replaces the error of a broken connection with the daemon's last words, if it had any. */
 void private_daemon_explain(const struct private_daemon *daemon, struct error *error);

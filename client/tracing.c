@@ -7,8 +7,10 @@
 #include "client/wake.h"
 #include "proto/member.h"
 #include "proto/quantity.h"
+#include "proto/text.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 /* The daemon ends the stream by itself once a command and all its children are gone. It is stopped only if
  * that has not happened this long after the command. */
@@ -84,6 +86,8 @@ static int stream_run(struct tracing *tracing, const struct draft *draft)
 	struct error error;
 	int result;
 
+	if (tracing->sink.table && !tracing->child.pid && isatty(STDERR_FILENO))
+		text_complain("tracing; Ctrl-C ends it");
 	wake_watch_output(tracing->sink.fd);
 	result = stream_copy(tracing, &error);
 	if (result == 0 && strcmp(totals->end_reason, "shutdown") == 0)

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -99,13 +100,15 @@ static char *bridge_command(const char *socket_path)
 }
 
 /* ssh stays in our process group, so that it can ask for a passphrase, but it must outlive a Ctrl-C: the
- * stream is still to be drained. It leaves a signal alone that it finds ignored. */
+ * stream is still to be drained. It leaves a signal alone that it finds ignored. It ends with the
+ * thread that started it, even while it is still connecting. */
 static void ssh_exec(const char *host, const char *command, int fd)
 {
 	sigset_t none;
 
 	signal(SIGINT, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
+	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	if (dup2(fd, STDIN_FILENO) >= 0 && dup2(fd, STDOUT_FILENO) >= 0)

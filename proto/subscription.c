@@ -77,10 +77,11 @@ static int attach(struct subscription *subscription, struct error *error)
 	struct cursor_text cursor = cursor_text(subscription->cursor);
 	bool restarted;
 
-	if (!subscription->connection &&
-	    connection_open(&options->endpoint, &subscription->connection, error) < 0)
-		return -1;
-	connection_set_wake_fd(subscription->connection, options->wake_fd);
+	if (!subscription->connection) {
+		if (connection_open(&options->endpoint, &subscription->connection, error) < 0)
+			return -1;
+		connection_set_wake_fd(subscription->connection, options->wake_fd);
+	}
 	if (!subscription->has_cursor)
 		return subscribe(subscription, options->from ? options->from : "now", error);
 	if (subscribe(subscription, cursor.text, error) == 0)
@@ -151,6 +152,9 @@ int subscription_open(const struct subscription_options *options, struct connect
 		subscription_close(result);
 		return -1;
 	}
+	/* Only now on the caller's connection, since giving that up would end an ephemeral session. */
+	if (result->connection)
+		connection_set_wake_fd(result->connection, options->wake_fd);
 	*subscription = result;
 	return 0;
 }

@@ -134,9 +134,11 @@ static bool daemon_check(struct findings *findings, const struct endpoint *endpo
 /* Opens an event on this process that is never enabled. */
 static void rights_check(struct findings *findings)
 {
-	struct perf_event_attr attr = {
-		.type = PERF_TYPE_SOFTWARE, .size = sizeof(attr), .config = PERF_COUNT_SW_DUMMY, .disabled = 1
-	};
+	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
+					.size = sizeof(attr),
+					.config = PERF_COUNT_SW_DUMMY,
+					.disabled = 1,
+					.exclude_kernel = 1 };
 	long paranoid = file_number("/proc/sys/kernel/perf_event_paranoid");
 	int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC), cause = errno;
 	const char *fix = geteuid() ? "use sudo, or start the service and join the group perfstream"
@@ -149,7 +151,7 @@ static void rights_check(struct findings *findings)
 	}
 	close(fd);
 	note(findings, "rights", geteuid() ? VERDICT_LIMITED : VERDICT_OK, fix, "%s",
-	     geteuid() ? "this user can open events, but tracepoints usually need root"
+	     geteuid() ? "this user can profile their own programs, but tracepoints need root"
 		       : "root can open events");
 }
 

@@ -34,8 +34,12 @@ size_t cell_print(FILE *out, struct json_object *value, enum cell_format format,
 	if (value && format == CELL_SIZE)
 		return string_print(out, size_text(json_object_get_uint64(value)).text, max_columns);
 	if (value && format == CELL_SECONDS)
-		return string_print(out, duration_text(json_object_get_uint64(value) * NS_PER_SECOND).text,
-				    max_columns);
+		return string_print(
+			out,
+			json_object_get_uint64(value)
+				? duration_text(json_object_get_uint64(value) * NS_PER_SECOND).text
+				: "0 s",
+			max_columns);
 	if (!json_object_is_type(value, json_type_array))
 		return scalar_print(out, value, max_columns);
 	if (format == CELL_BRIEF && count > BRIEF_ITEMS_MAX) {

@@ -69,6 +69,16 @@ def test_a_reader_that_leaves_ends_a_quiet_follower(scripted):
     assert follower.wait(PATIENCE) == 0 and follower.log.read_text() == ""
 
 
+def test_ctrl_c_while_a_trace_starts_ends_it_in_good_order(scripted):
+    tracer = scripted.spawn_client("trace", "-e", "a:b")
+    call = scripted.accept()
+    tracer.send_signal(signal.SIGINT)
+    call.answer(name="s").next().stream()
+    assert scripted.accept().answer().method == "session.stop"
+    call.send(sample_line(1), end_line(2))
+    assert finish(tracer) == encode(session_line(), sample_line(1), end_line(2))
+
+
 def test_a_full_disk_is_a_failure(scripted):
     follower = scripted.spawn_client("follow", "s", "-o", "/dev/full")
     scripted.accept().stream()

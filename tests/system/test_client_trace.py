@@ -117,6 +117,14 @@ def test_a_killed_trace_leaves_no_private_daemon(sandbox, workload):
     wait_until(lambda: not is_alive(keeper) and not is_alive(worker), "the private daemon to end")
 
 
+def test_the_death_of_a_private_daemon_is_a_failure(sandbox, workload):
+    need_root()
+    tracer = sandbox.spawn(*NO_SERVICE, PERFSTREAM, *TRACE, "-p", workload.pid)
+    tracer.stdout.readline()
+    os.kill(children(tracer.pid)[0], signal.SIGKILL)
+    assert tracer.wait(PATIENCE) == 1 and "the private daemon ended" in tracer.log.read_text()
+
+
 def test_stat_counts_a_command(daemon):
     lines = daemon.client("stat", "-e", LSEEK, WORKLOAD, "calls=1234").lines
     assert of_type(lines, "counter")[-1]["total"] == 1234
