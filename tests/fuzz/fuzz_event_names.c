@@ -26,7 +26,7 @@ static void defs_check(const struct spec *spec, struct event_def *defs, size_t c
 	catalog_explain_open(&defs[0], -EINVAL, &error);
 	if (filter && !catalog_load(&defs[0], 0, &event, &error)) {
 		catalog_explain_filter(event, filter, -EINVAL, &error);
-		event_free(event);
+		event_destroy(event);
 	}
 }
 

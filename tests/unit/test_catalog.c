@@ -1,4 +1,5 @@
-/* Event names and the attrs they become. The expected numbers are those that `perf stat -vv` shows. */
+/* Event names and the attrs they become. The expected numbers follow from linux/perf_event.h and the formats.
+ */
 #include "proto/spec.h"
 #include "source/sampling.h"
 #include "tests/support/made_up_host.h"
@@ -257,7 +258,7 @@ static void a_bad_filter_is_explained(void **state)
 		catalog_explain_filter(event, cases[i][0], -EINVAL, &error);
 		assert_says(cases[i][1]);
 	}
-	event_free(event);
+	event_destroy(event);
 }
 
 static void every_listed_name_resolves(void **state)
