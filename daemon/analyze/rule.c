@@ -10,6 +10,9 @@
 
 #define SERIES_DEFAULT 1000
 #define SERIES_MAX 100000
+/* The recorder's copy of an event has a time of its own, a little off that of the copy that fires a trigger.
+ */
+#define TRIGGER_MARGIN_NS (10 * NS_PER_MS)
 
 static int pair_find(struct rule *rule, const struct place *place, const struct rule_world *world)
 {
@@ -274,8 +277,9 @@ static void trigger_offer(const struct trigger *trigger, const struct facts *fac
 			  const struct analysis_wiring *wiring)
 {
 	uint64_t ts = facts->end->time, length = facts->start ? ts - facts->start->time : 0;
-	struct trigger_hit hit = { trigger->name, ts, MIN(trigger->before_ns + length, ts),
-				   trigger->after_ns };
+	struct trigger_hit hit = { trigger->name, ts,
+				   MIN(MAX(trigger->before_ns, TRIGGER_MARGIN_NS) + length, ts),
+				   MAX(trigger->after_ns, TRIGGER_MARGIN_NS) };
 
 	if (length < trigger->over_ns || ts < *trigger->quiet_until)
 		return;

@@ -16,8 +16,8 @@
 #define REPLY_SECONDS 60
 #define PIECE_BYTES (128U << 10)
 
-/* One connection, which carries one request. libevent 2.1 neither limits connections nor says when an idle one
- * ends, so each holds a reference to its bufferevent, by which it can be watched and ended. */
+/* One connection, which carries one request. libevent 2.1 neither limits connections nor says when an idle
+ * one ends, so each holds a reference to its bufferevent, by which it can be watched and ended. */
 struct scraper {
 	struct metrics_server *server;
 	struct bufferevent *channel; /* NULL where the slot is free */
@@ -46,15 +46,20 @@ static bool scraper_is_connected(const struct scraper *scraper)
 	return on_event;
 }
 
+static void scraper_release(struct scraper *scraper)
+{
+	if (scraper->channel)
+		bufferevent_decref(scraper->channel);
+	scraper->channel = NULL;
+	if (scraper->deadline)
+		event_del(scraper->deadline);
+}
+
 static void scraper_end(struct scraper *scraper)
 {
-	if (!scraper->channel)
-		return;
 	if (scraper_is_connected(scraper))
 		bufferevent_trigger_event(scraper->channel, BEV_EVENT_READING | BEV_EVENT_ERROR, 0);
-	bufferevent_decref(scraper->channel);
-	scraper->channel = NULL;
-	event_del(scraper->deadline);
+	scraper_release(scraper);
 }
 
 static void on_deadline(evutil_socket_t fd, short what, void *context)
@@ -74,11 +79,34 @@ static struct scraper *scraper_make_room(struct metrics_server *server)
 		struct scraper *other = &server->scrapers[i];
 
 		if (!scraper_is_connected(other) ||
-		    (other->cursor.begun == chosen->cursor.begun ? other->arrival < chosen->arrival : !other->cursor.begun))
+		    (other->cursor.begun == chosen->cursor.begun ? other->arrival < chosen->arrival
+								 : !other->cursor.begun))
 			chosen = other;
 	}
 	scraper_end(chosen);
 	return chosen;
+}
+
+static void on_accept_again(evutil_socket_t fd, short what, void *listener)
+{
+	(void)fd;
+	(void)what;
+	evconnlistener_enable(listener);
+}
+
+static void listener_rest(struct evconnlistener *listener, time_t seconds)
+{
+	if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, on_accept_again, listener,
+			    &(struct timeval){ .tv_sec = seconds }) == 0)
+		evconnlistener_disable(listener);
+}
+
+/* Out of descriptors, the socket stays readable, and trying again at once would spin. */
+static void on_accept_error(struct evconnlistener *listener, void *http)
+{
+	(void)http;
+	log_warning("cannot accept a connection for /metrics: %m");
+	listener_rest(listener, 1);
 }
 
 static struct bufferevent *on_connection(struct event_base *base, void *context)
@@ -86,7 +114,11 @@ static struct bufferevent *on_connection(struct event_base *base, void *context)
 	struct metrics_server *server = context;
 	struct scraper *scraper = scraper_make_room(server);
 
-	scraper->channel = bufferevent_socket_new(base, -1, 0);
+	/* One connection for each turn of the loop, or a flood of them would keep it here. */
+	listener_rest(server->listener, 0);
+	/* Its events stay in the loop while the reference lasts, so its descriptor must stay taken as long.
+	 */
+	scraper->channel = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
 	if (!scraper->channel)
 		return NULL;
 	bufferevent_incref(scraper->channel);
@@ -107,6 +139,7 @@ static void on_close(struct evhttp_connection *connection, void *context)
 	if (scraper->request && !evhttp_request_get_connection(scraper->request))
 		evhttp_send_reply_end(scraper->request);
 	scraper->request = NULL;
+	scraper_release(scraper);
 }
 
 static void reply_continue(struct evhttp_connection *connection, void *context)
@@ -156,6 +189,7 @@ static void on_request(struct evhttp_request *request, void *context)
 		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
 		return;
 	}
+	evhttp_connection_set_closecb(connection, on_close, scraper);
 	if (!path || strcmp(path, "/metrics") != 0) {
 		evhttp_send_error(request, HTTP_NOTFOUND, NULL);
 		return;
@@ -170,26 +204,8 @@ static void on_request(struct evhttp_request *request, void *context)
 	bufferevent_disable(scraper->channel, EV_READ);
 	scraper->request = request;
 	event_add(scraper->deadline, &(struct timeval){ .tv_sec = REPLY_SECONDS });
-	evhttp_connection_set_closecb(connection, on_close, scraper);
 	evhttp_send_reply_start(request, HTTP_OK, "OK");
 	reply_continue(connection, scraper);
-}
-
-static void on_accept_again(evutil_socket_t fd, short what, void *listener)
-{
-	(void)fd;
-	(void)what;
-	evconnlistener_enable(listener);
-}
-
-/* Out of descriptors, the socket stays readable, and trying again at once would spin. */
-static void on_accept_error(struct evconnlistener *listener, void *http)
-{
-	(void)http;
-	log_warning("cannot accept a connection for /metrics: %m");
-	if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, on_accept_again, listener,
-			    &(struct timeval){ .tv_sec = 1 }) == 0)
-		evconnlistener_disable(listener);
 }
 
 struct metrics_server *metrics_server_new(struct event_base *base, int fd,

@@ -1,4 +1,5 @@
 #include "proto/member.h"
+#include "proto/quantity.h"
 #include "server/metrics_text.h"
 #include "state/durable.h"
 #include "tests/support/analysis_rig.h"
@@ -37,12 +38,14 @@ static void assert_lines(struct rig *rig, const char *keys, const char *expected
 	for (size_t i = 0; i < array_length(lines); i++) {
 		const char *space = "";
 
-		for (const char *at = keys; sscanf(at, "%31[^,]", key) == 1; at += strlen(key), at += *at == ',') {
+		for (const char *at = keys; sscanf(at, "%31[^,]", key) == 1;
+		     at += strlen(key), at += *at == ',') {
 			struct json_object *value = member(json_object_array_get_idx(lines, i), key);
 
 			if (value)
 				fprintf(out, "%s%s", space,
-					json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+					json_object_to_json_string_ext(value,
+								       JSON_C_TO_STRING_NOSLASHESCAPE));
 			space = value ? " " : space;
 		}
 		fputc(';', out);
@@ -66,7 +69,8 @@ static void pairs_match_by_key_across_cpus(void **state)
 	struct rig *rig = rig_of(PAIR("`key`: [`fields.id`, `fields.name`], `threshold`: `10ns`"));
 
 	(void)state;
-	FEED(rig, RIG_BEGIN, 100, .tid = 1, .cpu = 0, .id = 7, .name = "a", .comm = "first", .unit = "u.service");
+	FEED(rig, RIG_BEGIN, 100, .tid = 1, .cpu = 0, .id = 7, .name = "a", .comm = "first",
+	     .unit = "u.service");
 	FEED(rig, RIG_BEGIN, 110, .tid = 2, .cpu = 1, .id = 7, .name = "b", .comm = "second");
 	FEED(rig, RIG_BEGIN, 120, .tid = 2, .cpu = 1, .id = 8, .name = "a");
 	FEED(rig, RIG_FINISH, 129, .tid = 9, .cpu = 1, .id = 8, .name = "a");
@@ -79,20 +83,23 @@ static void pairs_match_by_key_across_cpus(void **state)
 
 static void span_labels_read_both_ends(void **state)
 {
-	struct rig *rig = rig_of(PAIR("`key`: `tid`, `threshold`: 0, `labels`: {`path`: `start.fields.path`, "
-				      "`arg`: `start.fields.args[1]`, `result`: `names.ret`, `was`: `start.comm`, "
-				      "`is`: `comm`, `unit`: `unit`}"));
+	struct rig *rig =
+		rig_of(PAIR("`key`: `tid`, `threshold`: 0, `labels`: {`path`: `start.fields.path`, "
+			    "`arg`: `start.fields.args[1]`, `result`: `names.ret`, `was`: `start.comm`, "
+			    "`is`: `comm`, `unit`: `unit`}"));
 
 	(void)state;
 	FEED(rig, RIG_BEGIN, 1, .tid = 5, .path = "/etc/x", .args = { 3, UINT64_MAX }, .comm = "sh");
 	FEED(rig, RIG_FINISH, 2, .tid = 5, .path = "no", .ret = -2, .comm = "ls");
-	assert_ends_with_lines(rig, "labels",
-			       "{`path`:`/etc/x`,`arg`:`18446744073709551615`,`result`:`ENOENT`,`was`:`sh`,`is`:`ls`};");
+	assert_ends_with_lines(
+		rig, "labels",
+		"{`path`:`/etc/x`,`arg`:`18446744073709551615`,`result`:`ENOENT`,`was`:`sh`,`is`:`ls`};");
 }
 
 static void idle_task_pairs_with_nothing(void **state)
 {
-	static const char *const specs[] = { PAIR("`key`: `tid`, `threshold`: 0"), PAIR("`key`: `pid`, `threshold`: 0"),
+	static const char *const specs[] = { PAIR("`key`: `tid`, `threshold`: 0"),
+					     PAIR("`key`: `pid`, `threshold`: 0"),
 					     PAIR("`key`: `fields.target`, `threshold`: 0") };
 
 	(void)state;
@@ -142,7 +149,8 @@ static void reused_thread_id_ends_no_pair(void **state)
 
 static void open_pairs_are_bounded_and_expire(void **state)
 {
-	struct rig *rig = rig_of(PAIR("`key`: `fields.id`, `threshold`: 0, `max_open`: 3, `timeout`: `100ns`"));
+	struct rig *rig =
+		rig_of(PAIR("`key`: `fields.id`, `threshold`: 0, `max_open`: 3, `timeout`: `100ns`"));
 
 	(void)state;
 	for (int id = 1; id <= 4; id++)
@@ -191,9 +199,10 @@ static void late_samples_make_no_false_span(void **state)
 
 static void daemons_own_samples_pair_only_for_other_tasks(void **state)
 {
-	struct rig *rig = rig_of("`pairs`: [{`name`: `self`, `start`: `test:begin`, `end`: `test:finish`, `key`: `tid`, "
-				 "`threshold`: 0}, {`name`: `other`, `start`: `test:begin`, `end`: `test:finish`, "
-				 "`key`: `fields.target`, `threshold`: 0}], " COUNTER("`help`: `h`"));
+	struct rig *rig = rig_of(
+		"`pairs`: [{`name`: `self`, `start`: `test:begin`, `end`: `test:finish`, `key`: `tid`, "
+		"`threshold`: 0}, {`name`: `other`, `start`: `test:begin`, `end`: `test:finish`, "
+		"`key`: `fields.target`, `threshold`: 0}], " COUNTER("`help`: `h`"));
 
 	(void)state;
 	FEED(rig, RIG_BEGIN, 1, .tid = 3, .target = 8, .own = true);
@@ -204,7 +213,10 @@ static void daemons_own_samples_pair_only_for_other_tasks(void **state)
 /* The model is an array by key; the table is small, so that it evicts and its chains collide. */
 static void random_pairs_agree_with_a_model(void **state)
 {
-	enum { KEYS = 40, ROOM = 16 };
+	enum {
+		KEYS = 40,
+		ROOM = 16
+	};
 	struct rig *rig = rig_of(PAIR("`key`: `fields.id`, `threshold`: 0, `max_open`: 16"));
 	uint64_t started[KEYS] = { 0 }, spans = 0, sum = 0;
 	struct json_object *lines;
@@ -265,8 +277,8 @@ static void conditions_follow_their_grammar(void **state)
 
 		snprintf(keys, sizeof(keys), COUNTER("`where`: `%s`"), cases[i].text);
 		rig = rig_of(keys);
-		FEED(rig, RIG_BEGIN, 1, .tid = 1, .cpu = 3, .id = 10, .ret = -9, .big = UINT64_MAX, .args = { 0, 1501 },
-		     .comm = "nginx", .path = "a.h");
+		FEED(rig, RIG_BEGIN, 1, .tid = 1, .cpu = 3, .id = 10, .ret = -9, .big = UINT64_MAX,
+		     .args = { 0, 1501 }, .comm = "nginx", .path = "a.h");
 		analysis_finish(rig->analysis, 0);
 		if (member_unsigned(json_object_array_get_idx(rig_lines(rig), 0), "value") != cases[i].holds)
 			fail_msg("%s", cases[i].text);
@@ -276,8 +288,9 @@ static void conditions_follow_their_grammar(void **state)
 
 static void a_bound_belongs_to_its_bucket(void **state)
 {
-	struct rig *rig = rig_of(PAIR("`key`: `tid`") ", `metrics`: [{`name`: `t`, `kind`: `histogram`, `pair`: `p`, "
-						      "`buckets`: [0, 0.000000029, `1024ns`, 0.29]}]");
+	struct rig *rig =
+		rig_of(PAIR("`key`: `tid`") ", `metrics`: [{`name`: `t`, `kind`: `histogram`, `pair`: `p`, "
+					    "`buckets`: [0, 0.000000029, `1024ns`, 0.29]}]");
 	static const uint64_t lengths[] = { 0, 1, 29, 30, 1024, 1025, 290000000, 290000001 };
 
 	(void)state;
@@ -285,15 +298,17 @@ static void a_bound_belongs_to_its_bucket(void **state)
 		FEED(rig, RIG_BEGIN, i << 32, .tid = 1);
 		FEED(rig, RIG_FINISH, (i << 32) + lengths[i], .tid = 1);
 	}
-	assert_ends_with_lines(rig, "unit,count,sum,buckets",
-			       "`seconds` 8 0.58000211 [[0,1],[2.9e-08,2],[1.024e-06,2],[0.29,2],[`+Inf`,1]];");
+	assert_ends_with_lines(
+		rig, "unit,count,sum,buckets",
+		"`seconds` 8 0.58000211 [[0,1],[2.9e-08,2],[1.024e-06,2],[0.29,2],[`+Inf`,1]];");
 }
 
 static void sums_neither_wrap_nor_fall(void **state)
 {
-	struct rig *rig = rig_of("`metrics`: [{`name`: `a_total`, `kind`: `sum`, `event`: `test:begin`, `value`: `fields.big`},"
-				 "{`name`: `b_total`, `kind`: `sum`, `event`: `test:begin`, `value`: `fields.ret`, `scale`: 512},"
-				 "{`name`: `c`, `kind`: `histogram`, `event`: `test:begin`, `value`: `fields.ret`, `buckets`: [-1]}]");
+	struct rig *rig = rig_of(
+		"`metrics`: [{`name`: `a_total`, `kind`: `sum`, `event`: `test:begin`, `value`: `fields.big`},"
+		"{`name`: `b_total`, `kind`: `sum`, `event`: `test:begin`, `value`: `fields.ret`, `scale`: 512},"
+		"{`name`: `c`, `kind`: `histogram`, `event`: `test:begin`, `value`: `fields.ret`, `buckets`: [-1]}]");
 
 	(void)state;
 	FEED(rig, RIG_BEGIN, 1, .big = 10000000000000000000ULL, .ret = 3);
@@ -363,21 +378,24 @@ static void a_restart_keeps_exactly_what_was_committed(void **state)
 
 static void a_trigger_covers_its_span_and_cools_down_across_restarts(void **state)
 {
-	struct rig *rig = rig_of("`recorder`: true, " PAIR("`key`: `tid`") ", `triggers`: [{`name`: `slow`, `pair`: `p`, "
-				 "`over`: `50ns`, `before`: `7ns`, `after`: `3ns`, `cooldown`: `1us`}]");
-	static const uint64_t spans[][3] = { { 100, 149, 0 }, { 200, 260, 1 }, { 300, 1259, 1 }, { 1300, 1400, 2 } };
+	struct rig *rig = rig_of("`recorder`: true, " PAIR(
+		"`key`: `tid`") ", `triggers`: [{`name`: `slow`, `pair`: `p`, "
+				"`over`: `50ms`, `before`: `70ms`, `after`: `30ms`, `cooldown`: 1}]");
+	static const uint64_t spans[][3] = {
+		{ 100, 149, 0 }, { 200, 260, 1 }, { 300, 1259, 1 }, { 1300, 1400, 2 }
+	};
 
 	(void)state;
 	for (size_t i = 0; i < 4; i++) {
-		FEED(rig, RIG_BEGIN, spans[i][0], .tid = 1);
-		FEED(rig, RIG_FINISH, spans[i][1], .tid = 1);
+		FEED(rig, RIG_BEGIN, spans[i][0] * NS_PER_MS, .tid = 1);
+		FEED(rig, RIG_FINISH, spans[i][1] * NS_PER_MS, .tid = 1);
 		assert_int_equal(rig->hit_count, spans[i][2]);
 		durable_commit(rig->wiring.durable);
 		rig_restart(rig);
 	}
 	assert_string_equal(rig->last_hit.name, "slow");
-	assert_int_equal(rig->last_hit.ts - rig->last_hit.before_ns, 1293);
-	assert_int_equal(rig->last_hit.ts + rig->last_hit.after_ns, 1403);
+	assert_int_equal(rig->last_hit.ts - rig->last_hit.before_ns, 1230 * NS_PER_MS);
+	assert_int_equal(rig->last_hit.ts + rig->last_hit.after_ns, 1430 * NS_PER_MS);
 	rig_free(rig);
 }
 
@@ -396,10 +414,13 @@ static char *scrape(const struct metrics_view *view, size_t piece)
 
 static void a_scrape_groups_sessions_whatever_its_pieces(void **state)
 {
-	struct rig *rigs[] = { rig_of(COUNTER("`labels`: {`c`: `comm`}")), rig_of(COUNTER("`help`: `a\\\\b\\n`")),
+	struct rig *rigs[] = { rig_of(COUNTER("`labels`: {`c`: `comm`}")),
+			       rig_of(COUNTER("`help`: `a\\\\b\\n`")),
 			       rig_of("`expose`: false, " COUNTER("`help`: `h`")) };
-	struct metrics_session sessions[] = { { "z\"", rigs[0]->analysis }, { "a", rigs[1]->analysis },
-					      { "hidden", rigs[2]->analysis }, { "plain" } };
+	struct metrics_session sessions[] = { { "z\"", rigs[0]->analysis },
+					      { "a", rigs[1]->analysis },
+					      { "hidden", rigs[2]->analysis },
+					      { "plain" } };
 	struct metrics_view view = { .sessions = sessions, .session_count = 4 };
 	char *whole, *pieced;
 
@@ -409,10 +430,11 @@ static void a_scrape_groups_sessions_whatever_its_pieces(void **state)
 	whole = scrape(&view, 1 << 20);
 	pieced = scrape(&view, 1);
 	assert_string_equal(whole, pieced);
-	assert_string_equal(strstr(whole, "# HELP n_total"), "# HELP n_total a\\\\b\\n\n# TYPE n_total counter\n"
-							     "n_total{session=\"a\"} 0\n"
-							     "n_total{session=\"z\\\"\",c=\"\\\"\\\\\\n\"} 1\n"
-							     "n_total{session=\"z\\\"\",c=\"b\"} 1\n");
+	assert_string_equal(strstr(whole, "# HELP n_total"),
+			    "# HELP n_total a\\\\b\\n\n# TYPE n_total counter\n"
+			    "n_total{session=\"a\"} 0\n"
+			    "n_total{session=\"z\\\"\",c=\"\\\"\\\\\\n\"} 1\n"
+			    "n_total{session=\"z\\\"\",c=\"b\"} 1\n");
 	assert_null(strstr(whole, "\"hidden\""));
 	assert_null(strstr(whole, "\"plain\""));
 	free(whole);
