@@ -56,25 +56,24 @@ static bool has_suffix(const char *path, const char *suffix)
 	return strlen(path) > strlen(suffix) && strcmp(path + strlen(path) - strlen(suffix), suffix) == 0;
 }
 
-static int choose_format(const char *name, const char *path, struct error *error)
+static const struct format *choose_format(const char *name, const char *path, struct error *error)
 {
 	for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++) {
 		bool chosen = name && strcmp(name, formats[i].format->name) == 0;
 
 		for (const char *const *suffix = formats[i].suffixes; !name && path && *suffix; suffix++)
 			chosen |= has_suffix(path, *suffix);
-		if (chosen) {
-			export.format = formats[i].format;
-			return 0;
-		}
+		if (chosen)
+			return formats[i].format;
 	}
 	if (!name)
-		return error_set(error, ERROR_PARAMS,
-				 "export needs --format: folded, svg, pprof, chrome or sqlite");
-	if (strcmp(name, "sqlite") == 0)
-		return error_set(error, ERROR_UNSUPPORTED, "this perfstream was built without SQLite");
-	return error_set(error, ERROR_PARAMS,
-			 "no format \"%s\"; there are folded, svg, pprof, chrome and sqlite", name);
+		error_set(error, ERROR_PARAMS, "export needs --format: folded, svg, pprof, chrome or sqlite");
+	else if (strcmp(name, "sqlite") == 0)
+		error_set(error, ERROR_UNSUPPORTED, "this perfstream was built without SQLite");
+	else
+		error_set(error, ERROR_PARAMS,
+			  "no format \"%s\"; there are folded, svg, pprof, chrome and sqlite", name);
+	return NULL;
 }
 
 static void add_globs(char *list)
@@ -88,7 +87,7 @@ static void add_globs(char *list)
 	}
 }
 
-static int parse_options(int argc, char **argv, const char **output, struct error *error)
+static int parse_options(int argc, char **argv, const char **format, const char **output, struct error *error)
 {
 	static const struct option options[] = {
 		{ "format", required_argument, NULL, 'f' },
@@ -99,12 +98,12 @@ static int parse_options(int argc, char **argv, const char **output, struct erro
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
-	const char *format = NULL, *weight = "samples";
+	const char *weight = "samples";
 
 	for (int option; (option = getopt_long(argc, argv, ":f:o:e:h", options, NULL)) != -1;) {
 		switch (option) {
 		case 'f':
-			format = optarg;
+			*format = optarg;
 			break;
 		case 'o':
 			*output = optarg;
@@ -134,7 +133,7 @@ static int parse_options(int argc, char **argv, const char **output, struct erro
 		return error_set(error, ERROR_PARAMS, "--weight is samples or period, not \"%s\"", weight);
 	if (argc - optind > 1)
 		return error_set(error, ERROR_PARAMS, "export reads one file; join several with cat");
-	return choose_format(format, *output, error);
+	return 0;
 }
 
 static int open_files(const char *input, const char *output, struct error *error)
@@ -201,18 +200,27 @@ static void report(void)
 		text_complain("the samples have no stacks; trace with -g to see functions");
 }
 
+static int run(int argc, char **argv, struct error *error)
+{
+	const char *format = NULL, *output = NULL;
+
+	if (parse_options(argc, argv, &format, &output, error) < 0)
+		return -1;
+	export.format = choose_format(format, output, error);
+	if (!export.format || open_files(argv[optind], output, error) < 0 || catch_signals(error) < 0 ||
+	    export_run(&export, error) < 0 || outfile_commit(&export.output, error) < 0)
+		return -1;
+	report();
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
-	const char *output = NULL;
-	struct error error;
+	struct error error = { 0 };
 
 	atexit(release);
-	if (parse_options(argc, argv, &output, &error) < 0 || open_files(argv[optind], output, &error) < 0 ||
-	    catch_signals(&error) < 0 || export_run(&export, &error) < 0 ||
-	    outfile_commit(&export.output, &error) < 0) {
-		text_complain("%s", error.message);
-		return error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
-	}
-	report();
-	return EXIT_SUCCESS;
+	if (run(argc, argv, &error) == 0)
+		return EXIT_SUCCESS;
+	text_complain("%s", error.message);
+	return error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
 }

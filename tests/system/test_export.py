@@ -145,7 +145,8 @@ def test_ctrl_c_finishes_the_file_though_the_pipe_stays_open(sandbox):
     process.stdin.write(b'{"type":"sam')
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) == 0 and "the first 4 lines" in process.log.read_text()
-    assert sqlite3.connect(sandbox.path / "out.db").execute("SELECT max(id) FROM samples").fetchall() == [(3,)]
+    database = sqlite3.connect(sandbox.path / "out.db")
+    assert database.execute("SELECT max(id) FROM samples").fetchall() == [(3,)]
 
 
 def test_interrupted_export_of_a_file_writes_no_partial_database(sandbox, client):

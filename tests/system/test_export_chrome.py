@@ -25,7 +25,8 @@ def slices(events):
 
 def nesting(events):
     """The calls, written as "a(b()c())"."""
-    return "".join(event["name"] + "(" if event["ph"] == "B" else ")" for event in events if event["ph"] in "BE")
+    return "".join(event["name"] + "(" if event["ph"] == "B" else ")"
+                   for event in events if event["ph"] in "BE")
 
 
 def sched_switch(previous, following, cpu=0):
@@ -72,7 +73,8 @@ def test_sample_keeps_its_exact_time_fields_and_stack(sandbox):
 
 
 def test_spans_may_overlap_and_counters_are_plotted(sandbox):
-    spans = [{"type": "span", "name": "io", "ts": end, "duration": 2000, "pid": 7, "tid": 7} for end in (3000, 4000)]
+    spans = [{"type": "span", "name": "io", "ts": end, "duration": 2000, "pid": 7, "tid": 7}
+             for end in (3000, 4000)]
     events = timeline(sandbox, [*spans, {"type": "counter", "ts": 5000, "event": "faults", "value": 12}])
     assert [(event["ph"], event["ts"], event["id2"]["local"]) for event in events if event["ph"] in "be"] == [
         ("b", 1, "0x1"), ("e", 3, "0x1"), ("b", 2, "0x2"), ("e", 4, "0x2")]
@@ -98,7 +100,8 @@ def test_calls_end_at_a_loss_and_at_an_exec_but_not_at_a_rename(sandbox):
     into = [branch("trace begin", None, ("m", 0)), branch("call", ("m", 10), ("a", 0)),
             branch("system call / trace end", ("a", 8), None)]
     for rest, expected in [
-        ([{"type": "lost", "where": "decoder", "count": None}, branch("call", ("x", 1), ("y", 0))], "m(a())x(y())"),
+        ([{"type": "lost", "where": "decoder", "count": None}, branch("call", ("x", 1), ("y", 0))],
+         "m(a())x(y())"),
         ([branch("trace begin", None, ("x", 0), comm="new")], "m(a())x()"),
         ([branch("trace begin", None, ("a", 10), comm="new")], "m(a())"),
     ]:

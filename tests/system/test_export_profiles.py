@@ -14,7 +14,9 @@ from harness.exports import HOSTILE, export, sample
 
 SVG = "{http://www.w3.org/2000/svg}"
 SHOWN = "a;b <script>&amp;]]>\"'\\ \\x1b[2J\\n\\x00\\u202e\uffff é😀"
-TREE = [sample("main", "parse", "lex")] * 2 + [sample("main", "parse")] + [sample("main", "run", "sys_read")] * 5
+LOST = {"type": "lost", "where": "kernel", "count": 3}
+TREE = [sample("main", "parse", "lex")] * 2 + [sample("main", "parse")]
+TREE += [sample("main", "run", "sys_read")] * 5
 
 
 def folded(sandbox, lines, *options):
@@ -52,7 +54,7 @@ def test_input_with_nothing_to_draw_is_pointed_out(sandbox, form):
 
 
 def test_flame_graph_is_right_without_its_script(sandbox):
-    root = ElementTree.parse(export(sandbox, "svg", TREE + [{"type": "lost", "where": "kernel", "count": 3}]).path)
+    root = ElementTree.parse(export(sandbox, "svg", [*TREE, LOST]).path)
     boxes = {frame.find(SVG + "title").text: frame.find(SVG + "rect").attrib
              for frame in root.iterfind(f".//{SVG}g/{SVG}g")}
     whole, parse, run = (boxes[title] for title in
@@ -65,14 +67,17 @@ def test_flame_graph_is_right_without_its_script(sandbox):
 
 
 def test_flame_graph_names_stay_text(sandbox):
-    root = ElementTree.parse(export(sandbox, "svg", [sample(HOSTILE, event=HOSTILE)], "--title", "<b>\x1b").path)
+    path = export(sandbox, "svg", [sample(HOSTILE, event=HOSTILE)], "--title", "<b>\x1b").path
+    root = ElementTree.parse(path)
     assert len(root.findall(f".//{SVG}script")) == 1
     shown = SHOWN.replace("\uffff", "\\uffff")
-    assert {shown, "<b>\\x1b", f"1 sample of {shown}"} <= {text.text for text in root.iterfind(f".//{SVG}text")}
+    texts = {text.text for text in root.iterfind(f".//{SVG}text")}
+    assert {shown, "<b>\\x1b", f"1 sample of {shown}"} <= texts
 
 
 def test_browser_hovers_zooms_and_searches(sandbox):
-    browser = Browser(sandbox, export(sandbox, "svg", TREE + [sample("main", "lex", "lex", HOSTILE)] * 2).path)
+    lines = TREE + [sample("main", "lex", "lex", HOSTILE)] * 2
+    browser = Browser(sandbox, export(sandbox, "svg", lines).path)
 
     def box(title):
         return ("[...document.querySelectorAll('#frames title')].find(title => "
@@ -104,25 +109,25 @@ def test_browser_hovers_zooms_and_searches(sandbox):
 
 
 def pprof(sandbox, path, *options):
-    return sandbox.run(need_tool("go"), "tool", "pprof", *options, path, env={"HOME": str(sandbox.path)})
+    return sandbox.run(need_tool("go"), "tool", "pprof", *options, path,
+                       env={"HOME": str(sandbox.path), "TZ": "UTC"})
 
 
 def test_pprof_reads_times_stacks_labels_and_loss(sandbox):
     start = {"time": "2026-01-02T03:04:05.5Z", "period": 10_000_000}
     lines = [line | start | {"ts": (1 + number) * 10 ** 9} for number, line in enumerate(TREE)]
     lines += [sample("main", "std::map<int>::at", HOSTILE, comm="other", ts=9 * 10 ** 9, period=20_000_000),
-              {"type": "lost", "where": "kernel", "count": 3}]
+              LOST]
     path = export(sandbox, "pprof", lines).path
     top = pprof(sandbox, path, "-top")
-    rows = {row[2]: (row[0], row[1]) for row in re.findall(r"^ *(\S+) +\S+% +\S+% +(\S+) +\S+% +(.*)$", top.text,
-                                                          re.MULTILINE)}
+    rows = {name: (flat, total) for flat, total, name in
+            re.findall(r"^ *(\S+) +\S+% +\S+% +(\S+) +\S+% +(.*)$", top.text, re.MULTILINE)}
     assert rows == {"sys_read": ("50ms", "50ms"), "lex": ("20ms", "20ms"), "parse": ("10ms", "30ms"),
                     "run": ("0", "50ms"), "main": ("0", "100ms"), "std::map<int>::at": ("0", "20ms"),
                     SHOWN: ("20ms", "20ms")}
     assert "Type: cpu" in top.text and "Duration: 8s" in top.text and "lost 3 samples" in top.text
     assert top.stderr == ""
-    assert "Time: 2026-01-02 03:04:05.5" in sandbox.run(
-        "go", "tool", "pprof", "-raw", path, env={"HOME": str(sandbox.path), "TZ": "UTC"}).text
+    assert "Time: 2026-01-02 03:04:05.5" in pprof(sandbox, path, "-raw").text
     assert "accounting for 1, " in pprof(sandbox, path, "-top", "-sample_index=samples",
                                          "-tagfocus=comm=other").text
 

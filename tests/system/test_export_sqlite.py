@@ -66,8 +66,8 @@ def test_fields_are_typed_and_exact(database):
 def test_names_stay_values_and_identifiers(database):
     attack = 'x"; DROP TABLE samples; --'
     events = [attack, "samples", "SQLITE_master:x", "a:b", "A:B", "event_2", ""]
-    query = database([sample(HOSTILE, comm=HOSTILE, event=event, fields={attack: HOSTILE, "sample_id": number})
-                      for number, event in enumerate(events)])
+    query = database([sample(HOSTILE, comm=HOSTILE, event=event, fields={attack: HOSTILE, "sample_id": 0})
+                      for event in events])
     assert query("SELECT DISTINCT command, symbol FROM samples_view WHERE id > 0") == [(HOSTILE, HOSTILE)]
     views = query("SELECT e.name, v.name FROM event_views v JOIN selected_events e ON e.id = v.evsel_id")
     assert [event for event, _ in views] == events
@@ -100,7 +100,8 @@ def test_hosts_and_renames_keep_their_own_rows(database):
                       SESSION | {"host": "db2"}, sample()])
     assert query("SELECT machine_id, process_id, pid, tid FROM threads WHERE id > 0") == [
         (1, 1, 7, 7), (1, 1, 7, 8), (2, 3, 7, 7)]
-    assert query("SELECT command FROM samples_view WHERE id > 0") == [("app",), ("worker",), ("renamed",), ("app",)]
+    assert query("SELECT command FROM samples_view WHERE id > 0") == [
+        ("app",), ("worker",), ("renamed",), ("app",)]
     assert query("SELECT host, machine_id, first_sample_id FROM sessions") == [("db1", 1, 1), ("db2", 2, 4)]
 
 
@@ -116,7 +117,8 @@ def test_calls_of_interleaved_threads_are_matched_with_their_returns(database):
 
 
 def test_endless_tail_calls_leave_a_bounded_number_of_paths(database):
-    there_and_back = [branch("unconditional jump", ("a", 1), ("b", 0)), branch("unconditional jump", ("b", 1), ("a", 0))]
+    there_and_back = [branch("unconditional jump", ("a", 1), ("b", 0)),
+                      branch("unconditional jump", ("b", 1), ("a", 0))]
     query = database(there_and_back * 26000)
     assert query("SELECT count(*) FROM call_paths")[0][0] <= 2 * 16384 + 2
     assert query("SELECT count(*) FROM calls WHERE flags = 6") == [(52000,)]

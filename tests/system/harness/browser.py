@@ -22,7 +22,7 @@ class Browser:
         target = self.call("Target.createTarget", url=path.as_uri())
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         sandbox.cleanup.callback(self._close)
-        wait_until(lambda: self.evaluate("location.protocol + document.readyState") == "file:complete", "the page")
+        wait_until(lambda: self.evaluate("location.protocol + document.readyState") == "file:complete")
 
     def _close(self):
         self.session = {}

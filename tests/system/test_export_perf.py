@@ -1,0 +1,47 @@
+"""The same queries on our database and on the one that perf's script writes from the same recording."""
+
+import sqlite3
+
+from harness import SOURCE, need_root, need_tool
+from harness.perf_database import perf_export_command
+
+
+def both_databases(sandbox, recording, perf_options=(), replay_options=()):
+    ours, theirs = sandbox.path / "ours.db", sandbox.path / "theirs.db"
+    sandbox.run(*perf_export_command(sandbox, recording, theirs, *perf_options))
+    sandbox.client("export", "-o", ours, input=sandbox.client("replay", *replay_options, recording).stdout)
+    return [sqlite3.connect(path) for path in (ours, theirs)]
+
+
+def agree(databases, sql, at_least=1):
+    ours, theirs = (database.execute(sql).fetchall() for database in databases)
+    assert ours == theirs, sql
+    assert len(ours) >= at_least, sql
+
+
+PATHS = """WITH RECURSIVE path(id, text) AS (SELECT 1, '' UNION ALL
+               SELECT step.id, text || ';' || name FROM path JOIN call_paths step ON step.parent_id = path.id
+               JOIN symbols ON symbols.id = step.symbol_id) """
+
+
+def test_profile_gives_the_same_tables_and_answers(sandbox):
+    need_root()
+    recording, subject = sandbox.path / "perf.data", sandbox.path / "subject"
+    sandbox.run(need_tool("cc"), "-O0", "-o", subject, SOURCE / "tests/system/programs/fork_and_spin.c")
+    sandbox.run(need_tool("perf"), "record", "-N", "-e", "cpu-clock:u", "-F", 999, "-g", "--switch-events",
+                "--sample-cpu", "-o", recording, "--", subject)
+    databases = both_databases(sandbox, recording, replay_options=["--records", "switch"])
+
+    for name, in databases[1].execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"):
+        agree(databases, f"SELECT name FROM pragma_table_info('{name}')")
+    agree(databases, "SELECT * FROM branch_types", 42)
+    agree(databases, "SELECT * FROM machines_view")
+    agree(databases, "SELECT pid, tid, host_or_guest FROM threads_view ORDER BY tid", 3)
+    agree(databases, "SELECT id, time, cpu, pid, tid, command, event, ip_hex, dso_short_name, IPC"
+                     " FROM samples_view", 10)
+    agree(databases, "SELECT id, period, weight, ip, branch_type FROM samples")
+    agree(databases, "SELECT time, cpu, tid_out, comm_out, tid_in, flags FROM context_switches_view", 2)
+    # Only the program's own functions: a library may have several names for one.
+    agree(databases, "SELECT * FROM samples_view WHERE symbol = 'spin'", 10)
+    agree(databases, "SELECT x.id, p.parent_symbol, p.dso_short_name, p.ip FROM samples x"
+                     " JOIN call_paths_view p ON p.id = x.call_path_id WHERE symbol = 'spin' ORDER BY 1", 10)
