@@ -3,6 +3,7 @@
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "session/aux_capture.h"
 #include "source/cgroup_target.h"
 #include "source/counters.h"
 #include "source/host.h"
@@ -12,6 +13,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 /* Threads that start while others are being attached are looked for this many times. Those that start later
@@ -51,10 +53,10 @@ static int attach_charge(struct engine *engine, const struct cpu_set *all, const
 			 size_t targets, struct error *error)
 {
 	const struct spec *spec = engine->spec;
-	uint64_t per_cpu = 0, per_target = 0, descriptors = capture_descriptors(engine->capture);
+	uint64_t per_cpu = 0, per_target = 0, descriptors = engine_descriptors(engine);
 
 	for (size_t i = 0; i < engine->event_count; i++)
-		per_cpu += (uint64_t)spec->recorder + engine->drained[i];
+		per_cpu += MAX((uint64_t)spec->recorder + engine->drained[i], 1);
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
 		per_target += 1 + (!spec->has_cpus || cpu_set_has(&spec->cpus, cpu) ? per_cpu : 0);
 	if (spec->count && engine_follows_threads(engine) && !spec->has_cpus)
@@ -92,6 +94,20 @@ struct attachment {
 	struct threads done;
 };
 
+/* Returns 1, 0 where the thread has exited, or -1. */
+static int target_open(struct attachment *attachment, const struct capture_target *target,
+		       struct error *error)
+{
+	struct engine *engine = attachment->engine;
+	int result =
+		capture_open_target(engine->capture, target, &attachment->cpus, attachment->enabled, error);
+
+	if (result > 0 && engine->aux)
+		result = aux_capture_open_target(engine->aux, target, &attachment->cpus, attachment->enabled,
+						 error);
+	return result;
+}
+
 /* Attaches to the threads that are not done yet. Returns how many of them were still running. */
 static int threads_attach_new(struct attachment *attachment, const struct threads *found, struct error *error)
 {
@@ -114,8 +130,7 @@ static int threads_attach_new(struct attachment *attachment, const struct thread
 		/* A thread that is named by itself comes without what it starts. */
 		for (size_t named = 0; named < engine->spec->tid_count; named++)
 			target.inherit &= engine->spec->tids[named] != thread->tid;
-		result = capture_open_target(engine->capture, &target, &attachment->cpus, attachment->enabled,
-					     error);
+		result = target_open(attachment, &target, error);
 		if (result < 0)
 			return -1;
 		if (attachment->first)
@@ -162,8 +177,7 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 	struct threads running = { 0 };
 
 	if (attach_charge(engine, &attachment->all, &attachment->cpus, 1, error) < 0 ||
-	    rings_open(engine, &attachment->cpus, error) < 0 ||
-	    capture_open_target(engine->capture, &target, &attachment->cpus, attachment->enabled, error) < 0)
+	    rings_open(engine, &attachment->cpus, error) < 0 || target_open(attachment, &target, error) < 0)
 		return -1;
 	/* A task that this misses is looked up when it is first seen. */
 	if (cgroup_fd >= 0 && !engine->spec->count)
@@ -210,7 +224,7 @@ static int attach_conclude(struct attachment *attachment, int result, struct err
 	if ((capture_abandon(engine->capture) | engine_feed_rings(engine)) < 0 && result == 0)
 		result = error_no_memory(error);
 	budget_charge(engine->host->budget, &engine->charge,
-		      (struct charge){ engine->charge.memory, capture_descriptors(engine->capture) }, NULL);
+		      (struct charge){ engine->charge.memory, engine_descriptors(engine) }, NULL);
 	return result;
 }
 
@@ -222,9 +236,10 @@ static int unit_rehearse(struct attachment *attachment, struct error *error)
 	struct capture_target target = { KEEPER_PID_SELF, -1, false, 0 };
 
 	if (attach_charge(engine, &attachment->all, &attachment->cpus, 1, error) < 0 ||
-	    rings_open(engine, &attachment->cpus, error) < 0 ||
-	    capture_open_target(engine->capture, &target, &attachment->cpus, false, error) < 0)
+	    rings_open(engine, &attachment->cpus, error) < 0 || target_open(attachment, &target, error) < 0)
 		return -1;
+	if (engine->aux)
+		aux_capture_close(engine->aux, &attachment->cpus);
 	attachment->cpus = (struct cpu_set){ 0 };
 	return 0;
 }
@@ -293,6 +308,8 @@ int attach_again(struct engine *engine, struct error *error)
 		if (!cpu_set_has(&working, cpu))
 			cpu_set_add(&attachment.cpus, cpu);
 	if (cpu_set_count(&attachment.cpus)) {
+		if (engine->aux)
+			aux_capture_close(engine->aux, &attachment.cpus);
 		result = engine_follows_threads(engine) ? threads_attach(&attachment, error)
 							: cpus_attach(&attachment, cgroup_fd, error);
 		if (result == 0) {

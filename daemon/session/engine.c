@@ -6,6 +6,7 @@
 #include "enrich/tasks.h"
 #include "session/lookahead.h"
 #include "session/attach.h"
+#include "session/aux_capture.h"
 #include "session/readers.h"
 #include "session/sizes.h"
 #include "source/cgroup_target.h"
@@ -31,6 +32,7 @@
 #define PASS_ON_LOOP (1 * NS_PER_MS)
 #define PASS_ON_THREAD (20 * NS_PER_MS)
 #define SHRINK_ATTEMPTS 4
+#define AUX_DRAINS_PER_SAMPLE 16
 
 struct engine_control *engine_change(struct engine *engine)
 {
@@ -95,13 +97,30 @@ static void engine_triggered(void *context, const struct trigger_hit *hit)
 	snprintf(trigger->name, sizeof(trigger->name), "%s", hit->name);
 }
 
+/* Puts the branches that came before a sample ahead of it, as far as a pass has room for them. */
+static void engine_before_sample(void *context, uint64_t time)
+{
+	struct engine *engine = context;
+
+	for (int i = 0; i < AUX_DRAINS_PER_SAMPLE && aux_capture_drain(engine->aux, &engine->pipeline, time);
+	     i++)
+		continue;
+}
+
+static bool engine_has_aux(const struct engine *engine)
+{
+	for (size_t i = 0; i < engine->event_count; i++)
+		if (engine->defs[i].kind == EVENT_AUX)
+			return true;
+	return false;
+}
+
 static bool engine_has_stacks(const struct engine *engine)
 {
 	for (size_t i = 0; i < engine->event_count; i++)
-		if (engine->defs[i].kind == EVENT_AUX ||
-		    (engine->defs[i].attr.sample_type & PERF_SAMPLE_CALLCHAIN))
+		if (engine->defs[i].attr.sample_type & PERF_SAMPLE_CALLCHAIN)
 			return true;
-	return false;
+	return engine_has_aux(engine);
 }
 
 static int spec_load(struct engine *engine, const char *text, struct error *error)
@@ -134,8 +153,9 @@ static int events_load(struct engine *engine, const struct sampling *sampling, s
 		return -1;
 	for (size_t i = 0; i < engine->event_count; i++)
 		engine->drained[i] =
-			!spec->recorder || (engine->pipeline.analysis &&
-					    analysis_uses(engine->pipeline.analysis, engine->events[i]));
+			engine->defs[i].kind != EVENT_AUX &&
+			(!spec->recorder || (engine->pipeline.analysis &&
+					     analysis_uses(engine->pipeline.analysis, engine->events[i])));
 	return 0;
 }
 
@@ -158,15 +178,18 @@ static uint64_t memory_needed(const struct engine *engine, const struct engine_s
 {
 	const struct analysis *analysis = engine->pipeline.analysis;
 	uint64_t bytes = engine_durable_size(engine, state) + backlog_file_size(state->backlog_bytes);
+	uint64_t per_cpu = state->ring_bytes[RING_SAMPLES] + state->ring_bytes[RING_RECORDER];
 
 	if (analysis)
 		bytes += analysis_memory_size(analysis) - analysis_durable_size(analysis);
+	if (engine_has_aux(engine))
+		per_cpu += aux_capture_locked_size(engine->spec) + aux_capture_memory_size(engine->spec);
 	if (engine_has_stacks(engine))
 		bytes += stacks_memory_size() - MIN(stacks_durable_size(), stacks_memory_size());
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
 		bytes += state->ring_bytes[RING_SIDE_BAND];
 		if (!engine->spec->has_cpus || cpu_set_has(&engine->spec->cpus, cpu))
-			bytes += state->ring_bytes[RING_SAMPLES] + state->ring_bytes[RING_RECORDER];
+			bytes += per_cpu;
 	}
 	return bytes;
 }
@@ -239,6 +262,9 @@ static int stages_build(struct engine *engine, int backlog_fd, struct error *err
 	engine->capture = capture_new(&plan, engine->durable);
 	if (!engine->capture)
 		return error_no_memory(error);
+	if (aux_capture_new(&plan, &engine->aux, error) < 0)
+		return -1;
+	wiring.before_sample = engine->aux ? engine_before_sample : NULL;
 	wiring.backlog = engine->backlog;
 	wiring.bindings = capture_bindings(engine->capture);
 	engine->feed = feed_new(&wiring, engine->host->after_crash);
@@ -247,6 +273,42 @@ static int stages_build(struct engine *engine, int backlog_fd, struct error *err
 						 engine->durable, clock_now(), &engine->counters) < 0))
 		return error_no_memory(error);
 	return 0;
+}
+
+void engine_switch(const struct engine *engine, bool enabled)
+{
+	capture_switch(engine->capture, enabled);
+	if (engine->aux)
+		aux_capture_switch(engine->aux, enabled);
+}
+
+bool engine_pass(struct engine *engine, uint64_t limit)
+{
+	struct stacks *stacks = engine->pipeline.stacks;
+	bool more;
+
+	if (stacks)
+		lookahead_show_mappings(engine->capture, stacks);
+	more = feed_pass(engine->feed, limit);
+	if (engine->aux && !more) {
+		more = aux_capture_drain(engine->aux, &engine->pipeline,
+					 limit == FEED_EVERYTHING ? UINT64_MAX : feed_horizon(engine->feed));
+		feed_commit(engine->feed);
+	}
+	if (stacks)
+		stacks_tick(stacks);
+	return more;
+}
+
+bool engine_has_work(const struct engine *engine)
+{
+	return engine->aux || feed_has_work(engine->feed);
+}
+
+size_t engine_descriptors(const struct engine *engine)
+{
+	return capture_descriptors(engine->capture) +
+	       (engine->aux ? aux_capture_descriptors(engine->aux) : 0);
 }
 
 int engine_feed_rings(struct engine *engine)
@@ -464,7 +526,9 @@ static int events_recover(struct engine *engine, struct keeper_item *items, size
 	int result = 0;
 
 	for (size_t i = 0; i < count && result == 0; i++) {
-		if (items[i].fd >= 0)
+		if (items[i].fd >= 0 && items[i].tag.words[0] >= HELD_AUX)
+			result = aux_capture_adopt(engine->aux, &items[i]);
+		else if (items[i].fd >= 0)
 			result = capture_adopt(engine->capture, &items[i]);
 		items[i].fd = -1;
 	}
@@ -473,14 +537,15 @@ static int events_recover(struct engine *engine, struct keeper_item *items, size
 	for (size_t i = 0; i < capture_ring_count(engine->capture); i++)
 		cpu_set_add(&cpus, capture_ring_at(engine->capture, i)->cpu);
 	budget_charge(engine->host->budget, &engine->charge,
-		      (struct charge){ engine_memory(engine, &cpus), capture_descriptors(engine->capture) },
-		      NULL);
+		      (struct charge){ engine_memory(engine, &cpus), engine_descriptors(engine) }, NULL);
 
 	/* Whoever has gone may have its pid used again. */
 	for (size_t i = 0; i < ENGINE_OWN_MAX; i++)
 		if (control->own[i].until == UINT64_MAX && kill(control->own[i].pid, 0) < 0 && errno == ESRCH)
 			control->own[i].until = clock_now();
 	engine_add_own(engine, getpid());
+	if (engine->aux && control->armed != ARMED_YES)
+		aux_capture_switch(engine->aux, false);
 	feed_commit(engine->feed);
 	return 0;
 }
@@ -518,6 +583,11 @@ int engine_recover(const struct engine_host *host, struct keeper_item *items, si
 void engine_close_events(struct engine *engine)
 {
 	static const struct cpu_set none;
+	struct cpu_set all;
+
+	memset(&all, 0xff, sizeof(all));
+	if (engine->aux)
+		aux_capture_close(engine->aux, &all);
 
 	capture_free(engine->capture, true);
 	engine->capture = NULL;
@@ -530,6 +600,7 @@ void engine_free(struct engine *engine, bool release)
 	if (!engine)
 		return;
 	feed_free(engine->feed);
+	aux_capture_free(engine->aux);
 	capture_free(engine->capture, false);
 	counters_free(engine->counters);
 	cgroup_target_free(engine->cgroup_target);

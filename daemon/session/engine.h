@@ -11,6 +11,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
+struct aux_capture;
 struct cgroup_target;
 struct counters;
 struct json_object;
@@ -107,6 +108,7 @@ struct engine {
 	struct pipeline pipeline;
 	struct counters *counters;
 	struct capture *capture; /* NULL once the events are closed */
+	struct aux_capture *aux; /* NULL without a hardware trace */
 	struct feed *feed;
 	size_t fed_rings;
 	struct cgroup_target *cgroup_target;
@@ -132,6 +134,15 @@ struct engine_control *engine_change(struct engine *engine);
 
 /* Leaves a process out of a trace of whole CPUs from now on. */
 void engine_add_own(struct engine *engine, pid_t pid);
+
+/* Enables or disables the events. It may run beside a pass. */
+void engine_switch(const struct engine *engine, bool enabled);
+
+/* One pass of every stage; see `feed_pass`. */
+bool engine_pass(struct engine *engine, uint64_t limit);
+bool engine_has_work(const struct engine *engine);
+
+size_t engine_descriptors(const struct engine *engine);
 
 /* Hands new rings to the feed, after the capture has changed. */
 int engine_feed_rings(struct engine *engine);

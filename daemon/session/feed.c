@@ -249,6 +249,8 @@ static bool feed_record(struct feed *feed, const struct source_record *record,
 	*(volatile uint64_t *)&feed->state->current = name;
 	switch (record->header->type) {
 	case PERF_RECORD_SAMPLE:
+		if (feed->wiring.before_sample)
+			feed->wiring.before_sample(feed->wiring.context, record->time);
 		if (!feed_is_copy(feed, record, place->root))
 			pipeline_feed(feed->wiring.pipeline, record);
 		break;

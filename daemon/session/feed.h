@@ -23,6 +23,8 @@ struct feed_wiring {
 	uint64_t pass_ns; /* a pass ends at about this age */
 	/* The kernel's count of a ring's dropped records; see `capture_read_lost`. */
 	bool (*read_lost)(void *context, const struct capture_ring *ring, uint64_t *lost);
+	/* Lets another source write its earlier lines first. May be NULL. */
+	void (*before_sample)(void *context, uint64_t time);
 	void *context;
 };
 

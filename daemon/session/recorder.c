@@ -2,6 +2,7 @@
 
 #include "proto/member.h"
 #include "proto/rpc.h"
+#include "session/aux_capture.h"
 #include "session/describe.h"
 #include "session/snapshots.h"
 #include "source/merge.h"
@@ -24,11 +25,14 @@ struct reading {
 	uint64_t from, until, complete_from;
 	struct ring *copies; /* one place per ring of the capture */
 	struct merge *merge;
+	struct aux_snapshot *aux; /* or NULL */
 };
 
 static void reading_release(struct reading *reading)
 {
 	merge_free(reading->merge);
+	if (reading->aux)
+		aux_snapshot_free(reading->aux);
 	for (size_t i = 0; reading->copies && i < capture_ring_count(reading->engine->capture); i++)
 		ring_unmap(&reading->copies[i]);
 	free(reading->copies);
@@ -54,6 +58,8 @@ static int reading_copy(struct reading *reading)
 	const struct bindings *bindings = capture_bindings(capture);
 	uint64_t forgotten;
 
+	if (reading->engine->aux && !(reading->aux = aux_capture_snapshot(reading->engine->aux)))
+		return -ENOMEM;
 	/* The rings are copied one after another, so only what precedes the first copy is in all of them. */
 	reading->until = MIN(reading->until, clock_now());
 	feed_gap_count(reading->engine->feed, &forgotten);
@@ -88,7 +94,7 @@ static void side_band_catch_up(const struct reading *reading)
 	struct feed *feed = reading->engine->feed;
 
 	while (!reading->engine->state->control.ended && feed_horizon(feed) < reading->until)
-		if (!feed_pass(feed, 0) && feed_horizon(feed) < reading->until)
+		if (!engine_pass(reading->engine, 0) && feed_horizon(feed) < reading->until)
 			usleep(FEED_SLACK / 4000);
 }
 
@@ -113,6 +119,14 @@ static int header_write(const struct reading *reading, int fd)
 	return result;
 }
 
+static void branches_write(const struct reading *reading, struct pipeline *pipeline, uint64_t until)
+{
+	while (reading->aux && !output_error(pipeline->output) &&
+	       aux_snapshot_write(reading->aux, pipeline, until))
+		if (durable_is_full(reading->engine->durable))
+			feed_commit(reading->engine->feed);
+}
+
 static void samples_write(struct reading *reading, struct pipeline *pipeline, uint64_t until)
 {
 	struct source *source = merge_source(reading->merge);
@@ -124,6 +138,7 @@ static void samples_write(struct reading *reading, struct pipeline *pipeline, ui
 		if (record.time < reading->from || record.header->type >= MERGE_RECORD_CHECK ||
 		    feed_is_copy(engine->feed, &record, merge_place(reading->merge)->root))
 			continue;
+		branches_write(reading, pipeline, record.time);
 		pipeline_feed(pipeline, &record);
 		/* Looking up a task may have added it to the table. */
 		if (durable_is_full(engine->durable))
@@ -148,6 +163,7 @@ static void stream_write(struct reading *reading, struct pipeline *pipeline)
 			    &(struct loss){ gap->where, LOST_UNKNOWN, gap->cpu, gap->from, gap->until });
 	}
 	samples_write(reading, pipeline, UINT64_MAX);
+	branches_write(reading, pipeline, UINT64_MAX);
 	if (control->gap_where[0] && control->gap_from < reading->until)
 		output_lost(pipeline->output, &(struct loss){ control->gap_where, LOST_UNKNOWN, -1,
 							      control->gap_from, reading->until });

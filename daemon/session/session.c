@@ -1,11 +1,9 @@
 #include "session/session.h"
 
 #include "analyze/analysis.h"
-#include "enrich/stacks.h"
 #include "session/attach.h"
 #include "session/cpu_budget.h"
 #include "session/jobs.h"
-#include "session/lookahead.h"
 #include "session/recorder.h"
 #include "session/saved.h"
 #include "session/wakeups.h"
@@ -105,14 +103,9 @@ static void counters_report(struct engine *engine)
 static void pass_work(void *context)
 {
 	struct session *session = context;
-	struct engine *engine = session->engine;
 	uint64_t began = session->cpu_budget.share ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
 
-	if (engine->pipeline.stacks)
-		lookahead_show_mappings(engine->capture, engine->pipeline.stacks);
-	session->more = feed_pass(engine->feed, session->pass_limit);
-	if (engine->pipeline.stacks)
-		stacks_tick(engine->pipeline.stacks);
+	session->more = engine_pass(session->engine, session->pass_limit);
 	session->pass_cost = began ? clock_read(CLOCK_THREAD_CPUTIME_ID) - began : 0;
 }
 
@@ -154,7 +147,7 @@ static void switch_work(void *context)
 	const struct engine_control *control = control_of(session);
 
 	if (control->armed == ARMED_UNKNOWN)
-		capture_switch(engine->capture, session->switch_to);
+		engine_switch(engine, session->switch_to);
 	if (control->ending[0])
 		capture_stop_side_band(engine->capture);
 	if (!session->save_due || !saved_applies(engine))
@@ -639,7 +632,7 @@ void session_tick(struct session *session, uint64_t now)
 	if (session->attach_retry && now >= session->attach_retry)
 		session->attach_due = true;
 	if (since >= (engine->threaded ? 5 : 1) * IDLE_PASS_INTERVAL ||
-	    (since >= (engine->threaded ? THREADED_PASS_INTERVAL : 0) && feed_has_work(engine->feed)))
+	    (since >= (engine->threaded ? THREADED_PASS_INTERVAL : 0) && engine_has_work(engine)))
 		session->pass_due = true;
 	if (session->pass_due || session->attach_due || session_is_punctual(session))
 		session_step(session);

@@ -1,0 +1,187 @@
+#include "state/durable.h"
+#include "stream/backlog.h"
+#include "stream/output.h"
+#include "tests/support/ring_rig.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define SIZE 32768
+#define LINES 60000
+
+/* A line's size, bytes, tag and weight all follow from its seq. */
+static size_t size_of(uint64_t seq)
+{
+	return 1 + seq * 2654435761U % (seq % 97 ? 400 : 9000);
+}
+
+static uint16_t tag_of(uint64_t seq)
+{
+	return seq % 11 ? (uint16_t)(seq / 3 % 2) : BACKLOG_TAG_ALL;
+}
+
+static uint64_t weight_of(uint64_t seq)
+{
+	return seq % 11 ? 1 : seq % 5;
+}
+
+static uint64_t weight_between(uint64_t from, uint64_t to)
+{
+	uint64_t sum = 0;
+
+	for (uint64_t seq = from; seq <= to; seq++)
+		sum += weight_of(seq);
+	return sum;
+}
+
+static void lines_write(struct ring_rig *rig, int count, bool commit)
+{
+	while (count-- > 0) {
+		uint64_t seq = backlog_next_seq(rig->backlog);
+
+		memset(backlog_reserve(rig->backlog), (int)(seq & 0xff), size_of(seq));
+		backlog_append(rig->backlog, size_of(seq), tag_of(seq), weight_of(seq));
+	}
+	if (commit)
+		feed_commit(rig->feed);
+}
+
+struct reader {
+	struct backlog_cursor cursor;
+	const bool *wanted;
+	uint64_t seq, taken; /* the line that is arriving, and how much of it has */
+	uint64_t misses;
+};
+
+static void reader_take(struct reader *reader, const unsigned char *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++) {
+		while (reader->wanted && tag_of(reader->seq) != BACKLOG_TAG_ALL &&
+		       !reader->wanted[tag_of(reader->seq)])
+			reader->seq++;
+		if (bytes[i] != (reader->seq & 0xff))
+			fail_msg("line %llu is wrong", (unsigned long long)reader->seq);
+		if (++reader->taken == size_of(reader->seq)) {
+			reader->seq++;
+			reader->taken = 0;
+		}
+	}
+}
+
+/* As a socket that takes `room` bytes. */
+static void reader_read(struct reader *reader, struct backlog *backlog, size_t room)
+{
+	uint64_t from = reader->cursor.seq;
+	struct backlog_miss miss;
+	struct backlog_read read;
+	struct iovec rest;
+	size_t sent = 0;
+
+	if (backlog_catch_up(backlog, &reader->cursor, &miss)) {
+		assert_int_equal(miss.from_seq, from);
+		assert_int_equal(miss.count, weight_between(miss.from_seq, miss.to_seq));
+		reader->seq = miss.to_seq + 1;
+		reader->misses++;
+	}
+	backlog_peek(backlog, &reader->cursor, reader->wanted, &read);
+	for (size_t i = 0; i < read.count && sent < room; i++) {
+		size_t size = read.spans[i].iov_len < room - sent ? read.spans[i].iov_len : room - sent;
+
+		reader_take(reader, read.spans[i].iov_base, size);
+		sent += size;
+	}
+	rest = backlog_consume(backlog, &reader->cursor, &read, sent);
+	reader_take(reader, rest.iov_base, rest.iov_len);
+	assert_int_equal(reader->taken, 0);
+}
+
+static void readers_get_whole_lines_or_an_exact_count(void **state)
+{
+	static const bool odd_only[] = { false, true };
+	struct reader readers[] = { { { 1, 0 }, NULL, 1 }, { { 1, 0 }, odd_only, 1 } };
+	struct ring_rig *rig = ring_rig_new(1, 65536, SIZE);
+	unsigned int seed = 4;
+
+	(void)state;
+	while (backlog_next_seq(rig->backlog) < LINES) {
+		/* Some workers die with more unpublished than the backlog holds. */
+		bool dies = rand_r(&seed) % 20 == 0;
+
+		lines_write(rig, rand_r(&seed) % (dies ? 400 : 60), !dies);
+		for (size_t i = 0; i < 2; i++)
+			reader_read(&readers[i], rig->backlog, (size_t)rand_r(&seed) % 16000);
+		if (dies)
+			ring_rig_restart(rig, false);
+	}
+	assert_true(readers[0].misses > 10 && readers[1].misses > 10);
+	ring_rig_free(rig);
+}
+
+static void cursor_from_long_ago_still_gets_an_exact_count(void **state)
+{
+	struct ring_rig *rig = ring_rig_new(1, 65536, SIZE);
+	struct backlog_miss miss;
+
+	(void)state;
+	for (int i = 0; i < LINES / 100; i++)
+		lines_write(rig, 100, true);
+	ring_rig_restart(rig, false);
+	for (uint64_t seq = 1; seq < LINES - 1000; seq += 997) {
+		struct backlog_cursor cursor = backlog_seek(rig->backlog, seq);
+
+		assert_true(backlog_catch_up(rig->backlog, &cursor, &miss));
+		assert_int_equal(miss.count, weight_between(seq, miss.to_seq));
+		assert_false(miss.hid_unknown);
+	}
+	ring_rig_free(rig);
+}
+
+static void count_is_unknown_rather_than_wrong_beyond_the_runs(void **state)
+{
+	struct ring_rig *rig = ring_rig_new(1, 65536, SIZE);
+	struct backlog_cursor cursor;
+	struct backlog_miss miss;
+
+	(void)state;
+	for (int i = 0; i < 3 * LINES / 100; i++)
+		lines_write(rig, 100, true);
+	cursor = backlog_seek(rig->backlog, 5);
+	assert_true(backlog_catch_up(rig->backlog, &cursor, &miss));
+	assert_int_equal(miss.count, LOST_UNKNOWN);
+	ring_rig_free(rig);
+}
+
+static void missed_gap_of_unknown_size_is_mentioned(void **state)
+{
+	struct ring_rig *rig = ring_rig_new(1, 65536, SIZE);
+	struct backlog_miss miss;
+
+	(void)state;
+	lines_write(rig, 10, true);
+	backlog_reserve(rig->backlog);
+	backlog_append(rig->backlog, 1, BACKLOG_TAG_ALL, LOST_UNKNOWN);
+	lines_write(rig, 1000, true);
+	for (uint64_t seq = 10; seq <= 12; seq++) {
+		struct backlog_cursor cursor = backlog_seek(rig->backlog, seq);
+
+		assert_true(backlog_catch_up(rig->backlog, &cursor, &miss));
+		assert_int_equal(miss.hid_unknown, seq <= 11);
+	}
+	ring_rig_free(rig);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(readers_get_whole_lines_or_an_exact_count),
+		cmocka_unit_test(cursor_from_long_ago_still_gets_an_exact_count),
+		cmocka_unit_test(count_is_unknown_rather_than_wrong_beyond_the_runs),
+		cmocka_unit_test(missed_gap_of_unknown_size_is_mentioned),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
