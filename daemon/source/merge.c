@@ -10,6 +10,9 @@
  */
 #define WINDOW 64U
 
+#define CACHE_LINE UINT64_C(64)
+#define PREFETCH_AHEAD (16 * CACHE_LINE)
+
 struct entry {
 	uint64_t time;
 	uint32_t position; /* the low half, which is enough within a ring */
@@ -61,6 +64,13 @@ static void lane_mark_moved(struct merge *merge, struct lane *lane)
 	merge->moved = lane;
 }
 
+/* The processor follows a few streams by itself, but not one for each of hundreds of rings. */
+static inline void lane_prefetch(const struct lane *lane, uint64_t position, uint64_t bytes)
+{
+	for (uint64_t offset = 0; offset < bytes; offset += CACHE_LINE)
+		__builtin_prefetch(ring_header(&lane->ring, position + offset));
+}
+
 /* Adds the record at `scanned` to the window. */
 static inline bool lane_scan(const struct merge *merge, struct lane *lane)
 {
@@ -74,7 +84,7 @@ static inline bool lane_scan(const struct merge *merge, struct lane *lane)
 		lane->damaged = true;
 		return false;
 	}
-	__builtin_prefetch(ring_header(&lane->ring, at + 1024));
+	lane_prefetch(lane, at + PREFETCH_AHEAD, 2 * CACHE_LINE);
 	id = ring_word(&lane->ring, is_sample ? at + sizeof(*header) : at + size - sizeof(id));
 	if (id != lane->last_id) {
 		lane->last_id = id;
@@ -197,6 +207,13 @@ static bool merge_next(struct source *source, struct source_record *record)
 		heap_sift(merge, 0, (struct heap_node){ lane->window[lane->first % WINDOW].time, lane });
 	else
 		heap_pop(merge);
+	/* The next record arrives while this one is encoded. */
+	if (merge->heap_size) {
+		lane = merge->heap[0].lane;
+		lane_prefetch(lane, lane->window[lane->first % WINDOW].position, 3 * CACHE_LINE);
+		lane_prefetch(lane, lane->scanned, CACHE_LINE);
+		__builtin_prefetch(&lane->window[(lane->end - 1) % WINDOW]);
+	}
 	return true;
 }
 
@@ -294,6 +311,7 @@ uint64_t merge_begin(struct merge *merge, uint64_t now, uint64_t slack)
 		uint64_t oldest;
 
 		lane_look(lane);
+		lane_prefetch(lane, lane->scanned, MIN(lane->head - lane->scanned, PREFETCH_AHEAD));
 		if (!lane_fill(merge, lane))
 			continue;
 		oldest = lane->window[lane->first % WINDOW].time;
