@@ -145,8 +145,11 @@ static size_t roots_of(struct finder *finder, const struct process *process, int
 uint64_t finder_reach(struct finder *finder, const struct process *process)
 {
 	int32_t roots[ROOTS_MAX];
+	uint64_t hash = 0;
 
-	return hash_bytes(0, roots, roots_of(finder, process, roots) * sizeof(roots[0]));
+	for (size_t i = roots_of(finder, process, roots); i; i--)
+		hash = hash_word(hash, (uint32_t)roots[i - 1]);
+	return hash;
 }
 
 static int ask(const struct finder *finder, const struct mapped_request *request, int given_fd)
@@ -163,38 +166,55 @@ static int64_t time_ns(struct timespec time)
 		       : ns + time.tv_nsec;
 }
 
-/* An inode keeps its number when it is overwritten. Its change time tells, but also moves when it is linked
- * or unlinked, so a file that is still mapped must have a later modification time too before it is doubted.
- */
-static int keep_if_unchanged(int fd, int64_t since, bool still_mapped)
+/* A file keeps its inode when it is overwritten. Its change time tells, but also moves when it is linked or
+ * unlinked. So where there is `more_evidence`, it is doubted only if its modification time has moved too. */
+static int keep_if_unchanged(int fd, int64_t since, bool more_evidence)
 {
 	struct stat file;
 
 	if (fd < 0 || (fstat(fd, &file) == 0 &&
-		       (time_ns(file.st_ctim) <= since || (still_mapped && time_ns(file.st_mtim) <= since))))
+		       (time_ns(file.st_ctim) <= since || (more_evidence && time_ns(file.st_mtim) <= since))))
 		return fd;
 	close(fd);
 	return -ESTALE;
+}
+
+/* Folders are left out, because they look different from outside a container. */
+static bool has_same_name(int fd, const struct map_file *mapped)
+{
+	char link[32], path[PATH_MAX] = "";
+	struct map_file file;
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	if (readlink(link, path, sizeof(path) - 1) < 0)
+		return false;
+	map_file_init(&file, path, NULL);
+	return strcmp(basename(file.path), basename(mapped->path)) == 0;
 }
 
 static int open_live(struct finder *finder, const struct process *process, const struct mapping *mapping)
 {
 	struct mapped_request request = { MAPPED_MEMORY, process->tid, mapping->start, mapping->end,
 					  mapping->file.identity };
-	int64_t since = request.identity.build_id.size
-				? INT64_MAX
-				: (int64_t)mapping->time + clock_offset(CLOCK_REALTIME);
-	int fd = keep_if_unchanged(ask(finder, &request, -1), since, true);
+	int64_t since = (int64_t)mapping->time + clock_offset(CLOCK_REALTIME);
+	int mapped = keep_if_unchanged(ask(finder, &request, -1), since, true), fd = -ENOENT;
+	bool by_id = request.identity.build_id.size;
 	int32_t roots[ROOTS_MAX];
-	size_t count = roots_of(finder, process, roots);
+	size_t count;
 
+	/* By now a sibling with the same build id may be in its place, so one of another name comes last. */
+	if (mapped >= 0 && (!by_id || has_same_name(mapped, &mapping->file)))
+		return mapped;
+	count = roots_of(finder, process, roots);
 	request.kind = MAPPED_PATH;
 	memcpy(request.path, mapping->file.path, mapping->file.path_size);
 	for (size_t i = 0; fd < 0 && i < count; i++) {
 		request.pid = roots[i];
-		fd = keep_if_unchanged(ask(finder, &request, -1), since, false);
+		fd = keep_if_unchanged(ask(finder, &request, -1), since, by_id);
 	}
-	return fd;
+	if (fd >= 0 && mapped >= 0)
+		close(mapped);
+	return fd >= 0 ? fd : mapped;
 }
 
 static void id_path(const struct build_id *id, char text[ID_PATH_BYTES])

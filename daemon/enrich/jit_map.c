@@ -23,7 +23,7 @@ void jit_map_clear(struct jit_map *map)
 {
 	free(map->entries);
 	free(map->text);
-	*map = (struct jit_map){ 0 };
+	memset(map, 0, sizeof(*map));
 }
 
 size_t jit_map_memory(const struct jit_map *map)

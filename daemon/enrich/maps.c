@@ -242,25 +242,19 @@ static bool node_is_within(const struct node *node, uint64_t start, uint64_t end
 	return node->start >= start && node->end <= end;
 }
 
-/* A JIT makes the same pages executable over and over, and a program may reload one library for ever. */
+/* A JIT makes the same pages executable over and over. A file, though, may have changed between two mappings.
+ */
 static bool space_has_already(const struct maps *maps, const struct space *space,
 			      const struct mapping *mapping)
 {
 	const struct node *nodes = maps->store->nodes;
-	bool anonymous = strcmp(mapping->file.path, MAP_FILE_ANONYMOUS) == 0;
 
-	/* An inode may have been written to between two mappings, so their times matter. */
-	if (!anonymous && !mapping->file.identity.build_id.size)
+	if (strcmp(mapping->file.path, MAP_FILE_ANONYMOUS) != 0)
 		return false;
-	for (uint32_t i = space->head; i; i = nodes[i].next) {
-		const struct node *node = &nodes[i];
-
-		if (node->start >= mapping->end || node->end <= mapping->start)
-			continue;
-		return node->start <= mapping->start && node->end >= mapping->end &&
-		       node->file == map_files_find(maps->files, &mapping->file) &&
-		       (anonymous || node->offset - node->start == mapping->offset - mapping->start);
-	}
+	for (uint32_t i = space->head; i; i = nodes[i].next)
+		if (nodes[i].start < mapping->end && nodes[i].end > mapping->start)
+			return nodes[i].start <= mapping->start && nodes[i].end >= mapping->end &&
+			       nodes[i].file == map_files_find(maps->files, &mapping->file);
 	return false;
 }
 

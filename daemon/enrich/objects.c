@@ -12,11 +12,22 @@
 #define OBJECTS_MAX 4096U
 #define BUCKETS 4096U
 #define HELD_MAX 48U
+#define BINDINGS_MAX 16384U
 #define FAILURES_MAX 1024U
 #define HOLD_NS (2 * NS_PER_SECOND)
 #define RETRY_NS (2 * NS_PER_SECOND)
 /* Reading and dropping files in turn would cost a core, so what was used this recently stays. */
 #define IN_USE_NS (2 * NS_PER_SECOND)
+
+/* An identity does not settle a file's symbols: an inode can be overwritten, and GNU ld gives programs the
+ * same build id if only the names of their local functions differ. So each mapping is bound to the stamp of
+ * the file that was found for it. All zero stands for no file. */
+struct stamp {
+	uint64_t inode, size, seconds, nanoseconds;
+};
+
+/* It is copied into a new file each time. */
+#define VDSO_STAMP ((struct stamp){ .size = 1 })
 
 struct entry {
 	struct object object;
@@ -24,27 +35,26 @@ struct entry {
 	size_t place;
 	uint32_t hash;
 	struct file_identity identity;
+	struct stamp stamp;
 	struct image *image;
-	bool can_unwind;
 	int fd;
 	uint64_t held_until, postponed_until;
-	/* An inode can be overwritten. This content is that of the mappings made from `since` to `checked`.
-	 */
-	uint64_t since, checked;
-	struct timespec modified;
-	off_t size;
 	char path[];
 };
 
 struct objects {
 	struct finder *finder;
 	struct objects_clock *clock;
-	bool live;
+	bool live, unwind;
 	size_t budget, count, next_held;
 	uint64_t serial;
 	/* The last call before each of the last two ticks that were IN_USE_NS apart. */
 	uint64_t idle_call, recent_call, recent_time;
 	struct entry *all[OBJECTS_MAX], *buckets[BUCKETS], *held[HELD_MAX];
+	struct binding {
+		uint64_t key;
+		struct stamp stamp;
+	} bindings[BINDINGS_MAX];
 	struct failure {
 		uint64_t key, until;
 	} failures[FAILURES_MAX];
@@ -126,7 +136,7 @@ static struct entry *entry_oldest(const struct objects *objects, uint64_t call, 
 	return oldest;
 }
 
-static struct entry *entry_new(struct objects *objects, const struct map_file *file)
+static struct entry *entry_new(struct objects *objects, const struct map_file *file, struct stamp stamp)
 {
 	struct entry *entry;
 
@@ -146,6 +156,7 @@ static struct entry *entry_new(struct objects *objects, const struct map_file *f
 		.place = objects->count,
 		.hash = file->hash,
 		.identity = file->identity,
+		.stamp = stamp,
 		.fd = -1,
 	};
 	memcpy(entry->path, file->path, file->path_size + 1);
@@ -153,92 +164,124 @@ static struct entry *entry_new(struct objects *objects, const struct map_file *f
 	return entry;
 }
 
-static struct entry *entry_get(struct objects *objects, const struct map_file *file)
+static bool entry_is_of(const struct entry *entry, const struct map_file *file)
+{
+	return entry->hash == file->hash && strcmp(entry->path, file->path) == 0 &&
+	       memcmp(&entry->identity, &file->identity, sizeof(file->identity)) == 0;
+}
+
+static struct entry *entry_get(struct objects *objects, const struct map_file *file, struct stamp stamp)
 {
 	struct entry *entry = objects->buckets[file->hash % BUCKETS];
 
-	while (entry && (entry->hash != file->hash || strcmp(entry->path, file->path) != 0 ||
-			 memcmp(&entry->identity, &file->identity, sizeof(file->identity)) != 0))
+	while (entry && (memcmp(&entry->stamp, &stamp, sizeof(stamp)) != 0 || !entry_is_of(entry, file)))
 		entry = entry->next;
-	return entry ? entry : entry_new(objects, file);
+	entry = entry ? entry : entry_new(objects, file, stamp);
+	if (entry)
+		entry->object.used = objects->clock->call;
+	return entry;
 }
 
-static bool is_by_inode(const struct objects *objects, const struct entry *entry)
+static struct stamp stamp_of(int fd)
 {
-	return objects->live && !entry->identity.build_id.size && entry->identity.inode;
+	struct stat file = { 0 };
+
+	fstat(fd, &file);
+	return (struct stamp){ file.st_ino, (uint64_t)file.st_size, (uint64_t)file.st_mtim.tv_sec,
+			       (uint64_t)file.st_mtim.tv_nsec };
 }
 
-static bool entry_has_content(const struct entry *entry, const struct stat *file)
+/* A file may be written to while it is held, or while it is read. */
+static bool entry_is_intact(const struct entry *entry)
 {
-	return file->st_size == entry->size && file->st_mtim.tv_sec == entry->modified.tv_sec &&
-	       file->st_mtim.tv_nsec == entry->modified.tv_nsec;
+	struct stamp now = stamp_of(entry->fd);
+
+	return entry->path[0] != '/' || memcmp(&now, &entry->stamp, sizeof(now)) == 0;
 }
 
-/* Takes over `fd`, which the finder has verified for a mapping made at `time`. */
-static bool entry_adopt(struct objects *objects, struct entry *entry, int fd, uint64_t time)
+static void entry_hold(struct objects *objects, struct entry *entry, int fd)
 {
-	struct stat file;
-	bool changed =
-		fstat(fd, &file) < 0 || (is_by_inode(objects, entry) && !entry_has_content(entry, &file));
-
-	if (changed && entry->image && entry->object.used == objects->clock->call) {
+	entry->held_until = clock_now() + HOLD_NS;
+	if (entry->fd >= 0) {
 		close(fd);
-		return false;
+		return;
 	}
-	if (changed && entry->image)
-		entry_unload(objects, entry);
-	if (changed)
-		entry->object.serial = ++objects->serial;
-	if (changed || time < entry->since)
-		entry->since = time;
-	entry->checked = clock_now();
-	entry->modified = file.st_mtim;
-	entry->size = file.st_size;
-	entry_close(objects, entry);
 	entry_close(objects, objects->held[objects->next_held]);
 	objects->held[objects->next_held] = entry;
 	objects->next_held = (objects->next_held + 1) % HELD_MAX;
 	entry->fd = fd;
-	entry->held_until = entry->checked + HOLD_NS;
-	return true;
 }
 
-/* A file that one process cannot show may be within reach of another. */
-static bool entry_open(struct objects *objects, struct entry *entry, const struct process *process,
-		       const struct mapping *mapping)
+/* The same in a child, and for each part of a mapping. In a replay, and for the vDSO, only the file counts.
+ */
+static uint64_t mapping_key(const struct objects *objects, const struct mapping *mapping)
 {
-	uint64_t key = hash_word(finder_reach(objects->finder, process), entry->object.serial);
-	struct failure *failure = &objects->failures[key % FAILURES_MAX];
+	uint64_t key = hash_bytes(mapping->file.hash, mapping->file.path, mapping->file.path_size);
+
+	if (!objects->live || mapping->file.path[0] != '/')
+		return key;
+	return hash_word(hash_word(key, mapping->start - mapping->offset), mapping->time);
+}
+
+static struct entry *entry_bound(struct objects *objects, const struct mapping *mapping)
+{
+	uint64_t key = mapping_key(objects, mapping);
+	const struct binding *binding = &objects->bindings[key % BINDINGS_MAX];
+
+	return binding->key == key ? entry_get(objects, &mapping->file, binding->stamp) : NULL;
+}
+
+/* Finds the file and binds the mapping to it. It stays open if it is yet to be read, or for the caller. */
+static struct entry *entry_open(struct objects *objects, const struct process *process,
+				const struct mapping *mapping, bool keep_open)
+{
+	uint64_t attempt = hash_word(finder_reach(objects->finder, process), mapping->file.hash);
+	uint64_t key = mapping_key(objects, mapping);
+	struct failure *failure = &objects->failures[attempt % FAILURES_MAX];
+	struct entry *entry;
 	int fd;
 
-	if (failure->key == key && (!objects->live || clock_now() < failure->until))
-		return false;
+	if (failure->key == attempt && (!objects->live || clock_now() < failure->until))
+		return NULL;
 	fd = finder_open(objects->finder, process, mapping);
-	if (fd >= 0)
-		return entry_adopt(objects, entry, fd, mapping->time);
-	*failure = (struct failure){ key, clock_now() + RETRY_NS };
-	return false;
+	if (fd < 0) {
+		*failure = (struct failure){ attempt, clock_now() + RETRY_NS };
+		return NULL;
+	}
+	entry = entry_get(objects, &mapping->file, mapping->file.path[0] == '/' ? stamp_of(fd) : VDSO_STAMP);
+	if (entry)
+		objects->bindings[key % BINDINGS_MAX] = (struct binding){ key, entry->stamp };
+	if (entry && (keep_open || !entry->image))
+		entry_hold(objects, entry, fd);
+	else
+		close(fd);
+	return entry;
 }
 
-/* Whether what the entry holds, if anything, is what `mapping` mapped. */
-static bool entry_covers(const struct objects *objects, const struct entry *entry,
-			 const struct mapping *mapping)
+static bool entry_is_at_hand(const struct entry *entry)
 {
-	return !is_by_inode(objects, entry) ||
-	       (mapping->time >= entry->since && mapping->time <= entry->checked);
+	return entry && (entry->image || entry->fd >= 0);
+}
+
+/* For a file that is out of reach: what was seen with its build id and path, if that is one thing. */
+static struct entry *entry_alike(struct objects *objects, const struct map_file *file)
+{
+	struct entry *alike = NULL;
+
+	for (struct entry *entry = objects->buckets[file->hash % BUCKETS]; entry; entry = entry->next) {
+		if (!file->identity.build_id.size || !entry->stamp.size || !entry_is_of(entry, file))
+			continue;
+		if (alike)
+			return NULL;
+		alike = entry;
+	}
+	return alike;
 }
 
 void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping)
 {
-	struct entry *entry = mapping->file.path[0] == '/' ? entry_get(objects, &mapping->file) : NULL;
-
-	if (!entry)
-		return;
-	if ((!entry->image && entry->fd < 0) || !entry_covers(objects, entry, mapping))
-		entry_open(objects, entry, process, mapping);
-	else if (!entry->image)
-		entry->held_until = clock_now() + HOLD_NS;
-	entry->object.used = objects->clock->call;
+	if (mapping->file.path[0] == '/' && !entry_bound(objects, mapping))
+		entry_open(objects, process, mapping, false);
 }
 
 static int load_open_debug(void *context, const char *link)
@@ -269,23 +312,11 @@ static int load_reserve(void *context, uint64_t bytes)
 	return 0;
 }
 
-/* A file may be written to while it is held, or while it is read. */
-static bool entry_is_intact(const struct entry *entry)
-{
-	struct stat file;
-
-	if (entry->identity.build_id.size)
-		return mapped_has_identity(entry->fd, &entry->identity);
-	return fstat(entry->fd, &file) == 0 && entry_has_content(entry, &file);
-}
-
-static void entry_load(struct objects *objects, struct entry *entry, const struct process *process,
-		       bool unwind)
+static void entry_load(struct objects *objects, struct entry *entry, const struct process *process)
 {
 	struct load load = { objects, entry, process };
-	struct image_source source = { entry->fd, unwind, load_open_debug, load_reserve, &load };
+	struct image_source source = { entry->fd, objects->unwind, load_open_debug, load_reserve, &load };
 
-	entry->can_unwind = unwind;
 	if (image_load(&source, &entry->image) < 0) {
 		entry->postponed_until = clock_now() + RETRY_NS;
 	} else if (!entry_is_intact(entry)) {
@@ -295,37 +326,46 @@ static void entry_load(struct objects *objects, struct entry *entry, const struc
 }
 
 struct object *objects_load(struct objects *objects, const struct process *process,
-			    const struct mapping *mapping, bool unwind, struct image **image)
+			    const struct mapping *mapping, struct image **image)
 {
-	struct entry *entry = entry_get(objects, &mapping->file);
+	struct entry *entry = entry_bound(objects, mapping);
 
+	if (!entry_is_at_hand(entry))
+		entry = entry_open(objects, process, mapping, false);
+	if (!entry)
+		entry = entry_alike(objects, &mapping->file);
+	if (!entry_is_at_hand(entry))
+		entry = entry_get(objects, &mapping->file, (struct stamp){ 0 });
 	*image = NULL;
 	if (!entry)
 		return NULL;
-	if (entry->image && unwind && !entry->can_unwind && entry->object.used != objects->clock->call)
-		entry_unload(objects, entry);
-	if ((entry_covers(objects, entry, mapping) && (entry->image || entry->fd >= 0)) ||
-	    entry_open(objects, entry, process, mapping)) {
-		if (!entry->image && (!entry->postponed_until || clock_now() >= entry->postponed_until))
-			entry_load(objects, entry, process, unwind);
-		*image = entry->image;
-	}
 	entry->object.used = objects->clock->call;
+	if (!entry->image && entry->fd >= 0 &&
+	    (!entry->postponed_until || clock_now() >= entry->postponed_until))
+		entry_load(objects, entry, process);
+	*image = entry->image;
 	return &entry->object;
 }
 
 int objects_open(struct objects *objects, const struct process *process, const struct mapping *mapping,
 		 uint64_t *serial)
 {
-	struct entry *entry = entry_get(objects, &mapping->file);
+	struct entry *entry = entry_bound(objects, mapping);
 
-	if (!entry || ((entry->fd < 0 || !entry_covers(objects, entry, mapping) || !entry_is_intact(entry)) &&
-		       !entry_open(objects, entry, process, mapping)))
+	if (!entry || entry->fd < 0 || !entry_is_intact(entry))
+		entry = entry_open(objects, process, mapping, true);
+	if (!entry)
 		return -1;
-	entry->object.used = objects->clock->call;
 	entry->held_until = clock_now() + HOLD_NS;
 	*serial = entry->object.serial;
 	return entry->fd;
+}
+
+void objects_want_unwinding(struct objects *objects)
+{
+	for (size_t i = 0; !objects->unwind && i < objects->count; i++)
+		entry_unload(objects, objects->all[i]);
+	objects->unwind = true;
 }
 
 void objects_tick(struct objects *objects)

@@ -28,12 +28,15 @@ int objects_new(struct finder *finder, struct objects_clock *clock, bool live, s
 		struct objects **objects);
 void objects_free(struct objects *objects);
 
+/* From now on images have their call frame information. Those that were read without it go away. */
+void objects_want_unwinding(struct objects *objects);
+
 /* Opens the file unless that is done already. */
 void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping);
 
 /* NULL only for lack of memory. `*image` is NULL where the right file cannot be had now. */
 struct object *objects_load(struct objects *objects, const struct process *process,
-			    const struct mapping *mapping, bool unwind, struct image **image);
+			    const struct mapping *mapping, struct image **image);
 
 /* Returns a descriptor that is borrowed until the next call, or -1. */
 int objects_open(struct objects *objects, const struct process *process, const struct mapping *mapping,

@@ -79,8 +79,10 @@ void places_record(struct places *places, const struct record *record)
 	kernel_names_record(places->kernel, record);
 }
 
-void places_begin(struct places *places)
+void places_begin(struct places *places, bool unwind)
 {
+	if (unwind)
+		objects_want_unwinding(places->objects);
 	places->clock.call++;
 	places->jit_map = NULL;
 	kernel_names_begin(places->kernel);
@@ -88,7 +90,7 @@ void places_begin(struct places *places)
 
 void places_hold(struct places *places, const struct process *process, const struct mapping *mapping)
 {
-	places_begin(places);
+	places_begin(places, false);
 	objects_hold(places->objects, process, mapping);
 }
 
@@ -158,7 +160,7 @@ static bool slot_fill(struct places *places, struct slot *slot, const struct pro
 		find_compiled_code(places, process, frame);
 		return false;
 	}
-	slot->object = objects_load(places->objects, process, mapping, unwind, &image);
+	slot->object = objects_load(places->objects, process, mapping, &image);
 	if (!slot->object)
 		return false;
 	frame->dso = slot->object->path;

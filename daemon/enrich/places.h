@@ -25,9 +25,9 @@ void places_record(struct places *places, const struct record *record);
 void places_hold(struct places *places, const struct process *process, const struct mapping *mapping);
 void places_tick(struct places *places);
 
-/* Begins a stack, of one process at one time. Texts last until the next stack, and the rest of a place until
- * the next look-up. */
-void places_begin(struct places *places);
+/* Begins a stack, of one process at one time, that may `unwind`. Texts last until the next stack, and the
+ * rest of a place until the next look-up. */
+void places_begin(struct places *places, bool unwind);
 const struct place *places_find_kernel(struct places *places, uint64_t time, uint64_t address);
 const struct place *places_find_user(struct places *places, const struct process *process, uint64_t address,
 				     bool unwind);

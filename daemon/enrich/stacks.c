@@ -269,7 +269,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 
 	if (!(fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER)))
 		return NULL;
-	places_begin(stacks->places);
+	places_begin(stacks->places, fields & PERF_SAMPLE_STACK_USER);
 	stacks->stack = (struct stack){ .frames = stacks->frames };
 	stacks->text_size = 0;
 	stacks->full = false;
@@ -288,7 +288,7 @@ const struct frame *stacks_locate(struct stacks *stacks, int32_t pid, uint64_t t
 {
 	struct process process;
 
-	places_begin(stacks->places);
+	places_begin(stacks->places, false);
 	if (kernel)
 		return &places_find_kernel(stacks->places, time, address)->frame;
 	process = processes_find(stacks->processes, pid, pid, time);
@@ -299,7 +299,7 @@ bool stacks_find_code(struct stacks *stacks, int32_t pid, uint64_t time, uint64_
 {
 	struct process process = processes_find(stacks->processes, pid, pid, time);
 
-	places_begin(stacks->places);
+	places_begin(stacks->places, false);
 	return places_find_code(stacks->places, &process, address, code);
 }
 

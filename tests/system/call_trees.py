@@ -3,6 +3,7 @@
 import atexit
 import functools
 import shutil
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +13,9 @@ from harness import SOURCE, need_tool, samples
 FRAME_POINTERS = ("-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer")
 NO_FRAME_POINTERS = ("-fomit-frame-pointer",)
 NO_BUILD_ID = "-Wl,--build-id=none"
+# GNU ld does this by itself to programs that differ only in the names of their local functions.
+SAME_BUILD_ID = "-Wl,--build-id=0x" + "5a" * 20
+LOOP_BYTES = 40
 TREE = ["hot", "middle", "outer", "main"]
 PROFILE = {"events": ["cpu-clock"], "frequency": 2000, "call_graph": "fp"}
 DWARF = PROFILE | {"call_graph": "dwarf", "ring": "8M"}
@@ -21,9 +25,9 @@ DWARF = PROFILE | {"call_graph": "dwarf", "ring": "8M"}
 def _compiled(source, flags):
     folder = Path(tempfile.mkdtemp(prefix="perfstream-programs-"))
     atexit.register(shutil.rmtree, folder)
-    subprocess.run([need_tool("g++" if source.endswith(".cc") else "gcc"), "-O1", "-pthread", "-Wl,--build-id",
-                    "-fno-optimize-sibling-calls", *flags, SOURCE / "tests/system/programs" / source,
-                    "-o", folder / "program"], check=True)
+    compiler = need_tool("g++" if source.endswith(".cc") else "gcc")
+    subprocess.run([compiler, "-O1", "-pthread", "-Wl,--build-id", "-fno-optimize-sibling-calls", *flags,
+                    SOURCE / "tests/system/programs" / source, "-o", folder / "program"], check=True)
     return folder / "program"
 
 
@@ -66,10 +70,14 @@ def names(line):
 
 
 def running_in(lines, dso):
-    """The samples that interrupted code of that file. It is a path, or a name such as "[vdso]"."""
-    found = [line for line in samples(lines) if user_frames(line) and user_frames(line)[0].get("dso") == str(dso)]
+    """The samples in the hottest loop of a file, or of something like "[vdso]", picked by address alone."""
+    def place(line):
+        return line["stack"][0].get("offset", int(line["stack"][0]["ip"], 16))
+
+    found = [line for line in samples(lines) if "stack" in line and line["stack"][0].get("dso") == str(dso)]
     assert len(found) >= 10, f"{len(found)} samples in {dso}; the last lines are {lines[-3:]}"
-    return found
+    middle = statistics.median_low(map(place, found))
+    return [line for line in found if abs(place(line) - middle) <= LOOP_BYTES]
 
 
 def assert_mostly(lines, holds):

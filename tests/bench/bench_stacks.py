@@ -1,0 +1,116 @@
+"""What stacks with symbols cost: per sample beside perf, when left on, and to other sessions."""
+
+import signal
+import subprocess
+import time
+
+from call_trees import NO_FRAME_POINTERS, PROFILE, Paused, build, names
+from harness import Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, wait_until
+from measure import Subscribers, daemon_cpu, usage_at_exit
+
+MB = 1e6
+
+
+def tree_steps(ms):
+    """Stacks of 6 to 36 frames, in the program, libc and the vDSO."""
+    return ("wait", f"ms={ms // 5}", "spin", "deep=10", "deep=30", "sort", "clock", "wait")
+
+
+def follow(daemon, name):
+    follower = daemon.spawn_client("follow", name, "--json", stdout=subprocess.DEVNULL)
+    wait_until(lambda: daemon.status(name)["subscribers"])
+    return follower
+
+
+def perfstream_ns_per_sample(bench, command, call_graph, frequency):
+    """Of a new daemon and its client, from before the start to the last line: reading symbols is included."""
+    daemon, paused = Daemon(bench), Paused(bench, *command)
+    before = daemon_cpu(daemon)
+    daemon.start("cost", paused, **PROFILE | {"call_graph": call_graph, "frequency": frequency})
+    follower = follow(daemon, "cost")
+    paused.step()
+    delivered = daemon.stop("cost")["samples"]
+    return (usage_at_exit(follower)[0] + daemon_cpu(daemon) - before) / delivered * 1e9
+
+
+def perf_ns_per_sample(bench, command, call_graph, frequency):
+    """perf is spared its start-up in `record`, its table of build ids, and inlined functions."""
+    perf, data, paused = need_tool("perf"), bench.path / f"{call_graph}.data", Paused(bench, *command)
+    env = {"HOME": str(bench.path), "DEBUGINFOD_URLS": ""}
+    record = bench.spawn(perf, "record", "-q", "-B", "-N", "--no-bpf-event", "-e", "cpu-clock", "-F", frequency,
+                         "--call-graph", call_graph, "-p", paused.process.pid, "-o", data, "--control", "fd:0,1",
+                         stdin=subprocess.PIPE, bufsize=0, env=env)
+    record.stdin.write(b"ping\n")
+    record.stdout.readline()
+    before = cpu_seconds(record.pid)
+    paused.step()
+    cpu = cpu_seconds(record.pid) - before
+    record.send_signal(signal.SIGINT)
+    record.wait()
+    script = bench.spawn(perf, "script", "--no-inline", "-i", data, env=env)
+    recorded = int(bench.run("grep", "-c", "cpu-clock", stdin=script.stdout, timeout=None).stdout)
+    return (cpu + usage_at_exit(script)[0]) / recorded * 1e9
+
+
+def compare(bench, what, *run, **target):
+    bench.report(what, perfstream_ns_per_sample(bench, *run), "ns",
+                 ("perf record + script", perf_ns_per_sample(bench, *run)), **target)
+
+
+def bench_frame_pointers(bench):
+    command = (build(bench.path / "program"), *tree_steps(4000))
+    compare(bench, "CPU per frame-pointer stack, daemon and client", command, "fp", 20_000,
+            ratio_at_most=1 / 5)
+
+
+def bench_dwarf(bench):
+    command = (build(bench.path / "program", *NO_FRAME_POINTERS), *tree_steps(2000))
+    compare(bench, "CPU per DWARF stack, daemon and client", command, "dwarf", 2000, ratio_at_most=1)
+
+
+def bench_left_on(bench):
+    daemon, cgroup, program, seconds = Daemon(bench), Cgroup(bench), build(bench.path / "program"), 6
+    daemon.start("cpu", cgroup, **PROFILE | {"frequency": 99})
+    follow(daemon, "cpu")
+    for _ in range(2):
+        bench.spawn(*cgroup.wrapper, program, "ms=50", *["deep=10", "sort", "clock"] * 1000)
+    # The kernel's symbols are read at the first sample in the kernel.
+    bench.run(*cgroup.wrapper, "dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=50")
+    time.sleep(1)
+    before, samples = daemon_cpu(daemon), daemon.status("cpu")["samples"]
+    time.sleep(seconds)
+    cpu = daemon_cpu(daemon) - before
+    samples = daemon.status("cpu")["samples"] - samples
+    bench.report("two busy cores at 99 Hz, samples", samples / seconds, "/s")
+    bench.report("two busy cores at 99 Hz, CPU of the daemon", cpu / seconds * 100, "%", at_most=0.5)
+    bench.report("two busy cores at 99 Hz, memory of the daemon",
+                 (memory(daemon.pid) + memory(daemon.worker_pid)) / MB, "MB", at_most=100)
+
+
+def build_large_program(bench):
+    """Half of it is symbols, which is what takes the time to read."""
+    source = bench.path / "large.s"
+    with source.open("w") as file:
+        file.write('.section .note.GNU-stack,"",%progbits\n.text\n')
+        for index in range(500_000):
+            name = f"_ZN9generated60{index * 2654435761 % (1 << 32):060}Ev"
+            file.write(f".type {name},%function\n{name}: .skip 100\n.size {name},100\n")
+    return build(bench.path / "large", str(source))
+
+
+def bench_loading_a_large_program(bench):
+    daemon, cgroup, steady, large = Daemon(bench), Cgroup(bench), Workload(bench), build_large_program(bench)
+    daemon.start("steady", steady)
+    daemon.start("cpu", cgroup, **PROFILE)
+    reader, stream = Subscribers(daemon, "steady"), daemon.subscribe("cpu")
+    steady.begin("rate=1000 calls=endless")
+    start = time.monotonic()
+    bench.run(*cgroup.wrapper, large, "ms=20", "spin")
+    stream.until(lambda line: "hot" in names(line))
+    loaded = time.monotonic() - start
+    steady.interrupt()
+    time.sleep(0.1)  # the stop must not hurry the last events
+    daemon.stop("steady")
+    size = f"{large.stat().st_size / MB:.0f} MB"
+    bench.report(f"first symbol of a program of {size}", loaded * 1000, "ms")
+    bench.report("another session's p99 latency meanwhile", reader.result().p99_ms, "ms", at_most=100)
