@@ -57,10 +57,8 @@ void analysis_record(struct analysis *analysis, const struct record *record, con
  */
 uint64_t analysis_hidden_records(const struct analysis *analysis);
 
-/* Samples may be missing from here on, so no open pair can be trusted. */
-void analysis_gap(struct analysis *analysis);
-/* The same, for a gap in one ring that lasts until `ts`, while other rings go on: no pair opens before then.
- */
+/* Samples may be missing from here on, so no open pair can be trusted. Where the gap is in one ring and lasts
+ * until `ts` while others go on, no pair opens before then; otherwise `ts` may be 0. */
 void analysis_gap_until(struct analysis *analysis, uint64_t ts);
 
 /* Every sample up to `ts` has been seen: expires pairs and writes the `metric` lines that are due. */

@@ -25,9 +25,9 @@ enum relation {
 
 /* A sign comes before those that it begins with. */
 static const char *const signs[] = {
-	[RELATION_OR] = "||",	    [RELATION_AND] = "&&",     [RELATION_EQUAL] = "==",
-	[RELATION_UNEQUAL] = "!=",  [RELATION_AT_MOST] = "<=", [RELATION_AT_LEAST] = ">=",
-	[RELATION_LESS] = "<",	    [RELATION_GREATER] = ">",  [RELATION_BITS] = "&",
+	[RELATION_OR] = "||",	   [RELATION_AND] = "&&",     [RELATION_EQUAL] = "==",
+	[RELATION_UNEQUAL] = "!=", [RELATION_AT_MOST] = "<=", [RELATION_AT_LEAST] = ">=",
+	[RELATION_LESS] = "<",	   [RELATION_GREATER] = ">",  [RELATION_BITS] = "&",
 	[RELATION_GLOB] = "~",
 };
 
@@ -105,7 +105,8 @@ static int types_check(const struct parser *parser, const struct condition *node
 		fault = "needs text before the ~ and a pattern in quotes after it";
 	else if (lacks_unit(left, right) || lacks_unit(right, left))
 		fault = "compares a time with a bare number; add a unit, as in 10ms";
-	return fault ? place_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin, fault) : 0;
+	return fault ? place_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin, fault)
+		     : 0;
 }
 
 static int comparison_parse(struct parser *parser, struct condition **slot)
@@ -149,7 +150,9 @@ static int level_parse(struct parser *parser, enum relation level, struct condit
 		return comparison_parse(parser, slot);
 	if (parser_spend(parser) < 0 || level_parse(parser, RELATION_OR, slot) < 0)
 		return -1;
-	return parser_takes(parser, ")") ? 0 : place_fail(parser->place, "expected \")\" at \"%.40s\"", parser->at);
+	return parser_takes(parser, ")")
+		       ? 0
+		       : place_fail(parser->place, "expected \")\" at \"%.40s\"", parser->at);
 }
 
 int condition_read(const struct scope *scope, const struct place *place, struct condition **condition)
@@ -228,12 +231,15 @@ bool condition_evaluate(const struct condition *condition, const struct facts *f
 {
 	switch (condition->relation) {
 	case RELATION_OR:
-		return condition_evaluate(condition->first, facts) || condition_evaluate(condition->second, facts);
+		return condition_evaluate(condition->first, facts) ||
+		       condition_evaluate(condition->second, facts);
 	case RELATION_AND:
-		return condition_evaluate(condition->first, facts) && condition_evaluate(condition->second, facts);
+		return condition_evaluate(condition->first, facts) &&
+		       condition_evaluate(condition->second, facts);
 	case RELATION_NOT:
 		return !condition_evaluate(condition->first, facts);
 	default:
-		return condition->left.is_text ? texts_compare(condition, facts) : numbers_compare(condition, facts);
+		return condition->left.is_text ? texts_compare(condition, facts)
+					       : numbers_compare(condition, facts);
 	}
 }

@@ -40,7 +40,8 @@ int labels_read(const struct scope *scope, const struct place *place, struct lab
 		labels->names.names[labels->names.count++] = entry.key;
 		if (name_check(&label, entry.key) < 0 || operand_read(scope, &label, value) < 0)
 			return -1;
-		labels->key_max += MIN(value->text_max * (value->is_text ? REPLACEMENT_BYTES : 1), LABEL_VALUE_MAX) + 1;
+		labels->key_max +=
+			MIN(value->text_max * (value->is_text ? REPLACEMENT_BYTES : 1), LABEL_VALUE_MAX) + 1;
 	}
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* The labels of a metric or a span, and their values for one event, packed into a key.
  *
- * A key is each label's value followed by a NUL. An unknown value is empty, which to Prometheus is the same as
- * no label. */
+ * A key is each label's value followed by a NUL. An unknown value is empty, which to Prometheus is the same
+ * as no label. */
 #pragma once
 
 #include "analyze/operand.h"
@@ -23,15 +23,16 @@ struct labels {
 	size_t key_max;
 };
 
-/* Reads an object from names to operands. The labels start zeroed, and need releasing also after a failure. */
+/* Reads an object from names to operands. The labels start zeroed, and need releasing also after a failure.
+ */
 int labels_read(const struct scope *scope, const struct place *place, struct labels *labels);
 void labels_release(struct labels *labels);
 
 /* Returns the key's size. The values are the bytes that the kernel gave. */
 size_t labels_key(const struct labels *labels, const struct facts *facts, char key[LABELS_KEY_MAX]);
 
-/* Turns bytes that are not UTF-8 into U+FFFD, so that keys which would look the same are the same. Returns the
- * new size. */
+/* Turns bytes that are not UTF-8 into U+FFFD, so that keys which would look the same are the same. Returns
+ * the new size. */
 size_t labels_key_clean(char key[LABELS_KEY_MAX], size_t size);
 
 /* Writes ,"labels":{...} */

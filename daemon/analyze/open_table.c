@@ -1,12 +1,10 @@
 #include "analyze/open_table.h"
 
-#include "analyze/labels.h"
-
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* A cgroup's path, unit and container, each as long as a label can be. */
-#define KEPT_CGROUP_BYTES (3UL * (LABEL_VALUE_MAX + 1))
+/* For a cgroup's path, unit and container. One that needs more is not kept. */
+#define KEPT_CGROUP_BYTES 768
 
 size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake,
 		       uint64_t seed)
@@ -31,14 +29,19 @@ void open_table_release(struct open_table *table)
 	free(table->pool);
 }
 
+static bool cgroup_fits(const struct cgroup *cgroup)
+{
+	return strlen(cgroup->path) + strlen(cgroup->unit ?: "") + strlen(cgroup->container ?: "") + 3 <=
+	       KEPT_CGROUP_BYTES;
+}
+
 static const char *string_keep(const char *string, char **room)
 {
 	char *copy = *room;
 
 	if (!string)
 		return NULL;
-	*room = mempcpy(copy, string, strnlen(string, LABEL_VALUE_MAX));
-	*(*room)++ = '\0';
+	*room = stpcpy(copy, string) + 1;
 	return copy;
 }
 
@@ -61,7 +64,7 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 		open->task = *start->task;
 		open->start.task = &open->task;
 	}
-	if (keepsake->cgroup && start->cgroup) {
+	if (keepsake->cgroup && start->cgroup && cgroup_fits(start->cgroup)) {
 		char *room = (char *)open->kept + raw_bytes;
 
 		open->cgroup.serial = start->cgroup->serial;

@@ -113,8 +113,7 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		  struct bytes *text)
 {
 	const struct moment *moment = operand->of_start ? facts->start : facts->end;
-	struct operand_field field =
-		operand->fields ? operand->fields[moment->event->index] : (struct operand_field){ 0 };
+	const struct operand_field *field;
 
 	if (!operand->is_text)
 		return decimal_text(operand, facts, scratch, text);
@@ -123,12 +122,14 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		*text = (struct bytes){ (const unsigned char *)operand->text, operand->text_max };
 		return true;
 	case OPERAND_FIELD:
-		return field.layout &&
-		       plan_read_string(moment->event->plan, field.index, moment->raw, scratch, text);
+		field = &operand->fields[moment->event->index];
+		return field->layout &&
+		       plan_read_string(moment->event->plan, field->index, moment->raw, scratch, text);
 	case OPERAND_NAME:
-		return (field.layout &&
-			plan_read_name(moment->event->plan, field.index, moment->raw, scratch, text)) ||
-		       decimal_text(operand, facts, scratch, text);
+		field = &operand->fields[moment->event->index];
+		return field->layout &&
+		       (plan_read_name(moment->event->plan, field->index, moment->raw, scratch, text) ||
+			decimal_text(operand, facts, scratch, text));
 	case OPERAND_EVENT:
 		return text_set(text, moment->event->name);
 	case OPERAND_COMM:

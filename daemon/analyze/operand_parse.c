@@ -140,7 +140,8 @@ static int fields_bind(const struct scope *scope, const struct place *place, con
 		first = event;
 		operand->is_text = is_text;
 		operand->is_task_id |= !is_text && !strcmp(info->c_type, "pid_t");
-		operand->fields[i] = (struct operand_field){ plan_field(event->plan, (size_t)field), (size_t)field };
+		operand->fields[i] =
+			(struct operand_field){ plan_field(event->plan, (size_t)field), (size_t)field };
 		if (operand->of_start)
 			keepsake_cover(scope->keepsake, event->plan, operand->fields[i].layout);
 	}

@@ -5,7 +5,7 @@
 #include "stream/encode.h"
 #include "stream/output.h"
 
-const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm", "unit" };
+const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };
 
 size_t pair_allocate(struct pair *pair, uint64_t seed)
 {
@@ -149,17 +149,20 @@ static void span_task_encode(const struct pair *pair, const struct facts *span, 
 		json_literal(json, ",");
 		json_string(json, span_task_words[i], strlen(span_task_words[i]));
 		json_literal(json, ":");
-		if (pair->span_task[i].is_text)
-			json_string(json, text.data, text.size);
-		else
+		if (!pair->span_task[i].is_text) {
 			json_raw(json, text.data, text.size);
+		} else if (!json_string(json, text.data, text.size)) {
+			json_literal(json, ",\"bytes\":{\"comm\":");
+			json_hex(json, text.data, text.size);
+			json_literal(json, "}");
+		}
 	}
 }
 
 void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring)
 {
 	struct json *json = output_begin(wiring->output, "span");
-	const struct moment *end = span->end;
+	const struct moment *end = span->end, *who = pair->task_of_end ? end : span->start;
 	char key[LABELS_KEY_MAX];
 
 	encode_time(wiring->encoder, json, end->time);
@@ -169,11 +172,11 @@ void pair_write_span(const struct pair *pair, const struct facts *span, const st
 	json_bare(json, span->start->time);
 	json_literal(json, ",\"duration\":");
 	json_bare(json, end->time - span->start->time);
-	if (pair->task_of_end)
-		encode_task(wiring->encoder, json, end->pid, end->tid,
-			    &(struct context){ end->task, end->cgroup });
-	else
+	if (pair->task_spelled_out)
 		span_task_encode(pair, span, json);
+	else
+		encode_task(wiring->encoder, json, who->pid, who->tid,
+			    &(struct context){ who->task, who->cgroup });
 	if (pair->labels.names.count) {
 		labels_key(&pair->labels, span, key);
 		labels_encode(&pair->labels.names, key, json);

@@ -39,7 +39,7 @@ struct pair_side {
 	bool by_thread;	   /* the key is `tid` and nothing else */
 };
 
-#define SPAN_TASK_WORDS 4
+#define SPAN_TASK_WORDS 3
 extern const char *const span_task_words[SPAN_TASK_WORDS];
 
 struct pair {
@@ -60,8 +60,8 @@ struct pair {
 	uint64_t threshold_ns; /* UINT64_MAX where it has no `span` lines */
 	struct condition *where;
 	struct labels labels;
+	bool task_spelled_out, task_of_end;
 	struct operand span_task[SPAN_TASK_WORDS];
-	bool task_of_end;
 
 	struct open_table table;
 	uint64_t dropped[PAIR_DROPS]; /* since the owner last cleared them */

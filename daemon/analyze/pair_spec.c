@@ -104,7 +104,8 @@ static int task_read(struct pair *pair, const struct place *place)
 	const char *word;
 
 	pair->task = place_member(place, "task");
-	if (json_object_is_type(pair->task.json, json_type_object))
+	pair->task_spelled_out = json_object_is_type(pair->task.json, json_type_object);
+	if (pair->task_spelled_out)
 		return place_object(&pair->task, keys, 0);
 	if (!pair->task.json) {
 		/* Where both are the same thread, the end says all and the start need keep nothing. */
@@ -132,10 +133,9 @@ static int spans_read(struct pair *pair, const struct place *place)
 	    condition_read(&pair->scope, &where, &pair->where) < 0 ||
 	    labels_read(&pair->scope, &labels, &pair->labels) < 0)
 		return -1;
-	/* A task that is spelled out is compiled in any case, to find its faults. */
-	if (!threshold.json && !json_object_is_type(pair->task.json, json_type_object))
-		return 0;
-	for (size_t i = 0; i < SPAN_TASK_WORDS; i++)
+	if (threshold.json && !pair->task_spelled_out && !pair->task_of_end)
+		pair->keepsake.task = pair->keepsake.cgroup = true;
+	for (size_t i = 0; pair->task_spelled_out && i < SPAN_TASK_WORDS; i++)
 		if (operand_compile(&pair->scope, place, span_task_words[i], &pair->span_task[i]) < 0)
 			return -1;
 	return 0;

@@ -12,7 +12,8 @@ struct place place_member(const struct place *object, const char *key)
 	struct place member = { .error = object->error };
 
 	json_object_object_get_ex(object->json, key, &member.json);
-	snprintf(member.path, sizeof(member.path), "%.120s%s%.64s", object->path, object->path[0] ? "." : "", key);
+	snprintf(member.path, sizeof(member.path), "%.120s%s%.64s", object->path, object->path[0] ? "." : "",
+		 key);
 	return member;
 }
 
@@ -77,9 +78,10 @@ int place_check_name(const struct place *place, const char *name, bool dashed)
 
 	if (strchr("-.0123456789", name[0]) || name[strspn(name, dashed ? allowed : allowed + 2)] ||
 	    strlen(name) > NAME_BYTES_MAX)
-		return place_fail(place,
-				  "\"%.200s\" is not a valid name; use up to %d letters, digits%s and \"_\", and begin with a letter",
-				  name, NAME_BYTES_MAX, dashed ? ", \"-\", \".\"" : "");
+		return place_fail(
+			place,
+			"\"%.200s\" is not a valid name; use up to %d letters, digits%s and \"_\", and begin with a letter",
+			name, NAME_BYTES_MAX, dashed ? ", \"-\", \".\"" : "");
 	return 0;
 }
 
@@ -90,4 +92,3 @@ int place_name(const struct place *object, bool dashed, const char **name)
 	*name = "";
 	return place_string(&place, name) < 0 ? -1 : place_check_name(&place, *name, dashed);
 }
-

@@ -24,14 +24,16 @@ enum target {
 	TARGETS,
 };
 
-static const char *const target_words[TARGETS + 1] = { "system", "cpus", "command", "pid", "cgroup", "unit", NULL };
+static const char *const target_words[TARGETS + 1] = { "system", "cpus", "command", "pid",
+						       "cgroup", "unit", NULL };
 static const char *const target_phrases[TARGETS] = {
 	"the whole system", "only some CPUs", "a command", "a process or thread", "a cgroup", "a unit",
 };
 
 static int recipe_load(size_t index, struct json_object **json, struct error *error)
 {
-	return spec_read_text(recipes[index].text, strlen(recipes[index].text), recipes[index].name, json, error);
+	return spec_read_text(recipes[index].text, strlen(recipes[index].text), recipes[index].name, json,
+			      error);
 }
 
 static bool targets_allow(struct json_object *targets, enum target target)
@@ -60,11 +62,13 @@ static int targets_read(struct json_object *targets, const char **reason, struct
 	for (enum target target = 0; target < TARGETS; target++)
 		known += targets_allow(targets, target);
 	if (!known || known != array_length(allowed))
-		return value_fail(&source, "allowed", "expected some of system, cpus, command, pid, cgroup and unit");
+		return value_fail(&source, "allowed",
+				  "expected some of system, cpus, command, pid, cgroup and unit");
 	return 0;
 }
 
-static int target_refuse(struct json_object *spec, enum target refused, const char *reason, struct error *error)
+static int target_refuse(struct json_object *spec, enum target refused, const char *reason,
+			 struct error *error)
 {
 	const char *recipe = member_string(spec, "recipe");
 	char allowed[128], *end = allowed;
@@ -73,7 +77,8 @@ static int target_refuse(struct json_object *spec, enum target refused, const ch
 		if (targets_allow(member(spec, "targets"), target))
 			end = stpcpy(stpcpy(end, end == allowed ? "" : ", "), target_phrases[target]);
 	return error_set(error, ERROR_PARAMS, "%s%s cannot trace %s: %s; it can trace %s",
-			 *recipe ? "the recipe " : "this spec", recipe, target_phrases[refused], reason, allowed);
+			 *recipe ? "the recipe " : "this spec", recipe, target_phrases[refused], reason,
+			 allowed);
 }
 
 static int targets_check(struct json_object *spec, struct error *error)
@@ -114,11 +119,12 @@ static int members_copy(struct json_object *to, struct json_object *from)
 
 static const char *item_name(struct json_object *item, const char *key)
 {
-	return json_object_is_type(item, json_type_string) ? json_object_get_string(item) : member_string(item, key);
+	return json_object_is_type(item, json_type_string) ? json_object_get_string(item)
+							   : member_string(item, key);
 }
 
-/* An item of the user's changes the first of the recipe's that has its name and is not changed yet. The others
- * come after the recipe's. */
+/* An item of the user's changes the first of the recipe's that has its name and is not changed yet. The
+ * others come after the recipe's. */
 static int list_merge(struct json_object *list, struct json_object *given, const char *key)
 {
 	size_t own = array_length(list);
@@ -128,8 +134,9 @@ static int list_merge(struct json_object *list, struct json_object *given, const
 		struct json_object *item = json_object_array_get_idx(given, i), *base;
 		size_t at = 0;
 
-		while (at < own && ((changed >> at & 1) ||
-				    strcmp(item_name(json_object_array_get_idx(list, at), key), item_name(item, key)) != 0))
+		while (at < own &&
+		       ((changed >> at & 1) || strcmp(item_name(json_object_array_get_idx(list, at), key),
+						      item_name(item, key)) != 0))
 			at++;
 		if (at == own) {
 			if (json_object_array_add(list, json_object_get(item)) < 0)
@@ -183,7 +190,8 @@ int recipe_expand(struct json_object *spec, struct json_object **expanded, struc
 		result = json_object_get(spec);
 	else if (recipe_load((size_t)index, &result, error) < 0)
 		return -1;
-	if ((found && spec_merge(result, spec) < 0 && error_no_memory(error)) || targets_check(result, error) < 0) {
+	if ((found && spec_merge(result, spec) < 0 && error_no_memory(error)) ||
+	    targets_check(result, error) < 0) {
 		json_object_put(result);
 		return -1;
 	}

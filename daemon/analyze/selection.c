@@ -44,7 +44,9 @@ static int pattern_read(struct selection *selection, const struct place *place)
 
 int selection_read(struct selection *selection, const struct place *place)
 {
-	enum { PATTERNS_MAX = 64 };
+	enum {
+		PATTERNS_MAX = 64
+	};
 	size_t count = place_count(place);
 
 	if (!count || count > PATTERNS_MAX)

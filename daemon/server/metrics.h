@@ -33,8 +33,8 @@ struct metrics_view {
 
 struct metrics_server;
 
-/* Serves on the listening socket `fd`, which stays the caller's. `look` fills a view, which is valid until the
- * loop's next turn or the next call. The server may be freed only once the loop has ended. */
+/* Serves on the listening socket `fd`, which stays the caller's. `look` fills a view, which is valid until
+ * the loop's next turn or the next call. The server may be freed only once the loop has ended. */
 struct metrics_server *metrics_server_new(struct event_base *base, int fd,
 					  void (*look)(void *context, struct metrics_view *view),
 					  void *context);

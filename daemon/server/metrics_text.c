@@ -61,14 +61,16 @@ static void daemon_write(const struct metrics_view *view, struct evbuffer *out)
 		const char *name, *type, *help;
 		uint64_t value;
 	} rows[] = {
-		{ "perfstream_daemon_worker_restarts_total", "counter", "Times that the worker was started anew.",
-		  view->worker_restarts },
-		{ "perfstream_daemon_sessions", "gauge", "Sessions, shown here or not.", view->session_count },
-		{ "perfstream_daemon_connections", "gauge", "Connections to the control socket.", view->connections },
-		{ "perfstream_daemon_memory_used_bytes", "gauge", "Memory reserved for rings, backlogs and tables.",
-		  view->memory_used },
-		{ "perfstream_daemon_memory_budget_bytes", "gauge", "The most memory that sessions may reserve.",
-		  view->memory_budget },
+		{ "perfstream_daemon_worker_restarts_total", "counter",
+		  "Times that the worker was started anew.", view->worker_restarts },
+		{ "perfstream_daemon_sessions", "gauge", "Sessions, shown here or not.",
+		  view->session_count },
+		{ "perfstream_daemon_connections", "gauge", "Connections to the control socket.",
+		  view->connections },
+		{ "perfstream_daemon_memory_used_bytes", "gauge",
+		  "Memory reserved for rings, backlogs and tables.", view->memory_used },
+		{ "perfstream_daemon_memory_budget_bytes", "gauge",
+		  "The most memory that sessions may reserve.", view->memory_budget },
 	};
 
 	for (size_t i = 0; i < sizeof(rows) / sizeof(*rows); i++) {
@@ -105,8 +107,8 @@ static const struct {
 
 static void health_write(const struct metrics_session *session, enum health row, struct evbuffer *out)
 {
-	const uint64_t values[HEALTH_LOST] = { session->paused, session->subscribers, session->samples, session->late,
-					       session->subscriber_lost };
+	const uint64_t values[HEALTH_LOST] = { session->paused, session->subscribers, session->samples,
+					       session->late, session->subscriber_lost };
 	const char *name = health_rows[row].name;
 	char label[2 * SPEC_NAME_MAX + 16];
 
@@ -121,7 +123,8 @@ static void health_write(const struct metrics_session *session, enum health row,
 			evbuffer_add_printf(out, "%.15g\n", (double)session->lost[i].gap_ns / 1e9);
 		else
 			evbuffer_add_printf(out, "%" PRIu64 "\n",
-					    row == HEALTH_LOST ? session->lost[i].samples : session->lost[i].gaps);
+					    row == HEALTH_LOST ? session->lost[i].samples
+							       : session->lost[i].gaps);
 	}
 }
 
@@ -134,7 +137,8 @@ static void sessions_write(const struct metrics_view *view, struct evbuffer *out
 			if (!session_is_shown(&view->sessions[i]))
 				continue;
 			if (first)
-				family_write(out, health_rows[row].name, health_rows[row].type, health_rows[row].help);
+				family_write(out, health_rows[row].name, health_rows[row].type,
+					     health_rows[row].help);
 			first = false;
 			health_write(&view->sessions[i], row, out);
 		}
@@ -229,13 +233,15 @@ static size_t shown_collect(const struct metrics_view *view, const struct metric
 	for (size_t i = 0; i < view->session_count; i++) {
 		const struct metrics_session *session = &view->sessions[i];
 		size_t count = 0;
-		const struct metric *metrics = session->analysis ? analysis_exposed(session->analysis, &count) : NULL;
+		const struct metric *metrics =
+			session->analysis ? analysis_exposed(session->analysis, &count) : NULL;
 
 		for (size_t j = 0; j < count; j++) {
 			struct shown shown = { &metrics[j], session };
 			int order = names_compare(&shown, cursor->metric, cursor->session);
 
-			/* A new session under the name of one that is half written would repeat its series. */
+			/* A new session under the name of one that is half written would repeat its series.
+			 */
 			if (order < 0 || (order == 0 && analysis_id(session->analysis) != cursor->analysis))
 				continue;
 			if (list)

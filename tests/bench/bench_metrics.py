@@ -23,7 +23,8 @@ def run_recipe(bench, daemon):
     cpu = daemon_cpu(daemon) - before
     lines = daemon.collect("cost")
     end = lines[-1]
-    assert end["lost"] or total(lines, "perfstream_syscall_duration_seconds", "count", syscall="lseek") == CALLS
+    timed = total(lines, "perfstream_syscall_duration_seconds", "count", syscall="lseek")
+    assert end["lost"] or timed == CALLS
     workload.exit()
     return ns, cpu / end["samples"] * 1e9, end["lost"]
 
@@ -55,12 +56,12 @@ def bench_paired_histogram(bench):
                  "ns", ("bpftrace hist()", (peer - bare) / CALLS))
 
 
-def scrape_under_load(bench, what, metric, label_sets, **target):
+def scrape_under_load(bench, what, metric, **target):
     daemon, workload = MetricsDaemon(bench), Workload(bench)
-    metric |= {"event": LSEEK, "max_series": label_sets, "labels": {"offset": "fields.offset"}}
+    metric |= {"event": LSEEK, "max_series": SERIES, "labels": {"offset": "fields.offset"}}
     daemon.start("wide", workload, metrics=[metric])
     workload.begin("rate=500000 calls=endless")
-    wait_until(lambda: daemon.status("wide")["samples"] > label_sets)
+    wait_until(lambda: daemon.status("wide")["samples"] > SERIES)
     times = []
     for _ in range(20):
         start = time.monotonic()
@@ -74,9 +75,9 @@ def scrape_under_load(bench, what, metric, label_sets, **target):
 
 
 def bench_scrape(bench):
-    scrape_under_load(bench, "10,000 counters", {"name": "calls_total", "kind": "counter"}, SERIES, at_most=50)
+    scrape_under_load(bench, "10,000 counters", {"name": "calls_total", "kind": "counter"}, at_most=50)
     scrape_under_load(bench, "10,000 histograms (310,000 series)",
-                      {"name": "calls", "kind": "histogram", "value": "fields.fd"}, SERIES)
+                      {"name": "calls", "kind": "histogram", "value": "fields.fd"})
 
 
 def bench_recorder(bench):

@@ -18,12 +18,24 @@ static void exercise(struct rig *rig)
 	for (int i = 0; i < 24; i++) {
 		const char *text = texts[i / 2 % 4];
 
-		rig_feed(rig, &(struct rig_hit){ i % RIG_EVENTS, 1ULL << 2 * i, i / 6, i % 2, i / 9, i / 12,
-						 i % 5 ? -i : INT64_MIN, UINT64_MAX >> i, { 1, 2 }, text, text, text, text });
+		rig_feed(rig, &(struct rig_hit){ i % RIG_EVENTS,
+						 1ULL << 2 * i,
+						 i / 6,
+						 i % 2,
+						 i / 9,
+						 i / 12,
+						 i % 5 ? -i : INT64_MIN,
+						 UINT64_MAX >> i,
+						 { 1, 2 },
+						 text,
+						 text,
+						 text,
+						 text });
 	}
 	analysis_finish(rig->analysis, UINT64_MAX / 2);
 	rig_lines(rig);
-	while (metrics_text_write(&(struct metrics_view){ .sessions = &session, .session_count = 1 }, &cursor, 512, out) > 0)
+	while (metrics_text_write(&(struct metrics_view){ .sessions = &session, .session_count = 1 }, &cursor,
+				  512, out) > 0)
 		;
 	evbuffer_free(out);
 }

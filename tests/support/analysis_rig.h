@@ -35,7 +35,8 @@ struct rig {
 	unsigned int hit_count;
 };
 
-/* `keys` are the spec's members but for its events, with ` for each double quote. NULL if they are refused. */
+/* `keys` are the spec's members but for its events, with ` for each double quote. NULL if they are refused.
+ */
 struct rig *rig_new(const char *keys, struct error *error);
 void rig_free(struct rig *rig);
 

@@ -20,7 +20,8 @@ def whole_part(lines):
 
 
 def on_call(number, **keys):
-    return {"name": f"call-{number}", "event": LSEEK, "where": f"fields.offset == {number}", "after": 0} | keys
+    where = f"fields.offset == {number}"
+    return {"name": f"call-{number}", "event": LSEEK, "where": where, "after": 0} | keys
 
 
 def test_a_snapshot_is_the_unbroken_run_of_the_last_calls(daemon, workload):

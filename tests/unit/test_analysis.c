@@ -22,8 +22,10 @@ static struct rig *rig_of(const char *keys)
 	struct error error;
 	struct rig *rig = rig_new(keys, &error);
 
-	if (!rig)
+	if (!rig) {
 		fail_msg("%s", error.message);
+		abort();
+	}
 	return rig;
 }
 
@@ -96,6 +98,17 @@ static void span_labels_read_both_ends(void **state)
 		"{`path`:`/etc/x`,`arg`:`18446744073709551615`,`result`:`ENOENT`,`was`:`sh`,`is`:`ls`};");
 }
 
+static void a_spans_task_may_be_neither_of_the_running_ones(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `fields.target`, `threshold`: 0, "
+				      "`task`: {`tid`: `fields.target`, `comm`: `start.fields.name`}"));
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .tid = 5, .target = 7, .name = "a\xff", .comm = "waker", .unit = "u.service");
+	FEED(rig, RIG_FINISH, 2, .tid = 6, .target = 7, .comm = "previous");
+	assert_ends_with_lines(rig, "pid,tid,comm,unit,bytes", "7 `a\xef\xbf\xbd` {`comm`:`61ff`};");
+}
+
 static void idle_task_pairs_with_nothing(void **state)
 {
 	static const char *const specs[] = { PAIR("`key`: `tid`, `threshold`: 0"),
@@ -123,7 +136,7 @@ static void gaps_and_restarts_break_open_pairs(void **state)
 	rig_restart(rig);
 	FEED(rig, RIG_FINISH, 15, .tid = 1);
 	FEED(rig, RIG_BEGIN, 20, .tid = 1);
-	analysis_gap(rig->analysis);
+	analysis_gap_until(rig->analysis, 0);
 	FEED(rig, RIG_FINISH, 25, .tid = 1);
 	analysis_gap_until(rig->analysis, 40);
 	FEED(rig, RIG_BEGIN, 39, .tid = 1);
@@ -448,6 +461,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(pairs_match_by_key_across_cpus),
 		cmocka_unit_test(span_labels_read_both_ends),
+		cmocka_unit_test(a_spans_task_may_be_neither_of_the_running_ones),
 		cmocka_unit_test(idle_task_pairs_with_nothing),
 		cmocka_unit_test(gaps_and_restarts_break_open_pairs),
 		cmocka_unit_test(reused_thread_id_ends_no_pair),

@@ -25,10 +25,12 @@ static void assert_message(const struct error *error, const char *place, const c
 static void faults_are_refused_with_their_place(void **state)
 {
 	static const char *const cases[][3] = {
-		{ WHERE("fields.rte < 0"), "metrics[0].where: ", "it has id, ret, big, args, name, target, path" },
+		{ WHERE("fields.rte < 0"),
+		  "metrics[0].where: ", "it has id, ret, big, args, name, target, path" },
 		{ WHERE("ret < 0"), "metrics[0].where: ", "the fields are id, ret, big" },
 		{ WHERE("names.id == 'x'"), "metrics[0].where: ", "with names; it has ret" },
-		{ WHERE("cpu == 1 && comm == 5"), "metrics[0].where: ", "comm == 5 compares text with a number" },
+		{ WHERE("cpu == 1 && comm == 5"),
+		  "metrics[0].where: ", "comm == 5 compares text with a number" },
 		{ WHERE("fields.ret == 'EBADF'"), "metrics[0].where: ", "compares a number with text" },
 		{ WHERE("comm < 'a'"), "metrics[0].where: ", "treats text as a number" },
 		{ WHERE("tid ~ 1"), "metrics[0].where: ", "a pattern in quotes" },
@@ -41,7 +43,8 @@ static void faults_are_refused_with_their_place(void **state)
 		{ WHERE("tid > 1.5"), "metrics[0].where: ", "neither a 64-bit integer nor a time" },
 		{ WHERE("tid > 18446744073709551616"), "metrics[0].where: ", "neither a 64-bit integer" },
 		{ WHERE("duration > 1ms"), "metrics[0].where: ", "means nothing here" },
-		{ COUNTER("`labels`: {`a`: `fields.x`}"), "metrics[0].labels.a: ", "test:begin has no field \"x\"" },
+		{ COUNTER("`labels`: {`a`: `fields.x`}"),
+		  "metrics[0].labels.a: ", "test:begin has no field \"x\"" },
 		{ COUNTER("`labels`: {`a-b`: `comm`}"), "metrics[0].labels.a-b: ", "not a valid name" },
 		{ COUNTER("`labels`: {`session`: `comm`}"), "metrics[0].labels.session: ", "reserved" },
 		{ COUNTER("`labels`: {`a`: null}"), "metrics[0].labels.a: ", "must be a string" },
@@ -50,29 +53,36 @@ static void faults_are_refused_with_their_place(void **state)
 		{ COUNTER("`max_series`: 100001"), "metrics[0].max_series: ", "100000" },
 		{ METRIC("`name`: `9 lives`, `kind`: `counter`"), "metrics[0].name: ", "not a valid name" },
 		{ METRIC("`name`: `n`, `kind`: `counter`"), "metrics[0].name: ", "\"n_total\"" },
-		{ METRIC("`name`: `n_sum`, `kind`: `histogram`"), "metrics[0].name: ", "must not end in _sum" },
-		{ METRIC("`name`: `perfstream_daemon_x_total`, `kind`: `counter`"), "metrics[0].name: ", "daemon's own" },
-		{ METRIC("`name`: `n_total`, `kind`: `sum`, `value`: `comm`"), "metrics[0].value: ", "needs a number" },
+		{ METRIC("`name`: `n_sum`, `kind`: `histogram`"),
+		  "metrics[0].name: ", "must not end in _sum" },
+		{ METRIC("`name`: `perfstream_daemon_x_total`, `kind`: `counter`"),
+		  "metrics[0].name: ", "daemon's own" },
+		{ METRIC("`name`: `n_total`, `kind`: `sum`, `value`: `comm`"),
+		  "metrics[0].value: ", "needs a number" },
 		{ METRIC("`name`: `n`, `kind`: `histogram`"), "metrics[0]: ", "needs a \"value\"" },
 		{ METRIC("`name`: `n`, `kind`: `histogram`, `value`: `cpu`, `buckets`: [2, 1]"),
 		  "metrics[0].buckets[1]: ", "above the bound before it" },
-		{ "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `event`: `test:x`}]", "metrics[0].event: ",
-		  "which are test:begin, test:finish, test:clock" },
-		{ "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `event`: `switch-in`}]", "metrics[0].event: ",
-		  "\"records\": [\"switch\"]" },
-		{ "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `pair`: `q`}]", "metrics[0].pair: ", "has none" },
+		{ "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `event`: `test:x`}]",
+		  "metrics[0].event: ", "which are test:begin, test:finish, test:clock" },
+		{ "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `event`: `switch-in`}]",
+		  "metrics[0].event: ", "\"records\": [\"switch\"]" },
+		{ "`metrics`: [{`name`: `n_total`, `kind`: `counter`, `pair`: `q`}]",
+		  "metrics[0].pair: ", "has none" },
 		{ COUNTER("`labels`: {`a`: `cpu`}}, {`name`: `n_total`, `kind`: `counter`, `event`: `test:finish`"),
 		  "metrics[1]: ", "an earlier metric is named n_total" },
 		{ PAIR("`threshold`: 0"), "pairs[0].key: ", "such as \"tid\"" },
 		{ PAIR("`key`: `tid`"), "pairs[0]: ", "nothing would show its spans" },
 		{ PAIR("`key`: `tid`, `where`: `duration > 5`"), "pairs[0].where: ", "add a unit" },
-		{ PAIR("`key`: `tid`, `task`: {`tid`: `end.comm`}"), "pairs[0].task.tid: ", "must be a number" },
-		{ PAIR("`key`: `tid`, `cancel`: {`event`: `test:begin`, `key`: `comm`}"), "pairs[0].cancel.key: ", "is text" },
-		{ PAIR("`key`: `tid`, `cancel`: `test:clock`"), "pairs[0].cancel: ", "needs every hit of test:clock" },
+		{ PAIR("`key`: `tid`, `task`: {`tid`: `end.comm`}"),
+		  "pairs[0].task.tid: ", "must be a number" },
+		{ PAIR("`key`: `tid`, `cancel`: {`event`: `test:begin`, `key`: `comm`}"),
+		  "pairs[0].cancel.key: ", "is text" },
+		{ PAIR("`key`: `tid`, `cancel`: `test:clock`"),
+		  "pairs[0].cancel: ", "needs every hit of test:clock" },
 		{ "`cpus`: `0`, " PAIR("`key`: `tid`"), "pairs[0].key: ", "different CPUs" },
 		{ "`triggers`: [{`name`: `t`, `event`: `test:begin`}]", "triggers: ", "\"recorder\": true" },
-		{ "`recorder`: true, `triggers`: [{`name`: `t`, `event`: `test:begin`, `over`: 1}]", "triggers[0].over: ",
-		  "\"pair\"" },
+		{ "`recorder`: true, `triggers`: [{`name`: `t`, `event`: `test:begin`, `over`: 1}]",
+		  "triggers[0].over: ", "\"pair\"" },
 	};
 
 	(void)state;
@@ -132,7 +142,8 @@ static void every_recipe_is_a_spec_that_expands_to_itself(void **state)
 	assert_int_equal(recipe_list(&list, &error), 0);
 	assert_int_equal(array_length(member(list, "recipes")), 11);
 	for (size_t i = 0; i < 11; i++) {
-		const char *name = member_string(json_object_array_get_idx(member(list, "recipes"), i), "name");
+		const char *name =
+			member_string(json_object_array_get_idx(member(list, "recipes"), i), "name");
 		struct json_object *once, *twice;
 		struct spec *spec;
 		char text[64];
@@ -153,16 +164,18 @@ static void every_recipe_is_a_spec_that_expands_to_itself(void **state)
 static void users_keys_change_and_extend_a_recipe(void **state)
 {
 	struct error error;
-	struct json_object *spec = expand("{'recipe': 'syscall-latency', 'pairs': [{'name': 'syscall', 'threshold': '1ms'}],"
-					  "'events': ['a:b', {'event': 'raw_syscalls:sys_exit', 'filter': 'id == 8'}]}",
-					  &error);
+	struct json_object *spec =
+		expand("{'recipe': 'syscall-latency', 'pairs': [{'name': 'syscall', 'threshold': '1ms'}],"
+		       "'events': ['a:b', {'event': 'raw_syscalls:sys_exit', 'filter': 'id == 8'}]}",
+		       &error);
 	struct json_object *pair = json_object_array_get_idx(member(spec, "pairs"), 0);
 
 	(void)state;
 	assert_string_equal(member_string(pair, "threshold"), "1ms");
 	assert_string_equal(member_string(pair, "key"), "tid");
-	assert_string_equal(json_object_to_json_string_ext(member(spec, "events"), 0),
-			    "[\"raw_syscalls:sys_enter\",{\"event\":\"raw_syscalls:sys_exit\",\"filter\":\"id == 8\"},\"a:b\"]");
+	assert_string_equal(
+		json_object_to_json_string_ext(member(spec, "events"), 0),
+		"[\"raw_syscalls:sys_enter\",{\"event\":\"raw_syscalls:sys_exit\",\"filter\":\"id == 8\"},\"a:b\"]");
 	json_object_put(spec);
 
 	spec = expand("{'recipe': 'profile', 'period': 1000000}", &error);
@@ -173,12 +186,16 @@ static void users_keys_change_and_extend_a_recipe(void **state)
 static void a_recipe_refuses_what_it_cannot_attribute(void **state)
 {
 	static const char *const cases[][3] = {
-		{ "{'recipe': 'runqueue-latency', 'pids': [1]}", "the recipe runqueue-latency cannot trace a process",
-		  "the task that wakes" },
-		{ "{'recipe': 'block-latency', 'unit': 'a'}", "the recipe block-latency cannot trace a unit", "interrupt" },
-		{ "{'recipe': 'signals', 'tids': [1]}", "the recipe signals", "it can trace the whole system, a command" },
-		{ "{'recipe': 'off-cpu', 'cpus': '0'}", "the recipe off-cpu cannot trace only some CPUs", "another CPU" },
-		{ "{'targets': {'allowed': ['pid'], 'reason': 'why'}}", "this spec cannot trace the whole system", "why" },
+		{ "{'recipe': 'runqueue-latency', 'pids': [1]}",
+		  "the recipe runqueue-latency cannot trace a process", "the task that wakes" },
+		{ "{'recipe': 'block-latency', 'unit': 'a'}", "the recipe block-latency cannot trace a unit",
+		  "interrupt" },
+		{ "{'recipe': 'signals', 'tids': [1]}", "the recipe signals",
+		  "it can trace the whole system, a command" },
+		{ "{'recipe': 'off-cpu', 'cpus': '0'}", "the recipe off-cpu cannot trace only some CPUs",
+		  "another CPU" },
+		{ "{'targets': {'allowed': ['pid'], 'reason': 'why'}}",
+		  "this spec cannot trace the whole system", "why" },
 		{ "{'targets': {'allowed': ['pids'], 'reason': 'why'}}", "targets.allowed: ", "pid," },
 		{ "{'recipe': 'of-cpu'}", "recipe: ", "did you mean \"off-cpu\"" },
 	};
