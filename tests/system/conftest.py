@@ -25,8 +25,16 @@ def client(sandbox):
     return sandbox.client
 
 
+@pytest.fixture(scope="session")
+def tracepoints_held():
+    """Only the last close of a tracepoint is slow. While this session lasts, no test's is the last."""
+    with harness.Sandbox() as box:
+        harness.Daemon(box).start("held", harness.Workload(box), events=["syscalls:sys_e*_lseek"])
+        yield
+
+
 @pytest.fixture
-def make_daemon(sandbox):
+def make_daemon(sandbox, tracepoints_held):
     return functools.partial(harness.Daemon, sandbox)
 
 
