@@ -11,6 +11,7 @@
 
 #define NAMES_MAX (1U << 17)
 #define BUCKETS 16384U
+#define GAPS 16U
 #define PAST_KEPT 8192U
 #define PAST_KEPT_FOR_HISTORY 65536U
 
@@ -32,9 +33,13 @@ struct name {
 
 struct table {
 	struct {
-		uint64_t serial, gap_from, gap_until;
+		uint64_t serial;
 		uint32_t used, past_first, past_last, past_count, victim;
 	} head;
+	/* When records were lost, newest first. The last one also stands for all before it. */
+	struct {
+		uint64_t from, until;
+	} gaps[GAPS];
 	uint32_t buckets[BUCKETS];
 	struct name names[NAMES_MAX];
 };
@@ -205,7 +210,10 @@ static bool name_is_stale(const struct table *table, const struct name *name, ui
 {
 	if (name->exited && ts > name->exited + EXIT_GRACE)
 		return true;
-	return name->verified < table->head.gap_until && ts >= table->head.gap_from;
+	for (size_t i = 0; i < GAPS && name->verified < table->gaps[i].until; i++)
+		if (ts >= table->gaps[i].from)
+			return true;
+	return false;
 }
 
 static void tasks_rename(struct tasks *tasks, const struct record *record)
@@ -265,10 +273,12 @@ void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until)
 {
 	struct table *table = tasks->table;
 
-	TOUCH(tasks, table->head);
-	if (!table->head.gap_until)
-		table->head.gap_from = from;
-	table->head.gap_until = MAX(table->head.gap_until, until);
+	TOUCH(tasks, table->gaps);
+	if (table->gaps[GAPS - 1].until)
+		table->gaps[GAPS - 2].from = MIN(table->gaps[GAPS - 2].from, table->gaps[GAPS - 1].from);
+	memmove(table->gaps + 1, table->gaps, sizeof(table->gaps) - sizeof(table->gaps[0]));
+	table->gaps[0].from = from;
+	table->gaps[0].until = MAX(table->gaps[1].until, until);
 }
 
 const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts)

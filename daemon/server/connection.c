@@ -168,8 +168,13 @@ static void stream_changed(struct watcher *watcher, struct entry *entry)
 {
 	struct connection *connection = watcher->context;
 
-	if (!connection->blocked && (connection->subscriber.cursor.seq < entry->published ||
-				     session_phase(entry->session) == SESSION_ENDED))
+	if (entry->evicted) {
+		subscriber_cut_short(&connection->subscriber, connection->output);
+		entry_unwatch(watcher);
+		connection->state = CONNECTION_CLOSING;
+		connection_queue(connection);
+	} else if (!connection->blocked && (connection->subscriber.cursor.seq < entry->published ||
+					    session_phase(entry->session) == SESSION_ENDED))
 		connection_queue(connection);
 }
 

@@ -47,7 +47,7 @@ struct entry *registry_find_id(const struct registry *registry, uint64_t id)
 	struct entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
-		if (entry->id == id && session_engine(entry->session))
+		if (entry->id == id && !entry->evicted && session_engine(entry->session))
 			break;
 	return entry;
 }
@@ -145,21 +145,52 @@ static void entry_take_name(struct entry *entry)
 	entry->replacing = false;
 }
 
+static void watchers_tell(struct entry *entry)
+{
+	for (struct watcher *watcher = LIST_FIRST(&entry->watchers), *next; watcher; watcher = next) {
+		next = LIST_NEXT(watcher, link);
+		watcher->changed(watcher, entry);
+	}
+	entry_consider(entry);
+}
+
+/* Stopped sessions stay while slow subscribers read on, but not at the cost of a new one. Returns whether any
+ * gave way. */
+static bool stopped_evict(struct registry *registry)
+{
+	struct entry *entry;
+	bool any = false;
+
+	TAILQ_FOREACH(entry, &registry->entries, link) {
+		if (entry->evicted || session_phase(entry->session) != SESSION_ENDED ||
+		    !session_is_stopped(entry->session) || !session_is_settled(entry->session))
+			continue;
+		entry->evicted = any = true;
+		entry->lingers_until = 0;
+		session_give_up_charge(entry->session);
+		watchers_tell(entry);
+	}
+	return any;
+}
+
 static void entry_changed(void *owner)
 {
 	struct entry *entry = owner;
 	uint64_t first;
+
+	if (session_phase(entry->session) == SESSION_FAILED &&
+	    session_failure(entry->session)->code == ERROR_LIMIT && !LIST_EMPTY(&entry->watchers) &&
+	    stopped_evict(entry->registry)) {
+		session_try_again(entry->session);
+		return;
+	}
 
 	if (session_engine(entry->session))
 		backlog_range(session_engine(entry->session)->backlog, &first, &entry->published);
 
 	if (entry->replacing && session_engine(entry->session) && session_is_settled(entry->session))
 		entry_take_name(entry);
-	for (struct watcher *watcher = LIST_FIRST(&entry->watchers), *next; watcher; watcher = next) {
-		next = LIST_NEXT(watcher, link);
-		watcher->changed(watcher, entry);
-	}
-	entry_consider(entry);
+	watchers_tell(entry);
 }
 
 void entry_watch(struct entry *entry, struct watcher *watcher)

@@ -59,7 +59,9 @@ static void file_read(const char *config_dir, const char *name, struct session_f
 	} else if ((result = keeper_read(KEEPER_ROOT_CONFIG, path, DOCUMENT_SIZE_MAX, &file->text,
 					 &file->size)) < 0) {
 		error_set(&file->error, ERROR_SYSTEM, "%s: %s", file->path,
-			  result == -EFBIG ? "a session file may be at most 1 MiB long" : strerror(-result));
+			  result == -EFBIG    ? "a session file may be at most 1 MiB long"
+			  : result == -EINVAL ? "not a regular file"
+					      : strerror(-result));
 	} else if (spec_read_text(file->text, file->size, file->path, &file->given, &file->error) == 0 &&
 		   file_check(file, files, &file->error) < 0) {
 		session_file_blame(file, &file->error);

@@ -191,16 +191,49 @@ static void removed_stop(struct startup *startup)
 	}
 }
 
-static void file_apply(struct startup *startup, const struct session_file *file)
+/* `*has_version` says whether some version of it runs. */
+static bool file_is_in_effect(const struct startup *startup, const struct session_file *file,
+			      bool *has_version)
 {
 	struct entry *entry = registry_find(startup->registry, file->spec->name);
 	const struct engine *engine = entry ? session_engine(entry->session) : NULL;
-	bool replacing = engine && engine->state->origin == ORIGIN_FILE;
-	struct json_object *running = replacing ? json_tokener_parse(engine->given) : NULL;
+	struct json_object *running;
+	bool same;
 
-	if (!json_object_equal(running, file->given) && !member(startup->handled, file->spec->name))
-		startup_launch(startup, file, file->given, (struct engine_request){ 0 }, replacing);
+	*has_version = engine && engine->state->origin == ORIGIN_FILE;
+	running = *has_version ? json_tokener_parse(engine->given) : NULL;
+	same = json_object_equal(running, file->given);
 	json_object_put(running);
+	return same;
+}
+
+static void file_apply(struct startup *startup, const struct session_file *file)
+{
+	bool replacing;
+
+	if (!file_is_in_effect(startup, file, &replacing) && !member(startup->handled, file->spec->name))
+		startup_launch(startup, file, file->given, (struct engine_request){ 0 }, replacing);
+}
+
+void startup_review(struct startup *startup)
+{
+	struct error error;
+	bool has_version;
+
+	if (startup->dir && session_files_read(startup->dir, &startup->files, &error) < 0)
+		json_object_array_add(startup->errors, json_object_new_string(error.message));
+	for (size_t i = 0; i < startup->files.count; i++) {
+		const struct session_file *file = &startup->files.files[i];
+
+		if (file->spec && file_is_in_effect(startup, file, &has_version))
+			continue;
+		error = file->error;
+		if (file->spec)
+			error_set(&error, ERROR_STATE,
+				  "%s: not running as it is written; a reload starts it or says why",
+				  file->path);
+		json_object_array_add(startup->errors, json_object_new_string(error.message));
+	}
 }
 
 void startup_apply(struct startup *startup, bool restore)

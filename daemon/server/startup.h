@@ -14,6 +14,10 @@ void startup_free(struct startup *startup);
  * jobs. */
 void startup_apply(struct startup *startup, bool restore);
 
+/* For a worker that follows a crash: changes nothing, and only finds out again which files are not in effect.
+ */
+void startup_review(struct startup *startup);
+
 /* Whether any session that it began is still starting. */
 bool startup_is_pending(const struct startup *startup);
 

@@ -69,3 +69,19 @@ enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, str
 	backlog_unlock(subscriber->backlog);
 	return state;
 }
+
+void subscriber_cut_short(struct subscriber *subscriber, struct evbuffer *pending)
+{
+	struct backlog_miss miss;
+	struct backlog_read read;
+	uint64_t first, end;
+
+	backlog_range(subscriber->backlog, &first, &end);
+	backlog_lock(subscriber->backlog);
+	if (backlog_skip(subscriber->backlog, &subscriber->cursor, end - 1, &miss))
+		miss_report(subscriber, &miss, pending);
+	backlog_peek(subscriber->backlog, &subscriber->cursor, NULL, &read);
+	if (read.count)
+		evbuffer_add(pending, read.spans[0].iov_base, read.spans[0].iov_len);
+	backlog_unlock(subscriber->backlog);
+}

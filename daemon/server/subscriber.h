@@ -22,3 +22,6 @@ enum subscriber_state {
 /* Sends one bounded piece, straight from the backlog. What is the subscriber's alone goes into `pending`: the
  * rest of a line that the socket cut, or a `lost` line. The caller sends that before it calls again. */
 enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, struct evbuffer *pending);
+
+/* Puts all that it still gets of a stream that has ended into `pending`: a `lost` line and the `end` line. */
+void subscriber_cut_short(struct subscriber *subscriber, struct evbuffer *pending);

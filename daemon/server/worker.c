@@ -269,6 +269,8 @@ int worker_run(const struct worker_options *options)
 	snapshots_sweep(worker->state_fd);
 	if (!options->restarts || options->reloaded)
 		startup_apply(worker->methods.startup, !options->restarts);
+	else
+		startup_review(worker->methods.startup);
 	/* A first worker's clients wait until its sessions are there to be asked for. */
 	connections_accept(worker->methods.connections, options->restarts > 0);
 	phase_enter(worker, WORKER_STARTING, 0);

@@ -122,14 +122,12 @@ static int threads_attach_new(struct attachment *attachment, const struct thread
 		return -1;
 	for (size_t i = 0; i < found->count; i++) {
 		const struct thread *thread = &found->items[i];
-		struct capture_target target = { thread->tid, -1, true, attachment->first ? thread->tid : 0 };
+		struct capture_target target = { thread->tid, -1, !thread->alone,
+						 attachment->first ? thread->tid : 0 };
 		int result;
 
 		if (threads_have(&attachment->done, thread->tid))
 			continue;
-		/* A thread that is named by itself comes without what it starts. */
-		for (size_t named = 0; named < engine->spec->tid_count; named++)
-			target.inherit &= engine->spec->tids[named] != thread->tid;
 		result = target_open(attachment, &target, error);
 		if (result < 0)
 			return -1;
@@ -268,7 +266,7 @@ int attach_first(struct engine *engine, pid_t client_pid, struct error *error)
 
 static void gaps_add(struct attachment *attachment, bool new_cgroup, uint64_t at)
 {
-	struct gap gap = { "target", -1, 0, clock_now(), at, true };
+	struct gap gap = { "target", -1, 0, clock_now(), at };
 	const struct spec *spec = attachment->engine->spec;
 
 	if (new_cgroup) {
@@ -276,6 +274,7 @@ static void gaps_add(struct attachment *attachment, bool new_cgroup, uint64_t at
 		return;
 	}
 	snprintf(gap.where, sizeof(gap.where), "offline");
+	gap.side_band_too = true;
 	while ((gap.cpu = cpu_set_next(&attachment->cpus, gap.cpu)) >= 0) {
 		if (!spec->has_cpus || cpu_set_has(&spec->cpus, gap.cpu))
 			feed_add_gap(attachment->engine->feed, &gap);

@@ -395,8 +395,7 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 			"triggers keep their snapshots in the state directory, and this daemon has none; "
 			"use the service, or start perfstreamd with --state-dir");
 	state->event_count = (uint32_t)engine->event_count;
-	sizes_choose(engine, shrink, state);
-	return 0;
+	return sizes_choose(engine, shrink, state, error);
 }
 
 static void control_begin(struct engine *engine, const struct engine_request *request)

@@ -460,6 +460,18 @@ struct session *session_start(const struct session_host *host, uint32_t number,
 	return session;
 }
 
+void session_try_again(struct session *session)
+{
+	session->phase = SESSION_STARTING;
+	session->settled = false;
+	job_begin(session, open_work, open_finish);
+}
+
+void session_give_up_charge(struct session *session)
+{
+	budget_release(session->host->engine.budget, &session->engine->charge);
+}
+
 struct session *session_adopt(const struct session_host *host, struct engine *engine, void *owner)
 {
 	struct session *session = session_new(host, owner);
@@ -498,8 +510,8 @@ void session_free(struct session *session, bool release)
 		session_destroy(session);
 		return;
 	}
-	/* Unmapping a large backlog takes a while, but the next session may count on its room at once. */
-	budget_release(session->host->engine.budget, &session->engine->charge);
+	/* Unmapping a large backlog takes a while. */
+	session_give_up_charge(session);
 	session->job = (struct job){ release_work, session_destroy, session };
 	jobs_run(session->host->jobs, &session->job);
 }

@@ -30,6 +30,12 @@ struct session *session_start(const struct session_host *host, uint32_t number,
 			      const struct engine_request *request, void *owner);
 struct session *session_adopt(const struct session_host *host, struct engine *engine, void *owner);
 
+/* For a session that failed to start. */
+void session_try_again(struct session *session);
+
+/* For one that is about to be freed: the next may count on its room at once. */
+void session_give_up_charge(struct session *session);
+
 /* Only when it is settled, or no job can be running. With `release`, the session is gone for good. */
 void session_free(struct session *session, bool release);
 

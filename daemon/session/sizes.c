@@ -1,6 +1,7 @@
 #include "session/sizes.h"
 
 #include "analyze/analysis.h"
+#include "proto/quantity.h"
 #include "source/host.h"
 
 #include <sys/param.h>
@@ -31,7 +32,21 @@ uint64_t sizes_side_band_ring(uint64_t default_ring)
 	return MIN(default_ring / 4, SIDE_BAND_MAX);
 }
 
-void sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state)
+/* The least ring that holds two of the session's samples. Only copies of stacks and traces make them large.
+ */
+static uint64_t ring_least(const struct engine *engine)
+{
+	uint64_t size = SPEC_RING_MIN;
+
+	for (size_t i = 0; i < engine->event_count; i++)
+		while (size < 2 * (KIB + engine->defs[i].attr.sample_stack_user +
+				   engine->defs[i].attr.aux_sample_size))
+			size *= 2;
+	return size;
+}
+
+int sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
+		 struct error *error)
 {
 	const struct analysis *analysis = engine->pipeline.analysis;
 	const struct spec *spec = engine->spec;
@@ -40,6 +55,11 @@ void sizes_choose(const struct engine *engine, unsigned int shrink, struct engin
 	struct cpu_set cpus = { 0 };
 	bool drains = false;
 
+	if (spec->ring_bytes && spec->ring_bytes < ring_least(engine))
+		return error_set(
+			error, ERROR_PARAMS,
+			"ring: %s is too small for samples that carry a copy of the stack; pass -m %s or more",
+			size_text(spec->ring_bytes).text, size_text(ring_least(engine)).text);
 	host_cpus_present(&cpus);
 	ring = sizes_default_ring(cpu_set_count(&cpus), budget) >> (2 * shrink);
 	for (size_t i = 0; i < engine->event_count; i++)
@@ -54,6 +74,7 @@ void sizes_choose(const struct engine *engine, unsigned int shrink, struct engin
 				spec->ring_bytes / (state->sampling.side_band.context_switch ? 2 : 8));
 		ring = spec->ring_bytes;
 	}
+	ring = MAX(ring, ring_least(engine));
 
 	if (spec->count) {
 		state->ring_bytes[RING_SIDE_BAND] = engine_follows_threads(engine) ? page : 0;
@@ -66,4 +87,5 @@ void sizes_choose(const struct engine *engine, unsigned int shrink, struct engin
 	if (!state->backlog_bytes)
 		state->backlog_bytes =
 			MAX(MIN(quiet ? BACKLOG_DEFAULT_QUIET : BACKLOG_DEFAULT, budget / 16), MIB);
+	return 0;
 }

@@ -4,7 +4,8 @@
 #include "session/engine.h"
 
 /* Sets `ring_bytes` and `backlog_bytes`. Each step of `shrink` quarters the default rings. */
-void sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state);
+int sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
+		 struct error *error);
 
 /* The default ring for samples, per CPU. */
 uint64_t sizes_default_ring(int cpus, uint64_t memory_budget);

@@ -246,8 +246,11 @@ int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threa
 	for (size_t i = 0; i < spec->tid_count && result == 0; i++) {
 		int32_t pid = process_of(spec->tids[i]);
 
-		if (pid && !threads_have(&family, pid))
-			result = threads_add(threads, pid, spec->tids[i]);
+		if (!pid || threads_have(&family, pid))
+			continue;
+		result = threads_add(threads, pid, spec->tids[i]);
+		if (result == 0)
+			threads->items[threads->count - 1].alone = true;
 	}
 	if (result == 0)
 		result = threads_of_processes(&family, threads);

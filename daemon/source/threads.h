@@ -11,6 +11,7 @@ struct spec;
 
 struct thread {
 	int32_t pid, tid;
+	bool alone; /* it was named by itself, and comes without what it starts */
 };
 
 /* A zeroed one is empty. The lists that come back are sorted by tid and have no repeats. */

@@ -302,7 +302,13 @@ static bool runs_hide_unknown(const struct backlog *backlog, uint64_t from, uint
 
 bool backlog_catch_up(struct backlog *backlog, struct backlog_cursor *cursor, struct backlog_miss *miss)
 {
-	uint64_t seq = MIN(backlog->first, backlog->published), accounted;
+	return backlog_skip(backlog, cursor, MIN(backlog->first, backlog->published), miss);
+}
+
+bool backlog_skip(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t seq,
+		  struct backlog_miss *miss)
+{
+	uint64_t accounted;
 
 	if (cursor->seq >= seq)
 		return false;

@@ -66,6 +66,10 @@ void backlog_unlock(struct backlog *backlog);
 /* If the cursor's line is gone, moves it to the oldest one, and says what it missed. */
 bool backlog_catch_up(struct backlog *backlog, struct backlog_cursor *cursor, struct backlog_miss *miss);
 
+/* The same for a cursor before `seq`, which is at most the end of the range. */
+bool backlog_skip(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t seq,
+		  struct backlog_miss *miss);
+
 #define BACKLOG_SPANS_MAX 512
 
 /* Whole lines from a cursor on, as stretches of memory. */

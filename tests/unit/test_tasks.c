@@ -79,10 +79,12 @@ static void names_from_before_a_gap_are_not_trusted_after_it(void **state)
 	tasks_gap(tasks, 20, 30);
 	lived(PERF_RECORD_FORK, 40, 2, 1);
 	named(50, 1, "after");
+	tasks_gap(tasks, 60, 70);
 	assert_string_equal(name_at(1, 15), "before");
 	assert_string_equal(name_at(1, 35), "(unknown)");
 	assert_string_equal(name_at(2, 45), "(unknown)");
 	assert_string_equal(name_at(1, 55), "after");
+	assert_string_equal(name_at(1, 75), "(unknown)");
 }
 
 static void churn_forgets_old_names_but_no_live_task(void **state)
