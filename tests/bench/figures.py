@@ -1,5 +1,7 @@
 """What a benchmark is handed: a sandbox to work in, and the table that its figures go to."""
 
+import contextlib
+import io
 import operator
 import os
 import platform
@@ -23,6 +25,16 @@ def print_heading():
     print(f"Linux {platform.release()}, {platform.machine()}, {os.cpu_count()} CPUs, "
           f"load {os.getloadavg()[0]:.1f}\n")
     print(ROW.format("", "perfstream", "peer", "ratio", "target", "").rstrip())
+
+
+@contextlib.contextmanager
+def logs_only_on_failure():
+    with contextlib.redirect_stderr(io.StringIO()) as logs:
+        try:
+            yield
+        except Exception:
+            print(logs.getvalue()[-4000:])
+            raise
 
 
 class Bench(Sandbox):

@@ -17,6 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
+from figures import logs_only_on_failure  # noqa: E402
 from harness import (LSEEK, Code, Connection, Daemon, RpcError, Sandbox, Stream, Workload,  # noqa: E402
                      descriptors, lost, memory, parse_line, samples, wait_until)
 
@@ -175,8 +176,9 @@ class Soak:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1200)
-    with Sandbox() as sandbox:
-        Soak(sandbox, parser.parse_args().seconds).run()
+    seconds = parser.parse_args().seconds
+    with logs_only_on_failure(), Sandbox() as sandbox:
+        Soak(sandbox, seconds).run()
     print("\nThe soak test passed.")
 
 
