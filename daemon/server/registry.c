@@ -18,10 +18,6 @@
 #include <sys/param.h>
 #include <sys/random.h>
 
-/* A ring that fills wakes the loop by itself. The tick is for the rest, and bounds the latency of a quiet
- * one. */
-#define TICK_WATCHED (20 * NS_PER_MS)
-#define TICK_UNWATCHED (100 * NS_PER_MS)
 #define HOST_LOOK_INTERVAL (250 * NS_PER_MS)
 /* How long the clients of a worker that died have to come back. */
 #define RETURN_PATIENCE (10 * NS_PER_SECOND)
@@ -85,12 +81,11 @@ bool registry_is_settled(const struct registry *registry)
 /* The tick runs only as fast as some session needs, and not at all without one. */
 static void registry_retime(struct registry *registry)
 {
-	uint64_t interval = TAILQ_EMPTY(&registry->entries) ? 0 : TICK_UNWATCHED;
+	uint64_t interval = TAILQ_EMPTY(&registry->entries) ? 0 : UINT64_MAX;
 	struct entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
-		if (entry->subscribers || session_is_punctual(entry->session))
-			interval = TICK_WATCHED;
+		interval = MIN(interval, session_tick_interval(entry->session, entry->subscribers));
 	if (interval == registry->tick_interval)
 		return;
 	registry->tick_interval = interval;
@@ -185,7 +180,11 @@ static void entry_changed(void *owner)
 		return;
 	}
 
-	if (session_engine(entry->session))
+	if (!entry->has_started && session_engine(entry->session)) {
+		entry->has_started = true;
+		registry_retime(entry->registry);
+	}
+	if (entry->has_started)
 		backlog_range(session_engine(entry->session)->backlog, &first, &entry->published);
 
 	if (entry->replacing && session_engine(entry->session) && session_is_settled(entry->session))

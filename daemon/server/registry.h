@@ -26,6 +26,7 @@ struct entry {
 	struct session *session;
 	char name[SPEC_NAME_MAX + 1];
 	uint64_t id;
+	bool has_started;
 	bool replacing;	    /* it gets its name once it has started */
 	bool evicted;	    /* it is stopped, and another needs its memory: subscribers must let go */
 	uint64_t published; /* the seq after its last line, as watchers are told */

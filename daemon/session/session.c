@@ -16,6 +16,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#define TICK_WATCHED (20 * NS_PER_MS)
+#define TICK_UNWATCHED (100 * NS_PER_MS)
+#define TICK_DORMANT (500 * NS_PER_MS)
 /* Without records, a pass still has pairs to expire, metric lines to write and the wall clock to look at. */
 #define IDLE_PASS_INTERVAL (100 * NS_PER_MS)
 /* Handing a pass to a thread costs more than a few samples do, so those sessions gather more. */
@@ -630,6 +633,15 @@ bool session_is_taking_snapshot(const struct session *session)
 	return session->snapshot_done != NULL;
 }
 
+/* Whether something in it goes by the clock. */
+static bool session_is_punctual(const struct session *session)
+{
+	const struct engine *engine = session->engine;
+
+	return engine->counters || engine->spec->duration_ns || engine->spec->cpu_budget > 0 ||
+	       (engine->pipeline.analysis && analysis_has_triggers(engine->pipeline.analysis));
+}
+
 void session_tick(struct session *session, uint64_t now)
 {
 	struct engine *engine = session->engine;
@@ -650,13 +662,15 @@ void session_tick(struct session *session, uint64_t now)
 		session_step(session);
 }
 
-bool session_is_punctual(const struct session *session)
+uint64_t session_tick_interval(const struct session *session, bool has_subscribers)
 {
-	const struct engine *engine = session->engine;
-
-	return session->phase == SESSION_RUNNING &&
-	       (engine->counters || engine->spec->duration_ns || engine->spec->cpu_budget > 0 ||
-		(engine->pipeline.analysis && analysis_has_triggers(engine->pipeline.analysis)));
+	if (session->phase != SESSION_RUNNING)
+		return session->phase == SESSION_STARTING ? TICK_UNWATCHED : TICK_DORMANT;
+	if (session_is_punctual(session))
+		return TICK_WATCHED;
+	if (session->engine->spec->recorder && !session->engine->pipeline.analysis)
+		return TICK_DORMANT;
+	return has_subscribers ? TICK_WATCHED : TICK_UNWATCHED;
 }
 
 void session_host_changed(struct session *session)

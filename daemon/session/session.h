@@ -77,9 +77,10 @@ int session_snapshot(struct session *session, void (*done)(void *context, int fd
 
 bool session_is_taking_snapshot(const struct session *session);
 
-/* Comes every 20 ms while the session is punctual or has subscribers, and less often otherwise. */
+/* A ring that fills wakes the loop by itself. The tick is for the rest, and bounds the latency of a quiet
+ * one. It must come at least as often as the interval says, which is under a second. */
 void session_tick(struct session *session, uint64_t now);
-bool session_is_punctual(const struct session *session);
+uint64_t session_tick_interval(const struct session *session, bool has_subscribers);
 
 /* A CPU may have gone offline or come back. */
 void session_host_changed(struct session *session);
