@@ -1,7 +1,5 @@
 #include "client/export/calls.h"
 
-#include "client/export/branch.h"
-
 #include <stdlib.h>
 
 /* Of x86, the only architecture whose branches a stream has. */

@@ -1,6 +1,6 @@
 #include "client/export/line.h"
 
-#include "client/export/branch.h"
+#include "proto/branch_kind.h"
 
 #include <stdlib.h>
 
@@ -131,6 +131,22 @@ static int session_read(struct line_reader *reader, struct line *line, struct er
 	return 0;
 }
 
+static uint64_t flags_of_kind(struct table *kinds, struct text kind)
+{
+	char name[BRANCH_KIND_BYTES];
+	uint32_t id;
+
+	if (!kinds->count) {
+		kinds->value_size = sizeof(unsigned);
+		for (unsigned flags = 0; flags <= BRANCH_KIND_FLAGS_MAX; flags++)
+			if (branch_kind_name(flags, name))
+				*(unsigned *)table_value(kinds, table_add_text(kinds, text_of(name), NULL)) =
+					flags;
+	}
+	id = kind.at ? table_find(kinds, kind.at, kind.size) : 0;
+	return id ? *(unsigned *)table_value(kinds, id) : 0;
+}
+
 /* A later release may add types, and those are passed over. A damaged "sample" must not be. */
 static bool type_is_plausible(struct text name)
 {
@@ -168,7 +184,7 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name,
 				 kind_names[wrong->kind]);
 	if (line->type == LINE_BRANCH && !line->flags)
-		line->flags = branch_type_find(line_string(line, "kind"));
+		line->flags = flags_of_kind(&reader->kinds, line_string(line, "kind"));
 	if (line->type == LINE_SESSION && session_read(reader, line, error) < 0)
 		return -1;
 	if (!reader->machine)
@@ -181,6 +197,7 @@ void line_reader_release(struct line_reader *reader)
 {
 	table_release(&reader->keys);
 	table_release(&reader->machines);
+	table_release(&reader->kinds);
 	free(reader->frames);
 }
 

@@ -19,6 +19,17 @@ enum line_type {
 	LINE_END,
 };
 
+/* A branch line's `flags`. Without BRANCH_IN_TX they are the id of its kind. */
+enum branch_flag {
+	BRANCH_CALL = 2,
+	BRANCH_RETURN = 4,
+	BRANCH_SYSTEM_CALL = 16,
+	BRANCH_INTERRUPT = 64,
+	BRANCH_TRACE_BEGIN = 256,
+	BRANCH_TRACE_END = 512,
+	BRANCH_IN_TX = 1024,
+};
+
 /* A place in code. `offset` counts from the start of the symbol, and means nothing without one. */
 struct frame {
 	uint64_t ip, offset;
@@ -45,7 +56,7 @@ struct line {
 
 /* A zeroed reader is ready. */
 struct line_reader {
-	struct table keys, machines;
+	struct table keys, machines, kinds;
 	uint32_t machine;
 	struct frame *frames;
 	size_t frame_capacity;

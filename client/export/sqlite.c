@@ -1,8 +1,8 @@
 /* Turns lines into rows. Memory holds the distinct names, threads and call paths, and nothing per sample. */
-#include "client/export/branch.h"
 #include "client/export/calls.h"
 #include "client/export/export.h"
 #include "client/export/sqlite_fields.h"
+#include "proto/branch_kind.h"
 
 #include <stdlib.h>
 
@@ -201,8 +201,8 @@ static uint32_t writer_sample_row(struct writer *writer, const struct line *line
 			cell_integer(branch ? 0 : (uint64_t)line_integer(line, "weight", 0)),
 			cell_integer(branch ? 0 : (uint64_t)line_integer(line, "transaction", 0)),
 			cell_integer(branch ? 0 : (uint64_t)line_integer(line, "data_src", 0)),
-			cell_integer(flags & BRANCH_TYPE_MASK), cell_integer((flags & BRANCH_IN_TX) != 0),
-			cell_integer(path), cell_integer(flags));
+			cell_integer(flags & BRANCH_KIND_FLAGS_MAX & ~BRANCH_IN_TX),
+			cell_integer((flags & BRANCH_IN_TX) != 0), cell_integer(path), cell_integer(flags));
 	if (!branch)
 		return event;
 	if (thread->gaps != writer->gaps)
@@ -213,7 +213,7 @@ static uint32_t writer_sample_row(struct writer *writer, const struct line *line
 	return event;
 }
 
-static int writer_sample(struct writer *writer, const struct line *line, struct error *error)
+static void writer_sample(struct writer *writer, const struct line *line)
 {
 	uint64_t path = line->depth ? ROOT_PATH : 0;
 	uint32_t event;
@@ -227,9 +227,8 @@ static int writer_sample(struct writer *writer, const struct line *line, struct 
 			cell_string(line, "unit"), cell_string(line, "cgroup"),
 			cell_string(line, "container"), cell_integer(line_flag(line, "late")),
 			cell_integer(line->stack_truncated));
-	return line->fields
-		       ? fields_add(&writer->fields, &writer->database, line, writer->samples, event, error)
-		       : 0;
+	if (line->fields)
+		fields_add(&writer->fields, &writer->database, line, writer->samples, event);
 }
 
 static void writer_switch(struct writer *writer, const struct line *line)
@@ -313,10 +312,10 @@ static int writer_add(void *state, const struct line *line, struct error *error)
 		writer_switch(writer, line);
 	else if (line->type == LINE_LOST)
 		writer_lost(writer, line);
-	else if (line->type != LINE_SAMPLE)
+	else if (line->type == LINE_SAMPLE)
+		writer_sample(writer, line);
+	else
 		writer_copy(writer, line);
-	else if (writer_sample(writer, line, error) < 0)
-		return -1;
 	if (database_check(&writer->database, writer->export->output.name, error) < 0)
 		return -1;
 	return line->type != LINE_SESSION && line->type != LINE_END;
@@ -325,15 +324,16 @@ static int writer_add(void *state, const struct line *line, struct error *error)
 static void *writer_open(struct export *export)
 {
 	struct writer *writer = memory_zeroed(sizeof(*writer));
-	const struct branch_type *type;
+	char name[BRANCH_KIND_BYTES];
 
 	writer->export = export;
 	writer->threads.value_size = sizeof(struct thread);
 	writer->nobody = (struct thread){ writer, .calls = { &call_sink, &writer->nobody } };
 	database_open(&writer->database, export->output.temporary);
-	for (size_t i = 0; (type = branch_type_at(i)); i++)
-		database_insert(&writer->database, TABLE_BRANCH_TYPES, cell_integer(type->id),
-				cell_text(text_of(type->name)));
+	for (unsigned flags = 0; flags <= BRANCH_KIND_FLAGS_MAX; flags++)
+		if (branch_kind_name(flags, name))
+			database_insert(&writer->database, TABLE_BRANCH_TYPES, cell_integer(flags),
+					cell_text(text_of(name)));
 	return writer;
 }
 

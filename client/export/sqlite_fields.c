@@ -50,18 +50,14 @@ static struct cell symbolic_form(const struct token *names, struct text key)
 	return (struct cell){ 0 };
 }
 
-int fields_add(struct fields *fields, struct database *database, const struct line *line, uint64_t sample,
-	       uint32_t event, struct error *error)
+void fields_add(struct fields *fields, struct database *database, const struct line *line, uint64_t sample,
+		uint32_t event)
 {
 	struct event_columns *list;
 
 	fields->events.value_size = sizeof(struct event_columns);
 	fields->columns.value_size = sizeof(struct column);
 	list = table_value(&fields->events, table_add(&fields->events, &event, sizeof(event), NULL));
-	if (fields->events.count > FIELDS_EVENTS_MAX)
-		return error_set(error, ERROR_LIMIT,
-				 "a database holds the fields of at most %d events; choose some with -e",
-				 FIELDS_EVENTS_MAX);
 	token_for_each(field, line->fields)
 	{
 		uint32_t id = fields_column(fields, database, list, event, field->key);
@@ -74,7 +70,6 @@ int fields_add(struct fields *fields, struct database *database, const struct li
 		database_insert(database, TABLE_FIELDS, cell_integer(sample), cell_integer(id), value,
 				symbolic);
 	}
-	return 0;
 }
 
 static void view_append_columns(const struct fields *fields, sqlite3_str *sql, uint32_t id)
@@ -112,33 +107,46 @@ static char *view_name(struct table *taken, struct text name, uint32_t event)
 	return usable ? memory_format("%s", name.at) : memory_format("event_%u", event);
 }
 
+static void view_create(const struct fields *fields, struct database *database, uint32_t index,
+			uint32_t event, const char *name)
+{
+	sqlite3_str *builder = sqlite3_str_new(NULL);
+	char *sql;
+
+	sqlite3_str_appendf(builder,
+			    "CREATE VIEW \"%w\" AS SELECT x.id AS sample_id, x.time AS sample_time,"
+			    " x.cpu AS sample_cpu, t.pid AS sample_pid, t.tid AS sample_tid,"
+			    " c.comm AS sample_comm, d.unit AS sample_unit",
+			    name);
+	view_append_columns(fields, builder,
+			    ((struct event_columns *)table_value(&fields->events, index))->first);
+	sqlite3_str_appendf(builder,
+			    " FROM samples x LEFT JOIN threads t ON t.id = x.thread_id"
+			    " LEFT JOIN comms c ON c.id = x.comm_id LEFT JOIN sample_details d ON d.id = x.id"
+			    " WHERE x.evsel_id = %u AND x.id > 0",
+			    event);
+	/* Without memory this is NULL, and the schema then fails to load. */
+	sql = sqlite3_str_finish(builder);
+	database_run(database, "INSERT INTO sqlite_master VALUES ('view', %Q, %Q, 0, %Q)", name, name, sql);
+	database_insert(database, TABLE_EVENT_VIEWS, cell_integer(event), cell_text(text_of(name)));
+	sqlite3_free(sql);
+}
+
+/* CREATE VIEW scans the whole schema, which for thousands of events would take longer than all else. So the
+ * views are written into it as rows, and loading it once at the end checks them. */
 void fields_create_views(const struct fields *fields, struct database *database, const struct table *events)
 {
 	struct table taken = { 0 };
 
+	database_run(database, "PRAGMA writable_schema = ON");
 	for (uint32_t i = 1; i <= fields->events.count; i++) {
 		uint32_t event = *(const uint32_t *)(const void *)table_key(&fields->events, i).at;
-		char *name = view_name(&taken, event ? table_key(events, event) : text_of(""), event),
-		     *columns;
-		sqlite3_str *sql = sqlite3_str_new(NULL);
+		char *name = view_name(&taken, event ? table_key(events, event) : text_of(""), event);
 
-		view_append_columns(fields, sql,
-				    ((struct event_columns *)table_value(&fields->events, i))->first);
-		if (sqlite3_str_errcode(sql) != SQLITE_OK && !database->failure)
-			database->failure = memory_format("out of memory");
-		columns = sqlite3_str_finish(sql);
-		database_run(
-			database,
-			"CREATE VIEW \"%w\" AS SELECT x.id AS sample_id, x.time AS sample_time,"
-			" x.cpu AS sample_cpu, t.pid AS sample_pid, t.tid AS sample_tid, c.comm AS sample_comm,"
-			" d.unit AS sample_unit%s FROM samples x LEFT JOIN threads t ON t.id = x.thread_id"
-			" LEFT JOIN comms c ON c.id = x.comm_id LEFT JOIN sample_details d ON d.id = x.id"
-			" WHERE x.evsel_id = %u AND x.id > 0",
-			name, columns ?: "", event);
-		database_insert(database, TABLE_EVENT_VIEWS, cell_integer(event), cell_text(text_of(name)));
-		sqlite3_free(columns);
+		view_create(fields, database, i, event, name);
 		free(name);
 	}
+	database_run(database, "PRAGMA writable_schema = RESET; SELECT 1 FROM samples LIMIT 0");
 	table_release(&taken);
 }
 

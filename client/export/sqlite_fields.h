@@ -7,7 +7,6 @@
 #include "client/export/line.h"
 #include "client/export/sqlite_database.h"
 
-#define FIELDS_EVENTS_MAX 8192
 /* An event's further fields are in the `fields` table only. */
 #define FIELDS_PER_VIEW 500
 
@@ -16,8 +15,8 @@ struct fields {
 	struct table names, columns, events;
 };
 
-int fields_add(struct fields *fields, struct database *database, const struct line *line, uint64_t sample,
-	       uint32_t event, struct error *error);
+void fields_add(struct fields *fields, struct database *database, const struct line *line, uint64_t sample,
+		uint32_t event);
 /* `events` has the names of the events, by the ids given to `fields_add`. */
 void fields_create_views(const struct fields *fields, struct database *database, const struct table *events);
 void fields_release(struct fields *fields);

@@ -5,6 +5,7 @@
 /* clang-format off */
 static const char svg_style[] =
 	"text { font: 12px 'DejaVu Sans Mono', Menlo, Consolas, monospace; fill: #1d2430 }\n"
+	"svg { background: #fcfcfa }\n"
 	"#paper, #strip { fill: #fcfcfa }\n"
 	"#heading { font: 600 18px system-ui, sans-serif }\n"
 	"#summary, #matched { font: 13px system-ui, sans-serif; fill: #5b6573 }\n"

@@ -2,8 +2,9 @@
 
 import time
 
-from harness import PATIENCE, Daemon, Workload, cpu_seconds, wait_until
+from harness import Daemon, Workload, cpu_seconds, wait_until
 from harness.nats import Server
+from measure import usage_at_exit
 
 EVENTS = 1_000_000
 
@@ -18,12 +19,13 @@ def bench_forward(bench):
     began = time.monotonic()
     workload.run(f"calls={EVENTS}")
     wait_until(lambda: (info := daemon.status("s"))["samples"] + info["lost"] >= EVENTS, "the daemon")
-    cpu = cpu_seconds(forwarder.pid)
     daemon.stop("s")
-    assert forwarder.wait(PATIENCE) == 0
+    cpu, _ = usage_at_exit(forwarder)
     seconds = time.monotonic() - began
+    server_cpu = cpu_seconds(server.process.pid)
 
     stored = sum(message.data.count(b'{"type":"sample"') for message in server.messages())
     bench.report("forwarding to one local server", stored / seconds, "events/s", at_least=200_000)
     bench.report("  events that were not stored", EVENTS - stored, "events", at_most=0)
     bench.report("  forwarder CPU per event", cpu / stored * 1e9, "ns")
+    bench.report("  server CPU per event", server_cpu / stored * 1e9, "ns")

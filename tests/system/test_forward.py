@@ -242,6 +242,22 @@ def test_worker_restart_costs_no_line(daemon, workload, server):
     assert numbers(only(server.streams())) == list(range(200))
 
 
+def test_session_that_a_daemon_restart_replaces_goes_on_under_its_new_id(daemon, workload, server):
+    daemon.start("s", workload)
+    forwarder = forward(daemon, server.url)
+    workload.run("calls=5")
+    server.wait_for_line(5)
+    daemon.terminate()
+    daemon.launch()
+    info = wait_until(lambda: (each := daemon.sessions().get("s")) and each["state"] == "running" and each)
+    workload.run("calls=5")
+    server.wait_for_line(6, f"perfstream.*.s.{info['id']}")
+    finish(daemon, forwarder)
+    old, new = server.streams().values()
+    assert numbers(old + new) == list(range(10))
+    assert [gap["where"] for gap in of_type(old + new, "lost")] == ["restart"]
+
+
 @pytest.mark.parametrize("removal", ["PURGE", "DELETE"])
 def test_lines_that_the_server_has_discarded_are_not_sent_again(daemon, workload, server, removal):
     daemon.start("s", workload)
