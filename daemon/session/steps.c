@@ -1,0 +1,335 @@
+#include "session/steps.h"
+
+#include "analyze/analysis.h"
+#include "session/attach.h"
+#include "session/recorder.h"
+#include "session/saved.h"
+#include "source/counters.h"
+#include "state/clock.h"
+#include "state/log.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define ATTACH_RETRY_INTERVAL (5 * NS_PER_SECOND)
+
+static void job_done(void *context)
+{
+	struct session *session = context;
+
+	session->busy = false;
+	if (session->finish)
+		session->finish(session);
+	session_step(session);
+}
+
+void session_begin_job(struct session *session, void (*work)(void *context),
+		       void (*finish)(struct session *session))
+{
+	session->busy = true;
+	session->finish = finish;
+	session->job = (struct job){ work, job_done, session };
+	jobs_run(session->host->jobs, &session->job);
+}
+
+static void counter_read(void *context, size_t event, int fd)
+{
+	counters_read(context, event, fd);
+}
+
+static uint64_t counters_due(const struct session *session)
+{
+	uint64_t interval = session->engine->spec->interval_ns;
+
+	return session->counted + (interval ? interval : COUNTERS_DEFAULT_INTERVAL_NS);
+}
+
+static void counters_report(struct engine *engine)
+{
+	capture_visit(engine->capture, counter_read, engine->counters);
+	counters_write(engine->counters, engine->events, engine->pipeline.output, engine->pipeline.encoder,
+		       clock_now());
+}
+
+static void pass_work(void *context)
+{
+	struct session *session = context;
+	uint64_t began = session->cpu_budget.share ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
+
+	session->more = engine_pass(session->engine, session->pass_limit);
+	session->pass_cost = began ? clock_read(CLOCK_THREAD_CPUTIME_ID) - began : 0;
+}
+
+static void pass_finish(struct session *session)
+{
+	/* Looking at quiet rings is not the session's doing, and would keep a small budget spent for ever. */
+	if (output_totals(session->engine->pipeline.output)->samples != session->totals.samples)
+		cpu_budget_spend(&session->cpu_budget, session->pass_cost);
+	session->drained = session->pass_limit == FEED_EVERYTHING && !session->more;
+	if (session->more)
+		wakeups_after(session->wakeups, 0);
+}
+
+static void pass_begin(struct session *session, uint64_t limit)
+{
+	session->pass_due = false;
+	session->pass_limit = limit;
+	session->passed = clock_now();
+	if (session->engine->threaded) {
+		session_begin_job(session, pass_work, pass_finish);
+		return;
+	}
+	pass_work(session);
+	pass_finish(session);
+}
+
+static void count_work(void *context)
+{
+	struct engine *engine = ((struct session *)context)->engine;
+
+	counters_report(engine);
+	feed_commit(engine->feed);
+}
+
+static void switch_work(void *context)
+{
+	struct session *session = context;
+	const struct engine *engine = session->engine;
+	const struct engine_control *control = control_of(session);
+
+	if (control->armed == ARMED_UNKNOWN)
+		engine_switch(engine, session->switch_to);
+	if (control->ending[0])
+		capture_stop_side_band(engine->capture);
+	if (!session->save_due || !saved_applies(engine))
+		return;
+	if (!control->ending[0])
+		session->saved = saved_write(engine, control->paused);
+	else if (strcmp(control->ending, "shutdown") != 0)
+		saved_remove(engine->host->state_fd, engine->spec->name, engine->state->id);
+}
+
+static void switch_done(void *context)
+{
+	struct session *session = context;
+
+	session->switched = true;
+	session_step(session);
+}
+
+/* Ends the gap that is open unless it is of this kind, and opens one that is. `where` may be empty. */
+static void gap_change(struct session *session, const char *where, uint64_t now)
+{
+	struct engine_control *control = engine_change(session->engine);
+
+	if (strcmp(control->gap_where, where) == 0)
+		return;
+	if (control->gap_where[0]) {
+		struct gap gap = { "", -1, control->gap_from, now, now };
+
+		memcpy(gap.where, control->gap_where, sizeof(gap.where));
+		feed_add_gap(session->engine->feed, &gap);
+	}
+	snprintf(control->gap_where, sizeof(control->gap_where), "%s", where);
+	control->gap_from = now;
+}
+
+/* Brings the control state up to what is wanted, and the events after it. Returns whether it began a switch.
+ */
+static bool control_follow(struct session *session, uint64_t now)
+{
+	const struct engine_control *was = control_of(session);
+	bool over = session->cpu_budget.share &&
+		    cpu_budget_is_exceeded(&session->cpu_budget, now, was->over_budget);
+	bool ending = session->ending && !was->ending[0];
+	bool enabled = !session->ending && !session->paused && !over;
+	enum armed armed = enabled ? ARMED_YES : ARMED_NO;
+	struct engine_control *control;
+
+	session->save_due |= ending || session->paused != was->paused;
+	if (!session->save_due && was->armed == armed)
+		return false;
+	control = engine_change(session->engine);
+	control->paused = session->paused;
+	control->over_budget = over;
+	if (ending)
+		snprintf(control->ending, sizeof(control->ending), "%s", session->ending);
+	gap_change(session, session->ending || enabled ? "" : session->paused ? "paused" : "budget", now);
+	if (control->armed != armed)
+		control->armed = ARMED_UNKNOWN;
+	feed_commit(session->engine->feed);
+
+	session->switch_to = enabled;
+	session->switching = true;
+	session->switch_job = (struct job){ switch_work, switch_done, session };
+	jobs_run(session->host->jobs, &session->switch_job);
+	return true;
+}
+
+static void switch_conclude(struct session *session)
+{
+	session->switching = session->switched = session->save_due = false;
+	engine_change(session->engine)->armed = session->switch_to ? ARMED_YES : ARMED_NO;
+	feed_commit(session->engine->feed);
+}
+
+static void attach_work(void *context)
+{
+	struct session *session = context;
+
+	session->result = attach_again(session->engine, &session->error);
+}
+
+static void attach_finish(struct session *session)
+{
+	wakeups_watch(session->wakeups, session->engine);
+	session->attach_retry = session->result < 0 ? clock_now() + ATTACH_RETRY_INTERVAL : 0;
+	if (session->result < 0)
+		log_session(LOG_ERR, session->engine->spec->name,
+			    "cannot open the events again, and will retry: %s", session->error.message);
+}
+
+static void trigger_work(void *context)
+{
+	recorder_serve_trigger(((struct session *)context)->engine);
+}
+
+static void snapshot_work(void *context)
+{
+	struct session *session = context;
+
+	session->result = recorder_snapshot(session->engine, &session->error);
+}
+
+static void snapshot_finish(struct session *session)
+{
+	void (*done)(void *context, int fd, const struct error *error) = session->snapshot_done;
+
+	session->snapshot_done = NULL;
+	done(session->snapshot_context, session->result, &session->error);
+}
+
+static void end_work(void *context)
+{
+	struct session *session = context;
+	struct engine *engine = session->engine;
+	const struct engine_control *control = control_of(session);
+
+	if (!control->ended) {
+		if (engine->counters)
+			counters_report(engine);
+		if (engine->pipeline.analysis)
+			analysis_finish(engine->pipeline.analysis, clock_now());
+		if (!session->saved || strcmp(control->ending, "shutdown") != 0)
+			output_finish(engine->pipeline.output, control->ending);
+		engine_change(engine)->ended = true;
+		feed_commit(engine->feed);
+	}
+	/* A recorder's rings are what it is for. */
+	if (!engine->spec->recorder)
+		engine_close_events(engine);
+}
+
+static void end_finish(struct session *session)
+{
+	session->phase = SESSION_ENDED;
+}
+
+static void close_work(void *context)
+{
+	engine_close_events(((struct session *)context)->engine);
+}
+
+static bool trigger_is_due(const struct session *session)
+{
+	const struct engine_control *control = control_of(session);
+
+	return control->trigger_count && (session->drained || control->triggers[0].until <= session->horizon);
+}
+
+/* The events are disabled for good. */
+static void step_ending(struct session *session)
+{
+	if (!session->drained && !control_of(session)->ended) {
+		pass_begin(session, FEED_EVERYTHING);
+		wakeups_after(session->wakeups, 0);
+	} else if (trigger_is_due(session)) {
+		session_begin_job(session, trigger_work, NULL);
+	} else {
+		wakeups_unwatch(session->wakeups);
+		session_begin_job(session, end_work, end_finish);
+	}
+}
+
+/* Returns whether nothing that was asked for is left to do. */
+static bool step_running(struct session *session)
+{
+	uint64_t now = clock_now();
+
+	if (session->switched)
+		switch_conclude(session);
+	if (!session->switching && !control_follow(session, now)) {
+		/* A CPU that came back just now has left a gap, which the stream must show even as it ends.
+		 */
+		if (session->attach_due) {
+			session->attach_due = false;
+			session_begin_job(session, attach_work, attach_finish);
+		} else if (session->ending) {
+			step_ending(session);
+		} else if (trigger_is_due(session)) {
+			session_begin_job(session, trigger_work, NULL);
+		} else if (session->engine->counters && now >= counters_due(session)) {
+			session->counted = MAX(counters_due(session),
+					       now - (counters_due(session) - session->counted) / 2);
+			session_begin_job(session, count_work, NULL);
+		}
+	}
+	if (!session->busy && session->pass_due && !session->drained)
+		pass_begin(session, session->reach);
+	return !session->switching && !session->ending;
+}
+
+static bool step_ended(struct session *session)
+{
+	if (session->stopped && session->engine->capture)
+		session_begin_job(session, close_work, NULL);
+	return !session->busy;
+}
+
+static void session_note_progress(struct session *session)
+{
+	struct engine *engine = session->engine;
+
+	session->totals = *output_totals(engine->pipeline.output);
+	session->horizon = feed_horizon(engine->feed);
+	if (session->horizon >= session->reach)
+		session->reach = 0;
+	else if (!session->more && !session->ending)
+		wakeups_after(session->wakeups,
+			      MAX(session->reach + FEED_SLACK, clock_now() + NS_PER_MS) - clock_now());
+}
+
+void session_step(struct session *session)
+{
+	struct engine *engine = session->engine;
+
+	if (!session->busy && session->phase != SESSION_FAILED) {
+		if (session->leave_out || (session->stopped && !control_of(session)->stopped)) {
+			if (session->leave_out)
+				engine_add_own(engine, session->leave_out);
+			engine_change(engine)->stopped = session->stopped;
+			session->leave_out = 0;
+			feed_commit(engine->feed);
+		}
+		session_note_progress(session);
+		if (session->snapshot_done)
+			session_begin_job(session, snapshot_work, snapshot_finish);
+		else
+			session->settled = session->phase == SESSION_RUNNING ? step_running(session)
+									     : step_ended(session);
+		if (!session->busy)
+			session_note_progress(session);
+	}
+	session->host->changed(session->owner);
+}

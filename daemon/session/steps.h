@@ -1,0 +1,52 @@
+/* The inside of a `struct session`: what is wanted of it, what is done, and the step from one to the other.
+ */
+#pragma once
+
+#include "session/cpu_budget.h"
+#include "session/jobs.h"
+#include "session/session.h"
+#include "session/wakeups.h"
+
+struct session {
+	const struct session_host *host;
+	void *owner;
+	enum session_phase phase;
+	struct engine *engine;
+	struct wakeups *wakeups;
+	struct output_totals totals;
+
+	/* While `busy`, a job has the engine. One that switches the events may run beside the passes. */
+	struct job job, switch_job;
+	bool busy, switching, switched;
+	void (*finish)(struct session *session);
+	struct error error;
+	int result;
+
+	uint32_t number;
+	struct engine_request request;
+
+	/* What is wanted. The engine's control state follows whenever the loop has the engine. */
+	bool paused, stopped, attach_due, pass_due;
+	const char *ending;
+	pid_t leave_out;
+	uint64_t reach, attach_retry;
+	void (*snapshot_done)(void *context, int fd, const struct error *error);
+	void *snapshot_context;
+
+	/* What is done. */
+	bool settled, switch_to, save_due, saved, more, drained;
+	uint64_t pass_limit, passed, horizon, counted, pass_cost;
+	struct cpu_budget cpu_budget;
+};
+
+static inline const struct engine_control *control_of(const struct session *session)
+{
+	return &session->engine->state->control;
+}
+
+/* Begins whatever is due next, unless a job has the engine, and tells the owner. */
+void session_step(struct session *session);
+
+/* `work` gets the engine to itself, on another thread, and `finish`, if any, follows on the loop. */
+void session_begin_job(struct session *session, void (*work)(void *context),
+		       void (*finish)(struct session *session));
