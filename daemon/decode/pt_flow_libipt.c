@@ -1,5 +1,7 @@
 #include "decode/pt_flow.h"
 
+#include "decode/pt_join.h"
+
 #include <intel-pt.h>
 #include <stdlib.h>
 
@@ -18,7 +20,8 @@ struct position {
 	unsigned int bits;
 	bool enabled, in_tx, aborted;
 	uint64_t entered_at; /* the address at which it came upon a running program, until the first run */
-	size_t sync;
+	size_t sync;	     /* the last synchronisation point that the flow passed */
+	size_t read_sync, next_sync; /* the last one that libipt did, and the one after it */
 	bool has_event;
 	struct pt_event event;
 	size_t event_sync; /* the last synchronisation point before `event` */
@@ -93,16 +96,29 @@ static struct pt_item *hold_branch(struct pt_flow *flow, uint64_t from, uint64_t
 	return item;
 }
 
+/* libipt itself tells only the synchronisation point that it started at. */
+static size_t last_read_sync(struct pt_flow *flow)
+{
+	const struct bytes trace = { flow->config.begin, (size_t)(flow->config.end - flow->config.begin) };
+	struct position *at = &flow->at;
+	uint64_t offset = 0;
+
+	pt_qry_get_offset(flow->decoder, &offset);
+	while (at->next_sync < offset) {
+		at->read_sync = at->next_sync;
+		at->next_sync = pt_find_sync(trace, at->read_sync + PT_PSB_BYTES);
+	}
+	return at->read_sync;
+}
+
 /* Drops what was held back. */
 static void stop(struct pt_flow *flow, enum pt_item_kind kind)
 {
 	struct pt_item *item;
-	uint64_t sync = 0;
 
 	flow->at.item_count = flow->at.confirmed;
 	item = hold(flow, kind);
-	pt_qry_get_sync_offset(flow->decoder, &sync);
-	item->offset = sync;
+	item->offset = last_read_sync(flow);
 	item->branch.to = flow->at.ip;
 	confirm(flow);
 }
@@ -181,10 +197,9 @@ static bool event_matters(const struct pt_event *event)
 static void fetch_event(struct pt_flow *flow)
 {
 	struct position *at = &flow->at;
-	uint64_t sync = 0, tsc = at->tsc;
+	uint64_t tsc = at->tsc;
 
-	pt_qry_get_sync_offset(flow->decoder, &sync);
-	at->event_sync = sync;
+	at->event_sync = last_read_sync(flow);
 	if (answered(flow, pt_qry_event(flow->decoder, &at->event, sizeof(at->event)))) {
 		at->has_event = event_matters(&at->event);
 		at->tsc = tsc;

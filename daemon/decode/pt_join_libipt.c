@@ -3,11 +3,13 @@
 #include <intel-pt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define PSB_PLUS_MAX 256
 /* How many bytes must agree, not counting PADs and PSBs, which are the same everywhere. */
-#define EVIDENCE_MIN 12
-#define EVIDENCE_WITH_HINT_MIN 4
+#define EVIDENCE_WITH_HINT 4
+#define EVIDENCE_WITHOUT_SYNC 12
+#define EVIDENCE_WITH_SYNC 32 /* the packets after a PSB are much the same too */
 
 static const unsigned char psb[PT_PSB_BYTES] = { 2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82,
 						 2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82 };
@@ -98,8 +100,8 @@ static size_t first_sync_after(struct bytes trace, uint64_t time)
 	return trace.size;
 }
 
-/* How much an overlap of `size` bytes says, up to EVIDENCE_MIN. What may be padding counts where it agrees.
- */
+/* How much an overlap of `size` bytes says, up to EVIDENCE_WITH_SYNC. What may be padding counts where it
+ * agrees. */
 static size_t evidence(struct bytes older, size_t sure, struct bytes newer, size_t size)
 {
 	size_t count = 0;
@@ -107,60 +109,67 @@ static size_t evidence(struct bytes older, size_t sure, struct bytes newer, size
 	for (size_t at = sure; at < older.size && size < newer.size && older.data[at] == newer.data[size];
 	     at++)
 		size++;
-	for (size_t i = 0; i < size && count < EVIDENCE_MIN; i++)
+	for (size_t i = 0; i < size && count < EVIDENCE_WITH_SYNC; i++)
 		count += newer.data[i] && newer.data[i] != psb[0] && newer.data[i] != psb[1];
 	return count;
 }
 
-/* The longest end of `text` that `pattern` begins with, by Knuth, Morris and Pratt. `borders[n]` then gives
- * the next shorter one after n. */
-static size_t longest_overlap(struct bytes text, struct bytes pattern, uint32_t *borders)
+struct matches {
+	size_t longest, second; /* the longest ends of the text that the pattern begins with */
+	size_t by_chance;	/* the most of the pattern's beginning that occurs anywhere else in either */
+};
+
+/* By Knuth, Morris and Pratt. Finds nothing for lack of memory. */
+static struct matches find_matches(struct bytes text, struct bytes pattern)
 {
+	uint32_t *borders =
+		pattern.size && pattern.size < UINT32_MAX ? calloc(pattern.size + 1, sizeof(*borders)) : NULL;
+	struct matches matches = { 0 };
 	size_t length = 0;
 
+	if (!borders)
+		return matches;
 	for (size_t i = 1; i < pattern.size; i++) {
 		while (length && pattern.data[i] != pattern.data[length])
 			length = borders[length];
 		length += pattern.data[i] == pattern.data[length];
 		borders[i + 1] = (uint32_t)length;
+		matches.by_chance = MAX(matches.by_chance, length);
 	}
 	length = 0;
 	for (size_t i = 0; i < text.size; i++) {
-		while (length && (length == pattern.size || text.data[i] != pattern.data[length]))
-			length = borders[length];
+		for (; length && (length == pattern.size || text.data[i] != pattern.data[length]);
+		     length = borders[length])
+			matches.by_chance = MAX(matches.by_chance, length);
 		length += text.data[i] == pattern.data[length];
 	}
-	return length;
+	matches.longest = length;
+	matches.second = borders[length];
+	free(borders);
+	return matches;
 }
 
 /* A loop writes the same bytes again and again, so agreement alone proves little. An overlap is believed
- * where it holds a PSB, which comes at any point of a loop, and no shorter one does; or where it occurs
- * nowhere else. */
+ * where it holds a PSB, which comes at any point of a loop, and no shorter one does; or where it is far
+ * longer than any agreement by chance. One that is not believed is skipped all the same, so that nothing can
+ * be repeated. */
 static struct pt_overlap join_by_content(struct bytes older, size_t sure, struct bytes newer)
 {
-	const struct bytes text = { older.data, sure },
-			   pattern = { newer.data, newer.size < sure ? newer.size : sure };
+	const struct matches matches = find_matches((struct bytes){ older.data, sure },
+						    (struct bytes){ newer.data, MIN(newer.size, sure) });
 	const size_t sync = pt_find_sync(newer, 0);
 	const size_t with_sync = sync == PT_NOT_FOUND ? SIZE_MAX : sync + sizeof(psb);
-	uint32_t *borders =
-		pattern.size && pattern.size < UINT32_MAX ? calloc(pattern.size + 1, sizeof(*borders)) : NULL;
-	size_t longest, shorter;
+	const size_t said = evidence(older, sure, newer, matches.longest);
+	bool believed;
 
-	if (!borders)
-		return (struct pt_overlap){ 0, true };
-	longest = longest_overlap(text, pattern, borders);
-	shorter = borders[longest];
-	free(borders);
-	if (evidence(older, sure, newer, longest) < EVIDENCE_MIN)
-		return (struct pt_overlap){ 0, true };
-	if (longest >= with_sync)
-		return (struct pt_overlap){
-			longest, shorter >= with_sync && evidence(older, sure, newer, shorter) >= EVIDENCE_MIN
-		};
-	if (find(text, 0, newer.data, longest) == sure - longest &&
-	    find(newer, 1, newer.data, longest) == PT_NOT_FOUND)
-		return (struct pt_overlap){ longest, false };
-	return (struct pt_overlap){ 0, true };
+	if (matches.longest < with_sync)
+		believed = said >= EVIDENCE_WITHOUT_SYNC && matches.longest >= 3 * matches.by_chance;
+	else
+		believed = said >= EVIDENCE_WITH_SYNC &&
+			   (matches.second < with_sync ||
+			    evidence(older, sure, newer, matches.second) < EVIDENCE_WITH_SYNC);
+	return (struct pt_overlap){ believed || matches.longest > with_sync ? matches.longest : 0,
+				    !believed };
 }
 
 struct pt_overlap pt_join(struct bytes older, size_t sure, struct bytes newer, uint64_t hint)
@@ -178,9 +187,15 @@ struct pt_overlap pt_join(struct bytes older, size_t sure, struct bytes newer, u
 	/* A writer that does not know its offsets stores the same one each time. */
 	if (hint && hint < sure && sure - hint <= newer.size &&
 	    !memcmp(older.data + hint, newer.data, sure - hint) &&
-	    evidence(older, sure, newer, sure - hint) >= EVIDENCE_WITH_HINT_MIN)
+	    evidence(older, sure, newer, sure - hint) >= EVIDENCE_WITH_HINT)
 		return (struct pt_overlap){ sure - hint, false };
 	overlap = join_by_content(older, sure, newer);
+	if (overlap.gap && pt_find_sync(text, 0) != PT_NOT_FOUND) {
+		/* The newer one may reach further back than the older. */
+		found = find(newer, 1, older.data, sure);
+		if (found != PT_NOT_FOUND && find(newer, found + 1, older.data, sure) == PT_NOT_FOUND)
+			return (struct pt_overlap){ found + sure, false };
+	}
 	if (overlap.gap && anchor.time)
 		overlap.fresh = first_sync_after(newer, anchor.time);
 	return overlap;

@@ -30,6 +30,7 @@ struct trace {
 	bool released;
 
 	bool has_item, starved;
+	bool damaged; /* the last line said so, which covers further damage until a branch comes out */
 	struct pt_item item;
 	uint64_t tsc, ts; /* of the latest item that had them */
 	uint64_t due;	  /* the side-band must be past this before the item's turn */
@@ -349,8 +350,11 @@ static void take_item(struct trace *trace, uint64_t until)
 		return;
 	if (!item->repeated && item->kind == PT_ITEM_BRANCH)
 		write_branch(trace);
-	else if (!item->repeated && item->kind != PT_ITEM_SYNC)
+	else if (!item->repeated && item->kind != PT_ITEM_SYNC &&
+		 !(item->kind == PT_ITEM_CORRUPT && trace->damaged))
 		write_loss(trace);
+	if (item->kind != PT_ITEM_SYNC)
+		trace->damaged = item->kind == PT_ITEM_CORRUPT;
 	trace->has_item = false;
 }
 
