@@ -9,6 +9,13 @@
 #define STACK_FRAMES_MAX 1024
 #define STACK_TEXT_MAX (96U << 10)
 
+/* Room in which whoever writes a frame out can keep the result. Other frames may share it. */
+struct frame_memo {
+	uint64_t serial, ip; /* of the frame that it holds */
+	uint32_t size;
+	char text[236];
+};
+
 struct frame {
 	uint64_t ip;
 	const char *symbol; /* demangled, or NULL */
@@ -17,6 +24,8 @@ struct frame {
 	uint64_t symbol_offset; /* of `ip` from the start of `symbol` */
 	uint64_t offset;	/* of `ip` in the file, with `has_offset` */
 	bool has_offset;
+	uint64_t serial;	 /* with `ip`, it stands for all of the above */
+	struct frame_memo *memo; /* or NULL */
 };
 
 struct stack {

@@ -43,7 +43,7 @@ void map_file_init(struct map_file *file, const char *name, const struct file_id
 {
 	bool anonymous = is_anonymous(name);
 	const char *path = anonymous ? MAP_FILE_ANONYMOUS : name;
-	size_t size = strnlen(path, sizeof(file->path) - 1), suffix = strlen(DELETED);
+	size_t length = strlen(path), size = MIN(length, sizeof(file->path) - 1), suffix = strlen(DELETED);
 
 	if (size > suffix && memcmp(path + size - suffix, DELETED, suffix) == 0)
 		size -= suffix;

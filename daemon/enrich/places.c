@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SLOTS 16384U
+#define SLOTS 8192U
 #define LIVE_IMAGE_BYTES (128U << 20)
 #define REPLAY_IMAGE_BYTES (1U << 30)
 /* For the slots and their rules, the paths of objects, and the kernel's symbols. */
@@ -24,6 +24,7 @@ struct slot {
 	struct unwind_rule *rule;
 	bool has_rule;
 	struct place place;
+	struct frame_memo memo;
 };
 
 struct places {
@@ -31,6 +32,7 @@ struct places {
 	struct jits *jits;
 	struct kernel_names *kernel;
 	struct objects_clock clock;
+	uint64_t serial;
 	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
 	struct slot slots[SLOTS];
 };
@@ -105,10 +107,19 @@ static struct slot *slot_for(struct places *places, uint64_t version, uint64_t a
 	return &places->slots[hash_word(version << 44, address) % SLOTS];
 }
 
+/* The memo stays, because an earlier frame of this stack may still point to it. */
 static void slot_reset(struct slot *slot, uint64_t address)
 {
 	free(slot->rule);
-	*slot = (struct slot){ .address = address, .place.frame.ip = address };
+	memset(slot, 0, offsetof(struct slot, memo));
+	slot->address = slot->place.frame.ip = address;
+}
+
+static void slot_keep(struct places *places, struct slot *slot, uint64_t version)
+{
+	slot->version = version;
+	slot->place.frame.serial = ++places->serial;
+	slot->place.frame.memo = &slot->memo;
 }
 
 const struct place *places_find_kernel(struct places *places, uint64_t time, uint64_t address)
@@ -120,7 +131,7 @@ const struct place *places_find_kernel(struct places *places, uint64_t time, uin
 		return &slot->place;
 	slot_reset(slot, address);
 	if (kernel_names_find(places->kernel, time, &slot->place.frame))
-		slot->version = KERNEL_VERSION;
+		slot_keep(places, slot, KERNEL_VERSION);
 	slot->generation = kernel_names_generation(places->kernel);
 	return &slot->place;
 }
@@ -181,24 +192,32 @@ static bool slot_fill(struct places *places, struct slot *slot, const struct pro
 	return true;
 }
 
+/* Out of line, so that a hit does not pay for the room that a mapping takes on the stack. */
+__attribute__((noinline)) static const struct place *slot_renew(struct places *places, struct slot *slot,
+								const struct process *process,
+								uint64_t address, bool unwind)
+{
+	struct mapping mapping;
+
+	slot_reset(slot, address);
+	slot->place.mapped =
+		process->space && maps_find(process->maps, process->space, process->time, address, &mapping);
+	if (slot->place.mapped && slot_fill(places, slot, process, &mapping, unwind))
+		slot_keep(places, slot, process->state.version);
+	slot->generation = places->clock.generation;
+	return &slot->place;
+}
+
 const struct place *places_find_user(struct places *places, const struct process *process, uint64_t address,
 				     bool unwind)
 {
 	uint64_t version = process->space ? process->state.version : 0;
 	struct slot *slot = slot_for(places, version, address);
-	struct mapping mapping;
 
-	if (version && slot->version == version && slot->address == address &&
-	    slot->generation == places->clock.generation && (slot->has_rule || !unwind)) {
-		slot->object->used = places->clock.call;
-		return &slot->place;
-	}
-	slot_reset(slot, address);
-	slot->place.mapped =
-		process->space && maps_find(process->maps, process->space, process->time, address, &mapping);
-	if (slot->place.mapped && slot_fill(places, slot, process, &mapping, unwind))
-		slot->version = version;
-	slot->generation = places->clock.generation;
+	if (!version || slot->version != version || slot->address != address ||
+	    slot->generation != places->clock.generation || (unwind && !slot->has_rule))
+		return slot_renew(places, slot, process, address, unwind);
+	slot->object->used = places->clock.call;
 	return &slot->place;
 }
 

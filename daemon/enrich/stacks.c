@@ -151,7 +151,7 @@ void stacks_tick(struct stacks *stacks)
 }
 
 /* `frame` may describe the byte before `ip`. */
-static void stack_push(struct stacks *stacks, const struct frame *frame, uint64_t ip)
+static inline void stack_push(struct stacks *stacks, const struct frame *frame, uint64_t ip)
 {
 	struct frame *top = stacks->frames + stacks->stack.count;
 
@@ -161,30 +161,35 @@ static void stack_push(struct stacks *stacks, const struct frame *frame, uint64_
 		return;
 	}
 	*top = *frame;
-	top->offset += ip - frame->ip;
-	top->symbol_offset += ip - frame->ip;
+	top->offset = frame->offset + (ip - frame->ip);
+	top->symbol_offset = frame->symbol_offset + (ip - frame->ip);
 	top->ip = ip;
 	stacks->stack.count++;
 }
 
-/* A call may be a function's last instruction, so a return address is looked up by the byte before it. */
-static const struct place *walk_find(struct stacks *stacks, struct walk *walk, uint64_t ip, bool exact,
-				     bool unwind)
+static const struct place *walk_begin(struct stacks *stacks, struct walk *walk, uint64_t ip, bool unwind)
 {
 	const struct sample *sample = walk->sample;
-	bool first = !walk->began;
 	const struct place *place;
 
-	if (first)
-		walk->process = processes_find(stacks->processes, sample->pid, sample->tid, sample->time);
 	walk->began = true;
-	place = places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
-	if (first && !place->mapped && processes_read_again(stacks->processes, &walk->process))
-		place = places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
+	walk->process = processes_find(stacks->processes, sample->pid, sample->tid, sample->time);
+	place = places_find_user(stacks->places, &walk->process, ip, unwind);
+	if (!place->mapped && processes_read_again(stacks->processes, &walk->process))
+		place = places_find_user(stacks->places, &walk->process, ip, unwind);
 	return place;
 }
 
-static void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
+/* A call may be a function's last instruction, so a return address is looked up by the byte before it. */
+static inline const struct place *walk_find(struct stacks *stacks, struct walk *walk, uint64_t ip, bool exact,
+					    bool unwind)
+{
+	if (!walk->began)
+		return walk_begin(stacks, walk, ip, unwind);
+	return places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
+}
+
+static inline void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
 {
 	const struct place *place;
 	bool leaf = !walk->began;

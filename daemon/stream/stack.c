@@ -1,5 +1,7 @@
 #include "stream/stack.h"
 
+#include <string.h>
+
 static void encode_original_bytes(struct json *json, const struct frame *frame, bool symbol, bool dso)
 {
 	json_literal(json, ",\"bytes\":{");
@@ -34,7 +36,7 @@ static void encode_frame(struct json *json, const struct frame *frame, bool leaf
 		json_literal(json, ",\"dso\":");
 		dso_changed = !json_string(json, frame->dso, frame->dso_size);
 	}
-	if (frame->has_offset) {
+	if (frame->has_offset && (leaf || !frame->symbol)) {
 		json_literal(json, ",\"offset\":");
 		json_unsigned(json, frame->offset);
 	}
@@ -43,14 +45,33 @@ static void encode_frame(struct json *json, const struct frame *frame, bool leaf
 	json_literal(json, "}");
 }
 
+/* Most callers have been written before. */
+static void encode_caller(struct json *json, const struct frame *frame)
+{
+	struct frame_memo *memo = frame->memo;
+	const char *start = json->at;
+
+	if (memo && memo->serial == frame->serial && memo->ip == frame->ip) {
+		json_raw(json, memo->text, memo->size);
+		return;
+	}
+	json_literal(json, ",");
+	encode_frame(json, frame, false);
+	if (!memo || json->full || (size_t)(json->at - start) > sizeof(memo->text))
+		return;
+	memo->serial = frame->serial;
+	memo->ip = frame->ip;
+	memo->size = (uint32_t)(json->at - start);
+	memcpy(memo->text, start, memo->size);
+}
+
 void encode_stack(struct json *json, const struct stack *stack)
 {
 	json_literal(json, ",\"stack\":[");
-	for (size_t i = 0; i < stack->count; i++) {
-		if (i)
-			json_literal(json, ",");
-		encode_frame(json, &stack->frames[i], i == 0);
-	}
+	if (stack->count)
+		encode_frame(json, &stack->frames[0], true);
+	for (size_t i = 1; i < stack->count; i++)
+		encode_caller(json, &stack->frames[i]);
 	json_literal(json, "]");
 	if (stack->truncated)
 		json_literal(json, ",\"stack_truncated\":true");

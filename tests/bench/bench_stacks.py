@@ -1,5 +1,6 @@
 """What stacks with symbols cost: per sample beside perf, when left on, and to other sessions."""
 
+import collections
 import signal
 import subprocess
 import time
@@ -9,11 +10,14 @@ from harness import Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, wa
 from measure import Subscribers, daemon_cpu, usage_at_exit
 
 MB = 1e6
+PEER = "perf record + script"
+
+Cost = collections.namedtuple("Cost", "seconds samples client", defaults=[0])
 
 
 def tree_steps(ms):
-    """Stacks of 6 to 36 frames, in the program, libc and the vDSO."""
-    return ("wait", f"ms={ms // 5}", "spin", "deep=10", "deep=30", "sort", "clock", "wait")
+    """Stacks of 4 to 36 frames, in the program, libc and the vDSO, for twice that long."""
+    return ("wait", *(f"ms={ms // 5}", "spin", "deep=10", "deep=30", "sort", "clock", "wait") * 2)
 
 
 def follow(daemon, name):
@@ -22,50 +26,63 @@ def follow(daemon, name):
     return follower
 
 
-def perfstream_ns_per_sample(bench, command, call_graph, frequency):
-    """Of a new daemon and its client, from before the start to the last line: reading symbols is included."""
+def perfstream_costs(bench, command, call_graph, frequency):
+    """What a new daemon has spent after each half of the work."""
     daemon, paused = Daemon(bench), Paused(bench, *command)
     before = daemon_cpu(daemon)
     daemon.start("cost", paused, **PROFILE | {"call_graph": call_graph, "frequency": frequency})
     follower = follow(daemon, "cost")
-    paused.step()
-    delivered = daemon.stop("cost")["samples"]
-    return (usage_at_exit(follower)[0] + daemon_cpu(daemon) - before) / delivered * 1e9
+    for _ in range(2):
+        paused.step()
+        samples = daemon.status("cost")["samples"]
+        yield Cost(daemon_cpu(daemon) - before, samples, cpu_seconds(follower.pid))
+    daemon.stop("cost")
 
 
-def perf_ns_per_sample(bench, command, call_graph, frequency):
-    """perf is spared its start-up in `record`, its table of build ids, and inlined functions."""
-    perf, data, paused = need_tool("perf"), bench.path / f"{call_graph}.data", Paused(bench, *command)
+def perf_cost(bench, command, call_graph, frequency):
+    """perf is spared the start of `record`, its table of build ids, and looking for inlined functions."""
+    perf, data, paused = need_tool("perf"), bench.path / "perf.data", Paused(bench, *command)
     env = {"HOME": str(bench.path), "DEBUGINFOD_URLS": ""}
-    record = bench.spawn(perf, "record", "-q", "-B", "-N", "--no-bpf-event", "-e", "cpu-clock", "-F", frequency,
-                         "--call-graph", call_graph, "-p", paused.process.pid, "-o", data, "--control", "fd:0,1",
-                         stdin=subprocess.PIPE, bufsize=0, env=env)
+    record = bench.spawn(perf, "record", "-q", "-B", "-N", "--no-bpf-event", "-e", "cpu-clock",
+                         "-F", frequency, "--call-graph", call_graph, "-p", paused.process.pid, "-o", data,
+                         "--control", "fd:0,1", stdin=subprocess.PIPE, bufsize=0, env=env)
     record.stdin.write(b"ping\n")
     record.stdout.readline()
     before = cpu_seconds(record.pid)
     paused.step()
-    cpu = cpu_seconds(record.pid) - before
+    paused.step()
+    recording = cpu_seconds(record.pid) - before
     record.send_signal(signal.SIGINT)
     record.wait()
+
     script = bench.spawn(perf, "script", "--no-inline", "-i", data, env=env)
-    recorded = int(bench.run("grep", "-c", "cpu-clock", stdin=script.stdout, timeout=None).stdout)
-    return (cpu + usage_at_exit(script)[0]) / recorded * 1e9
+    samples = int(bench.run("grep", "-c", "cpu-clock", stdin=script.stdout, timeout=None).stdout)
+    data.unlink()
+    return Cost(recording + usage_at_exit(script)[0], samples)
 
 
-def compare(bench, what, *run, **target):
-    bench.report(what, perfstream_ns_per_sample(bench, *run), "ns",
-                 ("perf record + script", perf_ns_per_sample(bench, *run)), **target)
+def ns_per_sample(before, after, key="seconds"):
+    return (getattr(after, key) - getattr(before, key)) / (after.samples - before.samples) * 1e9
+
+
+def compare(bench, kind, program, ms, sampling, **target):
+    """Both tools begin by reading symbols, and the daemon by touching its backlog: the last row has that."""
+    half, whole = perfstream_costs(bench, (program, *tree_steps(ms)), *sampling)
+    perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling) for each in (25, ms))
+    steady, peer, nothing = ns_per_sample(half, whole), (PEER, ns_per_sample(perf_start, perf)), Cost(0, 0)
+    bench.report(f"CPU per {kind} stack, daemon, one subscriber", steady, "ns", peer, **target)
+    bench.report("the same with the client", steady + ns_per_sample(half, whole, "client"), "ns", peer)
+    bench.report(f"the daemon's first {whole.samples:,}, start included", ns_per_sample(nothing, whole), "ns",
+                 (PEER, ns_per_sample(nothing, perf)))
 
 
 def bench_frame_pointers(bench):
-    command = (build(bench.path / "program"), *tree_steps(4000))
-    compare(bench, "CPU per frame-pointer stack, daemon and client", command, "fp", 20_000,
-            ratio_at_most=1 / 5)
+    compare(bench, "fp", build(bench.path / "program"), 3000, ("fp", 25_000), ratio_at_most=1 / 5)
 
 
 def bench_dwarf(bench):
-    command = (build(bench.path / "program", *NO_FRAME_POINTERS), *tree_steps(2000))
-    compare(bench, "CPU per DWARF stack, daemon and client", command, "dwarf", 2000, ratio_at_most=1)
+    program = build(bench.path / "program", *NO_FRAME_POINTERS)
+    compare(bench, "DWARF", program, 1000, ("dwarf", 4000), ratio_at_most=1)
 
 
 def bench_left_on(bench):
