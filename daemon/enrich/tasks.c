@@ -139,6 +139,7 @@ static uint32_t name_allocate(struct tasks *tasks)
 	uint32_t kept = tasks->mode == TASKS_HISTORY ? PAST_KEPT_FOR_HISTORY : PAST_KEPT, index, *link;
 
 	TOUCH(tasks, table->head);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a missing name for a missing table */
 	if (table->head.past_count < kept && table->head.used < NAMES_MAX - 1)
 		return ++table->head.used;
 	if (table->head.past_count) {

@@ -114,7 +114,7 @@ int snapshots_open(int state_fd, const char *id, struct json_object **about)
 
 struct json_object *snapshots_list(int state_fd)
 {
-	struct json_object *list = json_object_new_array(), *about;
+	struct json_object *list = json_object_new_array(), *about = NULL;
 	int folder_fd = openat(state_fd, FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct dirent **entries = NULL;
 	int count = folder_fd < 0 ? 0 : folder_list(folder_fd, SUFFIX, &entries);

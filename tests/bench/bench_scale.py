@@ -7,7 +7,7 @@ TICKS_PER_SECOND = 50
 
 def _cost(bench, cpus, busy):
     """The best of three runs: ns per event, and ns per look at quiet rings."""
-    runs = [bench.run(BUILD / "tests/bench/scale", str(cpus), str(busy), status=0).stdout.split() for _ in range(3)]
+    runs = [bench.run(BUILD / "tests/bench/scale", cpus, busy).stdout.split() for _ in range(3)]
     return min(float(run[0]) for run in runs), min(float(run[1]) for run in runs)
 
 
@@ -19,4 +19,5 @@ def bench_simulated_hosts(bench):
     large, look = _cost(bench, 256, 256)
     bench.report("ring to backlog, per event, 256 CPUs", large, "ns", peer=peer, ratio_at_most=2)
     bench.report("the same, with 254 of the 256 idle", _cost(bench, 256, 2)[0], "ns", peer=peer)
-    bench.report("looking at the rings of 256 idle CPUs", look * TICKS_PER_SECOND / 1e7, "% of a core", at_most=0.2)
+    bench.report("looking at the rings of 256 idle CPUs", look * TICKS_PER_SECOND / 1e7, "% of a core",
+                 at_most=0.2)
