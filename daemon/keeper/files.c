@@ -3,18 +3,14 @@
 #include "keeper/mapped_elf.h"
 #include "keeper/tracefs.h"
 
-#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <linux/magic.h>
 #include <linux/openat2.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 enum {
@@ -134,36 +130,16 @@ int files_open(enum keeper_root root, const char *path)
 	return fd;
 }
 
-/* Opening a device, or reading one of the kernel's own files, can block or have effects. */
-static bool is_stored_file(int fd)
-{
-	struct statfs system;
-	struct stat status;
-
-	if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size < (off_t)sizeof(Elf32_Ehdr))
-		return false;
-	return fstatfs(fd, &system) == 0 && system.f_type != PROC_SUPER_MAGIC && system.f_type != SYSFS_MAGIC;
-}
-
 int files_open_elf(const char *path)
 {
-	int handle = open(path, O_PATH | O_CLOEXEC), fd = -ENOEXEC;
-	char link[32];
+	int handle = open(path, O_PATH | O_CLOEXEC);
+	int fd = handle < 0 ? -errno : mapped_open_handle(handle);
 
-	if (handle < 0)
-		return -errno;
-	if (is_stored_file(handle)) {
-		snprintf(link, sizeof(link), "/proc/self/fd/%d", handle);
-		fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-		if (fd < 0)
-			fd = -errno;
-	}
-	close(handle);
 	if (fd >= 0 && !mapped_is_program(fd)) {
 		close(fd);
 		return -ENOEXEC;
 	}
-	return fd;
+	return fd == -ESTALE ? -ENOEXEC : fd;
 }
 
 int files_read(int fd, size_t limit, char **text, size_t *size)

@@ -64,6 +64,8 @@ int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char 
 /* Everything the keeper holds, in the order it was made. The caller frees `*items`. */
 int keeper_list(struct keeper_item **items, size_t *count);
 
+#define KEEPER_HANDLE_EVENTS UINT32_MAX /* all of a session's perf events, but not its memory or probes */
+
 /* Returns at once; the keeper closes in the background. Handle 0 releases the whole session. The caller
  * closes and unmaps its own copies first, because the last close is the slow one. */
 int keeper_release(uint32_t session, uint32_t handle);

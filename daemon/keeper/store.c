@@ -72,7 +72,8 @@ struct keeper_item store_add(struct store *store, const struct holding *holding)
 	do {
 		added->serial = ++store->last_serial;
 		added->item.handle = (uint32_t)added->serial;
-	} while (added->serial > UINT32_MAX && (!added->item.handle || find(store, added->item.handle)));
+	} while (!added->item.handle || added->item.handle == KEEPER_HANDLE_EVENTS ||
+		 (added->serial > UINT32_MAX && find(store, added->item.handle)));
 	store->count++;
 	return added->item;
 }
@@ -126,6 +127,13 @@ size_t store_list(const struct store *store, uint64_t *cursor, struct keeper_ite
 	return listed;
 }
 
+static bool has_handle(const struct holding *holding, uint32_t handle)
+{
+	if (handle == KEEPER_HANDLE_EVENTS)
+		return holding->kind == HOLDING_EVENT;
+	return !handle || holding->item.handle == handle;
+}
+
 static void release_matching(struct store *store, uint32_t session, uint32_t handle, bool probes)
 {
 	size_t kept = 0;
@@ -133,7 +141,7 @@ static void release_matching(struct store *store, uint32_t session, uint32_t han
 	for (size_t i = 0; i < store->count; i++) {
 		const struct holding *holding = &store->holdings[i];
 
-		if (holding->item.session == session && (!handle || holding->item.handle == handle) &&
+		if (holding->item.session == session && has_handle(holding, handle) &&
 		    (holding->kind == HOLDING_PROBE) == probes)
 			store_discard(store, holding);
 		else if (kept++ != i)

@@ -48,7 +48,7 @@ int store_find_event(const struct store *store, uint32_t session, uint32_t handl
 /* Up to `most` items after `*cursor`, which starts at 0 and is moved on. */
 size_t store_list(const struct store *store, uint64_t *cursor, struct keeper_item *items, size_t most);
 
-/* Handle 0 is all that the session has. Memory is free when this returns; events are disabled. */
+/* As `keeper_release`. Memory is free when this returns; events are disabled. */
 void store_release(struct store *store, uint32_t session, uint32_t handle);
 
 /* Releases the probes of sessions that have nothing else, since the next worker cannot learn of those. */

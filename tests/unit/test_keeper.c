@@ -365,6 +365,27 @@ static void descriptors_waiting_to_close_fail_no_open(void **state)
 	}
 }
 
+static void events_can_be_released_without_the_memory(void **state)
+{
+	struct keeper_event event;
+	struct keeper_item memory;
+
+	(void)state;
+	need_tracefs();
+	assert_int_equal(keeper_create_memory(1, (struct keeper_tag){ { 0 } }, 4096, &memory), 0);
+	close(memory.fd);
+	event = tracepoint_event(1, "syscalls/sys_enter_lseek");
+	open_and_drop(&event);
+	open_and_drop(&event);
+	event.session = 2;
+	open_and_drop(&event);
+
+	keeper_release(1, KEEPER_HANDLE_EVENTS);
+	wait_for_closer();
+	assert_int_equal(open_event_count(), 1);
+	assert_int_equal(held_count(), 2);
+}
+
 static void probe_goes_with_its_session(void **state)
 {
 	char kept[192], orphan[192];
@@ -436,6 +457,7 @@ int main(int argc, char **argv)
 		TEST(refused_events_leave_nothing_open),
 		TEST(last_close_waits_for_openers_but_duplicates_do_not),
 		TEST(descriptors_waiting_to_close_fail_no_open),
+		TEST(events_can_be_released_without_the_memory),
 		TEST(probe_goes_with_its_session),
 		TEST(start_removes_only_dead_daemons_probes),
 		TEST(kprobe_symbol_is_one_word),
