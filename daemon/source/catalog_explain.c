@@ -44,6 +44,14 @@ int catalog_explain_unknown(const char *name, bool has_terms, struct error *erro
 		return tracepoint_explain_tracefs(name, code, error);
 	builtin_list(&sink);
 	pmu_list(&sink);
+	if (!strcmp(name, "intel_pt") && !has_terms && pmu_exists(name))
+		return error_set(error, ERROR_NO_EVENT,
+				 "no event \"intel_pt\"; did you mean \"intel_pt//u\"?");
+	if (!strcmp(name, "intel_pt"))
+		return error_set(
+			error, ERROR_UNSUPPORTED,
+			"this machine has no Intel PT (no PMU \"intel_pt\"): it takes an Intel processor from "
+			"Broadwell on, and most virtual machines hide it");
 	if (has_terms && !colon && !nearest.whole.best[0])
 		return error_set(
 			error, ERROR_UNSUPPORTED,

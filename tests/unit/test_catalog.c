@@ -200,6 +200,7 @@ static void bad_names_say_what_is_wrong(void **state)
 		{ "{cs,faults", "closing brace" },
 		{ "cs}", "opening brace" },
 		{ "{cs,{faults}}", "another group" },
+		{ "intel_pt", "did you mean \"intel_pt//u\"?" },
 		{ "arm_spe_0//", "has no PMU \"arm_spe_0\"" },
 		{ "cpu_core/umask=256/", "8 bits" },
 		{ "cpu_core/evnt=1/", "did you mean \"event\"?" },
