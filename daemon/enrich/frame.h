@@ -13,7 +13,8 @@
 struct frame_memo {
 	uint64_t serial, ip; /* of the frame that it holds */
 	uint32_t size;
-	char text[236];
+	bool leaf;
+	char text[224];
 };
 
 struct frame {

@@ -1,6 +1,11 @@
 #include "stream/stack.h"
 
+#include "stream/encode_parts.h"
+
 #include <string.h>
+
+_Static_assert(sizeof(((struct frame_memo *)0)->text) % PHRASE_BLOCK == 0,
+	       "a memo is copied in whole blocks");
 
 static void encode_original_bytes(struct json *json, const struct frame *frame, bool symbol, bool dso)
 {
@@ -45,33 +50,32 @@ static void encode_frame(struct json *json, const struct frame *frame, bool leaf
 	json_literal(json, "}");
 }
 
-/* Most callers have been written before. */
-static void encode_caller(struct json *json, const struct frame *frame)
+static void encode_and_remember(struct json *json, const struct frame *frame, bool leaf)
 {
 	struct frame_memo *memo = frame->memo;
 	const char *start = json->at;
 
-	if (memo && memo->serial == frame->serial && memo->ip == frame->ip) {
-		json_raw(json, memo->text, memo->size);
-		return;
-	}
-	json_literal(json, ",");
-	encode_frame(json, frame, false);
+	if (!leaf)
+		json_literal(json, ",");
+	encode_frame(json, frame, leaf);
 	if (!memo || json->full || (size_t)(json->at - start) > sizeof(memo->text))
 		return;
-	memo->serial = frame->serial;
-	memo->ip = frame->ip;
-	memo->size = (uint32_t)(json->at - start);
+	*memo = (struct frame_memo){ frame->serial, frame->ip, (uint32_t)(json->at - start), leaf };
 	memcpy(memo->text, start, memo->size);
 }
 
 void encode_stack(struct json *json, const struct stack *stack)
 {
 	json_literal(json, ",\"stack\":[");
-	if (stack->count)
-		encode_frame(json, &stack->frames[0], true);
-	for (size_t i = 1; i < stack->count; i++)
-		encode_caller(json, &stack->frames[i]);
+	for (size_t i = 0; i < stack->count; i++) {
+		const struct frame *frame = &stack->frames[i];
+		const struct frame_memo *memo = frame->memo;
+
+		if (memo && memo->serial == frame->serial && memo->ip == frame->ip && memo->leaf == !i)
+			phrase_write(json, memo->text, memo->size);
+		else
+			encode_and_remember(json, frame, !i);
+	}
 	json_literal(json, "]");
 	if (stack->truncated)
 		json_literal(json, ",\"stack_truncated\":true");

@@ -1,7 +1,6 @@
 """What stacks with symbols cost: per sample beside perf, when left on, and to other sessions."""
 
 import collections
-import signal
 import subprocess
 import time
 
@@ -40,21 +39,18 @@ def perfstream_costs(bench, command, call_graph, frequency):
 
 
 def perf_cost(bench, command, call_graph, frequency):
-    """perf is spared the start of `record`, its table of build ids, and looking for inlined functions."""
+    """perf is spared looking for inlined functions, which perfstream does not show."""
     perf, data, paused = need_tool("perf"), bench.path / "perf.data", Paused(bench, *command)
     env = {"HOME": str(bench.path), "DEBUGINFOD_URLS": ""}
-    record = bench.spawn(perf, "record", "-q", "-B", "-N", "--no-bpf-event", "-e", "cpu-clock",
+    record = bench.spawn(perf, "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock",
                          "-F", frequency, "--call-graph", call_graph, "-p", paused.process.pid, "-o", data,
                          "--control", "fd:0,1", stdin=subprocess.PIPE, bufsize=0, env=env)
     record.stdin.write(b"ping\n")
     record.stdout.readline()
-    before = cpu_seconds(record.pid)
     paused.step()
     paused.step()
-    recording = cpu_seconds(record.pid) - before
-    record.send_signal(signal.SIGINT)
-    record.wait()
-
+    paused.finish()
+    recording = usage_at_exit(record)[0]
     script = bench.spawn(perf, "script", "--no-inline", "-i", data, env=env)
     samples = int(bench.run("grep", "-c", "cpu-clock", stdin=script.stdout, timeout=None).stdout)
     data.unlink()
@@ -66,7 +62,8 @@ def ns_per_sample(before, after, key="seconds"):
 
 
 def compare(bench, kind, program, ms, sampling, **target):
-    """Both tools begin by reading symbols, and the daemon by touching its backlog: the last row has that."""
+    """What each tool spends once, on symbols and on touching its buffers, is in the last row alone. Both write
+    to a reader whose CPU is not theirs."""
     half, whole = perfstream_costs(bench, (program, *tree_steps(ms)), *sampling)
     perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling) for each in (25, ms))
     steady, peer, nothing = ns_per_sample(half, whole), (PEER, ns_per_sample(perf_start, perf)), Cost(0, 0)
