@@ -8,9 +8,9 @@ def is_budget_gap(line):
 
 
 def test_every_gap_that_the_budget_makes_is_marked(daemon, workload):
-    daemon.start("capped", workload, cpu_budget=0.2, ring="16M", backlog="256M")
+    daemon.start("capped", workload, cpu_budget=0.5, ring="16M", backlog="256M")
     stream = daemon.subscribe("capped")
-    workload.begin("rate=50000 calls=endless")
+    workload.begin("rate=100000 calls=endless")
     for _ in range(2):
         stream.until(is_budget_gap)
         stream.take(1)
@@ -47,8 +47,8 @@ def test_budget_binds_only_its_own_session(daemon, workload):
 
 
 def test_budget_does_not_undo_a_pause_and_a_kill_does_not_make_its_gap_permanent(daemon, workload):
-    daemon.start("capped", workload, cpu_budget=0.2)
-    workload.begin("rate=50000 calls=endless")
+    daemon.start("capped", workload, cpu_budget=0.5)
+    workload.begin("rate=100000 calls=endless")
     daemon.subscribe("capped").until(is_budget_gap)
     daemon.kill_worker()
     assert daemon.subscribe("capped", "now").take(1)
