@@ -13,38 +13,42 @@ enum key_kind {
 };
 
 struct key {
-	const char *name;
+	struct text name;
 	enum key_kind kind;
 	size_t offset;
 };
 
+#define NAME(literal)                                                                                        \
+	{                                                                                                    \
+		literal, sizeof(literal) - 1                                                                 \
+	}
 #define AT(member) offsetof(struct line, member)
 
 static const struct key keys[] = {
-	{ "type", KEY_TEXT, AT(type_name) },
-	{ "ts", KEY_INTEGER, AT(ts) },
-	{ "event", KEY_TEXT, AT(event) },
-	{ "cpu", KEY_INTEGER, AT(cpu) },
-	{ "pid", KEY_INTEGER, AT(pid) },
-	{ "tid", KEY_INTEGER, AT(tid) },
-	{ "comm", KEY_TEXT, AT(comm) },
-	{ "period", KEY_INTEGER, AT(period) },
-	{ "flags", KEY_INTEGER, AT(flags) },
-	{ "size", KEY_INTEGER, AT(size) },
-	{ "in_tx", KEY_FLAG, AT(in_tx) },
-	{ "ip", KEY_INTEGER, AT(from.ip) },
-	{ "from", KEY_INTEGER, AT(from.ip) },
-	{ "from_symbol", KEY_TEXT, AT(from.symbol) },
-	{ "from_dso", KEY_TEXT, AT(from.dso) },
-	{ "from_symbol_offset", KEY_INTEGER, AT(from.offset) },
-	{ "to", KEY_INTEGER, AT(to.ip) },
-	{ "to_symbol", KEY_TEXT, AT(to.symbol) },
-	{ "to_dso", KEY_TEXT, AT(to.dso) },
-	{ "to_symbol_offset", KEY_INTEGER, AT(to.offset) },
-	{ "fields", KEY_OBJECT, AT(fields) },
-	{ "names", KEY_OBJECT, AT(names) },
-	{ "stack", KEY_STACK, 0 },
-	{ "stack_truncated", KEY_FLAG, AT(stack_truncated) },
+	{ NAME("type"), KEY_TEXT, AT(type_name) },
+	{ NAME("ts"), KEY_INTEGER, AT(ts) },
+	{ NAME("event"), KEY_TEXT, AT(event) },
+	{ NAME("cpu"), KEY_INTEGER, AT(cpu) },
+	{ NAME("pid"), KEY_INTEGER, AT(pid) },
+	{ NAME("tid"), KEY_INTEGER, AT(tid) },
+	{ NAME("comm"), KEY_TEXT, AT(comm) },
+	{ NAME("period"), KEY_INTEGER, AT(period) },
+	{ NAME("flags"), KEY_INTEGER, AT(flags) },
+	{ NAME("size"), KEY_INTEGER, AT(size) },
+	{ NAME("in_tx"), KEY_FLAG, AT(in_tx) },
+	{ NAME("ip"), KEY_INTEGER, AT(from.ip) },
+	{ NAME("from"), KEY_INTEGER, AT(from.ip) },
+	{ NAME("from_symbol"), KEY_TEXT, AT(from.symbol) },
+	{ NAME("from_dso"), KEY_TEXT, AT(from.dso) },
+	{ NAME("from_symbol_offset"), KEY_INTEGER, AT(from.offset) },
+	{ NAME("to"), KEY_INTEGER, AT(to.ip) },
+	{ NAME("to_symbol"), KEY_TEXT, AT(to.symbol) },
+	{ NAME("to_dso"), KEY_TEXT, AT(to.dso) },
+	{ NAME("to_symbol_offset"), KEY_INTEGER, AT(to.offset) },
+	{ NAME("fields"), KEY_OBJECT, AT(fields) },
+	{ NAME("names"), KEY_OBJECT, AT(names) },
+	{ NAME("stack"), KEY_STACK, 0 },
+	{ NAME("stack_truncated"), KEY_FLAG, AT(stack_truncated) },
 };
 
 static const char *const kind_names[] = {
@@ -57,6 +61,24 @@ static const char *const type_names[] = {
 	[LINE_SPAN] = "span",	  [LINE_COUNTER] = "counter", [LINE_METRIC] = "metric",
 	[LINE_LOST] = "lost",	  [LINE_SESSION] = "session", [LINE_END] = "end",
 };
+
+/* The key's slot, or an empty one. This runs for every key of every line, so it hashes only its two ends. */
+static inline const struct key **key_slot(struct line_reader *reader, struct text name)
+{
+	size_t at = name.size ? name.size * 37 + (size_t)name.at[0] * 5 + (size_t)name.at[name.size - 1] : 0;
+
+	while (reader->keys[at % LINE_KEY_SLOTS] &&
+	       !text_equal(reader->keys[at % LINE_KEY_SLOTS]->name, name))
+		at++;
+	return &reader->keys[at % LINE_KEY_SLOTS];
+}
+
+static void keys_index(struct line_reader *reader)
+{
+	for (size_t i = 0; i < sizeof(keys) / sizeof(*keys); i++)
+		*key_slot(reader, keys[i].name) = &keys[i];
+	reader->keys_ready = true;
+}
 
 static bool frame_read(const struct token *object, struct frame *frame)
 {
@@ -160,15 +182,15 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 {
 	const struct key *wrong = NULL;
 
-	for (size_t i = reader->keys.count; i < sizeof(keys) / sizeof(*keys); i++)
-		table_add_text(&reader->keys, text_of(keys[i].name), NULL);
+	if (!reader->keys_ready)
+		keys_index(reader);
 	*line = (struct line){ .root = root, .cpu = -1, .pid = -1, .tid = -1 };
 	token_for_each(member, root)
 	{
-		uint32_t id = table_find(&reader->keys, member->key.at, member->key.size);
+		const struct key *key = *key_slot(reader, member->key);
 
-		if (id && member->type != TOKEN_NULL && !key_read(reader, &keys[id - 1], member, line))
-			wrong = &keys[id - 1];
+		if (key && member->type != TOKEN_NULL && !key_read(reader, key, member, line))
+			wrong = key;
 	}
 	if (!line->type_name.at)
 		return error_set(error, ERROR_PARSE, "it has no \"type\", so it is no line of a stream");
@@ -181,7 +203,7 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 				 line->type_name.at);
 	/* Other records use some of these keys in their own way. */
 	if (wrong && (line->type == LINE_SAMPLE || line->type == LINE_BRANCH || wrong->offset == AT(ts)))
-		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name,
+		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name.at,
 				 kind_names[wrong->kind]);
 	if (line->type == LINE_BRANCH && !line->flags)
 		line->flags = flags_of_kind(&reader->kinds, line_string(line, "kind"));
@@ -195,7 +217,6 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 
 void line_reader_release(struct line_reader *reader)
 {
-	table_release(&reader->keys);
 	table_release(&reader->machines);
 	table_release(&reader->kinds);
 	free(reader->frames);

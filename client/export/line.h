@@ -5,6 +5,7 @@
 #include "proto/error.h"
 
 #define LINE_STREAM_VERSION 1
+#define LINE_KEY_SLOTS 256
 
 enum line_type {
 	LINE_OTHER,
@@ -56,7 +57,9 @@ struct line {
 
 /* A zeroed reader is ready. */
 struct line_reader {
-	struct table keys, machines, kinds;
+	const struct key *keys[LINE_KEY_SLOTS];
+	bool keys_ready;
+	struct table machines, kinds;
 	uint32_t machine;
 	struct frame *frames;
 	size_t frame_capacity;

@@ -1,12 +1,12 @@
-/* Turns lines into rows. Memory holds the distinct names, threads and call paths, and nothing per sample. */
+/* Turns lines into rows. Memory holds the distinct names and threads, and nothing per sample. */
 #include "client/export/calls.h"
 #include "client/export/export.h"
 #include "client/export/sqlite_fields.h"
+#include "client/export/sqlite_paths.h"
 #include "proto/branch_kind.h"
 
 #include <stdlib.h>
 
-#define ROOT_PATH 1
 #define SWITCH_OUT 1
 #define SWITCH_PREEMPT 2
 
@@ -23,11 +23,19 @@ struct place {
 	uint32_t dso, symbol;
 };
 
+struct last_place {
+	struct place place;
+	uint32_t machine;
+	struct text dso, symbol;
+};
+
 struct writer {
 	struct export *export;
 	struct database database;
 	struct fields fields;
-	struct table events, threads, names, dsos, symbols, paths;
+	struct table events, traces, threads, names, dsos, symbols;
+	struct paths paths;
+	struct last_place last;
 	struct thread nobody;
 	uint32_t machine, machines, comms;
 	uint64_t sessions, samples, calls, gaps;
@@ -46,7 +54,14 @@ static uint32_t writer_intern(struct writer *writer, struct table *table, uint32
 	return table_add(table, writer->key, sizeof(owner) + name.size, added);
 }
 
-static struct place writer_place(struct writer *writer, const struct frame *frame)
+static struct text interned_name(const struct table *table, uint32_t id)
+{
+	struct text key = table_key(table, id);
+
+	return (struct text){ key.at + sizeof(uint32_t), key.size - sizeof(uint32_t) };
+}
+
+static struct place writer_find_place(struct writer *writer, const struct frame *frame)
 {
 	struct text dso = text_is(frame->dso, "[kernel]") ? text_of("[kernel.kallsyms]") : frame->dso;
 	struct text symbol = frame->symbol.size ? frame->symbol : text_of("unknown");
@@ -66,18 +81,28 @@ static struct place writer_place(struct writer *writer, const struct frame *fram
 	return place;
 }
 
+/* Most branches begin in the function where the last one ended, and most end there too. */
+static struct place writer_place(struct writer *writer, const struct frame *frame)
+{
+	struct place place = writer->last.place;
+
+	if (place.dso && writer->last.machine == writer->machine &&
+	    text_equal(frame->symbol, writer->last.symbol) && text_equal(frame->dso, writer->last.dso))
+		return place;
+	place = writer_find_place(writer, frame);
+	if (place.dso)
+		writer->last =
+			(struct last_place){ place, writer->machine, interned_name(&writer->dsos, place.dso),
+					     interned_name(&writer->symbols, place.symbol) };
+	return place;
+}
+
 /* As in perf, a path has an address only where it has no function. */
 static uint64_t writer_path(struct writer *writer, uint64_t parent, const struct frame *frame,
 			    uint32_t symbol)
 {
-	uint64_t key[] = { parent, symbol, frame && !frame->symbol.size ? frame->ip : 0 }, id;
-	bool added;
-
-	id = ROOT_PATH + (uint64_t)table_add(&writer->paths, key, sizeof(key), &added);
-	if (added)
-		database_insert(&writer->database, TABLE_CALL_PATHS, cell_integer(id), cell_integer(key[0]),
-				cell_integer(key[1]), cell_integer(key[2]));
-	return id;
+	return paths_add(&writer->paths, &writer->database, parent, symbol,
+			 frame && !frame->symbol.size ? frame->ip : 0);
 }
 
 static void call_enter(struct call_stack *stack, struct call *call, struct call *parent,
@@ -87,7 +112,7 @@ static void call_enter(struct call_stack *stack, struct call *call, struct call 
 	uint32_t symbol = site ? site->symbol ?: writer_place(writer, site->frame).symbol : 0;
 
 	call->path =
-		writer_path(writer, parent ? parent->path : ROOT_PATH, site ? site->frame : NULL, symbol);
+		writer_path(writer, parent ? parent->path : PATH_ROOT, site ? site->frame : NULL, symbol);
 }
 
 /* A call is numbered when a row first needs the number, which keeps the rows nearly in the order of ids. */
@@ -104,7 +129,7 @@ static void call_leave(struct call_stack *stack, struct call *call, struct call 
 			cell_integer(thread->comm), cell_integer(call->path), cell_integer(call->time),
 			cell_integer(stack->time), cell_integer(stack->branches - call->branches_before),
 			cell_integer(call->branch_id), cell_integer(branch_id),
-			cell_integer(parent ? parent->path : ROOT_PATH), cell_integer(call->flags),
+			cell_integer(parent ? parent->path : PATH_ROOT), cell_integer(call->flags),
 			cell_integer(parent ? parent->id : 0));
 }
 
@@ -164,6 +189,24 @@ static uint32_t writer_event(struct writer *writer, struct text name)
 	return id;
 }
 
+/* Queries written for perf find the branches of "intel_pt//u" under "branches:u". */
+static uint32_t writer_branch_event(struct writer *writer, struct text trace)
+{
+	bool added;
+	uint32_t *event = table_value(&writer->traces, table_add_text(&writer->traces, trace, &added));
+
+	if (added) {
+		struct text modifiers = path_basename(trace);
+		char *name = modifiers.size && modifiers.size < trace.size
+				     ? memory_format("branches:%.*s", (int)modifiers.size, modifiers.at)
+				     : memory_format("branches");
+
+		*event = writer_event(writer, text_of(name));
+		free(name);
+	}
+	return *event;
+}
+
 static struct cell cell_member(const struct line *line, const char *key)
 {
 	return cell_token(token_member(line->root, key));
@@ -185,8 +228,9 @@ static uint32_t writer_sample_row(struct writer *writer, const struct line *line
 	const struct frame *frame = line->depth && line->type == LINE_SAMPLE ? line->stack : &line->from;
 	struct place from = writer_place(writer, frame), to = writer_place(writer, &line->to);
 	struct thread *thread = writer_task(writer, line);
-	uint32_t event = writer_event(writer, line->event);
 	bool branch = line->type == LINE_BRANCH;
+	uint32_t event =
+		branch ? writer_branch_event(writer, line->event) : writer_event(writer, line->event);
 	uint64_t flags = line->flags | (line->in_tx ? BRANCH_IN_TX : 0);
 
 	writer->samples++;
@@ -215,7 +259,7 @@ static uint32_t writer_sample_row(struct writer *writer, const struct line *line
 
 static void writer_sample(struct writer *writer, const struct line *line)
 {
-	uint64_t path = line->depth ? ROOT_PATH : 0;
+	uint64_t path = line->depth ? PATH_ROOT : 0;
 	uint32_t event;
 
 	for (size_t i = line->depth; i--;)
@@ -328,6 +372,7 @@ static void *writer_open(struct export *export)
 
 	writer->export = export;
 	writer->threads.value_size = sizeof(struct thread);
+	writer->traces.value_size = sizeof(uint32_t);
 	writer->nobody = (struct thread){ writer, .calls = { &call_sink, &writer->nobody } };
 	database_open(&writer->database, export->output.temporary);
 	for (unsigned flags = 0; flags <= BRANCH_KIND_FLAGS_MAX; flags++)
@@ -360,14 +405,15 @@ static void writer_free(void *state)
 
 	for (uint32_t id = 0; id <= writer->threads.count; id++)
 		calls_release(writer_stack(writer, id));
+	paths_release(&writer->paths);
 	database_close(&writer->database);
 	fields_release(&writer->fields);
 	table_release(&writer->events);
+	table_release(&writer->traces);
 	table_release(&writer->threads);
 	table_release(&writer->names);
 	table_release(&writer->dsos);
 	table_release(&writer->symbols);
-	table_release(&writer->paths);
 	free(writer->key);
 	free(writer);
 }

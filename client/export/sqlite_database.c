@@ -26,7 +26,7 @@ struct cell cell_token(const struct token *token)
 	return negative || value <= INT64_MAX ? cell_integer(value) : cell_text(token->text);
 }
 
-static void database_note(struct database *database, int result)
+void database_note(struct database *database, int result)
 {
 	int cause = 0;
 
@@ -70,7 +70,13 @@ void database_open(struct database *database, const char *path)
 	database_run(database, "%s", schema_begin);
 }
 
-static void database_prepare(struct database *database, enum database_table table, size_t count)
+void database_prepare(struct database *database, const char *sql, sqlite3_stmt **statement)
+{
+	database_note(database,
+		      sql ? sqlite3_prepare_v2(database->handle, sql, -1, statement, NULL) : SQLITE_NOMEM);
+}
+
+static void insert_prepare(struct database *database, enum database_table table, size_t count)
 {
 	const struct table_schema *schema = &schema_tables[table];
 	sqlite3_str *builder = sqlite3_str_new(database->handle);
@@ -83,9 +89,7 @@ static void database_prepare(struct database *database, enum database_table tabl
 		sqlite3_str_appendall(builder, ", ?");
 	sqlite3_str_appendall(builder, ")");
 	sql = sqlite3_str_finish(builder);
-	database_note(database,
-		      sql ? sqlite3_prepare_v2(database->handle, sql, -1, &database->inserts[table], NULL)
-			  : SQLITE_NOMEM);
+	database_prepare(database, sql, &database->inserts[table]);
 	sqlite3_free(sql);
 }
 
@@ -95,7 +99,7 @@ void database_insert_cells(struct database *database, enum database_table table,
 	sqlite3_stmt *insert;
 
 	if (!database->failure && !database->inserts[table])
-		database_prepare(database, table, count);
+		insert_prepare(database, table, count);
 	if (database->failure)
 		return;
 	insert = database->inserts[table];

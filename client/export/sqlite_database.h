@@ -83,6 +83,9 @@ struct database {
 void database_open(struct database *database, const char *path);
 /* The format is sqlite3_mprintf's: %w inside double quotes for a name. */
 void database_run(struct database *database, const char *format, ...);
+/* The caller finalizes the statement, and passes the results of using it to `database_note`. */
+void database_prepare(struct database *database, const char *sql, sqlite3_stmt **statement);
+void database_note(struct database *database, int result);
 void database_insert_cells(struct database *database, enum database_table table, const struct cell *cells,
 			   size_t count);
 #define database_insert(database, table, ...)                                                                \

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+import pt_recording as pt
 from harness import SOURCE, need_root, need_tool
 from harness.perf_database import perf_export_command
 
@@ -45,3 +46,24 @@ def test_profile_gives_the_same_tables_and_answers(sandbox):
     agree(databases, "SELECT * FROM samples_view WHERE symbol = 'spin'", 10)
     agree(databases, "SELECT x.id, p.parent_symbol, p.dso_short_name, p.ip FROM samples x"
                      " JOIN call_paths_view p ON p.id = x.call_path_id WHERE symbol = 'spin' ORDER BY 1", 10)
+
+
+def test_branches_give_the_same_samples_and_calls(sandbox):
+    """The program sorts, recurses, makes system calls and leaves by longjmp, and is preempted on the way."""
+    run = pt.Run(slice=7001)
+    recording, count = pt.save_thread(sandbox.path / "perf.data", run), len(run.branches)
+    databases = both_databases(sandbox, recording, perf_options=["--itrace=b"])
+
+    agree(databases, "SELECT id, time, cpu, pid, tid, command, ip_hex, dso_short_name, to_ip_hex,"
+                     " to_dso_short_name, branch_type_name, in_tx, flags FROM samples_view", count + 1)
+    agree(databases, "SELECT count(*) FROM samples_view WHERE event LIKE 'branches%'")
+    agree(databases, "SELECT id, parent_id, tid, command, call_time, return_time, elapsed_time, branch_count,"
+                     " call_id, return_id, flags FROM calls_view", 500)
+    agree(databases, "SELECT comm, has_calls FROM comms")
+    # perf stretches _init, which has no size, over the nameless PLT behind it.
+    named = "NOT IN ('_init', 'unknown')"
+    agree(databases, "SELECT id, symbol, sym_offset, to_symbol, to_sym_offset FROM samples_view"
+                     f" WHERE symbol {named} AND to_symbol {named}", 3000)
+    for column in ("call_path_id", "parent_call_path_id"):
+        agree(databases, f"{PATHS} SELECT calls.id, replace(text, '_init', 'unknown') FROM calls"
+                         f" JOIN path ON path.id = {column} ORDER BY 1", 500)

@@ -41,6 +41,11 @@ def test_no_sample_is_missing_from_the_view_whatever_its_flags(database):
         (4131, None, 0), (769, None, 0), (3, "call", 0), (1027, "call", 1), (0, "no branch", 0)]
 
 
+def test_branches_have_the_event_name_that_perf_gives_them(database):
+    query = database([branch("call", None, None, event=event) for event in ("intel_pt/cyc/u", "intel_pt//")])
+    assert query("SELECT event FROM samples_view WHERE id > 0") == [("branches:u",), ("branches",)]
+
+
 def test_stack_becomes_a_call_path(database):
     query = database([sample("main", "?", "sys_read", ts=(1 << 62) + 1)])
     assert query("SELECT time, ip_hex, symbol, dso_short_name FROM samples_view WHERE id = 1") == [
@@ -122,6 +127,13 @@ def test_endless_tail_calls_leave_a_bounded_number_of_paths(database):
     query = database(there_and_back * 26000)
     assert query("SELECT count(*) FROM call_paths")[0][0] <= 2 * 16384 + 2
     assert query("SELECT count(*) FROM calls WHERE flags = 6") == [(52000,)]
+
+
+def test_more_call_paths_than_memory_holds_still_have_one_row_each(database):
+    lines = [sample(stack=[{"symbol": "f"}] * 999 + [{"symbol": f"g{number}"}]) for number in range(70)]
+    query = database(lines * 2)
+    assert query("SELECT count(*) FROM call_paths WHERE id > 1") == [(70_000,)]
+    assert query("SELECT count(DISTINCT call_path_id) FROM samples WHERE id > 0") == [(70,)]
 
 
 def test_live_session_can_be_queried(sandbox, daemon, workload):
