@@ -16,6 +16,7 @@
 
 #define EXIT_USAGE 2
 #define WORDS_MAX 256
+#define PIPE_BYTES (1 << 20)
 #define PROGRESS_INTERVAL_MS 200
 /* The reader of a pipe may be writing to the same terminal, so only a long replay shows progress there. */
 #define PROGRESS_PIPE_DELAY_MS 1000
@@ -145,6 +146,9 @@ int main(int argc, char **argv)
 		text_complain("%s is a terminal; name a perf.data file, or pipe one in", options.name);
 		return EXIT_USAGE;
 	}
+	/* Where either end is a pipe, a larger one saves most of the task switches. */
+	fcntl(fd, F_SETPIPE_SZ, PIPE_BYTES);
+	fcntl(STDOUT_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
 	progress_begin(&progress);
 	status = replay_run(fd, STDOUT_FILENO, &options, &error) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 	progress_clear(&progress);
