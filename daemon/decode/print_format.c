@@ -5,6 +5,7 @@
 
 #define NO_FIELD SIZE_MAX
 #define RUN_MAX 16
+#define OWNERS_MAX 8
 
 struct conversion {
 	char letter;	    /* 0 after the last one */
@@ -213,6 +214,23 @@ static struct survey survey_tree(const struct expressions *expressions, uint32_t
 	return survey;
 }
 
+/* A copy of a choice with only those branches whose tables read `field`, or, with `others`, only the rest.
+ * Plain words stay with the first. */
+// NOLINTNEXTLINE(misc-no-recursion): a tree's height is bounded.
+static uint32_t select_branches(struct expressions *expressions, uint32_t index, size_t field, bool others)
+{
+	struct node node = expressions->nodes[index];
+	size_t own;
+
+	if (node.kind != NODE_TEXT_CHOICE) {
+		own = survey_tree(expressions, index).table_field;
+		return (own == field || own == NO_FIELD) != others ? index : NODE_NONE;
+	}
+	node.b = select_branches(expressions, node.b, field, others);
+	node.c = select_branches(expressions, node.c, field, others);
+	return node.b || node.c ? expression_add(expressions, node) : NODE_NONE;
+}
+
 static void add_name(struct compiler *compiler, size_t owner, uint32_t root, const struct survey *survey,
 		     bool adjoins)
 {
@@ -230,6 +248,20 @@ static void add_name(struct compiler *compiler, size_t owner, uint32_t root, con
 	field->name_needs_others |=
 		survey->several_fields || survey->has_element || survey->first_field != owner;
 	compiler->tables_named += survey->tables;
+}
+
+/* One choice may lead to the tables of several fields, and each of those gets its own. */
+static void add_names(struct compiler *compiler, size_t owner, uint32_t root, bool adjoins)
+{
+	for (size_t owners = 0; root && owner != NO_FIELD && owners < OWNERS_MAX; owners++) {
+		const uint32_t rest = select_branches(compiler->expressions, root, owner, true);
+		const uint32_t own = rest ? select_branches(compiler->expressions, root, owner, false) : root;
+		const struct survey survey = survey_tree(compiler->expressions, own);
+
+		add_name(compiler, owner, own, &survey, adjoins && !owners);
+		root = rest;
+		owner = survey_tree(compiler->expressions, rest).table_field;
+	}
 }
 
 /* A choice between plain words that may be blank is a separator or a mark, and one that tests a few bits says
@@ -259,8 +291,7 @@ static void finish_run(struct compiler *compiler)
 			 (survey->first_field == previous || survey->first_field == next ||
 			  names_whole_value(compiler, survey)))
 			owner = survey->first_field;
-		if (owner != NO_FIELD)
-			add_name(compiler, owner, compiler->run[i], survey, owner == previous);
+		add_names(compiler, owner, compiler->run[i], owner == previous);
 		previous = owner;
 	}
 	compiler->run_count = 0;

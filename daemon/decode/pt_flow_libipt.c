@@ -157,6 +157,8 @@ void pt_flow_start(struct pt_flow *flow, struct bytes trace, bool continues)
 	flow->at = (struct position){ .bits = 64 };
 	if (!answered(flow, pt_qry_sync_set(flow->decoder, &ip, 0)))
 		return;
+	/* libipt tells the time only after the first query. */
+	flow->at.tsc = pt_sync_time(trace, 0);
 	hold(flow, PT_ITEM_SYNC);
 	if (!(flow->at.status & pts_ip_suppressed)) {
 		enter(flow, &flow->items[0], ip);

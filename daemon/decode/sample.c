@@ -98,15 +98,21 @@ int sample_decode(const struct event *event, const struct perf_event_header *rec
 {
 	const uint64_t type = event->attr.sample_type;
 	struct reader reader = reader_of((struct bytes){ (const unsigned char *)record, record->size });
-	const struct bytes none = { 0 };
 
 	reader_bytes(&reader, sizeof(*record));
 	sample->event = event;
 	sample->misc = record->misc;
 	sample->pid = sample->tid = sample->cpu = -1;
 	sample->time = 0;
-	sample->raw = sample->callchain = sample->regs_user = sample->stack_user = none;
-	sample->branches = sample->branch_counters = sample->regs_intr = sample->aux = none;
+	/* One by one: gcc reloads each result of a chained assignment, which stalls. */
+	sample->raw = (struct bytes){ 0 };
+	sample->callchain = (struct bytes){ 0 };
+	sample->regs_user = (struct bytes){ 0 };
+	sample->stack_user = (struct bytes){ 0 };
+	sample->branches = (struct bytes){ 0 };
+	sample->branch_counters = (struct bytes){ 0 };
+	sample->regs_intr = (struct bytes){ 0 };
+	sample->aux = (struct bytes){ 0 };
 
 	if (type & PERF_SAMPLE_IDENTIFIER)
 		sample->id = reader_u64(&reader);

@@ -75,27 +75,30 @@ static void cut(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *p
 	report(pipeline, "kernel", cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
 }
 
+/* Returns false for a sample, and for what cannot be read. */
+static bool note_record(struct aux_capture *aux, struct aux_ring *ring, struct source_record *source,
+			struct record *record)
+{
+	convert(aux, ring, source);
+	if (record_decode(source->event, source->header, record) < 0)
+		return false;
+	record->cpu = source->cpu;
+	running_record(aux->running, record);
+	return true;
+}
+
 static void take_record(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *pipeline,
 			struct source_record *source)
 {
 	struct record record;
 
-	convert(aux, cpu->ring, source);
-	if (record_decode(source->event, source->header, &record) < 0) {
-		if (aux->sink)
-			pipeline_feed(pipeline, source);
-		return;
-	}
-	record.cpu = source->cpu;
-	running_record(aux->running, &record);
-	if (record.type == PERF_RECORD_LOST) {
+	if (!note_record(aux, cpu->ring, source, &record)) {
+		pipeline_feed(pipeline, source);
+	} else if (record.type == PERF_RECORD_LOST) {
 		/* One of them may have said that the trace stopped. */
 		cpu->stopped = true;
-		if (aux->sink)
-			report(pipeline, "kernel", record.cpu, record.time,
-			       "the ring beside the trace was full");
-	} else if (record.type != PERF_RECORD_SWITCH && record.type != PERF_RECORD_SWITCH_CPU_WIDE &&
-		   aux->sink) {
+		report(pipeline, "kernel", record.cpu, record.time, "the ring beside the trace was full");
+	} else if (record.type != PERF_RECORD_SWITCH && record.type != PERF_RECORD_SWITCH_CPU_WIDE) {
 		pipeline_feed(pipeline, source);
 		if (record.type == PERF_RECORD_AUX &&
 		    record.aux.flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL))
@@ -107,15 +110,12 @@ static void take_record(struct aux_capture *aux, struct aux_cpu *cpu, struct pip
  * loss. */
 static uint64_t room_for(const struct aux_capture *aux, const struct aux_ring *ring)
 {
-	size_t backlog =
-		aux->sink ? aux->sink->backlog(aux->sink, &(struct aux_origin){ ring->cpu, -1 }) : SIZE_MAX;
-
-	if (backlog >= ring->area_size)
+	if (aux->sink->backlog(aux->sink, &(struct aux_origin){ ring->cpu, -1 }) >= ring->area_size)
 		return 0;
 	return aux_sink_decodes(aux->trace) ? ring->area_size : RAW_TRACE_MAX;
 }
 
-/* Returns whether trace was left in the area. A recorder's rings are read without a pipeline too. */
+/* Returns whether trace was left in the area. */
 static bool read_cpu(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *pipeline)
 {
 	struct aux_ring *ring = cpu->ring;
@@ -123,7 +123,7 @@ static bool read_cpu(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeli
 	struct source_record record;
 	bool drained;
 
-	if (!cpu->was_read && aux->sink)
+	if (!cpu->was_read)
 		aux->sink->cut(aux->sink, (struct aux_origin){ ring->cpu, -1 }, cpu->base + start);
 	cpu->was_read = true;
 	aux_ring_begin(ring, room);
@@ -141,37 +141,52 @@ static bool read_cpu(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeli
 	if (ring->was_full)
 		cut(aux, cpu, pipeline, ring->full_at, 0);
 	drained = ring->area_tail - start < room;
-	if (cpu->stopped && (drained || !aux->sink)) {
+	if (cpu->stopped && drained) {
 		cpu->stopped = false;
 		pthread_mutex_lock(&aux->lock);
 		if (aux->enabled)
 			aux_capture_control(aux, ring->cpu, true);
 		pthread_mutex_unlock(&aux->lock);
 	}
-	return aux->sink && !drained;
+	return !drained;
 }
 
-static bool read_cpus(struct aux_capture *aux, struct pipeline *pipeline)
+static void read_clock(struct aux_capture *aux)
 {
-	bool more = false;
-
 	if (aux->cpu_count && aux_sink_decodes(aux->trace))
 		perf_clock_read(&aux->clock, aux->cpus[0].ring->ring.page);
-	for (size_t i = 0; i < aux->cpu_count; i++)
-		more |= read_cpu(aux, &aux->cpus[i], pipeline);
-	return more;
+}
+
+/* A recorder leaves the trace alone, but has to remember who ran when. */
+static void read_switches(struct aux_capture *aux)
+{
+	struct source_record source;
+	struct record record;
+
+	read_clock(aux);
+	for (size_t i = 0; i < aux->cpu_count; i++) {
+		struct aux_ring *ring = aux->cpus[i].ring;
+
+		aux_ring_begin(ring, 0);
+		while (ring->source.next(&ring->source, &source))
+			note_record(aux, ring, &source, &record);
+	}
 }
 
 bool aux_capture_drain(struct aux_capture *aux, struct pipeline *pipeline, uint64_t until)
 {
-	bool left;
+	bool left = false;
 
-	if (aux->gap && aux->sink)
-		report(pipeline, aux->gap, -1, 0, "trace that was not decoded yet is gone");
-	aux->gap = NULL;
-	left = read_cpus(aux, pipeline);
-	if (!aux->sink)
+	if (!aux->sink) {
+		read_switches(aux);
 		return false;
+	}
+	if (aux->was_adopted)
+		report(pipeline, "restart", -1, 0, "trace that was not decoded yet is gone");
+	aux->was_adopted = false;
+	read_clock(aux);
+	for (size_t i = 0; i < aux->cpu_count; i++)
+		left |= read_cpu(aux, &aux->cpus[i], pipeline);
 	/* The end must not be announced while an area still holds trace. */
 	if (left && until == UINT64_MAX) {
 		aux->sink->write(aux->sink, pipeline, clock_now());
@@ -211,7 +226,7 @@ struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux)
 		return NULL;
 	snapshot->buffers = calloc(aux->cpu_count + 1, sizeof(*snapshot->buffers));
 	if (snapshot->buffers && copy_areas(aux, snapshot)) {
-		read_cpus(aux, NULL);
+		read_switches(aux);
 		snapshot->clock = aux->clock;
 		setup.clock = &snapshot->clock;
 		setup.trace = memcpy(snapshot->trace, aux->trace, sizeof(snapshot->trace));

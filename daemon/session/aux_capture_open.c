@@ -222,7 +222,7 @@ int aux_capture_adopt(struct aux_capture *aux, const struct keeper_item *item)
 		return -EBADMSG;
 	}
 	/* What the last worker had taken from the areas and not yet written is gone. */
-	aux->gap = "restart";
+	aux->was_adopted = true;
 	aux->enabled = true;
 	return hold(aux, item);
 }

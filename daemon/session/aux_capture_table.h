@@ -35,7 +35,7 @@ struct aux_capture {
 	struct running *running;
 	struct perf_clock clock;
 	char trace[32];
-	const char *gap; /* the `where` of a loss that is still to be reported */
+	bool was_adopted; /* and that loss is still to be reported */
 
 	struct aux_cpu *cpus;
 	size_t cpu_count;

@@ -221,12 +221,14 @@ static bool peek(struct trace *trace)
 	return trace->has_item;
 }
 
-/* A trace without times cannot be lined up with the side-band, so it waits until all of that is in. */
+/* A trace without times cannot be lined up with the side-band, so its code waits until all of that is in. */
 static uint64_t turn_of(struct trace *trace)
 {
 	if (!peek(trace))
 		return NEVER;
-	return trace->ts ? MIN(trace->due, NEVER - 1) : trace->released ? 0 : NEVER;
+	if (trace->ts)
+		return MIN(trace->due, NEVER - 1);
+	return trace->released || (trace->item.kind != PT_ITEM_BRANCH && !trace->item.enters) ? 0 : NEVER;
 }
 
 /* Returns false where it has to wait for the record of a switch. */

@@ -1,4 +1,4 @@
-/* Integers as JSON text, without a loop, a table or a division per digit.
+/* Integers as JSON text, four digits at a time.
  *
  * Each function writes at `at`, may scribble on up to DIGITS_ROOM bytes from there, and returns where its
  * text ends. The caller has checked the room. */
@@ -11,43 +11,40 @@
 /* jq and JavaScript round larger integers silently. */
 #define DIGITS_EXACT_MAX ((1ULL << 53) - 1)
 #define DIGITS_EIGHT 100000000U
+#define DIGITS_FOUR 10000U
 
-/* The eight decimal digits of a value below 10^8, one in each byte, the first in the lowest. Each step splits
- * all lanes at once; the multipliers are exact reciprocals for the lanes' ranges. */
-static inline uint64_t digits_spread(uint32_t value)
-{
-	uint64_t fours = value / 10000 | (uint64_t)(value % 10000) << 32;
-	uint64_t hundreds = (fours * 10486 >> 20) & 0x7f0000007f;
-	uint64_t twos = hundreds | (fours - hundreds * 100) << 16;
-	uint64_t tens = (twos * 103 >> 10) & 0x000f000f000f000f;
-
-	return tens | (twos - tens * 10) << 8;
-}
-
-static inline char *digits_store(char *at, uint64_t spread, unsigned int skipped)
-{
-	uint64_t text = (spread | 0x3030303030303030) >> 8 * skipped;
-
-	memcpy(at, &text, sizeof(text));
-	return at + 8 - skipped;
-}
+/* "0000" to "9999". */
+extern const char digits_table[4 * DIGITS_FOUR + 1];
 
 /* With leading zeros. */
 static inline char *digits_eight(char *at, uint32_t value)
 {
-	return digits_store(at, digits_spread(value), 0);
+	memcpy(at, digits_table + 4 * (value / DIGITS_FOUR), 4);
+	memcpy(at + 4, digits_table + 4 * (value % DIGITS_FOUR), 4);
+	return at + 8;
 }
 
+/* Below 10^4. The length comes from comparisons, so that what follows need not wait for the table. */
+static inline char *digits_few(char *at, uint32_t value)
+{
+	const unsigned int length = 1 + (value >= 10) + (value >= 100) + (value >= 1000);
+
+	memcpy(at, digits_table + 4 * value + 4 - length, 4);
+	return at + length;
+}
+
+/* Below 10^8. */
 static inline char *digits_short(char *at, uint32_t value)
 {
-	uint64_t spread;
-
 	if (value < 10) {
 		*at = (char)('0' + value);
 		return at + 1;
 	}
-	spread = digits_spread(value);
-	return digits_store(at, spread, (unsigned int)__builtin_ctzll(spread) / 8);
+	if (value < DIGITS_FOUR)
+		return digits_few(at, value);
+	at = digits_few(at, value / DIGITS_FOUR);
+	memcpy(at, digits_table + 4 * (value % DIGITS_FOUR), 4);
+	return at + 4;
 }
 
 char *digits_long(char *at, uint64_t value);

@@ -1,0 +1,66 @@
+"""Fields and names of real kernel events, from programs whose every argument is known."""
+
+import os
+import platform
+import resource
+import signal
+import sys
+
+from harness import WORKLOAD, of_type, samples
+
+
+def trace(daemon, events, code, *options):
+    return daemon.client("trace", "-e", events, *options, "--", sys.executable, "-IS", "-c", code, status=0).lines
+
+
+def test_a_failed_openat_has_a_signed_descriptor_and_a_named_error(daemon):
+    code = "import os\ntry: os.open('/no/such/file', os.O_WRONLY | os.O_EXCL)\nexcept OSError: os._exit(0)"
+    *_, enter, leave = samples(trace(daemon, "syscalls:sys_enter_openat,syscalls:sys_exit_openat", code))
+    assert (enter["fields"]["dfd"], enter["fields"]["flags"]) == (-100, os.O_WRONLY | os.O_EXCL | os.O_CLOEXEC)
+    assert enter["fields"]["filename"].startswith("0x")
+    assert (leave["fields"]["ret"], leave["names"]) == (-2, {"ret": "ENOENT"})
+
+
+def test_system_calls_and_signals_are_named(daemon):
+    code = "import os, signal; signal.signal(signal.SIGUSR1, signal.SIG_IGN); os.kill(os.getpid(), signal.SIGUSR1)"
+    lines = samples(trace(daemon, "raw_syscalls:sys_enter,signal:signal_generate", code))
+    [sent] = [line for line in lines if line["fields"].get("sig") == signal.SIGUSR1]
+    call = lines[lines.index(sent) - 1]
+    assert (call["names"], call["fields"]["args"][:2]) == ({"id": "kill"}, [call["pid"], signal.SIGUSR1])
+    assert sent["names"]["sig"] == "SIGUSR1"
+
+
+def test_enumerators_and_functions_are_named_by_the_running_kernel(daemon):
+    lines = samples(trace(daemon, "timer:hrtimer_start,sched:sched_switch", "import time; time.sleep(0.02)"))
+    assert {"function": "hrtimer_wakeup", "mode": "ABS"} in [line.get("names") for line in lines]
+    assert {line["names"]["prev_state"] for line in lines if line["fields"].get("prev_state") == 1} == {"S"}
+
+
+def test_socket_addresses_have_their_usual_notation(daemon):
+    code = """import socket
+server = socket.create_server(("127.0.0.9", 0))
+client = socket.create_connection(server.getsockname(), source_address=("127.0.0.8", 0))
+client.send(b"x"), server.accept()[0].recv(1)"""
+    lines = samples(trace(daemon, "sock:inet_sock_set_state,tcp:tcp_probe", code))
+    [connect] = [line["fields"] for line in lines if line["names"].get("newstate") == "TCP_SYN_SENT"
+                 and line["fields"]["daddr"] == "127.0.0.9"]
+    assert (connect["saddr"], connect["daddr_v6"]) == ("127.0.0.8", "::ffff:127.0.0.9")
+    assert f"127.0.0.9:{connect['dport']}" in {line["fields"]["saddr"] for line in lines}
+
+
+def test_the_kernel_writes_sample_fields_in_the_order_they_are_read(daemon):
+    """A field that is out of place would spoil those behind it."""
+    fields = ("addr,id,stream_id,read,regs_user,stack_user,weight,data_src,transaction,regs_intr,phys_addr,cgroup,"
+              "data_page_size,code_page_size")
+    result = daemon.client("trace", "-e", "page-faults:u", "-c", 1, "-m", "8M", "--sample", fields, "--", WORKLOAD,
+                           "calls=1", status=0)
+    lines = samples(result.lines)
+    counter = "ip" if platform.machine() == "x86_64" else "pc"
+    assert len(lines) > 10 and not of_type(result.lines, "lost")
+    for line in lines:
+        assert line["regs_user"][counter] == line["regs_intr"][counter] == line["ip"]
+        assert line["read"]["values"][0]["value"] > 0 and line["cgroup_id"] > 0
+        assert (line["weight"], line["transaction"]) == (0, {"flags": [], "abort_code": 0})
+        assert list(line["data_src"]) == ["value"] and line["data_src"]["value"] != "0x0"
+    assert resource.getpagesize() in {line.get("code_page_size") for line in lines}
+    assert any(line.get("stack_user") for line in lines)

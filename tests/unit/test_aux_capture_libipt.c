@@ -1,0 +1,604 @@
+/* The live path of a hardware trace, from opening its events to its lines. This file plays the keeper, the
+ * kernel and the processor: each ring and AUX area is plain shared memory, which the toy program's trace is
+ * written to. */
+#include "enrich/stacks.h"
+#include "enrich/tasks.h"
+#include "proto/spec.h"
+#include "session/aux_capture.h"
+#include "source/perf_clock.h"
+#include "source/sampling.h"
+#include "state/clock.h"
+#include "state/durable.h"
+#include "stream/encode.h"
+#include "tests/support/pt_toy.h"
+#include "tests/support/record_writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <json.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define PID 4242
+#define CPUS 2
+#define EVENTS_MAX 16
+
+static struct fake_event {
+	struct keeper_event request;
+	struct keeper_item item; /* the keeper's own copy */
+	int given_fd, output_fd;
+	bool enabled, released;
+	struct perf_event_mmap_page *page;
+	unsigned char *ring, *area;
+} fakes[EVENTS_MAX];
+static size_t fake_count;
+static bool clock_is_withheld;
+
+static struct spec spec;
+static struct spec_event spec_event;
+static struct event_def defs[2];
+static struct event *events[2];
+static struct capture_plan plan;
+static struct aux_capture *aux;
+static struct pipeline pipeline;
+static struct durable *durable;
+static struct error refusal;
+static struct toy toy;
+static size_t toy_sent;
+static FILE *written;
+static struct json_object *lines;
+
+static size_t file_size(const struct keeper_event *request)
+{
+	return (size_t)getpagesize() + request->ring_bytes + request->aux_bytes;
+}
+
+int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step)
+{
+	struct fake_event *fake = &fakes[fake_count];
+
+	*step = event->filter ? KEEPER_STEP_FILTER : KEEPER_STEP_OPEN;
+	if (event->filter && strncmp(event->filter, "filter ", 7) != 0)
+		return -EINVAL;
+	*fake = (struct fake_event){
+		*event, { event->session, (uint32_t)++fake_count, memfd_create("aux", 0), event->tag }
+	};
+	assert_return_code(ftruncate(fake->item.fd, (off_t)file_size(event)), errno);
+	fake->page = mmap(NULL, file_size(event), PROT_READ | PROT_WRITE, MAP_SHARED, fake->item.fd, 0);
+	fake->ring = (unsigned char *)fake->page + getpagesize();
+	fake->area = fake->ring + event->ring_bytes;
+	/* One nanosecond a cycle. */
+	fake->page->time_mult = 1;
+	fake->page->cap_user_time_zero = !clock_is_withheld;
+	*item = fake->item;
+	item->fd = fake->given_fd = dup(fake->item.fd);
+	return 0;
+}
+
+int keeper_release(uint32_t session, uint32_t handle)
+{
+	(void)session;
+	fakes[handle - 1].released = true;
+	return 0;
+}
+
+int keeper_open(enum keeper_root root, const char *path)
+{
+	(void)root, (void)path;
+	return -ENOENT;
+}
+
+int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)
+{
+	(void)limit, (void)text, (void)size;
+	return keeper_open(root, path);
+}
+
+int keeper_open_mapped(const struct mapped_request *request, int given_fd)
+{
+	(void)request, (void)given_fd;
+	return -ENOENT;
+}
+
+/* The catalog would bring in the real link to the keeper. */
+int catalog_explain_open(const struct event_def *def, int code, struct error *error)
+{
+	return error_set(error, ERROR_SYSTEM, "%s: %s", def->name, strerror(-code));
+}
+
+int ioctl(int fd, unsigned long request, ...)
+{
+	struct fake_event *fake = fakes + fake_count;
+	va_list rest;
+
+	while (fake > fakes && fake[-1].given_fd != fd)
+		fake--;
+	if (fake-- == fakes)
+		return -1;
+	va_start(rest, request);
+	if (request == PERF_EVENT_IOC_ID)
+		*va_arg(rest, uint64_t *) = fake->item.handle;
+	else if (request == PERF_EVENT_IOC_SET_OUTPUT)
+		fake->output_fd = va_arg(rest, int);
+	else
+		fake->enabled = request == PERF_EVENT_IOC_ENABLE;
+	va_end(rest);
+	return 0;
+}
+
+static uint64_t counter(void)
+{
+#ifdef __x86_64__
+	return __builtin_ia32_rdtsc();
+#else
+	skip();
+	return 0;
+#endif
+}
+
+static void put_record(struct fake_event *fake, struct record_writer *writer)
+{
+	const struct perf_event_header *header = record_finish(writer);
+
+	for (size_t i = 0; i < header->size; i++)
+		fake->ring[fake->page->data_head++ % fake->request.ring_bytes] =
+			((const unsigned char *)header)[i];
+}
+
+static void put_side_band(struct fake_event *fake, struct record_writer *writer, int32_t tid)
+{
+	record_put_sample_id(
+		writer, SAMPLING_BASE,
+		&(struct sample){ .pid = PID, .tid = tid, .time = counter(), .id = fake->item.handle });
+	put_record(fake, writer);
+}
+
+static void put_switch(struct fake_event *fake, int32_t tid, bool out)
+{
+	put_side_band(fake, record_begin(PERF_RECORD_SWITCH, out ? PERF_RECORD_MISC_SWITCH_OUT : 0), tid);
+}
+
+/* Sends up to `size` more bytes of the toy's trace. Where they do not fit, it stops the event as the kernel
+ * does. */
+static void put_trace(struct fake_event *fake, size_t size)
+{
+	const uint64_t area = fake->request.aux_bytes, start = fake->page->aux_head;
+	const size_t room =
+		fake->request.aux_overwrite ? SIZE_MAX : area - 1 - (start - fake->page->aux_tail);
+	struct record_writer *writer = record_begin(PERF_RECORD_AUX, 0);
+
+	assert_true(fake->enabled);
+	size = MIN(size, toy.writer.size - toy_sent);
+	for (size_t i = 0; i < MIN(size, room); i++)
+		fake->area[fake->page->aux_head++ % area] = toy.writer.bytes[toy_sent + i];
+	toy_sent += size;
+	fake->enabled = size <= room;
+	record_put_u64(writer, start);
+	record_put_u64(writer, MIN(size, room));
+	record_put_u64(writer, fake->enabled ? 0 : PERF_AUX_FLAG_TRUNCATED);
+	put_side_band(fake, writer, PID);
+	if (fake->request.aux_overwrite)
+		fake->page->aux_head %= area;
+}
+
+/* A turn of one thread on one CPU, whose trace is still to be sent. Its times stand still, within the turn.
+ */
+static void run_toy(struct fake_event *fake, int32_t tid, size_t bytes)
+{
+	const size_t end = toy.writer.size + bytes;
+	const uint64_t now = counter();
+
+	put_switch(fake, tid, false);
+	toy.writer.tsc = now;
+	toy_begin(&toy);
+	for (; toy.writer.size < end; toy_lap(&toy))
+		toy.writer.tsc = now - 1;
+	toy_end(&toy);
+	put_switch(fake, tid, true);
+}
+
+/* The toy's code lies in this program's own file. */
+static void map_toy(void)
+{
+	char *path = realpath("/proc/self/exe", NULL);
+	struct record record = { .type = PERF_RECORD_MMAP, .misc = PERF_RECORD_MISC_USER, .time = 1 };
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	size_t size = (size_t)lseek(fd, 0, SEEK_END);
+	const char *file = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	record.mmap.pid = record.mmap.tid = PID;
+	record.mmap.address = TOY;
+	record.mmap.length = sizeof(toy_code);
+	record.mmap.offset = (uint64_t)((const char *)memmem(file, size, toy_code, sizeof(toy_code)) - file);
+	record.mmap.path = path;
+	stacks_record(pipeline.stacks, &record);
+	munmap((void *)file, size);
+	close(fd);
+	free(path);
+}
+
+static int set_up(void **state)
+{
+	(void)state;
+	spec_event = (struct spec_event){ 0 };
+	spec = (struct spec){ .events = &spec_event, .event_count = 1, .aux_bytes = (uint64_t)getpagesize() };
+	defs[0] = (struct event_def){ "intel_pt//u", .kind = EVENT_AUX, .leader = -1 };
+	defs[0].attr = (struct perf_event_attr){
+		.type = 8, .config = 1 << 10, .sample_type = SAMPLING_BASE, .sample_id_all = 1
+	};
+	defs[1] = (struct event_def){ "cycles", .kind = EVENT_HARDWARE, .attr = defs[0].attr };
+	plan = (struct capture_plan){ 1, &spec, defs, events, 1 };
+	written = tmpfile();
+	assert_return_code(durable_attach(-1, durable_file_size(tasks_durable_size()), &durable), 0);
+	pipeline = (struct pipeline){ output_new_file(fileno(written)), tasks_new(durable, TASKS_RECORDED),
+				      encoder_new(0) };
+	for (uint32_t i = 0; i < 2; i++)
+		encoder_add_event(pipeline.encoder,
+				  events[i] = event_create(defs[i].name, i, &defs[i].attr, NULL));
+	assert_return_code(stacks_new_replay(&(struct stacks_replay){ "x86_64" }, &pipeline.stacks), 0);
+	map_toy();
+	toy.sync_period = 200;
+	clock_is_withheld = false;
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	(void)state;
+	aux_capture_free(aux);
+	for (; fake_count; fake_count--) {
+		munmap(fakes[fake_count - 1].page, file_size(&fakes[fake_count - 1].request));
+		close(fakes[fake_count - 1].item.fd);
+	}
+	stacks_free(pipeline.stacks);
+	encoder_free(pipeline.encoder);
+	tasks_free(pipeline.tasks);
+	output_free(pipeline.output);
+	durable_free(durable);
+	event_destroy(events[0]);
+	event_destroy(events[1]);
+	fclose(written);
+	json_object_put(lines);
+	toy_clear(&toy);
+	toy_sent = 0;
+	lines = NULL;
+	aux = NULL;
+	return 0;
+}
+
+static int open_thread(int32_t tid)
+{
+	const struct cpu_set cpus = { { (1 << CPUS) - 1 } };
+
+	counter();
+	if (!aux && aux_capture_new(&plan, &aux, &refusal) < 0)
+		return -1;
+	return aux_capture_open_target(aux, &(struct capture_target){ tid, -1, true }, &cpus, true, &refusal);
+}
+
+static void drain(uint64_t until)
+{
+	while (aux_capture_drain(aux, &pipeline, until))
+		;
+}
+
+/* The lines of one type. They are valid until the next call. */
+static size_t read_lines(const char *type)
+{
+	char *text = NULL;
+	size_t room = 0;
+
+	assert_return_code(output_flush(pipeline.output), 0);
+	json_object_put(lines);
+	lines = json_object_new_array();
+	for (rewind(written); getline(&text, &room, written) > 0;) {
+		struct json_object *line = json_tokener_parse(text);
+
+		assert_non_null(line);
+		if (!strcmp(json_object_get_string(json_object_object_get(line, "type")), type))
+			json_object_array_add(lines, line);
+		else
+			json_object_put(line);
+	}
+	free(text);
+	return json_object_array_length(lines);
+}
+
+static const char *text_at(size_t line, const char *key)
+{
+	return json_object_get_string(json_object_object_get(json_object_array_get_idx(lines, line), key))
+		       ?: "";
+}
+
+static uint64_t number_at(size_t line, const char *key)
+{
+	return strtoull(text_at(line, key), NULL, 0);
+}
+
+static void assert_branches(size_t first_line, size_t first_logged, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		assert_int_equal(number_at(first_line + i, "from"), toy.branches[first_logged + i].from);
+		assert_int_equal(number_at(first_line + i, "to"), toy.branches[first_logged + i].to);
+	}
+}
+
+static void a_stream_is_whole_across_wraps_at_every_position(void **state)
+{
+	(void)state;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[0], PID, 20 * spec.aux_bytes);
+	for (uint64_t dice = 1; toy_sent < toy.writer.size; drain(clock_now()))
+		put_trace(&fakes[0], dice_below(&dice, 2) ? dice_below(&dice, 9)
+							  : dice_below(&dice, spec.aux_bytes / 2));
+	assert_int_equal(read_lines("lost"), 0);
+	assert_int_equal(read_lines("branch"), toy.count);
+	assert_branches(0, 0, toy.count);
+	assert_int_equal(fakes[0].page->aux_tail, toy.writer.size);
+}
+
+static void branches_have_their_thread_and_cpu_and_a_monotonic_time(void **state)
+{
+	uint64_t times[5];
+	size_t ends[5] = { 0 };
+
+	(void)state;
+	assert_int_equal(open_thread(PID), 1);
+	for (size_t turn = 0; turn < 4; turn++) {
+		/* A reading of the clocks on either side bounds the conversion's error. */
+		drain(1);
+		times[turn] = clock_now();
+		run_toy(&fakes[turn / 3], PID + (int32_t)turn % 2, 100);
+		put_trace(&fakes[turn / 3], SIZE_MAX);
+		ends[turn + 1] = toy.count;
+	}
+	drain(1);
+	times[4] = clock_now();
+	assert_int_equal(read_lines("branch"), 0);
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("branch"), toy.count);
+	for (size_t line = 0, turn = 0; line < toy.count; line++) {
+		turn += line == ends[turn + 1];
+		assert_int_equal(number_at(line, "tid"), PID + turn % 2);
+		assert_int_equal(number_at(line, "cpu"), turn / 3);
+		assert_in_range(number_at(line, "ts"), times[0] - NS_PER_MS, times[4] + NS_PER_MS);
+	}
+}
+
+static void a_full_area_is_reported_and_the_event_enabled_again(void **state)
+{
+	size_t before, after, count;
+
+	(void)state;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[0], PID, 2 * spec.aux_bytes);
+	put_trace(&fakes[0], SIZE_MAX);
+	assert_false(fakes[0].enabled);
+	drain(clock_now());
+	assert_true(fakes[0].enabled);
+	before = read_lines("branch");
+	after = toy.count;
+	run_toy(&fakes[0], PID, 500);
+	put_trace(&fakes[0], SIZE_MAX);
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("lost"), 1);
+	assert_string_equal(text_at(0, "where"), "kernel");
+	count = read_lines("branch");
+	assert_in_range(before, after / 3, after * 2 / 3);
+	assert_int_equal(count, before + toy.count - after);
+	assert_branches(0, 0, before);
+	assert_branches(before, after, count - before);
+}
+
+static void a_paused_trace_stays_off_after_a_truncation(void **state)
+{
+	(void)state;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[0], PID, 2 * spec.aux_bytes);
+	put_trace(&fakes[0], SIZE_MAX);
+	aux_capture_switch(aux, false);
+	drain(clock_now());
+	assert_false(fakes[0].enabled || fakes[1].enabled);
+	aux_capture_switch(aux, true);
+	assert_true(fakes[0].enabled && fakes[1].enabled);
+}
+
+static void one_call_does_a_bounded_share(void **state)
+{
+	(void)state;
+	spec.aux_bytes = 1 << 20;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[0], PID, 100000);
+	put_trace(&fakes[0], SIZE_MAX);
+	assert_true(aux_capture_drain(aux, &pipeline, UINT64_MAX));
+	assert_in_range(read_lines("branch"), 1000, MIN(toy.count / 2, 5000));
+}
+
+static void a_snapshot_holds_the_latest_branches(void **state)
+{
+	const size_t bytes = (size_t)*state ? 3 * spec.aux_bytes + 777 : 1000;
+	struct aux_snapshot *snapshot;
+	size_t count;
+
+	spec.recorder = true;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[1], PID, bytes);
+	put_trace(&fakes[1], SIZE_MAX);
+	drain(clock_now());
+	assert_int_equal(read_lines("branch"), 0);
+	snapshot = aux_capture_snapshot(aux);
+	assert_true(fakes[0].enabled && fakes[1].enabled);
+	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
+		;
+	aux_snapshot_free(snapshot);
+	assert_int_equal(read_lines("lost"), 0);
+	count = read_lines("branch");
+	assert_in_range(count, *state ? toy.count / 4 : toy.count, *state ? toy.count / 2 : toy.count);
+	assert_branches(0, toy.count - count, count);
+}
+
+static void a_new_worker_goes_on_and_says_that_it_restarted(void **state)
+{
+	size_t before;
+
+	(void)state;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[0], PID, 500);
+	put_trace(&fakes[0], SIZE_MAX);
+	drain(1);
+	aux_capture_free(aux);
+	assert_return_code(aux_capture_new(&plan, &aux, &refusal), 0);
+	for (size_t i = 0; i < fake_count; i++) {
+		struct keeper_item item = fakes[i].item;
+
+		item.fd = fakes[i].given_fd = dup(item.fd);
+		assert_return_code(aux_capture_adopt(aux, &item), 0);
+	}
+	before = toy.count;
+	run_toy(&fakes[0], PID, 500);
+	put_trace(&fakes[0], SIZE_MAX);
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("lost"), 1);
+	assert_string_equal(text_at(0, "where"), "restart");
+	assert_int_equal(read_lines("branch"), toy.count - before);
+	assert_branches(0, before, toy.count - before);
+}
+
+static void a_cpu_that_is_opened_anew_begins_a_new_trace(void **state)
+{
+	const struct cpu_set cpus = { { (1 << CPUS) - 1 } };
+	size_t before, logged;
+
+	(void)state;
+	assert_int_equal(open_thread(PID), 1);
+	run_toy(&fakes[0], PID, 500);
+	put_trace(&fakes[0], 333);
+	drain(clock_now());
+	before = read_lines("branch");
+	aux_capture_close(aux, &cpus);
+	assert_true(fakes[0].released && fakes[1].released && !aux_capture_descriptors(aux));
+	assert_int_equal(open_thread(PID), 1);
+	toy_sent = toy.writer.size;
+	logged = toy.count;
+	run_toy(&fakes[CPUS], PID, 500);
+	put_trace(&fakes[CPUS], SIZE_MAX);
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("branch"), before + toy.count - logged);
+	assert_branches(before, logged, toy.count - logged);
+}
+
+static void threads_share_an_area_and_a_group_brings_its_samples(void **state)
+{
+	uint64_t before;
+
+	(void)state;
+	plan.count = 2;
+	assert_int_equal(open_thread(PID), 1);
+	assert_int_equal(open_thread(PID + 1), 1);
+	assert_int_equal(fake_count, 2 * 2 * CPUS);
+	for (size_t i = 0; i < fake_count; i++) {
+		const struct keeper_event *request = &fakes[i].request;
+		const struct fake_event *owner = &fakes[2 * request->cpu];
+
+		assert_int_equal(request->aux_bytes, &fakes[i] == owner ? spec.aux_bytes : 0);
+		assert_int_equal(fakes[i].output_fd, &fakes[i] == owner ? 0 : owner->given_fd);
+		assert_int_equal(request->group_handle, i % 2 ? fakes[i - 1].item.handle : 0);
+		assert_false(request->attr.use_clockid);
+		assert_true(i % 2 || (request->attr.exclude_kernel && request->attr.context_switch));
+	}
+	before = clock_now();
+	put_record(&fakes[0], record_write_sample(&defs[1].attr,
+						  &(struct sample){ .pid = PID,
+								    .tid = PID,
+								    .time = counter(),
+								    .id = fakes[1].item.handle },
+						  0));
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("sample"), 1);
+	assert_string_equal(text_at(0, "event"), "cycles");
+	assert_in_range(number_at(0, "ts"), before - NS_PER_MS, clock_now() + NS_PER_MS);
+}
+
+static void another_kind_of_trace_is_passed_on_as_it_is(void **state)
+{
+	(void)state;
+	strcpy(defs[0].name, "arm_spe_0//");
+	assert_int_equal(open_thread(PID), 1);
+	assert_true(fakes[0].request.attr.use_clockid);
+	toy_begin(&toy);
+	put_trace(&fakes[0], 4);
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("aux"), 1);
+	assert_string_equal(text_at(0, "trace"), "arm_spe_0");
+	assert_string_equal(text_at(0, "data"), "02820282");
+}
+
+static void assert_refused(const char *cause)
+{
+	assert_int_equal(open_thread(PID), -1);
+	assert_non_null(strstr(refusal.message, cause));
+	aux_capture_free(aux);
+	aux = NULL;
+}
+
+static void what_cannot_be_decoded_is_refused_with_its_cause(void **state)
+{
+	(void)state;
+	spec_event.filter = "main";
+	assert_refused("refused the filter \"main\"");
+	spec_event.filter = "filter 0x1000/0x20@/bin/true";
+	clock_is_withheld = true;
+	assert_refused("time stamp counter");
+	defs[0].attr.config = 0;
+	assert_refused("tsc=0");
+	defs[0].chose_mode = true;
+	assert_refused("would trace the kernel");
+}
+
+static void the_clock_follows_a_slew(void **state)
+{
+	static struct perf_clock clock;
+	uint64_t monotonic = 500;
+
+	(void)state;
+	/* Level at first and 400 ppm fast from the 600th second on, for longer than all readings are kept. */
+	for (uint64_t ms = 0; ms < 1200000; ms += 20, monotonic += 20 * NS_PER_MS + (ms > 600000 ? 8000 : 0))
+		perf_clock_add(&clock, (struct perf_clock_reading){ (1000 + ms) * NS_PER_MS, monotonic });
+	assert_int_equal(perf_clock_to_monotonic(&clock, 1000 * NS_PER_MS - 100), 400);
+	assert_in_range(perf_clock_to_monotonic(&clock, 101 * NS_PER_SECOND), 100 * NS_PER_SECOND + 499,
+			100 * NS_PER_SECOND + 501);
+	assert_in_range(perf_clock_to_monotonic(&clock, 1101 * NS_PER_SECOND) - 1100200 * NS_PER_MS, 499,
+			501);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_stream_is_whole_across_wraps_at_every_position),
+		TEST(branches_have_their_thread_and_cpu_and_a_monotonic_time),
+		TEST(a_full_area_is_reported_and_the_event_enabled_again),
+		TEST(a_paused_trace_stays_off_after_a_truncation),
+		TEST(one_call_does_a_bounded_share),
+		TEST(a_snapshot_holds_the_latest_branches),
+		cmocka_unit_test_prestate_setup_teardown(a_snapshot_holds_the_latest_branches, set_up,
+							 tear_down, "wrapped"),
+		TEST(a_new_worker_goes_on_and_says_that_it_restarted),
+		TEST(a_cpu_that_is_opened_anew_begins_a_new_trace),
+		TEST(threads_share_an_area_and_a_group_brings_its_samples),
+		TEST(another_kind_of_trace_is_passed_on_as_it_is),
+		TEST(what_cannot_be_decoded_is_refused_with_its_cause),
+		cmocka_unit_test(the_clock_follows_a_slew),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
