@@ -106,6 +106,7 @@ struct space_state maps_state(const struct maps *maps, const struct space *space
 		.serial = space->serial,
 		.version = time >= maps->store->nodes[space->head].time ? space->version : 0,
 		.known = space->known,
+		.began = space->began,
 		.ended = space->ended == NEVER ? 0 : space->ended,
 		.pid = space->pid,
 		.parent = space->parent,

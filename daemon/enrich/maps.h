@@ -23,7 +23,8 @@ struct space_state {
 	uint64_t serial;  /* of the space */
 	uint64_t version; /* of its mappings, or 0 if they have changed since */
 	uint64_t known;	  /* when it was last known to be complete, or 0 */
-	uint64_t ended;	  /* or 0 */
+	uint64_t began;
+	uint64_t ended; /* or 0 */
 	int32_t pid, parent;
 	bool doubtful; /* changes to it were missed */
 };

@@ -13,6 +13,9 @@
 #define BUCKETS 4096U
 #define HELD_MAX 48U
 #define BINDINGS_MAX 16384U
+/* A build id that led to one file this often, as libc's does, is not followed again until a sample needs it.
+ */
+#define FAMILIAR 8U
 #define FAILURES_MAX 1024U
 #define HOLD_NS (2 * NS_PER_SECOND)
 #define RETRY_NS (2 * NS_PER_SECOND)
@@ -38,7 +41,7 @@ struct entry {
 	struct stamp stamp;
 	struct image *image;
 	int fd;
-	uint64_t held_until, postponed_until;
+	uint64_t times_found, held_until, postponed_until;
 	char path[];
 };
 
@@ -249,8 +252,10 @@ static struct entry *entry_open(struct objects *objects, const struct process *p
 		return NULL;
 	}
 	entry = entry_get(objects, &mapping->file, mapping->file.path[0] == '/' ? stamp_of(fd) : VDSO_STAMP);
-	if (entry)
+	if (entry) {
 		objects->bindings[key % BINDINGS_MAX] = (struct binding){ key, entry->stamp };
+		entry->times_found++;
+	}
 	if (entry && (keep_open || !entry->image))
 		entry_hold(objects, entry, fd);
 	else
@@ -280,7 +285,12 @@ static struct entry *entry_alike(struct objects *objects, const struct map_file 
 
 void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping)
 {
-	if (mapping->file.path[0] == '/' && !entry_bound(objects, mapping))
+	struct entry *alike;
+
+	if (mapping->file.path[0] != '/' || entry_bound(objects, mapping))
+		return;
+	alike = entry_alike(objects, &mapping->file);
+	if (!entry_is_at_hand(alike) || alike->times_found < FAMILIAR)
 		entry_open(objects, process, mapping, false);
 }
 

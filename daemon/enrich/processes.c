@@ -160,6 +160,22 @@ struct process processes_find(struct processes *processes, int32_t pid, int32_t 
 	return process;
 }
 
+bool processes_step_back(struct processes *processes, struct process *process)
+{
+	uint64_t began = process->state.began;
+	struct process before;
+
+	/* Only an exec makes a space that is known from its first moment. */
+	if (!process->space || !began || process->state.known != began ||
+	    process->time > began + READ_INTERVAL_NS)
+		return false;
+	before = process_at(processes, process->pid, process->tid, began - 1);
+	if (!before.space || before.state.doubtful)
+		return false;
+	*process = before;
+	return true;
+}
+
 size_t processes_ancestors(struct processes *processes, int32_t pid, int32_t ancestors[PROCESS_ANCESTORS_MAX])
 {
 	size_t count = 0;

@@ -32,6 +32,9 @@ struct process processes_find(struct processes *processes, int32_t pid, int32_t 
 /* For a process that was seen to run outside all its mappings. Returns whether `*process` is a new one. */
 bool processes_read_again(struct processes *processes, struct process *process);
 
+/* For the same, in the kernel. Until an exec returns, the user registers are those of the program before. */
+bool processes_step_back(struct processes *processes, struct process *process);
+
 /* Fills in the parent, its parent and so on, and returns how many are known. */
 size_t processes_ancestors(struct processes *processes, int32_t pid,
 			   int32_t ancestors[PROCESS_ANCESTORS_MAX]);

@@ -175,7 +175,9 @@ static const struct place *walk_begin(struct stacks *stacks, struct walk *walk, 
 	walk->began = true;
 	walk->process = processes_find(stacks->processes, sample->pid, sample->tid, sample->time);
 	place = places_find_user(stacks->places, &walk->process, ip, unwind);
-	if (!place->mapped && processes_read_again(stacks->processes, &walk->process))
+	if (!place->mapped &&
+	    (processes_read_again(stacks->processes, &walk->process) ||
+	     (stacks->stack.count && processes_step_back(stacks->processes, &walk->process))))
 		place = places_find_user(stacks->places, &walk->process, ip, unwind);
 	return place;
 }

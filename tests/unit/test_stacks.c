@@ -163,6 +163,19 @@ static void a_bpf_program_has_its_name_while_it_is_loaded(void **state)
 	assert_string_equal(leaf(1, 35, PERF_CONTEXT_KERNEL, PROGRAM_ADDRESS)->symbol, "bpf_prog_two");
 }
 
+static void the_caller_of_exec_is_in_the_program_that_it_replaces(void **state)
+{
+	const uint64_t chain[] = { PERF_CONTEXT_KERNEL, PROGRAM_ADDRESS, PERF_CONTEXT_USER, 0x1010 };
+
+	(void)state;
+	map(1, 1, PERF_RECORD_MISC_USER, 0x1000, "/old");
+	stacks_record(stacks, &(struct record){
+				      .type = PERF_RECORD_COMM, .time = 10, .comm = { 1, 1, "new", true } });
+	map(1, 11, PERF_RECORD_MISC_USER, 0x8000, "/new");
+	assert_string_equal(resolve(1, 12, chain, 4)->frames[1].dso, "/old");
+	assert_null(leaf(1, 12, PERF_CONTEXT_USER, 0x1010)->dso);
+}
+
 static void another_kernel_has_modules_but_no_symbols(void **state)
 {
 	const struct frame *frame;
@@ -229,6 +242,7 @@ int main(void)
 		LIVE(the_vdso_has_symbols),
 		LIVE(a_stub_is_named_after_the_function_it_leads_to),
 		REPLAY(a_bpf_program_has_its_name_while_it_is_loaded),
+		REPLAY(the_caller_of_exec_is_in_the_program_that_it_replaces),
 		REPLAY(another_kernel_has_modules_but_no_symbols),
 		REPLAY(frames_without_symbols_keep_what_is_known),
 		REPLAY(the_longest_stack_fits_into_a_line),
