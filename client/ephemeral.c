@@ -64,7 +64,6 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	if (is_plain_recorder(draft->json)) {
 		session->recorder = connection;
 		connection = NULL;
-		options.own = false;
 	}
 	return subscription_open(&options, connection, &session->subscription, error);
 }
@@ -105,6 +104,21 @@ void ephemeral_close(struct ephemeral *session)
 	free(session);
 }
 
+static int snapshot_request(struct ephemeral *session, struct error *error)
+{
+	struct connection *again;
+
+	if (connection_call(session->recorder, "session.snapshot", command_params("name", session->name),
+			    NULL, error) == 0)
+		return 0;
+	/* The worker that it was connected to may have been replaced since. */
+	if (connection_refused(session->recorder) || connection_open(&session->endpoint, &again, error) < 0)
+		return -1;
+	connection_close(session->recorder);
+	session->recorder = again;
+	return connection_call(again, "session.snapshot", command_params("name", session->name), NULL, error);
+}
+
 static int recorder_read(struct ephemeral *session, int timeout_ms, struct stream_chunk *chunk,
 			 struct error *error)
 {
@@ -117,8 +131,7 @@ static int recorder_read(struct ephemeral *session, int timeout_ms, struct strea
 		return subscription_read(session->subscription, timeout_ms, &dropped, error) < 0 ? -1 : 0;
 	if (!session->snapshot_begun) {
 		session->snapshot_begun = true;
-		if (connection_call(session->recorder, "session.snapshot",
-				    command_params("name", session->name), NULL, error) < 0)
+		if (snapshot_request(session, error) < 0)
 			return -1;
 	}
 	result = connection_read(session->recorder, timeout_ms, &chunk->lines, &chunk->size, error);

@@ -27,8 +27,7 @@ struct name {
 	uint32_t next;	    /* in its bucket, which holds only the newest name of each tid */
 	uint32_t older;	    /* the same tid's name before this one, unless that was used again */
 	uint32_t next_past; /* in the queue of names to use again */
-	int32_t root;
-	bool known, from_proc, past;
+	bool known, from_proc, from_exec, past;
 };
 
 struct table {
@@ -178,21 +177,28 @@ static struct name *name_add(struct tasks *tasks, struct name name)
 	return &table->names[index];
 }
 
-static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t since,
-				       int32_t root)
+/* To the name of a workqueue's thread, /proc appends what it is working on: "kworker/0:1-events". */
+static size_t comm_length(const char *text, size_t size)
+{
+	static const char worker[] = "kworker/";
+
+	if (strncmp(text, worker, strlen(worker)) != 0 || text[strlen(worker)] == 'R')
+		return size;
+	return MIN(strcspn(text, "-+"), size);
+}
+
+static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t since)
 {
 	struct name name = { .task = { .pid = pid, .tid = tid }, .since = since, .verified = clock_now() };
 	char path[64], *text;
 	struct name *added;
 	size_t size;
-
-	name.root = root ? root : tasks_root(tasks, tid, since);
 	name.from_proc = true;
 	snprintf(path, sizeof(path), "%d/task/%d/comm", pid, tid);
 	if (keeper_read(KEEPER_ROOT_PROC, path, 256, &text, &size) == 0) {
 		name.known = size > 0;
 		if (name.known)
-			memcpy(name.task.comm, text, MIN(size - 1, TASK_COMM_BYTES - 1));
+			memcpy(name.task.comm, text, MIN(comm_length(text, size - 1), TASK_COMM_BYTES - 1));
 		free(text);
 	}
 	added = name_add(tasks, name);
@@ -202,9 +208,9 @@ static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t
 	return added;
 }
 
-void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid, int32_t root)
+void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid)
 {
-	name_add_from_proc(tasks, pid, tid, clock_now(), root);
+	name_add_from_proc(tasks, pid, tid, clock_now());
 }
 
 static bool name_is_stale(const struct table *table, const struct name *name, uint64_t ts)
@@ -225,7 +231,7 @@ static void tasks_rename(struct tasks *tasks, const struct record *record)
 	if (newest && newest->from_proc && newest->known && record->time < newest->since)
 		return;
 	name.since = name.verified = record->time;
-	name.root = newest ? newest->root : 0;
+	name.from_exec = record->comm.exec;
 	memcpy(name.task.comm, record->comm.name, strnlen(record->comm.name, TASK_COMM_BYTES - 1));
 	name_add(tasks, name);
 }
@@ -243,7 +249,6 @@ static void tasks_fork(struct tasks *tasks, const struct record *record)
 	name.since = name.verified = record->time;
 	if (parent) {
 		name.known = parent->known && !name_is_stale(tasks->table, parent, record->time);
-		name.root = parent->root;
 		memcpy(name.task.comm, parent->task.comm, TASK_COMM_BYTES);
 	}
 	name_add(tasks, name);
@@ -299,16 +304,16 @@ const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uin
 	newest = name_newest(tasks->table, tid);
 	if (newest && newest != name)
 		return NULL;
-	name = name_add_from_proc(tasks, pid, tid, ts, 0);
+	name = name_add_from_proc(tasks, pid, tid, ts);
 	/* This entry is new, so the undo log holds its old bytes already. */
 	if (name->known && tasks->renamed && tasks->renamed(tasks->context, tid))
 		name->known = false;
 	return name->known ? &name->task : NULL;
 }
 
-int32_t tasks_root(const struct tasks *tasks, int32_t tid, uint64_t ts)
+uint64_t tasks_since_exec(const struct tasks *tasks, int32_t tid, uint64_t ts)
 {
 	const struct name *name = name_at(tasks->table, tid, ts);
 
-	return name ? name->root : 0;
+	return name && name->from_exec && !name->exited ? ts - name->since : UINT64_MAX;
 }

@@ -26,8 +26,8 @@ void tasks_free(struct tasks *tasks);
  * which case that is not the name it had. */
 void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid), void *context);
 
-/* Reads the name of a running task from /proc. `root` is for `tasks_root`; 0 leaves it as it was. */
-void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid, int32_t root);
+/* Reads the name of a running task from /proc. */
+void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid);
 
 /* Takes every record that is no sample. */
 void tasks_record(struct tasks *tasks, const struct record *record);
@@ -38,5 +38,5 @@ void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until);
 /* NULL where the name is unknown. The result is valid until the next call on the table. */
 const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts);
 
-/* What was given to `tasks_add_running` for this task or for its nearest ancestor, or 0. */
-int32_t tasks_root(const struct tasks *tasks, int32_t tid, uint64_t ts);
+/* How long before `ts` a task that has not exited got its name from an exec, or UINT64_MAX. */
+uint64_t tasks_since_exec(const struct tasks *tasks, int32_t tid, uint64_t ts);

@@ -38,12 +38,18 @@ static void connection_kill(struct connection *connection)
 	connection_queue(connection);
 }
 
-static void ownership_end(struct ownership *ownership)
+static void ownership_end(const struct connection *connection, struct ownership *ownership)
 {
 	struct entry *entry = ownership->watcher.entry;
 
-	if (entry && --entry->owners == 0)
-		session_stop(entry->session);
+	if (entry && --entry->owners == 0) {
+		/* The end of a recorder's stream is when its owner asks for the snapshot. */
+		if (entry == connection->watcher.entry && session_phase(entry->session) == SESSION_ENDED &&
+		    session_engine(entry->session)->spec->recorder)
+			entry->orphaned_until = clock_now() + REGISTRY_RETURN_PATIENCE;
+		else
+			session_stop(entry->session);
+	}
 	entry_unwatch(&ownership->watcher);
 	free(ownership);
 }
@@ -54,7 +60,7 @@ void connection_free(struct connection *connection)
 
 	for (struct ownership *each = SLIST_FIRST(&connection->owned), *next; each; each = next) {
 		next = SLIST_NEXT(each, link);
-		ownership_end(each);
+		ownership_end(connection, each);
 	}
 	entry_unwatch(&connection->watcher);
 	if (connection->queued)
@@ -96,6 +102,7 @@ static void request_answer(struct connection *connection, char *line, enum conne
 		output_add(connection, line);
 	rpc_request_clear(&connection->request);
 	connection->state = state;
+	connection->last_heard = clock_now();
 	connection_queue(connection);
 }
 
@@ -166,6 +173,7 @@ int connection_own(struct connection *connection, struct entry *entry)
 	}
 	ownership->watcher.changed = owned_changed;
 	entry->owners++;
+	entry->awaited = 0;
 	entry_watch(entry, &ownership->watcher);
 	return 0;
 }
@@ -350,7 +358,7 @@ void connection_sweep(struct connection *connection, uint64_t now)
 
 void connection_init(struct connection *connection, struct connections *all, int fd, struct peer peer)
 {
-	*connection = (struct connection){ all, fd, peer, .file_fd = -1 };
+	*connection = (struct connection){ all, fd, peer, .file_fd = -1, .last_heard = clock_now() };
 	connection->readable = event_new(all->options.base, fd, EV_READ, on_readable, connection);
 	connection->writable = event_new(all->options.base, fd, EV_WRITE, on_writable, connection);
 	connection->input = evbuffer_new();

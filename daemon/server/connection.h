@@ -34,7 +34,7 @@ void connections_free(struct connections *all);
 void connections_accept(struct connections *all, bool accept);
 size_t connections_count(const struct connections *all);
 
-/* Whether any client waits for an answer; or, with `or_unsent`, for anything. */
+/* Whether any client is in the middle of asking; or, with `or_unsent`, waits for anything. */
 bool connections_are_busy(const struct connections *all, bool or_unsent);
 
 const struct peer *connection_peer(const struct connection *connection);

@@ -24,6 +24,7 @@ struct connection {
 	struct event *readable, *writable;
 	struct evbuffer *input, *output;
 	size_t searched;	/* bytes of the input that hold no newline */
+	uint64_t last_heard;	/* when it connected, or was last answered */
 	uint64_t request_began; /* or 0 */
 	bool input_ended, blocked, queued, dead;
 	struct rpc_request request;

@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 #define ACCEPTS_PER_TURN 16
-#define TURN_NS 200000U /* of serving connections, before the sessions have theirs */
+#define TURN_NS 200000U			  /* of serving connections, before the sessions have theirs */
+#define NEXT_REQUEST_NS (200 * NS_PER_MS) /* a client that was just heard is probably about to ask */
 #define SWEEP_MICROSECONDS 250000
 
 static void on_turn(evutil_socket_t fd, short what, void *context)
@@ -183,7 +184,10 @@ bool connections_are_busy(const struct connections *all, bool or_unsent)
 
 	TAILQ_FOREACH(connection, &all->list, link)
 		if (connection->state == CONNECTION_ANSWERING ||
-		    (or_unsent && (connection->queued || connection->blocked)))
+		    (connection->state == CONNECTION_READING &&
+		     clock_now() - connection->last_heard < NEXT_REQUEST_NS) ||
+		    ((or_unsent || connection->state != CONNECTION_STREAMING) && connection->queued) ||
+		    (connection->blocked && or_unsent))
 			return true;
 	return false;
 }

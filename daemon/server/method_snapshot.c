@@ -9,16 +9,21 @@
 #include <string.h>
 #include <unistd.h>
 
+#define READERS_SHARE 8 /* so that readers who never read cannot use up the budget */
+
 /* A snapshot lies in memory until its reader has taken it, and counts against the budget for that long. */
 struct download {
 	struct budget *budget;
 	struct charge charge;
+	uint64_t *readers_bytes; /* or NULL */
 };
 
 static void download_end(void *context)
 {
 	struct download *download = context;
 
+	if (download->readers_bytes)
+		*download->readers_bytes -= download->charge.memory;
 	budget_release(download->budget, &download->charge);
 	free(download);
 }
@@ -44,6 +49,10 @@ static void snapshot_taken(void *context, int fd, const struct error *error)
 		call_fail(call);
 		return;
 	}
+	if (!call->peer->controls) {
+		download->readers_bytes = &call->methods->readers_snapshot_bytes;
+		*download->readers_bytes += download->charge.memory;
+	}
 	result = json_object_new_object();
 	member_set_string(result, "name", call->watcher.entry->name);
 	member_set_string(result, "id", cursor_id_text(call->watcher.entry->id).text);
@@ -58,7 +67,14 @@ static bool snapshot_can_begin(struct call *call, struct entry *entry)
 
 static void snapshot_resume(struct call *call, struct entry *entry)
 {
-	if (session_snapshot(entry->session, snapshot_taken, call, &call->error) < 0)
+	uint64_t limit = call->methods->registry->host.engine.budget->limit.memory / READERS_SHARE;
+
+	if (!call->peer->controls && call->methods->readers_snapshot_bytes > limit)
+		call->status = error_set(
+			&call->error, ERROR_LIMIT,
+			"readers have over %s of snapshots that they have not read yet; read or close those first",
+			size_text(limit).text);
+	if (call->status < 0 || session_snapshot(entry->session, snapshot_taken, call, &call->error) < 0)
 		call_fail(call);
 }
 

@@ -82,7 +82,7 @@ static int ownership_take(struct call *call, struct entry *entry)
 static void subscribe_resume(struct call *call, struct entry *entry)
 {
 	const struct engine *engine = session_engine(entry->session);
-	struct subscriber subscriber = { .backlog = engine->backlog };
+	struct subscriber subscriber = { .backlog = engine->backlog, .event_count = engine->event_count };
 	struct cursor cursor = { entry->id, 0 };
 	struct json_object *result;
 	uint64_t first, end;

@@ -14,6 +14,7 @@ struct methods {
 	struct startup *startup;
 	size_t connection_limit;
 	uint64_t started;
+	uint64_t readers_snapshot_bytes; /* that wait in memory to be read */
 };
 
 /* For `connections_options.dispatch`, with a `struct methods` as its context. */

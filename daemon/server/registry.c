@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,8 +20,6 @@
 #include <sys/random.h>
 
 #define HOST_LOOK_INTERVAL (250 * NS_PER_MS)
-/* How long the clients of a worker that died have to come back. */
-#define RETURN_PATIENCE (10 * NS_PER_SECOND)
 
 bool entry_is_listed(const struct entry *entry)
 {
@@ -149,23 +148,31 @@ static void watchers_tell(struct entry *entry)
 	entry_consider(entry);
 }
 
-/* Stopped sessions stay while slow subscribers read on, but not at the cost of a new one. Returns whether any
- * gave way. */
-static bool stopped_evict(struct registry *registry)
+static bool entry_can_give_way(const struct entry *entry)
 {
-	struct entry *entry;
-	bool any = false;
+	return !entry->evicted && session_phase(entry->session) == SESSION_ENDED &&
+	       session_is_stopped(entry->session) && session_is_settled(entry->session);
+}
 
+/* Stopped sessions stay while slow subscribers read on, but not at the cost of a new one. The oldest give
+ * way, if that frees `bytes`. */
+static bool stopped_evict(struct registry *registry, uint64_t bytes)
+{
+	uint64_t held = 0, freed = 0;
+	struct entry *entry;
+
+	TAILQ_FOREACH(entry, &registry->entries, link)
+		held += entry_can_give_way(entry) ? session_engine(entry->session)->charge.memory : 0;
 	TAILQ_FOREACH(entry, &registry->entries, link) {
-		if (entry->evicted || session_phase(entry->session) != SESSION_ENDED ||
-		    !session_is_stopped(entry->session) || !session_is_settled(entry->session))
+		if (held < bytes || freed >= bytes || !entry_can_give_way(entry))
 			continue;
-		entry->evicted = any = true;
+		freed += session_engine(entry->session)->charge.memory;
+		entry->evicted = true;
 		entry->lingers_until = 0;
 		session_give_up_charge(entry->session);
 		watchers_tell(entry);
 	}
-	return any;
+	return freed > 0;
 }
 
 static void entry_changed(void *owner)
@@ -173,9 +180,8 @@ static void entry_changed(void *owner)
 	struct entry *entry = owner;
 	uint64_t first;
 
-	if (session_phase(entry->session) == SESSION_FAILED &&
-	    session_failure(entry->session)->code == ERROR_LIMIT && !LIST_EMPTY(&entry->watchers) &&
-	    stopped_evict(entry->registry)) {
+	if (session_lacks_memory(entry->session) && !LIST_EMPTY(&entry->watchers) &&
+	    stopped_evict(entry->registry, session_lacks_memory(entry->session))) {
 		session_try_again(entry->session);
 		return;
 	}
@@ -227,6 +233,10 @@ static void registry_tick(evutil_socket_t fd, short what, void *context)
 	TAILQ_FOREACH(entry, &registry->entries, link) {
 		if (changes != registry->host_changes)
 			session_host_changed(entry->session);
+		if (entry->awaited && !entry->evicted && (kill(entry->awaited, 0) == 0 || errno != ESRCH))
+			entry->orphaned_until = entry->lingers_until = now + REGISTRY_RETURN_PATIENCE;
+		else
+			entry->awaited = 0;
 		if (entry->orphaned_until && now >= entry->orphaned_until) {
 			entry->orphaned_until = 0;
 			if (!entry->owners)
@@ -310,8 +320,9 @@ static void entry_recover(struct registry *registry, struct keeper_item *items, 
 		engine_free(engine, true);
 		return;
 	}
-	entry->lingers_until = clock_now() + RETURN_PATIENCE;
+	entry->lingers_until = clock_now() + REGISTRY_RETURN_PATIENCE;
 	entry->orphaned_until = engine->state->origin == ORIGIN_EPHEMERAL ? entry->lingers_until : 0;
+	entry->awaited = engine->state->control.client_pid;
 	/* The last worker may have died before this one replaced an older one. */
 	entry->replacing = !engine->state->control.stopped && registry_find(registry, entry->name);
 	entry->session = session_adopt(&registry->host, engine, entry);

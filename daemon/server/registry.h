@@ -2,11 +2,15 @@
  */
 #pragma once
 
+#include "proto/quantity.h"
 #include "session/session.h"
 
 #include <sys/queue.h>
 
 #define REGISTRY_SESSIONS_MAX 256
+
+/* How long a client whose connection the daemon ended has to come back. */
+#define REGISTRY_RETURN_PATIENCE (10 * NS_PER_SECOND)
 
 struct entry;
 struct peer;
@@ -36,6 +40,8 @@ struct entry {
 	 */
 	unsigned int owners;
 	uint64_t orphaned_until;
+	pid_t awaited; /* the owner that the last worker had: while it lives, it may just be slow to come back
+			*/
 	uint64_t lingers_until; /* a stopped session waits for readers that lost the last worker */
 	LIST_HEAD(, watcher) watchers;
 	TAILQ_ENTRY(entry) link;

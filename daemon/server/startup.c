@@ -85,8 +85,10 @@ static void launch_failed(struct startup *startup, const struct session_file *fi
 	if (file)
 		session_file_blame(file, &error);
 	else
-		error_set(&error, cause->code, "the saved session \"%s\" cannot start: %s", name,
-			  cause->message);
+		error_set(
+			&error, cause->code,
+			"the saved session \"%s\" cannot start, and stays in the state directory's data/sessions for the next restart: %s",
+			name, cause->message);
 	startup_complain(startup, name, &error);
 }
 
@@ -168,12 +170,20 @@ static void startup_restore(void *context, const struct saved_session *saved)
 	}
 }
 
-static bool file_is_broken(const struct startup *startup, const char *name)
+/* A broken file does not say which session it means. It is the one that came from it; and where that
+ * session's file is gone, a broken one that mentions the session is it under a new name. */
+static bool file_is_broken(const struct startup *startup, const char *name, const char *session)
 {
-	for (size_t i = 0; i < startup->files.count; i++)
-		if (!startup->files.files[i].spec && strcmp(startup->files.files[i].name, name) == 0)
-			return true;
-	return false;
+	bool any = false;
+
+	for (size_t i = 0; i < startup->files.count; i++) {
+		const struct session_file *file = &startup->files.files[i];
+
+		if (strcmp(file->name, name) == 0)
+			return !file->spec;
+		any |= !file->spec && file->text && strstr(file->text, session);
+	}
+	return any;
 }
 
 static void removed_stop(struct startup *startup)
@@ -184,7 +194,8 @@ static void removed_stop(struct startup *startup)
 		const struct engine *engine = session_engine(entry->session);
 
 		if (!engine || !entry_is_listed(entry) || engine->state->origin != ORIGIN_FILE ||
-		    file_defining(startup, entry->name) || file_is_broken(startup, engine->state->file))
+		    file_defining(startup, entry->name) ||
+		    file_is_broken(startup, engine->state->file, entry->name))
 			continue;
 		log_session(LOG_INFO, entry->name, "stopped, because no session file defines it any more");
 		session_stop(entry->session);

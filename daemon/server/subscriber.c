@@ -56,7 +56,10 @@ enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, str
 	struct backlog_miss miss;
 
 	backlog_lock(subscriber->backlog);
-	if (backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss)) {
+	/* A reader's cursor is at the last line that its filter let through, which may be long gone. */
+	if (backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss) &&
+	    (!subscriber->wanted || backlog_dropped_any(subscriber->backlog, miss.from_seq,
+							subscriber->wanted, subscriber->event_count))) {
 		state = miss_report(subscriber, &miss, pending);
 		/* Lines follow at once. If they waited for another turn, a flood could have dropped them too,
 		 * and the subscriber would get nothing but `lost` lines. */

@@ -8,7 +8,8 @@ struct evbuffer;
 struct subscriber {
 	struct backlog *backlog;
 	struct backlog_cursor cursor;
-	bool *wanted;	 /* by event, or NULL for all; its own */
+	bool *wanted; /* by event, or NULL for all; its own */
+	size_t event_count;
 	uint64_t missed; /* samples, since the caller last cleared it */
 };
 

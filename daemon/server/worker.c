@@ -101,9 +101,9 @@ static void on_progress(evutil_socket_t fd, short what, void *context)
 		   (late || (settled && !connections_are_busy(connections, false)))) {
 		/* Everything that matters is committed, exactly as it would be if this were a crash. */
 		_exit(EXIT_SUCCESS);
-	} else if (worker->phase == WORKER_DRAINING && settled && !connections_are_busy(connections, false)) {
+	} else if (worker->phase == WORKER_DRAINING && settled) {
 		phase_enter(worker, WORKER_FLUSHING, FLUSH_PATIENCE);
-	} else if (worker->phase == WORKER_FLUSHING && settled && !connections_are_busy(connections, !late)) {
+	} else if (worker->phase == WORKER_FLUSHING && (late || !connections_are_busy(connections, true))) {
 		event_base_loopbreak(worker->base);
 	}
 }

@@ -74,11 +74,11 @@ static int rings_open(struct engine *engine, struct cpu_set *cpus, struct error 
 	return -1;
 }
 
-static void thread_learn(struct engine *engine, const struct thread *thread, int32_t root)
+static void thread_learn(struct engine *engine, const struct thread *thread)
 {
 	if (engine->spec->count)
 		return;
-	tasks_add_running(engine->pipeline.tasks, thread->pid, thread->tid, root);
+	tasks_add_running(engine->pipeline.tasks, thread->pid, thread->tid);
 	if (engine->pipeline.stacks && thread->pid == thread->tid)
 		stacks_add_process(engine->pipeline.stacks, thread->pid, clock_now());
 	if (durable_is_full(engine->durable))
@@ -122,8 +122,7 @@ static int threads_attach_new(struct attachment *attachment, const struct thread
 		return -1;
 	for (size_t i = 0; i < found->count; i++) {
 		const struct thread *thread = &found->items[i];
-		struct capture_target target = { thread->tid, -1, !thread->alone,
-						 attachment->first ? thread->tid : 0 };
+		struct capture_target target = { thread->tid, -1, !thread->alone, thread->tid };
 		int result;
 
 		if (threads_have(&attachment->done, thread->tid))
@@ -132,7 +131,7 @@ static int threads_attach_new(struct attachment *attachment, const struct thread
 		if (result < 0)
 			return -1;
 		if (attachment->first)
-			thread_learn(engine, thread, target.root);
+			thread_learn(engine, thread);
 		attached += result;
 	}
 	return threads_join(&attachment->done, found) < 0 ? error_no_memory(error) : attached;
@@ -144,8 +143,9 @@ static int threads_attach(struct attachment *attachment, struct error *error)
 {
 	struct engine *engine = attachment->engine;
 	const struct spec *spec = engine->spec;
-	int looks =
-		attachment->first && spec->pid_count && !spec->on_exec && !spec->count ? THREAD_LOOKS_MAX : 1;
+	int looks = spec->pid_count && !(attachment->first && spec->on_exec) && !spec->count
+			    ? THREAD_LOOKS_MAX
+			    : 1;
 	int attached = 1;
 
 	for (int look = 0; look < looks && attached > 0; look++) {
@@ -183,7 +183,7 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 	else if (attachment->first && !engine->spec->count)
 		threads_of_host(&running);
 	for (size_t i = 0; i < running.count; i++)
-		thread_learn(engine, &running.items[i], 0);
+		thread_learn(engine, &running.items[i]);
 	threads_release(&running);
 	return 0;
 }

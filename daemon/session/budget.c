@@ -5,21 +5,23 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-static int budget_check(const struct budget *budget, struct charge held, struct charge wanted,
+static int budget_check(const struct budget *budget, struct charge *held, struct charge wanted,
 			struct error *error)
 {
-	uint64_t memory = budget->limit.memory - MIN(budget->used.memory - held.memory, budget->limit.memory);
+	uint64_t memory =
+		budget->limit.memory - MIN(budget->used.memory - held->memory, budget->limit.memory);
 	uint64_t descriptors = budget->limit.descriptors -
-			       MIN(budget->used.descriptors - held.descriptors, budget->limit.descriptors);
+			       MIN(budget->used.descriptors - held->descriptors, budget->limit.descriptors);
 
-	if (wanted.memory > held.memory && wanted.memory > memory)
+	held->lacking = wanted.memory > held->memory ? wanted.memory - MIN(memory, wanted.memory) : 0;
+	if (held->lacking)
 		return error_set(
 			error, ERROR_LIMIT,
 			"this needs %s of memory, and %s of the daemon's memory budget of %s are left; pass "
 			"a smaller -m or --backlog, stop a session, or raise perfstreamd's --memory-budget",
 			size_text(wanted.memory).text, size_text(memory).text,
 			size_text(budget->limit.memory).text);
-	if (wanted.descriptors > held.descriptors && wanted.descriptors > descriptors)
+	if (wanted.descriptors > held->descriptors && wanted.descriptors > descriptors)
 		return error_set(
 			error, ERROR_LIMIT,
 			"this needs %" PRIu64 " file descriptors, one per event, CPU and thread, and %" PRIu64
@@ -35,7 +37,7 @@ int budget_charge(struct budget *budget, struct charge *held, struct charge want
 	int result;
 
 	pthread_mutex_lock(&budget->lock);
-	result = error ? budget_check(budget, *held, wanted, error) : 0;
+	result = error ? budget_check(budget, held, wanted, error) : 0;
 	if (result == 0) {
 		budget->used.memory += wanted.memory - held->memory;
 		budget->used.descriptors += wanted.descriptors - held->descriptors;

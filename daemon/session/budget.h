@@ -9,6 +9,7 @@
 
 struct charge {
 	uint64_t memory, descriptors;
+	uint64_t lacking; /* the memory that was missing when it was last refused */
 };
 
 struct budget {

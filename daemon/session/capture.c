@@ -38,14 +38,13 @@ struct capture *capture_new(const struct capture_plan *plan, struct durable *dur
 	return capture;
 }
 
-static void held_close(const struct capture *capture, const struct held *held, bool release)
+static void held_release(const struct capture *capture, const struct held *held)
 {
 	close(held->fd);
-	if (release)
-		keeper_release(capture->plan.session, held->handle);
+	keeper_release(capture->plan.session, held->handle);
 }
 
-void capture_free(struct capture *capture, bool release)
+void capture_free(struct capture *capture)
 {
 	if (!capture)
 		return;
@@ -54,7 +53,7 @@ void capture_free(struct capture *capture, bool release)
 		free(capture->rings[i]);
 	}
 	FOR_EACH_HELD(held, capture)
-		held_close(capture, held, release);
+		close(held->fd);
 	bindings_release(&capture->bindings);
 	free(capture->rings);
 	free(capture->held);
@@ -106,7 +105,7 @@ int capture_hold(struct capture *capture, const struct keeper_item *item)
 	if (result == 0 && held.tag.role == HELD_RING)
 		result = ring_hold(capture, &held);
 	if (result < 0)
-		held_close(capture, &held, true);
+		held_release(capture, &held);
 	else
 		capture->held[capture->held_count++] = held;
 	return result;
@@ -124,7 +123,7 @@ int capture_adopt(struct capture *capture, const struct keeper_item *item)
 	memcpy(&held.tag, &item->tag, sizeof(held.tag));
 	if (held_counts(capture, &held.tag))
 		return capture_hold(capture, item);
-	held_close(capture, &held, true);
+	held_release(capture, &held);
 	return 0;
 }
 
@@ -193,7 +192,7 @@ int capture_abandon(struct capture *capture)
 		if (held_counts(capture, &held->tag))
 			capture->held[kept++] = *held;
 		else
-			held_close(capture, held, true);
+			held_release(capture, held);
 	}
 	capture->held_count = kept;
 	return capture_index(capture);

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "keeper/link.h"
+#include "session/copies.h"
 #include "source/bindings.h"
 #include "source/catalog.h"
 #include "source/ring.h"
@@ -40,6 +41,7 @@ struct ring_book {
 	uint64_t announced; /* the sum of its LOST records */
 	uint64_t reported;  /* in `lost` lines */
 	uint64_t closed;    /* what events that are closed by now had lost */
+	struct copies copies;
 };
 
 struct capture_ring {
@@ -80,8 +82,8 @@ size_t capture_durable_size(void);
 /* Takes one part of the durable memory. Returns NULL for lack of memory. */
 struct capture *capture_new(const struct capture_plan *plan, struct durable *durable);
 
-/* Closes this worker's copies. With `release`, the keeper lets go of its own. */
-void capture_free(struct capture *capture, bool release);
+/* Closes this worker's copies. */
+void capture_free(struct capture *capture);
 
 /* Takes over a descriptor that the last worker left, or releases it if that worker had not finished opening
  * it, or had replaced it. Call `capture_index` after the last. */

@@ -94,14 +94,11 @@ struct engine *engine_new(const struct engine_host *host, uint32_t number)
 void engine_close_events(struct engine *engine)
 {
 	static const struct cpu_set none;
-	struct cpu_set all;
-
-	memset(&all, 0xff, sizeof(all));
-	if (engine->aux)
-		aux_capture_close(engine->aux, &all);
-
-	capture_free(engine->capture, true);
+	aux_capture_free(engine->aux);
+	capture_free(engine->capture);
+	engine->aux = NULL;
 	engine->capture = NULL;
+	keeper_release(engine->number, KEEPER_HANDLE_EVENTS);
 	budget_charge(engine->host->budget, &engine->charge,
 		      (struct charge){ engine_memory(engine, &none), 0 }, NULL);
 }
@@ -112,7 +109,7 @@ void engine_free(struct engine *engine, bool release)
 		return;
 	feed_free(engine->feed);
 	aux_capture_free(engine->aux);
-	capture_free(engine->capture, false);
+	capture_free(engine->capture);
 	counters_free(engine->counters);
 	cgroup_target_free(engine->cgroup_target);
 	analysis_free(engine->pipeline.analysis);

@@ -42,6 +42,7 @@ struct engine_control {
 	uint64_t gap_from;
 	uint64_t deadline; /* or 0 */
 	uint64_t cgroup_id;
+	pid_t client_pid; /* of an ephemeral session's latest owner, or 0 */
 	/* The processes that a trace of whole CPUs leaves out. A pid is someone else's after `until`. */
 	struct own {
 		int32_t pid;
@@ -114,9 +115,10 @@ struct engine {
 	struct cgroup_target *cgroup_target;
 };
 
-/* Opens a session with its events disabled, or waiting for an exec. On failure nothing is left open. */
+/* Opens a session with its events disabled, or waiting for an exec. On failure nothing is left open, and
+ * `*lacking` is how much more memory the budget would have needed. */
 int engine_open(const struct engine_host *host, uint32_t number, const struct engine_request *request,
-		struct engine **engine, struct error *error);
+		struct engine **engine, uint64_t *lacking, struct error *error);
 
 /* Carries on with the keeper's items of one session, and owns their descriptors whatever happens. Returns 0
  * with no engine where the last worker had not finished opening the session. */

@@ -93,6 +93,7 @@ static void control_begin(struct engine *engine, const struct engine_request *re
 	control->deadline = duration ? engine->state->started + duration : 0;
 	engine_add_own(engine, getpid());
 	engine_add_own(engine, engine->host->keeper_pid);
+	control->client_pid = request->client_pid;
 	if (request->client_pid)
 		engine_add_own(engine, request->client_pid);
 	if (request->restarted)
@@ -128,7 +129,7 @@ static int engine_try_open(struct engine *engine, const struct engine_request *r
 }
 
 int engine_open(const struct engine_host *host, uint32_t number, const struct engine_request *request,
-		struct engine **engine, struct error *error)
+		struct engine **engine, uint64_t *lacking, struct error *error)
 {
 	bool retry = true;
 
@@ -144,6 +145,7 @@ int engine_open(const struct engine_host *host, uint32_t number, const struct en
 			return 0;
 		}
 		retry = self->rings_refused && !self->spec->ring_bytes;
+		*lacking = self->charge.lacking;
 		engine_free(self, true);
 	}
 	return -1;

@@ -112,6 +112,11 @@ void feed_expect_copies(struct feed *feed)
 	feed->state->copies = true;
 }
 
+bool feed_expects_copies(const struct feed *feed)
+{
+	return feed->state->copies;
+}
+
 void feed_commit(struct feed *feed)
 {
 	struct feed_state *state = feed->state;
@@ -221,19 +226,6 @@ static void feed_check_ring(struct feed *feed, struct capture_ring *ring, const 
 					      ring->cpu, source->time, 0, "the ring was full at the end" });
 }
 
-bool feed_is_copy(const struct feed *feed, const struct source_record *record, int32_t root)
-{
-	int32_t tid, own_root;
-
-	if (!feed->state->copies || !root || !record->event || record->header->type != PERF_RECORD_SAMPLE)
-		return false;
-	/* The tid comes just before the time. */
-	memcpy(&tid, (const char *)record->header + record->event->sample_time_offset - sizeof(tid),
-	       sizeof(tid));
-	own_root = tasks_root(feed->wiring.pipeline->tasks, tid, record->time);
-	return own_root && own_root != root;
-}
-
 /* Returns whether the pass should end as soon as it can. */
 static bool feed_record(struct feed *feed, const struct source_record *record,
 			const struct merge_place *place)
@@ -247,12 +239,15 @@ static bool feed_record(struct feed *feed, const struct source_record *record,
 		return true;
 	}
 	*(volatile uint64_t *)&feed->state->current = name;
+	if (feed->state->copies && record->header->type != PERF_RECORD_LOST &&
+	    copies_is_repeat(&ring->book->copies, feed->wiring.durable, feed->wiring.pipeline->tasks, record,
+			     place->root))
+		return false;
 	switch (record->header->type) {
 	case PERF_RECORD_SAMPLE:
 		if (feed->wiring.before_sample)
 			feed->wiring.before_sample(feed->wiring.context, record->time);
-		if (!feed_is_copy(feed, record, place->root))
-			pipeline_feed(feed->wiring.pipeline, record);
+		pipeline_feed(feed->wiring.pipeline, record);
 		break;
 	case PERF_RECORD_LOST:
 		feed_lost_record(feed, ring, record);
@@ -281,7 +276,7 @@ static bool feed_records(struct feed *feed, uint64_t deadline)
 
 	while (feed->source->next(feed->source, &record)) {
 		enough |= feed_record(feed, &record, place);
-		if (++count % RECORDS_PER_CLOCK_READ == 0)
+		if (++count % RECORDS_PER_CLOCK_READ == 0 || record.header->type != PERF_RECORD_SAMPLE)
 			enough |= clock_now() > deadline;
 		if (enough && merge_is_clean(feed->merge))
 			break;

@@ -41,9 +41,9 @@ int feed_add_ring(struct feed *feed, struct capture_ring *ring);
 /* Must follow any change of the bindings. */
 void feed_rewind(struct feed *feed);
 
-/* From now on some threads may carry two copies of an event, and only the copy of their own root counts. */
+/* From now on some threads may carry two copies of an event; see session/copies.h. */
 void feed_expect_copies(struct feed *feed);
-bool feed_is_copy(const struct feed *feed, const struct source_record *record, int32_t root);
+bool feed_expects_copies(const struct feed *feed);
 
 /* A stretch of time for which samples are missing, in a number that cannot be known. */
 struct gap {

@@ -5,6 +5,7 @@
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "source/threads.h"
 #include "stream/encode.h"
 
 #include <errno.h>
@@ -12,6 +13,11 @@
 /* In the third byte of a tracepoint's data: it fired in a hard interrupt, a soft one or an NMI. */
 #define COMMON_FLAGS_OFFSET 2
 #define COMMON_FLAGS_INTERRUPT (0x08 | 0x10 | 0x40)
+
+/* No program is loaded and gone within the first of these, and the kernel is hardly held up for the second.
+ */
+#define DETACHED_SURELY_NS 20000
+#define DETACHED_PERHAPS_NS 50000000
 
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss)
 {
@@ -109,6 +115,26 @@ static void pipeline_record_loss(struct pipeline *pipeline, const struct record 
 	pipeline_lost(pipeline, &loss);
 }
 
+/* The kernel takes every event off a task that gains privileges in an exec. All it writes is an EXIT record,
+ * right behind the exec's COMM. */
+static void pipeline_check_detached(struct pipeline *pipeline, const struct record *exit)
+{
+	uint64_t since_exec = tasks_since_exec(pipeline->tasks, exit->task.tid, exit->time);
+
+	if (since_exec < DETACHED_SURELY_NS ||
+	    (since_exec < DETACHED_PERHAPS_NS && thread_is_running(exit->task.tid)))
+		pipeline_lost(
+			pipeline,
+			&(struct loss){
+				.where = "target",
+				.count = LOST_UNKNOWN,
+				.cpu = -1,
+				.ts = exit->time,
+				.tid = exit->task.tid,
+				.reason =
+					"the kernel does not follow a task into a set-id program; trace its cgroup" });
+}
+
 static void pipeline_record(struct pipeline *pipeline, const struct source_record *source)
 {
 	struct context context = { 0 };
@@ -126,6 +152,8 @@ static void pipeline_record(struct pipeline *pipeline, const struct source_recor
 	}
 	if (record.cpu < 0)
 		record.cpu = source->cpu;
+	if (record.type == PERF_RECORD_EXIT && pipeline->follows_threads)
+		pipeline_check_detached(pipeline, &record);
 	tasks_record(pipeline->tasks, &record);
 	if (pipeline->cgroups)
 		cgroups_record(pipeline->cgroups, &record);

@@ -22,6 +22,7 @@ struct pipeline {
 	struct analysis *analysis; /* or NULL */
 	uint64_t records;	   /* the record types that become lines, as bits */
 	bool quiet;		   /* samples are counted and analysed, but become no lines */
+	bool follows_threads;	   /* its events are on running threads of this host */
 	bool global_tids;	   /* tids are those of the first pid namespace, as in tracepoints */
 
 	/* Says whether a pid is the daemon's or the client's. May be NULL. */

@@ -23,7 +23,10 @@ struct reading {
 	struct engine *engine;
 	const struct pending_trigger *trigger; /* or NULL */
 	uint64_t from, until, complete_from;
-	struct ring *copies; /* one place per ring of the capture */
+	struct ring_copy {
+		struct ring ring;
+		struct copies repeats;
+	} * copies; /* one place per ring of the capture */
 	struct merge *merge;
 	struct aux_snapshot *aux; /* or NULL */
 };
@@ -34,7 +37,7 @@ static void reading_release(struct reading *reading)
 	if (reading->aux)
 		aux_snapshot_free(reading->aux);
 	for (size_t i = 0; reading->copies && i < capture_ring_count(reading->engine->capture); i++)
-		ring_unmap(&reading->copies[i]);
+		ring_unmap(&reading->copies[i].ring);
 	free(reading->copies);
 }
 
@@ -70,7 +73,7 @@ static int reading_copy(struct reading *reading)
 		return -ENOMEM;
 	for (size_t i = 0; i < capture_ring_count(capture); i++) {
 		const struct capture_ring *ring = capture_ring_at(capture, i);
-		struct ring *copy = &reading->copies[i];
+		struct ring *copy = &reading->copies[i].ring;
 		uint64_t *tail;
 		bool wrapped;
 
@@ -79,7 +82,7 @@ static int reading_copy(struct reading *reading)
 		if (ring_copy_overwriting(&ring->ring, copy, &wrapped) < 0)
 			return -ENOMEM;
 		tail = (uint64_t *)&copy->page->data_tail;
-		if (merge_add_ring(reading->merge, copy, ring->cpu, tail, NULL) < 0)
+		if (merge_add_ring(reading->merge, copy, ring->cpu, tail, &reading->copies[i].repeats) < 0)
 			return -ENOMEM;
 		if (wrapped)
 			reading->complete_from =
@@ -129,6 +132,7 @@ static void branches_write(const struct reading *reading, struct pipeline *pipel
 
 static void samples_write(struct reading *reading, struct pipeline *pipeline, uint64_t until)
 {
+	const struct merge_place *place = merge_place(reading->merge);
 	struct source *source = merge_source(reading->merge);
 	struct engine *engine = reading->engine;
 	struct source_record record;
@@ -136,7 +140,8 @@ static void samples_write(struct reading *reading, struct pipeline *pipeline, ui
 	merge_set_limit(reading->merge, MIN(until, reading->until));
 	while (!output_error(pipeline->output) && source->next(source, &record)) {
 		if (record.time < reading->from || record.header->type >= MERGE_RECORD_CHECK ||
-		    feed_is_copy(engine->feed, &record, merge_place(reading->merge)->root))
+		    (feed_expects_copies(engine->feed) &&
+		     copies_is_repeat(place->owner, NULL, pipeline->tasks, &record, place->root)))
 			continue;
 		branches_write(reading, pipeline, record.time);
 		pipeline_feed(pipeline, &record);

@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #define TICK_WATCHED (20 * NS_PER_MS)
+#define TICK_THREADED (80 * NS_PER_MS)
 #define TICK_UNWATCHED (100 * NS_PER_MS)
 #define TICK_DORMANT (500 * NS_PER_MS)
 /* Without records, a pass still has pairs to expire, metric lines to write and the wall clock to look at. */
@@ -35,6 +36,8 @@ static void session_take_up(struct session *session)
 	session->stopped |= control->stopped;
 	if (control->ending[0])
 		session->ending = control->ending;
+	else if (control->stopped)
+		session->ending = "stopped";
 	session->save_due = !control->ended;
 	session->counted = session->cpu_budget.paid = clock_now();
 	session->cpu_budget.share = session->engine->spec->cpu_budget / 100;
@@ -61,7 +64,7 @@ static void open_work(void *context)
 	struct session *session = context;
 
 	session->result = engine_open(&session->host->engine, session->number, &session->request,
-				      &session->engine, &session->error);
+				      &session->engine, &session->lacking, &session->error);
 }
 
 static void open_finish(struct session *session)
@@ -93,9 +96,15 @@ struct session *session_start(const struct session_host *host, uint32_t number,
 	return session;
 }
 
+uint64_t session_lacks_memory(const struct session *session)
+{
+	return session->phase == SESSION_FAILED ? session->lacking : 0;
+}
+
 void session_try_again(struct session *session)
 {
 	session->phase = SESSION_STARTING;
+	session->lacking = 0;
 	session->settled = false;
 	session_begin_job(session, open_work, open_finish);
 }
@@ -203,7 +212,7 @@ void session_set_paused(struct session *session, bool paused)
 	session_want(session);
 }
 
-static void session_end(struct session *session, const char *reason)
+void session_end(struct session *session, const char *reason)
 {
 	if (!session->ending) {
 		session->ending = reason;
@@ -279,9 +288,7 @@ void session_tick(struct session *session, uint64_t now)
 
 	if (session->phase != SESSION_RUNNING || session->busy || session->ending)
 		return;
-	if (control_of(session)->deadline && now >= control_of(session)->deadline)
-		session_end(session, "duration");
-	else if (engine_follows_threads(engine) && capture_threads_exited(engine->capture))
+	if (engine_follows_threads(engine) && capture_threads_exited(engine->capture))
 		session_end(session, "exited");
 	if (session->attach_retry && now >= session->attach_retry)
 		session->attach_due = true;
@@ -300,7 +307,9 @@ uint64_t session_tick_interval(const struct session *session, bool has_subscribe
 		return TICK_WATCHED;
 	if (session->engine->spec->recorder && !session->engine->pipeline.analysis)
 		return TICK_DORMANT;
-	return has_subscribers ? TICK_WATCHED : TICK_UNWATCHED;
+	if (!has_subscribers)
+		return TICK_UNWATCHED;
+	return session->engine->threaded ? TICK_THREADED : TICK_WATCHED;
 }
 
 void session_host_changed(struct session *session)

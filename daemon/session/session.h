@@ -30,7 +30,8 @@ struct session *session_start(const struct session_host *host, uint32_t number,
 			      const struct engine_request *request, void *owner);
 struct session *session_adopt(const struct session_host *host, struct engine *engine, void *owner);
 
-/* For a session that failed to start. */
+/* For a session that failed to start: how much more memory would have let it, or 0. */
+uint64_t session_lacks_memory(const struct session *session);
 void session_try_again(struct session *session);
 
 /* For one that is about to be freed: the next may count on its room at once. */
@@ -67,7 +68,7 @@ void session_shut_down(struct session *session);
 /* Whether everything that happened up to `time` is published. If not, it hurries, and stops there once. */
 bool session_has_reached(struct session *session, uint64_t time);
 
-/* Leaves one more process out of a trace of whole CPUs. */
+/* Names the process of a new owner, which a trace of whole CPUs leaves out. */
 void session_leave_out(struct session *session, pid_t pid);
 
 /* Reads out its recorder, and calls `done` on the loop with a descriptor, or with -1 and why. One at a time:

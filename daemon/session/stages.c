@@ -191,6 +191,7 @@ static int pipeline_build(struct engine *engine)
 	pipeline->records = engine->state->sampling.records;
 	pipeline->quiet = spec->recorder;
 	pipeline->global_tids = host_has_global_tids();
+	pipeline->follows_threads = engine_follows_threads(engine);
 	pipeline->context = engine;
 	if (!engine_follows_threads(engine))
 		pipeline->is_own = engine_is_own;

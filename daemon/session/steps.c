@@ -210,9 +210,8 @@ static void snapshot_finish(struct session *session)
 	done(session->snapshot_context, session->result, &session->error);
 }
 
-static void end_work(void *context)
+static void stream_end(struct session *session)
 {
-	struct session *session = context;
 	struct engine *engine = session->engine;
 	const struct engine_control *control = control_of(session);
 
@@ -226,6 +225,14 @@ static void end_work(void *context)
 		engine_change(engine)->ended = true;
 		feed_commit(engine->feed);
 	}
+}
+
+static void end_work(void *context)
+{
+	struct session *session = context;
+	struct engine *engine = session->engine;
+
+	stream_end(session);
 	/* A recorder's rings are what it is for. */
 	if (!engine->spec->recorder)
 		engine_close_events(engine);
@@ -257,6 +264,9 @@ static void step_ending(struct session *session)
 	} else if (trigger_is_due(session)) {
 		session_begin_job(session, trigger_work, NULL);
 	} else {
+		/* Only a threaded session's metrics may change on another thread than the scrapes'. */
+		if (!session->engine->threaded)
+			stream_end(session);
 		wakeups_unwatch(session->wakeups);
 		session_begin_job(session, end_work, end_finish);
 	}
@@ -267,6 +277,8 @@ static bool step_running(struct session *session)
 {
 	uint64_t now = clock_now();
 
+	if (!session->ending && control_of(session)->deadline && now >= control_of(session)->deadline)
+		session_end(session, "duration");
 	if (session->switched)
 		switch_conclude(session);
 	if (!session->switching && !control_follow(session, now)) {
@@ -317,7 +329,8 @@ void session_step(struct session *session)
 	if (!session->busy && session->phase != SESSION_FAILED) {
 		if (session->leave_out || (session->stopped && !control_of(session)->stopped)) {
 			if (session->leave_out)
-				engine_add_own(engine, session->leave_out);
+				engine_add_own(engine,
+					       engine_change(engine)->client_pid = session->leave_out);
 			engine_change(engine)->stopped = session->stopped;
 			session->leave_out = 0;
 			feed_commit(engine->feed);

@@ -21,6 +21,7 @@ struct session {
 	void (*finish)(struct session *session);
 	struct error error;
 	int result;
+	uint64_t lacking;
 
 	uint32_t number;
 	struct engine_request request;
@@ -43,6 +44,9 @@ static inline const struct engine_control *control_of(const struct session *sess
 {
 	return &session->engine->state->control;
 }
+
+/* Asks for its end. The first reason counts. */
+void session_end(struct session *session, const char *reason);
 
 /* Begins whatever is due next, unless a job has the engine, and tells the owner. */
 void session_step(struct session *session);

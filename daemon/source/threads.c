@@ -12,8 +12,10 @@
 #include <unistd.h>
 
 #define STAT_PARENT 4 /* the numbers of fields in proc(5) */
+#define STAT_FLAGS 9
 #define STAT_THREADS 20
 #define STAT_START_TIME 22
+#define FLAG_EXITING 4 /* the kernel's PF_EXITING */
 #define CGROUP_DEPTH_MAX 32
 
 static int threads_add(struct threads *threads, int32_t pid, int32_t tid)
@@ -94,6 +96,13 @@ static bool stat_read(int32_t tid, int field, uint64_t *value, char *state)
 		*value = strtoull(at, NULL, 10);
 	free(text);
 	return found;
+}
+
+bool thread_is_running(int32_t tid)
+{
+	uint64_t flags;
+
+	return stat_read(tid, STAT_FLAGS, &flags, NULL) && !(flags & FLAG_EXITING);
 }
 
 bool thread_start_time(int32_t tid, uint64_t *ticks)

@@ -36,5 +36,8 @@ int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threa
 /* Fails unless each pid and tid of the spec is running. */
 int threads_check_spec(const struct spec *spec, struct error *error);
 
+/* Whether it exists and has not begun to exit. */
+bool thread_is_running(int32_t tid);
+
 /* When a task started, in ticks since boot. With its id, that tells it from every other of this boot. */
 bool thread_start_time(int32_t tid, uint64_t *ticks);

@@ -35,6 +35,7 @@ struct backlog_state {
 		uint64_t lines, accounted, offset, runs;
 	} done;
 	struct run runs[RUNS_MAX];
+	uint64_t last_dropped[BACKLOG_TAG_ALL + 1]; /* the seq, by tag; never rolled back */
 };
 
 struct backlog {
@@ -178,7 +179,11 @@ static __attribute__((noinline)) void backlog_drop_oldest(struct backlog *backlo
 {
 	backlog_lock(backlog);
 	while (backlog_is_full(backlog)) {
-		backlog->first += 1 + (backlog->seq - backlog->first) / 256;
+		uint64_t first = backlog->first + 1 + (backlog->seq - backlog->first) / 256;
+
+		for (uint64_t seq = backlog->first; seq < first; seq++)
+			backlog->state->last_dropped[line_at(backlog, seq)->tag] = seq;
+		backlog->first = first;
 		backlog->held = bytes_between(backlog, backlog->first, backlog->seq);
 	}
 	backlog->state->dropped = backlog->first - 1;
@@ -298,6 +303,16 @@ static bool runs_hide_unknown(const struct backlog *backlog, uint64_t from, uint
 			break;
 	}
 	return false;
+}
+
+bool backlog_dropped_any(const struct backlog *backlog, uint64_t seq, const bool *wanted, size_t tags)
+{
+	const uint64_t *last_dropped = backlog->state->last_dropped;
+
+	for (size_t tag = 0; tag < tags; tag++)
+		if (wanted[tag] && last_dropped[tag] >= seq)
+			return true;
+	return last_dropped[BACKLOG_TAG_ALL] >= seq;
 }
 
 bool backlog_catch_up(struct backlog *backlog, struct backlog_cursor *cursor, struct backlog_miss *miss)

@@ -70,6 +70,9 @@ bool backlog_catch_up(struct backlog *backlog, struct backlog_cursor *cursor, st
 bool backlog_skip(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t seq,
 		  struct backlog_miss *miss);
 
+/* Whether a line from `seq` on is gone that a reader of these tags would have got. */
+bool backlog_dropped_any(const struct backlog *backlog, uint64_t seq, const bool *wanted, size_t tags);
+
 #define BACKLOG_SPANS_MAX 512
 
 /* Whole lines from a cursor on, as stretches of memory. */

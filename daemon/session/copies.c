@@ -1,0 +1,59 @@
+#include "session/copies.h"
+
+#include "enrich/tasks.h"
+#include "state/clock.h"
+#include "state/durable.h"
+
+#include <string.h>
+
+#define KEPT_COUNT (sizeof(((struct copies *)0)->kept) / sizeof(struct copies_kept))
+#define SIDE_BAND_KIND (1U << 31)
+#define SIDE_BAND_SPREAD NS_PER_MS
+#define NAMELESS_TASK (UINT64_C(1) << 63)
+
+/* A sample's task is known by its name's serial, which changes when an exec or a fork gives the tid to
+ * another thread, with other events. Side-band records change names themselves, so they go by the tid and the
+ * time. */
+static struct copies_kept record_identify(struct tasks *tasks, const struct source_record *record,
+					  int32_t root)
+{
+	const struct event *event = record->event;
+	bool is_sample = record->header->type == PERF_RECORD_SAMPLE;
+	size_t time_offset =
+		is_sample ? event->sample_time_offset : record->header->size - event->record_time_offset;
+	const struct task *task;
+	int32_t ids[2]; /* the pid and the tid come just before the time */
+
+	memcpy(ids, (const char *)record->header + time_offset - sizeof(ids), sizeof(ids));
+	if (!is_sample)
+		return (struct copies_kept){ (uint32_t)ids[1], record->time,
+					     SIDE_BAND_KIND | record->header->type, root };
+	task = tasks_find(tasks, ids[0], ids[1], record->time);
+	return (struct copies_kept){ task ? task->serial : NAMELESS_TASK | (uint32_t)ids[1], record->time,
+				     event->index, root };
+}
+
+bool copies_is_repeat(struct copies *copies, struct durable *durable, struct tasks *tasks,
+		      const struct source_record *record, int32_t root)
+{
+	struct copies_kept *slot = copies->kept, now;
+
+	if (!root || !record->event)
+		return false;
+	now = record_identify(tasks, record, root);
+	for (struct copies_kept *kept = copies->kept; kept < copies->kept + KEPT_COUNT; kept++) {
+		if (kept->root && kept->kind == now.kind) {
+			slot = kept;
+			break;
+		}
+		if (kept->time < slot->time)
+			slot = kept;
+	}
+	if (slot->root && slot->kind == now.kind && slot->task == now.task && slot->root != root &&
+	    (!(now.kind & SIDE_BAND_KIND) || now.time < slot->time + SIDE_BAND_SPREAD))
+		return true;
+	if (durable)
+		durable_touch(durable, slot, sizeof(*slot));
+	*slot = now;
+	return false;
+}
