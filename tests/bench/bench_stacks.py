@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from call_trees import NO_FRAME_POINTERS, PROFILE, Paused, build, names
-from harness import Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, wait_until
+from harness import Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, private_mounts, wait_until
 from measure import Subscribers, daemon_cpu, usage_at_exit
 
 MB = 1e6
@@ -62,8 +62,8 @@ def ns_per_sample(before, after, key="seconds"):
 
 
 def compare(bench, kind, program, ms, sampling, **target):
-    """What each tool spends once, on symbols and on touching its buffers, is in the last row alone. Both write
-    to a reader whose CPU is not theirs."""
+    """What each tool spends once, on symbols and on touching its buffers, is in the last row alone. Both
+    write to a reader whose CPU is not theirs."""
     half, whole = perfstream_costs(bench, (program, *tree_steps(ms)), *sampling)
     perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling) for each in (25, ms))
     steady, peer, nothing = ns_per_sample(half, whole), (PEER, ns_per_sample(perf_start, perf)), Cost(0, 0)
@@ -99,6 +99,22 @@ def bench_left_on(bench):
     bench.report("two busy cores at 99 Hz, CPU of the daemon", cpu / seconds * 100, "%", at_most=0.5)
     bench.report("two busy cores at 99 Hz, memory of the daemon",
                  (memory(daemon.pid) + memory(daemon.worker_pid)) / MB, "MB", at_most=100)
+
+
+def bench_short_lives(bench):
+    daemon, cgroup, execs, runs = Daemon(bench), Cgroup(bench), 1000, 20
+    path, inside = build(bench.path / "program", hot="on_the_host"), build(bench.path / "inside")
+    daemon.start("cpu", cgroup, **PROFILE)
+    for _ in range(runs):
+        bench.run(*cgroup.wrapper, *private_mounts(f"mount --bind {inside} {path}"), path, "ms=20", "spin")
+    named = {line["pid"] for line in daemon.collect("cpu") if "hot" in names(line)}
+    bench.report("20 ms programs named, container gone with each", 100 * len(named) / runs, "%", at_least=100)
+
+    daemon.start("cpu", cgroup, **PROFILE | {"frequency": 99})
+    for _ in range(2):
+        before = daemon_cpu(daemon)
+        bench.run(*cgroup.wrapper, "sh", "-c", f"for i in $(seq {execs}); do /bin/true; done")
+    bench.report("CPU of the daemon per process started", (daemon_cpu(daemon) - before) / execs * 1e6, "us")
 
 
 def build_large_program(bench):
