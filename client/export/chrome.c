@@ -29,7 +29,8 @@ struct thread {
 /* Who runs on a CPU, and since when. */
 struct cpu {
 	struct track track;
-	int64_t tid; /* 0 for idle or not known */
+	int64_t number; /* -1 where it has no track */
+	int64_t tid;	/* 0 for idle or not known */
 	uint64_t since, gaps;
 	uint32_t comm;
 	struct thread *thread; /* NULL where only the tid is known */
@@ -149,18 +150,28 @@ static struct thread *chrome_thread(struct chrome *chrome, const struct line *li
 	return thread;
 }
 
+static bool line_has_cpu(const struct line *line)
+{
+	return line->cpu >= 0 && line->cpu < ID_SYSTEM - 1;
+}
+
+/* Where a recording has no CPU numbers, each thread gets a nameless CPU of its own. */
 static struct cpu *chrome_cpu(struct chrome *chrome, const struct line *line)
 {
-	struct track track = chrome_system(chrome, line->machine);
+	struct track track = { -1, chrome_id(line->machine, line->tid) };
 	struct cpu *cpu;
 	char name[32];
 	bool added;
 
-	track.tid += 1 + line->cpu;
+	if (line_has_cpu(line)) {
+		track = chrome_system(chrome, line->machine);
+		track.tid += 1 + line->cpu;
+	}
 	cpu = table_value(&chrome->cpus, table_add(&chrome->cpus, &track, sizeof(track), &added));
-	if (added) {
-		*cpu = (struct cpu){ .track = track };
-		snprintf(name, sizeof(name), "CPU %" PRId64, line->cpu);
+	if (added)
+		*cpu = (struct cpu){ .track = track, .number = line_has_cpu(line) ? line->cpu : -1 };
+	if (added && cpu->number >= 0) {
+		snprintf(name, sizeof(name), "CPU %" PRId64, cpu->number);
 		chrome_name(chrome, "thread_name", track, text_of(name));
 	}
 	return cpu;
@@ -171,7 +182,7 @@ static bool cpu_leave(struct chrome *chrome, struct cpu *cpu, uint64_t ts, struc
 {
 	bool known = cpu->tid > 0 && cpu->gaps == chrome->gaps && cpu->since <= ts;
 
-	if (known) {
+	if (known && cpu->number >= 0) {
 		chrome_begin(chrome, 'X', cpu->track, cpu->since, table_key(&chrome->names, cpu->comm));
 		chrome_time(chrome, "dur", ts - cpu->since);
 		fprintf(chrome->file, ",\"cat\":\"cpu\",\"args\":{\"tid\":%" PRId64 "}}", cpu->tid);
@@ -179,10 +190,9 @@ static bool cpu_leave(struct chrome *chrome, struct cpu *cpu, uint64_t ts, struc
 	if (known && cpu->thread && !cpu->thread->calls.branches) {
 		chrome_begin(chrome, 'X', cpu->thread->track, cpu->since, text_of("running"));
 		chrome_time(chrome, "dur", ts - cpu->since);
-		fprintf(chrome->file, ",\"cat\":\"sched\",\"args\":{\"cpu\":%" PRId64,
-			cpu->track.tid - cpu->track.pid - 1);
-		if (state.at)
-			chrome_string(chrome, ",\"end_state\":", state, "");
+		chrome_string(chrome, ",\"cat\":\"sched\",\"args\":{\"end_state\":", state, "");
+		if (cpu->number >= 0)
+			fprintf(chrome->file, ",\"cpu\":%" PRId64, cpu->number);
 		fputs("}}", chrome->file);
 	}
 	cpu->tid = 0;
@@ -346,7 +356,6 @@ static void chrome_lost(struct chrome *chrome, const struct line *line)
 static int chrome_add(void *state, const struct line *line, struct error *error)
 {
 	struct chrome *chrome = state;
-	bool on_cpu = line->cpu >= 0 && line->cpu < ID_SYSTEM - 1;
 
 	(void)error;
 	chrome->now = line->ts ?: chrome->now;
@@ -375,13 +384,13 @@ static int chrome_add(void *state, const struct line *line, struct error *error)
 	default:
 		break;
 	}
-	if (line->type == LINE_SWITCH && on_cpu)
+	if (line->type == LINE_SWITCH)
 		chrome_switch(chrome, line);
-	else if (on_cpu && text_is(line->type_name, "exit"))
+	else if (text_is(line->type_name, "exit"))
 		chrome_exit(chrome, line);
 	else if (line->type != LINE_SAMPLE && !line->ts)
 		return 0;
-	else if (!on_cpu || chrome->switch_lines || !text_is(line->event, "sched:sched_switch") ||
+	else if (!line_has_cpu(line) || chrome->switch_lines || !text_is(line->event, "sched:sched_switch") ||
 		 !chrome_sched_switch(chrome, line))
 		chrome_instant(chrome, line);
 	return 1;

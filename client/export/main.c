@@ -136,7 +136,7 @@ static int parse_options(int argc, char **argv, const char **format, const char 
 	return 0;
 }
 
-static int open_files(const char *input, const char *output, struct error *error)
+static int open_files(const struct format *format, const char *input, const char *output, struct error *error)
 {
 	struct stat in, out;
 
@@ -153,11 +153,11 @@ static int open_files(const char *input, const char *output, struct error *error
 		return error_set(error, ERROR_PARAMS, "%s is the input; give -o another name", output);
 	if (outfile_open(&export.output, output, error) < 0)
 		return -1;
-	if (export.format->database && !export.output.temporary)
+	if (format->database && !export.output.temporary)
 		return error_set(error, ERROR_PARAMS, "a database needs a regular file; name one with -o");
-	if (export.format->binary && isatty(fileno(export.output.file)))
+	if (format->binary && isatty(fileno(export.output.file)))
 		return error_set(error, ERROR_PARAMS, "%s is not for a terminal; name a file with -o",
-				 export.format->name);
+				 format->name);
 	return 0;
 }
 
@@ -207,8 +207,9 @@ static int run(int argc, char **argv, struct error *error)
 	if (parse_options(argc, argv, &format, &output, error) < 0)
 		return -1;
 	export.format = choose_format(format, output, error);
-	if (!export.format || open_files(argv[optind], output, error) < 0 || catch_signals(error) < 0 ||
-	    export_run(&export, error) < 0 || outfile_commit(&export.output, error) < 0)
+	if (!export.format || open_files(export.format, argv[optind], output, error) < 0 ||
+	    catch_signals(error) < 0 || export_run(&export, error) < 0 ||
+	    outfile_commit(&export.output, error) < 0)
 		return -1;
 	report();
 	return 0;

@@ -19,6 +19,7 @@
 #define REPLY_WAIT_MS 2000
 /* A server that is shutting down stops JetStream a moment before it closes its connections. */
 #define SILENCES_MAX 4
+#define REFUSALS_MAX 4
 
 static enum outcome store_failure(struct store *store, natsStatus status, jsErrCode code, const char *verb,
 				  struct error *error)
@@ -73,12 +74,12 @@ static enum outcome store_create(struct store *store, jsStreamInfo **info, struc
 			  "%s; it needs %s (--max-bytes) on each of %d servers (--replicas)", cause.message,
 			  size_text((uint64_t)config.MaxBytes).text, (int)config.Replicas);
 	}
-	/* Servers may yet join, and another forwarder may be creating the stream right now. */
-	return !code || code == JSClusterNoPeersErr || code == JSInsufficientResourcesErr ||
-			       code == JSClusterNotAvailErr || code == JSStreamNameExistErr ||
-			       code == JSStreamCreateErr
-		       ? OUTCOME_RETRY
-		       : OUTCOME_FATAL;
+	/* Servers may yet join a cluster. */
+	if (!code || code == JSClusterNoPeersErr || code == JSInsufficientResourcesErr ||
+	    code == JSClusterNotAvailErr)
+		return OUTCOME_RETRY;
+	/* Another forwarder may be creating the stream right now, which shows as one of several conflicts. */
+	return ++store->refusals < REFUSALS_MAX ? OUTCOME_RETRY : OUTCOME_FATAL;
 }
 
 static enum outcome store_adopt(struct store *store, const jsStreamConfig *config, struct error *error)
@@ -134,6 +135,8 @@ enum outcome store_prepare(struct store *store, bool create, struct error *error
 		outcome = store_failure(store, status, code, "look up", error);
 	if (outcome == OUTCOME_DONE) {
 		store->answered = true;
+		store->refusals = 0;
+		store->empty = !info->State.Msgs;
 		outcome = store_adopt(store, info->Config, error);
 	}
 	jsStreamInfo_Destroy(info);
@@ -191,6 +194,9 @@ enum outcome store_find_end(struct store *store, const char *subject, struct log
 	bool known;
 
 	*end = (struct log_end){ 0 };
+	/* nats-server 2.9 crashes on a read from a stream that another forwarder is still creating. */
+	if (store->empty)
+		return OUTCOME_DONE;
 	status = js_GetLastMsg(&message, store->link->jetstream, store->options.stream, subject, &options,
 			       &code);
 	if (code == JSNoMessageFoundErr)

@@ -26,7 +26,8 @@ struct store {
 	char prefix[STORE_NAME_MAX + 1];
 	int64_t message_max, stream_max; /* from the stream's configuration; not positive for none */
 	bool answered;			 /* JetStream has been seen to work */
-	int silences;
+	bool empty;			 /* when it was last prepared */
+	int silences, refusals;		 /* in a row: requests that nobody took, and refused creations */
 };
 
 /* The end of a log. */

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE, PERFSTREAM, wait_until
-from harness.exports import SESSION, encode, export, sample
+from harness.exports import SESSION, encode, export, need_sqlite, sample
 
 FORMATS = ["folded", "svg", "pprof", "chrome", "sqlite"]
 STREAM = encode([SESSION, sample("main", "a"), sample("main", "é"), sample("main", "a")])
@@ -141,6 +141,7 @@ def test_ctrl_c_waits_for_the_last_lines_of_the_pipeline(sandbox):
 
 
 def test_ctrl_c_finishes_the_file_though_the_pipe_stays_open(sandbox):
+    need_sqlite()
     process = piped_export(sandbox, sandbox.path / "out.db")
     process.stdin.write(b'{"type":"sam')
     process.send_signal(signal.SIGINT)
@@ -150,6 +151,7 @@ def test_ctrl_c_finishes_the_file_though_the_pipe_stays_open(sandbox):
 
 
 def test_interrupted_export_of_a_file_writes_no_partial_database(sandbox, client):
+    need_sqlite()
     (sandbox.path / "in").write_bytes(STREAM)
 
     def interrupt_pending():
@@ -174,6 +176,8 @@ def test_interrupted_export_of_a_file_writes_no_partial_database(sandbox, client
     (["-o", "no/such.svg", "in"], 1, "cannot write no/such.svg"),
 ])
 def test_mistaken_command_is_named(sandbox, client, arguments, status, cause):
+    if "sqlite" in arguments:
+        need_sqlite()
     (sandbox.path / "in").write_bytes(STREAM)
     assert cause in client("export", *arguments, status=status, cwd=sandbox.path).stderr
     assert (sandbox.path / "in").read_bytes() == STREAM

@@ -56,6 +56,21 @@ def test_switch_records_become_slices_and_outrank_the_tracepoint(sandbox):
     assert slices(events)["t11"] == [("running", 1, 3), ("running", 4, 5)]
 
 
+def test_switch_records_without_a_cpu_still_give_each_thread_its_slices(sandbox):
+    lines = [switch(tid, out, cpu=None) for tid, out in [(11, False), (12, False), (11, True), (12, True)]]
+    assert slices(timeline(sandbox, timed(lines))) == {"t11": [("running", 1, 3)], "t12": [("running", 2, 4)]}
+
+
+def test_live_task_runs_between_its_sleeps(sandbox, daemon, workload):
+    daemon.start("s", workload, records=["switch"])
+    workload.run("name=napper " + "calls=1 sleep=20 " * 3)
+    events = timeline(sandbox, daemon.collect("s"))
+    running = slices(events)["napper"]
+    calls = [event["ts"] for event in events if event.get("cat") == "sample"]
+    assert len(calls) == 3 and all(any(start <= ts <= end for _, start, end in running) for ts in calls[1:])
+    assert sum(later[1] - earlier[2] >= 15_000 for earlier, later in zip(running, running[1:])) >= 1
+
+
 def test_no_slice_is_drawn_across_a_loss_or_from_an_unseen_start(sandbox):
     events = timeline(sandbox, timed([sched_switch(0, 11), {"type": "lost", "where": "kernel", "count": 2},
                                       sched_switch(11, 12), sched_switch(11, 12)]))

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 
 from harness import LSEEK
-from harness.exports import HOSTILE, KERNEL_BASE, SESSION, branch, encode, export, sample, timed
+from harness.exports import HOSTILE, KERNEL_BASE, SESSION, branch, export, sample, timed
 
 
 @pytest.fixture
@@ -136,9 +136,8 @@ def test_more_call_paths_than_memory_holds_still_have_one_row_each(database):
     assert query("SELECT count(DISTINCT call_path_id) FROM samples WHERE id > 0") == [(70,)]
 
 
-def test_live_session_can_be_queried(sandbox, daemon, workload):
+def test_live_session_can_be_queried(database, daemon, workload):
     daemon.start("s", workload)
     workload.run("calls=100")
-    sandbox.client("export", "-o", sandbox.path / "live.db", input=encode(daemon.collect("s")))
-    rows = sqlite3.connect(sandbox.path / "live.db").execute(f'SELECT sample_pid, fd, offset FROM "{LSEEK}"')
-    assert rows.fetchall() == [(workload.pid, 100, number) for number in range(100)]
+    rows = database(daemon.collect("s"))(f'SELECT sample_pid, fd, offset FROM "{LSEEK}"')
+    assert rows == [(workload.pid, 100, number) for number in range(100)]

@@ -8,14 +8,15 @@ import time
 
 import pytest
 
-from harness import PATIENCE, lost, need_tool, numbers, of_type, samples, wait_until
+from harness import PATIENCE, frozen, lost, need_tool, numbers, of_type, program, samples, wait_until
 from harness.nats import Server, cluster, free_port
 
 SECRET = "s3cret-w0rd"
 
 
 @pytest.fixture(autouse=True)
-def no_inherited_settings(sandbox):
+def built_and_without_inherited_settings(sandbox):
+    program("perfstream-forward")
     sandbox.env = {name: value for name, value in sandbox.env.items()
                    if not name.startswith(("NATS_", "PERFSTREAM_STREAM"))}
 
@@ -92,6 +93,16 @@ def test_two_forwarders_at_once_store_each_line_once(daemon, workload, server):
     assert_whole(only(server.streams()), 3000)
 
 
+def test_forwarders_that_all_find_the_stream_missing_share_one(daemon, workload, server):
+    daemon.start("s", workload)
+    workload.run("calls=3")
+    with frozen(server.process.pid):
+        forwarders = [forward(daemon, server.url, "--host", f"h{number}") for number in range(8)]
+        wait_until(lambda: daemon.status("s")["subscribers"] == 8, "the forwarders")
+    finish(daemon, *forwarders)
+    assert [numbers(lines) for lines in server.streams().values()] == [[0, 1, 2]] * 8
+
+
 class Tap:
     """Passes one connection on to a server, and can hold back what goes either way."""
 
@@ -152,6 +163,7 @@ def test_message_in_flight_from_a_killed_forwarder(sandbox, daemon, workload, se
     assert_whole(only(server.streams()), 10)
 
 
+@pytest.mark.long
 def test_message_whose_acknowledgement_is_lost_is_not_sent_again(sandbox, daemon, workload, server):
     server.create_stream(duplicate_window=100_000_000)
     daemon.start("s", workload)

@@ -2,6 +2,8 @@
 
 import json
 
+from .environment import BUILD, unavailable
+
 SESSION = {"type": "session", "version": 1, "name": "s", "id": "00000000000000a1", "host": "db1",
            "boot_id": "b1"}
 KERNEL_BASE = 0xFFFFFFFF81000000
@@ -40,8 +42,15 @@ def encode(lines):
     return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines).encode()
 
 
+def need_sqlite():
+    if "define HAVE_SQLITE" not in (BUILD / "config.h").read_text():
+        unavailable("this build has no SQLite")
+
+
 def export(sandbox, form, lines, *options, **run):
     """Exports a session with these lines. The result has the file's `path`."""
+    if form == "sqlite":
+        need_sqlite()
     path = sandbox.path / f"export.{form}"
     result = sandbox.client("export", "--format", form, "-o", path, *options, input=encode([SESSION, *lines]),
                             **run)

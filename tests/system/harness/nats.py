@@ -101,6 +101,9 @@ class Server:
         return next(self._get(stream, [{"last_by_subj": subject}]))
 
     def wait_for_line(self, seq, subject="perfstream.>", stream="perfstream"):
+        # nats-server 2.9 crashes on a read from a stream that is still being created.
+        wait_until(lambda: self.info(stream)["state"]["messages"], "a message")
+
         def reached():
             last = self.last(subject, stream)
             return last and int(last.headers["Perfstream-Cursor"].split(":")[1]) >= seq

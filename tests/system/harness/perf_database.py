@@ -4,11 +4,13 @@ import importlib.util
 from pathlib import Path
 
 from .environment import need_tool, unavailable
+from .exports import need_sqlite
 
 SCRIPT = "scripts/python/export-to-sqlite.py"
 
 
 def perf_export_command(sandbox, recording, database, *options):
+    need_sqlite()
     perf = need_tool("perf")
     script = Path(sandbox.run(perf, "--exec-path").text.strip()) / SCRIPT
     if not script.exists() or not importlib.util.find_spec("PySide2"):
