@@ -144,10 +144,10 @@ static bool write_notation(struct text *text, const struct field *field, struct 
 		write_bit_list(text, bytes);
 		return true;
 	default:
-		if (bytes.size == layouts[field->form].size)
-			write_layout(text, bytes.data, layouts[field->form].layout,
-				     layouts[field->form].base);
-		return bytes.size == layouts[field->form].size;
+		if (!layouts[field->form].layout || bytes.size != layouts[field->form].size)
+			return false;
+		write_layout(text, bytes.data, layouts[field->form].layout, layouts[field->form].base);
+		return true;
 	}
 }
 

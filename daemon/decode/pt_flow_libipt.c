@@ -458,11 +458,10 @@ static void step_event(struct pt_flow *flow)
 	struct position *at = &flow->at;
 	uint64_t place;
 
-	if (!at->enabled) {
-		apply_event(flow);
-	} else if (event_place(&at->event, &place) ? place != at->ip : at->event.type == ptev_disabled) {
+	if (at->enabled &&
+	    (event_place(&at->event, &place) ? place != at->ip : at->event.type == ptev_disabled)) {
 		step_run(flow);
-	} else if (at->event.status_update && at->event.ip_suppressed) {
+	} else if (at->enabled && at->event.status_update && at->event.ip_suppressed) {
 		/* A PSB says that tracing is off, and no packet had turned it off. */
 		stop(flow, PT_ITEM_CORRUPT);
 	} else {

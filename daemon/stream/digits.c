@@ -1,17 +1,16 @@
 #include "stream/digits.h"
 
-#define ONES(lead) lead "0" lead "1" lead "2" lead "3" lead "4" lead "5" lead "6" lead "7" lead "8" lead "9"
-#define TENS(lead)                                                                                           \
-	ONES(lead "0")                                                                                       \
-	ONES(lead "1") ONES(lead "2") ONES(lead "3") ONES(lead "4") ONES(lead "5") ONES(lead "6")            \
-		ONES(lead "7") ONES(lead "8") ONES(lead "9")
-#define HUNDREDS(lead)                                                                                       \
-	TENS(lead "0")                                                                                       \
-	TENS(lead "1") TENS(lead "2") TENS(lead "3") TENS(lead "4") TENS(lead "5") TENS(lead "6")            \
-		TENS(lead "7") TENS(lead "8") TENS(lead "9")
+// clang-format off
+#define ONES(s) s "0" s "1" s "2" s "3" s "4" s "5" s "6" s "7" s "8" s "9"
+#define TENS(s) ONES(s "0") ONES(s "1") ONES(s "2") ONES(s "3") ONES(s "4") \
+		ONES(s "5") ONES(s "6") ONES(s "7") ONES(s "8") ONES(s "9")
+#define HUNDREDS(s) TENS(s "0") TENS(s "1") TENS(s "2") TENS(s "3") TENS(s "4") \
+		    TENS(s "5") TENS(s "6") TENS(s "7") TENS(s "8") TENS(s "9")
 
-const char digits_table[4 * DIGITS_FOUR + 1] = HUNDREDS("0") HUNDREDS("1") HUNDREDS("2") HUNDREDS("3")
-	HUNDREDS("4") HUNDREDS("5") HUNDREDS("6") HUNDREDS("7") HUNDREDS("8") HUNDREDS("9");
+const char digits_table[4 * DIGITS_FOUR + 1] =
+	HUNDREDS("0") HUNDREDS("1") HUNDREDS("2") HUNDREDS("3") HUNDREDS("4")
+	HUNDREDS("5") HUNDREDS("6") HUNDREDS("7") HUNDREDS("8") HUNDREDS("9");
+// clang-format on
 
 char *digits_long(char *at, uint64_t value)
 {

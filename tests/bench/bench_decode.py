@@ -10,7 +10,8 @@ PIECE_BYTES = 256 * 1024
 
 
 def bench_encode(bench):
-    for name, nanoseconds, _ in map(str.split, bench.run(program("tests/bench/encode_samples")).text.splitlines()):
+    result = bench.run(program("tests/bench/encode_samples"))
+    for name, nanoseconds, _ in map(str.split, result.text.splitlines()):
         target = {"at_most": 40} if name == LSEEK else {}
         bench.report(f"decode and encode {name}", float(nanoseconds), "ns", **target)
 
@@ -22,7 +23,8 @@ def cost(bench, *command):
 def bench_intel_pt(bench):
     repeat = 500
     run = pt.Run(repeat=repeat)
-    buffers = [pt.buffer(run.trace[at:at + PIECE_BYTES], at, run.pid) for at in range(0, len(run.trace), PIECE_BYTES)]
+    buffers = [pt.buffer(run.trace[at:at + PIECE_BYTES], at, run.pid)
+               for at in range(0, len(run.trace), PIECE_BYTES)]
     path = pt.save_thread(bench.path / "perf.data", run, buffers)
     count = repeat * len(run.branches)
     end = parse_line(bench.run("sh", "-c", '"$0" replay "$1" | tail -n 1', PERFSTREAM, path).stdout)

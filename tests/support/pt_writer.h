@@ -59,7 +59,7 @@ static inline void pt_put(struct pt_writer *writer, struct pt_packet packet)
 
 static inline void pt_put_bit(struct pt_writer *writer, bool taken)
 {
-	writer->bits = (uint8_t)(writer->bits << 1 | taken);
+	writer->bits = (uint8_t)(2U * writer->bits + taken);
 	if (++writer->bit_count == 6)
 		pt_put_waiting_bits(writer);
 }

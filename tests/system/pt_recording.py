@@ -1,4 +1,4 @@
-"""Recordings of Intel PT without the hardware: a program is single-stepped, and its trace put in a perf.data."""
+"""Intel PT without the hardware: a program is single-stepped, and its trace put in a perf.data."""
 
 import atexit
 import collections
@@ -55,7 +55,8 @@ class Run:
         parts = [part.splitlines() for part in (folder / "log").read_text().split("slice ")[1:]]
         heads = [[int(word) for word in part[0].split()] for part in parts]
         ends = [head[0] for head in heads[1:]] + [len(self.trace)]
-        self.slices = [Slice(self.trace[head[0]:end], *head[1:], [Branch(*map(int, row.split())) for row in part[1:]])
+        self.slices = [Slice(self.trace[head[0]:end], *head[1:],
+                             [Branch(*map(int, row.split())) for row in part[1:]])
                        for head, end, part in zip(heads, ends, parts)]
         self.branches = [branch for each in self.slices for branch in each.branches]
 
@@ -68,7 +69,8 @@ class Run:
         yield self.side_band(COMM, ids + self.name.encode() + b"\0", START - 100, misc=COMM_EXEC | 2)
         for span, _, offset, device, inode, path in self.maps:
             start, end, major, minor = (int(word, 16) for word in (*span.split("-"), *device.split(":")))
-            body = struct.pack("<QQQIIQQII", start, end - start, int(offset, 16), major, minor, int(inode), 0, 5, 2)
+            body = struct.pack("<QQQIIQQII", start, end - start, int(offset, 16), major, minor,
+                               int(inode), 0, 5, 2)
             yield self.side_band(MMAP2, ids + body + path.encode() + b"\0", START - 90)
 
     def exited(self):
@@ -79,7 +81,8 @@ class Run:
 def buffer(data, offset=0, tid=-1, cpu=-1, padding=None):
     """perf pads to a multiple of 8."""
     data = recording.pad(data) if padding is None else data + bytes(padding)
-    return recording.record(71, struct.pack("<QQQIiiI", len(data), offset, START, max(cpu, 0), tid, cpu, 0)) + data
+    header = struct.pack("<QQQIiiI", len(data), offset, START, max(cpu, 0), tid, cpu, 0)
+    return recording.record(71, header) + data
 
 
 def save(path, run, records, snapshots=False, per_cpu=False, form=recording.file_form):

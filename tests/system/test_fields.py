@@ -9,20 +9,21 @@ import sys
 from harness import WORKLOAD, of_type, samples
 
 
-def trace(daemon, events, code, *options):
-    return daemon.client("trace", "-e", events, *options, "--", sys.executable, "-IS", "-c", code, status=0).lines
+def trace(daemon, events, code):
+    return daemon.client("trace", "-e", events, "--", sys.executable, "-IS", "-c", code, status=0).lines
 
 
 def test_a_failed_openat_has_a_signed_descriptor_and_a_named_error(daemon):
     code = "import os\ntry: os.open('/no/such/file', os.O_WRONLY | os.O_EXCL)\nexcept OSError: os._exit(0)"
     *_, enter, leave = samples(trace(daemon, "syscalls:sys_enter_openat,syscalls:sys_exit_openat", code))
-    assert (enter["fields"]["dfd"], enter["fields"]["flags"]) == (-100, os.O_WRONLY | os.O_EXCL | os.O_CLOEXEC)
+    assert enter["fields"]["dfd"] == -100
+    assert enter["fields"]["flags"] == os.O_WRONLY | os.O_EXCL | os.O_CLOEXEC
     assert enter["fields"]["filename"].startswith("0x")
     assert (leave["fields"]["ret"], leave["names"]) == (-2, {"ret": "ENOENT"})
 
 
 def test_system_calls_and_signals_are_named(daemon):
-    code = "import os, signal; signal.signal(signal.SIGUSR1, signal.SIG_IGN); os.kill(os.getpid(), signal.SIGUSR1)"
+    code = "import os; from signal import *; signal(SIGUSR1, SIG_IGN); os.kill(os.getpid(), SIGUSR1)"
     lines = samples(trace(daemon, "raw_syscalls:sys_enter,signal:signal_generate", code))
     [sent] = [line for line in lines if line["fields"].get("sig") == signal.SIGUSR1]
     call = lines[lines.index(sent) - 1]
@@ -50,10 +51,10 @@ client.send(b"x"), server.accept()[0].recv(1)"""
 
 def test_the_kernel_writes_sample_fields_in_the_order_they_are_read(daemon):
     """A field that is out of place would spoil those behind it."""
-    fields = ("addr,id,stream_id,read,regs_user,stack_user,weight,data_src,transaction,regs_intr,phys_addr,cgroup,"
-              "data_page_size,code_page_size")
-    result = daemon.client("trace", "-e", "page-faults:u", "-c", 1, "-m", "8M", "--sample", fields, "--", WORKLOAD,
-                           "calls=1", status=0)
+    fields = ("addr,id,stream_id,read,regs_user,stack_user,weight,data_src,transaction,regs_intr,"
+              "phys_addr,cgroup,data_page_size,code_page_size")
+    result = daemon.client("trace", "-e", "page-faults:u", "-c", 1, "-m", "8M", "--sample", fields,
+                           "--", WORKLOAD, "calls=1", status=0)
     lines = samples(result.lines)
     counter = "ip" if platform.machine() == "x86_64" else "pc"
     assert len(lines) > 10 and not of_type(result.lines, "lost")

@@ -26,7 +26,8 @@ def host():
     with Sandbox() as box:
         tracefs = box.path / "tracefs"
         tracefs.mkdir()
-        holder = box.spawn(*private_mounts(f"mount -t tracefs tracefs {tracefs} && echo"), "sleep", "infinity")
+        mounted = private_mounts(f"mount -t tracefs tracefs {tracefs} && echo")
+        holder = box.spawn(*mounted, "sleep", "infinity")
         assert holder.stdout.readline()
         yield Path(f"/proc/{holder.pid}/root{tracefs}/events")
 
@@ -54,7 +55,7 @@ def assert_libtraceevent_agrees(formats):
         assert all(ours.get(name) == place for name, place in peer.items()), each["path"]
         for trial in [] if ENUMERATOR.search(each["print"]) else each["trials"]:
             for name in trial["names"].values():
-                assert all(word in trial["text"] for word in name.split()), (each["path"], name, trial["text"])
+                assert all(word in trial["text"] for word in name.split()), (each["path"], trial)
                 compared += 1
     return compared
 
@@ -73,12 +74,14 @@ def test_the_running_kernels_formats_get_every_name_that_it_knows(sandbox, host)
     assert assert_libtraceevent_agrees(formats) > 100
 
 
-@pytest.mark.parametrize("kernel, long_size", [("hammerhead", 4), ("flounder", 8), ("walleye", 8), ("picks", 8)])
+@pytest.mark.parametrize("kernel, long_size",
+                         [("hammerhead", 4), ("flounder", 8), ("walleye", 8), ("picks", 8)])
 def test_other_kernels_formats_lack_only_the_names_of_enumerators(sandbox, kernel, long_size):
     folder = corpus() / "tracefs-perfetto"
     for archive in folder.glob(f"*{kernel}*.tar.gz"):
         with tarfile.open(archive) as tar:
-            tar.extractall(sandbox.path, [each for each in tar if each.name.endswith("/format") and each.isfile()])
+            wanted = [each for each in tar if each.name.endswith("/format") and each.isfile()]
+            tar.extractall(sandbox.path, wanted)
     paths = sorted(sandbox.path.glob("*/events/*/*/format")) or sorted((folder / kernel).glob("*.format"))
     formats = compiled(sandbox, long_size, paths)
     for each in formats:
@@ -93,13 +96,16 @@ def test_dma_map_sg_has_arrays_although_its_print_format_has_sizeof(sandbox, hos
     text = source.read_text()
     offsets = {name: int(offset) for name, offset in re.findall(r"(\w+);\toffset:(\d+)", text)}
     raw = bytearray(128)
-    for name, data in (("phys_addrs", struct.pack("<2Q", 4096, 2**63)), ("lengths", struct.pack("<3I", 1, 2, 3))):
+    arrays = {"phys_addrs": struct.pack("<2Q", 4096, 2**63), "lengths": struct.pack("<3I", 1, 2, 3)}
+    for name, data in arrays.items():
         struct.pack_into("<HH", raw, offsets[name], len(raw), len(data))
         raw += data
     raw[offsets["dir"]] = 1
-    attr = recording.attr(recording.TRACEPOINT, int(re.search(r"ID: (\d+)", text)[1]), recording.FIELDS | recording.RAW)
+    number = int(re.search(r"ID: (\d+)", text)[1])
+    attr = recording.attr(recording.TRACEPOINT, number, recording.FIELDS | recording.RAW)
     data = recording.pipe_form([recording.sample(1, rest=recording.raw(bytes(raw)))], [attr],
                                {recording.TRACING_DATA: recording.tracing_data("dma", [text])})
     [line] = samples(sandbox.client("replay", "-", input=data).lines)
-    assert [line["fields"][name] for name in ("phys_addrs", "dma_addrs", "lengths")] == [[4096, str(2**63)], [], [1, 2, 3]]
+    assert [line["fields"][name] for name in ("phys_addrs", "dma_addrs", "lengths")] == [
+        [4096, str(2**63)], [], [1, 2, 3]]
     assert line["names"]["dir"] == "TO_DEVICE"

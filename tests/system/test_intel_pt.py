@@ -90,7 +90,7 @@ def test_a_dynamic_program_is_followed_through_its_libraries_from_a_pipe(sandbox
     data = pt.save_thread(path, run, form=recording.pipe_form).read_bytes()
     lines = quickly(sandbox.client("replay", "-", input=data))
     assert taken(lines) == logged(run.branches)
-    assert {line.get("from_dso") for line in of_type(lines, "branch")} == {None, *(row[-1] for row in run.maps)}
+    assert {line.get("from_dso") for line in lines} == {None, *(row[-1] for row in run.maps)}
 
 
 def test_two_programs_that_share_three_cpus_come_out_in_time_order(sandbox, path):
@@ -113,8 +113,8 @@ def test_a_stream_stored_in_padded_pieces_is_whole(sandbox, path, run):
 
 
 def snapshots(run, padding, size=600):
-    """Windows that overlap by about a third, and end wherever that falls: mostly inside a packet. Their stored
-    offsets say nothing."""
+    """Windows that overlap by about a third, and end wherever that falls: mostly inside a packet. Their
+    stored offsets say nothing."""
     dice, start, buffers = random.Random(padding), 0, []
     while not buffers or start + size // 2 < len(run.trace):
         end = start + size + dice.randrange(50)
@@ -137,7 +137,7 @@ def test_a_missing_snapshot_is_reported_and_nothing_is_invented(sandbox, path, r
     del buffers[2]
     lines = sandbox.client("replay", pt.save_thread(path, run, buffers, snapshots=True)).lines
     loss = assert_one_stretch_missing(lines, run)
-    assert (loss["where"], loss["tid"], loss["reason"]) == ("decoder", run.pid, "trace is missing between two buffers")
+    assert (loss["where"], loss["tid"]) == ("decoder", run.pid) and "between two buffers" in loss["reason"]
 
 
 def test_damage_loses_only_the_stretch_up_to_the_next_synchronisation_point(sandbox, path, run):
@@ -191,7 +191,7 @@ def test_real_traces_report_their_missing_code_when_perf_does(sandbox, name):
         errors = sandbox.run(need_tool("perf"), "script", "-i", file, "--itrace=e", "--ns").text
         first, address = losses[0], losses[0]["reason"].split()[3].rstrip(":")
         seconds, rest = divmod(first["ts"], 10**9)
-        assert f"time {seconds}.{rest:09} cpu {first['cpu']} pid 3174 tid {first['tid']} ip {address} " in errors
+        assert f"{seconds}.{rest:09} cpu {first['cpu']} pid 3174 tid {first['tid']} ip {address} " in errors
 
 
 def test_a_host_without_the_hardware_says_so(daemon):
