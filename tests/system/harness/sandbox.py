@@ -12,7 +12,7 @@ from pathlib import Path
 from .environment import PATIENCE, PERFSTREAM
 from .lines import parse_lines
 
-REPORT = re.compile(rb"^.*(: runtime error: |==ERROR: \w+Sanitizer|Sanitizer has encountered)", re.MULTILINE)
+REPORT = re.compile(rb"^.*(\d: runtime error: |==ERROR: \w+Sanitizer|Sanitizer has encountered)", re.M)
 
 
 def assert_no_report(output):
