@@ -77,7 +77,10 @@ int kernel_names_new(struct durable *durable, struct finder *finder, bool live, 
 	self->durable = durable;
 	self->regions = regions;
 	self->finder = finder;
-	self->live = live;
+	self->live = self->tried = live;
+	/* At the first sample, the pause would let short-lived processes get away with their files. */
+	if (live)
+		kernel_symbols_get(&self->table);
 	*names = self;
 	return 0;
 }
@@ -311,9 +314,7 @@ bool kernel_names_find(struct kernel_names *names, uint64_t time, struct frame *
 {
 	struct kernel_symbol symbol;
 
-	if (!names->tried && names->live)
-		table_check_modules(names, UINT64_MAX);
-	else if (!names->tried)
+	if (!names->tried)
 		table_load_for_replay(names);
 	names->tried = true;
 	frame_set_dso(frame, KERNEL_DSO);

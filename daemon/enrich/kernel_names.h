@@ -7,7 +7,7 @@ struct kernel_names;
 
 size_t kernel_names_durable_size(void);
 
-/* Takes one part of the durable memory, and borrows `finder`. Reads nothing until it is asked for a name. */
+/* Takes one part of the durable memory, and borrows `finder`. A `live` one reads kallsyms at once. */
 int kernel_names_new(struct durable *durable, struct finder *finder, bool live, struct kernel_names **names);
 void kernel_names_free(struct kernel_names *names);
 

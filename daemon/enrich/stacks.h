@@ -17,6 +17,7 @@ size_t stacks_durable_size(void);
 /* The most that its caches and address spaces hold together. */
 size_t stacks_memory_size(void);
 
+/* Blocks while it reads the kernel's symbols, unless another session has them. */
 int stacks_new_live(struct durable *durable, struct stacks **stacks);
 void stacks_free(struct stacks *stacks);
 

@@ -88,8 +88,6 @@ def bench_left_on(bench):
     follow(daemon, "cpu")
     for _ in range(2):
         bench.spawn(*cgroup.wrapper, program, "ms=50", *["deep=10", "sort", "clock"] * 1000)
-    # The kernel's symbols are read at the first sample in the kernel.
-    bench.run(*cgroup.wrapper, "dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=50")
     time.sleep(1)
     before, samples = daemon_cpu(daemon), daemon.status("cpu")["samples"]
     time.sleep(seconds)

@@ -147,8 +147,6 @@ def test_a_bpf_program_that_is_loaded_later_has_its_name(daemon, cgroup, sandbox
         pytest.skip("this kernel does not name BPF programs")
     program = build(sandbox.path / "bpf_loop", source="bpf_loop.c")
     daemon.start("p", cgroup, **PROFILE)
-    sandbox.run(*cgroup.wrapper, "dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=5")
-    daemon.subscribe("p").until(lambda line: "vfs_read" in str(line))
     holder = sandbox.spawn(*cgroup.wrapper * (loader == "target"), program, "late", stdin=subprocess.PIPE)
     number = holder.stdout.readline().decode().strip()
 
