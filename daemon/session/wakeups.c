@@ -15,6 +15,7 @@ struct wakeups {
 	uint64_t due;	      /* of the timer, or 0 */
 	struct event **rings; /* NULL for one that is not drained */
 	size_t ring_count;
+	bool resting; /* some of `rings` wait to be added again */
 };
 
 static void on_ring(evutil_socket_t fd, short what, void *context)
@@ -24,12 +25,26 @@ static void on_ring(evutil_socket_t fd, short what, void *context)
 	wakeups_after(context, 0);
 }
 
+/* With stacks it wakes for every record, and an exec makes half a dozen. So it rests until the next pass. */
+static void on_eager_side_band(evutil_socket_t fd, short what, void *context)
+{
+	struct wakeups *wakeups = context;
+
+	(void)fd, (void)what;
+	wakeups->resting = true;
+	wakeups_after(wakeups, 4 * NS_PER_MS);
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
 	struct wakeups *wakeups = context;
 
 	(void)fd, (void)what;
 	wakeups->due = 0;
+	for (size_t i = 0; wakeups->resting && i < wakeups->ring_count; i++)
+		if (wakeups->rings[i])
+			event_add(wakeups->rings[i], NULL);
+	wakeups->resting = false;
 	wakeups->wake(wakeups->context, false);
 }
 
@@ -84,10 +99,12 @@ void wakeups_watch(struct wakeups *wakeups, const struct engine *engine)
 	wakeups->rings = rings ? rings : wakeups->rings;
 	for (; rings && wakeups->ring_count < count; wakeups->ring_count++) {
 		const struct capture_ring *ring = capture_ring_at(engine->capture, wakeups->ring_count);
+		bool eager = ring->kind == RING_SIDE_BAND && engine->pipeline.stacks;
 		struct event *event = NULL;
 
 		if (ring->kind != RING_RECORDER)
-			event = event_new(wakeups->base, ring->fd, EV_READ | EV_PERSIST, on_ring, wakeups);
+			event = event_new(wakeups->base, ring->fd, EV_READ | (eager ? 0 : EV_PERSIST),
+					  eager ? on_eager_side_band : on_ring, wakeups);
 		if (event)
 			event_add(event, NULL);
 		rings[wakeups->ring_count] = event;
