@@ -181,7 +181,7 @@ static int catch_signals(struct error *error)
 	return 0;
 }
 
-static void report(void)
+static void report(const struct format *format)
 {
 	unsigned long long number = export.input.number;
 
@@ -194,24 +194,24 @@ static void report(void)
 	if (export.loss)
 		text_complain("the stream is incomplete: %s", export.loss);
 	if (!export.used)
-		text_complain("%s has no %s%s", export.input.name, export.format->takes,
+		text_complain("%s has no %s%s", export.input.name, format->takes,
 			      export.glob_count ? " that match -e" : "");
-	else if (export.format->wants_stacks && !export.has_stacks)
+	else if (format->wants_stacks && !export.has_stacks)
 		text_complain("the samples have no stacks; trace with -g to see functions");
 }
 
 static int run(int argc, char **argv, struct error *error)
 {
-	const char *format = NULL, *output = NULL;
+	const char *name = NULL, *output = NULL;
+	const struct format *format;
 
-	if (parse_options(argc, argv, &format, &output, error) < 0)
+	if (parse_options(argc, argv, &name, &output, error) < 0)
 		return -1;
-	export.format = choose_format(format, output, error);
-	if (!export.format || open_files(export.format, argv[optind], output, error) < 0 ||
-	    catch_signals(error) < 0 || export_run(&export, error) < 0 ||
-	    outfile_commit(&export.output, error) < 0)
+	export.format = format = choose_format(name, output, error);
+	if (!format || open_files(format, argv[optind], output, error) < 0 || catch_signals(error) < 0 ||
+	    export_run(&export, error) < 0 || outfile_commit(&export.output, error) < 0)
 		return -1;
-	report();
+	report(format);
 	return 0;
 }
 

@@ -28,6 +28,7 @@ def export(bench, repeats):
 
 
 def bench_sqlite(bench):
+    """Memory rises until the caches are full, and the longer run fills them."""
     many, _, _, long_peak = export(bench, 5 * REPEATS)
     count, replay_cpu, export_cpu, peak = export(bench, REPEATS)
     command = perf_export_command(bench, bench.path / "perf.data", bench.path / "theirs.db", "--itrace=b")
@@ -38,4 +39,4 @@ def bench_sqlite(bench):
                  peer=("perf's script", perf_cpu / count * 1e6), ratio_at_most=0.2)
     bench.report("  of which the export", export_cpu / count * 1e6, "µs")
     bench.report(f"  its peak memory for {many:,} branches", long_peak, "MiB",
-                 peer=(f"for {count:,}", peak), ratio_at_most=1.5)
+                 peer=(f"for {count:,}", peak), at_most=24)
