@@ -8,7 +8,7 @@
 
 struct closer;
 
-int closer_new(struct closer **closer);
+int closer_new(struct closer **result);
 /* Waits until everything is closed. */
 void closer_free(struct closer *closer);
 

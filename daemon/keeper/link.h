@@ -91,7 +91,7 @@ int keeper_open_state(void);
 
 /* Sends any request on the channel for traced processes' files; see keeper/mapped.h. */
 struct mapped_request;
-int keeper_open_mapped(const struct mapped_request *request, int given_fd);
+int keeper_open_mapped(const struct mapped_request *mapped, int given_fd);
 
 /* Tells the keeper that the loop turns. Call it every second; it never blocks. */
 void keeper_heartbeat(void);

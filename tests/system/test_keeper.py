@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (PATIENCE, PERFSTREAMD, SOURCE, Connection, descriptors, frozen, is_alive, need_tool, numbers,
-                     of_type, wait_until)
+from harness import (PATIENCE, PERFSTREAMD, SOURCE, Connection, descriptors, frozen, is_alive, need_tool,
+                     numbers, of_type, wait_until)
 from harness.process import children
 
 
@@ -117,7 +117,8 @@ def test_bare_metrics_port_is_on_loopback(make_daemon):
         port = free.getsockname()[1]
     make_daemon("--metrics-listen", port)
     rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
-    assert [row[1] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"] == [f"0100007F:{port:04X}"]
+    listening = [row[1] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+    assert listening == [f"0100007F:{port:04X}"]
 
 
 def test_systemd_hears_of_each_change(make_daemon, sandbox):
@@ -179,8 +180,7 @@ def test_upgrade_to_another_state_version_restarts_in_full(installed, workload):
     assert ([line["where"] for line in of_type(lines, "lost")], numbers(lines)) == (["restart"], [0, 1, 2])
 
 
-def test_stop_between_two_workers_still_ends_the_streams(daemon, workload):
-    daemon.start("calls", workload)
+def test_stop_between_two_workers_is_not_missed(daemon):
     worker = daemon.worker_pid
     with frozen(daemon.pid):
         os.kill(worker, signal.SIGKILL)

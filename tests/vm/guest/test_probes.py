@@ -1,0 +1,60 @@
+"""Probes and stacks, from inside the service's sandbox."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import LSEEK, NUMBERED_FD, WORKLOAD, Workload, samples, wait_until
+
+KPROBES = Path("/sys/kernel/tracing/kprobe_events")
+
+
+@pytest.mark.smoke
+def test_kprobe_has_arguments_and_return_value(daemon, workload):
+    daemon.start("seek", workload, events=["kprobe:null_lseek", "kretprobe:null_lseek"])
+    workload.run("from=7 calls=3")
+    fields = [line["fields"] for line in samples(daemon.collect("seek"))]
+    assert [(each["arg1"], each["arg2"]) for each in fields[::2]] == [(n, os.SEEK_SET) for n in (7, 8, 9)]
+    assert [each["ret"] for each in fields[1::2]] == [0, 0, 0]
+    wait_until(lambda: not KPROBES.read_text(), "the probes to be removed")
+
+
+def test_unknown_kernel_symbol_is_named(daemon):
+    assert "no_such_function" in daemon.client("trace", "-e", "kprobe:no_such_function", status=1).stderr
+
+
+def test_probes_of_a_killed_daemon_are_removed_by_the_next(daemon, workload):
+    daemon.start("seek", workload, events=["kprobe:null_lseek"])
+    stale = KPROBES.read_text()
+    os.kill(daemon.pid, signal.SIGKILL)
+    wait_until(lambda: stale not in KPROBES.read_text(), "the stale probe to be removed")
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "/home", "/root"])
+def test_programs_in_private_places_can_be_probed_and_named(daemon, sandbox, make_user, folder):
+    """The copies belong to another user, who shares them with nobody."""
+    home = Path(folder, "private place")
+    home.mkdir(0o700)
+    sandbox.cleanup.callback(shutil.rmtree, home)
+    program = shutil.copy(WORKLOAD, home)
+    shutil.chown(home, make_user("owner"))
+    workload = Workload(sandbox, path=program)
+
+    daemon.start("stacks", workload, events=[{"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}],
+                 call_graph="dwarf")
+    workload.run("calls=1")
+    stack = daemon.subscribe("stacks").take(1)[0]["stack"]
+    assert ("main", program) in [(frame.get("symbol"), frame.get("dso")) for frame in stack]
+
+    lines = daemon.client("trace", "-e", f"uprobe:{program}:main", "--", program, "calls=1", "calls=1").lines
+    assert [line["fields"]["arg0"] for line in samples(lines)] == [3]
+
+
+def test_kernel_frames_have_names(daemon, workload):
+    daemon.start("stacks", workload, events=["kprobe:null_lseek"], call_graph="fp")
+    workload.run("calls=1")
+    stack = samples(daemon.collect("stacks"))[0]["stack"]
+    assert ("do_syscall_64", "[kernel]") in [(frame.get("symbol"), frame.get("dso")) for frame in stack]

@@ -1,0 +1,52 @@
+"""systemd's units as targets, and as what samples say of their task."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+from guest import systemctl, run, unit_property
+from harness import LSEEK, NUMBERED_FD, WORKLOAD, numbers, of_type, samples
+
+UNIT = "numbered.service"
+EVENTS = [{"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}]
+
+
+@pytest.fixture
+def unit():
+    path = Path("/run/systemd/system", UNIT)
+    path.write_text(f"[Service]\nType=exec\nExecStart={WORKLOAD} rate=50 calls=endless\n")
+    systemctl("daemon-reload")
+    yield
+    systemctl("stop", UNIT)
+    path.unlink()
+
+
+@pytest.mark.smoke
+def test_unit_is_traced_before_it_runs_and_across_its_restarts(daemon, workload, unit):
+    daemon.start("unit", unit=UNIT, events=EVENTS)
+    stream, pids = daemon.subscribe("unit"), []
+    for verbs in ["start"], ["restart"], ["stop", "start"]:
+        for verb in verbs:
+            systemctl(verb, UNIT)
+        pids.append(int(unit_property(UNIT, "MainPID")))
+        stream.until(lambda line: line.get("pid") == pids[-1])
+        workload.run("calls=5")
+        stream.take(5)
+    daemon.stop("unit")
+    lines = stream.finish()
+
+    assert {(line["unit"], line["cgroup"]) for line in samples(lines)} == {(UNIT, f"/system.slice/{UNIT}")}
+    runs = [(pid, numbers(run)) for pid, run in itertools.groupby(samples(lines), lambda line: line["pid"])]
+    assert [pid for pid, _ in runs] == pids
+    for pid, calls in runs:
+        assert calls == list(range(calls[0], calls[-1] + 1))
+    gaps = [line["where"] for line in of_type(lines, "lost")]
+    assert set(gaps) <= {"target"} and len(gaps) >= sum(calls[0] > 0 for _, calls in runs)
+
+
+def test_unit_of_a_process_that_is_already_gone_is_known(daemon):
+    daemon.start("all", events=EVENTS)
+    with daemon.frozen():
+        run("systemd-run", "--wait", "--collect", "--unit=brief", WORKLOAD, "calls=3")
+    assert [line.get("unit") for line in samples(daemon.collect("all"))] == ["brief.service"] * 3
