@@ -4,6 +4,7 @@
 #include "state/clock.h"
 #include "state/durable.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -138,7 +139,6 @@ static uint32_t name_allocate(struct tasks *tasks)
 	uint32_t kept = tasks->mode == TASKS_HISTORY ? PAST_KEPT_FOR_HISTORY : PAST_KEPT, index, *link;
 
 	TOUCH(tasks, table->head);
-	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a missing name for a missing table */
 	if (table->head.past_count < kept && table->head.used < NAMES_MAX - 1)
 		return ++table->head.used;
 	if (table->head.past_count) {
@@ -162,7 +162,11 @@ static uint32_t name_allocate(struct tasks *tasks)
 static struct name *name_add(struct tasks *tasks, struct name name)
 {
 	struct table *table = tasks->table;
-	uint32_t index = name_allocate(tasks), *link = link_find(table, name.task.tid);
+	uint32_t index, *link;
+
+	assert(table); /* the static analyser takes a name that is missing for a table that is */
+	index = name_allocate(tasks);
+	link = link_find(table, name.task.tid);
 
 	name.task.serial = ++table->head.serial;
 	name.older = *link;

@@ -16,6 +16,12 @@
 #define READ_BYTES_MAX (512U << 10)
 #define READ_LINES_MAX 16384U
 #define RUNS_MAX 16384U
+#define PREFETCH_AHEAD 2048U
+#define POPULATE_BYTES (UINT64_C(256) << 10)
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 struct line {
 	uint64_t accounted; /* the weight of all lines before this one */
@@ -44,6 +50,7 @@ struct backlog {
 	uint64_t size, capacity, line_mask, batch;
 	uint64_t seq, offset, accounted, weight;
 	uint64_t held, unpublished; /* bytes */
+	uint64_t populate_at;	    /* an offset */
 
 	struct durable *durable;
 	struct backlog_state *state;
@@ -140,6 +147,7 @@ int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlo
 	self->first = state->dropped + 1;
 	self->seq = self->published = state->done.lines + 1;
 	self->offset = state->done.offset;
+	self->populate_at = roundup(self->offset + 1, POPULATE_BYTES) - PREFETCH_AHEAD;
 	self->accounted = state->done.accounted;
 	self->runs = state->done.runs;
 	self->weight = self->runs ? run_at(self, self->runs - 1)->weight : LOST_UNKNOWN - 1;
@@ -191,10 +199,28 @@ static __attribute__((noinline)) void backlog_drop_oldest(struct backlog *backlo
 	backlog_unlock(backlog);
 }
 
+/* On the first time round, one call maps what would take dozens of page faults. Before Linux 5.14 it fails,
+ * and the faults happen. */
+static __attribute__((noinline)) void backlog_populate(struct backlog *backlog)
+{
+	uint64_t start = roundup(backlog->offset, POPULATE_BYTES);
+
+	if (start < backlog->capacity)
+		madvise(backlog->data + start, MIN(POPULATE_BYTES, backlog->capacity - start),
+			MADV_POPULATE_WRITE);
+	backlog->populate_at =
+		start < backlog->capacity ? start + POPULATE_BYTES - PREFETCH_AHEAD : UINT64_MAX;
+}
+
 char *backlog_reserve(struct backlog *backlog)
 {
 	if (backlog_is_full(backlog))
 		backlog_drop_oldest(backlog);
+	if (backlog->offset >= backlog->populate_at)
+		backlog_populate(backlog);
+	/* What lies ahead was last touched a whole backlog ago, and is in no cache. */
+	for (size_t line = 0; line < 4; line++)
+		__builtin_prefetch(backlog->data + backlog->offset + PREFETCH_AHEAD + 64 * line, 1);
 	return backlog->data + backlog->offset;
 }
 

@@ -13,7 +13,8 @@ CHDIR = "syscalls:sys_enter_chdir"
 def test_exec_that_changes_privileges_leaves_a_marked_gap(daemon):
     need_root()
     # With two user ids, an exec is treated as that of a set-uid program.
-    traced = daemon.client("trace", "-e", LSEEK, "--", need_tool("setpriv"), "--euid", "65534", "sleep", "0.3")
+    command = need_tool("setpriv"), "--euid", "65534", "sleep", "0.3"
+    traced = daemon.client("trace", "-e", LSEEK, "--", *command)
     assert [(line["where"], line["count"]) for line in of_type(traced.lines, "lost")] == [("target", None)]
 
 
