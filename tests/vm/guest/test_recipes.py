@@ -198,7 +198,8 @@ def test_the_recipes_that_follow_a_task_also_work_system_wide(daemon, sandbox):
     Workload(sandbox, "name=busy", "spin=500")
     assert total(daemon.collect("syscall-errors"), "perfstream_syscall_errors_total", syscall="lseek",
                  errno="EBADF") == 5000
-    assert total(daemon.collect("exec"), "perfstream_execs_total", comm="dd", unit="guest.service") == 1
+    assert total(daemon.collect("exec"), "perfstream_execs_total", comm="truncate",
+                 unit="guest.service") == 1
     assert total(daemon.collect("memory-stalls"), "perfstream_memory_stall_duration_seconds", "count",
                  cause="cgroup-reclaim", comm="dd") > 10
     assert 0.25 < total(daemon.collect("profile"), "perfstream_profile_cpu_seconds_total", comm="busy") < 1
