@@ -129,12 +129,22 @@ static void release_last(struct pt_stream *stream, size_t size)
 	stream->queued = size;
 }
 
+/* Padding is zero, so the last buffer is trace up to its last byte that is not. */
+static void release_last_but_zeros(struct pt_stream *stream)
+{
+	size_t size = stream->last_size;
+
+	while (size > stream->queued && !stream->last[size - 1])
+		size--;
+	release_last(stream, size);
+}
+
 /* Returns the first byte of `data` that is new. */
 static size_t join_last(struct pt_stream *stream, enum pt_buffer_kind kind, uint64_t offset,
 			struct bytes data)
 {
 	const uint64_t distance = offset - stream->last_offset;
-	size_t size = stream->last_size;
+	const size_t size = stream->last_size;
 	struct pt_overlap overlap;
 
 	if (kind == PT_BUFFER_STORED && distance >= stream->queued && distance <= size) {
@@ -143,10 +153,8 @@ static size_t join_last(struct pt_stream *stream, enum pt_buffer_kind kind, uint
 	}
 	overlap = pt_join((struct bytes){ stream->last, size }, stream->queued, data, distance);
 	if (overlap.gap) {
-		/* Padding is zero, and could complete a packet that was cut. */
-		while (size > stream->queued && !stream->last[size - 1])
-			size--;
-		release_last(stream, size);
+		/* The zeros could complete a packet that was cut. */
+		release_last_but_zeros(stream);
 		stream->gap_due = true;
 	}
 	return overlap.fresh;
@@ -174,6 +182,9 @@ void pt_stream_add(struct pt_stream *stream, enum pt_buffer_kind kind, uint64_t 
 	stream->last_offset = offset;
 	stream->queued = fresh;
 	release_last(stream, data.size > PT_PADDING_MAX ? data.size - PT_PADDING_MAX : 0);
+	/* The end of a thread's turn must not wait for its CPU's next buffer. */
+	if (kind == PT_BUFFER_STORED)
+		release_last_but_zeros(stream);
 }
 
 void pt_stream_finish(struct pt_stream *stream)

@@ -18,6 +18,7 @@ _Static_assert(sizeof(struct turn) == RUNNING_SWITCH_BYTES, "the budget counts o
 struct turns {
 	struct turn *all;
 	size_t count, room;
+	bool expected; /* the last turn is only the one that a switch out announced */
 };
 
 struct running {
@@ -73,6 +74,7 @@ struct running *running_copy(const struct running *running)
 			return NULL;
 		}
 		to->count = to->room = from->count;
+		to->expected = from->expected;
 		if (from->count)
 			memcpy(to->all, from->all, from->count * sizeof(struct turn));
 	}
@@ -111,6 +113,8 @@ void running_record(struct running *running, const struct record *record)
 {
 	const uint32_t type = record->type;
 	struct turn turn = { record->time, record->pid, record->tid };
+	const bool leaves = (type == PERF_RECORD_SWITCH || type == PERF_RECORD_SWITCH_CPU_WIDE) &&
+			    record->context_switch.out;
 	struct turns *turns;
 
 	if (type != PERF_RECORD_SWITCH && type != PERF_RECORD_SWITCH_CPU_WIDE &&
@@ -124,12 +128,16 @@ void running_record(struct running *running, const struct record *record)
 				      TID_UNKNOWN };
 	} else if (type == PERF_RECORD_ITRACE_START) {
 		turn = (struct turn){ record->time, record->itrace_start.pid, record->itrace_start.tid };
-	} else if (record->context_switch.out) {
+	} else if (leaves) {
 		if (!turns->count)
 			add_turn(running, turns, turn);
 		turn = (struct turn){ record->time, record->context_switch.other_pid,
 				      record->context_switch.other_tid };
 	}
+	/* Whoever ran in between was not traced, or it would have been seen coming in. */
+	if (turns->expected && turns->count && type != PERF_RECORD_LOST && !leaves)
+		turn.since = turns->all[--turns->count].since;
+	turns->expected = leaves;
 	add_turn(running, turns, turn);
 }
 

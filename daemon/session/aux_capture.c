@@ -33,7 +33,8 @@ static const struct event *event_of(const struct aux_capture *aux, const struct 
 	if (header->type == PERF_RECORD_SWITCH || header->type == PERF_RECORD_SWITCH_CPU_WIDE || count < 2)
 		return aux->setup.event;
 	for (size_t i = 0; i < aux->event_count; i++)
-		if (aux->events[i].id == words[header->type == PERF_RECORD_SAMPLE ? 1 : count - 1])
+		if (aux->events[i].event != AUX_SWITCH_EVENT &&
+		    aux->events[i].id == words[header->type == PERF_RECORD_SAMPLE ? 1 : count - 1])
 			return aux->plan.events[aux->events[i].event];
 	return header->type == PERF_RECORD_SAMPLE ? NULL : aux->setup.event;
 }

@@ -4,6 +4,7 @@
 #include "enrich/running.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
+#include "source/address_filter.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -164,6 +165,7 @@ void aux_capture_free(struct aux_capture *aux)
 		aux->sink->free(aux->sink);
 	running_free(aux->running);
 	pthread_mutex_destroy(&aux->lock);
+	free(aux->filter);
 	free(aux->cpus);
 	free(aux->events);
 	free(aux);
@@ -217,7 +219,7 @@ static int hold(struct aux_capture *aux, const struct keeper_item *item)
 
 int aux_capture_adopt(struct aux_capture *aux, const struct keeper_item *item)
 {
-	if (item->tag.words[TAG_EVENT] >= aux->plan.count) {
+	if (item->tag.words[TAG_EVENT] >= aux->plan.count && item->tag.words[TAG_EVENT] != AUX_SWITCH_EVENT) {
 		close(item->fd);
 		return -EBADMSG;
 	}
@@ -239,7 +241,7 @@ static struct keeper_event make_request(const struct aux_capture *aux, const str
 		.pid = target->tid,
 		.cpu = cpu,
 		.cgroup_fd = target->cgroup_fd,
-		.filter = spec->events[def->origin].filter,
+		.filter = event == aux->leader ? aux->filter : NULL,
 	};
 	const bool decodes = aux_sink_decodes(aux->trace);
 
@@ -251,7 +253,6 @@ static struct keeper_event make_request(const struct aux_capture *aux, const str
 	if (event != aux->leader)
 		return request;
 	request.attr.enable_on_exec = spec->on_exec && target->tid > 0;
-	request.attr.context_switch = decodes;
 	request.attr.exclude_kernel |= decodes;
 	if (!find_cpu(aux, cpu)) {
 		request.ring_bytes = RING_BYTES;
@@ -264,10 +265,34 @@ static struct keeper_event make_request(const struct aux_capture *aux, const str
 	return request;
 }
 
+static struct keeper_event make_switch_request(const struct aux_capture *aux,
+					       const struct capture_target *target, int cpu)
+{
+	return (struct keeper_event){
+		.session = aux->plan.session,
+		.tag.words = { [TAG_ROLE] = HELD_AUX,
+			       [TAG_EVENT] = AUX_SWITCH_EVENT,
+			       [TAG_CPU] = (uint32_t)cpu },
+		.attr = { .type = PERF_TYPE_SOFTWARE,
+			  .size = sizeof(struct perf_event_attr),
+			  .config = PERF_COUNT_SW_DUMMY,
+			  .sample_type = aux->setup.event->attr.sample_type,
+			  .sample_id_all = 1,
+			  .context_switch = 1,
+			  .inherit = target->inherit,
+			  .exclude_kernel = 1,
+			  .exclude_hv = 1 },
+		.pid = target->tid,
+		.cpu = cpu,
+		.cgroup_fd = target->cgroup_fd,
+	};
+}
+
 /* Returns 1, or 0 where the thread has exited. */
 static int open_event(struct aux_capture *aux, const struct keeper_event *request, struct error *error)
 {
-	const uint32_t event = request->tag.words[TAG_EVENT];
+	const uint32_t index = request->tag.words[TAG_EVENT],
+		       event = index == AUX_SWITCH_EVENT ? aux->leader : index;
 	enum keeper_step step = KEEPER_STEP_OPEN;
 	struct keeper_item item;
 	int result = keeper_open_event(request, &item, &step);
@@ -277,7 +302,7 @@ static int open_event(struct aux_capture *aux, const struct keeper_event *reques
 	if (result < 0 && step == KEEPER_STEP_FILTER)
 		return error_set(
 			error, ERROR_PARAMS,
-			"the kernel refused the filter \"%s\" for %s: %s; an address filter reads \"filter OFFSET/SIZE@PATH\", and needs a process as the target",
+			"the kernel refused the filter \"%s\" for %s: %s; address filters need a process as the target, and the processor has room for only a few",
 			request->filter, aux->plan.defs[event].name, strerror(-result));
 	if (result < 0 && step == KEEPER_STEP_OPEN)
 		return catalog_explain_open(&aux->plan.defs[event], result, error);
@@ -298,15 +323,18 @@ static int open_group(struct aux_capture *aux, const struct capture_target *targ
 		      struct error *error)
 {
 	const size_t first = aux->event_count;
+	struct keeper_event request;
 	int result = 1;
 
 	for (uint32_t i = aux->leader; i < aux->plan.count && result > 0; i++) {
-		struct keeper_event request;
-
 		if (i != aux->leader && !is_member(aux, i))
 			continue;
 		request = make_request(aux, target, i, cpu);
 		request.group_handle = i == aux->leader ? 0 : aux->events[first].handle;
+		result = open_event(aux, &request, error);
+	}
+	if (result > 0 && aux_sink_decodes(aux->trace)) {
+		request = make_switch_request(aux, target, cpu);
 		result = open_event(aux, &request, error);
 	}
 	if (result <= 0)
@@ -327,8 +355,11 @@ int aux_capture_open_target(struct aux_capture *aux, const struct capture_target
 {
 	const struct event_def *def = &aux->plan.defs[aux->leader];
 	const struct spec *spec = aux->plan.spec;
+	const char *filter = spec->events[def->origin].filter;
 	int result = 1;
 
+	if (filter && !aux->filter && address_filter_resolve(filter, &aux->filter, error) < 0)
+		return -1;
 	pthread_mutex_lock(&aux->lock);
 	aux->enabled = enabled || spec->on_exec;
 	pthread_mutex_unlock(&aux->lock);

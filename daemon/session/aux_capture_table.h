@@ -10,6 +10,9 @@
 #include <pthread.h>
 
 #define AUX_SWITCHES_KEPT 16384
+/* In place of an event's index: a dummy event that records context switches. The trace's own event could, but
+ * would miss those that happen while a pause, a snapshot or a full area has it disabled. */
+#define AUX_SWITCH_EVENT UINT32_MAX
 
 struct aux_event {
 	uint32_t handle, event;
@@ -35,6 +38,7 @@ struct aux_capture {
 	struct running *running;
 	struct perf_clock clock;
 	char trace[32];
+	char *filter;	  /* as the kernel takes it, once it was needed */
 	bool was_adopted; /* and that loss is still to be reported */
 
 	struct aux_cpu *cpus;

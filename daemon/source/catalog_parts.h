@@ -59,6 +59,10 @@ int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
 /* catalog_probe.c */
 bool probe_is_named(const char *text);
 int probe_resolve(struct resolver *resolver, const char *text);
+/* Where `place` lies in the ELF file `fd`. It is SYMBOL or 0xADDRESS, as nm shows them; the second has no
+ * size. */
+int probe_find_function(int fd, const char *path, const char *place, uint64_t *offset, uint64_t *size,
+			struct error *error);
 
 /* catalog_pmu.c */
 int pmu_resolve(struct resolver *resolver, const char *pmu, const char *terms);

@@ -126,7 +126,8 @@ static bool address_to_offset(Elf *elf, uint64_t address, uint64_t *offset)
 	return false;
 }
 
-static int symbol_find(Elf *elf, const char *path, const char *name, uint64_t *address, struct error *error)
+static int symbol_find(Elf *elf, const char *path, const char *name, uint64_t *address, uint64_t *size,
+		       struct error *error)
 {
 	struct symbol_search search = { .name.typed = name, .demangle = strstr(name, "::") };
 
@@ -155,11 +156,12 @@ static int symbol_find(Elf *elf, const char *path, const char *name, uint64_t *a
 			"would miss every call; probe the implementation itself",
 			name, path);
 	*address = search.symbol.st_value;
+	*size = search.symbol.st_size;
 	return 0;
 }
 
-/* `place` is SYMBOL or 0xADDRESS, as nm shows them. */
-static int place_find(int fd, const char *path, const char *place, uint64_t *offset, struct error *error)
+int probe_find_function(int fd, const char *path, const char *place, uint64_t *offset, uint64_t *size,
+			struct error *error)
 {
 	uint64_t address = 0;
 	int result = 0;
@@ -171,7 +173,7 @@ static int place_find(int fd, const char *path, const char *place, uint64_t *off
 		result = error_set(error, ERROR_PARAMS, "cannot probe %s: it is no ELF program or library",
 				   path);
 	else if (!syntax_number(place, &address))
-		result = symbol_find(elf, path, place, &address, error);
+		result = symbol_find(elf, path, place, &address, size, error);
 	if (!result && !address_to_offset(elf, address, offset))
 		result = error_set(error, ERROR_PARAMS, "cannot probe \"%s\": it is not in the code of %s",
 				   place, path);
@@ -257,7 +259,7 @@ int probe_resolve(struct resolver *resolver, const char *text)
 		return error_set(resolver->error, ERROR_NO_EVENT, "cannot probe %s: %s", path,
 				 fd == -ENOEXEC || fd == -EINVAL ? "it is no ELF program or library"
 								 : strerror(-fd));
-	result = place_find(fd, path, place, &offset, resolver->error);
+	result = probe_find_function(fd, path, place, &offset, &(uint64_t){ 0 }, resolver->error);
 	if (!result)
 		result = probe_register(resolver, text, fd, offset, NULL);
 	close(fd);

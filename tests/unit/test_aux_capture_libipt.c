@@ -1,46 +1,21 @@
-/* The live path of a hardware trace, from opening its events to its lines. This file plays the keeper, the
- * kernel and the processor: each ring and AUX area is plain shared memory, which the toy program's trace is
- * written to. */
+/* The live path of a hardware trace, from opening its events to its lines, on simulated rings and AUX areas.
+ */
+#include "enrich/running.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "proto/spec.h"
 #include "session/aux_capture.h"
 #include "source/perf_clock.h"
-#include "source/sampling.h"
 #include "state/clock.h"
 #include "state/durable.h"
 #include "stream/encode.h"
-#include "tests/support/pt_toy.h"
-#include "tests/support/record_writer.h"
+#include "tests/support/simulated_aux.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <json.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <sys/param.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cmocka.h>
-
-#define PID 4242
 #define CPUS 2
-#define EVENTS_MAX 16
-
-static struct fake_event {
-	struct keeper_event request;
-	struct keeper_item item; /* the keeper's own copy */
-	int given_fd, output_fd;
-	bool enabled, released;
-	struct perf_event_mmap_page *page;
-	unsigned char *ring, *area;
-} fakes[EVENTS_MAX];
-static size_t fake_count;
-static bool clock_is_withheld;
+/* The events that trace the first thread on each CPU. One for the switches follows each. */
+#define ON(cpu) (&fakes[2 * (cpu)])
 
 static struct spec spec;
 static struct spec_event spec_event;
@@ -51,143 +26,8 @@ static struct aux_capture *aux;
 static struct pipeline pipeline;
 static struct durable *durable;
 static struct error refusal;
-static struct toy toy;
-static size_t toy_sent;
 static FILE *written;
 static struct json_object *lines;
-
-static size_t file_size(const struct keeper_event *request)
-{
-	return (size_t)getpagesize() + request->ring_bytes + request->aux_bytes;
-}
-
-int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step)
-{
-	struct fake_event *fake = &fakes[fake_count];
-
-	*step = event->filter ? KEEPER_STEP_FILTER : KEEPER_STEP_OPEN;
-	if (event->filter && strncmp(event->filter, "filter ", 7) != 0)
-		return -EINVAL;
-	*fake = (struct fake_event){
-		*event, { event->session, (uint32_t)++fake_count, memfd_create("aux", 0), event->tag }
-	};
-	assert_return_code(ftruncate(fake->item.fd, (off_t)file_size(event)), errno);
-	fake->page = mmap(NULL, file_size(event), PROT_READ | PROT_WRITE, MAP_SHARED, fake->item.fd, 0);
-	fake->ring = (unsigned char *)fake->page + getpagesize();
-	fake->area = fake->ring + event->ring_bytes;
-	/* One nanosecond a cycle. */
-	fake->page->time_mult = 1;
-	fake->page->cap_user_time_zero = !clock_is_withheld;
-	*item = fake->item;
-	item->fd = fake->given_fd = dup(fake->item.fd);
-	return 0;
-}
-
-int keeper_release(uint32_t session, uint32_t handle)
-{
-	(void)session;
-	fakes[handle - 1].released = true;
-	return 0;
-}
-
-int keeper_open(enum keeper_root root, const char *path)
-{
-	(void)root, (void)path;
-	return -ENOENT;
-}
-
-int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)
-{
-	(void)limit, (void)text, (void)size;
-	return keeper_open(root, path);
-}
-
-int keeper_open_mapped(const struct mapped_request *request, int given_fd)
-{
-	(void)request, (void)given_fd;
-	return -ENOENT;
-}
-
-/* The catalog would bring in the real link to the keeper. */
-int catalog_explain_open(const struct event_def *def, int code, struct error *error)
-{
-	return error_set(error, ERROR_SYSTEM, "%s: %s", def->name, strerror(-code));
-}
-
-int ioctl(int fd, unsigned long request, ...)
-{
-	struct fake_event *fake = fakes + fake_count;
-	va_list rest;
-
-	while (fake > fakes && fake[-1].given_fd != fd)
-		fake--;
-	if (fake-- == fakes)
-		return -1;
-	va_start(rest, request);
-	if (request == PERF_EVENT_IOC_ID)
-		*va_arg(rest, uint64_t *) = fake->item.handle;
-	else if (request == PERF_EVENT_IOC_SET_OUTPUT)
-		fake->output_fd = va_arg(rest, int);
-	else
-		fake->enabled = request == PERF_EVENT_IOC_ENABLE;
-	va_end(rest);
-	return 0;
-}
-
-static uint64_t counter(void)
-{
-#ifdef __x86_64__
-	return __builtin_ia32_rdtsc();
-#else
-	skip();
-	return 0;
-#endif
-}
-
-static void put_record(struct fake_event *fake, struct record_writer *writer)
-{
-	const struct perf_event_header *header = record_finish(writer);
-
-	for (size_t i = 0; i < header->size; i++)
-		fake->ring[fake->page->data_head++ % fake->request.ring_bytes] =
-			((const unsigned char *)header)[i];
-}
-
-static void put_side_band(struct fake_event *fake, struct record_writer *writer, int32_t tid)
-{
-	record_put_sample_id(
-		writer, SAMPLING_BASE,
-		&(struct sample){ .pid = PID, .tid = tid, .time = counter(), .id = fake->item.handle });
-	put_record(fake, writer);
-}
-
-static void put_switch(struct fake_event *fake, int32_t tid, bool out)
-{
-	put_side_band(fake, record_begin(PERF_RECORD_SWITCH, out ? PERF_RECORD_MISC_SWITCH_OUT : 0), tid);
-}
-
-/* Sends up to `size` more bytes of the toy's trace. Where they do not fit, it stops the event as the kernel
- * does. */
-static void put_trace(struct fake_event *fake, size_t size)
-{
-	const uint64_t area = fake->request.aux_bytes, start = fake->page->aux_head;
-	const size_t room =
-		fake->request.aux_overwrite ? SIZE_MAX : area - 1 - (start - fake->page->aux_tail);
-	struct record_writer *writer = record_begin(PERF_RECORD_AUX, 0);
-
-	assert_true(fake->enabled);
-	size = MIN(size, toy.writer.size - toy_sent);
-	for (size_t i = 0; i < MIN(size, room); i++)
-		fake->area[fake->page->aux_head++ % area] = toy.writer.bytes[toy_sent + i];
-	toy_sent += size;
-	fake->enabled = size <= room;
-	record_put_u64(writer, start);
-	record_put_u64(writer, MIN(size, room));
-	record_put_u64(writer, fake->enabled ? 0 : PERF_AUX_FLAG_TRUNCATED);
-	put_side_band(fake, writer, PID);
-	if (fake->request.aux_overwrite)
-		fake->page->aux_head %= area;
-}
 
 /* A turn of one thread on one CPU, whose trace is still to be sent. Its times stand still, within the turn.
  */
@@ -335,14 +175,14 @@ static void a_stream_is_whole_across_wraps_at_every_position(void **state)
 {
 	(void)state;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[0], PID, 20 * spec.aux_bytes);
+	run_toy(ON(0), PID, 20 * spec.aux_bytes);
 	for (uint64_t dice = 1; toy_sent < toy.writer.size; drain(clock_now()))
-		put_trace(&fakes[0], dice_below(&dice, 2) ? dice_below(&dice, 9)
-							  : dice_below(&dice, spec.aux_bytes / 2));
+		put_trace(ON(0), dice_below(&dice, 2) ? dice_below(&dice, 9)
+						      : dice_below(&dice, spec.aux_bytes / 2));
 	assert_int_equal(read_lines("lost"), 0);
 	assert_int_equal(read_lines("branch"), toy.count);
 	assert_branches(0, 0, toy.count);
-	assert_int_equal(fakes[0].page->aux_tail, toy.writer.size);
+	assert_int_equal(ON(0)->page->aux_tail, toy.writer.size);
 }
 
 static void branches_have_their_thread_and_cpu_and_a_monotonic_time(void **state)
@@ -356,8 +196,8 @@ static void branches_have_their_thread_and_cpu_and_a_monotonic_time(void **state
 		/* A reading of the clocks on either side bounds the conversion's error. */
 		drain(1);
 		times[turn] = clock_now();
-		run_toy(&fakes[turn / 3], PID + (int32_t)turn % 2, 100);
-		put_trace(&fakes[turn / 3], SIZE_MAX);
+		run_toy(ON(turn / 3), PID + (int32_t)turn % 2, 100);
+		put_trace(ON(turn / 3), SIZE_MAX);
 		ends[turn + 1] = toy.count;
 	}
 	drain(1);
@@ -379,15 +219,15 @@ static void a_full_area_is_reported_and_the_event_enabled_again(void **state)
 
 	(void)state;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[0], PID, 2 * spec.aux_bytes);
-	put_trace(&fakes[0], SIZE_MAX);
-	assert_false(fakes[0].enabled);
+	run_toy(ON(0), PID, 2 * spec.aux_bytes);
+	put_trace(ON(0), SIZE_MAX);
+	assert_false(ON(0)->enabled);
 	drain(clock_now());
-	assert_true(fakes[0].enabled);
+	assert_true(ON(0)->enabled);
 	before = read_lines("branch");
 	after = toy.count;
-	run_toy(&fakes[0], PID, 500);
-	put_trace(&fakes[0], SIZE_MAX);
+	run_toy(ON(0), PID, 500);
+	put_trace(ON(0), SIZE_MAX);
 	drain(UINT64_MAX);
 	assert_int_equal(read_lines("lost"), 1);
 	assert_string_equal(text_at(0, "where"), "kernel");
@@ -402,13 +242,13 @@ static void a_paused_trace_stays_off_after_a_truncation(void **state)
 {
 	(void)state;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[0], PID, 2 * spec.aux_bytes);
-	put_trace(&fakes[0], SIZE_MAX);
+	run_toy(ON(0), PID, 2 * spec.aux_bytes);
+	put_trace(ON(0), SIZE_MAX);
 	aux_capture_switch(aux, false);
 	drain(clock_now());
-	assert_false(fakes[0].enabled || fakes[1].enabled);
+	assert_false(ON(0)->enabled || ON(1)->enabled);
 	aux_capture_switch(aux, true);
-	assert_true(fakes[0].enabled && fakes[1].enabled);
+	assert_true(ON(0)->enabled && ON(1)->enabled);
 }
 
 static void one_call_does_a_bounded_share(void **state)
@@ -416,8 +256,8 @@ static void one_call_does_a_bounded_share(void **state)
 	(void)state;
 	spec.aux_bytes = 1 << 20;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[0], PID, 100000);
-	put_trace(&fakes[0], SIZE_MAX);
+	run_toy(ON(0), PID, 100000);
+	put_trace(ON(0), SIZE_MAX);
 	assert_true(aux_capture_drain(aux, &pipeline, UINT64_MAX));
 	assert_in_range(read_lines("branch"), 1000, MIN(toy.count / 2, 5000));
 }
@@ -430,12 +270,12 @@ static void a_snapshot_holds_the_latest_branches(void **state)
 
 	spec.recorder = true;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[1], PID, bytes);
-	put_trace(&fakes[1], SIZE_MAX);
+	run_toy(ON(1), PID, bytes);
+	put_trace(ON(1), SIZE_MAX);
 	drain(clock_now());
 	assert_int_equal(read_lines("branch"), 0);
 	snapshot = aux_capture_snapshot(aux);
-	assert_true(fakes[0].enabled && fakes[1].enabled);
+	assert_true(ON(0)->enabled && ON(1)->enabled);
 	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
 		;
 	aux_snapshot_free(snapshot);
@@ -451,8 +291,8 @@ static void a_new_worker_goes_on_and_says_that_it_restarted(void **state)
 
 	(void)state;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[0], PID, 500);
-	put_trace(&fakes[0], SIZE_MAX);
+	run_toy(ON(0), PID, 500);
+	put_trace(ON(0), SIZE_MAX);
 	drain(1);
 	aux_capture_free(aux);
 	assert_return_code(aux_capture_new(&plan, &aux, &refusal), 0);
@@ -463,8 +303,8 @@ static void a_new_worker_goes_on_and_says_that_it_restarted(void **state)
 		assert_return_code(aux_capture_adopt(aux, &item), 0);
 	}
 	before = toy.count;
-	run_toy(&fakes[0], PID, 500);
-	put_trace(&fakes[0], SIZE_MAX);
+	run_toy(ON(0), PID, 500);
+	put_trace(ON(0), SIZE_MAX);
 	drain(UINT64_MAX);
 	assert_int_equal(read_lines("lost"), 1);
 	assert_string_equal(text_at(0, "where"), "restart");
@@ -479,17 +319,17 @@ static void a_cpu_that_is_opened_anew_begins_a_new_trace(void **state)
 
 	(void)state;
 	assert_int_equal(open_thread(PID), 1);
-	run_toy(&fakes[0], PID, 500);
-	put_trace(&fakes[0], 333);
+	run_toy(ON(0), PID, 500);
+	put_trace(ON(0), 333);
 	drain(clock_now());
 	before = read_lines("branch");
 	aux_capture_close(aux, &cpus);
-	assert_true(fakes[0].released && fakes[1].released && !aux_capture_descriptors(aux));
+	assert_true(ON(0)->released && ON(1)->released && !aux_capture_descriptors(aux));
 	assert_int_equal(open_thread(PID), 1);
 	toy_sent = toy.writer.size;
 	logged = toy.count;
-	run_toy(&fakes[CPUS], PID, 500);
-	put_trace(&fakes[CPUS], SIZE_MAX);
+	run_toy(ON(CPUS), PID, 500);
+	put_trace(ON(CPUS), SIZE_MAX);
 	drain(UINT64_MAX);
 	assert_int_equal(read_lines("branch"), before + toy.count - logged);
 	assert_branches(before, logged, toy.count - logged);
@@ -503,24 +343,25 @@ static void threads_share_an_area_and_a_group_brings_its_samples(void **state)
 	plan.count = 2;
 	assert_int_equal(open_thread(PID), 1);
 	assert_int_equal(open_thread(PID + 1), 1);
-	assert_int_equal(fake_count, 2 * 2 * CPUS);
+	assert_int_equal(fake_count, 2 * 3 * CPUS);
 	for (size_t i = 0; i < fake_count; i++) {
 		const struct keeper_event *request = &fakes[i].request;
-		const struct fake_event *owner = &fakes[2 * request->cpu];
+		const struct fake_event *owner = &fakes[3 * request->cpu];
 
 		assert_int_equal(request->aux_bytes, &fakes[i] == owner ? spec.aux_bytes : 0);
 		assert_int_equal(fakes[i].output_fd, &fakes[i] == owner ? 0 : owner->given_fd);
-		assert_int_equal(request->group_handle, i % 2 ? fakes[i - 1].item.handle : 0);
+		assert_int_equal(request->group_handle, i % 3 == 1 ? fakes[i - 1].item.handle : 0);
 		assert_false(request->attr.use_clockid);
-		assert_true(i % 2 || (request->attr.exclude_kernel && request->attr.context_switch));
+		assert_true(i % 3 || request->attr.exclude_kernel);
+		assert_int_equal(request->attr.context_switch && !request->attr.disabled, i % 3 == 2);
 	}
 	before = clock_now();
-	put_record(&fakes[0], record_write_sample(&defs[1].attr,
-						  &(struct sample){ .pid = PID,
-								    .tid = PID,
-								    .time = counter(),
-								    .id = fakes[1].item.handle },
-						  0));
+	put_record(ON(0), record_write_sample(&defs[1].attr,
+					      &(struct sample){ .pid = PID,
+								.tid = PID,
+								.time = counter(),
+								.id = fakes[1].item.handle },
+					      0));
 	drain(UINT64_MAX);
 	assert_int_equal(read_lines("sample"), 1);
 	assert_string_equal(text_at(0, "event"), "cycles");
@@ -532,13 +373,66 @@ static void another_kind_of_trace_is_passed_on_as_it_is(void **state)
 	(void)state;
 	strcpy(defs[0].name, "arm_spe_0//");
 	assert_int_equal(open_thread(PID), 1);
-	assert_true(fakes[0].request.attr.use_clockid);
+	assert_true(ON(0)->request.attr.use_clockid);
 	toy_begin(&toy);
-	put_trace(&fakes[0], 4);
+	put_trace(ON(0), 4);
 	drain(UINT64_MAX);
 	assert_int_equal(read_lines("aux"), 1);
 	assert_string_equal(text_at(0, "trace"), "arm_spe_0");
 	assert_string_equal(text_at(0, "data"), "02820282");
+}
+
+static void a_filter_names_a_function_a_file_or_a_range(void **state)
+{
+	uint64_t offset, size;
+	unsigned char *code;
+	char rest[128], *end;
+	int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+
+	(void)state;
+	spec_event.filter =
+		"filter keeper_release @ /proc/self/exe, tracestop *@/proc/self/exe stop 0x10 / 32 @/bin/sh";
+	assert_int_equal(open_thread(PID), 1);
+	assert_memory_equal(ON(0)->request.filter, "filter ", 7);
+	offset = strtoull(ON(0)->request.filter + 7, &end, 0);
+	size = strtoull(end + 1, &end, 0);
+	code = malloc(size);
+	assert_true(size > 0 && pread(fd, code, size, (off_t)offset) == (ssize_t)size);
+	assert_memory_equal(code, (const void *)keeper_release, size);
+	snprintf(rest, sizeof(rest), "@/proc/self/exe,stop 0/%#lx@/proc/self/exe,stop 0x10/0x20@/bin/sh",
+		 (long)lseek(fd, 0, SEEK_END));
+	assert_string_equal(end, rest);
+	free(code);
+	close(fd);
+}
+
+static void the_time_before_a_thread_comes_in_is_its_own(void **state)
+{
+	static const struct {
+		uint64_t time;
+		int32_t tid, next; /* 0 on the way in */
+	} switches[] = { { 100, 1, 9 }, { 200, 2 }, { 300, 2, -1 } };
+	struct running *running = running_new(8);
+	struct record record = { .type = PERF_RECORD_SWITCH_CPU_WIDE };
+	int32_t pid, tid;
+
+	(void)state;
+	for (size_t i = 0; i < 3; i++) {
+		record.time = switches[i].time;
+		record.tid = switches[i].tid;
+		record.context_switch.out = switches[i].next != 0;
+		record.context_switch.other_tid = switches[i].next;
+		running_record(running, &record);
+	}
+	assert_true(running_find(running, 0, 50, &pid, &tid) == RUNNING_KNOWN && tid == 1);
+	assert_true(running_find(running, 0, 199, &pid, &tid) == RUNNING_KNOWN && tid == 2);
+	assert_int_equal(running_find(running, 0, 301, &pid, &tid), RUNNING_NOT_YET);
+	record.context_switch.out = false;
+	for (record.time = 400; record.time < 500; record.time++, record.tid++)
+		running_record(running, &record);
+	assert_int_equal(running_find(running, 0, 199, &pid, &tid), RUNNING_UNKNOWN);
+	assert_true(running_find(running, 0, 495, &pid, &tid) == RUNNING_KNOWN && tid == 97);
+	running_free(running);
 }
 
 static void assert_refused(const char *cause)
@@ -553,8 +447,14 @@ static void what_cannot_be_decoded_is_refused_with_its_cause(void **state)
 {
 	(void)state;
 	spec_event.filter = "main";
-	assert_refused("refused the filter \"main\"");
-	spec_event.filter = "filter 0x1000/0x20@/bin/true";
+	assert_refused("cannot read the address filter \"main\"");
+	spec_event.filter = "filter mian @ /proc/self/exe";
+	assert_refused("did you mean \"main\"");
+	spec_event.filter = "filter * @ /no/such/file";
+	assert_refused("/no/such/file: No such file");
+	spec_event.filter = "start 16@/proc/self/exe";
+	assert_refused("refused the filter \"start 0x10@/proc/self/exe\"");
+	spec_event.filter = NULL;
 	clock_is_withheld = true;
 	assert_refused("time stamp counter");
 	defs[0].attr.config = 0;
@@ -596,6 +496,8 @@ int main(void)
 		TEST(a_cpu_that_is_opened_anew_begins_a_new_trace),
 		TEST(threads_share_an_area_and_a_group_brings_its_samples),
 		TEST(another_kind_of_trace_is_passed_on_as_it_is),
+		TEST(a_filter_names_a_function_a_file_or_a_range),
+		cmocka_unit_test(the_time_before_a_thread_comes_in_is_its_own),
 		TEST(what_cannot_be_decoded_is_refused_with_its_cause),
 		cmocka_unit_test(the_clock_follows_a_slew),
 	};
