@@ -40,6 +40,19 @@ static enum outcome store_failure(struct store *store, natsStatus status, jsErrC
 	return link_failure(store->link, status, action, error);
 }
 
+/* libnats does not tell. A lone server refuses replicas, but only after it has counted their bytes against
+ * the account's limit. So this asks for next to none, in a place that keeps a cluster from creating it. */
+static bool server_is_alone(struct store *store, jsStreamConfig config)
+{
+	jsPlacement nowhere = { .Cluster = "no such cluster" };
+	jsErrCode code = 0;
+
+	config.MaxBytes = 1;
+	config.Placement = &nowhere;
+	js_AddStream(NULL, store->link->jetstream, &config, NULL, &code);
+	return code == JSStreamReplicasNotSupportedErr;
+}
+
 static enum outcome store_create(struct store *store, jsStreamInfo **info, struct error *error)
 {
 	char everything[STORE_NAME_MAX + 3];
@@ -56,8 +69,10 @@ static enum outcome store_create(struct store *store, jsStreamInfo **info, struc
 	config.MaxBytes = store->options.max_bytes;
 	config.Replicas = store->options.replicas ?: CLUSTER_REPLICAS;
 	status = js_AddStream(info, store->link->jetstream, &config, NULL, &code);
-	if (code == JSStreamReplicasNotSupportedErr && !store->options.replicas) {
-		config.Replicas = 1;
+	if (!store->options.replicas &&
+	    (code == JSStreamReplicasNotSupportedErr || code == JSStorageResourcesExceededErr)) {
+		if (code == JSStreamReplicasNotSupportedErr || server_is_alone(store, config))
+			config.Replicas = 1;
 		code = 0;
 		status = js_AddStream(info, store->link->jetstream, &config, NULL, &code);
 	}
@@ -70,9 +85,9 @@ static enum outcome store_create(struct store *store, jsStreamInfo **info, struc
 	    code == JSClusterNoPeersErr || code == JSInsufficientResourcesErr) {
 		struct error cause = *error;
 
-		error_set(error, ERROR_LIMIT,
-			  "%s; it needs %s (--max-bytes) on each of %d servers (--replicas)", cause.message,
-			  size_text((uint64_t)config.MaxBytes).text, (int)config.Replicas);
+		error_set(error, ERROR_LIMIT, "%s; it needs %s (--max-bytes) on %d server%s (--replicas)",
+			  cause.message, size_text((uint64_t)config.MaxBytes).text, (int)config.Replicas,
+			  config.Replicas == 1 ? "" : "s");
 	}
 	/* Servers may yet join a cluster. */
 	if (!code || code == JSClusterNoPeersErr || code == JSInsufficientResourcesErr ||

@@ -12,6 +12,8 @@ from harness import PATIENCE, frozen, lost, need_tool, numbers, of_type, program
 from harness.nats import Server, cluster, free_port
 
 SECRET = "s3cret-w0rd"
+ACCOUNT_OF_2G = """no_auth_user: u
+accounts { A { jetstream { max_file: 2G }, users: [{user: u, password: p}] } }"""
 
 
 @pytest.fixture(autouse=True)
@@ -361,6 +363,26 @@ def test_unsuitable_server_is_named(sandbox, daemon, workload, setup, stream, op
         server.create_stream(**stream)
     daemon.start("s", workload)
     assert cause in daemon.client("forward", "s", "--nats", server.url, *options, status=1).stderr
+
+
+def test_lone_server_needs_room_for_one_copy_only(sandbox, daemon, workload):
+    server = Server(sandbox, config=ACCOUNT_OF_2G)
+    daemon.start("s", workload)
+    refusal = daemon.client("forward", "s", "--nats", server.url, "--max-bytes", "3G", status=1).stderr
+    assert "3 GiB (--max-bytes) on 1 server " in refusal
+    finish(daemon, forward(daemon, server.url))
+    config = server.info()["config"]
+    assert (config["max_bytes"], config["num_replicas"]) == (1 << 30, 1)
+
+
+@pytest.mark.long
+def test_cluster_without_room_for_three_copies_gets_no_lesser_stream(sandbox, daemon, workload):
+    first, *_ = cluster(sandbox, config=ACCOUNT_OF_2G)
+    daemon.start("s", workload)
+    assert "1 GiB (--max-bytes) on 3 servers" in daemon.client("forward", "s", "--nats", first.url,
+                                                               status=1).stderr
+    (names,) = first.requests([("$JS.API.STREAM.NAMES", {})])
+    assert names["total"] == 0 and "error" not in names
 
 
 def test_message_of_an_unknown_version_is_not_built_on(daemon, workload, server):
