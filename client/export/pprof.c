@@ -36,6 +36,7 @@ struct pprof {
 	struct table strings, mappings, functions, locations, samples, events;
 	struct message sample, path, part, inner;
 	struct weights total;
+	uint32_t program; /* the mapping that is written first, which pprof takes for the profile's subject */
 	uint64_t first_time, first_ts, last_ts, duration; /* `duration` is that of earlier sessions */
 };
 
@@ -98,6 +99,14 @@ static void *pprof_open(struct export *export)
 	return pprof;
 }
 
+static bool path_is_program(struct text path)
+{
+	struct text name = path_basename(path);
+
+	return path.size && path.at[0] == '/' && !memmem(name.at, name.size, ".so.", 4) &&
+	       !(name.size >= 3 && memcmp(name.at + name.size - 3, ".so", 3) == 0);
+}
+
 static uint32_t pprof_location(struct pprof *pprof, const struct frame *frame)
 {
 	char scratch[FRAME_SCRATCH];
@@ -112,6 +121,8 @@ static uint32_t pprof_location(struct pprof *pprof, const struct frame *frame)
 	message_integer(&pprof->part, 5, pprof_string(pprof, frame->dso));
 	message_integer(&pprof->part, 7, true);
 	mapping = message_intern(&pprof->part, &pprof->mappings);
+	if (!pprof->program && path_is_program(frame->dso))
+		pprof->program = mapping;
 
 	message_integer(&pprof->part, 2, mapping);
 	message_integer(&pprof->part, 3, frame->ip);
@@ -202,7 +213,10 @@ static void pprof_value_type(struct pprof *pprof, struct message *out, unsigned 
 static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigned field,
 			       const struct table *table)
 {
-	for (uint32_t id = 1; id <= table->count; id++) {
+	uint32_t skipped = field == PROFILE_MAPPING && pprof->program ? pprof->program - 1 : 0;
+
+	for (uint32_t i = 0; i < table->count; i++) {
+		uint32_t id = (skipped + i) % table->count + 1;
 		struct text key = table_key(table, id);
 		const struct weights *weights = table_value(table, id);
 

@@ -132,6 +132,13 @@ def test_pprof_reads_times_stacks_labels_and_loss(sandbox):
                                          "-tagfocus=comm=other").text
 
 
+def test_pprof_is_headed_by_the_program_and_not_the_kernel_or_a_library(sandbox):
+    line = sample("main", "deflate", "write", "sys_write")
+    line["stack"][1]["dso"], line["stack"][2]["dso"] = "/lib/libc.so.6", "/lib/zlib.so"
+    top = pprof(sandbox, export(sandbox, "pprof", [line]).path, "-top").text
+    assert top.startswith("File: app\n") and all(frame["symbol"] in top for frame in line["stack"])
+
+
 def test_pprof_of_several_events_counts_samples_by_a_label(sandbox):
     path = export(sandbox, "pprof", [sample("f", period=9), sample(event="a:b"), sample(event="a:b")]).path
     top = pprof(sandbox, path, "-top", "-tagfocus=event=a:b").text

@@ -129,5 +129,5 @@ class Server:
 def cluster(sandbox, size=3, config=""):
     ports = [free_port() for _ in range(size)]
     routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
-    return [Server(sandbox, f"cluster {{ name: test, listen: 127.0.0.1:{port}, routes: [{routes}] }}\n{config}")
-            for port in ports]
+    return [Server(sandbox, f"cluster {{ name: test, listen: 127.0.0.1:{port}, routes: [{routes}] }}\n"
+                   + config) for port in ports]
