@@ -1,5 +1,6 @@
 #include "client/sink.h"
 
+#include "client/output_mode.h"
 #include "client/view/render.h"
 #include "proto/stream.h"
 #include "proto/text.h"
@@ -14,18 +15,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Traces hold kernel addresses and other users' doings. */
-#define FILE_MODE 0640
 #define PIPE_SIZE (1 << 20)
 
 static int file_open(struct sink *sink, struct error *error)
 {
 	int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | (sink->append ? O_APPEND : 0);
-	int fd = open(sink->path, flags | O_EXCL, FILE_MODE);
+	int fd = open(sink->path, flags | O_EXCL, OUTPUT_FILE_MODE);
 
 	sink->created = fd >= 0;
 	if (fd < 0 && errno == EEXIST)
-		fd = open(sink->path, flags, FILE_MODE);
+		fd = open(sink->path, flags, OUTPUT_FILE_MODE);
 	if (fd < 0)
 		return error_set(error, ERROR_SYSTEM, "cannot write %s: %s", sink->path, strerror(errno));
 	if (sink->fd >= 0)

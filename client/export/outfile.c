@@ -1,6 +1,7 @@
 #include "client/export/outfile.h"
 
 #include "client/export/table.h"
+#include "client/output_mode.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -36,7 +37,7 @@ static int outfile_open_temporary(struct outfile *output, const struct stat *old
 	}
 	output->temporary = temporary;
 	/* Some file systems have no modes, and then the file is no worse for it. */
-	(void)fchmod(fd, old ? old->st_mode & 0777 : 0666 & ~mask);
+	(void)fchmod(fd, old ? old->st_mode & 0777 : OUTPUT_FILE_MODE & ~mask);
 	output->file = fdopen(fd, "w");
 	return output->file ? 0 : outfile_fail(output, error);
 }

@@ -107,6 +107,11 @@ def test_failed_export_leaves_the_old_file(sandbox, form):
     assert path.read_bytes() == old and not leftovers(sandbox)
 
 
+@pytest.mark.parametrize("form", FORMATS)
+def test_new_file_is_closed_to_others_like_a_saved_stream(sandbox, form):
+    assert export(sandbox, form, [sample("main")], umask=0).path.stat().st_mode & 0o777 == 0o640
+
+
 def test_replaced_file_keeps_its_mode_and_the_link_to_it(sandbox, client):
     target, link = sandbox.path / "target", sandbox.path / "link.folded"
     target.touch(0o600)
