@@ -84,9 +84,9 @@ int keeper_read(enum keeper_root root, const char *path, size_t limit, char **te
 	return keeper_open(root, path);
 }
 
-int keeper_open_mapped(const struct mapped_request *request, int given_fd)
+int keeper_open_mapped(const struct mapped_request *mapped, int given_fd)
 {
-	(void)request, (void)given_fd;
+	(void)mapped, (void)given_fd;
 	return -ENOENT;
 }
 
