@@ -15,7 +15,7 @@ AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([JSONC], [json-c >= 0.15])
 PKG_CHECK_MODULES([DAEMON],
-	[libevent_core >= 2.1 libevent_extra libsystemd libtraceevent libbpf libelf libdw libzstd libcap])
+	[libevent_core >= 2.1 libevent_extra libsystemd libbpf libelf libdw libzstd libcap])
 PKG_CHECK_MODULES([ZLIB], [zlib])
 PKG_CHECK_MODULES([SECCOMP], [libseccomp])
 AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([DEMANGLE_LIBS], [-liberty])],
@@ -38,6 +38,8 @@ OPTIONAL_LIBRARY([libnats], [HAVE_LIBNATS], [forwarding to NATS],
 	[PKG_CHECK_MODULES([LIBNATS], [libnats >= 3.4], [found=yes], [:])])
 OPTIONAL_LIBRARY([cmocka], [HAVE_CMOCKA], [the unit tests],
 	[PKG_CHECK_MODULES([CMOCKA], [cmocka], [found=yes], [:])])
+dnl The tests hold the daemon's reading of tracepoint formats against this library's.
+PKG_CHECK_MODULES([TRACEEVENT], [libtraceevent])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/perf_event.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,3 +27,15 @@ struct event {
 struct event *event_create(const char *name, uint32_t index, const struct perf_event_attr *attr,
 			   struct plan *plan);
 void event_destroy(struct event *event);
+
+/* Whether its samples get a `stack`: where one was asked for, and for a clock or a hardware counter, whose
+ * samples say nothing but where the task was. Without a call graph that is a single frame. */
+static inline bool event_has_frames(const struct perf_event_attr *attr)
+{
+	if (attr->sample_type & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER))
+		return true;
+	if (attr->type == PERF_TYPE_TRACEPOINT || attr->type == PERF_TYPE_BREAKPOINT ||
+	    (attr->type == PERF_TYPE_SOFTWARE && attr->config > PERF_COUNT_SW_TASK_CLOCK))
+		return false;
+	return attr->sample_type & PERF_SAMPLE_IP;
+}

@@ -274,7 +274,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 	uint64_t fields = sample->event->attr.sample_type;
 	struct walk walk = { .sample = sample };
 
-	if (!(fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER)))
+	if (!event_has_frames(&sample->event->attr))
 		return NULL;
 	places_begin(stacks->places, fields & PERF_SAMPLE_STACK_USER);
 	stacks->stack = (struct stack){ .frames = stacks->frames };
@@ -285,7 +285,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 		stack_add_unwound(stacks, &walk);
 	if (!stacks->stack.count && (fields & PERF_SAMPLE_IP)) {
 		stack_add_address(stacks, &walk, sample_context(sample), sample->ip);
-		stacks->stack.truncated = true;
+		stacks->stack.truncated = fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER);
 	}
 	return stacks->stack.count ? &stacks->stack : NULL;
 }

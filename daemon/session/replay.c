@@ -102,8 +102,8 @@ static int event_add(struct replay *replay, const struct event *event)
 	if ((fields & PERF_SAMPLE_CGROUP) && !pipeline->cgroups &&
 	    cgroups_new(replay->durable, false, &pipeline->cgroups) < 0)
 		return -1;
-	if ((fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER) || replay_aux_may_trace(event)) &&
-	    !pipeline->stacks && stacks_new_replay(&origin, &pipeline->stacks) < 0)
+	if ((event_has_frames(&event->attr) || replay_aux_may_trace(event)) && !pipeline->stacks &&
+	    stacks_new_replay(&origin, &pipeline->stacks) < 0)
 		return -1;
 	return encoder_add_event(pipeline->encoder, event);
 }

@@ -93,7 +93,7 @@ static bool engine_has_aux(const struct engine *engine)
 static bool engine_has_stacks(const struct engine *engine)
 {
 	for (size_t i = 0; i < engine->event_count; i++)
-		if (engine->defs[i].attr.sample_type & PERF_SAMPLE_CALLCHAIN)
+		if (event_has_frames(&engine->defs[i].attr))
 			return true;
 	return engine_has_aux(engine);
 }

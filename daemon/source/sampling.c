@@ -349,7 +349,7 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 		if (attr->freq || attr->sample_period > 1)
 			result.show |= PERF_SAMPLE_PERIOD;
 		given |= attr->sample_type;
-		maps |= def->kind == EVENT_AUX || (attr->sample_type & PERF_SAMPLE_CALLCHAIN);
+		maps |= def->kind == EVENT_AUX || event_has_frames(attr);
 	}
 	if (fields_check(asked, given, error) < 0)
 		return -1;

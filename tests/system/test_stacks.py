@@ -189,3 +189,10 @@ def test_a_session_lets_go_of_the_files_it_opened(daemon, cgroup, sandbox):
     sandbox.run(*cgroup.wrapper, program, "spin")
     daemon.subscribe("p").until(lambda line: "hot" in names(line))
     wait_until(lambda: str(program) not in descriptors(daemon.worker_pid), "the program to be closed")
+
+
+def test_clock_sample_without_a_call_graph_names_where_it_was(daemon, cgroup, sandbox):
+    program = build(sandbox.path / "program")
+    spec = {key: value for key, value in PROFILE.items() if key != "call_graph"}
+    lines = running_in(profile(daemon, cgroup, program, "spin", spec=spec), program)
+    assert_mostly(lines, lambda line: names(line) == ["hot"] and "stack_truncated" not in line)
