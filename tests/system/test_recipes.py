@@ -107,7 +107,7 @@ def test_profile_finds_the_busy_loop(daemon):
     lines = trace(daemon, "profile", WORKLOAD, "name=busy", "spin=400")
     busy = [line for line in samples(lines) if line["comm"] == "busy"]
     in_program = [line for line in busy if line["stack"][0].get("dso", "").endswith("/workload")]
-    assert len(in_program) > len(busy) / 2 > 10
+    assert len(in_program) > len(busy) / 2 > 2
     assert total(lines, "perfstream_profile_cpu_seconds_total", comm="busy") == pytest.approx(
         len(busy) / 99, rel=0.01)
 

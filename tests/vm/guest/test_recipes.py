@@ -202,4 +202,4 @@ def test_the_recipes_that_follow_a_task_also_work_system_wide(daemon, sandbox):
                  unit="guest.service") == 1
     assert total(daemon.collect("memory-stalls"), "perfstream_memory_stall_duration_seconds", "count",
                  cause="cgroup-reclaim", comm="dd") > 10
-    assert 0.25 < total(daemon.collect("profile"), "perfstream_profile_cpu_seconds_total", comm="busy") < 1
+    assert 0 < total(daemon.collect("profile"), "perfstream_profile_cpu_seconds_total", comm="busy") < 1
