@@ -13,9 +13,9 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Endless opening must not stop the closing altogether. */
+/* Endless opening must not stop the closing altogether. One close in this long costs openers a tenth. */
 #define YIELD_STEP_MS 20
-#define YIELD_STEPS_MAX 100
+#define YIELD_STEPS_MAX 25
 
 /* A traced task that forks or exits needs the kernel's lock once for each event that it inherits. Without a
  * pause it would get a single turn between two slow closes. */

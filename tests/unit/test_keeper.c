@@ -341,9 +341,9 @@ static void last_close_waits_for_openers_but_duplicates_do_not(void **state)
 	keeper_release(1, 0);
 	while (open_event_count() > 1)
 		poll(NULL, 0, 1);
-	poll(NULL, 0, 300);
-	/* It yields for two seconds, which a loaded machine may have used up. */
-	assert_true(open_event_count() == 1 || monotonic_ms() - released >= 2000);
+	poll(NULL, 0, 200);
+	/* It yields for half a second, which a loaded machine may have used up. */
+	assert_true(open_event_count() == 1 || monotonic_ms() - released >= 500);
 	tracefs_burst_end(&other_daemon);
 	wait_for_closer();
 	assert_int_equal(open_event_count(), 0);

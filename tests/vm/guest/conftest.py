@@ -50,6 +50,11 @@ def workload(sandbox):
 
 
 @pytest.fixture
+def cgroup(sandbox):
+    return harness.Cgroup(sandbox)
+
+
+@pytest.fixture
 def make_user():
     """make_user(NAME, GROUP...) adds a user, and those of the groups that do not exist."""
     names = []

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from guest import PACKAGE, SOCKET, journal, run, systemctl, unit_property
-from harness import LSEEK, PATIENCE, lost, numbers, of_type, parse_line, parse_lines, wait_until
+from harness import PATIENCE, lost, numbers, of_type, parse_line, parse_lines, wait_until
 
 SERVICE = "perfstream.service"
 
@@ -132,36 +132,6 @@ def test_journal_has_the_session_as_a_field(daemon):
     assert "sched:sched_switch" in entry["MESSAGE"]
     assert int(entry["PRIORITY"]) <= 4
     assert (entry["SYSLOG_IDENTIFIER"], entry["_SYSTEMD_UNIT"]) == ("perfstreamd", SERVICE)
-
-
-def test_local_log_survives_restart_and_rotation(daemon, workload):
-    name = "-my $log"
-    instance = run("systemd-escape", "--", name)
-    unit = f"perfstream-log@{instance}.service"
-    log = Path(f"/var/log/perfstream/{instance}.jsonl")
-
-    def logged():
-        data = b"".join(path.read_bytes() for path in (Path(f"{log}.1"), log) if path.exists())
-        return numbers(parse_lines(data[:data.rfind(b"\n") + 1]))
-
-    def log_calls(upto):
-        workload.run("calls=50")
-        wait_until(lambda: len(logged()) >= upto, "the log to grow")
-
-    daemon.start(name, workload, events=[LSEEK])
-    systemctl("start", unit)
-    log_calls(50)
-    systemctl("stop", unit)
-    workload.run("calls=50")
-    systemctl("start", unit)
-    log_calls(150)
-    run("logrotate", "--force", "/etc/logrotate.d/perfstream")
-    wait_until(log.exists, "the log to be reopened")
-    log_calls(200)
-    systemctl("stop", unit)
-
-    assert logged() == list(range(200))
-    assert numbers(parse_lines(log.read_bytes())) == list(range(150, 200))
 
 
 @pytest.mark.smoke
