@@ -144,14 +144,26 @@ def test_stuck_subscriber_holds_up_neither_stop_nor_shutdown(daemon, workload):
     daemon.terminate()
 
 
-def test_stuck_subscriber_of_a_stopped_session_pins_only_its_backlog(daemon, workload):
-    daemon.start("stuck", workload, ring="16M", backlog="8M")
-    stream = daemon.subscribe("stuck")
+def test_slow_subscriber_reads_a_stopped_session_to_its_end_without_holding_its_rings(daemon, workload):
+    daemon.start("slow", workload)
+    stream = daemon.subscribe("slow")
     workload.run("calls=20000")
-    daemon.stop("stuck")
+    daemon.stop("slow")
     wait_until(lambda: "anon_inode:[perf_event]" not in descriptors(daemon.pid), "the rings to be closed")
-    wait_until(lambda: daemon.status()["memory"]["used"] < (8 + 16) << 20, "the budget to be given back")
     assert numbers(stream.finish()) == list(range(20000))
+
+
+def test_stuck_subscribers_of_stopped_sessions_cannot_use_up_the_budget(make_daemon, workload):
+    daemon = make_daemon("--memory-budget", f"{64 + 4 * os.cpu_count()}M")
+    streams = []
+    for _ in range(8 + os.cpu_count() // 4):
+        daemon.start("stuck", workload, ring="1M", backlog="16M")
+        streams.append(daemon.subscribe("stuck"))
+        workload.run("calls=10000")
+        daemon.stop("stuck")
+    lines = streams[0].finish()
+    assert lost(lines, "subscriber") > 0 and len(samples(lines)) + lost(lines) == 10000
+    assert lines[-1]["type"] == "end"
 
 
 def test_flooding_session_costs_its_neighbours_nothing(daemon, make_workload):
