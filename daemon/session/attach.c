@@ -122,7 +122,8 @@ static int threads_attach_new(struct attachment *attachment, const struct thread
 		return -1;
 	for (size_t i = 0; i < found->count; i++) {
 		const struct thread *thread = &found->items[i];
-		struct capture_target target = { thread->tid, -1, !thread->alone, thread->tid };
+		struct capture_target target = { thread->tid, -1, !thread->alone, thread->tid,
+						 attachment->done.count > 0 };
 		int result;
 
 		if (threads_have(&attachment->done, thread->tid))

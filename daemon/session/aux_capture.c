@@ -6,6 +6,7 @@
 #include "state/clock.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 /* What is taken from one area in one call, where each byte becomes two of a line at once. */
 #define RAW_TRACE_MAX (256U << 10)
@@ -17,6 +18,7 @@ struct aux_snapshot {
 	char trace[32];
 	struct aux_buffer *buffers;
 	size_t count, added;
+	uint64_t complete_from;
 };
 
 uint64_t aux_capture_time_of(const void *clock, uint64_t tsc)
@@ -218,7 +220,21 @@ static bool copy_areas(struct aux_capture *aux, struct aux_snapshot *snapshot)
 	return true;
 }
 
-struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux)
+/* An area that is full has overwritten its beginning. */
+static uint64_t complete_from(const struct aux_capture *aux, const struct aux_snapshot *snapshot)
+{
+	const struct aux_sink *sink = snapshot->sink;
+	uint64_t latest = aux->adopted;
+
+	if (!sink->begins)
+		return 0;
+	for (size_t i = 0; i < snapshot->count; i++)
+		if (snapshot->buffers[i].data.size == aux->cpus[i].ring->area_size)
+			latest = MAX(latest, sink->begins(sink, &snapshot->buffers[i]));
+	return latest;
+}
+
+struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux, uint64_t from, uint64_t until)
 {
 	struct aux_snapshot *snapshot = calloc(1, sizeof(*snapshot));
 	struct aux_setup setup = aux->setup;
@@ -230,15 +246,25 @@ struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux)
 		read_switches(aux);
 		snapshot->clock = aux->clock;
 		setup.clock = &snapshot->clock;
+		/* Older trace would be taken for that of the first thread that this worker saw. */
+		setup.from = MAX(from, aux->adopted);
+		setup.until = until;
 		setup.trace = memcpy(snapshot->trace, aux->trace, sizeof(snapshot->trace));
 		setup.running = snapshot->running = running_copy(aux->running);
 	}
 	if (snapshot->running)
 		snapshot->sink = aux_sink_new(&setup);
-	if (snapshot->sink)
-		return snapshot;
-	aux_snapshot_free(snapshot);
-	return NULL;
+	if (!snapshot->sink) {
+		aux_snapshot_free(snapshot);
+		return NULL;
+	}
+	snapshot->complete_from = complete_from(aux, snapshot);
+	return snapshot;
+}
+
+uint64_t aux_snapshot_complete_from(const struct aux_snapshot *snapshot)
+{
+	return snapshot->complete_from;
 }
 
 bool aux_snapshot_write(struct aux_snapshot *snapshot, struct pipeline *pipeline, uint64_t until)

@@ -42,8 +42,12 @@ void aux_capture_switch(struct aux_capture *aux, bool enabled);
 bool aux_capture_drain(struct aux_capture *aux, struct pipeline *pipeline, uint64_t until);
 
 /* For a recorder: copies what the areas hold now, which stops the trace for that long. Returns NULL for lack
- * of memory. The copy stands alone, so any thread may then write it out. */
-struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux);
+ * of memory. The copy stands alone, so any thread may then write it out. It gives the branches between
+ * `from` and `until`. */
+struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux, uint64_t from, uint64_t until);
+
+/* The time from which it has the whole trace of every CPU, or 0 where nothing is known to be missing. */
+uint64_t aux_snapshot_complete_from(const struct aux_snapshot *snapshot);
 
 /* Like `aux_capture_drain`. Call it before each sample of the snapshot with that sample's time, or just at
  * the end with UINT64_MAX, until it returns false. */

@@ -5,6 +5,7 @@
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "source/address_filter.h"
+#include "state/clock.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -23,6 +24,7 @@
 #define AREA_DEFAULT (4U << 20)
 #define AREA_DEFAULT_IN_ALL (64U << 20)
 #define DECODER_BYTES (1U << 20)
+#define OPEN_INHERITED 2
 
 /* The config of an Intel PT event is its control register. */
 #define PT_CONFIG_TSC (1ULL << 10)
@@ -225,6 +227,7 @@ int aux_capture_adopt(struct aux_capture *aux, const struct keeper_item *item)
 	}
 	/* What the last worker had taken from the areas and not yet written is gone. */
 	aux->was_adopted = true;
+	aux->adopted = clock_now();
 	aux->enabled = true;
 	return hold(aux, item);
 }
@@ -288,8 +291,9 @@ static struct keeper_event make_switch_request(const struct aux_capture *aux,
 	};
 }
 
-/* Returns 1, or 0 where the thread has exited. */
-static int open_event(struct aux_capture *aux, const struct keeper_event *request, struct error *error)
+/* Returns 1, 0 where the thread has exited, or OPEN_INHERITED. */
+static int open_event(struct aux_capture *aux, const struct capture_target *target,
+		      const struct keeper_event *request, struct error *error)
 {
 	const uint32_t index = request->tag.words[TAG_EVENT],
 		       event = index == AUX_SWITCH_EVENT ? aux->leader : index;
@@ -299,6 +303,9 @@ static int open_event(struct aux_capture *aux, const struct keeper_event *reques
 
 	if (result == -ESRCH)
 		return 0;
+	/* The kernel allows a thread one trace on each CPU. */
+	if (result == -EBUSY && step == KEEPER_STEP_OPEN && index == aux->leader && target->newborn)
+		return OPEN_INHERITED;
 	if (result < 0 && step == KEEPER_STEP_FILTER)
 		return error_set(
 			error, ERROR_PARAMS,
@@ -331,11 +338,13 @@ static int open_group(struct aux_capture *aux, const struct capture_target *targ
 			continue;
 		request = make_request(aux, target, i, cpu);
 		request.group_handle = i == aux->leader ? 0 : aux->events[first].handle;
-		result = open_event(aux, &request, error);
+		result = open_event(aux, target, &request, error);
+		if (result == OPEN_INHERITED)
+			return 1;
 	}
 	if (result > 0 && aux_sink_decodes(aux->trace)) {
 		request = make_switch_request(aux, target, cpu);
-		result = open_event(aux, &request, error);
+		result = open_event(aux, target, &request, error);
 	}
 	if (result <= 0)
 		return result;

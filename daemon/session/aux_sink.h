@@ -33,6 +33,7 @@ struct aux_setup {
 	/* From the time stamp counter to `ts`. NULL for a trace without times. */
 	uint64_t (*time_of)(const void *clock, uint64_t tsc);
 	const void *clock;
+	uint64_t from, until; /* only what has a `ts` between these is written; an `until` of 0 is no limit */
 };
 
 struct aux_sink {
@@ -48,6 +49,9 @@ struct aux_sink {
 	 * due. */
 	bool (*write)(struct aux_sink *sink, struct pipeline *pipeline, uint64_t until);
 	void (*free)(struct aux_sink *sink);
+	/* The `ts` from which a buffer can be decoded, or its reference's where it cannot be at all. NULL for
+	 * a sink that knows no times. */
+	uint64_t (*begins)(const struct aux_sink *sink, const struct aux_buffer *buffer);
 };
 
 /* Whether a sink for this PMU writes branches. Its pipeline then needs `stacks`. */

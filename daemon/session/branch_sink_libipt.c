@@ -2,6 +2,7 @@
  */
 #include "session/aux_sink.h"
 
+#include "decode/pt_join.h"
 #include "decode/tsc.h"
 #include "enrich/running.h"
 #include "enrich/stacks.h"
@@ -341,6 +342,14 @@ static bool retry_missing_code(struct trace *trace, uint64_t until)
 	return true;
 }
 
+static bool is_wanted(const struct trace *trace)
+{
+	const struct aux_setup *setup = &trace->owner->setup;
+
+	return !trace->item.repeated && trace->ts >= setup->from &&
+	       (!setup->until || trace->ts <= setup->until);
+}
+
 /* Leaves the item in place, and due later, where it has to wait. */
 static void take_item(struct trace *trace, uint64_t until)
 {
@@ -350,9 +359,9 @@ static void take_item(struct trace *trace, uint64_t until)
 		return;
 	if (item->enters && !enter_thread(trace, until))
 		return;
-	if (!item->repeated && item->kind == PT_ITEM_BRANCH)
+	if (is_wanted(trace) && item->kind == PT_ITEM_BRANCH)
 		write_branch(trace);
-	else if (!item->repeated && item->kind != PT_ITEM_SYNC &&
+	else if (is_wanted(trace) && item->kind != PT_ITEM_SYNC &&
 		 !(item->kind == PT_ITEM_CORRUPT && trace->damaged))
 		write_loss(trace);
 	if (item->kind != PT_ITEM_SYNC)
@@ -409,6 +418,15 @@ static bool sink_write(struct aux_sink *base, struct pipeline *pipeline, uint64_
 	return !budget;
 }
 
+static uint64_t sink_begins(const struct aux_sink *base, const struct aux_buffer *buffer)
+{
+	const struct aux_setup *setup = &((const struct branch_sink *)base)->setup;
+	const size_t sync = pt_find_sync(buffer->data, 0);
+	const uint64_t tsc = sync == PT_NOT_FOUND ? 0 : pt_sync_time(buffer->data, sync);
+
+	return setup->time_of(setup->clock, tsc ? tsc_extend(tsc, buffer->reference) : buffer->reference);
+}
+
 static void sink_free(struct aux_sink *base)
 {
 	struct branch_sink *sink = (struct branch_sink *)base;
@@ -427,8 +445,8 @@ struct aux_sink *branch_sink_new(const struct aux_setup *setup)
 
 	if (!sink)
 		return NULL;
-	sink->sink =
-		(struct aux_sink){ sink_add, sink_cut, sink_backlog, sink_release, sink_write, sink_free };
+	sink->sink = (struct aux_sink){ sink_add,   sink_cut,  sink_backlog, sink_release,
+					sink_write, sink_free, sink_begins };
 	sink->setup = *setup;
 	sink->code = pt_code_new();
 	if (sink->code)

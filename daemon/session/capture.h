@@ -73,6 +73,7 @@ struct capture_target {
 	int cgroup_fd;
 	bool inherit;
 	int32_t root; /* for its bindings */
+	bool newborn; /* it began while the session was being attached, and may have inherited events */
 };
 
 struct capture;

@@ -61,12 +61,16 @@ static int reading_copy(struct reading *reading)
 	const struct bindings *bindings = capture_bindings(capture);
 	uint64_t forgotten;
 
-	if (reading->engine->aux && !(reading->aux = aux_capture_snapshot(reading->engine->aux)))
+	if (reading->engine->aux &&
+	    !(reading->aux = aux_capture_snapshot(reading->engine->aux, reading->from, reading->until)))
 		return -ENOMEM;
 	/* The rings are copied one after another, so only what precedes the first copy is in all of them. */
 	reading->until = MIN(reading->until, clock_now());
 	feed_gap_count(reading->engine->feed, &forgotten);
 	reading->complete_from = MAX(MAX(reading->engine->state->started, forgotten), reading->from);
+	if (reading->aux)
+		reading->complete_from =
+			MAX(reading->complete_from, aux_snapshot_complete_from(reading->aux));
 	reading->copies = calloc(capture_ring_count(capture) + 1, sizeof(*reading->copies));
 	reading->merge = merge_new(bindings);
 	if (!reading->copies || !reading->merge)

@@ -43,6 +43,9 @@ static inline size_t file_size(const struct keeper_event *request)
 	return (size_t)getpagesize() + request->ring_bytes + request->aux_bytes;
 }
 
+/* The kernel refuses a second trace of it. */
+#define TRACED_THREAD 31337
+
 int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step)
 {
 	struct fake_event *fake = &fakes[fake_count];
@@ -50,6 +53,8 @@ int keeper_open_event(const struct keeper_event *event, struct keeper_item *item
 	*step = event->filter ? KEEPER_STEP_FILTER : KEEPER_STEP_OPEN;
 	if (event->filter && !strncmp(event->filter, "start ", 6))
 		return -EOPNOTSUPP;
+	if (event->pid == TRACED_THREAD)
+		return -EBUSY;
 	*fake = (struct fake_event){
 		*event, { event->session, (uint32_t)++fake_count, memfd_create("aux", 0), event->tag }
 	};

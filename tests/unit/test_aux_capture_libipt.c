@@ -274,7 +274,7 @@ static void a_snapshot_holds_the_latest_branches(void **state)
 	put_trace(ON(1), SIZE_MAX);
 	drain(clock_now());
 	assert_int_equal(read_lines("branch"), 0);
-	snapshot = aux_capture_snapshot(aux);
+	snapshot = aux_capture_snapshot(aux, 0, UINT64_MAX);
 	assert_true(ON(0)->enabled && ON(1)->enabled);
 	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
 		;
@@ -479,6 +479,20 @@ static void the_clock_follows_a_slew(void **state)
 			501);
 }
 
+static void only_a_newborn_thread_may_have_a_trace_already(void **state)
+{
+	const struct capture_target newborn = { TRACED_THREAD, -1, true, .newborn = true };
+	size_t descriptors;
+
+	(void)state;
+	assert_int_equal(open_thread(TRACED_THREAD - 1), 1);
+	descriptors = aux_capture_descriptors(aux);
+	assert_int_equal(aux_capture_open_target(aux, &newborn, &(struct cpu_set){ { 1 } }, true, &refusal),
+			 1);
+	assert_int_equal(aux_capture_descriptors(aux), descriptors);
+	assert_int_equal(open_thread(TRACED_THREAD), -1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -495,6 +509,7 @@ int main(void)
 		TEST(a_new_worker_goes_on_and_says_that_it_restarted),
 		TEST(a_cpu_that_is_opened_anew_begins_a_new_trace),
 		TEST(threads_share_an_area_and_a_group_brings_its_samples),
+		TEST(only_a_newborn_thread_may_have_a_trace_already),
 		TEST(another_kind_of_trace_is_passed_on_as_it_is),
 		TEST(a_filter_names_a_function_a_file_or_a_range),
 		cmocka_unit_test(the_time_before_a_thread_comes_in_is_its_own),
