@@ -7,8 +7,8 @@ import signal
 import time
 
 import pytest
-from harness import (LSEEK, PATIENCE, SANITIZED, WORKLOAD, Code, lost, memory, numbers, of_type, parse_line,
-                     parse_lines, private_mounts, refused, samples, wait_until)
+from harness import (LSEEK, PATIENCE, SANITIZED, WORKLOAD, Code, frozen, lost, memory, numbers, of_type,
+                     parse_line, parse_lines, private_mounts, refused, samples, wait_until)
 
 
 @pytest.mark.parametrize("kills", [8, pytest.param(100, marks=pytest.mark.long)])
@@ -116,10 +116,14 @@ def test_kill_during_a_start_leaves_a_whole_session_or_none(daemon, workload):
 
 
 @pytest.mark.long
-def test_ephemeral_session_whose_owner_does_not_return_is_removed(daemon, workload):
-    daemon.connect().call("session.start", {"events": [LSEEK], "ephemeral": True} | workload.target)
-    daemon.kill_worker()
-    assert daemon.sessions()
+def test_ephemeral_session_whose_owner_dies_before_it_returns_is_removed(daemon, workload):
+    owner = daemon.spawn_client("trace", "-e", LSEEK, "-p", workload.pid)
+    wait_until(lambda: any(info.get("subscribers") for info in daemon.sessions().values()))
+    with frozen(owner.pid):
+        daemon.kill_worker()
+        assert daemon.sessions()
+        owner.kill()
+        owner.wait()
     wait_until(lambda: not daemon.sessions())
 
 
