@@ -41,6 +41,18 @@ OPTIONAL_LIBRARY([cmocka], [HAVE_CMOCKA], [the unit tests],
 dnl The tests hold the daemon's reading of tracepoint formats against this library's.
 PKG_CHECK_MODULES([TRACEEVENT], [libtraceevent])
 
+dnl The files that every event passes through are optimised as one. Their objects hold ordinary code as well, so
+dnl that the test programs link quickly.
+AC_CACHE_CHECK([whether $CC can optimise across files], [perfstream_cv_lto], [
+	saved_CFLAGS=$CFLAGS
+	CFLAGS="$CFLAGS -Werror -flto -ffat-lto-objects"
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [perfstream_cv_lto=yes], [perfstream_cv_lto=no])
+	CFLAGS=$saved_CFLAGS])
+AS_IF([test $perfstream_cv_lto = yes], [
+	AC_SUBST([LTO_CFLAGS], ['-flto -ffat-lto-objects'])
+	AC_SUBST([LTO_LDFLAGS], ['-flto=auto'])
+	AC_SUBST([NO_LTO_LDFLAGS], ['-fno-lto'])])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])
 

@@ -291,7 +291,8 @@ void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until)
 	table->gaps[0].until = MAX(table->gaps[1].until, until);
 }
 
-const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts)
+static __attribute__((noinline)) const struct task *tasks_search(struct tasks *tasks, int32_t pid,
+								 int32_t tid, uint64_t ts)
 {
 	struct name *name, *newest;
 	bool stale;
@@ -313,6 +314,18 @@ const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uin
 	if (name->known && tasks->renamed && tasks->renamed(tasks->context, tid))
 		name->known = false;
 	return name->known ? &name->task : NULL;
+}
+
+const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts)
+{
+	const struct table *table = tasks->table;
+	const struct name *name = &table->names[table->buckets[(uint32_t)tid % BUCKETS]];
+
+	/* Nearly always it is a running task under its newest name, first in its bucket. */
+	if (name->task.tid == tid && name->known && !name->past && name->since <= ts &&
+	    name->verified >= table->gaps[0].until && tid > 0)
+		return &name->task;
+	return tasks_search(tasks, pid, tid, ts);
 }
 
 uint64_t tasks_since_exec(const struct tasks *tasks, int32_t tid, uint64_t ts)

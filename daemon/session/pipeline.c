@@ -135,7 +135,8 @@ static void pipeline_check_detached(struct pipeline *pipeline, const struct reco
 					"the kernel does not follow a task into a set-id program; trace its cgroup" });
 }
 
-static void pipeline_record(struct pipeline *pipeline, const struct source_record *source)
+static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
+						      const struct source_record *source)
 {
 	struct context context = { 0 };
 	struct record record;

@@ -10,6 +10,7 @@
  */
 #define WINDOW 64U
 
+#define LANES_CACHED 8 /* the windows of this many stay in the nearest cache */
 #define CACHE_LINE UINT64_C(64)
 #define PREFETCH_AHEAD (16 * CACHE_LINE)
 
@@ -72,7 +73,7 @@ static inline void lane_prefetch(const struct lane *lane, uint64_t position, uin
 }
 
 /* Adds the record at `scanned` to the window. */
-static inline bool lane_scan(const struct merge *merge, struct lane *lane)
+static inline __attribute__((always_inline)) bool lane_scan(const struct merge *merge, struct lane *lane)
 {
 	const struct perf_event_header *header = ring_header(&lane->ring, lane->scanned);
 	uint64_t at = lane->scanned, size = header->size, id;
@@ -104,7 +105,7 @@ static inline bool lane_scan(const struct merge *merge, struct lane *lane)
 }
 
 /* Returns whether the window holds anything. */
-static inline bool lane_fill(struct merge *merge, struct lane *lane)
+static inline __attribute__((always_inline)) bool lane_fill(struct merge *merge, struct lane *lane)
 {
 	while (lane->end - lane->first < WINDOW && lane->scanned != lane->head && lane_scan(merge, lane))
 		continue;
@@ -141,7 +142,7 @@ static void heap_pop(struct merge *merge)
 		heap_sift(merge, 0, last);
 }
 
-static bool merge_next_check(struct merge *merge, struct source_record *record)
+static __attribute__((noinline)) bool merge_next_check(struct merge *merge, struct source_record *record)
 {
 	static const _Alignas(8) struct perf_event_header check = { MERGE_RECORD_CHECK, 0, sizeof(check) };
 	static const _Alignas(8) struct perf_event_header damage = { MERGE_RECORD_DAMAGE, 0, sizeof(damage) };
@@ -165,6 +166,11 @@ static bool merge_next_check(struct merge *merge, struct source_record *record)
 
 static inline void lane_consume(struct merge *merge, struct lane *lane, uint64_t position, uint64_t size)
 {
+	lane_mark_moved(merge, lane);
+	if (position == lane->reach && !lane->given) {
+		lane->tail = lane->reach = position + size;
+		return;
+	}
 	merge->unclean -= lane->given != 0;
 	lane->given += size;
 	lane->reach = MAX(lane->reach, position + size);
@@ -174,7 +180,6 @@ static inline void lane_consume(struct merge *merge, struct lane *lane, uint64_t
 	} else {
 		merge->unclean++;
 	}
-	lane_mark_moved(merge, lane);
 }
 
 static bool merge_next(struct source *source, struct source_record *record)
@@ -208,7 +213,7 @@ static bool merge_next(struct source *source, struct source_record *record)
 	else
 		heap_pop(merge);
 	/* The next record arrives while this one is encoded. */
-	if (merge->heap_size) {
+	if (merge->heap_size > LANES_CACHED) {
 		lane = merge->heap[0].lane;
 		lane_prefetch(lane, lane->window[lane->first % WINDOW].position, 3 * CACHE_LINE);
 		lane_prefetch(lane, lane->scanned, CACHE_LINE);

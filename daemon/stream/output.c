@@ -2,6 +2,7 @@
 
 #include "decode/event.h"
 #include "stream/backlog.h"
+#include "stream/digits.h"
 #include "stream/json.h"
 
 #include <errno.h>
@@ -110,7 +111,7 @@ static inline bool line_close(struct output *output, const struct event *event, 
 	return true;
 }
 
-static void line_replace(struct output *output, uint64_t samples)
+static __attribute__((noinline)) void line_replace(struct output *output, uint64_t samples)
 {
 	output_lost(output, &(struct loss){ .where = "decoder",
 					    .count = samples,
@@ -138,9 +139,9 @@ void output_end(struct output *output, const struct event *event)
 struct json *output_begin_sample(struct output *output)
 {
 	struct json *json = line_open(output);
+	static const char start[] = "{\"type\":\"sample\",\"seq\":";
 
-	json_literal(json, "{\"type\":\"sample\",\"seq\":");
-	json_bare(json, output->seq);
+	json->at = digits_bare(mempcpy(json->at, start, sizeof(start) - 1), output->seq);
 	return json;
 }
 
