@@ -134,7 +134,6 @@ def test_journal_has_the_session_as_a_field(daemon):
     assert (entry["SYSLOG_IDENTIFIER"], entry["_SYSTEMD_UNIT"]) == ("perfstreamd", SERVICE)
 
 
-@pytest.mark.smoke
 @pytest.mark.last
 def test_purge_leaves_nothing(daemon):
     daemon.start("probe", events=["kprobe:do_sys_openat2"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from guest import systemctl, run, unit_property
+from guest import run, systemctl, unit_property
 from harness import LSEEK, NUMBERED_FD, WORKLOAD, numbers, of_type, samples
 
 UNIT = "numbered.service"
@@ -37,7 +37,7 @@ def test_unit_is_traced_before_it_runs_and_across_its_restarts(daemon, workload,
     lines = stream.finish()
 
     assert {(line["unit"], line["cgroup"]) for line in samples(lines)} == {(UNIT, f"/system.slice/{UNIT}")}
-    runs = [(pid, numbers(run)) for pid, run in itertools.groupby(samples(lines), lambda line: line["pid"])]
+    runs = [(pid, numbers(own)) for pid, own in itertools.groupby(samples(lines), lambda line: line["pid"])]
     assert [pid for pid, _ in runs] == pids
     for pid, calls in runs:
         assert calls == list(range(calls[0], calls[-1] + 1))
@@ -45,6 +45,8 @@ def test_unit_is_traced_before_it_runs_and_across_its_restarts(daemon, workload,
     assert set(gaps) <= {"target"} and len(gaps) >= sum(calls[0] > 0 for _, calls in runs)
 
 
+@pytest.mark.skipif(":perf_event:" in Path("/proc/self/cgroup").read_text(),
+                    reason="with perf_event on cgroup v1, only a live task shows its unit")
 def test_unit_of_a_process_that_is_already_gone_is_known(daemon):
     daemon.start("all", events=EVENTS)
     with daemon.frozen():
