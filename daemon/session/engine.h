@@ -51,6 +51,7 @@ struct engine_control {
 	struct pending_trigger {
 		char name[128];
 		uint64_t ts, from, until;
+		uint64_t noted; /* on the wall clock; it names the snapshot */
 	} triggers[ENGINE_TRIGGERS_MAX];
 	uint32_t trigger_count;
 };

@@ -225,8 +225,8 @@ void recorder_serve_trigger(struct engine *engine)
 	struct snapshot_id id;
 	uint64_t bytes = 0;
 	struct json *json;
-	int result = snapshots_add(engine->host->state_fd, engine->state->id, trigger_write, &reading, &id,
-				   &bytes);
+	int result = snapshots_add(engine->host->state_fd, engine->state->id, trigger.noted, trigger_write,
+				   &reading, &id, &bytes);
 
 	json = output_begin(engine->pipeline.output, "snapshot");
 	encode_time(engine->pipeline.encoder, json, trigger.ts);

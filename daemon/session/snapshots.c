@@ -18,15 +18,14 @@
 #define SUFFIX ".jsonl"
 
 /* Ids sort by time. */
-static void id_make(uint64_t session_id, struct snapshot_id *id)
+static void id_make(uint64_t session_id, uint64_t wall, struct snapshot_id *id)
 {
-	uint64_t now = clock_read(CLOCK_REALTIME);
-	time_t seconds = (time_t)(now / NS_PER_SECOND);
+	time_t seconds = (time_t)(wall / NS_PER_SECOND);
 	struct tm parts;
 	size_t size = strftime(id->text, sizeof(id->text), "%Y%m%dT%H%M%S", gmtime_r(&seconds, &parts));
 
 	snprintf(id->text + size, sizeof(id->text) - size, ".%06uZ-%.8s",
-		 (unsigned int)(now % NS_PER_SECOND / 1000), cursor_id_text(session_id).text);
+		 (unsigned int)(wall % NS_PER_SECOND / 1000), cursor_id_text(session_id).text);
 }
 
 /* Makes room for one more file of `bytes`. */
@@ -47,8 +46,8 @@ static void snapshots_prune(int folder_fd, uint64_t bytes)
 	free(entries);
 }
 
-int snapshots_add(int state_fd, uint64_t session_id, int (*write)(void *context, int fd), void *context,
-		  struct snapshot_id *id, uint64_t *bytes)
+int snapshots_add(int state_fd, uint64_t session_id, uint64_t wall, int (*write)(void *context, int fd),
+		  void *context, struct snapshot_id *id, uint64_t *bytes)
 {
 	int folder_fd = folder_open(state_fd, FOLDER), result;
 	char file[sizeof(id->text) + sizeof(SUFFIX)];
@@ -67,7 +66,7 @@ int snapshots_add(int state_fd, uint64_t session_id, int (*write)(void *context,
 	}
 	if (result == 0) {
 		snapshots_prune(folder_fd, *bytes);
-		id_make(session_id, id);
+		id_make(session_id, wall, id);
 		snprintf(file, sizeof(file), "%s" SUFFIX, id->text);
 		result = draft_commit(&draft, file);
 	}

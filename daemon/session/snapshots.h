@@ -14,9 +14,10 @@ struct snapshot_id {
 };
 
 /* Stores what `write` puts into a descriptor. Both return a negative errno; -EFBIG is over the limit by
- * itself. */
-int snapshots_add(int state_fd, uint64_t session_id, int (*write)(void *context, int fd), void *context,
-		  struct snapshot_id *id, uint64_t *bytes);
+ * itself. The session and the time `wall` make the id, so a worker that repeats a dead one's work replaces
+ * that one's file. */
+int snapshots_add(int state_fd, uint64_t session_id, uint64_t wall, int (*write)(void *context, int fd),
+		  void *context, struct snapshot_id *id, uint64_t *bytes);
 
 /* An array, oldest first, of objects with snapshot, session, id, trigger, time and bytes. */
 struct json_object *snapshots_list(int state_fd);

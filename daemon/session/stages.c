@@ -69,6 +69,10 @@ static void engine_triggered(void *context, const struct trigger_hit *hit)
 	trigger = &engine_change(engine)->triggers[engine->state->control.trigger_count++];
 	*trigger = (struct pending_trigger){ "", hit->ts, hit->ts - MIN(hit->before_ns, hit->ts),
 					     hit->ts + hit->after_ns };
+	trigger->noted = clock_read(CLOCK_REALTIME);
+	/* An id tells microseconds apart. */
+	if (trigger > engine->state->control.triggers)
+		trigger->noted = MAX(trigger->noted, trigger[-1].noted + 1000);
 	snprintf(trigger->name, sizeof(trigger->name), "%s", hit->name);
 }
 

@@ -1,11 +1,12 @@
 """The flight recorder, its snapshots and its triggers."""
 
 import os
+import signal
 import time
 
 import pytest
 
-from harness import LSEEK, Code, numbers, of_type, refused, samples, wait_until
+from harness import LSEEK, PATIENCE, Code, numbers, of_type, refused, samples, wait_until
 from harness.metrics import total
 
 SLEEP_ENTER, SLEEP_EXIT = "syscalls:sys_enter_clock_nanosleep", "syscalls:sys_exit_clock_nanosleep"
@@ -115,6 +116,19 @@ def test_a_snapshot_that_is_still_due_is_not_forgotten(daemon, workload, ending)
     {"stop": lambda: daemon.stop("s"), "exit": workload.exit, "killed worker": daemon.kill_worker}[ending]()
     [stored] = wait_until(lambda: daemon.call("snapshot.list")["snapshots"])
     assert numbers(snapshot(daemon, "--fetch", stored["snapshot"]))[:4] == [0, 1, 2, 3]
+
+
+def test_a_worker_killed_as_it_stores_a_snapshot_does_not_store_it_twice(daemon, workload):
+    daemon.start("s", workload, recorder=True, triggers=[on_call(3)])
+    worker, folder, deadline = daemon.worker_pid, daemon.state_dir, time.monotonic() + PATIENCE
+    workload.begin("calls=5")
+    # The moment between the file and its announcement is too short for wait_until.
+    while not any(folder.rglob("2*.jsonl")):
+        assert time.monotonic() < deadline
+    os.kill(worker, signal.SIGKILL)
+    daemon.wait_for_worker(other_than=worker)
+    [announced] = of_type(daemon.collect("s"), "snapshot")
+    assert [path.stem for path in folder.rglob("*.jsonl")] == [announced["snapshot"]]
 
 
 def test_stored_snapshots_outlive_the_daemon_and_give_way_oldest_first(daemon, workload):

@@ -43,7 +43,7 @@ def as_perf_prints(line, fields):
     return tuple(forms[field]() for field in fields)
 
 
-@pytest.mark.parametrize("row", manifest(), ids=lambda row: row["file"])
+@pytest.mark.parametrize("row", [pytest.param(row, id=row["file"]) for row in manifest()])
 def test_a_recording_gives_its_samples_as_perf_reads_them(sandbox, row):
     path = corpus() / row["file"]
     result = sandbox.client("replay", "--records", "all", path, status=int(row["file"] == DAMAGED))
