@@ -5,7 +5,7 @@ AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_b
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,--as-needed $(NO_LTO_LDFLAGS)
-HOT_LDFLAGS = -Wl,--as-needed $(LTO_LDFLAGS)
+HOT_LINK = -Wl,--as-needed $(LTO_LDFLAGS)
 
 PROTO_LINK = libproto.a $(JSONC_LIBS) -lm
 DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(SECCOMP_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
@@ -27,9 +27,9 @@ HOT_FILES = analyze/analysis analyze/condition analyze/labels analyze/metric ana
 	enrich/tasks session/feed session/pipeline source/merge state/durable stream/backlog stream/encode \
 	stream/encode_fields stream/json stream/output
 $(HOT_FILES:%=daemon/%.$(OBJEXT)): AM_CFLAGS += $(LTO_CFLAGS)
-perfstreamd_LDFLAGS = $(HOT_LDFLAGS)
-perfstream_replay_LDFLAGS = $(HOT_LDFLAGS)
-tests_bench_scale_LDFLAGS = $(HOT_LDFLAGS)
+perfstreamd_LDFLAGS = $(HOT_LINK)
+perfstream_replay_LDFLAGS = $(HOT_LINK)
+tests_bench_scale_LDFLAGS = $(HOT_LINK)
 
 include proto/local.am
 include daemon/local.am

@@ -73,7 +73,7 @@ bool analysis_has_triggers(const struct analysis *analysis)
 	return analysis->trigger_count > 0;
 }
 
-bool analysis_uses(const struct analysis *analysis, const struct event *event)
+bool analysis_uses(const struct analysis *analysis, const struct traced_event *event)
 {
 	return analysis->event_steps[event->index];
 }
@@ -144,7 +144,7 @@ static void moment_take(struct analysis *self, const struct step *step, const st
 
 void analysis_sample(struct analysis *analysis, const struct sample *sample, const struct context *context)
 {
-	const struct event *event = sample->event;
+	const struct traced_event *event = sample->event;
 	const struct step *steps = analysis->event_steps[event->index];
 	struct moment moment = {
 		.event = event,

@@ -18,7 +18,7 @@ struct spec;
 
 /* Compiles the spec's analysis against the session's events, which outlive it. `*analysis` is NULL where the
  * spec asks for none. With `threaded`, samples come from another thread than scrapes do. */
-int analysis_new(const struct spec *spec, struct event *const *events, size_t count, bool threaded,
+int analysis_new(const struct spec *spec, struct traced_event *const *events, size_t count, bool threaded,
 		 struct analysis **analysis, struct error *error);
 void analysis_free(struct analysis *analysis);
 
@@ -47,7 +47,7 @@ void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wi
 bool analysis_streams_samples(const struct analysis *analysis);
 bool analysis_has_triggers(const struct analysis *analysis);
 /* Whether it looks at this event's samples at all. */
-bool analysis_uses(const struct analysis *analysis, const struct event *event);
+bool analysis_uses(const struct analysis *analysis, const struct traced_event *event);
 
 void analysis_sample(struct analysis *analysis, const struct sample *sample, const struct context *context);
 

@@ -25,7 +25,7 @@ struct analysis {
 	pthread_mutex_t lock;
 
 	struct event_list events;
-	struct event switch_in, switch_out;
+	struct traced_event switch_in, switch_out;
 	struct rule_world world;
 	struct rule *rules;
 	size_t rule_count, trigger_count;

@@ -8,7 +8,7 @@
 
 #define INTERVAL_DEFAULT_NS NS_PER_SECOND
 
-static int events_list(struct analysis *self, const struct spec *spec, struct event *const *events,
+static int events_list(struct analysis *self, const struct spec *spec, struct traced_event *const *events,
 		       size_t count)
 {
 	struct event_list *list = &self->events;
@@ -20,8 +20,9 @@ static int events_list(struct analysis *self, const struct spec *spec, struct ev
 		return -1;
 	for (size_t i = 0; i < count; i++)
 		list->events[i] = events[i];
-	self->switch_in = (struct event){ "switch-in", (uint32_t)(list->count - SWITCH_IN_FROM_END) };
-	self->switch_out = (struct event){ "switch-out", (uint32_t)(list->count - SWITCH_OUT_FROM_END) };
+	self->switch_in = (struct traced_event){ "switch-in", (uint32_t)(list->count - SWITCH_IN_FROM_END) };
+	self->switch_out =
+		(struct traced_event){ "switch-out", (uint32_t)(list->count - SWITCH_OUT_FROM_END) };
 	list->events[self->switch_in.index] = &self->switch_in;
 	list->events[self->switch_out.index] = &self->switch_out;
 	for (size_t i = 0; i < spec->records.count; i++)
@@ -204,7 +205,7 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 	return tables_allocate(self) ? pairs_check_used(self, &pairs) : error_no_memory(root->error);
 }
 
-int analysis_new(const struct spec *spec, struct event *const *events, size_t count, bool threaded,
+int analysis_new(const struct spec *spec, struct traced_event *const *events, size_t count, bool threaded,
 		 struct analysis **analysis, struct error *error)
 {
 	struct place root = { spec->json, error };

@@ -8,7 +8,7 @@
 
 /* A sample or a switch record, or what an open pair kept of one. */
 struct moment {
-	const struct event *event;
+	const struct traced_event *event;
 	uint64_t time, period;
 	int32_t pid, tid, cpu;
 	struct bytes raw;

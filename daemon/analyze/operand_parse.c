@@ -65,7 +65,8 @@ static int number_compile(const struct place *place, const char *word, struct op
 	return 0;
 }
 
-static int field_missing(const struct place *place, const struct event *event, const char *name, bool named)
+static int field_missing(const struct place *place, const struct traced_event *event, const char *name,
+			 bool named)
 {
 	size_t count = event->plan ? plan_field_count(event->plan) : 0, listed = 0;
 
@@ -92,7 +93,7 @@ static void keepsake_cover(struct keepsake *keepsake, const struct plan *plan, c
 	}
 }
 
-static int field_check(const struct place *place, const struct event *event, const struct field *field,
+static int field_check(const struct place *place, const struct traced_event *event, const struct field *field,
 		       const struct operand *operand)
 {
 	const struct field_info *info = &field->info;
@@ -115,13 +116,13 @@ static int fields_bind(const struct scope *scope, const struct place *place, con
 		       struct operand *operand)
 {
 	const struct selection *selection = operand->of_start ? scope->start : scope->end;
-	const struct event *first = NULL;
+	const struct traced_event *first = NULL;
 
 	operand->fields = calloc(selection->list->count, sizeof(*operand->fields));
 	if (!operand->fields)
 		return error_no_memory(place->error);
 	for (size_t i = 0; i < selection->list->count; i++) {
-		const struct event *event = selection->list->events[i];
+		const struct traced_event *event = selection->list->events[i];
 		int field = selection->chosen[i] && event->plan ? plan_field_find(event->plan, name) : -1;
 		const struct field_info *info;
 		bool is_text;

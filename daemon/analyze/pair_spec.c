@@ -44,7 +44,7 @@ static int key_read(struct pair_side *side, const struct place *key, bool some_c
 static int sampling_check(const struct selection *selection, const struct place *place)
 {
 	for (size_t i = 0; i < selection->list->count; i++) {
-		const struct event *event = selection->list->events[i];
+		const struct traced_event *event = selection->list->events[i];
 
 		if (selection->chosen[i] && (event->attr.freq || event->attr.sample_period > 1))
 			return place_fail(

@@ -6,7 +6,7 @@
 
 /* The session's events, each at its `index`, and after them the two that stand for switch records. */
 struct event_list {
-	const struct event **events;
+	const struct traced_event **events;
 	size_t count;
 	bool has_switches; /* the spec asks for those records */
 };

@@ -13,7 +13,7 @@ struct bytes {
 	size_t size;
 };
 
-struct event {
+struct traced_event {
 	char *name;
 	uint32_t index; /* its place among the events of its session or file, from 0 */
 	struct perf_event_attr attr;
@@ -24,9 +24,9 @@ struct event {
 };
 
 /* Copies `name` and `attr`, and owns `plan` from now on, also when it fails for lack of memory. */
-struct event *event_create(const char *name, uint32_t index, const struct perf_event_attr *attr,
-			   struct plan *plan);
-void event_destroy(struct event *event);
+struct traced_event *event_create(const char *name, uint32_t index, const struct perf_event_attr *attr,
+				  struct plan *plan);
+void event_destroy(struct traced_event *event);
 
 /* Whether its samples get a `stack`: where one was asked for, and for a clock or a hardware counter, whose
  * samples say nothing but where the task was. Without a call graph that is a single frame. */

@@ -223,7 +223,8 @@ static void take_body(struct reader *reader, struct record *record)
 	}
 }
 
-int record_decode(const struct event *event, const struct perf_event_header *header, struct record *record)
+int record_decode(const struct traced_event *event, const struct perf_event_header *header,
+		  struct record *record)
 {
 	struct reader reader = reader_of((struct bytes){ (const unsigned char *)header, header->size });
 

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 struct record {
-	const struct event *event;
+	const struct traced_event *event;
 	uint32_t type;
 	uint16_t misc;
 	/* From the sample_id at the record's end: -1 or 0 where the event does not ask for them. */
@@ -85,7 +85,8 @@ struct record {
 
 /* Returns 0, -EBADMSG for a malformed record, or -EOPNOTSUPP for a type that this program does not know.
  * With NULL for `event`, no sample_id is read. */
-int record_decode(const struct event *event, const struct perf_event_header *header, struct record *record);
+int record_decode(const struct traced_event *event, const struct perf_event_header *header,
+		  struct record *record);
 
 /* The record types, as bits (1 << type), whose lines have the type `name`: "mmap" covers MMAP and MMAP2, and
  * "all" every one. Zero for an unknown name. */

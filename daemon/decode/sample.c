@@ -94,7 +94,8 @@ static __attribute__((noinline)) struct reader take_read(struct reader reader, s
 	return reader;
 }
 
-int sample_decode(const struct event *event, const struct perf_event_header *record, struct sample *sample)
+int sample_decode(const struct traced_event *event, const struct perf_event_header *record,
+		  struct sample *sample)
 {
 	const uint64_t type = event->attr.sample_type;
 	struct reader reader = reader_of((struct bytes){ (const unsigned char *)record, record->size });

@@ -9,7 +9,7 @@
 /* A member has a meaning only where the event's sample_type holds its bit. The exceptions are pid, tid and
  * cpu, which are -1 without it, time, which is 0, and the `struct bytes`, which are empty. */
 struct sample {
-	const struct event *event;
+	const struct traced_event *event;
 	uint16_t misc;
 	int32_t pid, tid, cpu;
 	uint64_t time, ip, addr, id, stream_id, period, cgroup;
@@ -27,4 +27,5 @@ struct sample {
 };
 
 /* `record` holds header.size bytes. Returns 0, or -EBADMSG where the fields do not fit into them. */
-int sample_decode(const struct event *event, const struct perf_event_header *record, struct sample *sample);
+int sample_decode(const struct traced_event *event, const struct perf_event_header *record,
+		  struct sample *sample);

@@ -13,7 +13,7 @@
 static int analysis_check(const struct spec *spec, const struct event_def *defs, size_t count,
 			  struct error *error)
 {
-	struct event **events = calloc(count, sizeof(struct event *));
+	struct traced_event **events = calloc(count, sizeof(struct traced_event *));
 	struct analysis *analysis = NULL;
 	int result = events ? 0 : error_no_memory(error);
 

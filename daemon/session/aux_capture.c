@@ -27,7 +27,8 @@ uint64_t aux_capture_time_of(const void *clock, uint64_t tsc)
 }
 
 /* A sample begins with its event's id, and any other record ends with it. */
-static const struct event *event_of(const struct aux_capture *aux, const struct perf_event_header *header)
+static const struct traced_event *event_of(const struct aux_capture *aux,
+					   const struct perf_event_header *header)
 {
 	const uint64_t *words = (const uint64_t *)header;
 	const size_t count = header->size / sizeof(uint64_t);
@@ -45,7 +46,7 @@ static const struct event *event_of(const struct aux_capture *aux, const struct 
 static void convert(const struct aux_capture *aux, struct aux_ring *ring, struct source_record *record)
 {
 	const size_t size = record->header->size;
-	const struct event *event = event_of(aux, record->header);
+	const struct traced_event *event = event_of(aux, record->header);
 	size_t offset = 0;
 
 	if (event)

@@ -26,8 +26,8 @@ struct aux_buffer {
 
 /* The sink borrows what this points to. */
 struct aux_setup {
-	const char *trace;	   /* the PMU, or NULL */
-	const struct event *event; /* may be NULL where the trace is not to be decoded */
+	const char *trace;		  /* the PMU, or NULL */
+	const struct traced_event *event; /* may be NULL where the trace is not to be decoded */
 	struct pt_setup pt;
 	const struct running *running;
 	/* From the time stamp counter to `ts`. NULL for a trace without times. */

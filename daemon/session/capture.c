@@ -127,7 +127,7 @@ int capture_adopt(struct capture *capture, const struct keeper_item *item)
 	return 0;
 }
 
-static const struct event *event_at(const struct capture *capture, uint32_t index)
+static const struct traced_event *event_at(const struct capture *capture, uint32_t index)
 {
 	return index == SIDE_BAND_EVENT ? capture->plan.side_band : capture->plan.events[index];
 }

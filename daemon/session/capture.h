@@ -58,10 +58,10 @@ struct capture_plan {
 	uint32_t session;
 	const struct spec *spec;
 	const struct event_def *defs;
-	struct event *const *events;
+	struct traced_event *const *events;
 	size_t count;
 	const bool *drained; /* per event: its samples go to the ring that is drained */
-	const struct event *side_band;
+	const struct traced_event *side_band;
 	uint64_t ring_bytes[RING_KINDS]; /* 0 for a kind that it lacks */
 	bool eager_side_band;		 /* wake for every side-band record */
 	uint64_t locked_limit;

@@ -17,7 +17,7 @@
 static struct copies_kept record_identify(struct tasks *tasks, const struct source_record *record,
 					  int32_t root)
 {
-	const struct event *event = record->event;
+	const struct traced_event *event = record->event;
 	bool is_sample = record->header->type == PERF_RECORD_SAMPLE;
 	size_t time_offset =
 		is_sample ? event->sample_time_offset : record->header->size - event->record_time_offset;

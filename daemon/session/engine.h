@@ -102,7 +102,7 @@ struct engine {
 	struct durable *durable;
 	struct engine_state *state;
 	struct event_def *defs;
-	struct event **events, *side_band;
+	struct traced_event **events, *side_band;
 	bool *drained;
 	size_t event_count;
 

@@ -17,7 +17,7 @@ static bool record_find(const struct capture *capture, const struct ring *ring, 
 	for (uint64_t head = ring_head(ring); *position < head;) {
 		const struct perf_event_header *header = ring_header(ring, *position);
 		uint64_t at = *position;
-		const struct event *event;
+		const struct traced_event *event;
 
 		if (!ring_record_fits(header->size, head - at))
 			return false;

@@ -46,7 +46,7 @@ static uint64_t copy_begins(const struct bindings *bindings, const struct ring *
 {
 	for (uint64_t at = copy->page->data_tail; at < copy->page->data_head;
 	     at += ring_header(copy, at)->size) {
-		const struct event *event =
+		const struct traced_event *event =
 			bindings_slot(bindings, ring_word(copy, at + sizeof(uint64_t)))->event;
 
 		if (ring_header(copy, at)->type == PERF_RECORD_SAMPLE && event)

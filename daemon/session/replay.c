@@ -70,7 +70,7 @@ static void replay_on_wait(void *context)
 	replay_report(replay);
 }
 
-static bool event_is_wanted(const struct replay_options *options, const struct event *event)
+static bool event_is_wanted(const struct replay_options *options, const struct traced_event *event)
 {
 	char plain[512];
 
@@ -85,12 +85,12 @@ static bool event_is_wanted(const struct replay_options *options, const struct e
 	return !options->glob_count;
 }
 
-static bool trace_is_wanted(const void *options, const struct event *event)
+static bool trace_is_wanted(const void *options, const struct traced_event *event)
 {
 	return event_is_wanted(options, event);
 }
 
-static int event_add(struct replay *replay, const struct event *event)
+static int event_add(struct replay *replay, const struct traced_event *event)
 {
 	const struct perf_data_info *info = replay->info;
 	struct stacks_replay origin = { info->arch, info->same_kernel, replay->written, replay_on_unverified,
@@ -204,7 +204,7 @@ static bool loss_take(struct replay *replay, const struct source_record *source)
  * stays without them, as in the file. */
 static bool tids_are_global(struct replay *replay, const struct source_record *record)
 {
-	const struct event *event = record->event;
+	const struct traced_event *event = record->event;
 	struct sample sample;
 	int32_t tid;
 
@@ -288,7 +288,7 @@ static int events_check(const struct replay *replay, struct error *error)
 	bool any = !replay->options->glob_count || !info->event_count;
 
 	for (size_t i = 0; i < info->event_count; i++) {
-		const struct event *event = info->events[i];
+		const struct traced_event *event = info->events[i];
 
 		any |= replay->wanted[i];
 		if (replay->wanted[i] && event->attr.type == PERF_TYPE_TRACEPOINT && !event->plan &&

@@ -36,7 +36,7 @@ enum pt_info {
 struct replay_aux {
 	struct pipeline *pipeline;
 	const struct perf_data_info *info;
-	bool (*wanted)(const void *context, const struct event *event);
+	bool (*wanted)(const void *context, const struct traced_event *event);
 	const void *context;
 	struct running *running;
 	struct aux_sink *sink;
@@ -51,7 +51,7 @@ static const char *const trace_names[] = {
 };
 
 struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perf_data_info *info,
-				  bool (*wanted)(const void *context, const struct event *event),
+				  bool (*wanted)(const void *context, const struct traced_event *event),
 				  const void *context)
 {
 	struct replay_aux *aux = malloc(sizeof(*aux));
@@ -75,7 +75,7 @@ void replay_aux_free(struct replay_aux *aux)
 	free(aux);
 }
 
-bool replay_aux_may_trace(const struct event *event)
+bool replay_aux_may_trace(const struct traced_event *event)
 {
 	return event->attr.type >= PERF_TYPE_MAX && !event->attr.freq;
 }

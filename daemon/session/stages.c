@@ -116,7 +116,7 @@ int stages_load_events(struct engine *engine, const struct sampling *sampling, s
 	const struct spec *spec = engine->spec;
 	int result = 0;
 
-	engine->events = calloc(engine->event_count, sizeof(struct event *));
+	engine->events = calloc(engine->event_count, sizeof(struct traced_event *));
 	engine->drained = calloc(engine->event_count, sizeof(bool));
 	engine->side_band = event_create("side-band", 0, &sampling->side_band, NULL);
 	if (!engine->events || !engine->drained || !engine->side_band)

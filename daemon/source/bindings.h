@@ -4,12 +4,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct event;
+struct traced_event;
 
 struct binding {
 	uint64_t id;
-	const struct event *event; /* NULL in a free slot */
-	int32_t root;		   /* the thread it was opened on, or 0 */
+	const struct traced_event *event; /* NULL in a free slot */
+	int32_t root;			  /* the thread it was opened on, or 0 */
 };
 
 /* A zeroed one is empty. */

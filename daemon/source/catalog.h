@@ -51,7 +51,8 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
 
 /* Reads and compiles the format of `def`, if it has one, into an event with the attr that `def` holds. Call
  * `kernel_host_trim` after the last one. */
-int catalog_load(const struct event_def *def, uint32_t index, struct event **event, struct error *error);
+int catalog_load(const struct event_def *def, uint32_t index, struct traced_event **event,
+		 struct error *error);
 
 /* The results of `event.list` and `event.describe`. */
 int catalog_list(const char *glob, struct json_object **result, struct error *error);
@@ -60,7 +61,8 @@ int catalog_describe(const char *name, struct json_object **result, struct error
 /* Says why the kernel refused to open `def` with the negative errno `code`, and what to do. Returns -1. */
 int catalog_explain_open(const struct event_def *def, int code, struct error *error);
 /* The same for a filter that the kernel refused. */
-int catalog_explain_filter(const struct event *event, const char *filter, int code, struct error *error);
+int catalog_explain_filter(const struct traced_event *event, const char *filter, int code,
+			   struct error *error);
 
 /* perf's name for a software, hardware, cache or raw event. False for any other. */
 bool catalog_name_builtin(uint32_t type, uint64_t config, char *name, size_t size);

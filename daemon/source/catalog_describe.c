@@ -50,10 +50,11 @@ static int format_compile(const struct event_def *def, struct plan **plan, struc
 	return 0;
 }
 
-int catalog_load(const struct event_def *def, uint32_t index, struct event **event, struct error *error)
+int catalog_load(const struct event_def *def, uint32_t index, struct traced_event **event,
+		 struct error *error)
 {
 	struct plan *plan = NULL;
-	struct event *loaded;
+	struct traced_event *loaded;
 
 	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
 		return -1;

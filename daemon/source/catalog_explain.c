@@ -227,7 +227,8 @@ static bool comparison_check(const struct plan *plan, const char **at, char *fau
 	return false;
 }
 
-int catalog_explain_filter(const struct event *event, const char *filter, int code, struct error *error)
+int catalog_explain_filter(const struct traced_event *event, const char *filter, int code,
+			   struct error *error)
 {
 	char fault[1024] = "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||";
 	const char *at = filter;

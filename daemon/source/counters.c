@@ -161,7 +161,7 @@ static void counter_write(struct json *json, const struct counter *counter, stru
 	}
 }
 
-void counters_write(struct counters *counters, struct event *const *events, struct output *output,
+void counters_write(struct counters *counters, struct traced_event *const *events, struct output *output,
 		    struct encoder *encoder, uint64_t now)
 {
 	struct counters_state *state = counters->state;

@@ -31,5 +31,5 @@ void counters_read(struct counters *counters, size_t event, int fd);
 void counters_retire(struct counters *counters, size_t event, int fd);
 
 /* Ends the interval at `now`. `events` are the ones loaded from the defs. */
-void counters_write(struct counters *counters, struct event *const *events, struct output *output,
+void counters_write(struct counters *counters, struct traced_event *const *events, struct output *output,
 		    struct encoder *encoder, uint64_t now);

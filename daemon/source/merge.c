@@ -78,7 +78,7 @@ static inline __attribute__((always_inline)) bool lane_scan(const struct merge *
 	const struct perf_event_header *header = ring_header(&lane->ring, lane->scanned);
 	uint64_t at = lane->scanned, size = header->size, id;
 	bool is_sample = header->type == PERF_RECORD_SAMPLE;
-	const struct event *event;
+	const struct traced_event *event;
 	uint32_t place = lane->end;
 
 	if (!ring_record_fits(size, lane->head - at)) {

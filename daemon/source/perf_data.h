@@ -26,7 +26,7 @@ struct perf_data_info {
 	int64_t wall_offset; /* from its clock to the wall clock */
 
 	/* A pipe may add to these two later. An event keeps its address. */
-	struct event **events;
+	struct traced_event **events;
 	size_t event_count;
 	struct perf_data_build_id *build_ids;
 	size_t build_id_count;

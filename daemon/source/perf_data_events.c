@@ -30,7 +30,7 @@ static inline struct id_entry *id_find(const struct perf_data *data, uint64_t id
 	return entry && entry->id ? entry : NULL;
 }
 
-static int id_add(struct perf_data *data, uint64_t id, struct event *event)
+static int id_add(struct perf_data *data, uint64_t id, struct traced_event *event)
 {
 	if (!id || id_find(data, id))
 		return 0;
@@ -70,7 +70,7 @@ static void id_place_find(struct perf_data *data, const struct perf_event_attr *
 int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids)
 {
 	struct perf_event_attr attr = { 0 };
-	struct event **events = data->info.events, *event;
+	struct traced_event **events = data->info.events, *event;
 	size_t count = data->attr_count;
 
 	if (count == EVENTS_MAX)
@@ -80,7 +80,7 @@ int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids)
 		memset((char *)&attr + attr.size, 0, sizeof(attr) - attr.size);
 	data->info.long_attrs += bytes.size > sizeof(attr);
 	if (!(count & (count - 1)))
-		events = reallocarray(events, 2 * count + 1, sizeof(struct event *));
+		events = reallocarray(events, 2 * count + 1, sizeof(struct traced_event *));
 	if (!events)
 		return damage_set_errno(data, -ENOMEM);
 	data->info.events = events;
@@ -139,7 +139,7 @@ void events_take_id_index(struct perf_data *data, struct bytes body)
 }
 
 /* The first name wins, and an event that is in use keeps the one it has. */
-static void event_name(struct event *event, struct bytes name)
+static void event_name(struct traced_event *event, struct bytes name)
 {
 	char *copy;
 
@@ -203,12 +203,12 @@ static void descriptions_apply(struct perf_data *data)
 	}
 }
 
-void events_name_after(struct event *event, const char *name)
+void events_name_after(struct traced_event *event, const char *name)
 {
 	event_name(event, (struct bytes){ (const unsigned char *)name, strlen(name) });
 }
 
-static void event_name_by_attr(struct event *event)
+static void event_name_by_attr(struct traced_event *event)
 {
 	const struct perf_event_attr *attr = &event->attr;
 	char name[96];

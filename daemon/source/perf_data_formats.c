@@ -131,7 +131,7 @@ static void format_offer(struct perf_data *data, size_t first, const char *syste
 	char name[512];
 
 	for (size_t i = first; id && i < data->attr_count; i++) {
-		struct event *event = data->info.events[i];
+		struct traced_event *event = data->info.events[i];
 
 		if (event->attr.type != PERF_TYPE_TRACEPOINT || event->attr.config != id || event->plan)
 			continue;

@@ -22,6 +22,7 @@ enum perf_record_type {
 	TYPE_ID_INDEX = 69,
 	TYPE_THREAD_MAP = 73,
 	TYPE_CPU_MAP = 74,
+	TYPE_STAT_CONFIG = 75,
 	TYPE_EVENT_UPDATE = 78,
 	TYPE_FEATURE = 80,
 	TYPE_COMPRESSED = 81,
@@ -59,7 +60,7 @@ struct input {
 
 struct id_entry {
 	uint64_t id; /* 0 in a free entry */
-	struct event *event;
+	struct traced_event *event;
 	int cpu;
 };
 
@@ -131,7 +132,7 @@ void events_take_id_index(struct perf_data *data, struct bytes body);
 void events_take_update(struct perf_data *data, struct bytes body);
 void events_take_types(struct perf_data *data, struct bytes types);
 /* Names an event that has no name yet. */
-void events_name_after(struct event *event, const char *name);
+void events_name_after(struct traced_event *event, const char *name);
 /* Gives the events that lack them their names and plans. */
 void events_complete(struct perf_data *data);
 /* Fills the event, time and cpu of a kernel record, whose bytes need not be aligned. */

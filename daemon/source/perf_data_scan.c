@@ -374,6 +374,10 @@ static int perf_record_take(struct perf_data *data, const struct scanned *record
 	case PERF_DATA_AUXTRACE_INFO:
 	case PERF_DATA_TIME_CONV:
 		return record_queue(data, record, 0, 0);
+	case TYPE_STAT_CONFIG:
+		return damage_set(
+			data,
+			"this holds the counts of perf stat record, not samples; perf stat report reads it");
 	case TYPE_THREAD_MAP:
 	case TYPE_CPU_MAP:
 	case TYPE_FINISHED_INIT:

@@ -9,10 +9,10 @@
 struct source_record {
 	/* Aligned to 8 bytes, whole, and in this machine's byte order. */
 	const struct perf_event_header *header;
-	const struct event *event; /* whose attr describes the record; NULL where its id is unknown */
-	uint64_t time;		   /* 0 where it has none */
-	int cpu;		   /* of its ring, or -1 */
-	struct bytes payload;	   /* what follows outside header->size, such as AUX data */
+	const struct traced_event *event; /* whose attr describes the record; NULL where its id is unknown */
+	uint64_t time;			  /* 0 where it has none */
+	int cpu;			  /* of its ring, or -1 */
+	struct bytes payload;		  /* what follows outside header->size, such as AUX data */
 };
 
 struct source {

@@ -72,7 +72,7 @@ static void choose_options(struct event_text *text, uint64_t show)
 		text->fixed_period = attr->sample_period;
 }
 
-static int event_text_make(struct event_text *text, const struct event *event)
+static int event_text_make(struct event_text *text, const struct traced_event *event)
 {
 	size_t count = event->plan ? plan_field_count(event->plan) : 0;
 	size_t size = sizeof(",\"event\":") + ESCAPED(strlen(event->name));
@@ -108,7 +108,7 @@ static int event_text_make(struct event_text *text, const struct event *event)
 	return 0;
 }
 
-int encoder_add_event(struct encoder *encoder, const struct event *event)
+int encoder_add_event(struct encoder *encoder, const struct traced_event *event)
 {
 	struct event_text text = { 0 };
 
@@ -330,7 +330,7 @@ static __attribute__((noinline)) void write_originals(struct json *json, const s
 void encode_sample(struct encoder *encoder, struct json *json, const struct sample *sample,
 		   const struct context *context)
 {
-	const struct event *event = sample->event;
+	const struct traced_event *event = sample->event;
 	const struct event_text *text = &encoder->events[event->index];
 	char *at = json->at;
 	bool valid;

@@ -17,7 +17,7 @@ struct encoder *encoder_new(uint64_t show);
 void encoder_free(struct encoder *encoder);
 
 /* Must come before the event's first sample. The event outlives the encoder. Returns 0 or -ENOMEM. */
-int encoder_add_event(struct encoder *encoder, const struct event *event);
+int encoder_add_event(struct encoder *encoder, const struct traced_event *event);
 
 /* From now on `time` is `ts` plus this many nanoseconds. Until the first call, lines have no `time`. */
 void encoder_set_wall_offset(struct encoder *encoder, int64_t offset);

@@ -11,7 +11,7 @@ struct branch_place {
 };
 
 struct branch_line {
-	const struct event *event;
+	const struct traced_event *event;
 	uint64_t ts; /* or 0 */
 	int32_t cpu, pid, tid;
 	struct context context;

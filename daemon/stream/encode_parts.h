@@ -46,7 +46,7 @@ struct step {
 };
 
 struct event_text {
-	const struct event *event;
+	const struct traced_event *event;
 	struct phrase name;    /* ,"event":"NAME" */
 	uint64_t show;	       /* the optional sample fields that its lines carry */
 	uint64_t fixed_period; /* for samples that do not hold theirs, or 0 */

@@ -91,7 +91,7 @@ static inline struct json *line_open(struct output *output)
 }
 
 /* Returns false, and adds nothing, where the line did not fit. */
-static inline bool line_close(struct output *output, const struct event *event, uint64_t weight)
+static inline bool line_close(struct output *output, const struct traced_event *event, uint64_t weight)
 {
 	size_t size;
 
@@ -130,7 +130,7 @@ struct json *output_begin(struct output *output, const char *type)
 	return json;
 }
 
-void output_end(struct output *output, const struct event *event)
+void output_end(struct output *output, const struct traced_event *event)
 {
 	if (!line_close(output, event, 0))
 		line_replace(output, 0);
@@ -145,7 +145,7 @@ struct json *output_begin_sample(struct output *output)
 	return json;
 }
 
-void output_end_sample(struct output *output, const struct event *event)
+void output_end_sample(struct output *output, const struct traced_event *event)
 {
 	if (line_close(output, event, 1))
 		output->totals.samples++;

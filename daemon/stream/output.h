@@ -16,7 +16,7 @@
 #define OUTPUT_STREAM_VERSION 1
 
 struct backlog;
-struct event;
+struct traced_event;
 struct json;
 struct output;
 
@@ -33,11 +33,11 @@ struct json *output_begin(struct output *output, const char *type);
 
 /* A line with an `event` goes only to the subscribers whose filter takes that event; one without goes to all.
  */
-void output_end(struct output *output, const struct event *event);
+void output_end(struct output *output, const struct traced_event *event);
 
 /* The same for a `sample` line, which is counted. */
 struct json *output_begin_sample(struct output *output);
-void output_end_sample(struct output *output, const struct event *event);
+void output_end_sample(struct output *output, const struct traced_event *event);
 
 #define LOST_UNKNOWN UINT64_MAX
 

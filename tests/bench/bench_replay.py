@@ -14,7 +14,8 @@ def record(bench, calls):
     """In memory where there is room, so that the figures are not a disk's."""
     place = "/dev/shm" if shutil.disk_usage("/dev/shm").free > 4 << 30 else bench.path
     path = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory(dir=place))) / "perf.data"
-    bench.run(need_tool("perf"), "record", "-q", "--no-buildid", "--no-bpf-event", "-m", "64M", "-e", LSEEK,
+    bench.run("unshare", "--mount", need_tool("perf"), "record", "-q", "--no-buildid", "--no-bpf-event",
+              "-m", "64M", "-e", LSEEK,
               "-o", path, WORKLOAD, "hop=10000", f"calls={calls}", timeout=600)
     return path
 

@@ -53,7 +53,7 @@ static void measure(const struct subject *subject)
 	struct encoder *encoder = encoder_new(0);
 	uint64_t best = UINT64_MAX, raw[8];
 	struct json json = { lines };
-	struct event *event;
+	struct traced_event *event;
 	struct plan *plan;
 
 	if (plan_compile(subject->system, subject->format, strlen(subject->format), NULL, &plan) < 0 ||

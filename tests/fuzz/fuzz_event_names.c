@@ -13,7 +13,7 @@ static void host_end(void)
 static void defs_check(const struct spec *spec, struct event_def *defs, size_t count, const char *filter)
 {
 	struct sampling sampling;
-	struct event *event;
+	struct traced_event *event;
 	struct error error;
 
 	if (!count)

@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct sample sample = { .raw = { data + text_size, size - text_size } };
 	struct json_object *parsed;
 	struct encoder *encoder;
-	struct event *event;
+	struct traced_event *event;
 	struct plan *plan;
 
 	if (plan_compile(size % 3 ? "test" : "syscalls", (const char *)data, text_size, &kernel, &plan) < 0)

@@ -6,7 +6,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void encode(struct encoder *encoder, const struct event *event, const struct perf_event_header *header)
+static void encode(struct encoder *encoder, const struct traced_event *event,
+		   const struct perf_event_header *header)
 {
 	static char line[1 << 20];
 	struct json json = { line, line + sizeof(line) - 2 };
@@ -31,11 +32,11 @@ static void encode(struct encoder *encoder, const struct event *event, const str
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static struct encoder *encoder;
-	static struct event *event;
+	static struct traced_event *event;
 	struct reader reader = reader_of((struct bytes){ data, size });
 	struct perf_event_attr attr = { .sample_id_all = size % 2 };
 	struct perf_event_header *header;
-	struct event *last = event;
+	struct traced_event *last = event;
 
 	attr.sample_type = reader_u64(&reader);
 	attr.read_format = reader_u64(&reader);

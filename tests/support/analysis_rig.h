@@ -26,7 +26,7 @@ struct rig_hit {
 
 struct rig {
 	struct spec *spec;
-	struct event *events[RIG_EVENTS];
+	struct traced_event *events[RIG_EVENTS];
 	struct analysis *analysis; /* NULL where the spec asks for none */
 	struct analysis_wiring wiring;
 	int durable_fd, lines_fd;

@@ -19,7 +19,7 @@ struct ring_rig {
 	uint64_t backlog_bytes;
 	bool counts_lost; /* as Linux 6.0 and later do */
 	struct simulated_cpu *cpus;
-	struct event *event, *side_band;
+	struct traced_event *event, *side_band;
 	struct bindings bindings;
 
 	/* A worker's own. */

@@ -272,9 +272,14 @@ def test_this_kernels_types_and_symbols_serve_only_its_own_recordings(replay):
     assert names_of(replay, here | {made.BUILD_ID: other_build}, *another_boot).keys() == {"id"}
 
 
-def perf_record(*options):
+def perf():
+    """It mounts tracefs where that is missing, which the host is spared."""
     need_root()
-    return [need_tool("perf"), "record", "-q", "--no-buildid-cache", "--no-bpf-event", "-e", LSEEK, *options]
+    return ["unshare", "--mount", need_tool("perf")]
+
+
+def perf_record(*options):
+    return [*perf(), "record", "-q", "--no-buildid-cache", "--no-bpf-event", "-e", LSEEK, *options]
 
 
 def first_of_each(values):
@@ -294,19 +299,25 @@ def test_perfs_own_recording_replays_without_privileges(sandbox, options):
     assert {(line["event"], line["comm"]) for line in samples(lines)} == {(LSEEK, "workload")}
 
 
+def test_counts_of_perf_stat_are_named_as_such(sandbox):
+    path = sandbox.path / "perf.data"
+    sandbox.run(*perf(), "stat", "record", "-e", "task-clock", "-o", path, "true")
+    assert "perf stat record" in sandbox.client("replay", path, status=1).stderr
+
+
 def test_perf_record_can_be_piped_in(sandbox):
-    perf = sandbox.spawn(*perf_record("-m", "4M", "-o", "-"), WORKLOAD, "hop=500", "calls=5000")
-    lines = sandbox.client("replay", "-", stdin=perf.stdout).lines
+    recorder = sandbox.spawn(*perf_record("-m", "4M", "-o", "-"), WORKLOAD, "hop=500", "calls=5000")
+    lines = sandbox.client("replay", "-", stdin=recorder.stdout).lines
     assert first_of_each(numbers(lines)) == list(range(5000))
 
 
 def test_a_killed_perf_record_gives_up_its_samples(sandbox):
     workload, path = Workload(sandbox), sandbox.path / "perf.data"
-    perf = sandbox.spawn(*perf_record("-m", "8", "-o", path, "-p", workload.pid))
+    recorder = sandbox.spawn(*perf_record("-m", "8", "-o", path, "-p", workload.pid))
     workload.begin("rate=20000 calls=endless")
     wait_until(lambda: path.exists() and path.stat().st_size > 200000)
-    perf.send_signal(signal.SIGKILL)
-    perf.wait()
+    recorder.send_signal(signal.SIGKILL)
+    recorder.wait()
     result = sandbox.client("replay", path, status=1)
     assert "unfinished" in result.stderr and "killed" in result.stderr
     assert len(samples(result.lines)) > 1000

@@ -250,7 +250,7 @@ static void a_bad_filter_is_explained(void **state)
 		{ "prev_comm ~ \"a", "closing quote" },
 		{ "((", "write comparisons such as" },
 	};
-	struct event *event;
+	struct traced_event *event;
 
 	(void)state;
 	resolve("sched:sched_switch");

@@ -61,7 +61,7 @@ static void worker_start(void)
 
 static const char *path_of(uint64_t id, int32_t tid, uint64_t ts)
 {
-	static const struct event event = { .attr.sample_type = PERF_SAMPLE_CGROUP };
+	static const struct traced_event event = { .attr.sample_type = PERF_SAMPLE_CGROUP };
 	const struct cgroup *cgroup = cgroups_find(
 		cgroups, &(struct sample){ &event, .pid = tid, .tid = tid, .time = ts, .cgroup = id });
 

@@ -44,7 +44,7 @@ static void offer(void (*take)(struct counters *, size_t, int), uint64_t value, 
 static const char *line_at(uint64_t now)
 {
 	static char line[512];
-	struct event *event = &(struct event){ .name = "e" };
+	struct traced_event *event = &(struct traced_event){ .name = "e" };
 	int fd = memfd_create("lines", MFD_CLOEXEC);
 	struct output *output = output_new_file(fd);
 	struct encoder *encoder = encoder_new(0);

@@ -103,7 +103,7 @@ static const char *line(const char *body, struct bytes raw)
 	struct encoder *encoder = encoder_new(0);
 	unsigned char *exact = malloc(raw.size);
 	struct plan *plan = NULL;
-	struct event *event;
+	struct traced_event *event;
 
 	assert_return_code(compile(body, &plan), 0);
 	all_names = plan_has_all_names(plan);

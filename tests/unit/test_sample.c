@@ -119,7 +119,7 @@ static const char *encode(const struct perf_event_attr *attr, const struct sampl
 {
 	static char line[1 << 16];
 	struct json json = { line, line + sizeof(line) - 2 };
-	struct event *event = event_create("e", 0, attr, NULL);
+	struct traced_event *event = event_create("e", 0, attr, NULL);
 	struct encoder *encoder = encoder_new(UINT64_MAX);
 	struct sample sample;
 
@@ -146,7 +146,7 @@ static void any_mix_of_fields_comes_back_and_none_fits_into_less(void **state)
 		struct perf_event_attr attr;
 		struct perf_event_header *record;
 		struct sample sent, got;
-		struct event *event;
+		struct traced_event *event;
 		size_t slack;
 
 		roll(&dice, &attr, &sent, &slack);
@@ -189,7 +189,7 @@ static void an_empty_branch_stack_may_lack_its_index(void **state)
 
 static void a_count_that_overflows_is_malformed(void **state)
 {
-	struct event *event =
+	struct traced_event *event =
 		event_create("e", 0, &(struct perf_event_attr){ .sample_type = PERF_SAMPLE_CALLCHAIN }, NULL);
 	struct record_writer *writer = record_begin(PERF_RECORD_SAMPLE, 0);
 	struct sample sample;

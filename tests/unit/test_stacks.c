@@ -43,7 +43,7 @@ static int tear_down(void **state)
 
 static const struct stack *resolve(int32_t pid, uint64_t time, const uint64_t *chain, size_t count)
 {
-	static const struct event event = { .attr.sample_type = PERF_SAMPLE_CALLCHAIN };
+	static const struct traced_event event = { .attr.sample_type = PERF_SAMPLE_CALLCHAIN };
 
 	return stacks_resolve(
 		stacks, &(struct sample){ .event = &event,

@@ -88,7 +88,7 @@ static int tear_down(void **state)
 /* Every other register holds 0x100 plus the kernel's number for it. */
 static void begin(const struct abi *abi, uint64_t ip, uint64_t fp, const void *stack, size_t size)
 {
-	struct event event = { .attr.sample_regs_user = (1ULL << UNWIND_REGISTERS) - 1 };
+	struct traced_event event = { .attr.sample_regs_user = (1ULL << UNWIND_REGISTERS) - 1 };
 	uint64_t registers[UNWIND_REGISTERS];
 
 	for (size_t i = 0; i < UNWIND_REGISTERS; i++)
