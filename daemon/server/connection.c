@@ -230,6 +230,8 @@ static void request_take(struct connection *connection)
 	} else {
 		if (size && !connection->request_began)
 			connection->request_began = clock_now();
+		if (size)
+			connections_sweep_soon(connection->all);
 		event_add(connection->readable, NULL);
 	}
 }
@@ -254,6 +256,8 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 		connection->dead = true;
 	if (size == 0 || (size < 0 && errno != EAGAIN))
 		connection->input_ended = true;
+	if (connection->input_ended)
+		connections_sweep_soon(connection->all);
 	if (connection->input_ended && connection->state != CONNECTION_READING &&
 	    connection_has_hung_up(connection))
 		connection->dead = true;
@@ -341,7 +345,7 @@ void connection_serve(struct connection *connection)
 		file_send(connection);
 }
 
-void connection_sweep(struct connection *connection, uint64_t now)
+bool connection_sweep(struct connection *connection, uint64_t now)
 {
 	struct error error;
 
@@ -354,6 +358,7 @@ void connection_sweep(struct connection *connection, uint64_t now)
 			  duration_text(REQUEST_PATIENCE).text);
 		request_refuse(connection, &error);
 	}
+	return connection->input_ended || connection->request_began;
 }
 
 void connection_init(struct connection *connection, struct connections *all, int fd, struct peer peer)

@@ -55,4 +55,7 @@ void connection_free(struct connection *connection);
 void connection_serve(struct connection *connection);
 
 /* Looks for what no event announces: a subscriber that has gone, and a request that is never finished. */
-void connection_sweep(struct connection *connection, uint64_t now);
+bool connection_sweep(struct connection *connection, uint64_t now);
+
+/* Makes sweeps begin. They go on while any connection's returns true. */
+void connections_sweep_soon(struct connections *all);

@@ -38,17 +38,18 @@ static void on_sweep(evutil_socket_t fd, short what, void *context)
 	struct connections *all = context;
 	struct connection *connection;
 	uint64_t now = clock_now();
+	bool again = false;
 
 	(void)fd, (void)what;
 	TAILQ_FOREACH(connection, &all->list, link)
-		connection_sweep(connection, now);
+		again |= connection_sweep(connection, now);
 	if (all->accepting)
 		event_add(all->listener, NULL);
-	if (!all->count)
+	if (!again)
 		event_del(all->sweeper);
 }
 
-static void sweeper_start(struct connections *all)
+void connections_sweep_soon(struct connections *all)
 {
 	if (!evtimer_pending(all->sweeper, NULL))
 		event_add(all->sweeper, &(struct timeval){ 0, SWEEP_MICROSECONDS });
@@ -104,7 +105,6 @@ static void connection_admit(struct connections *all, int fd)
 		return;
 	}
 	connection_init(connection, all, fd, peer);
-	sweeper_start(all);
 }
 
 static void on_connect(evutil_socket_t listen_fd, short what, void *context)
@@ -123,7 +123,7 @@ static void on_connect(evutil_socket_t listen_fd, short what, void *context)
 			/* The socket stays readable, so it rests until the next sweep. */
 			log_warning("cannot accept a connection: %m");
 			event_del(all->listener);
-			sweeper_start(all);
+			connections_sweep_soon(all);
 		}
 		break;
 	}

@@ -19,7 +19,7 @@
 #include <sys/param.h>
 #include <sys/random.h>
 
-#define HOST_LOOK_INTERVAL (250 * NS_PER_MS)
+#define HOST_LOOK_INTERVAL (450 * NS_PER_MS)
 
 bool entry_is_listed(const struct entry *entry)
 {
@@ -203,8 +203,10 @@ void entry_watch(struct entry *entry, struct watcher *watcher)
 	watcher->entry = entry;
 	LIST_INSERT_HEAD(&entry->watchers, watcher, link);
 	entry->subscribers += watcher->subscribes;
-	if (watcher->subscribes)
+	if (watcher->subscribes) {
+		session_stir(entry->session);
 		registry_retime(entry->registry);
+	}
 }
 
 void entry_unwatch(struct watcher *watcher)

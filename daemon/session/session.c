@@ -10,6 +10,8 @@
 #define TICK_WATCHED (20 * NS_PER_MS)
 #define TICK_THREADED (80 * NS_PER_MS)
 #define TICK_UNWATCHED (100 * NS_PER_MS)
+/* Waking up is nearly all that a quiet session costs, so it soon ticks as if nobody watched. */
+#define QUIET_AFTER NS_PER_SECOND
 #define TICK_DORMANT (500 * NS_PER_MS)
 /* Without records, a pass still has pairs to expire, metric lines to write and the wall clock to look at. */
 #define IDLE_PASS_INTERVAL (100 * NS_PER_MS)
@@ -292,8 +294,11 @@ void session_tick(struct session *session, uint64_t now)
 		session_end(session, "exited");
 	if (session->attach_retry && now >= session->attach_retry)
 		session->attach_due = true;
-	if (since >= (engine->threaded ? 5 : 1) * IDLE_PASS_INTERVAL ||
-	    (since >= (engine->threaded ? THREADED_PASS_INTERVAL : 0) && engine_has_work(engine)))
+	if (since >= (engine->threaded ? THREADED_PASS_INTERVAL : 0) && engine_has_work(engine)) {
+		session->stirred = now;
+		session->pass_due = true;
+	}
+	if (since >= (engine->threaded || !engine->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
 		session->pass_due = true;
 	if (session->pass_due || session->attach_due || session_is_punctual(session))
 		session_step(session);
@@ -307,9 +312,14 @@ uint64_t session_tick_interval(const struct session *session, bool has_subscribe
 		return TICK_WATCHED;
 	if (session->engine->spec->recorder && !session->engine->pipeline.analysis)
 		return TICK_DORMANT;
-	if (!has_subscribers)
+	if (!has_subscribers || clock_now() - session->stirred > QUIET_AFTER)
 		return TICK_UNWATCHED;
 	return session->engine->threaded ? TICK_THREADED : TICK_WATCHED;
+}
+
+void session_stir(struct session *session)
+{
+	session->stirred = clock_now();
 }
 
 void session_host_changed(struct session *session)

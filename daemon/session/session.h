@@ -83,6 +83,9 @@ bool session_is_taking_snapshot(const struct session *session);
 void session_tick(struct session *session, uint64_t now);
 uint64_t session_tick_interval(const struct session *session, bool has_subscribers);
 
+/* Events are expected soon, because a subscriber has come. */
+void session_stir(struct session *session);
+
 /* A CPU may have gone offline or come back. */
 void session_host_changed(struct session *session);
 

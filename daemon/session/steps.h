@@ -36,6 +36,7 @@ struct session {
 
 	/* What is done. */
 	bool settled, switch_to, save_due, saved, more, drained;
+	uint64_t stirred; /* when its rings last held something, or a subscriber came */
 	uint64_t pass_limit, passed, horizon, counted, pass_cost;
 	struct cpu_budget cpu_budget;
 };
