@@ -48,6 +48,7 @@ struct tasks {
 	struct durable *durable;
 	struct table *table;
 	enum tasks_mode mode;
+	const struct name *last; /* samples come in runs */
 	bool (*renamed)(void *context, int32_t tid);
 	void *context;
 };
@@ -67,7 +68,7 @@ struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode)
 	struct tasks *tasks = table ? malloc(sizeof(*tasks)) : NULL;
 
 	if (tasks)
-		*tasks = (struct tasks){ durable, table, mode };
+		*tasks = (struct tasks){ durable, table, mode, table->names };
 	return tasks;
 }
 
@@ -316,15 +317,22 @@ static __attribute__((noinline)) const struct task *tasks_search(struct tasks *t
 	return name->known ? &name->task : NULL;
 }
 
+/* It is the newest name of a running task, and no record has been lost since it was known to be right. */
+static bool name_is_current(const struct name *name, int32_t tid, uint64_t ts, uint64_t lost_until)
+{
+	return name->task.tid == tid && name->known && !name->past && name->since <= ts &&
+	       name->verified >= lost_until && tid > 0;
+}
+
 const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts)
 {
 	const struct table *table = tasks->table;
-	const struct name *name = &table->names[table->buckets[(uint32_t)tid % BUCKETS]];
 
-	/* Nearly always it is a running task under its newest name, first in its bucket. */
-	if (name->task.tid == tid && name->known && !name->past && name->since <= ts &&
-	    name->verified >= table->gaps[0].until && tid > 0)
-		return &name->task;
+	if (name_is_current(tasks->last, tid, ts, table->gaps[0].until))
+		return &tasks->last->task;
+	tasks->last = &table->names[table->buckets[(uint32_t)tid % BUCKETS]];
+	if (name_is_current(tasks->last, tid, ts, table->gaps[0].until))
+		return &tasks->last->task;
 	return tasks_search(tasks, pid, tid, ts);
 }
 

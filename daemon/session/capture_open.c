@@ -10,8 +10,8 @@
 #include <sys/param.h>
 #include <time.h>
 
-/* Large enough that a wake-up is rare, and small enough that what it announces is still in the cache. */
-#define WATERMARK_MAX (512U << 10)
+/* A wake-up costs as much as several hundred events do. */
+#define WATERMARK_MAX (1U << 20)
 
 static int held_open(struct capture *capture, struct keeper_event *request, struct held_tag tag,
 		     enum keeper_step *step)

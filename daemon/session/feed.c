@@ -226,7 +226,7 @@ static void feed_check_ring(struct feed *feed, struct capture_ring *ring, const 
 					      ring->cpu, source->time, 0, "the ring was full at the end" });
 }
 
-/* Returns whether the pass should end as soon as it can. */
+/* Returns true where it skipped the record, which should be committed before another can crash the worker. */
 static bool feed_record(struct feed *feed, const struct source_record *record,
 			const struct merge_place *place)
 {
@@ -263,7 +263,7 @@ static bool feed_record(struct feed *feed, const struct source_record *record,
 	default:
 		pipeline_feed(feed->wiring.pipeline, record);
 	}
-	return backlog_wants_publishing(feed->wiring.backlog) || durable_is_full(feed->wiring.durable);
+	return false;
 }
 
 /* Returns whether it got to the source's limit. */
@@ -271,12 +271,16 @@ static bool feed_records(struct feed *feed, uint64_t deadline)
 {
 	const struct merge_place *place = merge_place(feed->merge);
 	struct source_record record;
-	unsigned int count = 0;
+	unsigned int count = 0, look_mask = feed->wiring.pipeline->stacks ? 0 : 7;
 	bool enough = false;
 
 	while (feed->source->next(feed->source, &record)) {
 		enough |= feed_record(feed, &record, place);
-		if (++count % RECORDS_PER_CLOCK_READ == 0 || record.header->type != PERF_RECORD_SAMPLE)
+		/* A plain sample is quick, and adds little to the backlog and to the undo log. */
+		if (record.header->type != PERF_RECORD_SAMPLE || (++count & look_mask) == 0)
+			enough |= backlog_wants_publishing(feed->wiring.backlog) ||
+				  durable_is_full(feed->wiring.durable);
+		if (record.header->type != PERF_RECORD_SAMPLE || count % RECORDS_PER_CLOCK_READ == 0)
 			enough |= clock_now() > deadline;
 		if (enough && merge_is_clean(feed->merge))
 			break;

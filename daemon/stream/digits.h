@@ -1,4 +1,4 @@
-/* Integers as JSON text, four digits at a time.
+/* Integers as JSON text, eight digits at a time.
  *
  * Each function writes at `at`, may scribble on up to DIGITS_ROOM bytes from there, and returns where its
  * text ends. The caller has checked the room. */
@@ -13,38 +13,45 @@
 #define DIGITS_EIGHT 100000000U
 #define DIGITS_FOUR 10000U
 
-/* "0000" to "9999". */
-extern const char digits_table[4 * DIGITS_FOUR + 1];
+/* The eight digits of a value below 10^8, the first in the lowest byte. Each step splits all lanes at once,
+ * dividing by a multiplication. A table would take fewer instructions, but the stream of lines keeps pushing
+ * it out of the cache. */
+static inline uint64_t digits_lanes(uint32_t value)
+{
+	uint64_t fours = value / DIGITS_FOUR | (uint64_t)(value % DIGITS_FOUR) << 32;
+	uint64_t hundreds = fours * 10486 >> 20 & 0x0000007f0000007f;
+	uint64_t twos = (fours << 16) - hundreds * ((100 << 16) - 1);
+	uint64_t tens = twos * 103 >> 10 & 0x000f000f000f000f;
+
+	return (twos << 8) - tens * ((10 << 8) - 1) + 0x3030303030303030;
+}
 
 /* With leading zeros. */
 static inline char *digits_eight(char *at, uint32_t value)
 {
-	memcpy(at, digits_table + 4 * (value / DIGITS_FOUR), 4);
-	memcpy(at + 4, digits_table + 4 * (value % DIGITS_FOUR), 4);
-	return at + 8;
+	uint64_t text = digits_lanes(value);
+
+	memcpy(at, &text, sizeof(text));
+	return at + sizeof(text);
 }
 
-/* Below 10^4. The length comes from comparisons, so that what follows need not wait for the table. */
-static inline char *digits_few(char *at, uint32_t value)
-{
-	const unsigned int length = 1 + (value >= 10) + (value >= 100) + (value >= 1000);
-
-	memcpy(at, digits_table + 4 * value + 4 - length, 4);
-	return at + length;
-}
-
-/* Below 10^8. */
+/* Below 10^8. The length comes from comparisons, so that what follows need not wait for the digits. */
 static inline char *digits_short(char *at, uint32_t value)
 {
+	unsigned int length;
+	uint64_t text;
+
 	if (value < 10) {
 		*at = (char)('0' + value);
 		return at + 1;
 	}
 	if (value < DIGITS_FOUR)
-		return digits_few(at, value);
-	at = digits_few(at, value / DIGITS_FOUR);
-	memcpy(at, digits_table + 4 * (value % DIGITS_FOUR), 4);
-	return at + 4;
+		length = 2 + (value >= 100) + (value >= 1000);
+	else
+		length = 5 + (value >= 100000) + (value >= 1000000) + (value >= 10000000);
+	text = digits_lanes(value) >> 8 * (8 - length);
+	memcpy(at, &text, sizeof(text));
+	return at + length;
 }
 
 char *digits_long(char *at, uint64_t value);

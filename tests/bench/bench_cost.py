@@ -8,6 +8,7 @@ from harness import LSEEK, WORKLOAD, Daemon, Workload, cpu_seconds, need_tool, w
 from measure import WITH_TRACEFS, daemon_cpu, daemon_resident, usage_at_exit
 
 CALLS = 2_000_000
+WARMING_CALLS = 400_000  # they fill the backlog once, and the kernel has to find and clear its pages
 ROUNDS = 5
 MB = 1e6
 
@@ -38,15 +39,19 @@ def run_perfstream(bench, daemon):
     info = daemon.start("cost", workload)
     follower = daemon.spawn_client("follow", "cost", "--json", stdout=subprocess.DEVNULL)
     wait_until(lambda: daemon.status("cost")["subscribers"])
-    before = daemon_cpu(daemon)
+    fresh = daemon_cpu(daemon)
+    workload.run(f"calls={WARMING_CALLS}")
+    warmed = daemon.status("cost")["samples"]
+    before, client_before = daemon_cpu(daemon), cpu_seconds(follower.pid)
     ns = workload.run(f"calls={CALLS}").ns
     resident = daemon_resident(daemon) - info["backlog"]
-    delivered = daemon.stop("cost")["samples"]
-    client_cpu, _ = usage_at_exit(follower)
-    cpu = daemon_cpu(daemon) - before
+    delivered = daemon.status("cost")["samples"] - warmed
+    cpu, client_cpu = daemon_cpu(daemon) - before, cpu_seconds(follower.pid) - client_before
+    daemon.stop("cost")
+    assert follower.wait() == 0
     workload.exit()
     return {"ns": ns, "daemon": cpu / delivered * 1e9, "both": (cpu + client_cpu) / delivered * 1e9,
-            "resident": resident}
+            "resident": resident, "fresh": (before - fresh) / warmed * 1e9}
 
 
 def count_lines(bench, source):
@@ -95,6 +100,7 @@ def bench_beside_the_peers(bench):
     bench.report("events produced while traced", CALLS / ours["ns"] * 1e9, "/s")
     bench.report("CPU per event, daemon and client", ours["both"], "ns", perf, ratio_at_most=1 / 10)
     bench.report("CPU per event, daemon, one subscriber", ours["daemon"], "ns", perf, ratio_at_most=1 / 15)
+    bench.report("the same while a new backlog first fills", ours["fresh"], "ns", perf)
     bench.report("workload's time per call, added by tracing", (ours["ns"] - bare) / CALLS, "ns",
                  ("perf record", (record_ns - bare) / CALLS), ratio_at_most=1)
     bench.report("lost with default settings, into a pipe",
