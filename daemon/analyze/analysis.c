@@ -154,6 +154,7 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample, con
 		.pid = sample->pid,
 		.tid = sample->tid,
 		.cpu = sample->cpu,
+		.narrow = sample_is_narrow(sample),
 		.raw = sample->raw,
 		.task = context->task,
 		.cgroup = context->cgroup,

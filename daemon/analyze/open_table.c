@@ -56,6 +56,7 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 		.pid = start->pid,
 		.tid = start->tid,
 		.cpu = start->cpu,
+		.narrow = start->narrow,
 		.raw = { open->kept, raw_bytes },
 	};
 	if (raw_bytes)

@@ -83,7 +83,8 @@ bool operand_fingerprint(const struct operand *operand, const struct facts *fact
 	default:
 		known = operand_number(operand, facts, &number);
 	}
-	*print = hash_word(hash_word(*print, moment->event->index * 2ULL + known), (uint64_t)number);
+	*print = hash_word(hash_word(*print, (moment->event->index * 2ULL + moment->narrow) * 2 + known),
+			   (uint64_t)number);
 	return true;
 }
 
@@ -127,9 +128,9 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		       plan_read_string(moment->event->plan, field->index, moment->raw, scratch, text);
 	case OPERAND_NAME:
 		field = &operand->fields[moment->event->index];
-		return field->layout &&
-		       (plan_read_name(moment->event->plan, field->index, moment->raw, scratch, text) ||
-			decimal_text(operand, facts, scratch, text));
+		return field->layout && (plan_read_name(moment->event->plan, field->index, moment->raw,
+							moment->narrow, scratch, text) ||
+					 decimal_text(operand, facts, scratch, text));
 	case OPERAND_EVENT:
 		return text_set(text, moment->event->name);
 	case OPERAND_COMM:

@@ -11,6 +11,7 @@ struct moment {
 	const struct traced_event *event;
 	uint64_t time, period;
 	int32_t pid, tid, cpu;
+	bool narrow; /* see `sample_is_narrow` */
 	struct bytes raw;
 	const struct task *task;     /* or NULL */
 	const struct cgroup *cgroup; /* or NULL */

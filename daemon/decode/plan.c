@@ -225,7 +225,7 @@ bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, c
 	return field_read_string(plan_field(plan, field), raw, &buffer, text);
 }
 
-static void write_name(const struct plan *plan, const struct field *field, struct bytes raw,
+static void write_name(const struct plan *plan, const struct field *field, struct bytes raw, bool narrow,
 		       struct text *text)
 {
 	uint64_t value;
@@ -239,17 +239,17 @@ static void write_name(const struct plan *plan, const struct field *field, struc
 	else if (field->naming == NAMING_SIGNAL)
 		system_name_signal(text, (int64_t)value);
 	else if (field->naming == NAMING_SYSTEM_CALL)
-		system_name_call(text, plan->system_calls, (int64_t)value);
+		system_name_call(text, plan->system_calls, narrow, (int64_t)value);
 	else
 		text_string(text, plan->kernel.function_name(plan->functions, value) ?: "");
 }
 
-bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
-		    struct bytes *text)
+bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, bool narrow,
+		    char scratch[PLAN_TEXT_MAX], struct bytes *text)
 {
 	struct text name = text_in(scratch, PLAN_TEXT_MAX);
 
-	write_name(plan, plan_field(plan, field), raw, &name);
+	write_name(plan, plan_field(plan, field), raw, narrow, &name);
 	/* Some tables pad their names, to line up the kernel's own output. */
 	while (name.start < name.at && *name.start == ' ')
 		name.start++;

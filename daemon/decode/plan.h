@@ -70,8 +70,9 @@ bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, 
 		       uint64_t *value);
 bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
 		      struct bytes *text);
-bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
-		    struct bytes *text);
+/* For `narrow`, see `sample_is_narrow`. */
+bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, bool narrow,
+		    char scratch[PLAN_TEXT_MAX], struct bytes *text);
 
 /* The global thread id in `common_pid`, or -1. */
 int32_t plan_read_common_pid(const struct plan *plan, struct bytes raw);

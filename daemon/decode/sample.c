@@ -7,12 +7,15 @@
 #define SAMPLE_COMMON_FIELDS                                                                                 \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR |   \
 	 PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD | PERF_SAMPLE_READ |  \
-	 PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP)
+	 PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_CGROUP)
 
-static struct bytes take_registers(struct reader *reader, uint64_t mask, uint64_t *abi)
+static inline struct bytes take_registers(struct reader *reader, uint64_t mask, uint64_t *abi)
 {
+	/* Without an instruction for it, counting the bits is a call. */
+	uint64_t count = mask == 1 ? 1 : (uint64_t)__builtin_popcountll(mask);
+
 	*abi = reader_u64(reader);
-	return reader_array(reader, *abi ? (uint64_t)__builtin_popcountll(mask) : 0, sizeof(uint64_t));
+	return reader_array(reader, *abi ? count : 0, sizeof(uint64_t));
 }
 
 /* An empty stack is its size alone, without the count of valid bytes. */
@@ -147,6 +150,9 @@ int sample_decode(const struct traced_event *event, const struct perf_event_head
 		sample->raw = reader_bytes(&reader, reader_u32(&reader));
 	if (type & ~(uint64_t)SAMPLE_COMMON_FIELDS)
 		return decode_rest(reader, sample);
+	if (type & PERF_SAMPLE_REGS_USER)
+		sample->regs_user =
+			take_registers(&reader, event->attr.sample_regs_user, &sample->regs_user_abi);
 	if (type & PERF_SAMPLE_CGROUP)
 		sample->cgroup = reader_u64(&reader);
 	return reader.overrun ? -EBADMSG : 0;

@@ -26,6 +26,12 @@ struct sample {
 	struct read_values read;
 };
 
+/* Whether the task is known to run a 32-bit program. Only its registers tell. */
+static inline bool sample_is_narrow(const struct sample *sample)
+{
+	return sample->regs_user.size && sample->regs_user_abi == PERF_SAMPLE_REGS_ABI_32;
+}
+
 /* `record` holds header.size bytes. Returns 0, or -EBADMSG where the fields do not fit into them. */
 int sample_decode(const struct traced_event *event, const struct perf_event_header *record,
 		  struct sample *sample);

@@ -11,7 +11,7 @@
 #define SYSTEM_CALLS_MAX 1024
 
 struct system_calls {
-	char *names[SYSTEM_CALLS_MAX];
+	char *names[SYSTEM_CALLS_MAX], *narrow_names[SYSTEM_CALLS_MAX];
 };
 
 static bool matches(const char *pattern, const char *arch)
@@ -82,28 +82,47 @@ static uint32_t seccomp_arch(const char *arch)
 	return seccomp_arch_resolve_name(arch);
 }
 
+/* The 32-bit programs that a kernel runs. */
+static uint32_t narrow_arch(uint32_t token)
+{
+	switch (token) {
+	case SCMP_ARCH_X86_64:
+		return SCMP_ARCH_X86;
+	case SCMP_ARCH_AARCH64:
+		return SCMP_ARCH_ARM;
+	default:
+		return token & __AUDIT_ARCH_64BIT ? 0 : token;
+	}
+}
+
 int system_calls_new(const char *arch, struct system_calls **calls)
 {
-	uint32_t token = arch ? seccomp_arch(arch) : 0;
+	uint32_t token = arch ? seccomp_arch(arch) : 0, narrow = narrow_arch(token);
 	struct system_calls *made = token ? calloc(1, sizeof(*made)) : NULL;
 
 	if (token && !made)
 		return -ENOMEM;
-	for (int number = 0; made && number < SYSTEM_CALLS_MAX; number++)
+	for (int number = 0; made && number < SYSTEM_CALLS_MAX; number++) {
 		made->names[number] = seccomp_syscall_resolve_num_arch(token, number);
+		made->narrow_names[number] = narrow ? seccomp_syscall_resolve_num_arch(narrow, number) : NULL;
+	}
 	*calls = made;
 	return 0;
 }
 
 void system_calls_free(struct system_calls *calls)
 {
-	for (size_t number = 0; calls && number < SYSTEM_CALLS_MAX; number++)
+	for (size_t number = 0; calls && number < SYSTEM_CALLS_MAX; number++) {
 		free(calls->names[number]);
+		free(calls->narrow_names[number]);
+	}
 	free(calls);
 }
 
-void system_name_call(struct text *text, const struct system_calls *calls, int64_t number)
+void system_name_call(struct text *text, const struct system_calls *calls, bool narrow, int64_t number)
 {
-	if (number >= 0 && number < SYSTEM_CALLS_MAX && calls->names[number])
-		text_string(text, calls->names[number]);
+	char *const *names = narrow ? calls->narrow_names : calls->names;
+
+	if (number >= 0 && number < SYSTEM_CALLS_MAX && names[number])
+		text_string(text, names[number]);
 }

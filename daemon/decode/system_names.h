@@ -15,4 +15,6 @@ struct system_calls;
 /* Gives NULL for an unknown architecture. Returns 0 or -ENOMEM. */
 int system_calls_new(const char *arch, struct system_calls **calls);
 void system_calls_free(struct system_calls *calls);
-void system_name_call(struct text *text, const struct system_calls *calls, int64_t number);
+
+/* `narrow` says that a 32-bit program made the call. On a 64-bit kernel, those have numbers of their own. */
+void system_name_call(struct text *text, const struct system_calls *calls, bool narrow, int64_t number);

@@ -266,16 +266,21 @@ void capture_stop_side_band(const struct capture *capture)
 			ioctl(held->fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
-bool capture_read_lost(const struct capture *capture, const struct capture_ring *ring, uint64_t *lost)
+bool capture_read_lost(const struct capture *capture, const struct capture_ring *ring,
+		       struct ring_losses *lost)
 {
-	uint64_t sum = ring->book->closed, one;
+	struct ring_losses sum = { ring->book->closed };
+	uint64_t one;
 
 	for (size_t at = ring->first_held; at; at = capture->held[at - 1].next_in_ring) {
 		const struct held *held = &capture->held[at - 1];
 
 		if (!sampling_read_lost(held->fd, &event_at(capture, held->tag.event)->attr, &one))
 			return false;
-		sum += one;
+		if (held->tag.newborn && ring->kind == RING_SAMPLES)
+			sum.doubtful += one;
+		else
+			sum.certain += one;
 	}
 	*lost = sum;
 	return true;

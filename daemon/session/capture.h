@@ -40,6 +40,7 @@ struct ring_book {
 	uint64_t tail;
 	uint64_t announced; /* the sum of its LOST records */
 	uint64_t reported;  /* in `lost` lines */
+	uint64_t doubted;   /* likewise, of `ring_losses.doubtful` */
 	uint64_t closed;    /* what events that are closed by now had lost */
 	struct copies copies;
 };
@@ -122,8 +123,15 @@ struct capture_ring *capture_ring_at(const struct capture *capture, size_t index
 void capture_switch(const struct capture *capture, bool enabled);
 void capture_stop_side_band(const struct capture *capture);
 
-/* How many records the kernel has dropped for want of room in this ring. False where it cannot say. */
-bool capture_read_lost(const struct capture *capture, const struct capture_ring *ring, uint64_t *lost);
+/* How many records the kernel has dropped for want of room in a ring. */
+struct ring_losses {
+	uint64_t certain;
+	uint64_t doubtful; /* samples of newborn threads, which an inherited event may have counted as well */
+};
+
+/* False where the kernel cannot say. */
+bool capture_read_lost(const struct capture *capture, const struct capture_ring *ring,
+		       struct ring_losses *lost);
 
 /* Calls `visit` for each counted or sampled event. */
 void capture_visit(const struct capture *capture, void (*visit)(void *context, size_t event, int fd),

@@ -137,6 +137,7 @@ static int event_open(struct capture *capture, const struct capture_target *targ
 
 	tag.role = HELD_EVENT;
 	tag.root = target->root;
+	tag.newborn = target->newborn;
 	request->pid = target->tid;
 	request->cgroup_fd = target->cgroup_fd;
 	request->attr.inherit = target->inherit;

@@ -8,7 +8,8 @@
 
 /* What a descriptor is for. It is also its keeper tag. */
 struct held_tag {
-	uint32_t role, ring_kind;
+	uint32_t role;
+	uint16_t ring_kind, newborn;
 	uint32_t event; /* its index, or SIDE_BAND_EVENT */
 	int32_t cpu, root;
 	uint32_t generation;

@@ -199,11 +199,35 @@ static void ring_report_loss(struct feed *feed, struct capture_ring *ring, uint6
 	pipeline_lost(feed->wiring.pipeline, &loss);
 }
 
+/* Reports by the events' own counters. Returns false where the kernel has none. */
+static bool ring_count_loss(struct feed *feed, struct capture_ring *ring, uint64_t from)
+{
+	struct ring_losses lost;
+	char reason[128];
+
+	if (!feed->wiring.read_lost(feed->wiring.context, ring, &lost))
+		return false;
+	ring_report_loss(feed, ring, lost.certain, from, clock_now());
+	if (lost.doubtful <= ring->book->doubted)
+		return true;
+	snprintf(reason, sizeof(reason),
+		 "up to %" PRIu64 " more, of threads that began while their process was being attached",
+		 lost.doubtful - ring->book->doubted);
+	durable_touch(feed->wiring.durable, &ring->book->doubted, sizeof(ring->book->doubted));
+	ring->book->doubted = lost.doubtful;
+	pipeline_lost(feed->wiring.pipeline,
+		      &(struct loss){ "kernel", LOST_UNKNOWN, ring->cpu, from, clock_now(), reason });
+	return true;
+}
+
 static void feed_lost_record(struct feed *feed, struct capture_ring *ring, const struct source_record *source)
 {
+	bool counts_copies = feed->state->copies && ring->kind == RING_SAMPLES;
 	struct record record;
 
-	if (!source->event || record_decode(source->event, source->header, &record) < 0) {
+	if (counts_copies && ring_count_loss(feed, ring, source->time))
+		return;
+	if (counts_copies || !source->event || record_decode(source->event, source->header, &record) < 0) {
 		pipeline_lost(feed->wiring.pipeline,
 			      &(struct loss){ "kernel", LOST_UNKNOWN, ring->cpu, source->time });
 		return;
@@ -215,12 +239,9 @@ static void feed_lost_record(struct feed *feed, struct capture_ring *ring, const
 
 static void feed_check_ring(struct feed *feed, struct capture_ring *ring, const struct source_record *source)
 {
-	uint64_t total;
-
-	if (feed->wiring.read_lost(feed->wiring.context, ring, &total))
-		ring_report_loss(feed, ring, total, source->time, clock_now());
-	else if (feed->last_round && merge_was_full(feed->merge, FULL_MARGIN))
-		/* Before Linux 6.0 only a LOST record tells, and none can follow any more. */
+	/* Before Linux 6.0 only a LOST record tells, and after the last round none can follow. */
+	if (!ring_count_loss(feed, ring, source->time) && feed->last_round &&
+	    merge_was_full(feed->merge, FULL_MARGIN))
 		pipeline_lost(feed->wiring.pipeline,
 			      &(struct loss){ "kernel", ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0,
 					      ring->cpu, source->time, 0, "the ring was full at the end" });

@@ -22,7 +22,7 @@ struct feed_wiring {
 	const struct bindings *bindings;
 	uint64_t pass_ns; /* a pass ends at about this age */
 	/* The kernel's count of a ring's dropped records; see `capture_read_lost`. */
-	bool (*read_lost)(void *context, const struct capture_ring *ring, uint64_t *lost);
+	bool (*read_lost)(void *context, const struct capture_ring *ring, struct ring_losses *lost);
 	/* Lets another source write its earlier lines first. May be NULL. */
 	void (*before_sample)(void *context, uint64_t time);
 	void *context;

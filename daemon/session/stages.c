@@ -50,7 +50,7 @@ static bool engine_finds_rename(void *context, int32_t tid)
 	return engine->capture && lookahead_finds_rename(engine->capture, tid);
 }
 
-static bool engine_read_lost(void *context, const struct capture_ring *ring, uint64_t *lost)
+static bool engine_read_lost(void *context, const struct capture_ring *ring, struct ring_losses *lost)
 {
 	return capture_read_lost(((const struct engine *)context)->capture, ring, lost);
 }

@@ -16,6 +16,7 @@
 #define DEFAULT_FREQUENCY 999 /* not in step with any timer */
 #define DEFAULT_STACK_BYTES 8192
 #define DEFAULT_AUX_SAMPLE_BYTES 4096
+#define RAW_SYSCALLS "raw_syscalls/"
 #define RECORD(type) (1ULL << PERF_RECORD_##type)
 
 #ifdef __aarch64__
@@ -226,6 +227,12 @@ static void fields_configure(const struct spec *spec, struct event_def *def, con
 	}
 	if (attr->sample_type & PERF_SAMPLE_REGS_USER)
 		attr->sample_regs_user = REGISTERS_ALL;
+	/* These do not say whether a call's number is a 32-bit program's. Any one register comes with that.
+	 */
+	if (!attr->sample_regs_user && !strncmp(def->tracepoint, RAW_SYSCALLS, strlen(RAW_SYSCALLS))) {
+		attr->sample_type |= PERF_SAMPLE_REGS_USER;
+		attr->sample_regs_user = 1;
+	}
 	if (attr->sample_type & PERF_SAMPLE_REGS_INTR)
 		attr->sample_regs_intr = REGISTERS_ALL;
 	if (attr->sample_type & PERF_SAMPLE_STACK_USER)

@@ -352,7 +352,7 @@ void encode_sample(struct encoder *encoder, struct json *json, const struct samp
 		encode_options(encoder, json, sample,
 			       context->stack ? text->show & ~(uint64_t)PERF_SAMPLE_CALLCHAIN : text->show);
 	if (event->plan && sample->raw.size)
-		valid &= encode_fields(encoder, json, text, sample->raw);
+		valid &= encode_fields(encoder, json, text, sample);
 	if (context->stack)
 		encode_stack(json, context->stack);
 	if (!valid)

@@ -74,12 +74,13 @@ static inline char *write_integer(char *at, const struct step *step, const unsig
 }
 
 static void write_fresh_name(struct encoder *encoder, struct json *json, const struct event_text *text,
-			     size_t index, struct bytes raw)
+			     size_t index, const struct sample *sample)
 {
 	const struct step *step = &text->steps[index];
 	struct bytes name;
 
-	if (plan_read_name(text->event->plan, index, raw, encoder->scratch, &name)) {
+	if (plan_read_name(text->event->plan, index, sample->raw, sample_is_narrow(sample), encoder->scratch,
+			   &name)) {
 		phrase_write(json, step->key.text, step->key.size);
 		json_string(json, name.data, name.size);
 	}
@@ -87,18 +88,18 @@ static void write_fresh_name(struct encoder *encoder, struct json *json, const s
 
 /* A few values make up most of a stream, and naming one may mean a walk through a long table. */
 static void write_name(struct encoder *encoder, struct json *json, const struct event_text *text,
-		       size_t index, struct bytes raw)
+		       size_t index, const struct sample *sample)
 {
 	const struct step *step = &text->steps[index];
 	const char *start = json->at;
 	struct name_text *cached;
 	uint64_t value;
 
-	if (step->field->name_needs_others || step->end > raw.size) {
-		write_fresh_name(encoder, json, text, index, raw);
+	if (step->field->name_needs_others || step->end > sample->raw.size || sample_is_narrow(sample)) {
+		write_fresh_name(encoder, json, text, index, sample);
 		return;
 	}
-	value = field_load(step->field, raw.data + step->offset);
+	value = field_load(step->field, sample->raw.data + step->offset);
 	if (step->field->naming == NAMING_ERRNO && (int64_t)value >= 0)
 		return;
 	cached = &encoder->names[(value + (uintptr_t)step) * 0x9e3779b97f4a7c15 >> (64 - NAME_TEXT_BITS)];
@@ -106,7 +107,7 @@ static void write_name(struct encoder *encoder, struct json *json, const struct 
 		phrase_write(json, cached->text, cached->size);
 		return;
 	}
-	write_fresh_name(encoder, json, text, index, raw);
+	write_fresh_name(encoder, json, text, index, sample);
 	if (!json->full && (size_t)(json->at - start) <= sizeof(cached->text)) {
 		cached->step = step;
 		cached->value = value;
@@ -116,14 +117,14 @@ static void write_name(struct encoder *encoder, struct json *json, const struct 
 }
 
 static __attribute__((noinline)) void write_names(struct encoder *encoder, struct json *json,
-						  const struct event_text *text, struct bytes raw)
+						  const struct event_text *text, const struct sample *sample)
 {
 	char *before = json->at, *first;
 
 	json_literal(json, ",\"names\":");
 	first = json->at;
 	for (size_t i = 0; i < text->named_count && !json->full; i++)
-		write_name(encoder, json, text, text->named[i], raw);
+		write_name(encoder, json, text, text->named[i], sample);
 	if (json->at == first)
 		json->at = before;
 	else
@@ -131,8 +132,9 @@ static __attribute__((noinline)) void write_names(struct encoder *encoder, struc
 }
 
 bool encode_fields(struct encoder *encoder, struct json *json, const struct event_text *text,
-		   struct bytes raw)
+		   const struct sample *sample)
 {
+	const struct bytes raw = sample->raw;
 	const struct step *step = text->steps, *last = step + text->step_count;
 	const char *end = json->end;
 	bool valid = true;
@@ -158,7 +160,7 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 	json->at = at;
 	json_enclose(json, first, "{}");
 	if (text->named_count)
-		write_names(encoder, json, text, raw);
+		write_names(encoder, json, text, sample);
 	return valid;
 }
 

@@ -123,7 +123,7 @@ void originals_close(struct originals *originals);
 
 /* `fields` and `names`. Returns false where `bytes` is needed. */
 bool encode_fields(struct encoder *encoder, struct json *json, const struct event_text *text,
-		   struct bytes raw);
+		   const struct sample *sample);
 
 /* The sample fields that are not on every line. */
 void encode_options(const struct encoder *encoder, struct json *json, const struct sample *sample,

@@ -44,11 +44,11 @@ static size_t state_size(const struct ring_rig *rig)
 				 2 * (size_t)rig->cpu_count * sizeof(struct ring_book));
 }
 
-static bool read_lost(void *context, const struct capture_ring *ring, uint64_t *lost)
+static bool read_lost(void *context, const struct capture_ring *ring, struct ring_losses *lost)
 {
 	const struct ring_rig *rig = context;
 
-	*lost = ring->kind == RING_SAMPLES ? rig->cpus[ring->cpu].lost : 0;
+	*lost = (struct ring_losses){ ring->kind == RING_SAMPLES ? rig->cpus[ring->cpu].lost : 0 };
 	return rig->counts_lost;
 }
 

@@ -6,7 +6,9 @@ import resource
 import signal
 import sys
 
-from harness import WORKLOAD, of_type, samples
+import pytest
+from harness import WORKLOAD, need_tool, of_type, samples
+from harness.metrics import total
 
 
 def trace(daemon, events, code):
@@ -29,6 +31,37 @@ def test_system_calls_and_signals_are_named(daemon):
     call = lines[lines.index(sent) - 1]
     assert (call["names"], call["fields"]["args"][:2]) == ({"id": "kill"}, [call["pid"], signal.SIGUSR1])
     assert sent["names"]["sig"] == "SIGUSR1"
+
+
+@pytest.fixture
+def narrow_program(sandbox):
+    """Calls getpid, close(-1) and exit, whose numbers mean writev, lstat and write to a 64-bit program."""
+    if platform.machine() != "x86_64":
+        pytest.skip("the program is written for x86")
+    source, path = sandbox.path / "narrow.s", sandbox.path / "narrow"
+    calls = (f"mov ${number}, %eax; mov ${first}, %ebx; int $0x80\n" for number, first in [(20, 0), (6, -1), (1, 0)])
+    source.write_text(".globl _start\n_start:\n" + "".join(calls))
+    sandbox.run(need_tool("gcc"), "-m32", "-nostdlib", "-static", source, "-o", path)
+    try:
+        sandbox.run(path)
+    except OSError:
+        pytest.skip("this kernel runs no 32-bit programs")
+    return path
+
+
+def test_system_calls_of_a_32_bit_program_are_named_by_its_own_numbers(daemon, narrow_program):
+    code = f"import os; os.writev(1, []); os.execv({str(narrow_program)!r}, ['narrow'])"
+    lines = samples(trace(daemon, "raw_syscalls:sys_*", code))[-9:]
+    assert [line["names"]["id"] for line in lines] == [*["writev"] * 2, *["execve"] * 2, *["getpid"] * 2,
+                                                       *["close"] * 2, "exit"]
+    assert not any("regs_user" in line for line in lines)
+
+
+def test_metrics_tell_a_32_bit_call_from_the_64_bit_one_of_its_number(daemon, narrow_program):
+    code = f"import os; os.writev(1, []); os.execv({str(narrow_program)!r}, ['narrow'])"
+    lines = daemon.client("trace", "--recipe", "syscall-latency", "--", sys.executable, "-c", code).lines
+    for name in ("writev", "getpid"):
+        assert total(lines, "perfstream_syscall_duration_seconds", "count", syscall=name) == 1
 
 
 def test_enumerators_and_functions_are_named_by_the_running_kernel(daemon):

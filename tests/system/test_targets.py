@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from harness import (LSEEK, NUMBERED_FD, PERFSTREAM, WORKLOAD, Code, lanes, need_root, need_tool, numbers,
-                     private_mounts, refused, samples, wait_until)
+                     of_type, private_mounts, refused, samples, wait_until)
 
 
 def threads_of(workload):
@@ -49,6 +49,19 @@ def test_threads_born_during_the_attach_are_traced_exactly_once(daemon, workload
     daemon.start("race", workload)
     workload.run("open join")
     assert lanes(daemon.collect("race")) == {lane: [0, 1, 2] for lane in range(1, 151)}
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_overflow_counts_no_call_of_such_a_thread_twice(daemon, workload, attempt):
+    workload.run("chain=150 gate calls=100")
+    wait_until(lambda: len(threads_of(workload)) > 10 * attempt)
+    daemon.start("race", workload, ring="4K")
+    with daemon.frozen():
+        workload.run("open join")
+    lines = daemon.collect("race")
+    counts = [line["count"] for line in of_type(lines, "lost")]
+    accounted = len(samples(lines)) + sum(filter(None, counts))
+    assert accounted == 15000 or (accounted < 15000 and None in counts)
 
 
 def test_threads_that_die_during_the_attach_do_not_fail_it(daemon, workload):

@@ -50,7 +50,7 @@ static struct json_object *trial(const struct plan *plan, struct tep_event *peer
 		struct bytes name;
 
 		if (plan_field(plan, i)->naming == NAMING_PRINT_FORMAT &&
-		    plan_read_name(plan, i, (struct bytes){ raw, sizeof(raw) }, scratch, &name))
+		    plan_read_name(plan, i, (struct bytes){ raw, sizeof(raw) }, false, scratch, &name))
 			json_object_object_add(
 				names, plan_field_info(plan, i)->name,
 				json_object_new_string_len((const char *)name.data, (int)name.size));
