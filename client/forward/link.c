@@ -3,12 +3,15 @@
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define SERVERS_MAX 64
+#define CREDENTIALS_MAX (128U << 10)
 #define BACKOFF_MIN_MS 50
 #define BACKOFF_MAX_MS 4000
 #define CONNECT_TIMEOUT_MS 5000
@@ -82,8 +85,7 @@ static int link_set_servers(struct link *link, bool *secure, struct error *error
 static int link_set_secrets(struct link *link, const struct link_options *options, bool secure,
 			    struct error *error)
 {
-	const char *files[] = { options->credentials_file, options->ca_file, options->certificate_file,
-				options->key_file };
+	const char *files[] = { options->ca_file, options->certificate_file, options->key_file };
 	natsStatus status = NATS_OK;
 
 	for (size_t i = 0; i < sizeof(files) / sizeof(*files); i++)
@@ -96,9 +98,6 @@ static int link_set_secrets(struct link *link, const struct link_options *option
 		status = natsOptions_SetUserInfo(link->options, options->user, options->password);
 	if (status == NATS_OK && options->token)
 		status = natsOptions_SetToken(link->options, options->token);
-	if (status == NATS_OK && options->credentials_file)
-		status = natsOptions_SetUserCredentialsFromFiles(link->options, options->credentials_file,
-								 NULL);
 	/* libnats does not take tls:// as a demand, and would send the secrets in the clear. */
 	if (status == NATS_OK && (secure || options->ca_file || options->key_file))
 		status = natsOptions_SetSecure(link->options, true);
@@ -112,11 +111,45 @@ static int link_set_secrets(struct link *link, const struct link_options *option
 					     last_error(status));
 }
 
+/* libnats would take a carriage return for a part of the secret, so it gets a copy without any. */
+static int link_load_credentials(struct link *link, struct error *error)
+{
+	char text[CREDENTIALS_MAX], path[32];
+	size_t size = 0;
+	FILE *file;
+
+	if (!link->credentials_file)
+		return 0;
+	file = fopen(link->credentials_file, "re");
+	if (!file)
+		return error_set(error, ERROR_SYSTEM, "cannot read %s: %s", link->credentials_file,
+				 strerror(errno));
+	for (int byte; size < sizeof(text) && (byte = getc(file)) != EOF;)
+		if (byte != '\r')
+			text[size++] = (char)byte;
+	fclose(file);
+	if (size == sizeof(text) || !memmem(text, size, "---", 3))
+		return error_set(error, ERROR_DENIED,
+				 "%s is no NATS credentials file, with a user's JWT and seed",
+				 link->credentials_file);
+	if (link->credentials_copy < 0)
+		link->credentials_copy = memfd_create("credentials", MFD_CLOEXEC);
+	if (link->credentials_copy < 0 || ftruncate(link->credentials_copy, 0) < 0 ||
+	    pwrite(link->credentials_copy, text, size, 0) != (ssize_t)size)
+		return error_set(error, ERROR_SYSTEM, "cannot copy the credentials: %s", strerror(errno));
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", link->credentials_copy);
+	return natsOptions_SetUserCredentialsFromFiles(link->options, path, NULL) == NATS_OK
+		       ? 0
+		       : error_no_memory(error);
+}
+
 int link_init(struct link *link, const struct link_options *options, struct error *error)
 {
 	bool secure = false;
 
-	*link = (struct link){ .urls = options->urls };
+	*link = (struct link){ .urls = options->urls,
+			       .credentials_file = options->credentials_file,
+			       .credentials_copy = -1 };
 	if (strchr(options->urls, '@'))
 		return error_set(error, ERROR_PARAMS,
 				 "credentials in the server's URL would show in process lists and logs; "
@@ -131,8 +164,9 @@ int link_init(struct link *link, const struct link_options *options, struct erro
 	natsOptions_SetCustomReconnectDelay(link->options, reconnect_delay, NULL);
 	natsOptions_SetFailRequestsOnDisconnect(link->options, true);
 	natsOptions_SetErrorHandler(link->options, ignore_error, NULL);
-	return link_set_servers(link, &secure, error) < 0 ? -1
-							  : link_set_secrets(link, options, secure, error);
+	if (link_set_servers(link, &secure, error) < 0 || link_set_secrets(link, options, secure, error) < 0)
+		return -1;
+	return link_load_credentials(link, error);
 }
 
 static void link_disconnect(struct link *link)
@@ -147,6 +181,8 @@ void link_release(struct link *link)
 {
 	link_disconnect(link);
 	natsOptions_Destroy(link->options);
+	if (link->credentials_copy >= 0)
+		close(link->credentials_copy);
 	nats_CloseAndWait(CONNECT_TIMEOUT_MS);
 }
 
@@ -186,9 +222,13 @@ enum outcome link_ready(struct link *link, struct error *error)
 {
 	natsStatus status;
 
-	/* libnats gives up when its credentials are refused. A new connection finds out why. */
-	if (link->connection && natsConnection_IsClosed(link->connection))
+	/* libnats gives up when its credentials are refused. They may have been renewed, and otherwise a new
+	 * connection finds out why. */
+	if (link->connection && natsConnection_IsClosed(link->connection)) {
 		link_disconnect(link);
+		if (link_load_credentials(link, error) < 0)
+			return OUTCOME_FATAL;
+	}
 	if (link->connection) {
 		if (natsConnection_Status(link->connection) == NATS_CONN_STATUS_CONNECTED)
 			return OUTCOME_DONE;

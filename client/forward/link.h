@@ -21,6 +21,8 @@ enum outcome {
 };
 
 struct link {
+	const char *credentials_file;
+	int credentials_copy; /* or -1 */
 	const char *urls;
 	natsOptions *options;
 	natsConnection *connection;

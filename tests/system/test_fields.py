@@ -39,7 +39,8 @@ def narrow_program(sandbox):
     if platform.machine() != "x86_64":
         pytest.skip("the program is written for x86")
     source, path = sandbox.path / "narrow.s", sandbox.path / "narrow"
-    calls = (f"mov ${number}, %eax; mov ${first}, %ebx; int $0x80\n" for number, first in [(20, 0), (6, -1), (1, 0)])
+    calls = (f"mov ${number}, %eax; mov ${first}, %ebx; int $0x80\n"
+             for number, first in [(20, 0), (6, -1), (1, 0)])
     source.write_text(".globl _start\n_start:\n" + "".join(calls))
     sandbox.run(need_tool("gcc"), "-m32", "-nostdlib", "-static", source, "-o", path)
     try:

@@ -10,6 +10,7 @@ import pytest
 
 from harness import PATIENCE, frozen, lost, need_tool, numbers, of_type, program, samples, wait_until
 from harness.nats import Server, cluster, free_port
+from harness.nats_keys import Account
 
 SECRET = "s3cret-w0rd"
 ACCOUNT_OF_2G = """no_auth_user: u
@@ -327,6 +328,25 @@ def test_password_works_and_a_wrong_one_is_named_but_never_shown(sandbox, daemon
     env = {"NATS_URL": server.url, "NATS_USER": "u", "NATS_PASSWORD": SECRET}
     finish(daemon, daemon.spawn_client("forward", "--", "s", env=env))
     assert_whole(only(server.streams()), 0)
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"], ids=["LF", "CRLF"])
+def test_credentials_file_works_and_a_wrong_one_is_named_but_never_shown(sandbox, daemon, workload, newline):
+    account, good, foreign = Account(sandbox), sandbox.path / "good.creds", sandbox.path / "foreign.creds"
+    server = Server(sandbox, account.config, login=account.login)
+    account.credentials(good)
+    good.write_bytes(good.read_bytes().replace(b"\n", newline))
+    secret = Account(sandbox).credentials(foreign)
+    (sandbox.path / "empty.creds").touch()
+    daemon.start("s", workload)
+    for name, cause in [("foreign", "refused the credentials"), ("missing", "missing.creds: No such file"),
+                        ("empty", "empty.creds is no NATS credentials file")]:
+        path = sandbox.path / f"{name}.creds"
+        message = daemon.client("forward", "s", "--nats", server.url, "--creds", path, status=1).stderr
+        assert cause in message and secret not in message
+    workload.run("calls=3")
+    finish(daemon, forward(daemon, server.url, "--creds", good))
+    assert_whole(only(server.streams()), 3)
 
 
 def test_tls_is_verified_and_never_left_out(sandbox, daemon, workload, server):

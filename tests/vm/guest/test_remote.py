@@ -9,6 +9,7 @@ import pytest
 
 from guest import run, systemctl
 from harness import LSEEK, PATIENCE, PERFSTREAM, numbers, parse_lines, wait_until
+from harness.nats import Server
 from harness.process import children
 
 HOST = "remote@127.0.0.1"
@@ -60,6 +61,15 @@ def test_every_other_command_works_through_ssh(daemon, remote, workload):
     for command, state in ("pause", "paused"), ("resume", "running"):
         remote(command, "calls")
         assert daemon.status("calls")["state"] == state
+
+
+def test_remote_session_is_forwarded(daemon, remote, sandbox, workload):
+    server = Server(sandbox)
+    daemon.start("calls", workload)
+    workload.run("calls=5")
+    workload.exit()
+    remote("forward", "calls", "--nats", server.url)
+    assert [numbers(lines) for lines in server.streams().values()] == [list(range(5))]
 
 
 def test_follower_rides_out_a_dropped_connection(daemon, remote, sandbox, workload):
