@@ -173,11 +173,6 @@ const char *plan_name(const struct plan *plan)
 	return plan->format.name;
 }
 
-uint64_t plan_id(const struct plan *plan)
-{
-	return plan->format.id;
-}
-
 bool plan_has_all_names(const struct plan *plan)
 {
 	return plan->has_all_names;
@@ -204,11 +199,6 @@ int plan_field_find(const struct plan *plan, const char *name)
 		if (!strcmp(plan_field_info(plan, i)->name, name))
 			return (int)i;
 	return -1;
-}
-
-bool plan_read_integer(const struct plan *plan, size_t field, struct bytes raw, uint64_t *value)
-{
-	return field_read_integer(plan_field(plan, field), raw, value);
 }
 
 bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, size_t index, uint64_t *value)

@@ -29,9 +29,8 @@ int plan_compile(const char *system, const char *format, size_t size, const stru
 		 struct plan **plan);
 void plan_free(struct plan *plan);
 
-/* The name and the number that the format gives itself. */
+/* The name that the format gives itself. */
 const char *plan_name(const struct plan *plan);
-uint64_t plan_id(const struct plan *plan);
 
 /* Whether every flag and symbol table over the event's own fields was understood, with all its entries. */
 bool plan_has_all_names(const struct plan *plan);
@@ -65,7 +64,6 @@ const struct field *plan_field(const struct plan *plan, size_t field);
 
 /* These read one field of one sample's raw data, and return false where it has no such value. An integer is
  * extended to 64 bits by its sign. A text points into `raw`, the plan or `scratch`, and may not be UTF-8. */
-bool plan_read_integer(const struct plan *plan, size_t field, struct bytes raw, uint64_t *value);
 bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, size_t index,
 		       uint64_t *value);
 bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],

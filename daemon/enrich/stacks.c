@@ -54,11 +54,6 @@ static enum unwind_machine own_machine(void)
 	return unwind_machine_named(uname(&system) == 0 ? system.machine : NULL);
 }
 
-uint64_t stacks_user_registers(void)
-{
-	return unwind_machine_registers(own_machine());
-}
-
 static size_t own_kernel_depth(void)
 {
 	size_t depth = PERF_MAX_STACK_DEPTH;
@@ -308,11 +303,4 @@ bool stacks_find_code(struct stacks *stacks, int32_t pid, uint64_t time, uint64_
 
 	places_begin(stacks->places, false);
 	return places_find_code(stacks->places, &process, address, code);
-}
-
-uint64_t stacks_version(struct stacks *stacks, int32_t pid, uint64_t time)
-{
-	struct process process = processes_find(stacks->processes, pid, pid, time);
-
-	return process.space ? process.state.version : 0;
 }

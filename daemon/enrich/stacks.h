@@ -39,9 +39,6 @@ int stacks_new_replay(const struct stacks_replay *replay, struct stacks **stacks
 /* One entry of a recording's table of build ids, before the records that need it. Returns 0 or -ENOMEM. */
 int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes build_id);
 
-/* The sample_regs_user that DWARF unwinding needs on this machine, or 0 where it cannot unwind. */
-uint64_t stacks_user_registers(void);
-
 /* Reads the mappings of a process that was running before the session. Records older than `now` are in them.
  */
 void stacks_add_process(struct stacks *stacks, int32_t pid, uint64_t now);
@@ -74,8 +71,3 @@ struct code {
 
 /* False where `address` was in no mapping of `pid`, or the right file cannot be had. */
 bool stacks_find_code(struct stacks *stacks, int32_t pid, uint64_t time, uint64_t address, struct code *code);
-
-/* Changes whenever the mappings of `pid` do, and is 0 where none are known. Equal numbers mean equal
- * mappings.
- */
-uint64_t stacks_version(struct stacks *stacks, int32_t pid, uint64_t time);

@@ -62,16 +62,6 @@ static unsigned int sampled_number(const struct unwind_abi *abi, unsigned int nu
 	return abi->sampled_as ? abi->sampled_as[number] : number;
 }
 
-uint64_t unwind_machine_registers(enum unwind_machine machine)
-{
-	const struct unwind_abi *abi = machine == UNWIND_X86 ? &x86_64_abi : &arm64_abi;
-	uint64_t mask = 0;
-
-	for (unsigned int i = 0; machine != UNWIND_UNKNOWN && i < abi->count; i++)
-		mask |= 1ULL << sampled_number(abi, i);
-	return mask;
-}
-
 /* Short expressions may lie in the frame or on the stack, and so are copied. */
 static struct expression expression_keep(const Dwarf_Op *ops, size_t count)
 {

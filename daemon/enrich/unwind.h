@@ -18,8 +18,6 @@ enum unwind_machine {
 
 /* `arch` is as uname -m spells it, or NULL. */
 enum unwind_machine unwind_machine_named(const char *arch);
-/* The sample_regs_user that unwinding needs. */
-uint64_t unwind_machine_registers(enum unwind_machine machine);
 
 struct unwind_abi;
 struct unwind_rule;

@@ -190,11 +190,6 @@ bool session_is_stopped(const struct session *session)
 	return session->stopped;
 }
 
-bool session_is_saved(const struct session *session)
-{
-	return session->saved;
-}
-
 bool session_is_settled(const struct session *session)
 {
 	return session->settled &&

@@ -51,9 +51,6 @@ const struct output_totals *session_totals(const struct session *session);
 bool session_is_paused(const struct session *session);
 bool session_is_stopped(const struct session *session);
 
-/* Whether it will be back after a full restart. */
-bool session_is_saved(const struct session *session);
-
 /* Whether all that was asked for is done. */
 bool session_is_settled(const struct session *session);
 

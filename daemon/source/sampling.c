@@ -110,7 +110,7 @@ static int word_explain(const char *what, const struct suggestion *suggestion, c
 	return error_set(error, ERROR_PARAMS, "no %s \"%s\"; some are %s", what, suggestion->typed, examples);
 }
 
-int sampling_parse_fields(const struct spec_words *words, uint64_t *fields, struct error *error)
+static int fields_parse(const struct spec_words *words, uint64_t *fields, struct error *error)
 {
 	uint64_t bits = 0;
 
@@ -333,7 +333,7 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 	uint64_t asked = 0, given = 0;
 	bool maps = false, everything;
 
-	if (sampling_parse_fields(&spec->sample, &asked, error) < 0 ||
+	if (fields_parse(&spec->sample, &asked, error) < 0 ||
 	    sampling_parse_records(&spec->records, &result.records, error) < 0)
 		return -1;
 	everything = result.records == record_types_named("all");

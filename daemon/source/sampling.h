@@ -29,6 +29,5 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
  */
 bool sampling_read_lost(int fd, const struct perf_event_attr *attr, uint64_t *lost);
 
-/* The words of `sample` as PERF_SAMPLE_* bits, and those of `records` as bits by record type. */
-int sampling_parse_fields(const struct spec_words *words, uint64_t *fields, struct error *error);
+/* The words of `records` as bits by record type. */
 int sampling_parse_records(const struct spec_words *words, uint64_t *records, struct error *error);

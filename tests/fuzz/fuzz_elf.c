@@ -35,7 +35,7 @@ static void check_name(const struct symbol *symbol)
 static void unwind_once(const struct unwind_rule *rule, enum unwind_machine machine, struct bytes stack)
 {
 	static const uint64_t registers[UNWIND_REGISTERS];
-	struct traced_event event = { .attr.sample_regs_user = unwind_machine_registers(machine) };
+	struct traced_event event = { .attr.sample_regs_user = (1ULL << UNWIND_REGISTERS) - 1 };
 	struct sample sample = { .event = &event,
 				 .regs_user_abi = PERF_SAMPLE_REGS_ABI_64,
 				 .regs_user = { (const void *)registers, sizeof(registers) },

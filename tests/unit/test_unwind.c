@@ -204,12 +204,12 @@ static void information_that_names_a_huge_register_is_refused(void **state)
 		-E2BIG);
 }
 
-static void the_masks_are_those_of_the_general_registers(void **state)
+static void machines_are_known_by_their_uname(void **state)
 {
 	(void)state;
-	assert_int_equal(unwind_machine_registers(unwind_machine_named("x86_64")), 0xff01ff);
-	assert_int_equal(unwind_machine_registers(unwind_machine_named("aarch64")), 0x1ffffffff);
-	assert_int_equal(unwind_machine_registers(unwind_machine_named("riscv64")), 0);
+	assert_int_equal(unwind_machine_named("x86_64"), UNWIND_X86);
+	assert_int_equal(unwind_machine_named("aarch64"), UNWIND_ARM64);
+	assert_int_equal(unwind_machine_named("riscv64"), UNWIND_UNKNOWN);
 }
 
 #define TEST(name) cmocka_unit_test_teardown(name, tear_down)
@@ -224,7 +224,7 @@ int main(void)
 		TEST(registers_that_were_popped_or_never_saved_keep_their_values),
 		TEST(a_frame_pointer_that_points_at_itself_ends_the_walk),
 		TEST(information_that_names_a_huge_register_is_refused),
-		TEST(the_masks_are_those_of_the_general_registers),
+		TEST(machines_are_known_by_their_uname),
 	};
 
 	elf_version(EV_CURRENT);
