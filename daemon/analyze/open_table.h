@@ -36,8 +36,9 @@ void open_table_release(struct open_table *table);
 
 static inline struct open_pair **open_table_bucket(const struct open_table *table, struct open_key key)
 {
-	return &table->buckets[hash_word(table->seed + hash_word(table->seed, key.rest), key.first) &
-			       table->bucket_mask];
+	uint64_t seed = key.rest ? table->seed + hash_word(table->seed, key.rest) : table->seed;
+
+	return &table->buckets[hash_word(seed, key.first) & table->bucket_mask];
 }
 
 static inline struct open_pair *open_table_find(const struct open_table *table, struct open_key key)

@@ -53,11 +53,18 @@ static bool key_compute(const struct pair_side *side, const struct facts *facts,
 static inline bool side_key(const struct pair_side *side, const struct moment *moment, struct open_key *key)
 {
 	struct facts facts = { moment };
+	struct open_key computed = { 0 }; /* apart, so that a thread's key stays in registers */
 
 	if (!condition_holds(side->where, &facts))
 		return false;
-	*key = (struct open_key){ (uint64_t)moment->tid };
-	return side->by_thread ? moment->tid > 0 : key_compute(side, &facts, key);
+	if (side->by_thread) {
+		*key = (struct open_key){ (uint64_t)moment->tid };
+		return moment->tid > 0;
+	}
+	if (!key_compute(side, &facts, &computed))
+		return false;
+	*key = computed;
+	return true;
 }
 
 static void pair_drop(struct pair *pair, struct open_pair *open, enum pair_drop reason)

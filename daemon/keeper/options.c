@@ -22,7 +22,7 @@ static const char help[] =
 	"  --config-dir DIR         run the sessions in DIR/sessions.d (default " DEFAULT_CONFIG_DIR ")\n"
 	"  --state-dir DIR          keep named sessions and snapshots here (default " DEFAULT_STATE_DIR ")\n"
 	"  --metrics-listen ADDR    serve /metrics at HOST:PORT, or at PORT on 127.0.0.1\n"
-	"  --memory-budget SIZE     limit all rings, backlogs and tables (default 4G, but at most a\n"
+	"  --memory-budget SIZE     limit all rings, backlogs and tables (default 8G, but at most a\n"
 	"                           quarter of the RAM and half of the cgroup's memory limit)\n"
 	"  --check                  validate the session files and exit\n"
 	"  --private                serve the socket on descriptor 3 until standard input closes;\n"

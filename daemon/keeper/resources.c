@@ -12,7 +12,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define BUDGET_MAX (UINT64_C(4) << 30)
+#define BUDGET_MAX (UINT64_C(8) << 30)
 
 uint64_t resources_raise_limit(int resource)
 {

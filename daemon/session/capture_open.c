@@ -11,7 +11,7 @@
 #include <time.h>
 
 /* A wake-up costs as much as several hundred events do. */
-#define WATERMARK_MAX (1U << 20)
+#define WATERMARK_MAX (2U << 20)
 
 static int held_open(struct capture *capture, struct keeper_event *request, struct held_tag tag,
 		     enum keeper_step *step)

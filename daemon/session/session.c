@@ -12,7 +12,7 @@
 #define TICK_UNWATCHED (100 * NS_PER_MS)
 /* Waking up is nearly all that a quiet session costs, so it soon ticks as if nobody watched. */
 #define QUIET_AFTER NS_PER_SECOND
-#define TICK_DORMANT (500 * NS_PER_MS)
+#define TICK_DORMANT NS_PER_SECOND
 /* Without records, a pass still has pairs to expire, metric lines to write and the wall clock to look at. */
 #define IDLE_PASS_INTERVAL (100 * NS_PER_MS)
 /* Handing a pass to a thread costs more than a few samples do, so those sessions gather more. */

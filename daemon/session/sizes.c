@@ -10,8 +10,9 @@
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
 
-/* One core makes about 100 MB of records a second, so this rides out a stall of 80 ms. */
-#define RING_DEFAULT_MAX (8 * MIB)
+/* One core makes about 100 MB of records a second. This rides out the first filling of a backlog in a virtual
+ * machine whose host has yet to find each page, which takes several times as long as the lines do. */
+#define RING_DEFAULT_MAX (16 * MIB)
 #define RING_DEFAULT_MIN (64 * KIB)
 #define RINGS_DEFAULT_TOTAL (128 * MIB)
 #define SIDE_BAND_MAX (1 * MIB)

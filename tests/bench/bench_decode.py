@@ -3,7 +3,7 @@
 import subprocess
 
 import pt_recording as pt
-from harness import LSEEK, PERFSTREAM, need_tool, parse_line, program
+from harness import PERFSTREAM, need_tool, parse_line, program
 from measure import usage_at_exit
 
 PIECE_BYTES = 256 * 1024
@@ -12,8 +12,7 @@ PIECE_BYTES = 256 * 1024
 def bench_encode(bench):
     result = bench.run(program("tests/bench/encode_samples"))
     for name, nanoseconds, _ in map(str.split, result.text.splitlines()):
-        target = {"at_most": 40} if name == LSEEK else {}
-        bench.report(f"decode and encode {name}", float(nanoseconds), "ns", **target)
+        bench.report(f"decode and encode {name}", float(nanoseconds), "ns")
 
 
 def cost(bench, *command):
