@@ -196,6 +196,8 @@ static int tokens_check(const char *text, struct json_tokener *tokener, const ch
 			json_object_put(seen[depth--]);
 		else if (*token.text == '"')
 			cause = string_fault(token);
+		else if (*token.text == ',' && (token_peek(text) == '}' || token_peek(text) == ']'))
+			cause = "a comma has nothing after it";
 		else if (!strchr("[],:", *token.text))
 			cause = scalar_fault(token);
 
@@ -218,7 +220,7 @@ static int tree_build(const char *text, size_t size, struct json_tokener *tokene
 	if (*fault != text + size)
 		return error_set(error, ERROR_PARSE,
 				 "invalid JSON: the text holds a NUL byte; it must be UTF-8");
-	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+	/* Not in its strict mode, in which json-c 0.18 refuses every string that is not ASCII. */
 	*json = json_tokener_parse_ex(tokener, text, (int)size + 1);
 	status = json_tokener_get_error(tokener);
 	if (json_tokener_get_parse_end(tokener) < size)
@@ -230,6 +232,8 @@ static int tree_build(const char *text, size_t size, struct json_tokener *tokene
 		return error_set(error, ERROR_PARSE, "invalid JSON: unexpected end of the text");
 	if (status != json_tokener_success)
 		return error_set(error, ERROR_PARSE, "invalid JSON: %s", json_tokener_error_desc(status));
+	if (json_tokener_get_parse_end(tokener) < size)
+		return error_set(error, ERROR_PARSE, "invalid JSON: more text follows the end of the value");
 	return tokens_check(text, tokener, fault, error);
 }
 

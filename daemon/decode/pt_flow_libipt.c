@@ -190,8 +190,11 @@ static bool event_place(const struct pt_event *event, uint64_t *ip)
 
 static bool event_matters(const struct pt_event *event)
 {
-	return event->type == ptev_enabled || event->type == ptev_disabled ||
-	       event->type == ptev_async_disabled || event->type == ptev_async_branch ||
+	/* From version 2.1 on, libipt says at each PSB whether tracing is on, as the PSB's mode event does.
+	 */
+	if (event->type == ptev_enabled || event->type == ptev_disabled)
+		return !event->status_update;
+	return event->type == ptev_async_disabled || event->type == ptev_async_branch ||
 	       event->type == ptev_overflow || event->type == ptev_exec_mode || event->type == ptev_tsx;
 }
 

@@ -51,7 +51,7 @@ class Run:
         sandbox.run(program(TOOL), *(f"{key}={value}" for key, value in self.options.items()), folder)
         self.trace = (folder / "trace").read_bytes()
         self.maps = [row for row in map(str.split, (folder / "maps").read_text().splitlines())
-                     if "x" in row[1] and row[-1].startswith("/")]
+                     if "x" in row[1] and row[-1].startswith(("/", "[vdso]"))]
         parts = [part.splitlines() for part in (folder / "log").read_text().split("slice ")[1:]]
         heads = [[int(word) for word in part[0].split()] for part in parts]
         ends = [head[0] for head in heads[1:]] + [len(self.trace)]
@@ -93,7 +93,9 @@ def save(path, run, records, snapshots=False, per_cpu=False, form=recording.file
     attr[40:48] = struct.pack("<Q", exclude_kernel | sample_id_all | context_switch * per_cpu)
     info = struct.pack("<II17Q", 1, 0, PMU, 1, 3, nanoseconds(0), 1, TSC_BIT, PLAIN_RETURNS_BIT, 2 * per_cpu,
                        snapshots, per_cpu, 1 << 9, 15 << 14, 0, 0, 2, 0, 0)
-    features = {recording.ARCH: recording.text("x86_64")}
+    host = platform.uname()  # only this kernel's own recordings have its vDSO
+    features = {recording.ARCH: recording.text("x86_64"), recording.HOSTNAME: recording.text(host.node),
+                recording.OSRELEASE: recording.text(host.release)}
     Path(path).write_bytes(form([recording.record(70, info), *records], [bytes(attr)], features))
     return path
 
@@ -109,9 +111,10 @@ def save_cpus(path, runs, cpus):
     records = [each for run in runs for each in run.started()]
     offsets, expected = [0] * cpus, []
     for (each, run), cpu in zip(turns, itertools.cycle(range(cpus))):
-        # As in the kernel, the trace starts before the switch is recorded.
+        # As in the kernel, the trace starts before the switch is recorded and ends after the next one is.
+        leaves = max(each.last - 2, *(branch.tsc + 1 for branch in each.branches if not branch.source))
         records += [buffer(each.data, offsets[cpu], cpu=cpu), run.side_band(SWITCH, b"", each.first + 2, cpu),
-                    run.side_band(SWITCH, b"", each.last - 2, cpu, SWITCH_OUT), recording.ROUND]
+                    run.side_band(SWITCH, b"", leaves, cpu, SWITCH_OUT), recording.ROUND]
         offsets[cpu] += len(each.data)
         expected += [(run.pid, cpu, branch) for branch in each.branches]
     save(path, runs[0], records + [run.exited() for run in runs], per_cpu=True)

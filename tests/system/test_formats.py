@@ -81,6 +81,7 @@ def test_other_kernels_formats_lack_only_the_names_of_enumerators(sandbox, kerne
     for archive in folder.glob(f"*{kernel}*.tar.gz"):
         with tarfile.open(archive) as tar:
             wanted = [each for each in tar if each.name.endswith("/format") and each.isfile()]
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)
             tar.extractall(sandbox.path, wanted)
     paths = sorted(sandbox.path.glob("*/events/*/*/format")) or sorted((folder / kernel).glob("*.format"))
     formats = compiled(sandbox, long_size, paths)

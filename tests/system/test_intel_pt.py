@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+import zlib
 from pathlib import Path
 
 import pytest
@@ -114,10 +115,12 @@ def test_a_stream_stored_in_padded_pieces_is_whole(sandbox, path, run):
 
 def snapshots(run, padding, size=600):
     """Windows that overlap by about a third, and end wherever that falls: mostly inside a packet. Their
-    stored offsets say nothing."""
+    stored offsets say nothing, so none ends in a regular loop, such as some C libraries begin with."""
     dice, start, buffers = random.Random(padding), 0, []
     while not buffers or start + size // 2 < len(run.trace):
         end = start + size + dice.randrange(50)
+        while end < len(run.trace) and len(zlib.compress(run.trace[end - size // 3:end])) < 70:
+            end += 50
         buffers.append(pt.buffer(run.trace[start:end], 0, run.pid, padding=padding))
         start = end - size // 3 - dice.randrange(100)
     return buffers + [pt.buffer(run.trace[-size:], 0, run.pid, padding=padding)]

@@ -34,6 +34,9 @@ MALFORMED = [
     (request(b"\xc3\x28", b"{}"), Code.PARSE),
     (b"[" * 100000, Code.PARSE),
     (request(b"daemon.status", b'{"a":' * 40 + b"1" + b"}" * 40), Code.PARSE),
+    (STATUS + b"// a comment", Code.PARSE),
+    *((request(b"daemon.status", params), Code.PARSE)
+      for params in [b'{"a":1,}', b'{"a":[1,]}', b"{'a':1}", b'{"a":TRUE}', b"{/**/}", b'{"a":01}']),
     (b"42", Code.REQUEST),
     (b"null", Code.REQUEST),
     (b"[]", Code.REQUEST),

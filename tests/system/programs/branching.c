@@ -2,6 +2,7 @@
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #define COUNT 64
@@ -37,6 +38,7 @@ int main(int count, char **words)
 		if (numbers[i] % 8 == 0)
 			sink += getppid();
 	}
+	sink += !time(NULL); /* in the vDSO */
 	qsort(numbers, COUNT, sizeof(numbers[0]), compare);
 	descend(DEEPER_THAN_THE_PROCESSOR_REMEMBERS, 0);
 	if (!setjmp(way_out))
