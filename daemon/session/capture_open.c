@@ -217,6 +217,10 @@ static int side_band_open(struct capture *capture, const struct capture_target *
 
 		if (result == -ESRCH)
 			return 0;
+		if (result == -ENOENT && target->cgroup_fd >= 0)
+			return error_set(
+				error, ERROR_NO_TARGET,
+				"the kernel's perf events do not know this cgroup: it is gone, or no controller has been enabled since boot (write +pids to the top cgroup.subtree_control)");
 		if (result < 0)
 			return dummy_explain(capture, result, error);
 		/* A counting session has it only to learn when the thread is gone. */
