@@ -123,8 +123,9 @@ def test_an_event_that_this_machine_lacks_is_reported_as_such(daemon, workload):
 
 def test_every_nth_hit_can_be_sampled(daemon):
     lines = trace(daemon, "-e", f"{LSEEK}/period=10/", "--", WORKLOAD, "cpu=0", "calls=100")
-    assert len(lines) == 10 and {line["period"] for line in lines} == {10}
-    assert {after - before for before, after in zip(numbers(lines), numbers(lines)[1:])} == {10}
+    assert {line["period"] for line in lines} == {10}
+    # Older kernels also sample the very first hit.
+    assert [number for number in numbers(lines) if number] == list(range(9, 100, 10))
 
 
 def test_a_leader_carries_its_groups_values(daemon, workload, cgroup):

@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from harness import WORKLOAD, need_tool, of_type, samples
+from harness import WORKLOAD, need_linux, need_tool, of_type, samples
 from harness.metrics import total
 
 
@@ -77,21 +77,23 @@ server = socket.create_server(("127.0.0.9", 0))
 client = socket.create_connection(server.getsockname(), source_address=("127.0.0.8", 0))
 client.send(b"x"), server.accept()[0].recv(1)"""
     lines = samples(trace(daemon, "sock:inet_sock_set_state,tcp:tcp_probe", code))
-    [connect] = [line["fields"] for line in lines if line["names"].get("newstate") == "TCP_SYN_SENT"
-                 and line["fields"]["daddr"] == "127.0.0.9"]
+    [connect] = [line["fields"] for line in lines if line["fields"]["daddr"] == "127.0.0.9"
+                 and line["names"]["newstate"] == "TCP_SYN_SENT"]
     assert (connect["saddr"], connect["daddr_v6"]) == ("127.0.0.8", "::ffff:127.0.0.9")
     assert f"127.0.0.9:{connect['dport']}" in {line["fields"]["saddr"] for line in lines}
 
 
-def test_the_kernel_writes_sample_fields_in_the_order_they_are_read(daemon):
+def test_the_kernel_writes_sample_fields_in_the_order_they_are_read(daemon, sandbox, cgroup):
     """A field that is out of place would spoil those behind it."""
     fields = ("addr,id,stream_id,read,regs_user,stack_user,weight,data_src,transaction,regs_intr,"
               "phys_addr,cgroup,data_page_size,code_page_size")
-    result = daemon.client("trace", "-e", "page-faults:u", "-c", 1, "-m", "8M", "--sample", fields,
-                           "--", WORKLOAD, "calls=1", status=0)
-    lines = samples(result.lines)
+    need_linux(5, 11)
+    daemon.start("all", cgroup, events=["page-faults:u"], period=1, sample=fields.split(","))
+    sandbox.run(*cgroup.wrapper, WORKLOAD, "calls=1")
+    stream = daemon.collect("all")
+    lines = samples(stream)
     counter = "ip" if platform.machine() == "x86_64" else "pc"
-    assert len(lines) > 10 and not of_type(result.lines, "lost")
+    assert len(lines) > 10 and not of_type(stream, "lost")
     for line in lines:
         assert line["regs_user"][counter] == line["regs_intr"][counter] == line["ip"]
         assert line["read"]["values"][0]["value"] > 0 and line["cgroup_id"] > 0

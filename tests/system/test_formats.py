@@ -55,7 +55,9 @@ def assert_libtraceevent_agrees(formats):
         assert all(ours.get(name) == place for name, place in peer.items()), each["path"]
         for trial in [] if ENUMERATOR.search(each["print"]) else each["trials"]:
             for name in trial["names"].values():
-                assert all(word in trial["text"] for word in name.split()), (each["path"], trial)
+                # libtraceevent does not extend a field's sign, which shows in the bits that have no name.
+                words = re.sub("0xffff[0-9a-f]+$", "", name).split()
+                assert all(word in trial["text"] for word in words), (each["path"], trial)
                 compared += 1
     return compared
 

@@ -153,6 +153,7 @@ def test_a_bpf_program_that_is_loaded_later_has_its_name(daemon, cgroup, sandbox
     def named():
         stream = daemon.subscribe("p", "now")
         sandbox.run(*cgroup.wrapper, program, "-", number)
+        stream.until(lambda line: any("bpf" in frame.get("symbol", "") for frame in line.get("stack", [])))
         leaves = [line["stack"][0] for line in stream.take(100)]
         return sum(leaf.get("dso") == "[bpf]" and leaf["symbol"].endswith("_late") for leaf in leaves) > 80
 

@@ -1,6 +1,7 @@
 """Where the programs are, what this machine lets a test do, and how long a test waits."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -28,6 +29,11 @@ def unavailable(reason):
 def need_root():
     if os.geteuid() != 0:
         unavailable("tracing needs root")
+
+
+def need_linux(*version):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < version:
+        pytest.skip("this needs Linux %d.%d" % version)
 
 
 def need_tool(name):

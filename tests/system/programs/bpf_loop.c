@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -41,6 +42,8 @@ static void load(const char *name)
 	attr.insn_cnt = STEPS;
 	attr.license = (uintptr_t) "";
 	snprintf(attr.prog_name, sizeof(attr.prog_name), "%s", name);
+	/* Before Linux 5.11, a program counts as locked memory. */
+	setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ RLIM_INFINITY, RLIM_INFINITY });
 	fd = bpf(BPF_PROG_LOAD, &attr);
 	memset(&attr, 0, sizeof(attr));
 	attr.info.bpf_fd = (uint32_t)fd;
@@ -61,7 +64,7 @@ static void run(uint32_t id)
 	attr.test.data_in = (uintptr_t)packet;
 	attr.test.data_size_in = sizeof(packet);
 	attr.test.repeat = 1000;
-	while (clock() < CLOCKS_PER_SEC / 10) {
+	for (clock_t end = clock() + CLOCKS_PER_SEC / 10; clock() < end;) {
 		attr.test.data_size_out = 0;
 		bpf(BPF_PROG_TEST_RUN, &attr);
 	}

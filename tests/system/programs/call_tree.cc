@@ -22,7 +22,7 @@ template <typename Count> struct Grid {
 struct Scene {
 	FRAME void draw(const Grid<long> &grid)
 	{
-		grid(CLOCKS_PER_SEC / 10);
+		grid(clock() + CLOCKS_PER_SEC / 10);
 	}
 };
 } // namespace shapes
