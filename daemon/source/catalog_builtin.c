@@ -211,7 +211,7 @@ int breakpoint_resolve(struct resolver *resolver, const char *text)
 	snprintf(copy, sizeof(copy), "%s", text + strlen("mem:"));
 	length_text = strsep(&rest, ":");
 	address_text = strsep(&length_text, "/");
-	if (!syntax_number(address_text, &address) || (length_text && !syntax_number(length_text, &length)))
+	if (!syntax_address(address_text, &address) || (length_text && !syntax_number(length_text, &length)))
 		return error_set(
 			resolver->error, ERROR_PARAMS,
 			"\"%s\" is no breakpoint; write mem:ADDR[/LENGTH][:ACCESS], as in mem:0x601040/8:w",

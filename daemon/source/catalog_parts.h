@@ -34,6 +34,8 @@ struct event_words {
 size_t syntax_event_length(const char *text);
 int syntax_split(const char *text, struct event_words *words, struct error *error);
 bool syntax_number(const char *text, uint64_t *value);
+/* The same, but hex also behind the zeros that nm pads with. */
+bool syntax_address(const char *text, uint64_t *value);
 /* Cuts the next NAME[=VALUE] off `*list`. `*value` is NULL without one. False at the end. */
 bool syntax_next_term(char **list, char **name, char **value);
 bool syntax_are_modifiers(const char *text);

@@ -172,7 +172,11 @@ int probe_find_function(int fd, const char *path, const char *place, uint64_t *o
 	if (elf_kind(elf) != ELF_K_ELF)
 		result = error_set(error, ERROR_PARAMS, "cannot probe %s: it is no ELF program or library",
 				   path);
-	else if (!syntax_number(place, &address))
+	else if (place[0] >= '1' && place[0] <= '9') /* a guess at its base could break an instruction */
+		result = error_set(error, ERROR_PARAMS,
+				   "cannot probe \"%s\" in %s: write an address in hex, with 0x before it",
+				   place, path);
+	else if (!syntax_address(place, &address))
 		result = symbol_find(elf, path, place, &address, size, error);
 	if (!result && !address_to_offset(elf, address, offset))
 		result = error_set(error, ERROR_PARAMS, "cannot probe \"%s\": it is not in the code of %s",

@@ -52,7 +52,7 @@ int syntax_split(const char *text, struct event_words *words, struct error *erro
 }
 
 /* Decimal or 0x hexadecimal. As in perf, a leading zero does not make it octal. */
-bool syntax_number(const char *text, uint64_t *value)
+static bool number_read(const char *text, int base, uint64_t *value)
 {
 	uint64_t number;
 	char *end;
@@ -60,11 +60,21 @@ bool syntax_number(const char *text, uint64_t *value)
 	if (!isdigit((unsigned char)text[0]))
 		return false;
 	errno = 0;
-	number = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+	number = strtoull(text, &end, base);
 	if (errno || *end)
 		return false;
 	*value = number;
 	return true;
+}
+
+bool syntax_number(const char *text, uint64_t *value)
+{
+	return number_read(text, strncasecmp(text, "0x", 2) ? 10 : 16, value);
+}
+
+bool syntax_address(const char *text, uint64_t *value)
+{
+	return number_read(text, text[0] == '0' ? 16 : 10, value);
 }
 
 static char *word_trim(char *word)

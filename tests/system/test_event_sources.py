@@ -48,6 +48,12 @@ def test_a_probe_takes_a_filter_and_an_address(daemon, probed):
     assert [line["fields"]["arg0"] for line in lines] == [998, 999]
 
 
+def test_an_address_is_taken_as_nm_shows_it_and_never_guessed(daemon, workload, probed):
+    path, symbols = probed
+    assert len(trace(daemon, "-e", f"uprobe:{path}:{symbols['probed']:016x}", "--", path)) == 1000
+    assert "0x" in refusal(daemon, workload, events=[f"uprobe:{path}:{symbols['probed']:x}"]).message
+
+
 def libc_of(workload):
     return re.search(r"/\S*/libc[.-]\S*", Path(f"/proc/{workload.pid}/maps").read_text())[0]
 
