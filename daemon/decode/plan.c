@@ -28,6 +28,7 @@ static void narrow_argument(struct field *field, unsigned int long_size)
 	struct lexer lexer = lexer_of(name, name + strlen(name));
 	struct c_type type;
 
+	field->is_argument = !field->is_signed && field->place == PLACE_FIXED && field->width == long_size;
 	if (field->form != FORM_INTEGER || !c_type_take(&lexer, long_size, &type))
 		return;
 	if (!strncmp(type.name, "enum ", 5))

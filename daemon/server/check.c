@@ -5,20 +5,30 @@
 #include "proto/text.h"
 #include "server/session_files.h"
 #include "session/readers.h"
+#include "source/filter.h"
 #include "source/sampling.h"
+#include "state/log.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-static int analysis_check(const struct spec *spec, const struct event_def *defs, size_t count,
-			  struct error *error)
+static int fields_check(const struct spec *spec, const struct event_def *defs, size_t count,
+			struct error *error)
 {
 	struct traced_event **events = calloc(count, sizeof(struct traced_event *));
 	struct analysis *analysis = NULL;
 	int result = events ? 0 : error_no_memory(error);
 
-	for (uint32_t i = 0; events && i < count && result == 0; i++)
+	for (uint32_t i = 0; events && i < count && result == 0; i++) {
+		const char *typed = spec->events[defs[i].origin].filter;
+		char filter[FILTER_MAX];
+
 		result = catalog_load(&defs[i], i, &events[i], error);
+		if (result == 0 && typed && events[i]->plan)
+			result = filter_translate(events[i], typed, filter, error);
+	}
 	if (result == 0)
 		result = analysis_new(spec, events, count, false, &analysis, error);
 	analysis_free(analysis);
@@ -41,7 +51,7 @@ static int host_check(const struct spec *spec, struct error *error)
 	if (readers_resolve(&spec->readers, groups, SPEC_WORDS_MAX, &group_count, error) == 0 &&
 	    catalog_resolve(spec, 1, &defs, &count, error) == 0 &&
 	    sampling_configure(spec, defs, count, &sampling, error) == 0)
-		result = analysis_check(spec, defs, count, error);
+		result = fields_check(spec, defs, count, error);
 	free(defs);
 	return result;
 }
@@ -75,8 +85,13 @@ int worker_check(const char *config_dir)
 {
 	struct session_files files;
 	struct error error;
-	bool good = session_files_read(config_dir, &files, &error) == 0;
+	bool good;
 
+	if (access(config_dir, F_OK) < 0) {
+		log_error("cannot check %s: %s", config_dir, strerror(errno));
+		return EXIT_FAILURE;
+	}
+	good = session_files_read(config_dir, &files, &error) == 0;
 	if (!good)
 		line_print(stderr, error.message, "");
 	else if (!files.count)

@@ -301,7 +301,7 @@ static int open_event(struct aux_capture *aux, const struct capture_target *targ
 	struct keeper_item item;
 	int result = keeper_open_event(request, &item, &step);
 
-	if (result == -ESRCH)
+	if (result == -ESRCH && step == KEEPER_STEP_OPEN)
 		return 0;
 	/* The kernel allows a thread one trace on each CPU. */
 	if (result == -EBUSY && step == KEEPER_STEP_OPEN && index == aux->leader && target->newborn)

@@ -2,6 +2,7 @@
 
 #include "proto/quantity.h"
 #include "proto/spec.h"
+#include "source/filter.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -177,8 +178,9 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 
 	for (uint32_t i = 0; i < plan->count; i++) {
 		const struct event_def *def = &plan->defs[i];
-		struct keeper_event request = { .attr = def->attr,
-						.filter = plan->spec->events[def->origin].filter };
+		const char *typed = plan->spec->events[def->origin].filter;
+		char filter[FILTER_MAX];
+		struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
 		enum keeper_step step;
 		int result;
 
@@ -188,15 +190,17 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
 		    (kind == RING_SAMPLES && !plan->drained[i]))
 			continue;
+		if (typed && filter_translate(plan->events[i], typed, filter, error) < 0)
+			return -1;
 		request.group_handle = leader_handle;
 		request.attr.enable_on_exec = plan->spec->on_exec && !capture->state->generations[0];
 		result = event_open(capture, target, &request,
 				    (struct held_tag){ .ring_kind = kind, .event = i, .cpu = cpu }, enabled,
 				    &step);
+		if (result < 0 && step == KEEPER_STEP_FILTER)
+			return filter_explain(plan->events[i], typed, result, error);
 		if (result == -ESRCH)
 			return 0;
-		if (result < 0 && step == KEEPER_STEP_FILTER)
-			return catalog_explain_filter(plan->events[i], request.filter, result, error);
 		if (result < 0)
 			return catalog_explain_open(def, result, error);
 		if (def->leader < 0)

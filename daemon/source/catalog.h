@@ -60,9 +60,6 @@ int catalog_describe(const char *name, struct json_object **result, struct error
 
 /* Says why the kernel refused to open `def` with the negative errno `code`, and what to do. Returns -1. */
 int catalog_explain_open(const struct event_def *def, int code, struct error *error);
-/* The same for a filter that the kernel refused. */
-int catalog_explain_filter(const struct traced_event *event, const char *filter, int code,
-			   struct error *error);
 
 /* perf's name for a software, hardware, cache or raw event. False for any other. */
 bool catalog_name_builtin(uint32_t type, uint64_t config, char *name, size_t size);

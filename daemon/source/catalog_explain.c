@@ -1,16 +1,12 @@
-/* The kernel answers a bad event or filter with a bare errno. These work out the likely cause. */
-#include "decode/plan.h"
+/* The kernel answers a bad event with a bare errno. These work out the likely cause. */
 #include "proto/suggest.h"
 #include "source/catalog_parts.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <linux/hw_breakpoint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define SPACE " \t\r\n"
 
 struct nearest {
 	struct suggestion whole;
@@ -127,9 +123,12 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 	if (code == -EACCES || code == -EPERM)
 		return error_set(
 			error, ERROR_DENIED,
-			"not allowed to open \"%s\" on this target (kernel.perf_event_paranoid is %ld); run this "
+			"not allowed to open \"%s\" on this target (kernel.perf_event_paranoid is %ld); %srun this "
 			"as root, or start the perfstream service and join the group perfstream",
-			def->name, setting_read("paranoid"));
+			def->name, setting_read("paranoid"),
+			def->tracepoint[0] || attr->exclude_kernel || setting_read("paranoid") != 2
+				? ""
+				: "add :u to the event to see your own program's user code, ");
 	if (code == -EMFILE || code == -ENFILE)
 		return error_set(
 			error, ERROR_LIMIT,
@@ -161,87 +160,4 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 		fault = pmu_fault(def, code);
 	return error_set(error, fault ? ERROR_UNSUPPORTED : ERROR_SYSTEM, "cannot open \"%s\": %s", def->name,
 			 fault ? fault : strerror(-code));
-}
-
-/* Fields that the kernel offers to the filter of every event. */
-static bool field_is_common(const char *name)
-{
-	return !strncmp(name, "common_", strlen("common_")) || !strcasecmp(name, "cpu") ||
-	       !strcasecmp(name, "comm");
-}
-
-static void field_explain_unknown(const struct plan *plan, const char *name, char *fault, size_t size)
-{
-	struct suggestion suggestion = { .typed = name };
-	size_t used;
-
-	for (size_t i = 0; i < plan_field_count(plan); i++)
-		suggestion_offer(&suggestion, plan_field_info(plan, i)->name);
-	if (suggestion.best[0]) {
-		snprintf(fault, size, "it has no field \"%s\"; did you mean \"%s\"?", name, suggestion.best);
-		return;
-	}
-	used = (size_t)snprintf(fault, size, "it has no field \"%s\"; it has common_pid, comm", name);
-	for (size_t i = 0; i < plan_field_count(plan) && used < size; i++)
-		used += (size_t)snprintf(fault + used, size - used, ", %s", plan_field_info(plan, i)->name);
-}
-
-/* Checks FIELD OPERATOR VALUE at `*at`, and moves past it. False, with the fault written, where it is wrong.
- */
-static bool comparison_check(const struct plan *plan, const char **at, char *fault, size_t size)
-{
-	const char *sign, *value;
-	size_t name_size = 0, sign_size;
-	char name[128];
-	int field;
-
-	while (isalnum((unsigned char)(*at)[name_size]) || (*at)[name_size] == '_')
-		name_size++;
-	snprintf(name, sizeof(name), "%.*s", (int)name_size, *at);
-	sign = *at + name_size + strcspn(*at + name_size, SPACE "=!<>&~|)");
-	sign += strspn(sign, SPACE);
-	sign_size = strspn(sign, "=!<>&~");
-	value = sign + sign_size + strspn(sign + sign_size, SPACE);
-	field = plan_field_find(plan, name);
-	if (!name_size)
-		return false;
-	if (field < 0 && !field_is_common(name)) {
-		field_explain_unknown(plan, name, fault, size);
-	} else if (sign_size == 1 && *sign == '=') {
-		snprintf(fault, size, "compare with \"==\", not \"=\"");
-	} else if (*value == '"' || *value == '\'') {
-		*at = strchr(value + 1, *value);
-		if (!*at)
-			snprintf(fault, size, "a string lacks its closing quote");
-		else if (field >= 0 && plan_field_info(plan, (size_t)field)->kind < VALUE_STRING)
-			snprintf(fault, size, "\"%s\" holds a number, not a string", name);
-		else
-			return ++*at;
-	} else if (isalpha((unsigned char)*value) && field >= 0 &&
-		   plan_field_info(plan, (size_t)field)->kind < VALUE_STRING) {
-		snprintf(fault, size, "\"%s\" can only be compared with a number, not with a name", name);
-	} else {
-		*at = value + strcspn(value, SPACE "&|)");
-		return sign_size;
-	}
-	return false;
-}
-
-int catalog_explain_filter(const struct traced_event *event, const char *filter, int code,
-			   struct error *error)
-{
-	char fault[1024] = "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||";
-	const char *at = filter;
-
-	if (code != -EINVAL)
-		snprintf(fault, sizeof(fault), "%s", strerror(-code));
-	else if (!event->plan)
-		snprintf(fault, sizeof(fault),
-			 "write an address filter such as \"filter 0x1000/0x80@/bin/ls\"");
-	else
-		do
-			at += strspn(at, SPACE "()!&|");
-		while (*at && comparison_check(event->plan, &at, fault, sizeof(fault)));
-	return error_set(error, ERROR_PARAMS, "bad filter \"%.300s\" for \"%s\": %s", filter, event->name,
-			 fault);
 }

@@ -110,8 +110,9 @@ def test_old_version_keeps_running_until_a_broken_file_is_mended(daemon, workloa
     daemon.launch()
     old = daemon.wait_for_session("web")
     broken = BROKEN[fault][0] if fault in BROKEN else json.dumps(
-        spec | {"events": [{"event": LSEEK, "filter": "nothing == 1"}]})
+        spec | {"events": [{"event": LSEEK, "filter": 'comm == "workload'}]})
     daemon.write_session_file("web.json", broken.replace("PID", str(workload.pid)))
+    assert "web.json" in check(daemon, 1)
     for replace_worker in (daemon.reload, daemon.kill_worker):
         replace_worker()
         assert "web.json" in config_errors(daemon)[0]
@@ -121,6 +122,11 @@ def test_old_version_keeps_running_until_a_broken_file_is_mended(daemon, workloa
     daemon.write_session_file("web.json", spec)
     daemon.reload()
     assert not daemon.status()["config_errors"] and daemon.status("web")["id"] == old["id"]
+
+
+def test_check_does_not_pass_a_mistyped_folder(sandbox):
+    result = sandbox.run(PERFSTREAMD, "--check", "--config-dir", sandbox.path / "absent", status=1)
+    assert "absent: No such file" in result.stderr
 
 
 def test_two_files_cannot_have_one_name(daemon, spec):

@@ -1,0 +1,340 @@
+#include "source/filter.h"
+
+#include "decode/field.h"
+#include "proto/suggest.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SPACE " \t\r\n\v\f"
+#define HINT "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||"
+#define SIGN_BIT (UINT64_C(1) << 63)
+
+enum sign {
+	SIGN_EQUAL,
+	SIGN_UNEQUAL,
+	SIGN_AT_MOST,
+	SIGN_AT_LEAST,
+	SIGN_LESS,
+	SIGN_MORE,
+	SIGN_BITS,
+	SIGN_GLOB,
+	SIGNS
+};
+
+static const char *const signs[SIGNS] = { "==", "!=", "<=", ">=", "<", ">", "&", "~" };
+
+struct translation {
+	const struct traced_event *event;
+	const char *typed, *at;
+	struct text out;
+	struct error *error;
+};
+
+struct comparison {
+	char name[128];
+	const struct field *field; /* NULL for one that every event has */
+	bool in_user, as_function; /* by the kernel's suffixes */
+	enum sign sign;
+	uint64_t number;
+};
+
+static __attribute__((format(printf, 2, 3))) int fail(const struct translation *self, const char *format, ...)
+{
+	char fault[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(fault, sizeof(fault), format, arguments);
+	va_end(arguments);
+	return error_set(self->error, ERROR_PARAMS, "bad filter \"%.300s\" for \"%s\": %s", self->typed,
+			 self->event->name, fault);
+}
+
+static int fail_here(const struct translation *self, const char *wanted)
+{
+	if (!*self->at)
+		return fail(self, "%s is missing at its end; " HINT, wanted);
+	return fail(self, "%s is missing before \"%.40s\"; " HINT, wanted, self->at);
+}
+
+static int fail_unknown(const struct translation *self, const char *name)
+{
+	const struct plan *plan = self->event->plan;
+	struct suggestion suggestion = { .typed = name };
+	char buffer[768];
+	struct text known = text_in(buffer, sizeof(buffer));
+
+	for (size_t i = 0; i < plan_field_count(plan); i++) {
+		suggestion_offer(&suggestion, plan_field_info(plan, i)->name);
+		text_string(&known, ", ");
+		text_string(&known, plan_field_info(plan, i)->name);
+	}
+	if (suggestion.best[0])
+		return fail(self, "it has no field \"%s\"; did you mean \"%s\"?", name, suggestion.best);
+	return fail(self, "it has no field \"%s\"; it has common_pid, comm%.*s", name, (int)text_size(&known),
+		    buffer);
+}
+
+static bool take(struct translation *self, const char *word)
+{
+	self->at += strspn(self->at, SPACE);
+	if (strncmp(self->at, word, strlen(word)) != 0)
+		return false;
+	self->at += strlen(word);
+	return true;
+}
+
+static bool copy(struct translation *self, const char *word)
+{
+	if (!take(self, word))
+		return false;
+	text_string(&self->out, word);
+	return true;
+}
+
+static size_t word_size(const char *text)
+{
+	size_t size = 0;
+
+	while (isalnum((unsigned char)text[size]) || text[size] == '_')
+		size++;
+	return size;
+}
+
+static bool is_common(const char *name)
+{
+	return !strncmp(name, "common_", strlen("common_")) || !strcasecmp(name, "cpu") ||
+	       !strcasecmp(name, "comm");
+}
+
+/* Reads FIELD SIGN, and the space behind them. */
+static int head_read(struct translation *self, struct comparison *test)
+{
+	size_t size = word_size(self->at);
+	int field;
+
+	if (!size)
+		return fail_here(self, "a field");
+	snprintf(test->name, sizeof(test->name), "%.*s", (int)size, self->at);
+	self->at += size;
+	field = plan_field_find(self->event->plan, test->name);
+	if (field < 0 && !is_common(test->name))
+		return fail_unknown(self, test->name);
+	test->field = field < 0 ? NULL : plan_field(self->event->plan, (size_t)field);
+	test->in_user = take(self, ".ustring");
+	test->as_function = take(self, ".function");
+	while (test->sign < SIGNS && !take(self, signs[test->sign]))
+		test->sign++;
+	if (test->sign == SIGNS)
+		return *self->at == '=' ? fail(self, "compare with \"==\", not \"=\"")
+					: fail_here(self, "a sign such as ==");
+	self->at += strspn(self->at, SPACE);
+	return 0;
+}
+
+static bool holds_text(const struct comparison *test)
+{
+	return test->field ? test->field->form == FORM_TEXT && test->field->info.size != 1
+			   : !strcasecmp(test->name, "comm");
+}
+
+static int string_read(struct translation *self, const struct comparison *test)
+{
+	const char *end = strchr(self->at + 1, *self->at);
+	const struct field *field = test->field;
+
+	if (!end)
+		return fail(self, "a string lacks its closing quote");
+	self->at = end + 1;
+	if (field && field->form == FORM_POINTER && strstr(field->info.c_type, "char")) {
+		if (field->is_argument && !test->in_user)
+			return fail(
+				self,
+				"\"%s\" is an address; %s.ustring compares the string there, but misses one in a page that the program has not touched yet",
+				test->name, test->name);
+	} else if (field ? field_is_integer(field) : !holds_text(test)) {
+		return fail(self, "\"%s\" holds a number, not a string", test->name);
+	}
+	if (test->sign != SIGN_EQUAL && test->sign != SIGN_UNEQUAL && test->sign != SIGN_GLOB)
+		return fail(self, "strings are compared with ==, != or ~");
+	return 0;
+}
+
+/* The kernel would cut a number that is too large down to the field's size. */
+static int range_check(const struct translation *self, const struct comparison *test, bool negative)
+{
+	const struct field *field = test->field;
+	uint64_t all = integer_fit(UINT64_MAX, field->width, false);
+	uint64_t least = field->is_signed ? ~(all >> 1) : 0, most = field->is_signed ? all >> 1 : all;
+
+	if (negative ? field->is_signed && test->number >= least
+		     : test->number <= (test->sign == SIGN_BITS ? all : most))
+		return 0;
+	return fail(self, "\"%s\" holds numbers from %" PRId64 " to %" PRIu64, test->name, (int64_t)least,
+		    most);
+}
+
+static int number_read(struct translation *self, struct comparison *test)
+{
+	const struct field *field = test->field;
+	bool minus = *self->at == '-';
+	const char *digits = self->at + minus;
+	size_t size = word_size(digits);
+	char *end;
+
+	if (holds_text(test) && size)
+		return fail(self, "\"%s\" holds a string; put the value in quotes", test->name);
+	if (!size)
+		return fail_here(self, "a value");
+	if (!isdigit((unsigned char)*digits))
+		return fail(self, "\"%s\" can only be compared with a number, not with a name", test->name);
+	errno = 0;
+	test->number = strtoull(digits, &end, 0);
+	if (errno || end != digits + size)
+		return fail(self, "%.*s is no 64-bit number; one that begins with 0 is octal", (int)size,
+			    digits);
+	self->at = end;
+	if (test->sign == SIGN_GLOB)
+		return fail(self, "~ compares strings, and \"%s\" holds a number", test->name);
+	if (minus)
+		test->number = -test->number;
+	if (!field)
+		return 0;
+	if (field_is_integer(field))
+		return range_check(self, test, minus && test->number);
+	/* To the kernel a short array is one number, and a long one equals nothing. */
+	if (field->place != PLACE_FIXED || field->info.size > 8 || __builtin_popcount(field->info.size) != 1)
+		return fail(self, "the kernel cannot compare \"%s\" with a number", test->name);
+	return 0;
+}
+
+static void term_write(struct text *out, const char *name, enum sign sign, uint64_t number, bool holds)
+{
+	text_string(out, holds ? "" : "!");
+	text_string(out, name);
+	text_string(out, signs[sign]);
+	text_string(out, "0x");
+	text_number(out, number, 16, 1);
+}
+
+/* A signed number of 64 bits, by comparisons that take it as unsigned. */
+static void wide_less_write(struct text *out, const struct comparison *test, bool or_equal)
+{
+	term_write(out, test->name, SIGN_BITS, SIGN_BIT, true);
+	text_string(out, test->number & SIGN_BIT ? "&&" : "||");
+	term_write(out, test->name, or_equal ? SIGN_AT_MOST : SIGN_LESS, test->number, true);
+}
+
+/* The bits above a narrow argument hold anything, and only & can leave them out. So this goes bit by bit from
+ * the top, where the first that differs decides. */
+static void narrow_less_write(struct text *out, const struct comparison *test, bool or_equal)
+{
+	uint64_t top = UINT64_C(1) << (8 * test->field->width - 1);
+	uint64_t sign_bit = test->field->is_signed ? top : 0, number = test->number ^ sign_bit;
+	size_t depth = 0;
+
+	for (uint64_t bit = top; bit; bit >>= 1, depth++) {
+		uint64_t mask = bit;
+
+		while (mask != sign_bit && bit > 1 && !(number & (bit | bit >> 1)))
+			mask |= bit >>= 1;
+		term_write(out, test->name, SIGN_BITS, mask, mask == sign_bit);
+		text_string(out, number & mask ? "||(" : "&&(");
+	}
+	term_write(out, test->name, SIGN_BITS, 0, !or_equal);
+	while (depth--)
+		text_string(out, ")");
+}
+
+static void narrow_equal_write(struct text *out, const struct comparison *test)
+{
+	term_write(out, test->name, SIGN_BITS, integer_fit(~test->number, test->field->width, false), false);
+	for (uint64_t ones = integer_fit(test->number, test->field->width, false); ones; ones &= ones - 1) {
+		text_string(out, "&&");
+		term_write(out, test->name, SIGN_BITS, ones & -ones, true);
+	}
+}
+
+static void argument_write(struct text *out, const struct comparison *test)
+{
+	enum sign sign = test->sign;
+	bool narrow = test->field->width < 8, or_equal = sign == SIGN_AT_MOST || sign == SIGN_MORE;
+
+	text_string(out, sign == SIGN_UNEQUAL || sign == SIGN_AT_LEAST || sign == SIGN_MORE ? "!(" : "(");
+	if (sign == SIGN_BITS)
+		term_write(out, test->name, sign, integer_fit(test->number, test->field->width, false), true);
+	else if (sign != SIGN_EQUAL && sign != SIGN_UNEQUAL)
+		(narrow ? narrow_less_write : wide_less_write)(out, test, or_equal);
+	else if (narrow)
+		narrow_equal_write(out, test);
+	else
+		term_write(out, test->name, SIGN_EQUAL, test->number, true);
+	text_string(out, ")");
+}
+
+static int comparison_translate(struct translation *self)
+{
+	const char *start = self->at;
+	struct comparison test = { 0 };
+
+	if (head_read(self, &test) < 0)
+		return -1;
+	if (test.as_function) {
+		self->at += strcspn(self->at, SPACE "&|)");
+	} else if (take(self, "CPUS{")) {
+		self->at += strcspn(self->at, "}");
+		if (!take(self, "}"))
+			return fail_here(self, "a }");
+	} else if (*self->at == '"' || *self->at == '\'') {
+		if (string_read(self, &test) < 0)
+			return -1;
+	} else if (number_read(self, &test) < 0) {
+		return -1;
+	} else if (test.field && test.field->is_argument &&
+		   (test.field->is_signed || test.field->width < 8)) {
+		argument_write(&self->out, &test);
+		return 0;
+	}
+	text_add(&self->out, start, (size_t)(self->at - start));
+	text_string(&self->out, " "); /* only a space ends a function's name */
+	return 0;
+}
+
+int filter_translate(const struct traced_event *event, const char *typed, char filter[FILTER_MAX],
+		     struct error *error)
+{
+	struct translation self = { event, typed, typed, text_in(filter, FILTER_MAX - 1), error };
+	size_t depth = 0;
+
+	do {
+		for (bool opened; (opened = copy(&self, "(")) || copy(&self, "!");)
+			depth += opened;
+		if (comparison_translate(&self) < 0)
+			return -1;
+		for (; copy(&self, ")"); depth--)
+			if (!depth)
+				return fail(&self, "it has a ) too many");
+	} while (copy(&self, "&&") || copy(&self, "||"));
+	if (*self.at)
+		return fail_here(&self, "&& or ||");
+	if (depth)
+		return fail(&self, "a ( is not closed");
+	if (self.out.full)
+		return fail(&self,
+			    "spelled out for the kernel it takes more than %d bytes; use fewer comparisons",
+			    FILTER_MAX - 1);
+	*self.out.at = '\0';
+	return 0;
+}
+
+int filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error)
+{
+	/* Other codes are its parser's own, and only look like errno values. */
+	return fail(&(struct translation){ .event = event, .typed = typed, .error = error }, "%s",
+		    code == -ENOMEM ? strerror(ENOMEM) : "this kernel refuses it; " HINT);
+}

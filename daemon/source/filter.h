@@ -1,0 +1,18 @@
+/* A user's filter on a tracepoint, as the kernel must be given it.
+ *
+ * The kernel answers a bad filter with a bare number, takes some that can never match, and compares a system
+ * call's arguments as whole unsigned registers. So a filter is checked here, and its comparisons are made to
+ * hold for the values that lines show. */
+#pragma once
+
+#include "decode/event.h"
+#include "proto/error.h"
+
+#define FILTER_MAX 4096 /* the kernel's limit, with the NUL */
+
+/* `event` has a plan. */
+int filter_translate(const struct traced_event *event, const char *typed, char filter[FILTER_MAX],
+		     struct error *error);
+
+/* For a filter that the kernel refused all the same, with the negative `code`. Returns -1. */
+int filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error);

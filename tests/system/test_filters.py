@@ -1,0 +1,84 @@
+"""Kernel filters hold for the values that lines show, or are refused with the cause."""
+
+import operator
+import random
+import sys
+
+import pytest
+from harness import LSEEK, Code, numbers, refused, samples
+
+SIGNS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt,
+         ">=": operator.ge, "&": operator.and_}
+OPENAT = "syscalls:sys_enter_openat"
+GETPRIORITY = "syscalls:sys_enter_getpriority"
+
+# Makes a system call with each pair of whole registers on its input. No descriptor of these is open.
+CALLER = """import ctypes, sys
+libc = ctypes.CDLL(None)
+for line in sys.stdin:
+    first, second = (ctypes.c_ulong(int(word)) for word in line.split())
+    libc.getpriority(first, second) if sys.argv[1] == "getpriority" else libc.lseek(first, second, 77)
+"""
+
+
+def edges(least, most, rng):
+    near = [least, least + 1, -101, -100, -99, -1, 0, 1, 2, 100, most // 2, most // 2 + 1, most - 1, most]
+    return [value for value in near if value >= least] + [rng.randint(least, most) for _ in range(4)]
+
+
+@pytest.mark.parametrize("event, field, least, most", [
+    (GETPRIORITY, "who", -2**31, 2**31 - 1),
+    (LSEEK, "fd", 0, 2**32 - 1),
+    (LSEEK, "offset", -2**63, 2**63 - 1),
+], ids=["int", "unsigned int", "off_t"])
+def test_an_argument_is_compared_as_it_is_shown(daemon, sandbox, cgroup, event, field, least, most):
+    rng = random.Random(2)
+    values = edges(least, most, rng)
+    # What lies above a narrow argument in its register is no part of it.
+    registers = [value % 2**64 if field == "offset" else value % 2**32 | above << 32
+                 for value in values for above in (0, 2**32 - 1, rng.getrandbits(32))]
+    shown = [value for value in values for _ in range(3)]
+    tests = [(sign, value, rng.choice(["", "!"])) for sign in SIGNS for value in rng.sample(values, 6)]
+    ours = "whence == 77" if event == LSEEK else "which == 77"
+    for index, (sign, value, negation) in enumerate(tests):
+        text = f"{negation}{field} {sign} {value} && {ours}"
+        daemon.start(f"s{index}", cgroup, events=[{"event": event, "filter": text}], ring="64K", backlog="1M")
+    calls = "".join(f"{each} 0\n" if field == "fd" else f"77 {each}\n" for each in registers)
+    sandbox.run(*cgroup.wrapper, sys.executable, "-c", CALLER, event.split("_")[-1], input=calls.encode())
+    for index, (sign, value, negation) in enumerate(tests):
+        received = [int(line["fields"][field]) for line in samples(daemon.collect(f"s{index}"))]
+        assert received == [each for each in shown if bool(SIGNS[sign](each, value)) != bool(negation)], (
+            sign, value, negation)
+
+
+def test_brackets_negation_and_strings_keep_their_meaning(daemon, workload):
+    text = '!(offset<2||offset>=8)&&(comm~"work*" || comm == \')\') && !(offset & 0x1) || offset==011'
+    daemon.start("s", workload, events=[{"event": LSEEK, "filter": text}])
+    workload.run("calls=12")
+    assert numbers(daemon.collect("s")) == [2, 4, 6, 9]
+
+
+@pytest.mark.parametrize("event, text, cause", [
+    (LSEEK, 'comm == "workload', "closing quote"),
+    (LSEEK, "fd == 1 and offset == 1", '&& or || is missing before "and'),
+    (LSEEK, "fd == 1 & offset == 1", "&& or || is missing"),
+    (LSEEK, "fd == 1)", ") too many"),
+    (LSEEK, "(fd == 1", "( is not closed"),
+    (LSEEK, "fd == 1 &&", "a field is missing at its end"),
+    (LSEEK, "fd 1", "a sign"),
+    (LSEEK, "fd == -1", "from 0 to 4294967295"),
+    (LSEEK, "offset == 9223372036854775808", "to 9223372036854775807"),
+    (LSEEK, "offset == 09", "octal"),
+    (LSEEK, "offset ~ 1", "compares strings"),
+    (LSEEK, "comm == workload", "in quotes"),
+    (LSEEK, 'comm < "a"', "==, != or ~"),
+    (LSEEK, "common_nothing == 1", "this kernel refuses it"),
+    (OPENAT, 'filename == "/etc/passwd"', "filename.ustring"),
+    (OPENAT, " || ".join(["dfd == -100"] * 20), "fewer comparisons"),
+    ("sched:sched_switch", "prev_pid < 5000000000", "to 2147483647"),
+    ("sock:inet_sock_set_state", "saddr_v6 == 1", "cannot compare"),
+], ids=lambda value: value[-24:])
+def test_a_filter_that_cannot_work_is_refused_with_its_cause(daemon, cgroup, event, text, cause):
+    with refused(Code.PARAMS, "bad filter", cause):
+        daemon.start("s", cgroup, events=[{"event": event, "filter": text}])
+    assert not daemon.sessions()
