@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 /* While one message is on its way the next one gathers, so messages grow with the rate, up to this. */
 #define MESSAGE_BYTES (512U << 10)
@@ -96,7 +95,7 @@ static void relay_progress(struct relay *relay)
 /* Asks the server how far it is, and goes there. */
 static enum outcome relay_locate(struct relay *relay, struct error *error)
 {
-	enum outcome outcome = store_prepare(relay->store, true, error);
+	enum outcome outcome = store_prepare(relay->store, error);
 	struct log_end end;
 	bool moved;
 
@@ -235,23 +234,6 @@ static void relay_back_off(struct relay *relay, const struct error *error)
 	relay->located = false;
 }
 
-/* A forwarder may have been killed between the acknowledgement of `end` and its own exit. */
-static bool relay_was_finished(struct relay *relay)
-{
-	struct log_end end;
-	struct error ignored;
-
-	if (relay->host_option)
-		snprintf(relay->host, sizeof(relay->host), "%s", relay->host_option);
-	else if (relay->queue.options.endpoint.host || gethostname(relay->host, sizeof(relay->host) - 1) < 0)
-		return false;
-	return store_prepare(relay->store, false, &ignored) == OUTCOME_DONE &&
-	       store_find_end(relay->store,
-			      store_subject(relay->store, relay->host, relay->session, "*").text, &end,
-			      &ignored) == OUTCOME_DONE &&
-	       end.ended;
-}
-
 static void relay_notice(const char *message)
 {
 	text_complain("%s", message);
@@ -260,12 +242,8 @@ static void relay_notice(const char *message)
 static int relay_loop(struct relay *relay, struct error *error)
 {
 	/* Subscribing comes before the server is reached: it keeps the lines of a session that is stopped. */
-	if (queue_open(&relay->queue, NULL, error) < 0) {
-		if (error->code != ERROR_NO_SESSION || !relay_was_finished(relay))
-			return -1;
-		text_complain("\"%s\" is gone, and the server has it to its end", relay->session);
-		return 0;
-	}
+	if (queue_open(&relay->queue, NULL, error) < 0)
+		return -1;
 	while (!relay->end.ended) {
 		enum outcome outcome = relay_step(relay, error);
 

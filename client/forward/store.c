@@ -133,7 +133,7 @@ static jsOptions request_options(void)
 	return options;
 }
 
-enum outcome store_prepare(struct store *store, bool create, struct error *error)
+enum outcome store_prepare(struct store *store, struct error *error)
 {
 	enum outcome outcome = link_ready(store->link, error);
 	jsOptions options = request_options();
@@ -144,7 +144,7 @@ enum outcome store_prepare(struct store *store, bool create, struct error *error
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	status = js_GetStreamInfo(&info, store->link->jetstream, store->options.stream, &options, &code);
-	if (code == JSStreamNotFoundErr && create)
+	if (code == JSStreamNotFoundErr)
 		outcome = store_create(store, &info, error);
 	else if (status != NATS_OK)
 		outcome = store_failure(store, status, code, "look up", error);
@@ -152,6 +152,7 @@ enum outcome store_prepare(struct store *store, bool create, struct error *error
 		store->answered = true;
 		store->refusals = 0;
 		store->empty = !info->State.Msgs;
+		store->first_sequence = info->State.FirstSeq;
 		outcome = store_adopt(store, info->Config, error);
 	}
 	jsStreamInfo_Destroy(info);
@@ -252,8 +253,8 @@ enum outcome store_append(struct store *store, const char *subject, const char *
 	/* Ids are unique across the whole stream. FNV-1a stands for the subject, which may be long. */
 	for (const char *at = subject; *at; at++)
 		hash = (hash ^ (unsigned char)*at) * 0x100000001b3ULL;
-	snprintf(place, sizeof(place), "%016" PRIx64 "-%" PRIu64 "-%" PRIu64, hash, last->sequence,
-		 last->cursor.seq);
+	snprintf(place, sizeof(place), "%016" PRIx64 "-%" PRIu64 "-%" PRIu64, hash,
+		 last->sequence ?: store->outlived, last->cursor.seq);
 	if (status == NATS_OK)
 		status = natsMsgHeader_Set(message, HEADER_VERSION, MESSAGE_VERSION);
 	if (status == NATS_OK)
@@ -263,7 +264,16 @@ enum outcome store_append(struct store *store, const char *subject, const char *
 	if (status == NATS_OK)
 		status = js_PublishMsg(&ack, store->link->jetstream, message, &options, &code);
 
-	if (code == JSStreamWrongLastSequenceErr || (status == NATS_OK && ack->Duplicate)) {
+	if (status == NATS_OK && ack->Duplicate && !last->sequence) {
+		/* The log begins anew behind that message, for every forwarder alike. */
+		if (ack->Sequence && ack->Sequence < store->first_sequence)
+			store->outlived = ack->Sequence;
+		error_set(
+			error, ERROR_STATE,
+			"another forwarder has published to %s, or its messages were removed within the stream's duplicate window",
+			subject);
+		outcome = OUTCOME_RETRY;
+	} else if (code == JSStreamWrongLastSequenceErr || (status == NATS_OK && ack->Duplicate)) {
 		error_set(error, ERROR_STATE, "another forwarder, or an earlier attempt, has published to %s",
 			  subject);
 		outcome = OUTCOME_RETRY;
@@ -271,6 +281,7 @@ enum outcome store_append(struct store *store, const char *subject, const char *
 		outcome = store_failure(store, status, code, "publish to", error);
 	} else {
 		next->sequence = ack->Sequence;
+		store->outlived = 0;
 	}
 	jsPubAck_Destroy(ack);
 	natsMsg_Destroy(message);

@@ -27,6 +27,8 @@ struct store {
 	int64_t message_max, stream_max; /* from the stream's configuration; not positive for none */
 	bool answered;			 /* JetStream has been seen to work */
 	bool empty;			 /* when it was last prepared */
+	uint64_t first_sequence;	 /* the stream's, at that time */
+	uint64_t outlived;		 /* a log's first message, which is gone while its id is remembered */
 	int silences, refusals;		 /* in a row: requests that nobody took, and refused creations */
 };
 
@@ -41,8 +43,8 @@ struct subject {
 	char text[STORE_SUBJECT_MAX];
 };
 
-/* Connects, and finds the stream. Call it before the others, and again after any of them has failed. */
-enum outcome store_prepare(struct store *store, bool create, struct error *error);
+/* Connects, and finds or makes the stream. Call it first, and again after any other call has failed. */
+enum outcome store_prepare(struct store *store, struct error *error);
 
 /* PREFIX.HOST.SESSION.ID. The names have at most STORE_NAME_MAX bytes; `id` is used as it is, and may be "*".
  */

@@ -221,10 +221,28 @@ def test_rerun_after_the_end_stores_nothing_and_succeeds(daemon, workload, serve
     workload.exit()
     for _ in range(2):
         daemon.client("forward", "s", "--nats", server.url)
+    assert_whole(only(server.streams()), 5)
+
+
+def test_an_earlier_session_on_the_server_does_not_vouch_for_one_that_is_gone(daemon, workload, server):
+    daemon.start("s", workload)
+    finish(daemon, forward(daemon, server.url))
+    daemon.start("s", workload)
+    workload.run("calls=5")
     daemon.stop("s")
+    assert 'no session "s"' in daemon.client("forward", "s", "--nats", server.url, status=1).stderr
+
+
+def test_a_session_whose_messages_are_all_gone_is_sent_again_without_waiting(daemon, workload, server):
+    daemon.start("s", workload)
+    workload.run("calls=5")
+    workload.exit()
+    for _ in range(2):
+        daemon.client("forward", "s", "--nats", server.url)
+        assert server.request("$JS.API.STREAM.PURGE.perfstream", b"")["success"]
+    # The server remembers the ids of the messages above for longer than a test waits.
     daemon.client("forward", "s", "--nats", server.url)
     assert_whole(only(server.streams()), 5)
-    assert "typo" in daemon.client("forward", "typo", "--nats", server.url, status=1).stderr
 
 
 @pytest.mark.parametrize("finished", [True, False])
