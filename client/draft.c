@@ -187,6 +187,8 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 		member_set_string(flags, key, text);
 		break;
 	case OPTION_KEY_TEXT:
+		if (!strcmp(key, "recipe") && member(flags, key))
+			return command_misuse(options, "a session takes one --recipe; start one for each");
 		member_set_string(flags, key, value);
 		break;
 	case OPTION_KEY_NUMBER:
@@ -219,6 +221,9 @@ static void flags_merge(struct draft *draft, struct json_object *flags)
 		json_object_object_del(draft->json, "frequency");
 		json_object_object_del(draft->json, "period");
 	}
+	/* Nothing in a recipe's metrics would show an event that is added to it. */
+	if (member(flags, "events") && member(flags, "recipe") && !member(draft->json, "stream"))
+		member_set_bool(draft->json, "stream", true);
 	json_object_object_foreach(flags, key, value)
 		json_object_object_add(draft->json, key, json_object_get(value));
 }

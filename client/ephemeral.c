@@ -34,8 +34,7 @@ struct ephemeral {
 
 static bool is_plain_recorder(struct json_object *spec)
 {
-	return member_bool(spec, "recorder") && !member(spec, "recipe") && !member(spec, "pairs") &&
-	       !member(spec, "metrics") && !member(spec, "triggers");
+	return member_bool(spec, "recorder") && !member(spec, "triggers");
 }
 
 static int session_open(struct ephemeral *session, struct draft *draft, int wake_fd, struct error *error)
@@ -70,9 +69,16 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 
 int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session)
 {
-	struct ephemeral *result = calloc(1, sizeof(*result));
+	struct json_object *spec = draft->json;
+	struct ephemeral *result;
 	struct error error;
 
+	if (is_plain_recorder(spec) &&
+	    (member(spec, "recipe") || member(spec, "pairs") || member(spec, "metrics")))
+		return command_misuse(
+			draft->options,
+			"a recorder with a recipe, pairs or metrics has both a stream and a snapshot, and this command shows one; use start, then follow and snapshot");
+	result = calloc(1, sizeof(*result));
 	if (!result) {
 		error_no_memory(&error);
 		return command_fail(&error);

@@ -124,7 +124,7 @@ int sink_write_lines(struct sink *sink, const char *lines, size_t size, struct e
 
 void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bool wanted)
 {
-	char places[STREAM_LOSS_PLACES_MAX * 96] = "";
+	char places[STREAM_LOSS_PLACES_MAX * 96] = "", samples[48] = "";
 	size_t used = 0;
 
 	if (sink->closed || !(wanted || totals->loss_count))
@@ -147,7 +147,9 @@ void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bo
 						       : "only other records than samples",
 					 remedy);
 	}
-	text_complain("%" PRIu64 " sample%s, %s%" PRIu64 " lost%s%s", totals->samples,
-		      totals->samples == 1 ? "" : "s", totals->gaps ? "at least " : "", totals->lost, places,
-		      used ? ")" : "");
+	if (stream_totals_count_samples(totals))
+		snprintf(samples, sizeof(samples), "%" PRIu64 " sample%s, ", totals->samples,
+			 totals->samples == 1 ? "" : "s");
+	text_complain("%s%s%" PRIu64 " lost%s%s", samples, totals->gaps ? "at least " : "", totals->lost,
+		      places, used ? ")" : "");
 }

@@ -44,6 +44,8 @@ void stream_totals_add(struct stream_totals *totals, const char *lines, size_t s
 		length = stream_line_size(lines, size);
 		if (stream_line_is(lines, length, "sample")) {
 			totals->samples++;
+		} else if (stream_line_is(lines, length, "metric")) {
+			totals->has_metrics = true;
 		} else if (stream_line_is(lines, length, "lost")) {
 			line = stream_line_parse(lines, length);
 			loss_add(totals, line);

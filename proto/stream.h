@@ -38,7 +38,13 @@ struct stream_totals {
 	struct stream_loss losses[STREAM_LOSS_PLACES_MAX];
 	size_t loss_count;
 	char end_reason[16];
-	bool ended;
+	bool ended, has_metrics;
 };
+
+/* False where it carries metrics in place of samples. */
+static inline bool stream_totals_count_samples(const struct stream_totals *totals)
+{
+	return totals->samples || !totals->has_metrics;
+}
 
 void stream_totals_add(struct stream_totals *totals, const char *lines, size_t size);

@@ -16,6 +16,7 @@
 struct top {
 	struct ephemeral *own; /* one of these two */
 	struct subscription *followed;
+	struct subscription_options wanted;
 	struct tally *tally;
 	struct board board;
 	struct screen screen;
@@ -122,6 +123,20 @@ static int stream_watch(struct top *top, struct error *error)
 	return 0;
 }
 
+/* A session that had ended before has nothing from now on, so it is read from its start. */
+static int history_watch(struct top *top, struct error *error)
+{
+	struct subscription *history;
+
+	top->wanted.from = "start";
+	if (subscription_open(&top->wanted, NULL, &history, error) < 0)
+		return error->code == ERROR_NO_SESSION ? 0 : -1;
+	subscription_close(top->followed);
+	top->followed = history;
+	top->board.totals = subscription_totals(history);
+	return stream_watch(top, error);
+}
+
 /* The last page of a session that has ended stays on the terminal. */
 static int top_show(struct top *top)
 {
@@ -131,6 +146,9 @@ static int top_show(struct top *top)
 	top->board.totals = top->own ? ephemeral_totals(top->own) : subscription_totals(top->followed);
 	screen_enter(&top->screen);
 	result = stream_watch(top, &error);
+	if (result == 0 && top->followed && top->board.totals->ended && !top->board.totals->samples &&
+	    !top->board.totals->has_metrics)
+		result = history_watch(top, &error);
 	screen_leave(&top->screen);
 	if (top->board.totals->ended) {
 		tick(top);
@@ -157,26 +175,25 @@ static int own_session_start(struct top *top, struct draft *draft, int wake_fd)
 
 static int top_open(struct top *top, struct draft *draft)
 {
-	struct subscription_options wanted = {
-		.endpoint = draft->options->endpoint,
-		.name = draft->options->arguments[0],
-		.notice = notice_keep,
-	};
+	struct subscription_options *wanted = &top->wanted;
 	struct error error;
 
-	if (wanted.name && (json_object_object_length(draft->json) || draft_has_target(draft)))
+	wanted->endpoint = draft->options->endpoint;
+	wanted->name = draft->options->arguments[0];
+	wanted->notice = notice_keep;
+	if (wanted->name && (json_object_object_length(draft->json) || draft_has_target(draft)))
 		return command_misuse(draft->options,
 				      "name a session, or describe a new one with options, not both");
-	top->board.title = wanted.name ? wanted.name : "perfstream top";
+	top->board.title = wanted->name ? wanted->name : "perfstream top";
 	top->board.tally = top->tally = tally_new();
-	wanted.wake_fd = top->tally ? wake_start(WAKE_QUIT | WAKE_RESIZE | WAKE_SUSPEND, 1, &error)
-				    : error_no_memory(&error);
-	if (wanted.wake_fd < 0)
+	wanted->wake_fd = top->tally ? wake_start(WAKE_QUIT | WAKE_RESIZE | WAKE_SUSPEND, 1, &error)
+				     : error_no_memory(&error);
+	if (wanted->wake_fd < 0)
 		return command_fail(&error);
-	if (!wanted.name)
-		return own_session_start(top, draft, wanted.wake_fd);
-	return subscription_open(&wanted, NULL, &top->followed, &error) < 0 ? command_fail(&error)
-									    : EXIT_SUCCESS;
+	if (!wanted->name)
+		return own_session_start(top, draft, wanted->wake_fd);
+	return subscription_open(wanted, NULL, &top->followed, &error) < 0 ? command_fail(&error)
+									   : EXIT_SUCCESS;
 }
 
 static int top_run(struct options *options)

@@ -17,8 +17,11 @@ const char *const board_view_names[TALLY_VIEWS] = { "symbols", "tasks", "units",
 static void heading_print(FILE *out, const struct board *board)
 {
 	cell_print_padded(out, board->title, 0);
-	fprintf(out, ": %.0f samples/s, %" PRIu64 " in all; lost %s%" PRIu64, board->sample_rate,
-		board->totals->samples, board->totals->gaps ? "at least " : "", board->totals->lost);
+	fputs(": ", out);
+	if (stream_totals_count_samples(board->totals))
+		fprintf(out, "%.0f samples/s, %" PRIu64 " in all; ", board->sample_rate,
+			board->totals->samples);
+	fprintf(out, "lost %s%" PRIu64, board->totals->gaps ? "at least " : "", board->totals->lost);
 	if (board->loss_rate > 0)
 		fprintf(out, " (%.0f/s)", board->loss_rate);
 	fputc('\n', out);

@@ -2,6 +2,7 @@
 
 #include "state/durable.h"
 
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -218,7 +219,12 @@ void analysis_advance(struct analysis *analysis, uint64_t ts)
 	if (ts < analysis->lines_due)
 		return;
 	analysis->lines_due = ts + interval - (ts - analysis->lines_due) % interval;
-	lines_write(analysis, ts, false);
+	lines_write(analysis, ts, atomic_exchange(&analysis->repeat_series, false));
+}
+
+void analysis_repeat_series(struct analysis *analysis)
+{
+	analysis->repeat_series = true;
 }
 
 void analysis_finish(struct analysis *analysis, uint64_t ts)

@@ -64,6 +64,9 @@ void analysis_gap_until(struct analysis *analysis, uint64_t ts);
 /* Every sample up to `ts` has been seen: expires pairs and writes the `metric` lines that are due. */
 void analysis_advance(struct analysis *analysis, uint64_t ts);
 
+/* The next `metric` lines are of all series, changed or not. From any thread. */
+void analysis_repeat_series(struct analysis *analysis);
+
 /* Writes the last `metric` lines. */
 void analysis_finish(struct analysis *analysis, uint64_t ts);
 

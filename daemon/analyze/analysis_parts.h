@@ -34,4 +34,5 @@ struct analysis {
 	uint64_t seed, interval_ns, lines_due;
 	size_t heap_size;
 	bool streams, exposed;
+	_Atomic bool repeat_series;
 };

@@ -1,5 +1,6 @@
 #include "server/call.h"
 
+#include "analyze/analysis.h"
 #include "proto/cursor.h"
 #include "proto/member.h"
 #include "proto/suggest.h"
@@ -112,6 +113,9 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 	    !call->methods->registry->closing)
 		cursor.seq = MIN(cursor.seq, end - 2);
 	subscriber.cursor = backlog_seek(engine->backlog, cursor.seq + 1);
+	/* It would never hear of a series that has stopped changing. */
+	if (engine->pipeline.analysis && strcmp(call->argument, "now") == 0)
+		analysis_repeat_series(engine->pipeline.analysis);
 
 	result = json_object_new_object();
 	member_set_string(result, "name", entry->name);

@@ -131,6 +131,18 @@ def test_top_runs_a_session_of_its_own(sandbox, daemon, workload):
     wait_until(lambda: not daemon.sessions(), "the session to go")
 
 
+@pytest.mark.parametrize("state", ["running", "ended"])
+def test_top_shows_series_that_changed_before_it_began(sandbox, daemon, workload, state):
+    daemon.start("slow", workload, metrics=[{"name": "calls_total", "kind": "counter", "event": LSEEK}])
+    workload.run("calls=17")
+    daemon.subscribe("slow").until(lambda line: line.get("value") == 17)
+    if state == "ended":
+        workload.exit()
+        wait_until(lambda: daemon.status("slow")["state"] == state)
+    screen = Terminal(sandbox, "--socket", daemon.socket, "top", "slow").wait_for("calls_total.*17|17.*calls_total")
+    assert not any("samples/s" in row for row in screen)
+
+
 def test_a_terminal_gets_a_table_and_ctrl_c_sums_up(sandbox, daemon, workload):
     terminal = Terminal(sandbox, "--socket", daemon.socket, "trace", "-e", LSEEK, "-p", workload.pid)
     wait_until(lambda: any(info.get("subscribers") for info in daemon.sessions().values()), "a subscriber")

@@ -162,6 +162,11 @@ def test_snapshot_prints_a_recorders_rings(daemon, workload):
     assert daemon.client("snapshot", "s", "--list", "--table").text == "No snapshots.\n"
 
 
+def test_an_event_that_is_added_to_a_recipe_is_shown(daemon):
+    lines = daemon.client("trace", "--recipe", "syscall-errors", "-e", LSEEK, "--", WORKLOAD, "calls=2").lines
+    assert numbers(line for line in lines if line.get("event") == LSEEK) == [0, 1]
+
+
 def test_a_traced_recorder_ends_in_its_snapshot(daemon):
     lines = daemon.client(*TRACE, "--recorder", "-m", "16K", WORKLOAD, "cpu=0", "calls=10000").lines
     assert lines[0]["source"] == "snapshot" and 100 < len(numbers(lines)) < 1000

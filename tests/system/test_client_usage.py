@@ -53,6 +53,8 @@ def test_manual_pages_format_without_warnings(sandbox, page):
     ("trace", "say what to trace"),
     ("trace --filter x -e a", "--filter must follow"),
     ("trace -e a --filter x --filter y", "takes one --filter"),
+    ("trace --recipe exec --recipe signals", "takes one --recipe"),
+    ("trace --recipe exec --recorder -- true", "use start"),
     ("trace -e a -m 3Q", '-m: expected a size such as "64M", not "3Q"'),
     ("trace -e a -p 12x", '-p: "12x" is not the id of a task'),
     ("trace -e a -p ,", "-p: the list is empty"),
