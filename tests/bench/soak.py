@@ -62,7 +62,7 @@ class Soak:
         self.last_number = number
 
     def check_storm(self, line):
-        assert line["comm"] == ("parent", "child")[line["fields"]["offset"] & 1], line
+        assert line["comm"] == ("parent", "child")[int(line["fields"]["offset"]) & 1], line
 
     def produce_steady(self, workload):
         workload.begin(f"rate={STEADY_RATE} hop=1000 calls=endless")
