@@ -23,6 +23,12 @@ def test_short_programs_are_not_taken_for_that(daemon):
     assert not of_type(traced.lines, "lost")
 
 
+def test_an_exec_by_another_thread_than_the_first_is_not_taken_for_that(daemon):
+    traced = daemon.client("trace", "-e", LSEEK, "--", WORKLOAD, "threads=1", f"exec={WORKLOAD}", "sleep=100",
+                           "calls=3")
+    assert len(samples(traced.lines)) == 3 and not of_type(traced.lines, "lost")
+
+
 def test_filtered_reader_misses_nothing_by_the_lines_it_did_not_want(daemon, workload):
     info = daemon.start("both", workload, events=[LSEEK, CHDIR], backlog="64K")
     workload.run("calls=5000")
