@@ -30,7 +30,9 @@ static void reply_started(struct call *call, struct entry *entry)
 
 static void method_start(struct call *call)
 {
-	struct engine_request request = { .origin = ORIGIN_API, .client_pid = call->peer->pid };
+	struct engine_request request = { .origin = ORIGIN_API,
+					  .client_pid = call->peer->pid,
+					  .asker = call->peer->pid ?: -1 };
 	struct entry *entry =
 		registry_start(call->methods->registry, call->params.object, request, false, &call->error);
 

@@ -86,6 +86,7 @@ struct engine_request {
 	char file[NAME_MAX + 1];
 	uint64_t id;
 	pid_t client_pid; /* to leave out, or 0 */
+	pid_t asker;	  /* whose ids the spec has: 0 for our own, -1 for one outside our pid namespace */
 	bool restarted, paused;
 	uint64_t duration_ns; /* what is left of it, or 0 for the spec's */
 };

@@ -4,6 +4,7 @@
 #include "session/attach.h"
 #include "session/readers.h"
 #include "session/sizes.h"
+#include "source/threads.h"
 #include "state/clock.h"
 #include "state/durable.h"
 #include "stream/backlog.h"
@@ -115,6 +116,7 @@ static int engine_try_open(struct engine *engine, const struct engine_request *r
 
 	memcpy(state.file, request->file, sizeof(state.file));
 	if (stages_load_spec(engine, request->expanded, error) < 0 ||
+	    threads_check_namespace(engine->spec, request->asker, error) < 0 ||
 	    engine_prepare(engine, &state, shrink, error) < 0 || attach_check(engine, &cpus, error) < 0 ||
 	    budget_charge(engine->host->budget, &engine->charge,
 			  (struct charge){ stages_memory(engine, &state, &cpus), 0 }, error) < 0 ||

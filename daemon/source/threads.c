@@ -282,6 +282,26 @@ static int target_check(const char *kind, int32_t id, struct error *error)
 	return 0;
 }
 
+/* Such a task has an id for each level. */
+static bool is_in_inner_namespace(int32_t pid)
+{
+	char *text = proc_read(pid, "status");
+	const char *ids = text ? strstr(text, "\nNSpid:\t") : NULL;
+	bool inner = ids && ids[strlen("\nNSpid:\t") + strcspn(ids + strlen("\nNSpid:\t"), "\t\n")] == '\t';
+
+	free(text);
+	return inner;
+}
+
+int threads_check_namespace(const struct spec *spec, int32_t asker, struct error *error)
+{
+	if (!asker || !(spec->pid_count + spec->tid_count) || (asker > 0 && !is_in_inner_namespace(asker)))
+		return 0;
+	return error_set(
+		error, ERROR_NO_TARGET,
+		"this client is in another pid namespace than the daemon, where its process ids mean other tasks; trace a cgroup or a unit, or run a daemon beside the client");
+}
+
 int threads_check_spec(const struct spec *spec, struct error *error)
 {
 	for (size_t i = 0; i < spec->pid_count; i++)

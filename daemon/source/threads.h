@@ -33,6 +33,9 @@ int threads_of_cgroup(int cgroup_fd, struct threads *threads);
  * ends in 0, count only where they are named. A target that is gone adds nothing. */
 int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threads *threads);
 
+/* Fails where the spec names tasks, and `asker` numbers them in another pid namespace: -1 is an outer one. */
+int threads_check_namespace(const struct spec *spec, int32_t asker, struct error *error);
+
 /* Fails unless each pid and tid of the spec is running. */
 int threads_check_spec(const struct spec *spec, struct error *error);
 

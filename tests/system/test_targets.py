@@ -187,6 +187,12 @@ def test_name_is_not_stale_after_its_record_was_lost(daemon, workload):
     assert names(stream.take(1)) == ["fresh"]
 
 
+def test_a_client_in_another_pid_namespace_may_name_cgroups_but_no_tasks(daemon, sandbox, workload, cgroup):
+    start = ("unshare", "--pid", "--fork", PERFSTREAM, "--socket", daemon.socket, "start", "s", "-e", LSEEK)
+    assert "another pid namespace" in sandbox.run(*start, "-p", workload.pid, status=1).stderr
+    sandbox.run(*start, "--cgroup", cgroup.target["cgroup"])
+
+
 def test_tracing_works_inside_a_pid_namespace(sandbox):
     need_root()
     lines = sandbox.run(need_tool("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc", PERFSTREAM,
