@@ -2,9 +2,6 @@
 
 #include <arpa/inet.h>
 
-/* The kernel's own dev_t, which is not the one that stat() gives. */
-#define DEVICE_MINOR_BITS 20
-
 bool field_locate(const struct field *field, struct bytes raw, struct bytes *bytes)
 {
 	size_t offset = field->info.offset, size = field->info.size;

@@ -4,6 +4,9 @@
 #include "decode/plan.h"
 #include "decode/text.h"
 
+/* The kernel's own dev_t, which is not the one that stat() gives. */
+#define DEVICE_MINOR_BITS 20
+
 enum field_place {
 	PLACE_FIXED,
 	PLACE_DATA_LOC, /* the field holds a length and an offset from the start of the raw data */

@@ -3,6 +3,7 @@
 #include "decode/field.h"
 #include "proto/suggest.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -41,6 +42,7 @@ struct comparison {
 	bool in_user, as_function; /* by the kernel's suffixes */
 	enum sign sign;
 	uint64_t number;
+	bool respelled; /* the kernel would not take the value as it was typed */
 };
 
 static __attribute__((format(printf, 2, 3))) int fail(const struct translation *self, const char *format, ...)
@@ -143,14 +145,55 @@ static bool holds_text(const struct comparison *test)
 			   : !strcasecmp(test->name, "comm");
 }
 
-static int string_read(struct translation *self, const struct comparison *test)
+static bool is_ipv4(const struct field *field)
 {
-	const char *end = strchr(self->at + 1, *self->at);
+	return field && (field->form == FORM_IPV4 || field->form == FORM_IPV4_REVERSED);
+}
+
+static bool tests_equality(const struct comparison *test)
+{
+	return test->sign == SIGN_EQUAL || test->sign == SIGN_UNEQUAL;
+}
+
+/* To the kernel, what lines show as "10.0.0.1" or "8:1" is a number. */
+static int notation_read(struct translation *self, struct comparison *test, const char *text, size_t size)
+{
+	const struct field *field = test->field;
+	char word[INET_ADDRSTRLEN + 1], *colon, *end;
+	uint64_t major, minor;
+	uint32_t address;
+
+	snprintf(word, sizeof(word), "%.*s", (int)size, text);
+	if (is_ipv4(field) && field->place == PLACE_FIXED && field->info.size == sizeof(address)) {
+		if (!tests_equality(test) || inet_pton(AF_INET, word, &address) != 1)
+			return fail(self, "\"%s\" takes == or != and an address such as \"10.0.0.1\"",
+				    test->name);
+		test->number = field->form == FORM_IPV4 ? address : __builtin_bswap32(address);
+	} else if (field->form == FORM_DEVICE) {
+		major = strtoull(word, &colon, 10);
+		minor = strtoull(colon + (*colon == ':'), &end, 10);
+		if (!tests_equality(test) || colon == word || *colon != ':' || end == colon + 1 || *end ||
+		    major >> (32 - DEVICE_MINOR_BITS) || minor >> DEVICE_MINOR_BITS)
+			return fail(self, "\"%s\" takes == or != and a device such as \"8:1\"", test->name);
+		test->number = major << DEVICE_MINOR_BITS | minor;
+	} else {
+		return fail(self, "the kernel cannot compare \"%s\" with a string; a metric's \"where\" can",
+			    test->name);
+	}
+	test->respelled = true;
+	return 0;
+}
+
+static int string_read(struct translation *self, struct comparison *test)
+{
+	const char *text = self->at + 1, *end = strchr(text, *self->at);
 	const struct field *field = test->field;
 
 	if (!end)
 		return fail(self, "a string lacks its closing quote");
 	self->at = end + 1;
+	if (field && field->info.kind == VALUE_STRING && field->form != FORM_TEXT)
+		return notation_read(self, test, text, (size_t)(end - text));
 	if (field && field->form == FORM_POINTER && strstr(field->info.c_type, "char")) {
 		if (field->is_argument && !test->in_user)
 			return fail(
@@ -160,7 +203,7 @@ static int string_read(struct translation *self, const struct comparison *test)
 	} else if (field ? field_is_integer(field) : !holds_text(test)) {
 		return fail(self, "\"%s\" holds a number, not a string", test->name);
 	}
-	if (test->sign != SIGN_EQUAL && test->sign != SIGN_UNEQUAL && test->sign != SIGN_GLOB)
+	if (!tests_equality(test) && test->sign != SIGN_GLOB)
 		return fail(self, "strings are compared with ==, != or ~");
 	return 0;
 }
@@ -203,8 +246,14 @@ static int number_read(struct translation *self, struct comparison *test)
 		return fail(self, "~ compares strings, and \"%s\" holds a number", test->name);
 	if (minus)
 		test->number = -test->number;
+	if (!field && test->sign == SIGN_BITS && strcasestr(test->name, "cpu"))
+		return fail(self, "to the kernel, %s & NUMBER never holds; compare with ==, or use -C",
+			    test->name);
 	if (!field)
 		return 0;
+	if (is_ipv4(field) && test->sign != SIGN_BITS)
+		return fail(self, "\"%s\" takes an address in quotes, such as \"10.0.0.1\"", test->name);
+	test->respelled = field->is_signed && test->number & SIGN_BIT;
 	if (field_is_integer(field))
 		return range_check(self, test, minus && test->number);
 	/* To the kernel a short array is one number, and a long one equals nothing. */
@@ -268,7 +317,7 @@ static void argument_write(struct text *out, const struct comparison *test)
 	text_string(out, sign == SIGN_UNEQUAL || sign == SIGN_AT_LEAST || sign == SIGN_MORE ? "!(" : "(");
 	if (sign == SIGN_BITS)
 		term_write(out, test->name, sign, integer_fit(test->number, test->field->width, false), true);
-	else if (sign != SIGN_EQUAL && sign != SIGN_UNEQUAL)
+	else if (!tests_equality(test))
 		(narrow ? narrow_less_write : wide_less_write)(out, test, or_equal);
 	else if (narrow)
 		narrow_equal_write(out, test);
@@ -298,6 +347,15 @@ static int comparison_translate(struct translation *self)
 	} else if (test.field && test.field->is_argument &&
 		   (test.field->is_signed || test.field->width < 8)) {
 		argument_write(&self->out, &test);
+		return 0;
+	}
+	if (test.respelled) {
+		bool negative = test.number & SIGN_BIT;
+
+		text_string(&self->out, test.name);
+		text_string(&self->out, signs[test.sign]);
+		text_string(&self->out, negative ? "-" : "");
+		text_number(&self->out, negative ? -test.number : test.number, 10, 1);
 		return 0;
 	}
 	text_add(&self->out, start, (size_t)(self->at - start));

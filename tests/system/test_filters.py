@@ -58,6 +58,19 @@ def test_brackets_negation_and_strings_keep_their_meaning(daemon, workload):
     assert numbers(daemon.collect("s")) == [2, 4, 6, 9]
 
 
+def test_a_mask_may_hold_the_sign_bit(daemon, workload):
+    daemon.start("s", workload, events=[{"event": "syscalls:sys_exit_lseek", "filter": f"!(ret & {2**63:#x})"}])
+    workload.run("calls=3")
+    assert [line["fields"]["ret"] for line in samples(daemon.collect("s"))] == [0] * 3
+
+
+def test_an_address_is_written_as_lines_show_it(daemon):
+    code = "import socket; [socket.create_server((f'127.0.0.{host}', 0)) for host in (8, 9)]"
+    lines = daemon.client("trace", "-e", "sock:inet_sock_set_state", "--filter", 'saddr == "127.0.0.9"',
+                          "--", sys.executable, "-c", code).lines
+    assert {line["fields"]["saddr"] for line in samples(lines)} == {"127.0.0.9"}
+
+
 @pytest.mark.parametrize("event, text, cause", [
     (LSEEK, 'comm == "workload', "closing quote"),
     (LSEEK, "fd == 1 and offset == 1", '&& or || is missing before "and'),
@@ -75,6 +88,10 @@ def test_brackets_negation_and_strings_keep_their_meaning(daemon, workload):
     (LSEEK, "common_nothing == 1", "this kernel refuses it"),
     (OPENAT, 'filename == "/etc/passwd"', "filename.ustring"),
     (OPENAT, " || ".join(["dfd == -100"] * 20), "fewer comparisons"),
+    (LSEEK, "cpu & 1", "never holds"),
+    ("sock:inet_sock_set_state", "saddr == 0x7f000001", "address in quotes"),
+    ("sock:inet_sock_set_state", 'saddr == "127.0.0"', "an address such as"),
+    ("sock:inet_sock_set_state", 'saddr_v6 == "::1"', "cannot compare"),
     ("sched:sched_switch", "prev_pid < 5000000000", "to 2147483647"),
     ("sock:inet_sock_set_state", "saddr_v6 == 1", "cannot compare"),
 ], ids=lambda value: value[-24:])
