@@ -13,7 +13,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define DEFAULT_FREQUENCY 999 /* not in step with any timer */
+#define CLOCK_PERIOD_MIN 10000 /* the kernel waits this long at least, and still reports the shorter period  \
+				*/
+#define DEFAULT_FREQUENCY 999  /* not in step with any timer */
 #define DEFAULT_STACK_BYTES 8192
 #define DEFAULT_AUX_SAMPLE_BYTES 4096
 #define RAW_SYSCALLS "raw_syscalls/"
@@ -172,11 +174,15 @@ static bool is_hardware(const struct event_def *def)
 	return def->kind == EVENT_HARDWARE || def->kind == EVENT_PMU;
 }
 
+static bool is_clock(const struct event_def *def)
+{
+	return is_software(def, PERF_COUNT_SW_CPU_CLOCK) || is_software(def, PERF_COUNT_SW_TASK_CLOCK);
+}
+
 /* A clock or a hardware counter is sampled at a rate. Any other event reports each hit. */
 static bool is_continuous(const struct event_def *def)
 {
-	return is_hardware(def) || is_software(def, PERF_COUNT_SW_CPU_CLOCK) ||
-	       is_software(def, PERF_COUNT_SW_TASK_CLOCK);
+	return is_hardware(def) || is_clock(def);
 }
 
 /* With PERF_SAMPLE_PERIOD the kernel samples every hit and ignores sample_period. Without it, an event that
@@ -351,6 +357,12 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 		}
 		result.show |= attr->sample_type | (def->tracepoint[0] ? 0 : fields_default(def));
 		event_configure(spec, defs, def, asked);
+		if (is_clock(def) && !attr->freq && attr->sample_period &&
+		    attr->sample_period < CLOCK_PERIOD_MIN)
+			return error_set(
+				error, ERROR_PARAMS,
+				"the period of \"%s\" is in nanoseconds, and the kernel keeps none below %d",
+				def->name, CLOCK_PERIOD_MIN);
 		/* READ records share the samples' ring and its count of losses, so "all" leaves them out. */
 		attr->inherit_stat = (result.records & RECORD(READ)) && !everything;
 		if (attr->freq || attr->sample_period > 1)

@@ -68,6 +68,7 @@ static void choose_options(struct event_text *text, uint64_t show)
 	if (!every_hit)
 		show |= PERF_SAMPLE_PERIOD;
 	text->show = show & attr->sample_type;
+	text->weighs_hits = every_hit && attr->sample_type & PERF_SAMPLE_PERIOD;
 	if (!every_hit && !attr->freq && !(attr->sample_type & PERF_SAMPLE_PERIOD))
 		text->fixed_period = attr->sample_period;
 }
@@ -348,6 +349,8 @@ void encode_sample(struct encoder *encoder, struct json *json, const struct samp
 		json_literal(json, ",\"late\":true");
 	if (text->fixed_period)
 		member(json, "period", json_unsigned, text->fixed_period);
+	else if (text->weighs_hits && sample->period != 1)
+		member(json, "period", json_unsigned, sample->period);
 	if (text->show)
 		encode_options(encoder, json, sample,
 			       context->stack ? text->show & ~(uint64_t)PERF_SAMPLE_CALLCHAIN : text->show);

@@ -50,6 +50,7 @@ struct event_text {
 	struct phrase name;    /* ,"event":"NAME" */
 	uint64_t show;	       /* the optional sample fields that its lines carry */
 	uint64_t fixed_period; /* for samples that do not hold theirs, or 0 */
+	bool weighs_hits;      /* it takes every hit, and a hit may count for more than 1 */
 	struct step *steps;
 	size_t step_count;
 	uint16_t *named; /* the steps whose values have names */

@@ -134,6 +134,17 @@ def test_every_nth_hit_can_be_sampled(daemon):
     assert [number for number in numbers(lines) if number] == list(range(9, 100, 10))
 
 
+def test_a_hit_that_counts_for_more_than_one_has_its_period(daemon):
+    lines = trace(daemon, "-e", f"sched:sched_stat_runtime,{LSEEK}", "--", WORKLOAD, "spin=20", "calls=1")
+    weighed = [line for line in lines if line["event"] != LSEEK]
+    assert weighed and all(line.get("period", 1) == line["fields"]["runtime"] for line in weighed)
+    assert ["period" in line for line in lines if line["event"] == LSEEK] == [False]
+
+
+def test_a_clock_period_that_the_kernel_would_not_keep_is_refused(daemon, workload):
+    assert "below 10000" in refusal(daemon, workload, events=["cpu-clock"], period=5000).message
+
+
 def test_a_leader_carries_its_groups_values(daemon, workload, cgroup):
     workload.run("cpu=0")
     cgroup.add(workload.pid)
