@@ -3,6 +3,8 @@
 #include "state/hash.h"
 #include "stream/digits.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static inline bool field_number(const struct operand *operand, const struct moment *moment,
@@ -96,14 +98,20 @@ static bool text_set(struct bytes *text, const char *string)
 	return true;
 }
 
-static bool decimal_text(const struct operand *operand, const struct facts *facts, char *scratch,
-			 struct bytes *text)
+static bool number_text(const struct operand *operand, const struct facts *facts, char *scratch,
+			struct bytes *text)
 {
 	__int128_t number;
 	char *end;
 
 	if (!operand_number(operand, facts, &number))
 		return false;
+	if (operand->source == OPERAND_FIELD &&
+	    operand->fields[(operand->of_start ? facts->start : facts->end)->event->index].layout->form ==
+		    FORM_POINTER) {
+		snprintf(scratch, PLAN_TEXT_MAX, "0x%" PRIx64, (uint64_t)number);
+		return text_set(text, scratch);
+	}
 	*scratch = '-';
 	end = digits_bare(scratch + (number < 0), (uint64_t)(number < 0 ? -number : number));
 	*text = (struct bytes){ (const unsigned char *)scratch, (size_t)(end - scratch) };
@@ -117,7 +125,7 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 	const struct operand_field *field;
 
 	if (!operand->is_text)
-		return decimal_text(operand, facts, scratch, text);
+		return number_text(operand, facts, scratch, text);
 	switch (operand->source) {
 	case OPERAND_LITERAL:
 		*text = (struct bytes){ (const unsigned char *)operand->text, operand->text_max };
@@ -130,7 +138,7 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		field = &operand->fields[moment->event->index];
 		return field->layout && (plan_read_name(moment->event->plan, field->index, moment->raw,
 							moment->narrow, scratch, text) ||
-					 decimal_text(operand, facts, scratch, text));
+					 number_text(operand, facts, scratch, text));
 	case OPERAND_EVENT:
 		return text_set(text, moment->event->name);
 	case OPERAND_COMM:

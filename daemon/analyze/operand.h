@@ -87,8 +87,8 @@ void operand_release(struct operand *operand);
  * thing. */
 bool operand_fingerprint(const struct operand *operand, const struct facts *facts, uint64_t *print);
 
-/* Both return false where the value is unknown. Every operand has a text: a number is written in decimal,
- * and so is a field's value that has no name. */
+/* Both return false where the value is unknown. Every operand has a text: a number is written as in a
+ * sample, and so is a field's value that has no name. */
 bool operand_number(const struct operand *operand, const struct facts *facts, __int128_t *number);
 bool operand_text(const struct operand *operand, const struct facts *facts, char scratch[PLAN_TEXT_MAX],
 		  struct bytes *text);

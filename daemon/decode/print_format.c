@@ -131,10 +131,13 @@ static void apply_pointer(struct compiler *compiler, struct field *field, const 
 static void apply_hex(struct compiler *compiler, struct field *field)
 {
 	const char *name = field->info.name;
+	bool in_memory = field->is_argument && !strcmp(field->info.c_type, "unsigned long") &&
+			 (!strcmp(name, "start") || !strcmp(name, "brk") || !strcmp(name, "newsp"));
 
 	if (field->form == FORM_INTEGER && !field->is_signed && field->width >= compiler->kernel->long_size &&
-	    (ends_with(name, "addr") || ends_with(name, "address") || ends_with(name, "_ip") ||
-	     !strcmp(name, "ip") || !strcmp(name, "call_site") || starts_with(name, "__probe_")))
+	    (in_memory || !strcmp(name, "sa_handler") || ends_with(name, "addr") ||
+	     ends_with(name, "address") || ends_with(name, "_ip") || !strcmp(name, "ip") ||
+	     !strcmp(name, "call_site") || starts_with(name, "__probe_")))
 		field->form = FORM_POINTER;
 }
 

@@ -83,6 +83,13 @@ client.send(b"x"), server.accept()[0].recv(1)"""
     assert f"127.0.0.9:{connect['dport']}" in {line["fields"]["saddr"] for line in lines}
 
 
+def test_addresses_that_system_calls_take_as_integers_are_hex(daemon):
+    lines = samples(daemon.client("trace", "-e", "syscalls:sys_enter_mprotect,syscalls:sys_enter_brk",
+                                  "--", WORKLOAD, "calls=1").lines)
+    shown = {name: value for line in lines for name, value in line["fields"].items()}
+    assert shown["start"].startswith("0x") and shown["brk"].startswith("0x") and shown["len"] > 0
+
+
 def test_the_kernel_writes_sample_fields_in_the_order_they_are_read(daemon, sandbox, cgroup):
     """A field that is out of place would spoil those behind it."""
     fields = ("addr,id,stream_id,read,regs_user,stack_user,weight,data_src,transaction,regs_intr,"
