@@ -177,7 +177,9 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 	struct place triggers = place_member(root, "triggers");
 	const struct value_source *source = PLACE_SOURCE(root);
 
-	self->streams = !place_count(&pairs) && !place_count(&metrics);
+	/* Only samples have stacks, and a recorder's are in its snapshots. */
+	self->streams =
+		(!place_count(&pairs) && !place_count(&metrics)) || (spec->call_graph && !spec->recorder);
 	self->exposed = true;
 	if (value_array(source, "pairs", PAIRS_MAX, &pairs.json) < 0 ||
 	    value_array(source, "metrics", METRICS_MAX, &metrics.json) < 0 ||

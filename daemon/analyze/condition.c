@@ -90,6 +90,29 @@ static bool lacks_unit(const struct operand *time, const struct operand *other)
 	       other->number;
 }
 
+/* Whether no event's field can ever equal the literal. */
+static bool is_out_of_range(const struct scope *scope, const struct operand *value,
+			    const struct operand *literal)
+{
+	const struct selection *events = value->of_start ? scope->start : scope->end;
+	bool any = false;
+
+	if (value->source != OPERAND_FIELD || literal->source != OPERAND_LITERAL || value->is_text)
+		return false;
+	for (size_t i = 0; i < events->list->count; i++) {
+		const struct field *field = value->fields[i].layout;
+		uint64_t held;
+
+		if (!field)
+			continue;
+		held = integer_fit((uint64_t)literal->number, field->width, field->is_signed);
+		if (literal->number == (field->is_signed ? (__int128_t)(int64_t)held : (__int128_t)held))
+			return false;
+		any = true;
+	}
+	return any;
+}
+
 static int types_check(const struct parser *parser, const struct condition *node, const char *begin)
 {
 	const struct operand *left = &node->left, *right = &node->right;
@@ -105,6 +128,9 @@ static int types_check(const struct parser *parser, const struct condition *node
 		fault = "needs text before the ~ and a pattern in quotes after it";
 	else if (lacks_unit(left, right) || lacks_unit(right, left))
 		fault = "compares a time with a bare number; add a unit, as in 10ms";
+	else if (node->relation <= RELATION_UNEQUAL &&
+		 (is_out_of_range(parser->scope, left, right) || is_out_of_range(parser->scope, right, left)))
+		fault = "names a number that the field cannot hold; \"perfstream describe\" shows its type";
 	return fault ? place_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin, fault)
 		     : 0;
 }

@@ -50,16 +50,25 @@ static int string_parse(const struct place *place, const char **text, struct ope
 static int number_compile(const struct place *place, const char *word, struct operand *operand)
 {
 	const char *digits = word + (word[0] == '-');
-	bool hex = digits[0] == '0' && tolower(digits[1]) == 'x';
 	uint64_t value;
+	bool valid;
 	char *end;
 
 	errno = 0;
-	value = strtoull(digits, &end, hex ? 16 : 10);
-	operand->is_time = *end != '\0';
-	if (errno || !isdigit((unsigned char)digits[0]) ||
-	    (*end && (!isalpha((unsigned char)word[strlen(word) - 1]) || duration_parse(digits, &value) < 0)))
-		return place_fail(place, "\"%s\" is neither a 64-bit integer nor a time such as 10ms", word);
+	value = strtoull(digits, &end, 0);
+	valid = !errno && !*end;
+	/* As in a session's other keys, 1M is a size and 1m a minute. */
+	if (*end && isalpha((unsigned char)word[strlen(word) - 1])) {
+		bool is_size = isupper((unsigned char)digits[strspn(digits, "0123456789.")]) &&
+			       size_parse(digits, &value) == 0;
+
+		operand->is_time = !is_size && duration_parse(digits, &value) == 0;
+		valid = is_size || operand->is_time;
+	}
+	if (!valid || !isdigit((unsigned char)digits[0]))
+		return place_fail(
+			place, "\"%s\" is neither a 64-bit integer nor a time or a size, such as 10ms or 4K",
+			word);
 	operand->source = OPERAND_LITERAL;
 	operand->number = digits == word ? (__int128_t)value : -(__int128_t)value;
 	return 0;

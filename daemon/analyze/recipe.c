@@ -123,38 +123,70 @@ static const char *item_name(struct json_object *item, const char *key)
 							   : member_string(item, key);
 }
 
-/* An item of the user's changes the first of the recipe's that has its name and is not changed yet. The
- * others come after the recipe's. */
-static int list_merge(struct json_object *list, struct json_object *given, const char *key)
+static size_t namesakes_count(struct json_object *list, size_t count, const char *key, const char *name)
+{
+	size_t found = 0;
+
+	for (size_t i = 0; i < count; i++)
+		found += !strcmp(item_name(json_object_array_get_idx(list, i), key), name);
+	return found;
+}
+
+/* Where several of a recipe's entries feed one metric, these keys tell them apart. */
+static bool changes_one_entry(struct json_object *item)
+{
+	return member(item, "event") || member(item, "pair") || member(item, "where") ||
+	       member(item, "labels") || member(item, "value");
+}
+
+static int item_change(struct json_object *list, size_t at, struct json_object *item)
+{
+	struct json_object *base = json_object_array_get_idx(list, at);
+
+	if (!json_object_is_type(item, json_type_object))
+		return 0;
+	return json_object_is_type(base, json_type_object)
+		       ? members_copy(base, item)
+		       : json_object_array_put_idx(list, at, json_object_get(item));
+}
+
+/* The user's items change the recipe's of the same name in order, and a lone one changes them all. The others
+ * come after the recipe's. */
+static int list_merge(struct json_object *list, struct json_object *given, const char *key,
+		      struct error *error)
 {
 	size_t own = array_length(list);
 	uint64_t changed = 0;
 
 	for (size_t i = 0; i < array_length(given); i++) {
-		struct json_object *item = json_object_array_get_idx(given, i), *base;
-		size_t at = 0;
+		struct json_object *item = json_object_array_get_idx(given, i);
+		const char *name = item_name(item, key);
+		size_t entries = namesakes_count(list, own, key, name);
+		bool for_all =
+			entries > 1 && namesakes_count(given, array_length(given), key, name) < entries;
+		bool placed = false;
 
-		while (at < own &&
-		       ((changed >> at & 1) || strcmp(item_name(json_object_array_get_idx(list, at), key),
-						      item_name(item, key)) != 0))
-			at++;
-		if (at == own) {
-			if (json_object_array_add(list, json_object_get(item)) < 0)
-				return -1;
-			continue;
+		if (for_all && changes_one_entry(item))
+			return error_set(
+				error, ERROR_PARAMS,
+				"metrics[%zu]: the recipe feeds %s from %zu entries; to change what they count, give as many in the recipe's order, or a metric of another name",
+				i, name, entries);
+		for (size_t at = 0; at < own && (for_all || !placed); at++) {
+			if ((!for_all && changed >> at & 1) ||
+			    strcmp(item_name(json_object_array_get_idx(list, at), key), name) != 0)
+				continue;
+			changed |= 1ULL << at;
+			placed = true;
+			if (item_change(list, at, item) < 0)
+				return error_no_memory(error);
 		}
-		changed |= 1ULL << at;
-		base = json_object_array_get_idx(list, at);
-		if (json_object_is_type(item, json_type_object) &&
-		    (json_object_is_type(base, json_type_object)
-			     ? members_copy(base, item)
-			     : json_object_array_put_idx(list, at, json_object_get(item))) < 0)
-			return -1;
+		if (!placed && json_object_array_add(list, json_object_get(item)) < 0)
+			return error_no_memory(error);
 	}
 	return 0;
 }
 
-static int spec_merge(struct json_object *recipe, struct json_object *spec)
+static int spec_merge(struct json_object *recipe, struct json_object *spec, struct error *error)
 {
 	struct json_object_iter entry;
 
@@ -167,10 +199,12 @@ static int spec_merge(struct json_object *recipe, struct json_object *spec)
 		bool adds = is_events || !strcmp(entry.key, "pairs") || !strcmp(entry.key, "metrics") ||
 			    !strcmp(entry.key, "records");
 
-		if ((adds && own && array_length(entry.val)
-			     ? list_merge(own, entry.val, is_events ? "event" : "name")
-			     : json_object_object_add(recipe, entry.key, json_object_get(entry.val))) < 0)
-			return -1;
+		if (adds && own && array_length(entry.val)) {
+			if (list_merge(own, entry.val, is_events ? "event" : "name", error) < 0)
+				return -1;
+		} else if (json_object_object_add(recipe, entry.key, json_object_get(entry.val)) < 0) {
+			return error_no_memory(error);
+		}
 	}
 	return 0;
 }
@@ -190,8 +224,7 @@ int recipe_expand(struct json_object *spec, struct json_object **expanded, struc
 		result = json_object_get(spec);
 	else if (recipe_load((size_t)index, &result, error) < 0)
 		return -1;
-	if ((found && spec_merge(result, spec) < 0 && error_no_memory(error)) ||
-	    targets_check(result, error) < 0) {
+	if ((found && spec_merge(result, spec, error) < 0) || targets_check(result, error) < 0) {
 		json_object_put(result);
 		return -1;
 	}

@@ -208,6 +208,24 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 	return 0;
 }
 
+/* Samples of a clock may well be counted, but a tracepoint's total is taken for that of its hits. */
+static int total_check(const struct rule *rule, const struct metric *metric, const struct place *place)
+{
+	if (rule->pair || metric->kind == METRIC_HISTOGRAM || rule->value.source == OPERAND_PERIOD)
+		return 0;
+	for (size_t i = 0; i < rule->events.list->count; i++) {
+		const struct traced_event *event = rule->events.list->events[i];
+
+		if (rule->events.chosen[i] && event->plan &&
+		    (event->attr.freq || event->attr.sample_period > 1))
+			return place_fail(
+				place,
+				"%s needs every hit of %s, but a period or frequency skips some; a sum of \"period\" makes up for them",
+				metric->name, event->name);
+	}
+	return 0;
+}
+
 int rule_read_metric(struct rule *rule, const struct place *place, struct rule_world *world)
 {
 	static const char *const keys[] = { "name",   "kind",	    "event", "pair",	"where",
@@ -223,7 +241,7 @@ int rule_read_metric(struct rule *rule, const struct place *place, struct rule_w
 	if (place_object(place, keys, 2) < 0 || place_name(place, false, &metric.name) < 0 ||
 	    kind_read(&metric, place) < 0 || metric_name_check(&metric, place) < 0 ||
 	    subject_read(rule, place, world, &scope) < 0 || labels_read(&scope, &labels, &rule->labels) < 0 ||
-	    value_read(rule, &metric, place, &scope) < 0 ||
+	    value_read(rule, &metric, place, &scope) < 0 || total_check(rule, &metric, place) < 0 ||
 	    buckets_read(&metric, place, rule->value.is_time) < 0 ||
 	    value_string(source, "help", &metric.help) < 0 ||
 	    value_string(source, "unit", &metric.unit) < 0 ||

@@ -32,6 +32,35 @@ def scrape_when(daemon, name, value, **labels):
     return wait_until(reached, f"{name} to reach {value}")
 
 
+def test_constants_may_be_sizes_and_octal(daemon, workload):
+    daemon.start("s", workload, metrics=[counter(where="fields.offset >= 1M || fields.offset == 010")])
+    workload.run(f"from=8 calls=1 from={2**20 - 5} calls=15")
+    assert total(daemon.collect("s"), "calls_total") == 1 + 10
+
+
+@pytest.mark.parametrize("spec, cause", [
+    ({"metrics": [counter(where="fields.fd == -1")]}, "cannot hold"),
+    ({"metrics": [counter()], "period": 10}, "every hit"),
+    ({"recipe": "memory-stalls", "metrics": [{"name": "perfstream_memory_stall_duration_seconds", "where": "cpu"}]},
+     "entries"),
+])
+def test_a_metric_that_would_count_wrongly_is_refused(daemon, workload, spec, cause):
+    with refused(Code.PARAMS, cause):
+        daemon.start("s", workload, **spec)
+
+
+def test_a_sum_of_periods_counts_sampled_hits(daemon, workload):
+    daemon.start("s", workload, period=10, metrics=[counter(kind="sum", value="period")])
+    workload.run("cpu=0 calls=1000")
+    assert total(daemon.collect("s"), "calls_total") in (1000, 1010)  # older kernels also take the first hit
+
+
+def test_stacks_that_were_asked_for_are_streamed(daemon, workload):
+    daemon.start("s", workload, call_graph="fp", metrics=[counter()])
+    workload.run("calls=3")
+    assert [bool(line["stack"]) for line in samples(daemon.collect("s"))] == [True] * 3
+
+
 def test_a_metrics_session_counts_exactly_and_streams_no_samples(daemon, workload):
     offsets = {"name": "offsets_total", "kind": "sum", "event": LSEEK, "value": "fields.offset"}
     daemon.start("s", workload, events=[LSEEK, EXIT], pairs=[CALL], interval="20ms",

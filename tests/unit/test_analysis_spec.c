@@ -178,6 +178,15 @@ static void users_keys_change_and_extend_a_recipe(void **state)
 		"[\"raw_syscalls:sys_enter\",{\"event\":\"raw_syscalls:sys_exit\",\"filter\":\"id == 8\"},\"a:b\"]");
 	json_object_put(spec);
 
+	spec = expand(
+		"{'recipe': 'signals', 'metrics': [{'name': 'perfstream_signals_total', 'max_series': 7}]}",
+		&error);
+	for (size_t i = 0; i < 3; i++)
+		assert_int_equal(
+			member_unsigned(json_object_array_get_idx(member(spec, "metrics"), i), "max_series"),
+			i < 2 ? 7 : 0);
+	json_object_put(spec);
+
 	spec = expand("{'recipe': 'profile', 'period': 1000000}", &error);
 	assert_null(member(spec, "frequency"));
 	json_object_put(spec);
