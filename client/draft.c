@@ -85,8 +85,7 @@ static bool probe_file_find(const char *name, int size, char resolved[static PAT
 	return true;
 }
 
-/* The daemon has another working directory and PATH, so a probe's file is found here. */
-static struct json_object *event_names_from(const char *text, bool remote)
+struct json_object *draft_event_names(const char *text, bool remote)
 {
 	char *names = NULL, resolved[PATH_MAX];
 	struct json_object *json;
@@ -150,6 +149,13 @@ static bool is_utf8(const char *text)
 	return true;
 }
 
+/* A second one would be meant to add to the first, not to replace it. */
+static bool names_one_thing(const char *key)
+{
+	return !strcmp(key, "recipe") || !strcmp(key, "cpus") || !strcmp(key, "cgroup") ||
+	       !strcmp(key, "unit");
+}
+
 static int flag_apply(const struct options *options, struct json_object *flags, const struct option_use *use)
 {
 	const char *key = use->entry->key, *value = use->value, *comma = strchrnul(value, ',');
@@ -161,7 +167,7 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 				      value);
 	switch (use->entry->id) {
 	case OPTION_EVENT:
-		json_object_array_add(list_of(flags, key), event_names_from(value, options->endpoint.host));
+		json_object_array_add(list_of(flags, key), draft_event_names(value, options->endpoint.host));
 		break;
 	case OPTION_FILTER:
 		return filter_add(options, flags, value);
@@ -187,8 +193,10 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 		member_set_string(flags, key, text);
 		break;
 	case OPTION_KEY_TEXT:
-		if (!strcmp(key, "recipe") && member(flags, key))
-			return command_misuse(options, "a session takes one --recipe; start one for each");
+		if (member(flags, key) && names_one_thing(key))
+			return command_misuse(
+				options, "a session takes one %s; %s", option_name(use->entry).text,
+				strcmp(key, "cpus") ? "start one for each" : "list the CPUs with commas");
 		member_set_string(flags, key, value);
 		break;
 	case OPTION_KEY_NUMBER:

@@ -16,6 +16,9 @@ int draft_read(struct draft *draft, const struct options *options);
 int draft_check(const struct draft *draft);
 void draft_clear(struct draft *draft);
 
+/* The daemon has another working directory and PATH, so the files of the probes in `text` are found here. */
+struct json_object *draft_event_names(const char *text, bool remote);
+
 bool draft_has_events(const struct draft *draft);
 /* Whether it says what to trace, if only by -a. */
 bool draft_has_target(const struct draft *draft);

@@ -73,11 +73,11 @@ int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session
 	struct ephemeral *result;
 	struct error error;
 
-	if (is_plain_recorder(spec) &&
-	    (member(spec, "recipe") || member(spec, "pairs") || member(spec, "metrics")))
+	if (is_plain_recorder(spec) && (member(spec, "recipe") || member(spec, "pairs") ||
+					member(spec, "metrics") || member(spec, "records")))
 		return command_misuse(
 			draft->options,
-			"a recorder with a recipe, pairs or metrics has both a stream and a snapshot, and this command shows one; use start, then follow and snapshot");
+			"a recorder with a recipe, pairs, metrics or records has both a stream and a snapshot, and this command shows one; use start, then follow and snapshot");
 	result = calloc(1, sizeof(*result));
 	if (!result) {
 		error_no_memory(&error);

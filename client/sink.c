@@ -37,7 +37,7 @@ int sink_open(struct sink *sink, const struct options *options, bool append, str
 {
 	const char *path = options_get(options, OPTION_OUTPUT);
 
-	if (path && strcmp(path, "-") == 0)
+	if (path && (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0))
 		path = NULL;
 	*sink = (struct sink){ .path = path, .fd = path ? -1 : STDOUT_FILENO, .append = append };
 	if (path && file_open(sink, error) < 0)
@@ -131,7 +131,7 @@ void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bo
 		return;
 	for (const struct stream_loss *loss = totals->losses; loss < totals->losses + totals->loss_count;
 	     loss++) {
-		const char *remedy = strcmp(loss->where, "kernel") == 0 ? "; a larger -m helps"
+		const char *remedy = strcmp(loss->where, "kernel") == 0 ? "; a larger -m may help"
 				     : strcmp(loss->where, "subscriber") == 0
 					     ? "; read faster or raise --backlog"
 					     : "";

@@ -1,4 +1,5 @@
 #include "client/command.h"
+#include "client/draft.h"
 #include "client/report.h"
 #include "proto/member.h"
 
@@ -22,10 +23,11 @@ static void event_print(FILE *out, struct json_object *result)
 
 static int describe_run(struct options *options)
 {
-	return report_print(
-		options,
-		command_look_up(options, "event.describe", command_params("name", options->arguments[0])),
-		NULL, event_print);
+	struct json_object *params = json_object_new_object();
+
+	json_object_object_add(params, "name",
+			       draft_event_names(options->arguments[0], options->endpoint.host));
+	return report_print(options, command_look_up(options, "event.describe", params), NULL, event_print);
 }
 
 const struct command command_describe = {

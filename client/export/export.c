@@ -67,7 +67,8 @@ static int run_line(struct run *run, struct text text, struct error *error)
 	if (used < 0)
 		return -1;
 	export->has_stacks |= used && line.depth;
-	export->used += (uint64_t)used;
+	if (line.event.at || !export->glob_count)
+		export->used += (uint64_t)used;
 	/* A pipe may never end, so a full disk must be noticed on the way. */
 	return ferror_unlocked(export->output.file) ? outfile_commit(&export->output, error) : 0;
 }
