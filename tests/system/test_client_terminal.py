@@ -139,7 +139,8 @@ def test_top_shows_series_that_changed_before_it_began(sandbox, daemon, workload
     if state == "ended":
         workload.exit()
         wait_until(lambda: daemon.status("slow")["state"] == state)
-    screen = Terminal(sandbox, "--socket", daemon.socket, "top", "slow").wait_for("calls_total.*17|17.*calls_total")
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "top", "slow")
+    screen = terminal.wait_for("calls_total.*17|17.*calls_total")
     assert not any("samples/s" in row for row in screen)
 
 

@@ -3,9 +3,10 @@
 import operator
 import random
 import sys
+import tempfile
 
 import pytest
-from harness import LSEEK, Code, numbers, refused, samples
+from harness import BUILD, LSEEK, WORKLOAD, Code, numbers, refused, samples
 
 SIGNS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt,
          ">=": operator.ge, "&": operator.and_}
@@ -59,7 +60,8 @@ def test_brackets_negation_and_strings_keep_their_meaning(daemon, workload):
 
 
 def test_a_mask_may_hold_the_sign_bit(daemon, workload):
-    daemon.start("s", workload, events=[{"event": "syscalls:sys_exit_lseek", "filter": f"!(ret & {2**63:#x})"}])
+    text = f"!(ret & {2**63:#x})"
+    daemon.start("s", workload, events=[{"event": "syscalls:sys_exit_lseek", "filter": text}])
     workload.run("calls=3")
     assert [line["fields"]["ret"] for line in samples(daemon.collect("s"))] == [0] * 3
 
@@ -69,6 +71,19 @@ def test_an_address_is_written_as_lines_show_it(daemon):
     lines = daemon.client("trace", "-e", "sock:inet_sock_set_state", "--filter", 'saddr == "127.0.0.9"',
                           "--", sys.executable, "-c", code).lines
     assert {line["fields"]["saddr"] for line in samples(lines)} == {"127.0.0.9"}
+
+
+def test_a_device_is_written_as_lines_show_it(daemon):
+    def devices(*options):
+        with tempfile.NamedTemporaryFile(dir=BUILD) as file:
+            lines = daemon.client("trace", "-e", "filemap:mm_filemap_add_to_page_cache", *options,
+                                  "--", "cp", WORKLOAD, file.name).lines
+        return [line["fields"]["s_dev"] for line in samples(lines)]
+
+    if not (written := devices()):
+        pytest.skip("the build folder's file system has no page cache")
+    assert set(devices("--filter", f's_dev == "{written[-1]}"')) == {written[-1]}
+    assert written[-1] not in devices("--filter", f's_dev != "{written[-1]}"')
 
 
 @pytest.mark.parametrize("event, text, cause", [

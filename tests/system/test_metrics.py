@@ -41,8 +41,8 @@ def test_constants_may_be_sizes_and_octal(daemon, workload):
 @pytest.mark.parametrize("spec, cause", [
     ({"metrics": [counter(where="fields.fd == -1")]}, "cannot hold"),
     ({"metrics": [counter()], "period": 10}, "every hit"),
-    ({"recipe": "memory-stalls", "metrics": [{"name": "perfstream_memory_stall_duration_seconds", "where": "cpu"}]},
-     "entries"),
+    ({"recipe": "memory-stalls",
+      "metrics": [{"name": "perfstream_memory_stall_duration_seconds", "where": "cpu"}]}, "entries"),
 ])
 def test_a_metric_that_would_count_wrongly_is_refused(daemon, workload, spec, cause):
     with refused(Code.PARAMS, cause):

@@ -255,7 +255,8 @@ static void a_period_is_shown_where_it_weighs_the_sample(void **state)
 	const struct sample sample = { .period = 77 };
 
 	(void)state;
-	assert_string_equal(encode(&attr, &sample, 0, NULL), "{\"event\":\"e\"}");
+	assert_string_equal(encode(&attr, &(struct sample){ .period = 1 }, 0, NULL), "{\"event\":\"e\"}");
+	assert_string_equal(encode(&attr, &sample, 0, NULL), "{\"event\":\"e\",\"period\":77}");
 	attr.freq = 1;
 	assert_string_equal(encode(&attr, &sample, 0, NULL), "{\"event\":\"e\",\"period\":77}");
 	attr = (struct perf_event_attr){ .type = PERF_TYPE_TRACEPOINT, .sample_period = 10 };
