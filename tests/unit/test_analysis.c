@@ -267,7 +267,7 @@ static void conditions_follow_their_grammar(void **state)
 		{ "fields.ret < 0 && fields.ret >= -4095", true },
 		{ "fields.big > fields.ret", true },
 		{ "fields.big == 0xffffffffffffffff && fields.big > -1", true },
-		{ "fields.id == 010", true },
+		{ "fields.id == 012 && fields.id < 1K", true },
 		{ "fields.id <= 9 || fields.id > 10", false },
 		{ "fields.id&2&&!(fields.id&4)", true },
 		{ "fields.id && tid", true },

@@ -47,8 +47,7 @@ def test_who_killed_it(daemon, sandbox, unit):
 
 def test_latency_reaches_the_metrics_endpoint(shell, unit, request):
     options = Path("/etc/perfstream/daemon.env")
-    before = options.read_text() if options.exists() else ""
-    request.addfinalizer(lambda: options.write_text(before))
+    request.addfinalizer(options.unlink)
     options.write_text("OPTIONS=--metrics-listen 9464\n")
     systemctl("restart", "perfstream")
     shell(f"perfstream start slow --recipe syscall-latency --unit {unit}")
