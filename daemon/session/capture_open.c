@@ -169,6 +169,13 @@ static bool def_roams(const struct capture_plan *plan, const struct event_def *d
 	       !(def->leader >= 0 ? &plan->defs[def->leader] : def)->has_cpus;
 }
 
+static int cgroup_explain(struct error *error)
+{
+	return error_set(
+		error, ERROR_NO_TARGET,
+		"the kernel's perf events do not know this cgroup: it is gone, or no controller has been enabled since boot (write +pids to the top cgroup.subtree_control)");
+}
+
 /* Opens the session's events for one ring. Returns 1, or 0 where the thread or the CPU is gone. */
 static int events_open(struct capture *capture, const struct capture_target *target, int cpu,
 		       enum ring_kind kind, bool enabled, struct error *error)
@@ -201,6 +208,9 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 			return filter_explain(plan->events[i], typed, result, error);
 		if (result == -ESRCH)
 			return 0;
+		if (result == -ENOENT && target->cgroup_fd >= 0 &&
+		    (def->tracepoint[0] || def->kind == EVENT_SOFTWARE))
+			return cgroup_explain(error);
 		if (result < 0)
 			return catalog_explain_open(def, result, error);
 		if (def->leader < 0)
@@ -222,9 +232,7 @@ static int side_band_open(struct capture *capture, const struct capture_target *
 		if (result == -ESRCH)
 			return 0;
 		if (result == -ENOENT && target->cgroup_fd >= 0)
-			return error_set(
-				error, ERROR_NO_TARGET,
-				"the kernel's perf events do not know this cgroup: it is gone, or no controller has been enabled since boot (write +pids to the top cgroup.subtree_control)");
+			return cgroup_explain(error);
 		if (result < 0)
 			return dummy_explain(capture, result, error);
 		/* A counting session has it only to learn when the thread is gone. */

@@ -59,6 +59,7 @@ struct engine_control {
 /* The start of a session's durable memory. Only `control` changes once `ready` is set. */
 struct engine_state {
 	bool ready, restarted;
+	bool wide; /* see `cgroup_target_is_wide` */
 	enum session_origin origin;
 	char file[NAME_MAX + 1]; /* in sessions.d, for a session from there */
 	uint64_t id;

@@ -4,6 +4,7 @@
 #include "session/attach.h"
 #include "session/readers.h"
 #include "session/sizes.h"
+#include "source/cgroup_target.h"
 #include "source/threads.h"
 #include "state/clock.h"
 #include "state/durable.h"
@@ -70,8 +71,10 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 
 		attr->comm = attr->comm_exec = attr->task = attr->cgroup = 0;
 	}
-	if (stages_load_events(engine, &state->sampling, error) < 0 || stages_load_target(engine, error) < 0)
+	if (stages_load_events(engine, &state->sampling, error) < 0 ||
+	    stages_load_target(engine, NULL, error) < 0)
 		return -1;
+	state->wide = engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target);
 	if (engine->pipeline.analysis && analysis_has_triggers(engine->pipeline.analysis) &&
 	    engine->host->state_fd < 0)
 		return error_set(

@@ -95,10 +95,8 @@ int engine_recover(const struct engine_host *host, struct keeper_item *items, si
 	struct engine *self = engine_new(host, items[0].session);
 	int result = self ? state_recover(self, state_fd, error) : error_no_memory(error);
 
-	/* A cgroup that is gone by now leaves its events as they are: open, and silent. */
-	if (result > 0)
-		stages_load_target(self, error);
-	if (result > 0 && stages_build(self, backlog_fd, error) < 0)
+	if (result > 0 && (stages_load_target(self, &self->state->wide, error) < 0 ||
+			   stages_build(self, backlog_fd, error) < 0))
 		result = -1;
 	if (result > 0 && events_recover(self, items, count) < 0)
 		result = error_no_memory(error);

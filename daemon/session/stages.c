@@ -252,9 +252,9 @@ int stages_build(struct engine *engine, int backlog_fd, struct error *error)
 	return 0;
 }
 
-int stages_load_target(struct engine *engine, struct error *error)
+int stages_load_target(struct engine *engine, const bool *was_wide, struct error *error)
 {
 	if (!engine->spec->cgroup && !engine->spec->unit)
 		return 0;
-	return cgroup_target_new(engine->spec, &engine->cgroup_target, error);
+	return cgroup_target_new(engine->spec, was_wide, &engine->cgroup_target, error);
 }

@@ -11,7 +11,7 @@ int stages_load_spec(struct engine *engine, const char *text, struct error *erro
 
 /* Everything that follows from the spec and the defs alone. */
 int stages_load_events(struct engine *engine, const struct sampling *sampling, struct error *error);
-int stages_load_target(struct engine *engine, struct error *error);
+int stages_load_target(struct engine *engine, const bool *was_wide, struct error *error);
 
 /* For both, `state` need not be in durable memory yet. */
 size_t stages_durable_size(const struct engine *engine, const struct engine_state *state);

@@ -121,11 +121,18 @@ static int path_parse(const struct cgroup_tree *tree, const char *typed, char pa
 static int path_check(const char *mount, const char *path)
 {
 	int fd = cgroup_tree_open(mount, path);
+	struct stat status;
+	bool is_folder;
 
-	return fd < 0 ? fd : close(fd);
+	if (fd < 0)
+		return fd;
+	is_folder = fstat(fd, &status) == 0 && S_ISDIR(status.st_mode);
+	close(fd);
+	return is_folder ? 0 : -ENOTDIR;
 }
 
-static int target_parse(struct cgroup_target *target, const struct spec *spec, struct error *error)
+static int target_parse(struct cgroup_target *target, const struct spec *spec, const bool *was_wide,
+			struct error *error)
 {
 	const struct cgroup_tree *tree = &target->tree;
 	int code;
@@ -139,6 +146,10 @@ static int target_parse(struct cgroup_target *target, const struct spec *spec, s
 	}
 	if (path_parse(tree, spec->cgroup, target->path, error) < 0)
 		return -1;
+	if (was_wide) {
+		target->wide = *was_wide;
+		return 0;
+	}
 	code = path_check(tree->perf, target->path);
 	target->wide = code == -ENOENT && tree->perf_on_v1 && !path_check(tree->units, target->path);
 	if (!code || target->wide)
@@ -151,10 +162,11 @@ static int target_parse(struct cgroup_target *target, const struct spec *spec, s
 			 strerror(-code));
 }
 
-static int target_prepare(struct cgroup_target *target, const struct spec *spec, struct error *error)
+static int target_prepare(struct cgroup_target *target, const struct spec *spec, const bool *was_wide,
+			  struct error *error)
 {
 	cgroup_tree_find(&target->tree);
-	if (target_parse(target, spec, error) < 0)
+	if (target_parse(target, spec, was_wide, error) < 0)
 		return -1;
 	if (target->wide && spec->count)
 		return error_set(
@@ -176,13 +188,14 @@ static int target_prepare(struct cgroup_target *target, const struct spec *spec,
 	return 0;
 }
 
-int cgroup_target_new(const struct spec *spec, struct cgroup_target **target, struct error *error)
+int cgroup_target_new(const struct spec *spec, const bool *was_wide, struct cgroup_target **target,
+		      struct error *error)
 {
 	struct cgroup_target *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return error_no_memory(error);
-	if (target_prepare(self, spec, error) < 0) {
+	if (target_prepare(self, spec, was_wide, error) < 0) {
 		free(self);
 		return -1;
 	}

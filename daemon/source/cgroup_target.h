@@ -9,8 +9,10 @@
 struct cgroup_target;
 struct spec;
 
-/* A cgroup must exist; a unit need not run yet. May block. */
-int cgroup_target_new(const struct spec *spec, struct cgroup_target **target, struct error *error);
+/* For a new session, `was_wide` is NULL: a cgroup must exist, while a unit need not run yet. For one that is
+ * running, it is what `cgroup_target_is_wide` said at the start, and the cgroup may be gone. May block. */
+int cgroup_target_new(const struct spec *spec, const bool *was_wide, struct cgroup_target **target,
+		      struct error *error);
 void cgroup_target_free(struct cgroup_target *target);
 
 /* Becomes readable when it is worth calling `cgroup_target_find` again, which also clears that. */

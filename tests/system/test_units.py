@@ -68,6 +68,23 @@ def test_a_unit_may_be_named_before_it_runs_and_outlives_its_restarts(daemon, ma
     assert {line["where"] for line in of_type(lines, "lost")} == {"target"}
 
 
+@pytest.mark.parametrize("replace_worker", ["reload", "kill_worker"])
+def test_a_cgroup_that_is_away_while_the_worker_changes_is_found_again(daemon, workload, cgroup,
+                                                                       replace_worker):
+    target = cgroup.child("target")
+    daemon.start("s", target)
+    target.remove()
+    getattr(daemon, replace_worker)()
+    cgroup.child("target").add(workload.pid)
+    wait_until(lambda: workload.run("calls=1") and daemon.status("s")["samples"], "a sample")
+    assert {line["where"] for line in of_type(daemon.collect("s"), "lost")} == {"target"}
+
+
+def test_a_file_is_no_cgroup(daemon, cgroup):
+    with pytest.raises(RpcError, match="no cgroup"):
+        daemon.start("s", cgroup=f"{cgroup.path}/cgroup.procs")
+
+
 def test_a_cgroup_must_exist(daemon, cgroup):
     with pytest.raises(RpcError, match="no cgroup") as caught:
         daemon.start("s", cgroup=f"{cgroup.path}/missing")

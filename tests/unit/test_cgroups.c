@@ -175,7 +175,7 @@ static int target_make(struct spec spec)
 {
 	cgroup_target_free(target);
 	target = NULL;
-	return cgroup_target_new(&spec, &target, &error);
+	return cgroup_target_new(&spec, NULL, &target, &error);
 }
 
 static uint64_t target_id(void)
