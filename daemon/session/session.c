@@ -43,6 +43,9 @@ static void session_take_up(struct session *session)
 	session->save_due = !control->ended;
 	session->counted = session->cpu_budget.paid = clock_now();
 	session->cpu_budget.share = session->engine->spec->cpu_budget / 100;
+	for (size_t i = 0; i < session->engine->event_count; i++)
+		if (session->engine->defs[i].probed_inode)
+			session->probes_due = clock_now();
 	wakeups_watch(session->wakeups, session->engine);
 }
 
@@ -295,7 +298,8 @@ void session_tick(struct session *session, uint64_t now)
 	}
 	if (since >= (engine->threaded || !engine->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
 		session->pass_due = true;
-	if (session->pass_due || session->attach_due || session_is_punctual(session))
+	if (session->pass_due || session->attach_due || session_is_punctual(session) ||
+	    (session->probes_due && now >= session->probes_due))
 		session_step(session);
 }
 

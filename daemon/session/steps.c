@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#define PROBES_INTERVAL (2 * NS_PER_SECOND)
 #define ATTACH_RETRY_INTERVAL (5 * NS_PER_SECOND)
 
 static void job_done(void *context)
@@ -190,6 +191,38 @@ static void attach_finish(struct session *session)
 			    "cannot open the events again, and will retry: %s", session->error.message);
 }
 
+static void probes_work(void *context)
+{
+	struct session *session = context;
+	const struct engine *engine = session->engine;
+
+	session->result = -1;
+	for (size_t i = 0; i < engine->event_count && session->result < 0; i++)
+		if (catalog_probe_is_outdated(&engine->defs[i]))
+			session->result = (int)i;
+}
+
+/* It is said once, as the gap lasts as long as the session. */
+static void probes_finish(struct session *session)
+{
+	struct engine *engine = session->engine;
+	char reason[sizeof(engine->defs->name) + 128];
+
+	session->probes_due = session->result < 0 && !session->ending ? clock_now() + PROBES_INTERVAL : 0;
+	if (session->result < 0)
+		return;
+	snprintf(reason, sizeof(reason),
+		 "the file of %s was replaced, and the probe stays with the old one; start the session again",
+		 engine->defs[session->result].name);
+	log_session(LOG_WARNING, engine->spec->name, "%s", reason);
+	pipeline_lost(&engine->pipeline, &(struct loss){ .where = "target",
+							 .count = LOST_UNKNOWN,
+							 .cpu = -1,
+							 .ts = session->horizon,
+							 .reason = reason });
+	feed_commit(engine->feed);
+}
+
 static void trigger_work(void *context)
 {
 	recorder_serve_trigger(((struct session *)context)->engine);
@@ -287,6 +320,9 @@ static bool step_running(struct session *session)
 		if (session->attach_due) {
 			session->attach_due = false;
 			session_begin_job(session, attach_work, attach_finish);
+		} else if (session->probes_due && (session->ending || now >= session->probes_due) &&
+			   !control_of(session)->ended) {
+			session_begin_job(session, probes_work, probes_finish);
 		} else if (session->ending) {
 			step_ending(session);
 		} else if (trigger_is_due(session)) {

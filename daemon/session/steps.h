@@ -31,6 +31,7 @@ struct session {
 	const char *ending;
 	pid_t leave_out;
 	uint64_t reach, attach_retry;
+	uint64_t probes_due; /* when to look whether a probed file was replaced, or 0 */
 	void (*snapshot_done)(void *context, int fd, const struct error *error);
 	void *snapshot_context;
 

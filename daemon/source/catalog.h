@@ -42,6 +42,7 @@ struct event_def {
 	struct perf_event_attr attr;
 	double scale; /* of a counter's value, or 0 */
 	char unit[32];
+	uint64_t probed_inode; /* of a user probe's file, or 0 */
 };
 
 /* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once. Probes
@@ -53,6 +54,9 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
  * `kernel_host_trim` after the last one. */
 int catalog_load(const struct event_def *def, uint32_t index, struct traced_event **event,
 		 struct error *error);
+
+/* Whether another file has taken the path of a user probe's. The probe stays with the old one. */
+bool catalog_probe_is_outdated(const struct event_def *def);
 
 /* The results of `event.list` and `event.describe`. */
 int catalog_list(const char *glob, struct json_object **result, struct error *error);

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define VERSION_HIDDEN 0x8000
@@ -212,6 +213,13 @@ static int probe_explain(const struct event_def *def, int code, struct error *er
 	return error_set(error, ERROR_SYSTEM, "cannot create \"%s\": %s", def->name, strerror(-code));
 }
 
+static uint64_t inode_of(int fd)
+{
+	struct stat status;
+
+	return fd >= 0 && fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
 static int probe_register(struct resolver *resolver, const char *text, int fd, uint64_t offset,
 			  const char *symbol)
 {
@@ -220,6 +228,7 @@ static int probe_register(struct resolver *resolver, const char *text, int fd, u
 
 	if (!def)
 		return -1;
+	def->probed_inode = inode_of(fd);
 	if (!resolver->session)
 		return 0;
 	code = keeper_add_probe(resolver->session, fd, offset, symbol, text[1] == 'r', def->tracepoint);
@@ -237,6 +246,24 @@ static char *path_end(char *text)
 		if (at[1] != ':')
 			found = at;
 	return found;
+}
+
+bool catalog_probe_is_outdated(const struct event_def *def)
+{
+	char path[sizeof(def->name)], *end;
+	uint64_t inode;
+	int fd;
+
+	if (!def->probed_inode)
+		return false;
+	snprintf(path, sizeof(path), "%s", strchr(def->name, ':') + 1);
+	if ((end = path_end(path)))
+		*end = '\0';
+	fd = keeper_open_elf(path);
+	inode = inode_of(fd);
+	if (fd >= 0)
+		close(fd);
+	return inode && inode != def->probed_inode;
 }
 
 int probe_resolve(struct resolver *resolver, const char *text)

@@ -1,6 +1,7 @@
 """Every kind of event that this machine has, live."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,18 @@ def test_an_address_is_taken_as_nm_shows_it_and_never_guessed(daemon, workload, 
     path, symbols = probed
     assert len(trace(daemon, "-e", f"uprobe:{path}:{symbols['probed']:016x}", "--", path)) == 1000
     assert "0x" in refusal(daemon, workload, events=[f"uprobe:{path}:{symbols['probed']:x}"]).message
+
+
+def test_a_probed_file_that_is_replaced_leaves_a_marked_gap(daemon, sandbox, cgroup, probed):
+    path = Path(shutil.copy(probed[0], sandbox.path / "upgraded"))
+    for name in ("running", "stopped"):
+        daemon.start(name, cgroup, events=[f"uprobe:{path}:probed"])
+    sandbox.run(*cgroup.wrapper, path)
+    Path(shutil.copy(path, sandbox.path / "new")).rename(path)
+    lines = daemon.collect("stopped")
+    [gap] = of_type(lines, "lost")
+    assert len(samples(lines)) == 1000 and gap["count"] is None and f"{path}:probed" in gap["reason"]
+    daemon.subscribe("running").until(lambda line: line["type"] == "lost")
 
 
 def libc_of(workload):
