@@ -230,7 +230,8 @@ static void flags_merge(struct draft *draft, struct json_object *flags)
 		json_object_object_del(draft->json, "period");
 	}
 	/* Nothing in a recipe's metrics would show an event that is added to it. */
-	if (member(flags, "events") && member(flags, "recipe") && !member(draft->json, "stream"))
+	if (member(flags, "events") && (member(flags, "recipe") || member(draft->json, "recipe")) &&
+	    !member(draft->json, "stream"))
 		member_set_bool(draft->json, "stream", true);
 	json_object_object_foreach(flags, key, value)
 		json_object_object_add(draft->json, key, json_object_get(value));

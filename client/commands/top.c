@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define TICK_MS 1000
+#define FOREVER_SECONDS 1e18
 
 struct top {
 	struct ephemeral *own; /* one of these two */
@@ -21,6 +22,7 @@ struct top {
 	struct board board;
 	struct screen screen;
 	bool view_chosen, quit;
+	bool in_history; /* how fast that is read is no rate of the session's */
 	uint64_t ticked_ms, ticked_samples, ticked_lost;
 };
 
@@ -50,7 +52,7 @@ static void tick(struct top *top)
 {
 	const struct stream_totals *totals = top->board.totals;
 	uint64_t now = monotonic_ms();
-	double seconds = (double)MAX(now - top->ticked_ms, 1) / 1000;
+	double seconds = top->in_history ? FOREVER_SECONDS : (double)MAX(now - top->ticked_ms, 1) / 1000;
 
 	tally_tick(top->tally, seconds);
 	top->board.sample_rate = (double)(totals->samples - top->ticked_samples) / seconds;
@@ -106,6 +108,8 @@ static int stream_watch(struct top *top, struct error *error)
 		struct stream_chunk chunk;
 		int result;
 
+		if (top->in_history)
+			passed = 0;
 		if (passed >= TICK_MS) {
 			tick(top);
 			page_show(top);
@@ -133,6 +137,7 @@ static int history_watch(struct top *top, struct error *error)
 		return error->code == ERROR_NO_SESSION ? 0 : -1;
 	subscription_close(top->followed);
 	top->followed = history;
+	top->in_history = true;
 	top->board.totals = subscription_totals(history);
 	return stream_watch(top, error);
 }

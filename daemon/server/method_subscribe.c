@@ -125,13 +125,24 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 	call_free(call);
 }
 
+static bool has_been_read(const struct entry *entry, const struct cursor *cursor)
+{
+	uint64_t first, end;
+
+	if (session_phase(entry->session) != SESSION_ENDED)
+		return false;
+	backlog_range(session_engine(entry->session)->backlog, &first, &end);
+	return cursor->seq + 1 == end;
+}
+
 /* A reader that lost its connection may finish a session that was stopped or replaced meanwhile. */
 static struct entry *session_of_cursor(struct call *call, const struct cursor *cursor)
 {
 	struct entry *entry = registry_find_id(call->methods->registry, cursor->id);
 
 	if (entry && strcmp(entry->name, member_string(call->params.object, "name")) == 0 &&
-	    peer_may_read(call->peer, session_engine(entry->session)))
+	    peer_may_read(call->peer, session_engine(entry->session)) &&
+	    !(has_been_read(entry, cursor) && registry_find(call->methods->registry, entry->name)))
 		return entry;
 	return call_find_session(call);
 }

@@ -222,8 +222,15 @@ static void file_apply(struct startup *startup, const struct session_file *file)
 {
 	bool replacing;
 
-	if (!file_is_in_effect(startup, file, &replacing) && !member(startup->handled, file->spec->name))
+	if (file_is_in_effect(startup, file, &replacing)) {
+		/* The file may have been renamed. */
+		struct engine_state *state =
+			session_engine(registry_find(startup->registry, file->spec->name)->session)->state;
+
+		snprintf(state->file, sizeof(state->file), "%s", file->name);
+	} else if (!member(startup->handled, file->spec->name)) {
 		startup_launch(startup, file, file->given, (struct engine_request){ 0 }, replacing);
+	}
 }
 
 void startup_review(struct startup *startup)

@@ -144,6 +144,15 @@ def test_top_shows_series_that_changed_before_it_began(sandbox, daemon, workload
     assert not any("samples/s" in row for row in screen)
 
 
+def test_top_gives_a_session_that_has_ended_its_totals_and_no_rate(sandbox, daemon, workload):
+    daemon.start("over", workload)
+    workload.run("calls=3")
+    workload.exit()
+    wait_until(lambda: daemon.status("over")["state"] == "ended")
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "top", "over")
+    terminal.wait_for(rf": 0 samples/s, 3 in all(.|\n)*^100\.0% +0 +3  {LSEEK}")
+
+
 def test_a_terminal_gets_a_table_and_ctrl_c_sums_up(sandbox, daemon, workload):
     terminal = Terminal(sandbox, "--socket", daemon.socket, "trace", "-e", LSEEK, "-p", workload.pid)
     wait_until(lambda: any(info.get("subscribers") for info in daemon.sessions().values()), "a subscriber")

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import LSEEK, PERFSTREAMD, numbers, samples, wait_until
+from harness import LSEEK, PERFSTREAMD, Code, numbers, refused, samples, wait_until
 
 
 @pytest.fixture
@@ -122,6 +122,30 @@ def test_old_version_keeps_running_until_a_broken_file_is_mended(daemon, workloa
     daemon.write_session_file("web.json", spec)
     daemon.reload()
     assert not daemon.status()["config_errors"] and daemon.status("web")["id"] == old["id"]
+
+
+def test_a_renamed_file_that_breaks_later_keeps_its_session(daemon, spec):
+    daemon.write_session_file("old.json", spec | {"name": "kept"})
+    daemon.launch()
+    old = daemon.wait_for_session("kept")
+    folder = daemon.config_dir / "sessions.d"
+    (folder / "old.json").rename(folder / "new.json")
+    daemon.reload()
+    daemon.write_session_file("new.json", "{")
+    daemon.reload()
+    assert config_errors(daemon) and daemon.status("kept")["id"] == old["id"]
+
+
+def test_a_cursor_at_the_end_of_a_replaced_session_leads_to_the_new_one(daemon, spec):
+    daemon.write_session_file("web.json", spec)
+    daemon.launch()
+    old = daemon.wait_for_session("web")
+    daemon.write_session_file("web.json", spec | {"backlog": "1M"})
+    daemon.reload()
+    wait_until(lambda: daemon.status("web")["id"] != old["id"], "the new version")
+    end = daemon.subscribe("web", f"{old['id']}:0").finish()[-1]
+    with refused(Code.CURSOR):
+        daemon.subscribe("web", f"{old['id']}:{end['seq']}")
 
 
 def test_check_does_not_pass_a_mistyped_folder(sandbox):
