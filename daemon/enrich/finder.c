@@ -28,6 +28,7 @@
 struct recorded {
 	const char *path;
 	struct build_id id;
+	struct file_identity last; /* the inode that was mapped from this path last, if any is known */
 	char text[];
 };
 
@@ -74,6 +75,7 @@ int finder_add_build_id(struct finder *finder, const char *path, const struct bu
 		return -ENOMEM;
 	entry->path = memcpy(entry->text, path, size);
 	entry->id = *id;
+	entry->last = (struct file_identity){ 0 };
 	found = tsearch(entry, &finder->recorded, recorded_compare);
 	if (found && *found == entry)
 		return 0;
@@ -83,7 +85,7 @@ int finder_add_build_id(struct finder *finder, const char *path, const struct bu
 	return found ? 0 : -ENOMEM;
 }
 
-static const struct recorded *recorded_find(const struct finder *finder, const char *path)
+static struct recorded *recorded_find(const struct finder *finder, const char *path)
 {
 	struct recorded **found =
 		tfind(&(struct recorded){ .path = path }, &finder->recorded, recorded_compare);
@@ -96,6 +98,25 @@ static struct build_id recorded_id(const struct finder *finder, const char *path
 	const struct recorded *recorded = recorded_find(finder, path);
 
 	return recorded ? recorded->id : (struct build_id){ 0 };
+}
+
+void finder_foresee(struct finder *finder, const struct map_file *file)
+{
+	struct recorded *recorded = recorded_find(finder, file->path);
+
+	if (recorded && file->identity.inode)
+		recorded->last = file->identity;
+}
+
+/* perf fills its table from the files that are there when it ends, which need not be those that ran. */
+static bool has_successor(const struct finder *finder, const struct map_file *file)
+{
+	const struct recorded *recorded = recorded_find(finder, file->path);
+	const struct file_identity *own = &file->identity, *last = recorded ? &recorded->last : own;
+
+	return own->inode && last->inode && own->major == last->major && own->minor == last->minor &&
+	       (own->inode != last->inode ||
+		(own->generation && last->generation && own->generation != last->generation));
 }
 
 static void note_unverified(struct finder *finder, const char *path)
@@ -238,7 +259,7 @@ static int open_from_perf_cache(const struct build_id *id, const char *name)
 	return mapped_open(&request, -1);
 }
 
-/* perf fills its table from the files that are there when it ends, which need not be those that ran. */
+/* For a successor that never ran, only the file itself tells. */
 static bool was_replaced_while_recording(const struct finder *finder, int fd,
 					 const struct file_identity *mapped)
 {
@@ -256,7 +277,7 @@ static int open_replay(struct finder *finder, const struct map_file *file)
 	int fd;
 
 	memcpy(request.path, file->path, file->path_size);
-	if (!id->size)
+	if (!id->size && !has_successor(finder, file))
 		*id = recorded_id(finder, file->path);
 	if (id->size) {
 		fd = mapped_open(&request, -1);

@@ -12,6 +12,7 @@ void finder_free(struct finder *finder);
 
 /* A recording's table of build ids. A path that has several has none that can be trusted. */
 int finder_add_build_id(struct finder *finder, const char *path, const struct build_id *id);
+void finder_foresee(struct finder *finder, const struct map_file *file);
 
 /* Whether the samples are from the running kernel, whose build id is `recorded` unless that is empty or NULL.
  */

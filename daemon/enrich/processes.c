@@ -105,10 +105,14 @@ static bool space_read(struct processes *processes, int32_t pid, int32_t tid, ui
 	return space != NULL;
 }
 
-void processes_add(struct processes *processes, int32_t pid, uint64_t now)
+void processes_add(struct processes *processes, int32_t pid, int32_t tid, uint64_t now)
 {
-	/* Older records only repeat what is read here, and older samples have nothing better. */
-	space_read(processes, pid, pid, maps_find_space(processes->maps, pid, UINT64_MAX) ? now : 0);
+	bool known = maps_find_space(processes->maps, pid, UINT64_MAX);
+
+	/* A first thread that has exited shows no mappings, but the others do. Older records only repeat what
+	 * is read here, and older samples have nothing better. */
+	if (tid == pid || !known)
+		space_read(processes, pid, tid, known ? now : 0);
 }
 
 static struct process process_at(struct processes *processes, int32_t pid, int32_t tid, uint64_t time)

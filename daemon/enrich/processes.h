@@ -22,7 +22,7 @@ struct process {
 int processes_new(struct durable *durable, bool live, struct processes **processes);
 void processes_free(struct processes *processes);
 
-void processes_add(struct processes *processes, int32_t pid, uint64_t now);
+void processes_add(struct processes *processes, int32_t pid, int32_t tid, uint64_t now);
 void processes_record(struct processes *processes, const struct record *record);
 void processes_gap(struct processes *processes);
 

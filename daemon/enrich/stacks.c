@@ -114,9 +114,17 @@ int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes bu
 	return id.size ? finder_add_build_id(stacks->finder, path, &id) : 0;
 }
 
-void stacks_add_process(struct stacks *stacks, int32_t pid, uint64_t now)
+void stacks_foresee(struct stacks *stacks, const struct record *record)
 {
-	processes_add(stacks->processes, pid, now);
+	struct mapping mapping;
+
+	if (mapping_from_record(record, &mapping))
+		finder_foresee(stacks->finder, &mapping.file);
+}
+
+void stacks_add_process(struct stacks *stacks, int32_t pid, int32_t tid, uint64_t now)
+{
+	processes_add(stacks->processes, pid, tid, now);
 }
 
 void stacks_peek(struct stacks *stacks, const struct record *record)

@@ -39,9 +39,12 @@ int stacks_new_replay(const struct stacks_replay *replay, struct stacks **stacks
 /* One entry of a recording's table of build ids, before the records that need it. Returns 0 or -ENOMEM. */
 int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes build_id);
 
+/* Takes a recording's MMAP2 records ahead of all else, to learn which files its table does not describe. */
+void stacks_foresee(struct stacks *stacks, const struct record *record);
+
 /* Reads the mappings of a process that was running before the session. Records older than `now` are in them.
  */
-void stacks_add_process(struct stacks *stacks, int32_t pid, uint64_t now);
+void stacks_add_process(struct stacks *stacks, int32_t pid, int32_t tid, uint64_t now);
 
 /* Takes every record that is no sample. */
 void stacks_record(struct stacks *stacks, const struct record *record);

@@ -79,8 +79,8 @@ static void thread_learn(struct engine *engine, const struct thread *thread)
 	if (engine->spec->count)
 		return;
 	tasks_add_running(engine->pipeline.tasks, thread->pid, thread->tid);
-	if (engine->pipeline.stacks && thread->pid == thread->tid)
-		stacks_add_process(engine->pipeline.stacks, thread->pid, clock_now());
+	if (engine->pipeline.stacks)
+		stacks_add_process(engine->pipeline.stacks, thread->pid, thread->tid, clock_now());
 	if (durable_is_full(engine->durable))
 		feed_commit(engine->feed);
 }

@@ -295,11 +295,35 @@ static int events_check(const struct replay *replay, struct error *error)
 		    (event->attr.sample_type & PERF_SAMPLE_RAW))
 			replay_notice(replay, "the recording has no usable format for ", event->name,
 				      ", so its samples have \"raw\" instead of \"fields\"");
+		if (replay->wanted[i] && !event->attr.sample_period &&
+		    (event->attr.sample_type & PERF_SAMPLE_READ))
+			replay_notice(
+				replay, "", event->name,
+				" has no samples of its own; its counts are under \"read\" in those of its group's leader");
 	}
 	if (any)
 		return 0;
 	return error_set(error, ERROR_NO_EVENT, "%s: no event matches \"%s\"; its first is \"%s\"",
 			 replay->options->name, replay->options->globs[0], info->events[0]->name);
+}
+
+/* A pass of its own, which only a file allows. The main one reports any damage. */
+static void mappings_foresee(const struct replay *replay, int input_fd)
+{
+	struct source_record each;
+	struct perf_data *data;
+	struct source *source;
+	struct record record;
+	struct error ignored;
+
+	if (!replay->pipeline.stacks || !replay->info->build_id_count || !replay->written ||
+	    perf_data_open(input_fd, NULL, NULL, &data, &ignored) < 0)
+		return;
+	for (source = perf_data_source(data); source->next(source, &each);)
+		if (each.header->type == PERF_RECORD_MMAP2 && each.event &&
+		    record_decode(each.event, each.header, &record) == 0)
+			stacks_foresee(replay->pipeline.stacks, &record);
+	perf_data_free(data);
 }
 
 static int replay_prepare(struct replay *replay, int input_fd, struct error *error)
@@ -325,6 +349,7 @@ static int replay_prepare(struct replay *replay, int input_fd, struct error *err
 	replay->aux = replay_aux_new(pipeline, replay->info, trace_is_wanted, replay->options);
 	if (!pipeline->tasks || !replay->aux || replay_catch_up(replay) < 0)
 		return error_no_memory(error);
+	mappings_foresee(replay, input_fd);
 	return events_check(replay, error);
 }
 

@@ -1,6 +1,8 @@
 """Stacks in recordings that perf makes on the spot, with perf script as the judge."""
 
+import os
 import re
+import time
 
 import pytest
 
@@ -81,10 +83,14 @@ def test_the_copy_in_the_cache_of_perf_is_used(sandbox):
     assert_tree(running_in(replay(sandbox, path).lines, program), TREE)
 
 
-def test_a_file_that_was_replaced_while_recording_lends_the_old_one_no_names(sandbox):
+@pytest.mark.parametrize("afterwards", ["kept", "touched", "removed"])
+def test_a_file_that_was_replaced_while_recording_lends_the_old_one_no_names(sandbox, afterwards):
     program, new = build(sandbox.path / "program"), build(sandbox.path / "new", hot="impostor")
-    path = record(sandbox, "sh", "-c", '"$0" ms=30 spin; mv "$1" "$0"; "$0" ms=30 spin', program, new,
-                  options=("-N", "-g"))
+    path = record(sandbox, "sh", "-c", '"$0" ms=30 spin; mv "$1" "$0"; "$0" ms=30 spin', program, new)
+    if afterwards == "touched":
+        os.utime(path, (time.time() - 60,) * 2)
+    elif afterwards == "removed":
+        program.unlink()
     lines = running_in(replay(sandbox, path).lines, program)
     assert {names(line)[0] for line in lines if line["pid"] == lines[0]["pid"]} == {None}
     assert_tree([line for line in lines if line["pid"] != lines[0]["pid"]], tree_of("impostor"))
