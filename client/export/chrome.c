@@ -357,7 +357,10 @@ static int chrome_add(void *state, const struct line *line, struct error *error)
 {
 	struct chrome *chrome = state;
 
-	(void)error;
+	if (line->type == LINE_SAMPLE && !token_member(line->root, "ts"))
+		return error_set(
+			error, ERROR_PARAMS,
+			"a timeline needs times, and these samples have no \"ts\"; record with perf record -T");
 	chrome->now = line->ts ?: chrome->now;
 	switch (line->type) {
 	case LINE_BRANCH:

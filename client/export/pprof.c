@@ -36,6 +36,7 @@ struct pprof {
 	struct table strings, mappings, functions, locations, samples, events;
 	struct message sample, path, part, inner;
 	struct weights total;
+	bool lacks_period; /* a clock's sample does not say how much time it stands for */
 	uint32_t program; /* the mapping that is written first, which pprof takes for the profile's subject */
 	uint64_t first_time, first_ts, last_ts, duration; /* `duration` is that of earlier sessions */
 };
@@ -197,9 +198,16 @@ static int pprof_add(void *state, const struct line *line, struct error *error)
 	weights = table_value(&pprof->samples, message_intern(&pprof->sample, &pprof->samples));
 	weights->samples++;
 	weights->period += line->period ?: 1;
+	pprof->lacks_period |= !line->period && event_is_clock(line->event);
 	pprof->total.samples++;
 	pprof->total.period += line->period ?: 1;
 	return 1;
+}
+
+/* The periods of different events have no common unit. */
+static bool pprof_has_periods(const struct pprof *pprof)
+{
+	return pprof->events.count == 1 && !pprof->lacks_period;
 }
 
 static void pprof_value_type(struct pprof *pprof, struct message *out, unsigned field, struct text type,
@@ -224,7 +232,7 @@ static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigne
 			message_integer(&pprof->part, 1, id);
 		} else {
 			message_integer(&pprof->part, 2, weights->samples);
-			if (pprof->events.count == 1)
+			if (pprof_has_periods(pprof))
 				message_integer(&pprof->part, 2, weights->period);
 		}
 		message_append(&pprof->part, key.at, key.size);
@@ -235,8 +243,7 @@ static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigne
 static void pprof_encode(struct pprof *pprof, struct message *out)
 {
 	pprof_value_type(pprof, out, PROFILE_SAMPLE_TYPE, text_of("samples"), "count");
-	/* The periods of different events have no common unit. */
-	if (pprof->events.count == 1) {
+	if (pprof_has_periods(pprof)) {
 		struct text event = table_key(&pprof->events, 1);
 		struct text type = event_is_clock(event) ? text_of("cpu") : event;
 		const char *unit = event_is_clock(event) ? "nanoseconds" : "count";

@@ -222,6 +222,14 @@ static struct cell cell_offset(const struct frame *frame)
 	return cell_integer(frame->symbol.size ? frame->offset : 0);
 }
 
+/* The kernel's word, which a line has beside what its bits mean. */
+static uint64_t bits_of(const struct line *line, const char *key)
+{
+	uint64_t value;
+
+	return token_integer(token_member(token_member(line->root, key), "value"), &value) ? value : 0;
+}
+
 /* The `samples` row of a sample or a branch. Returns its event. */
 static uint32_t writer_sample_row(struct writer *writer, const struct line *line, uint64_t path)
 {
@@ -243,8 +251,8 @@ static uint32_t writer_sample_row(struct writer *writer, const struct line *line
 			cell_integer(branch ? line->to.ip : (uint64_t)line_integer(line, "addr", 0)),
 			cell_integer(line->period ?: 1),
 			cell_integer(branch ? 0 : (uint64_t)line_integer(line, "weight", 0)),
-			cell_integer(branch ? 0 : (uint64_t)line_integer(line, "transaction", 0)),
-			cell_integer(branch ? 0 : (uint64_t)line_integer(line, "data_src", 0)),
+			cell_integer(branch ? 0 : bits_of(line, "transaction")),
+			cell_integer(branch ? 0 : bits_of(line, "data_src")),
 			cell_integer(flags & BRANCH_KIND_FLAGS_MAX & ~BRANCH_IN_TX),
 			cell_integer((flags & BRANCH_IN_TX) != 0), cell_integer(path), cell_integer(flags));
 	if (!branch)

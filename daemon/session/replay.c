@@ -317,7 +317,7 @@ static void mappings_foresee(const struct replay *replay, int input_fd)
 	struct error ignored;
 
 	if (!replay->pipeline.stacks || !replay->info->build_id_count || !replay->written ||
-	    perf_data_open(input_fd, NULL, NULL, &data, &ignored) < 0)
+	    !replay->info->size || perf_data_open(input_fd, NULL, NULL, &data, &ignored) < 0)
 		return;
 	for (source = perf_data_source(data); source->next(source, &each);)
 		if (each.header->type == PERF_RECORD_MMAP2 && each.event &&

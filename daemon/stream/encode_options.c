@@ -230,8 +230,9 @@ static void write_transaction(struct json *json, uint64_t transaction)
 	static const char *const flags[] = { "elision", "transaction", "sync",		 "async",
 					     "retry",	"conflict",    "capacity_write", "capacity_read" };
 
-	json_literal(json, "{\"flags\":");
-	json_bit_names(json, transaction, NAMES(flags));
+	json_literal(json, "{\"value\":");
+	json_address(json, transaction);
+	member(json, "flags", json_bit_names, transaction, NAMES(flags));
 	member(json, "abort_code", json_unsigned, transaction >> 32);
 	json_literal(json, "}");
 }

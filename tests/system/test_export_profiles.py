@@ -139,6 +139,15 @@ def test_pprof_is_headed_by_the_program_and_not_the_kernel_or_a_library(sandbox)
     assert top.startswith("File: app\n") and all(frame["symbol"] in top for frame in line["stack"])
 
 
+def test_pprof_makes_up_no_time_for_samples_without_a_period(sandbox):
+    assert "Type: samples" in pprof(sandbox, export(sandbox, "pprof", [sample("f")]).path, "-top").text
+
+
+def test_a_timeline_is_refused_for_samples_without_times(sandbox):
+    line = {key: value for key, value in sample("f").items() if key != "ts"}
+    assert "needs times" in export(sandbox, "chrome", [line], status=1).stderr
+
+
 def test_pprof_of_several_events_counts_samples_by_a_label(sandbox):
     path = export(sandbox, "pprof", [sample("f", period=9), sample(event="a:b"), sample(event="a:b")]).path
     top = pprof(sandbox, path, "-top", "-tagfocus=event=a:b").text

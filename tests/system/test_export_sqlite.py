@@ -56,6 +56,12 @@ def test_stack_becomes_a_call_path(database):
         ("sys_read", "[kernel.kallsyms]", "0"), ("unknown", "app", "400001"), ("main", "app", "0")]
 
 
+def test_data_source_and_transaction_are_the_kernels_words(database):
+    query = database([sample(data_src={"value": "0x10268100142", "op": ["load"]},
+                             transaction={"value": "0x500000006", "flags": ["sync"], "abort_code": 5})])
+    assert query("SELECT data_src, transaction_ FROM samples WHERE id = 1") == [(0x10268100142, 0x500000006)]
+
+
 def test_fields_are_typed_and_exact(database):
     big = str((1 << 62) + 1)
     query = database([

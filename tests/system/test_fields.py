@@ -104,7 +104,7 @@ def test_the_kernel_writes_sample_fields_in_the_order_they_are_read(daemon, sand
     for line in lines:
         assert line["regs_user"][counter] == line["regs_intr"][counter] == line["ip"]
         assert line["read"]["values"][0]["value"] > 0 and line["cgroup_id"] > 0
-        assert (line["weight"], line["transaction"]) == (0, {"flags": [], "abort_code": 0})
+        assert (line["weight"], line["transaction"]) == (0, {"value": "0x0", "flags": [], "abort_code": 0})
         assert list(line["data_src"]) == ["value"] and line["data_src"]["value"] != "0x0"
     assert resource.getpagesize() in {line.get("code_page_size") for line in lines}
     assert any(line.get("stack_user") for line in lines)

@@ -226,7 +226,7 @@ static void bit_fields_are_taken_apart_as_the_header_lays_them_out(void **state)
 		strstr(encode(&attr, &sample, 0, NULL), "\"op\""),
 		"\"op\":[\"load\"],\"level\":[\"hit\",\"L3\"],\"place\":\"L3\",\"remote\":true,"
 		"\"snoop\":[\"hit_modified\",\"forward\"],\"locked\":true,\"tlb\":[\"miss\",\"walker\"]},"
-		"\"transaction\":{\"flags\":[\"transaction\",\"conflict\"],\"abort_code\":9},"
+		"\"transaction\":{\"value\":\"0x900000022\",\"flags\":[\"transaction\",\"conflict\"],\"abort_code\":9},"
 		"\"branches\":[{\"from\":\"0x10\",\"to\":\"0x20\",\"mispredicted\":true,\"in_tx\":true,"
 		"\"cycles\":65535,\"kind\":\"ind_call\"}]}");
 	assert_non_null(strstr(encode(&attr, &sample, 0, NULL), "\"weight\":1,\"weight2\":2,\"weight3\":3,"));
