@@ -357,9 +357,9 @@ static int chrome_add(void *state, const struct line *line, struct error *error)
 {
 	struct chrome *chrome = state;
 
-	if (line->type == LINE_SAMPLE && !token_member(line->root, "ts"))
+	if (line->type == LINE_SAMPLE && !line->ts && !token_member(line->root, "ts"))
 		return error_set(
-			error, ERROR_PARAMS,
+			error, ERROR_PARSE,
 			"a timeline needs times, and these samples have no \"ts\"; record with perf record -T");
 	chrome->now = line->ts ?: chrome->now;
 	switch (line->type) {
