@@ -193,7 +193,7 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 		member_set_string(flags, key, text);
 		break;
 	case OPTION_KEY_TEXT:
-		if (member(flags, key) && names_one_thing(key))
+		if (key && member(flags, key) && names_one_thing(key))
 			return command_misuse(
 				options, "a session takes one %s; %s", option_name(use->entry).text,
 				strcmp(key, "cpus") ? "start one for each" : "list the CPUs with commas");

@@ -13,9 +13,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define CLOCK_PERIOD_MIN 10000 /* the kernel waits this long at least, and still reports the shorter period  \
-				*/
-#define DEFAULT_FREQUENCY 999  /* not in step with any timer */
+/* The kernel waits this long at least, and still reports the shorter period. */
+#define CLOCK_PERIOD_MIN 10000
+#define DEFAULT_FREQUENCY 999 /* not in step with any timer */
 #define DEFAULT_STACK_BYTES 8192
 #define DEFAULT_AUX_SAMPLE_BYTES 4096
 #define RAW_SYSCALLS "raw_syscalls/"

@@ -1,5 +1,6 @@
 /* A list of events, and after a newline a filter, on the made-up host. */
 #include "proto/spec.h"
+#include "source/filter.h"
 #include "source/sampling.h"
 #include "tests/support/made_up_host.h"
 
@@ -25,7 +26,11 @@ static void defs_check(const struct spec *spec, struct event_def *defs, size_t c
 	sampling_configure(spec, defs, count, &sampling, &error);
 	catalog_explain_open(&defs[0], -EINVAL, &error);
 	if (filter && !catalog_load(&defs[0], 0, &event, &error)) {
-		catalog_explain_filter(event, filter, -EINVAL, &error);
+		char translated[FILTER_MAX];
+
+		error.code = 0;
+		if (event->plan && filter_translate(event, filter, translated, &error) < 0 && !error.code)
+			abort();
 		event_destroy(event);
 	}
 }
