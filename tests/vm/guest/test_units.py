@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from guest import run, systemctl, unit_property
-from harness import LSEEK, NUMBERED_FD, WORKLOAD, numbers, of_type, samples
+from harness import LSEEK, NUMBERED_FD, WORKLOAD, numbers, of_type, samples, wait_until
 
 UNIT = "numbered.service"
 EVENTS = [{"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}]
@@ -52,3 +52,16 @@ def test_unit_of_a_process_that_is_already_gone_is_known(daemon):
     with daemon.frozen():
         run("systemd-run", "--wait", "--collect", "--unit=brief", WORKLOAD, "calls=3")
     assert [line.get("unit") for line in samples(daemon.collect("all"))] == ["brief.service"] * 3
+
+
+def test_cgroup_that_is_away_during_a_reload_lets_no_outsider_in(daemon, workload, cgroup):
+    """With perf_event on cgroup v1, the whole system is traced for it."""
+    target = cgroup.child("target")
+    daemon.start("away", target)
+    target.remove()
+    systemctl("reload", "perfstream")
+    workload.run("calls=3 sleep=500")  # on cgroup v1, a sample is placed when it is read
+    cgroup.child("target").add(workload.pid)
+    wait_until(lambda: workload.run("from=100 calls=1") and daemon.status("away")["samples"], "a sample")
+    lines = samples(daemon.collect("away"))
+    assert {(line["cgroup"], line["fields"]["offset"]) for line in lines} == {(target.path, 100)}
