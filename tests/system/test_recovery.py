@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import statistics
 import time
 
 import pytest
@@ -141,9 +142,10 @@ def test_starting_and_stopping_leaks_nothing(daemon, workload):
         return memory(daemon.pid, "Anonymous") + memory(daemon.worker_pid, "Anonymous")
 
     empty = daemon.holdings()
-    warm = churn(20)
-    growth = churn(80) - warm
-    assert SANITIZED or growth < 256 << 10  # a sanitizer hoards freed memory, and reports leaks itself
+    # A leak shows in every stretch. A further thread, which the worker starts when it needs one, shows once.
+    sizes = [churn(20) for _ in range(6)]
+    growth = statistics.median(after - before for before, after in zip(sizes, sizes[1:]))
+    assert SANITIZED or growth < 64 << 10  # a sanitizer hoards freed memory, and reports leaks itself
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["shutdown", "crash"])
