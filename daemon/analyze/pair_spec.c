@@ -46,7 +46,7 @@ static int sampling_check(const struct selection *selection, const struct place 
 	for (size_t i = 0; i < selection->list->count; i++) {
 		const struct traced_event *event = selection->list->events[i];
 
-		if (selection->chosen[i] && (event->attr.freq || event->attr.sample_period > 1))
+		if (selection->chosen[i] && event_skips_hits(&event->attr))
 			return place_fail(
 				place, "a pair needs every hit of %s, but a period or frequency skips some",
 				event->name);

@@ -216,8 +216,7 @@ static int total_check(const struct rule *rule, const struct metric *metric, con
 	for (size_t i = 0; i < rule->events.list->count; i++) {
 		const struct traced_event *event = rule->events.list->events[i];
 
-		if (rule->events.chosen[i] && event->plan &&
-		    (event->attr.freq || event->attr.sample_period > 1))
+		if (rule->events.chosen[i] && event->plan && event_skips_hits(&event->attr))
 			return place_fail(
 				place,
 				"%s needs every hit of %s, but a period or frequency skips some; a sum of \"period\" makes up for them",

@@ -28,6 +28,12 @@ struct traced_event *event_create(const char *name, uint32_t index, const struct
 				  struct plan *plan);
 void event_destroy(struct traced_event *event);
 
+/* Whether a period or a frequency leaves some of its hits without a sample. */
+static inline bool event_skips_hits(const struct perf_event_attr *attr)
+{
+	return attr->freq || attr->sample_period > 1;
+}
+
 /* Whether its samples get a `stack`: where one was asked for, and for a clock or a hardware counter, whose
  * samples say nothing but where the task was. Without a call graph that is a single frame. */
 static inline bool event_has_frames(const struct perf_event_attr *attr)

@@ -252,13 +252,13 @@ static void tasks_fork(struct tasks *tasks, const struct record *record)
 	if (newest && (newest->from_proc ? record->time < newest->since : !record->time && !newest->exited))
 		return;
 	name.since = name.verified = record->time;
-	/* Whoever forks was followed through its exec. Its id may live on past its EXIT all the same, in a
-	 * thread that executes another program. */
-	if (parent && parent->from_exec) {
-		TOUCH(tasks, parent->from_exec);
-		parent->from_exec = false;
-	}
 	if (parent) {
+		/* Whoever forks was followed through its exec. Its id may live on past its EXIT all the same,
+		 * in a thread that executes another program. */
+		if (parent->from_exec) {
+			TOUCH(tasks, parent->from_exec);
+			parent->from_exec = false;
+		}
 		name.known = parent->known && !name_is_stale(tasks->table, parent, record->time);
 		memcpy(name.task.comm, parent->task.comm, TASK_COMM_BYTES);
 	}

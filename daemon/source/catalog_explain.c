@@ -120,15 +120,17 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 	const struct perf_event_attr *attr = &def->attr;
 	const char *fault;
 
-	if (code == -EACCES || code == -EPERM)
+	if (code == -EACCES || code == -EPERM) {
+		long paranoid = setting_read("paranoid");
+		bool user_mode_helps = paranoid == 2 && !def->tracepoint[0] && !attr->exclude_kernel;
+
 		return error_set(
 			error, ERROR_DENIED,
 			"not allowed to open \"%s\" on this target (kernel.perf_event_paranoid is %ld); %srun this "
 			"as root, or start the perfstream service and join the group perfstream",
-			def->name, setting_read("paranoid"),
-			def->tracepoint[0] || attr->exclude_kernel || setting_read("paranoid") != 2
-				? ""
-				: "add :u to the event to see your own program's user code, ");
+			def->name, paranoid,
+			user_mode_helps ? "add :u to the event to see your own program's user code, " : "");
+	}
 	if (code == -EMFILE || code == -ENFILE)
 		return error_set(
 			error, ERROR_LIMIT,

@@ -51,7 +51,6 @@ int syntax_split(const char *text, struct event_words *words, struct error *erro
 	return 0;
 }
 
-/* Decimal or 0x hexadecimal. As in perf, a leading zero does not make it octal. */
 static bool number_read(const char *text, int base, uint64_t *value)
 {
 	uint64_t number;
@@ -67,6 +66,7 @@ static bool number_read(const char *text, int base, uint64_t *value)
 	return true;
 }
 
+/* Decimal or 0x hexadecimal. As in perf, a leading zero does not make it octal. */
 bool syntax_number(const char *text, uint64_t *value)
 {
 	return number_read(text, strncasecmp(text, "0x", 2) ? 10 : 16, value);

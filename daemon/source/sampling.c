@@ -365,7 +365,7 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 				def->name, CLOCK_PERIOD_MIN);
 		/* READ records share the samples' ring and its count of losses, so "all" leaves them out. */
 		attr->inherit_stat = (result.records & RECORD(READ)) && !everything;
-		if (attr->freq || attr->sample_period > 1)
+		if (event_skips_hits(attr))
 			result.show |= PERF_SAMPLE_PERIOD;
 		given |= attr->sample_type;
 		maps |= def->kind == EVENT_AUX || event_has_frames(attr);

@@ -285,9 +285,11 @@ static int target_check(const char *kind, int32_t id, struct error *error)
 /* Such a task has an id for each level. */
 static bool is_in_inner_namespace(int32_t pid)
 {
+	static const char key[] = "\nNSpid:\t";
 	char *text = proc_read(pid, "status");
-	const char *ids = text ? strstr(text, "\nNSpid:\t") : NULL;
-	bool inner = ids && ids[strlen("\nNSpid:\t") + strcspn(ids + strlen("\nNSpid:\t"), "\t\n")] == '\t';
+	const char *line = text ? strstr(text, key) : NULL;
+	const char *first_id_end = line ? strpbrk(line + strlen(key), "\t\n") : NULL;
+	bool inner = first_id_end && *first_id_end == '\t';
 
 	free(text);
 	return inner;
