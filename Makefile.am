@@ -19,7 +19,7 @@ check_LIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
 TESTS =
-EXTRA_DIST =
+EXTRA_DIST = CHANGELOG.md
 
 # What every event passes through.
 HOT_FILES = analyze/analysis analyze/condition analyze/labels analyze/metric analyze/open_table \

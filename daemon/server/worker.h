@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 /* Raise it with any change to the layout of what one worker leaves to the next in the keeper's hands. */
-#define WORKER_STATE_VERSION 2
+#define WORKER_STATE_VERSION 3
 
 struct worker_options {
 	int listen_fd;
