@@ -14,7 +14,7 @@
  *   chain=N       the same in N threads, each started by the one before it, and do not wait
  *   join          wait for all chains
  *   detach        run the remaining steps in a child, and do not wait
- *   gate          block until some task has run `open`, or SIGUSR2 has come
+ *   gate          block until some task has run `open`, or SIGUSR2 has come; `close` shuts the gate again
  *   exec=PATH     run the remaining steps in PATH, a copy of this program or a link to it
  *   exit=N        exit with status N
  *   serve         read lines of steps from standard input until it closes
@@ -331,6 +331,8 @@ static void task_run(struct task *task)
 				sleep_for(20 * MILLISECOND);
 		} else if (step_is(step, "open")) {
 			shared->open = true;
+		} else if (step_is(step, "close")) {
+			shared->open = false;
 		} else if (step_is(step, "join")) {
 			while (shared->chained)
 				sleep_for(MILLISECOND);
