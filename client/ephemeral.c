@@ -2,6 +2,7 @@
 
 #include "client/command.h"
 #include "client/private.h"
+#include "client/report.h"
 #include "proto/member.h"
 #include "proto/spec.h"
 
@@ -58,6 +59,7 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	}
 	connection_set_wake_fd(connection, -1);
 	snprintf(session->name, sizeof(session->name), "%s", member_string(info, "name"));
+	report_warnings(info);
 	json_object_put(info);
 	options.endpoint = session->endpoint;
 	if (is_plain_recorder(draft->json)) {

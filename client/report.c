@@ -4,6 +4,7 @@
 #include "client/sink.h"
 #include "proto/member.h"
 #include "proto/rpc.h"
+#include "proto/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -89,4 +90,12 @@ int report_print(const struct options *options, struct json_object *result, cons
 int report_change(const struct options *options, struct json_object *result, const char *outcome)
 {
 	return report(options, result, &(struct form){ .outcome = outcome });
+}
+
+void report_warnings(struct json_object *info)
+{
+	struct json_object *warnings = member(info, "warnings");
+
+	for (size_t i = 0; i < array_length(warnings); i++)
+		text_complain("%s", json_object_get_string(json_object_array_get_idx(warnings, i)));
 }

@@ -13,3 +13,6 @@ int report_print(const struct options *options, struct json_object *result, cons
 
 /* For a session that has just been started, stopped, paused or resumed. */
 int report_change(const struct options *options, struct json_object *result, const char *outcome);
+
+/* Prints the `warnings` of a session's status on standard error. It only borrows `info`. */
+void report_warnings(struct json_object *info);

@@ -14,10 +14,12 @@ static int session_start(struct draft *draft)
 	int status;
 
 	if (connection_open(&draft->options->endpoint, &connection, &error) < 0 ||
-	    connection_call(connection, "session.start", json_object_get(draft->json), &info, &error) < 0)
+	    connection_call(connection, "session.start", json_object_get(draft->json), &info, &error) < 0) {
 		status = draft_fail(draft, &error);
-	else
+	} else {
+		report_warnings(info);
 		status = report_change(draft->options, info, "started");
+	}
 	connection_close(connection);
 	return status;
 }

@@ -2,6 +2,18 @@
 #include "client/report.h"
 #include "proto/member.h"
 
+/* Prints nothing for an empty list. */
+static void list_print(FILE *out, const char *title, struct json_object *list)
+{
+	if (array_length(list))
+		fprintf(out, "\n%s:\n", title);
+	for (size_t i = 0; i < array_length(list); i++) {
+		fputs("  ", out);
+		cell_print(out, json_object_array_get_idx(list, i), CELL_TEXT, SIZE_MAX);
+		fputc('\n', out);
+	}
+}
+
 static void session_print(FILE *out, struct json_object *info)
 {
 	static const struct column columns[] = {
@@ -29,6 +41,7 @@ static void session_print(FILE *out, struct json_object *info)
 	};
 
 	table_print_details(out, info, columns);
+	list_print(out, "Warnings", member(info, "warnings"));
 }
 
 static void daemon_print(FILE *out, struct json_object *status)
@@ -47,14 +60,9 @@ static void daemon_print(FILE *out, struct json_object *status)
 		{ "descriptor limit", "descriptors.limit" },
 		{ NULL },
 	};
-	struct json_object *errors = member(status, "config_errors");
 
 	table_print_details(out, status, columns);
-	for (size_t i = 0; i < array_length(errors); i++) {
-		fputs(i ? "  " : "\nBroken session files:\n  ", out);
-		cell_print(out, json_object_array_get_idx(errors, i), CELL_TEXT, SIZE_MAX);
-		fputc('\n', out);
-	}
+	list_print(out, "Broken session files", member(status, "config_errors"));
 }
 
 static int status_run(struct options *options)

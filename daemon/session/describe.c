@@ -6,6 +6,7 @@
 #include "state/clock.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
@@ -98,6 +99,19 @@ static void describe_target(const struct spec *spec, struct json_object *info)
 	fclose(out);
 	member_set_string(info, "target", size ? text + 1 : "system");
 	free(text);
+}
+
+void describe_warning(struct json_object *info, const char *format, ...)
+{
+	char text[ERROR_MESSAGE_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (!member(info, "warnings"))
+		json_object_object_add(info, "warnings", json_object_new_array());
+	json_object_array_add(member(info, "warnings"), json_object_new_string(text));
 }
 
 void describe_fixed(const struct engine *engine, struct json_object *info)
