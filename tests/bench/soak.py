@@ -2,11 +2,13 @@
 
 Throughout, a steady numbered stream and a fork storm are followed, sessions come and go, and subscribers get
 stuck and vanish. Workers are killed in the first half only: a new worker would hide the last one's leaks, so
-memory is compared between the third quarter and the fourth."""
+memory is compared between the third quarter and the fourth. A second daemon, whose worker is replaced to the
+end, goes through the combinations of harness/combination.py."""
 
 import argparse
 import collections
 import contextlib
+import itertools
 import random
 import statistics
 import sys
@@ -20,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 from figures import logs_only_on_failure  # noqa: E402
 from harness import (LSEEK, Code, Connection, Daemon, RpcError, Sandbox, Stream, Workload,  # noqa: E402
                      descriptors, lost, memory, parse_line, samples, wait_until)
+from harness.combination import Combination  # noqa: E402
 
 STEADY_RATE = 20_000
 MEMORY_SLACK = 1 << 20
@@ -121,6 +124,17 @@ class Soak:
             chance.choice([self.daemon.kill_worker, self.daemon.kill_worker, self.daemon.reload])()
             self.counts["workers killed or replaced"] += 1
 
+    def combine(self):
+        daemon = Daemon(self.sandbox)
+        for seed in itertools.takewhile(lambda _: not self.over.is_set(), itertools.count()):
+            with Sandbox() as sandbox:
+                combination = Combination(sandbox, daemon, seed)
+                try:
+                    self.counts["combinations: calls accounted for"] += combination.run()
+                except AssertionError as error:
+                    raise AssertionError(combination) from error
+            self.counts["combinations: sessions"] += 1
+
     def watch(self, jobs):
         """Returns each quarter's readings of (keeper's heap, worker's heap, descriptors of both)."""
         quarters = [[], [], [], []]
@@ -142,7 +156,7 @@ class Soak:
             jobs = [pool.submit(*job) for job in (
                 (self.follow, "steady", self.check_steady), (self.follow, "storm", self.check_storm),
                 (self.produce_steady, steady), (self.produce_storm, storm),
-                (self.churn,), (self.misbehave,), (self.kill,))]
+                (self.churn,), (self.misbehave,), (self.kill,), (self.combine,))]
             try:
                 quarters = self.watch(jobs)
             finally:

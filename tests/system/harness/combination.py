@@ -1,0 +1,180 @@
+"""One session of a kind, target and stacks drawn from a seed, taken through troubles drawn from it too.
+
+Whatever is drawn, the calls that the session shows and those that it reports lost must be the calls that were
+made. The workload numbers each call, so this file knows them all without asking the product."""
+
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+from .cgroup import Cgroup
+from .environment import WORKLOAD, wait_until
+from .lines import numbers, of_type, samples
+from .metrics import total
+from .process import is_alive
+from .workload import LSEEK, NUMBERED_FD, Workload
+
+NUMBERED = {"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}
+RETURN = "syscalls:sys_exit_lseek"
+KINDS = {
+    "stream": {},
+    "tiny rings": {"ring": "16K"},
+    "recorder": {"recorder": True},
+    "count": {"count": True},
+    "counter metric": {"metrics": [{"name": "calls_total", "kind": "counter", "event": LSEEK}]},
+    "paired metric": {"events": [NUMBERED, RETURN],
+                      "pairs": [{"name": "call", "start": LSEEK, "end": RETURN, "key": "tid"}],
+                      "metrics": [{"name": "calls_total", "kind": "counter", "pair": "call"}]},
+}
+TARGETS = ("process", "command", "thread", "cgroup")
+STACKS = ({}, {"call_graph": "fp"}, {"call_graph": "dwarf", "stack_size": "1K"})
+TROUBLES = ("none", "pause", "reload", "kill")
+ACTIVITIES = ("threads", "forks", "set_id", "rename")
+NOBODY = 65534
+
+
+class Combination:
+    def __init__(self, sandbox, daemon, seed):
+        self.sandbox, self.daemon, self.name = sandbox, daemon, f"seed-{seed}"
+        chance = random.Random(seed)
+        # Any 24 seeds in a row have each kind on each target.
+        self.kind = list(KINDS)[seed % len(KINDS)]
+        self.target = TARGETS[seed // len(KINDS) % len(TARGETS)]
+        self.stacks = {} if self.kind == "count" else chance.choice(STACKS)
+        self.rounds = [(chance.choice(TROUBLES), chance.choice(ACTIVITIES)) for _ in range(4)]
+        self.comm = "workload"
+        self.lane = self.next_call = 0
+        self.due = {}  # the name of the task that made each call which the session must account for
+        self.set_id_pids = []  # of the programs that the kernel took the session's events from
+
+    def __str__(self):
+        return f"{self.name}: {self.kind} on a {self.target}, stacks {self.stacks}, rounds {self.rounds}"
+
+    def run(self):
+        self.start()
+        for trouble, activity in self.rounds:
+            self.play(trouble, getattr(self, activity))
+        self.workload.run("calls=1")
+        self.expect_main(1)
+        lines = self.read()
+        self.check_gaps(lines)
+        self.check_calls(lines)
+        return len(self.due)
+
+    def start(self):
+        cgroup = self.target == "cgroup" and Cgroup(self.sandbox)
+        self.workload = workload = Workload(self.sandbox, wrapper=cgroup.wrapper if cgroup else ())
+        spec = {"events": [NUMBERED]} | KINDS[self.kind] | self.stacks
+        if self.target == "command":
+            self.daemon.start(self.name, workload, on_exec=True, **spec)
+            workload.run(f"exec={WORKLOAD} serve")
+            return
+        target = cgroup.target if cgroup else {"tids" if self.target == "thread" else "pids": [workload.pid]}
+        finish = self.threads()
+        self.daemon.start(self.name, **target, **spec)
+        finish()
+
+    def play(self, trouble, activity):
+        """An activity's tasks come into being during the trouble, and make their calls after it."""
+        if trouble == "pause":
+            self.daemon.call("session.pause", name=self.name)
+            self.next_call = self.workload.run("calls=5").next
+        finish = activity()
+        if trouble == "pause":
+            self.daemon.call("session.resume", name=self.name)
+        elif trouble != "none":
+            self.workload.begin("rate=2000 hop=7 calls=40 rate=0")
+            self.daemon.reload() if trouble == "reload" else self.daemon.kill_worker()
+            self.workload.wait()
+            self.expect_main(40)
+        finish()
+
+    def expect_main(self, calls):
+        self.due |= dict.fromkeys(range(self.next_call, self.next_call + calls), self.comm)
+        self.next_call += calls
+
+    def expect_tasks(self, tasks, calls, comm, traced=True):
+        for lane in range(self.lane + 1, self.lane + tasks + 1):
+            if traced and self.target != "thread":
+                self.due |= dict.fromkeys(range(lane << 32, (lane << 32) + calls), comm)
+        self.lane += tasks
+
+    def threads(self):
+        self.workload.run("close chain=60 gate hop=1 calls=3")
+        self.expect_tasks(60, 3, self.comm)
+        return lambda: self.workload.run("open join")
+
+    def forks(self):
+        """A few children that wait for the gate, and then many that come and go."""
+        parent = self.workload.run("close detach forks=8 gate hop=1 calls=3").child
+        self.expect_tasks(1, 0, self.comm)
+        self.expect_tasks(8, 3, self.comm)
+
+        def finish():
+            self.workload.run("open")
+            wait_until(lambda: not is_alive(parent), "the children to exit")
+            self.workload.run("storm=20 calls=2")
+            self.expect_tasks(20, 2, self.comm)
+
+        return finish
+
+    def set_id(self):
+        program = self.sandbox.path / "set-id"
+        if not program.exists():
+            shutil.copy(WORKLOAD, program)
+            os.chown(program, NOBODY, NOBODY)
+            program.chmod(0o4755)
+        pid = self.workload.run(f"detach exec={program} name=waiting gate name=set-id calls=10").child
+        self.expect_tasks(1, 10, "set-id", traced=self.target == "cgroup")
+        if self.target in ("process", "command"):
+            self.set_id_pids.append(pid)
+
+        def finish():
+            wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "waiting\n", "the set-id program")
+            os.kill(pid, signal.SIGUSR2)
+            wait_until(lambda: not is_alive(pid), "the set-id program to exit")
+
+        return finish
+
+    def rename(self):
+        self.comm = f"name-{self.next_call}-{self.lane}"
+        self.workload.run(f"name={self.comm}")
+
+        def finish():
+            self.workload.run("calls=20")
+            self.expect_main(20)
+
+        return finish
+
+    def read(self):
+        if self.kind != "recorder":
+            return self.daemon.collect(self.name)
+        lines = self.daemon.stream("session.snapshot", name=self.name).finish()
+        self.daemon.stop(self.name)
+        return lines
+
+    def check_gaps(self, lines):
+        """A gap of unknown size has a cause that this file made, and each such cause has its line."""
+        gaps = [line for line in of_type(lines, "lost") if line["count"] is None]
+        pauses = [line for line in gaps if line["where"] == "paused"]
+        assert len(pauses) == [trouble for trouble, _ in self.rounds].count("pause"), gaps
+        others = [(line["where"], line.get("tid")) for line in gaps if line not in pauses]
+        assert others == [("target", pid) for pid in self.set_id_pids], gaps
+
+    def check_calls(self, lines):
+        lost = sum(line["count"] or 0 for line in of_type(lines, "lost"))
+        assert lost == 0 or self.kind == "tiny rings", of_type(lines, "lost")
+        if self.kind == "count":
+            received = sum(line.get("value", 0) for line in of_type(lines, "counter"))
+        elif "metric" in self.kind:
+            received = total(lines, "calls_total")
+        else:
+            received = len(samples(lines))
+            assert len(set(numbers(lines))) == received, "a call came twice"
+            for number, line in zip(numbers(lines), samples(lines)):
+                assert number in self.due, line
+                # A name may be unknown after an overflow, but it is never wrong.
+                assert line.get("comm") == self.due[number] or (lost and "comm" not in line), line
+        assert received + lost == len(self.due), f"{received} received and {lost} lost of {len(self.due)}"
