@@ -1,15 +1,14 @@
 /* The HTTP endpoint that Prometheus scrapes. */
 #pragma once
 
+#include "stream/output.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 struct analysis;
 struct event_base;
-
-/* The values of `lost.where` that a session counts: all but `subscriber`, which belongs to one reader. */
-#define METRICS_LOSS_KINDS 8
 
 /* The descriptors that it uses at most, besides the listening one. */
 #define METRICS_CONNECTIONS_MAX 32
@@ -19,10 +18,7 @@ struct metrics_session {
 	struct analysis *analysis; /* or NULL */
 	bool paused;
 	uint64_t samples, late, subscriber_lost, subscribers;
-	struct {
-		const char *where;
-		uint64_t samples, gaps, gap_ns;
-	} lost[METRICS_LOSS_KINDS];
+	struct loss_totals losses[LOSS_KINDS];
 };
 
 struct metrics_view {

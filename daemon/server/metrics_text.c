@@ -117,14 +117,14 @@ static void health_write(const struct metrics_session *session, enum health row,
 		evbuffer_add_printf(out, "%s{%s} %" PRIu64 "\n", name, label, values[row]);
 		return;
 	}
-	for (size_t i = 0; i < METRICS_LOSS_KINDS && session->lost[i].where; i++) {
-		evbuffer_add_printf(out, "%s{%s,where=\"%s\"} ", name, label, session->lost[i].where);
+	for (enum loss_kind kind = LOSS_KERNEL; kind < LOSS_SUBSCRIBER; kind++) {
+		evbuffer_add_printf(out, "%s{%s,where=\"%s\"} ", name, label, loss_kind_names[kind]);
 		if (row == HEALTH_GAP_TIME)
-			evbuffer_add_printf(out, "%.15g\n", (double)session->lost[i].gap_ns / 1e9);
+			evbuffer_add_printf(out, "%.15g\n", (double)session->losses[kind].gap_ns / 1e9);
 		else
 			evbuffer_add_printf(out, "%" PRIu64 "\n",
-					    row == HEALTH_LOST ? session->lost[i].samples
-							       : session->lost[i].gaps);
+					    row == HEALTH_LOST ? session->losses[kind].samples
+							       : session->losses[kind].gaps);
 	}
 }
 

@@ -27,8 +27,6 @@
 #define FLUSH_PATIENCE (3 * NS_PER_SECOND)
 #define PROGRESS_MICROSECONDS 2000
 
-_Static_assert(METRICS_LOSS_KINDS == OUTPUT_LOSS_KINDS, "every kind of loss has its metric");
-
 enum worker_phase {
 	WORKER_STARTING,
 	WORKER_SERVING,
@@ -154,12 +152,7 @@ static void metrics_look(void *context, struct metrics_view *view)
 			.subscriber_lost = entry->subscriber_lost,
 			.subscribers = entry->subscribers,
 		};
-		for (size_t kind = 0; kind < OUTPUT_LOSS_KINDS; kind++) {
-			session->lost[kind].where = output_loss_kinds[kind];
-			session->lost[kind].samples = totals->losses[kind].samples;
-			session->lost[kind].gaps = totals->losses[kind].gaps;
-			session->lost[kind].gap_ns = totals->losses[kind].gap_ns;
-		}
+		memcpy(session->losses, totals->losses, sizeof(session->losses));
 		view->session_count++;
 	}
 }

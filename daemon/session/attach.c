@@ -11,7 +11,6 @@
 #include "state/clock.h"
 #include "state/durable.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -267,14 +266,14 @@ int attach_first(struct engine *engine, pid_t client_pid, struct error *error)
 
 static void gaps_add(struct attachment *attachment, bool new_cgroup, uint64_t at)
 {
-	struct gap gap = { "target", -1, 0, clock_now(), at };
+	struct gap gap = { LOSS_TARGET, -1, 0, clock_now(), at };
 	const struct spec *spec = attachment->engine->spec;
 
 	if (new_cgroup) {
 		feed_add_gap(attachment->engine->feed, &gap);
 		return;
 	}
-	snprintf(gap.where, sizeof(gap.where), "offline");
+	gap.where = LOSS_OFFLINE;
 	gap.side_band_too = true;
 	while ((gap.cpu = cpu_set_next(&attachment->cpus, gap.cpu)) >= 0) {
 		if (!spec->has_cpus || cpu_set_has(&spec->cpus, gap.cpu))

@@ -61,7 +61,7 @@ static void convert(const struct aux_capture *aux, struct aux_ring *ring, struct
 	}
 }
 
-static void report(struct pipeline *pipeline, const char *where, int cpu, uint64_t ts, const char *reason)
+static void report(struct pipeline *pipeline, enum loss_kind where, int cpu, uint64_t ts, const char *reason)
 {
 	output_lost(pipeline->output,
 		    &(struct loss){
@@ -76,7 +76,7 @@ static void cut(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeline *p
 		return;
 	cpu->last_cut = offset + 1;
 	aux->sink->cut(aux->sink, (struct aux_origin){ cpu->ring->cpu, -1 }, cpu->base + offset);
-	report(pipeline, "kernel", cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
+	report(pipeline, LOSS_KERNEL, cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
 }
 
 /* Returns false for a sample, and for what cannot be read. */
@@ -101,7 +101,7 @@ static void take_record(struct aux_capture *aux, struct aux_cpu *cpu, struct pip
 	} else if (record.type == PERF_RECORD_LOST) {
 		/* One of them may have said that the trace stopped. */
 		cpu->stopped = true;
-		report(pipeline, "kernel", record.cpu, record.time, "the ring beside the trace was full");
+		report(pipeline, LOSS_KERNEL, record.cpu, record.time, "the ring beside the trace was full");
 	} else if (record.type != PERF_RECORD_SWITCH && record.type != PERF_RECORD_SWITCH_CPU_WIDE) {
 		pipeline_feed(pipeline, source);
 		if (record.type == PERF_RECORD_AUX &&
@@ -186,7 +186,7 @@ bool aux_capture_drain(struct aux_capture *aux, struct pipeline *pipeline, uint6
 		return false;
 	}
 	if (aux->was_adopted)
-		report(pipeline, "restart", -1, 0, "trace that was not decoded yet is gone");
+		report(pipeline, LOSS_RESTART, -1, 0, "trace that was not decoded yet is gone");
 	aux->was_adopted = false;
 	read_clock(aux);
 	for (size_t i = 0; i < aux->cpu_count; i++)

@@ -158,7 +158,7 @@ static void sink_add(struct aux_sink *base, struct pipeline *pipeline, const str
 	if (!trace) {
 		pipeline_lost(pipeline,
 			      &(struct loss){
-				      .where = "decoder",
+				      .where = LOSS_DECODER,
 				      .count = LOST_UNKNOWN,
 				      .cpu = buffer->origin.cpu,
 				      .reason = "there is no room for the trace of one more CPU or thread" });
@@ -313,7 +313,7 @@ static void write_loss(struct trace *trace)
 			       !is_kernel(address) && frame && frame->dso ? frame->dso : "");
 		reason = text;
 	}
-	output_lost(trace->owner->pipeline->output, &(struct loss){ .where = "decoder",
+	output_lost(trace->owner->pipeline->output, &(struct loss){ .where = LOSS_DECODER,
 								    .count = LOST_UNKNOWN,
 								    .cpu = trace->origin.cpu,
 								    .tid = MAX(trace->tid, 0),

@@ -38,7 +38,7 @@ struct engine_control {
 	bool paused, over_budget;
 	char ending[12]; /* the `reason` of its end line, once there is one to write */
 	bool ended, stopped;
-	char gap_where[12]; /* of the gap that is open, if any */
+	enum loss_kind gap_where; /* of the gap that is open, or LOSS_NONE */
 	uint64_t gap_from;
 	uint64_t deadline; /* or 0 */
 	uint64_t cgroup_id;
@@ -89,7 +89,9 @@ struct engine_request {
 	pid_t client_pid; /* to leave out, or 0 */
 	pid_t asker;	  /* whose ids the spec has: 0 for our own, -1 for one outside our pid namespace */
 	bool restarted, paused;
-	uint64_t duration_ns; /* what is left of it, or 0 for the spec's */
+	uint64_t duration_ns;  /* what is left of it, or 0 for the spec's */
+	uint64_t traced_until; /* when `restarted`: the wall clock's time up to which it ran before, or 0 */
+	bool rebooted;	       /* since then */
 };
 
 struct engine {

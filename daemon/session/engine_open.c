@@ -85,6 +85,22 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 	return sizes_choose(engine, shrink, state, error);
 }
 
+static void restart_report(struct engine *engine, const struct engine_request *request)
+{
+	const struct engine_state *state = engine->state;
+	struct loss loss = {
+		.where = LOSS_RESTART, .count = LOST_UNKNOWN, .cpu = -1, .until = state->started
+	};
+
+	if (request->traced_until && request->traced_until < state->started_wall)
+		loss.duration = state->started_wall - request->traced_until;
+	if (request->rebooted)
+		loss.reason = "the host was booted";
+	else if (loss.duration && loss.duration < state->started)
+		loss.ts = state->started - loss.duration;
+	pipeline_lost(&engine->pipeline, &loss);
+}
+
 static void control_begin(struct engine *engine, const struct engine_request *request)
 {
 	struct engine_control *control = engine_change(engine);
@@ -101,8 +117,7 @@ static void control_begin(struct engine *engine, const struct engine_request *re
 	if (request->client_pid)
 		engine_add_own(engine, request->client_pid);
 	if (request->restarted)
-		output_lost(engine->pipeline.output,
-			    &(struct loss){ "restart", LOST_UNKNOWN, -1, 0, engine->state->started });
+		restart_report(engine, request);
 }
 
 static int engine_try_open(struct engine *engine, const struct engine_request *request, unsigned int shrink,

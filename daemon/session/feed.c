@@ -23,7 +23,7 @@
 struct feed_state {
 	struct output_totals totals;
 	struct {
-		uint64_t added, reported, forgotten;
+		uint64_t added, reported;
 	} gap_counts;
 	bool copies;
 	struct gap gaps[GAPS_MAX];
@@ -160,22 +160,8 @@ void feed_add_gap(struct feed *feed, const struct gap *gap)
 		gap_report(feed);
 	durable_touch(feed->wiring.durable, &state->gap_counts, sizeof(state->gap_counts));
 	durable_touch(feed->wiring.durable, slot, sizeof(*slot));
-	state->gap_counts.forgotten = slot->until;
 	state->gap_counts.added++;
 	*slot = *gap;
-}
-
-size_t feed_gap_count(const struct feed *feed, uint64_t *forgotten)
-{
-	*forgotten = feed->state->gap_counts.forgotten;
-	return MIN(feed->state->gap_counts.added, GAPS_MAX);
-}
-
-const struct gap *feed_gap_at(const struct feed *feed, size_t index)
-{
-	uint64_t added = feed->state->gap_counts.added;
-
-	return &feed->state->gaps[(added - MIN(added, GAPS_MAX) + index) % GAPS_MAX];
 }
 
 /* LOST records and the events' own counters tell of the same drops, and either may tell first. So each gives
@@ -183,7 +169,7 @@ const struct gap *feed_gap_at(const struct feed *feed, size_t index)
 static void ring_report_loss(struct feed *feed, struct capture_ring *ring, uint64_t total, uint64_t from,
 			     uint64_t until)
 {
-	struct loss loss = { "kernel", total - ring->book->reported, ring->cpu, from, until };
+	struct loss loss = { LOSS_KERNEL, total - ring->book->reported, ring->cpu, from, until };
 	char reason[64];
 
 	if (total <= ring->book->reported)
@@ -216,7 +202,7 @@ static bool ring_count_loss(struct feed *feed, struct capture_ring *ring, uint64
 	durable_touch(feed->wiring.durable, &ring->book->doubted, sizeof(ring->book->doubted));
 	ring->book->doubted = lost.doubtful;
 	pipeline_lost(feed->wiring.pipeline,
-		      &(struct loss){ "kernel", LOST_UNKNOWN, ring->cpu, from, clock_now(), reason });
+		      &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, ring->cpu, from, clock_now(), reason });
 	return true;
 }
 
@@ -229,7 +215,7 @@ static void feed_lost_record(struct feed *feed, struct capture_ring *ring, const
 		return;
 	if (counts_copies || !source->event || record_decode(source->event, source->header, &record) < 0) {
 		pipeline_lost(feed->wiring.pipeline,
-			      &(struct loss){ "kernel", LOST_UNKNOWN, ring->cpu, source->time });
+			      &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, ring->cpu, source->time });
 		return;
 	}
 	durable_touch(feed->wiring.durable, &ring->book->announced, sizeof(ring->book->announced));
@@ -243,7 +229,7 @@ static void feed_check_ring(struct feed *feed, struct capture_ring *ring, const 
 	if (!ring_count_loss(feed, ring, source->time) && feed->last_round &&
 	    merge_was_full(feed->merge, FULL_MARGIN))
 		pipeline_lost(feed->wiring.pipeline,
-			      &(struct loss){ "kernel", ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0,
+			      &(struct loss){ LOSS_KERNEL, ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0,
 					      ring->cpu, source->time, 0, "the ring was full at the end" });
 }
 
@@ -278,7 +264,7 @@ static bool feed_record(struct feed *feed, const struct source_record *record,
 		break;
 	case MERGE_RECORD_DAMAGE:
 		pipeline_lost(feed->wiring.pipeline,
-			      &(struct loss){ "decoder", LOST_UNKNOWN, ring->cpu, record->time, 0,
+			      &(struct loss){ LOSS_DECODER, LOST_UNKNOWN, ring->cpu, record->time, 0,
 					      "the ring held bytes that are no record" });
 		break;
 	default:

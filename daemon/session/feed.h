@@ -47,7 +47,7 @@ bool feed_expects_copies(const struct feed *feed);
 
 /* A stretch of time for which samples are missing, in a number that cannot be known. */
 struct gap {
-	char where[12];
+	enum loss_kind where;
 	int32_t cpu;   /* or -1 */
 	uint64_t from; /* or 0 */
 	uint64_t until;
@@ -56,10 +56,6 @@ struct gap {
 };
 
 void feed_add_gap(struct feed *feed, const struct gap *gap);
-
-/* The latest gaps, oldest first. `*forgotten` is the end of the last one that is no longer known, or 0. */
-size_t feed_gap_count(const struct feed *feed, uint64_t *forgotten);
-const struct gap *feed_gap_at(const struct feed *feed, size_t index);
 
 /* Whether a pass would find a record or a gap. */
 bool feed_has_work(const struct feed *feed);

@@ -5,6 +5,7 @@
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "session/loss_log.h"
 #include "source/threads.h"
 #include "stream/encode.h"
 
@@ -22,6 +23,8 @@
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss)
 {
 	output_lost(pipeline->output, loss);
+	if (pipeline->losses)
+		loss_log_add(pipeline->losses, pipeline->durable, loss);
 	if (pipeline->analysis)
 		analysis_gap_until(pipeline->analysis, loss->until);
 }
@@ -37,7 +40,7 @@ void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t 
 
 void pipeline_skip(struct pipeline *pipeline, const struct source_record *record, const char *reason)
 {
-	pipeline_lost(pipeline, &(struct loss){ .where = "decoder",
+	pipeline_lost(pipeline, &(struct loss){ .where = LOSS_DECODER,
 						.count = record->header->type == PERF_RECORD_SAMPLE,
 						.cpu = record->cpu,
 						.ts = record->time,
@@ -102,12 +105,12 @@ static void pipeline_sample(struct pipeline *pipeline, const struct source_recor
 
 static void pipeline_record_loss(struct pipeline *pipeline, const struct record *record)
 {
-	struct loss loss = { .where = "kernel", .cpu = record->cpu, .ts = record->time };
+	struct loss loss = { .where = LOSS_KERNEL, .cpu = record->cpu, .ts = record->time };
 
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
 		loss.count = record->lost.count;
 	} else if (record->type == PERF_RECORD_THROTTLE) {
-		loss.where = "throttle";
+		loss.where = LOSS_THROTTLE;
 		loss.count = LOST_UNKNOWN;
 	} else {
 		return;
@@ -126,7 +129,7 @@ static void pipeline_check_detached(struct pipeline *pipeline, const struct reco
 		pipeline_lost(
 			pipeline,
 			&(struct loss){
-				.where = "target",
+				.where = LOSS_TARGET,
 				.count = LOST_UNKNOWN,
 				.cpu = -1,
 				.ts = exit->time,

@@ -8,7 +8,9 @@
 struct analysis;
 struct cgroup;
 struct cgroups;
+struct durable;
 struct encoder;
+struct loss_log;
 struct stacks;
 struct tasks;
 
@@ -20,10 +22,12 @@ struct pipeline {
 	struct cgroups *cgroups;   /* or NULL */
 	struct stacks *stacks;	   /* or NULL */
 	struct analysis *analysis; /* or NULL */
-	uint64_t records;	   /* the record types that become lines, as bits */
-	bool quiet;		   /* samples are counted and analysed, but become no lines */
-	bool follows_threads;	   /* its events are on running threads of this host */
-	bool global_tids;	   /* tids are those of the first pid namespace, as in tracepoints */
+	struct loss_log *losses;   /* a recorder's, in `durable`; or NULL */
+	struct durable *durable;
+	uint64_t records;     /* the record types that become lines, as bits */
+	bool quiet;	      /* samples are counted and analysed, but become no lines */
+	bool follows_threads; /* its events are on running threads of this host */
+	bool global_tids;     /* tids are those of the first pid namespace, as in tracepoints */
 
 	/* Says whether a pid is the daemon's or the client's. May be NULL. */
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);

@@ -4,6 +4,7 @@
 #include "proto/rpc.h"
 #include "session/aux_capture.h"
 #include "session/describe.h"
+#include "session/loss_log.h"
 #include "session/snapshots.h"
 #include "source/merge.h"
 #include "state/clock.h"
@@ -59,15 +60,13 @@ static int reading_copy(struct reading *reading)
 {
 	const struct capture *capture = reading->engine->capture;
 	const struct bindings *bindings = capture_bindings(capture);
-	uint64_t forgotten;
 
 	if (reading->engine->aux &&
 	    !(reading->aux = aux_capture_snapshot(reading->engine->aux, reading->from, reading->until)))
 		return -ENOMEM;
 	/* The rings are copied one after another, so only what precedes the first copy is in all of them. */
 	reading->until = MIN(reading->until, clock_now());
-	feed_gap_count(reading->engine->feed, &forgotten);
-	reading->complete_from = MAX(MAX(reading->engine->state->started, forgotten), reading->from);
+	reading->complete_from = MAX(reading->engine->state->started, reading->from);
 	if (reading->aux)
 		reading->complete_from =
 			MAX(reading->complete_from, aux_snapshot_complete_from(reading->aux));
@@ -95,13 +94,14 @@ static int reading_copy(struct reading *reading)
 	return 0;
 }
 
-/* Names and mappings must be known up to the last sample. */
+/* Names and mappings must be known up to the last sample, and so must each gap that has ended by now. */
 static void side_band_catch_up(const struct reading *reading)
 {
 	struct feed *feed = reading->engine->feed;
+	uint64_t now = clock_now();
 
-	while (!reading->engine->state->control.ended && feed_horizon(feed) < reading->until)
-		if (!engine_pass(reading->engine, 0) && feed_horizon(feed) < reading->until)
+	while (!reading->engine->state->control.ended && feed_horizon(feed) < now)
+		if (!engine_pass(reading->engine, 0) && feed_horizon(feed) < now)
 			usleep(FEED_SLACK / 4000);
 }
 
@@ -158,22 +158,21 @@ static void samples_write(struct reading *reading, struct pipeline *pipeline, ui
 static void stream_write(struct reading *reading, struct pipeline *pipeline)
 {
 	const struct engine_control *control = &reading->engine->state->control;
-	uint64_t forgotten;
-	size_t count = feed_gap_count(reading->engine->feed, &forgotten);
+	const struct loss_log *log = reading->engine->pipeline.losses;
 
 	merge_begin(reading->merge, reading->until, 0);
-	for (size_t i = 0; i < count; i++) {
-		const struct gap *gap = feed_gap_at(reading->engine->feed, i);
+	for (size_t i = 0; i < loss_log_count(log); i++) {
+		struct loss loss = loss_log_at(log, i);
 
-		if (gap->until < reading->complete_from || (gap->from ? gap->from : gap->at) > reading->until)
+		if ((!loss_lasts(&loss) && MAX(loss.ts, loss.until) < reading->complete_from) ||
+		    loss.ts > reading->until)
 			continue;
-		samples_write(reading, pipeline, gap->at);
-		output_lost(pipeline->output,
-			    &(struct loss){ gap->where, LOST_UNKNOWN, gap->cpu, gap->from, gap->until });
+		samples_write(reading, pipeline, loss.ts ? loss.ts : loss.until);
+		output_lost(pipeline->output, &loss);
 	}
 	samples_write(reading, pipeline, UINT64_MAX);
 	branches_write(reading, pipeline, UINT64_MAX);
-	if (control->gap_where[0] && control->gap_from < reading->until)
+	if (control->gap_where != LOSS_NONE && control->gap_from < reading->until)
 		output_lost(pipeline->output, &(struct loss){ control->gap_where, LOST_UNKNOWN, -1,
 							      control->gap_from, reading->until });
 	output_finish(pipeline->output, "eof");
@@ -186,11 +185,15 @@ static int reading_write(struct reading *reading, int fd)
 
 	pipeline.output = output_new_file(fd);
 	pipeline.analysis = NULL;
+	pipeline.losses = NULL;
 	pipeline.quiet = false;
-	if (result == 0)
-		result = pipeline.output ? header_write(reading, fd) : -ENOMEM;
 	if (result == 0) {
 		side_band_catch_up(reading);
+		reading->complete_from =
+			MAX(reading->complete_from, loss_log_forgotten(reading->engine->pipeline.losses));
+		result = pipeline.output ? header_write(reading, fd) : -ENOMEM;
+	}
+	if (result == 0) {
 		stream_write(reading, &pipeline);
 		result = output_flush(pipeline.output);
 	}

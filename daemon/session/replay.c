@@ -263,7 +263,7 @@ static int replay_stream(struct replay *replay, struct error *error)
 	replay_aux_finish(replay->aux);
 	if (replay->lost_in_all > replay->lost_in_rings)
 		pipeline_lost(&replay->pipeline,
-			      &(struct loss){ .where = "kernel",
+			      &(struct loss){ .where = LOSS_KERNEL,
 					      .count = replay->lost_in_all - replay->lost_in_rings,
 					      .cpu = -1 });
 	damage = perf_data_damage(replay->data);

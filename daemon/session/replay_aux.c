@@ -172,7 +172,7 @@ static void take_buffer(struct replay_aux *aux, struct reader *body, struct byte
 	if (!aux->sink)
 		aux->sink = aux_sink_new(&(struct aux_setup){ 0 });
 	if (!aux->sink) {
-		pipeline_lost(aux->pipeline, &(struct loss){ .where = "decoder",
+		pipeline_lost(aux->pipeline, &(struct loss){ .where = LOSS_DECODER,
 							     .count = LOST_UNKNOWN,
 							     .cpu = -1,
 							     .reason = "out of memory" });
@@ -201,7 +201,7 @@ static void take_side_band(struct replay_aux *aux, const struct source_record *s
 			       aux->per_cpu ? (struct aux_origin){ record.cpu, -1 }
 					    : (struct aux_origin){ -1, record.tid },
 			       record.aux.offset + record.aux.size);
-		pipeline_lost(aux->pipeline, &(struct loss){ .where = "kernel",
+		pipeline_lost(aux->pipeline, &(struct loss){ .where = LOSS_KERNEL,
 							     .count = LOST_UNKNOWN,
 							     .cpu = record.cpu,
 							     .ts = record.time,

@@ -6,6 +6,7 @@
 #include "enrich/tasks.h"
 #include "session/aux_capture.h"
 #include "session/lookahead.h"
+#include "session/loss_log.h"
 #include "source/cgroup_target.h"
 #include "source/counters.h"
 #include "source/host.h"
@@ -144,7 +145,7 @@ size_t stages_durable_size(const struct engine *engine, const struct engine_stat
 	return durable_file_size(sizeof(*state) + state->given_size + state->expanded_size +
 				 engine->event_count * sizeof(struct event_def) + backlog_durable_size() +
 				 tasks_durable_size() + cgroups_durable_size() + capture_durable_size() +
-				 feed_durable_size() +
+				 feed_durable_size() + (engine->spec->recorder ? loss_log_size() : 0) +
 				 (engine_has_stacks(engine) ? stacks_durable_size() : 0) +
 				 (analysis ? analysis_durable_size(analysis) : 0) +
 				 (engine->spec->count ? counters_durable_size(engine->event_count) : 0));
@@ -191,6 +192,9 @@ static int pipeline_build(struct engine *engine)
 	for (size_t i = 0; i < engine->event_count; i++)
 		if (encoder_add_event(pipeline->encoder, engine->events[i]) < 0)
 			return -ENOMEM;
+	pipeline->durable = engine->durable;
+	if (spec->recorder && !(pipeline->losses = durable_part(engine->durable, loss_log_size())))
+		return -ENOMEM;
 	tasks_set_lookahead(pipeline->tasks, engine_finds_rename, engine);
 	pipeline->records = engine->state->sampling.records;
 	pipeline->quiet = spec->recorder;

@@ -119,20 +119,17 @@ static void switch_done(void *context)
 	session_step(session);
 }
 
-/* Ends the gap that is open unless it is of this kind, and opens one that is. `where` may be empty. */
-static void gap_change(struct session *session, const char *where, uint64_t now)
+/* Ends the gap that is open unless it is of this kind, and opens one that is. `where` may be LOSS_NONE. */
+static void gap_change(struct session *session, enum loss_kind where, uint64_t now)
 {
 	struct engine_control *control = engine_change(session->engine);
 
-	if (strcmp(control->gap_where, where) == 0)
+	if (control->gap_where == where)
 		return;
-	if (control->gap_where[0]) {
-		struct gap gap = { "", -1, control->gap_from, now, now };
-
-		memcpy(gap.where, control->gap_where, sizeof(gap.where));
-		feed_add_gap(session->engine->feed, &gap);
-	}
-	snprintf(control->gap_where, sizeof(control->gap_where), "%s", where);
+	if (control->gap_where != LOSS_NONE)
+		feed_add_gap(session->engine->feed,
+			     &(struct gap){ control->gap_where, -1, control->gap_from, now, now });
+	control->gap_where = where;
 	control->gap_from = now;
 }
 
@@ -156,7 +153,11 @@ static bool control_follow(struct session *session, uint64_t now)
 	control->over_budget = over;
 	if (ending)
 		snprintf(control->ending, sizeof(control->ending), "%s", session->ending);
-	gap_change(session, session->ending || enabled ? "" : session->paused ? "paused" : "budget", now);
+	gap_change(session,
+		   session->ending || enabled ? LOSS_NONE
+		   : session->paused	      ? LOSS_PAUSED
+					      : LOSS_BUDGET,
+		   now);
 	if (control->armed != armed)
 		control->armed = ARMED_UNKNOWN;
 	feed_commit(session->engine->feed);
@@ -215,7 +216,7 @@ static void probes_finish(struct session *session)
 		 "the file of %s was replaced, and the probe stays with the old one; start the session again",
 		 engine->defs[session->result].name);
 	log_session(LOG_WARNING, engine->spec->name, "%s", reason);
-	pipeline_lost(&engine->pipeline, &(struct loss){ .where = "target",
+	pipeline_lost(&engine->pipeline, &(struct loss){ .where = LOSS_TARGET,
 							 .count = LOST_UNKNOWN,
 							 .cpu = -1,
 							 .ts = session->horizon,

@@ -13,10 +13,6 @@
 
 #define FILE_BATCH (128U << 10)
 
-const char *const output_loss_kinds[OUTPUT_LOSS_KINDS] = {
-	"kernel", "throttle", "paused", "budget", "restart", "offline", "target", "decoder",
-};
-
 struct output {
 	struct json json;
 	char *line;
@@ -113,7 +109,7 @@ static inline bool line_close(struct output *output, const struct traced_event *
 
 static __attribute__((noinline)) void line_replace(struct output *output, uint64_t samples)
 {
-	output_lost(output, &(struct loss){ .where = "decoder",
+	output_lost(output, &(struct loss){ .where = LOSS_DECODER,
 					    .count = samples,
 					    .cpu = -1,
 					    .reason = "a line was longer than 1 MiB" });
@@ -156,16 +152,18 @@ void output_end_sample(struct output *output, const struct traced_event *event)
 static void totals_add_loss(struct output_totals *totals, const struct loss *loss)
 {
 	uint64_t samples = loss->count == LOST_UNKNOWN ? 0 : loss->count;
+	struct loss_totals *kind = &totals->losses[loss->where];
 
 	totals->lost += samples;
-	for (size_t kind = 0; kind < OUTPUT_LOSS_KINDS; kind++) {
-		if (strcmp(loss->where, output_loss_kinds[kind]) != 0)
-			continue;
-		totals->losses[kind].samples += samples;
-		totals->losses[kind].gaps++;
-		if (loss->ts && loss->until > loss->ts)
-			totals->losses[kind].gap_ns += loss->until - loss->ts;
-	}
+	totals->uncounted += loss->count == LOST_UNKNOWN;
+	kind->samples += samples;
+	kind->gaps++;
+	kind->uncounted += loss->count == LOST_UNKNOWN;
+	kind->lasting += loss_lasts(loss);
+	if (loss->duration)
+		kind->gap_ns += loss->duration;
+	else if (loss->ts && loss->until > loss->ts)
+		kind->gap_ns += loss->until - loss->ts;
 }
 
 void output_lost(struct output *output, const struct loss *loss)
@@ -173,7 +171,7 @@ void output_lost(struct output *output, const struct loss *loss)
 	struct json *json = output_begin(output, "lost");
 
 	json_literal(json, ",\"where\":");
-	json_string(json, loss->where, strlen(loss->where));
+	json_string(json, loss_kind_names[loss->where], strlen(loss_kind_names[loss->where]));
 	json_literal(json, ",\"count\":");
 	if (loss->count == LOST_UNKNOWN)
 		json_literal(json, "null");
@@ -194,6 +192,10 @@ void output_lost(struct output *output, const struct loss *loss)
 	if (loss->until) {
 		json_literal(json, ",\"until\":");
 		json_bare(json, loss->until);
+	}
+	if (loss->duration) {
+		json_literal(json, ",\"duration\":");
+		json_bare(json, loss->duration);
 	}
 	if (loss->reason) {
 		json_literal(json, ",\"reason\":");
@@ -229,6 +231,10 @@ void output_finish(struct output *output, const char *reason)
 	json_bare(json, output->totals.samples);
 	json_literal(json, ",\"lost\":");
 	json_bare(json, output->totals.lost);
+	if (output->totals.uncounted) {
+		json_literal(json, ",\"uncounted\":");
+		json_bare(json, output->totals.uncounted);
+	}
 	if (output->totals.unknown_records) {
 		json_literal(json, ",\"unknown_records\":");
 		json_bare(json, output->totals.unknown_records);

@@ -1,5 +1,5 @@
 /* Where the stages of a pipeline put their lines: a session's backlog, or a file. It numbers them, and keeps
- *the totals.
+ * the totals.
  *
  *	struct json *json = output_begin(output, "span");	// {"type":"span","seq":41
  *	... append ,"key":value pairs ...
@@ -7,6 +7,8 @@
  *
  * A line that outgrows OUTPUT_LINE_MAX is replaced by a `lost` line. */
 #pragma once
+
+#include "proto/loss_kind.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -42,14 +44,21 @@ void output_end_sample(struct output *output, const struct traced_event *event);
 #define LOST_UNKNOWN UINT64_MAX
 
 struct loss {
-	const char *where;
+	enum loss_kind where;
 	uint64_t count;	    /* samples, or LOST_UNKNOWN */
 	int cpu;	    /* or -1 */
 	uint64_t ts;	    /* or 0 */
 	uint64_t until;	    /* the `ts` at which a gap ended, or 0 */
 	const char *reason; /* or NULL */
 	int32_t tid;	    /* where one thread alone is affected, or 0 */
+	uint64_t duration;  /* of a gap whose start may have no `ts`, because the host booted since; or 0 */
 };
+
+/* Whether it goes on: a part of the target is no longer traced, and nothing says when that ends. */
+static inline bool loss_lasts(const struct loss *loss)
+{
+	return loss->where == LOSS_TARGET && !loss->until;
+}
 
 void output_lost(struct output *output, const struct loss *loss);
 
@@ -60,18 +69,17 @@ void output_end_session(struct output *output);
 /* Writes the `end` line. */
 void output_finish(struct output *output, const char *reason);
 
-#define OUTPUT_LOSS_KINDS 8
-
-/* The values of `lost.where` that belong to a session rather than to one of its readers. */
-extern const char *const output_loss_kinds[OUTPUT_LOSS_KINDS];
+struct loss_totals {
+	uint64_t samples, gaps, gap_ns;
+	uint64_t uncounted, lasting; /* of those gaps */
+};
 
 /* Plain data, which a live session keeps for the next worker. */
 struct output_totals {
 	uint64_t samples, lost, late, unknown_records;
-	uint64_t latest; /* the highest `ts` of any sample */
-	struct {
-		uint64_t samples, gaps, gap_ns;
-	} losses[OUTPUT_LOSS_KINDS];
+	uint64_t uncounted; /* losses of unknown size, which `lost` cannot include */
+	uint64_t latest;    /* the highest `ts` of any sample */
+	struct loss_totals losses[LOSS_KINDS];
 };
 
 struct output_totals *output_totals(struct output *output);
