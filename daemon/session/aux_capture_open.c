@@ -334,7 +334,10 @@ static int open_group(struct aux_capture *aux, const struct capture_target *targ
 	int result = 1;
 
 	for (uint32_t i = aux->leader; i < aux->plan.count && result > 0; i++) {
-		if (i != aux->leader && !is_member(aux, i))
+		const struct event_def *def = &aux->plan.defs[i];
+
+		if ((i != aux->leader && !is_member(aux, i)) ||
+		    (def->has_cpus && !cpu_set_has(&def->cpus, cpu)))
 			continue;
 		request = make_request(aux, target, i, cpu);
 		request.group_handle = i == aux->leader ? 0 : aux->events[first].handle;

@@ -254,7 +254,7 @@ void capture_switch(const struct capture *capture, bool enabled)
 
 	while (rounds-- > 0) {
 		FOR_EACH_HELD(held, capture)
-			if (held_is_user_event(held))
+			if (held_is_user_event(held) && !held->tag.member)
 				ioctl(held->fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 	}
 }

@@ -132,19 +132,22 @@ int capture_open_rings(struct capture *capture, struct cpu_set *cpus, struct err
 
 /* Opens one event on one CPU, as the last entry of the table. With RING_KINDS it has no ring. */
 static int event_open(struct capture *capture, const struct capture_target *target,
-		      struct keeper_event *request, struct held_tag tag, bool enabled, enum keeper_step *step)
+		      struct keeper_event *request, struct held_tag tag, enum keeper_step *step)
 {
 	int result, fd;
 
 	tag.role = HELD_EVENT;
 	tag.root = target->root;
 	tag.newborn = target->newborn;
+	tag.member = request->group_handle != 0;
 	request->pid = target->tid;
 	request->cgroup_fd = target->cgroup_fd;
 	request->attr.inherit = target->inherit;
 	request->attr.write_backward = tag.ring_kind == RING_RECORDER;
-	/* Until it has a ring, what it sees would vanish uncounted. */
-	request->attr.disabled = 1;
+	/* Until it has a ring, what it sees would vanish uncounted. A group's member is held back by its
+	 * leader. Were it disabled itself, the kernel would leave it out when it checks that the group fits
+	 * the PMU. */
+	request->attr.disabled = !tag.member;
 	result = held_open(capture, request, tag, step);
 	if (result < 0)
 		return result;
@@ -153,7 +156,34 @@ static int event_open(struct capture *capture, const struct capture_target *targ
 	if (tag.ring_kind != RING_KINDS &&
 	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, capture->by_cpu[tag.cpu][tag.ring_kind]->fd) < 0)
 		return -errno;
-	return enabled && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ? -errno : 0;
+	return 0;
+}
+
+/* Enables the entries of the table from `first` on, once each group among them is whole. */
+static int events_enable(const struct capture *capture, size_t first)
+{
+	for (size_t i = first; i < capture->held_count; i++)
+		if (!capture->held[i].tag.member && ioctl(capture->held[i].fd, PERF_EVENT_IOC_ENABLE, 0) < 0)
+			return -errno;
+	return 0;
+}
+
+/* Looks among the entries from `first` on, which are for one CPU. Where the leader of `def` does not exist on
+ * that CPU, the first event from the same braces that does stands in. Returns 0 where `def` leads. */
+static uint32_t leader_handle(const struct capture *capture, size_t first, const struct event_def *def)
+{
+	uint32_t handle = 0;
+
+	for (size_t i = capture->held_count; def->leader >= 0 && i-- > first;) {
+		const struct held *held = &capture->held[i];
+
+		if (held->tag.event == (uint32_t)def->leader)
+			return held->handle;
+		if (held->tag.event < def->group_start)
+			break;
+		handle = held->handle;
+	}
+	return handle;
 }
 
 static bool def_is_aux(const struct capture_plan *plan, const struct event_def *def)
@@ -181,29 +211,32 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 		       enum ring_kind kind, bool enabled, struct error *error)
 {
 	const struct capture_plan *plan = &capture->plan;
-	uint32_t leader_handle = 0;
+	size_t first = capture->held_count;
+	int result;
 
 	for (uint32_t i = 0; i < plan->count; i++) {
 		const struct event_def *def = &plan->defs[i];
 		const char *typed = plan->spec->events[def->origin].filter;
 		char filter[FILTER_MAX];
 		struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
+		struct held_tag tag = { .ring_kind = kind, .event = i, .cpu = cpu };
 		enum keeper_step step;
-		int result;
 
-		if (def->leader < 0)
-			leader_handle = 0;
 		if (def_is_aux(plan, def) || def_roams(plan, def, target) != (cpu < 0) ||
 		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
 		    (kind == RING_SAMPLES && !plan->drained[i]))
 			continue;
 		if (typed && filter_translate(plan->events[i], typed, filter, error) < 0)
 			return -1;
-		request.group_handle = leader_handle;
+		request.group_handle = leader_handle(capture, first, def);
 		request.attr.enable_on_exec = plan->spec->on_exec && !capture->state->generations[0];
-		result = event_open(capture, target, &request,
-				    (struct held_tag){ .ring_kind = kind, .event = i, .cpu = cpu }, enabled,
-				    &step);
+		result = event_open(capture, target, &request, tag, &step);
+		/* AMD samples precisely with IBS, which cannot leave out guests. Nobody has asked it to. */
+		if (result == -EINVAL && def->attr.precise_ip && def->attr.exclude_guest &&
+		    !def->chose_guest) {
+			request.attr.exclude_guest = 0;
+			result = event_open(capture, target, &request, tag, &step);
+		}
 		if (result < 0 && step == KEEPER_STEP_FILTER)
 			return filter_explain(plan->events[i], typed, result, error);
 		if (result == -ESRCH)
@@ -213,10 +246,9 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 			return cgroup_explain(error);
 		if (result < 0)
 			return catalog_explain_open(def, result, error);
-		if (def->leader < 0)
-			leader_handle = capture->held[capture->held_count - 1].handle;
 	}
-	return 1;
+	result = enabled ? events_enable(capture, first) : 0;
+	return result < 0 ? dummy_explain(capture, result, error) : 1;
 }
 
 static int side_band_open(struct capture *capture, const struct capture_target *target,
@@ -227,8 +259,10 @@ static int side_band_open(struct capture *capture, const struct capture_target *
 		struct keeper_event request = { .attr = capture->plan.side_band->attr };
 		struct held_tag tag = { .ring_kind = RING_SIDE_BAND, .event = SIDE_BAND_EVENT, .cpu = cpu };
 		enum keeper_step step;
-		int result = event_open(capture, target, &request, tag, true, &step);
+		int result = event_open(capture, target, &request, tag, &step);
 
+		if (result == 0)
+			result = events_enable(capture, capture->held_count - 1);
 		if (result == -ESRCH)
 			return 0;
 		if (result == -ENOENT && target->cgroup_fd >= 0)

@@ -9,7 +9,9 @@
 /* What a descriptor is for. It is also its keeper tag. */
 struct held_tag {
 	uint32_t role;
-	uint16_t ring_kind, newborn;
+	uint16_t ring_kind;
+	uint8_t newborn;
+	uint8_t member; /* of a group: it is always enabled, and runs whenever its leader does */
 	uint32_t event; /* its index, or SIDE_BAND_EVENT */
 	int32_t cpu, root;
 	uint32_t generation;

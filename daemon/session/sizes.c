@@ -33,15 +33,13 @@ uint64_t sizes_side_band_ring(uint64_t default_ring)
 	return MIN(default_ring / 4, SIDE_BAND_MAX);
 }
 
-/* The least ring that holds two of the session's samples. Only copies of stacks and traces make them large.
- */
+/* The least ring that holds two of the session's samples. Only copies of stacks make them large. */
 static uint64_t ring_least(const struct engine *engine)
 {
 	uint64_t size = SPEC_RING_MIN;
 
 	for (size_t i = 0; i < engine->event_count; i++)
-		while (size < 2 * (KIB + engine->defs[i].attr.sample_stack_user +
-				   engine->defs[i].attr.aux_sample_size))
+		while (size < 2 * (KIB + engine->defs[i].attr.sample_stack_user))
 			size *= 2;
 	return size;
 }

@@ -178,42 +178,84 @@ static int member_resolve(struct resolver *resolver, const char **at)
 	return event_resolve(resolver, text);
 }
 
-static bool cpus_cover(const struct event_def *leader, const struct event_def *member)
+static bool cpus_overlap(const struct event_def *a, const struct event_def *b)
 {
-	return !leader->has_cpus ||
-	       (member->has_cpus && !memcmp(&leader->cpus, &member->cpus, sizeof(leader->cpus)));
+	for (size_t i = 0; i < CPU_SET_MAX / 64; i++)
+		if (a->cpus.words[i] & b->cpus.words[i])
+			return true;
+	return !a->has_cpus || !b->has_cpus;
 }
 
-/* A member follows the first event that exists wherever it does, so a hybrid processor gets a group for each
- * kind of core. The kernel pins a group by its leader alone. */
-static void group_link(struct resolver *resolver, size_t first)
+/* A group's events must all be opened in the same way. If one is opened on each of its CPUs, none can follow
+ * a task from CPU to CPU with a single descriptor. */
+static void group_bind_to_cpus(struct event_def *defs, size_t count)
 {
+	bool bound = false;
+
+	for (size_t i = 0; i < count; i++)
+		bound |= defs[i].has_cpus;
+	for (size_t i = 0; bound && i < count; i++) {
+		if (!defs[i].has_cpus)
+			memset(&defs[i].cpus, 0xff, sizeof(defs[i].cpus));
+		defs[i].has_cpus = true;
+	}
+}
+
+/* The first leader that shares a CPU with `member`, or -1. An uncore event prefers one of its own PMU. */
+static int32_t leader_find(const struct event_def *defs, size_t member)
+{
+	const struct event_def *def = &defs[member];
+	int32_t found = -1;
+
+	for (size_t i = def->group_start; i < member; i++) {
+		if (defs[i].leader >= 0 || !cpus_overlap(&defs[i], def))
+			continue;
+		if (!def->cpu_wide || defs[i].attr.type == def->attr.type)
+			return (int32_t)i;
+		if (found < 0)
+			found = (int32_t)i;
+	}
+	return found;
+}
+
+/* One pair of braces can make several groups: one for each kind of core of a hybrid processor, or for each of
+ * the uncore PMUs that the first name stands for. That name's events end at `first_name_end`. The kernel pins
+ * a group by its leader alone. */
+static void group_link(struct resolver *resolver, size_t first, size_t first_name_end)
+{
+	struct event_def *defs = resolver->defs;
+
+	if (first < resolver->count)
+		group_bind_to_cpus(&defs[first], resolver->count - first);
 	for (size_t i = first; i < resolver->count; i++) {
-		struct event_def *member = &resolver->defs[i];
+		struct event_def *member = &defs[i];
 
 		member->grouped = true;
-		for (size_t j = first; j < i && member->leader < 0; j++) {
-			struct event_def *leader = &resolver->defs[j];
-
-			if (leader->leader >= 0 || !cpus_cover(leader, member))
+		member->group_start = (uint32_t)first;
+		member->leader = member->cpu_wide && i < first_name_end ? -1 : leader_find(defs, i);
+		if (member->leader < 0 || !(member->attr.pinned || member->attr.exclusive))
+			continue;
+		for (size_t j = first; j < i; j++) {
+			if (defs[j].leader >= 0 || !cpus_overlap(&defs[j], member))
 				continue;
-			member->leader = (int32_t)j;
-			leader->attr.pinned |= member->attr.pinned;
-			leader->attr.exclusive |= member->attr.exclusive;
-			member->attr.pinned = member->attr.exclusive = 0;
+			defs[j].attr.pinned |= member->attr.pinned;
+			defs[j].attr.exclusive |= member->attr.exclusive;
 		}
+		member->attr.pinned = member->attr.exclusive = 0;
 	}
 }
 
 static int group_resolve(struct resolver *resolver, const char **at)
 {
 	char modifiers[EVENT_NAME_MAX];
-	size_t first = resolver->count;
+	size_t first = resolver->count, first_name_end = first;
 
 	do {
 		++*at;
 		if (member_resolve(resolver, at) < 0)
 			return -1;
+		if (first_name_end == first)
+			first_name_end = resolver->count;
 	} while (**at == ',');
 	if (**at != '}')
 		return error_set(resolver->error, ERROR_PARAMS, "a group of events lacks its closing brace");
@@ -223,7 +265,7 @@ static int group_resolve(struct resolver *resolver, const char **at)
 	for (size_t i = first; i < resolver->count; i++)
 		if (modifiers_apply(&resolver->defs[i], modifiers, resolver->error) < 0)
 			return -1;
-	group_link(resolver, first);
+	group_link(resolver, first, first_name_end);
 	return 0;
 }
 

@@ -29,13 +29,15 @@ struct event_def {
 	char name[512];	      /* as lines show it */
 	char tracepoint[192]; /* its folder under tracefs's events/, or empty */
 	enum event_kind kind;
-	uint32_t origin; /* which of spec->events named it, and so which filter it has */
-	int32_t leader;	 /* the index of its group's leader, or -1; a leader comes before its members */
-	bool has_cpus;	 /* its PMU exists on these CPUs only */
-	bool cpu_wide;	 /* its PMU cannot follow a task */
-	bool chose_mode; /* the name had a modifier such as :u */
-	bool renamed;	 /* by a name= term */
-	bool grouped;	 /* it was named between braces */
+	uint32_t origin;      /* which of spec->events named it, and so which filter it has */
+	int32_t leader;	      /* the index of its group's leader, or -1; a leader comes before its members */
+	uint32_t group_start; /* if it is `grouped`: the index of the first event between its braces */
+	bool has_cpus;	      /* it is opened once on each of `cpus`, and on no other */
+	bool cpu_wide;	      /* its PMU cannot follow a task */
+	bool chose_mode;      /* the name had a modifier such as :u */
+	bool chose_guest;     /* the name had :G or :H */
+	bool renamed;	      /* by a name= term */
+	bool grouped;	      /* it was named between braces */
 	struct cpu_set cpus;
 	/* What the name itself says: type, config, modifiers, and a period or frequency if a term gave one.
 	 */

@@ -101,6 +101,9 @@ static const char *pmu_fault(const struct event_def *def, int code)
 		return "another program has exclusive use of its PMU";
 	if (code != -EINVAL && code != -EOPNOTSUPP)
 		return NULL;
+	if (attr->precise_ip && (def->chose_mode || def->chose_guest || attr->exclude_idle) &&
+	    pmu_exists("ibs_op"))
+		return "AMD processors sample precisely in all modes or in none; leave out p, or the other modifiers";
 	if (attr->precise_ip)
 		return "this machine cannot sample it that precisely; use fewer p modifiers";
 	if (attr->sample_type & PERF_SAMPLE_BRANCH_STACK)

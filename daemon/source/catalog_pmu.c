@@ -55,7 +55,7 @@ static bool pmu_is_core(const char *pmu)
 	return !strcmp(pmu, "cpu") || pmu_has(pmu, "", "cpus");
 }
 
-/* Arm's unequal cores need no such care: there the kernel picks the PMU by the CPU that an event is on. */
+/* Intel's PMUs for its kinds of core, which a generic event must choose between. */
 static bool pmu_is_hybrid(const char *pmu)
 {
 	return !strncmp(pmu, "cpu_", 4) && pmu_is_core(pmu);
@@ -336,6 +336,27 @@ int pmu_resolve_alias(struct resolver *resolver, const char *alias)
 	return result;
 }
 
+/* Arm has a PMU for each kind of core, and picks one by the CPU that a generic event is opened on. An event
+ * for any CPU would get the first PMU, and stand still on the cores of the others. */
+static void cores_bind(struct event_def *def, const struct folder *pmus)
+{
+	struct cpu_set all = { 0 }, cpus;
+	char text[TEXT_MAX];
+	size_t kinds = 0;
+
+	for (size_t i = 0; i < pmus->count; i++) {
+		if (!pmu_read(pmus->names[i], "", "cpus", text) || cpu_set_parse(text, &cpus) < 0)
+			continue;
+		kinds++;
+		for (int cpu = -1; (cpu = cpu_set_next(&cpus, cpu)) >= 0;)
+			cpu_set_add(&all, cpu);
+	}
+	if (kinds > 1) {
+		def->has_cpus = true;
+		def->cpus = all;
+	}
+}
+
 int pmu_resolve_generic(struct resolver *resolver, const char *name, uint32_t type, uint64_t config)
 {
 	char full_name[2 * EVENT_NAME_MAX];
@@ -354,16 +375,18 @@ int pmu_resolve_generic(struct resolver *resolver, const char *name, uint32_t ty
 			generic_apply(pmus.names[i], def->attr.type, def, type, config);
 		}
 	}
+	if (result == NOT_FOUND) {
+		def = resolver_add(resolver, EVENT_HARDWARE, name);
+		result = def ? 0 : -1;
+		if (def) {
+			def->attr.type = type;
+			def->attr.config = config;
+			def->attr.exclude_guest = 1;
+			cores_bind(def, &pmus);
+		}
+	}
 	folder_free(&pmus);
-	if (result != NOT_FOUND)
-		return result;
-	def = resolver_add(resolver, EVENT_HARDWARE, name);
-	if (!def)
-		return -1;
-	def->attr.type = type;
-	def->attr.config = config;
-	def->attr.exclude_guest = 1;
-	return 0;
+	return result;
 }
 
 void pmu_list(const struct name_sink *sink)

@@ -136,6 +136,7 @@ int syntax_apply_modifiers(struct event_def *def, const char *modifiers, struct 
 		attr->exclude_hv &= !strchr(modifiers, 'h');
 	}
 	if (strpbrk(modifiers, "GH")) {
+		def->chose_guest = true;
 		attr->exclude_guest = !strchr(modifiers, 'G');
 		attr->exclude_host = !strchr(modifiers, 'H');
 	}
@@ -158,8 +159,6 @@ enum term {
 	TERM_CONFIG1,
 	TERM_CONFIG2,
 	TERM_MAX_STACK,
-	TERM_AUX_OUTPUT,
-	TERM_AUX_SAMPLE_SIZE,
 	TERM_COUNT,
 };
 
@@ -174,8 +173,6 @@ static const struct {
 	[TERM_CONFIG1] = { "config1", 0, UINT64_MAX },
 	[TERM_CONFIG2] = { "config2", 0, UINT64_MAX },
 	[TERM_MAX_STACK] = { "max-stack", 1, UINT16_MAX },
-	[TERM_AUX_OUTPUT] = { "aux-output", 0, 1 },
-	[TERM_AUX_SAMPLE_SIZE] = { "aux-sample-size", 1, 60U << 10 },
 };
 
 void syntax_suggest_terms(struct suggestion *suggestion)
@@ -205,6 +202,12 @@ int syntax_apply_term(struct event_def *def, const char *name, const char *value
 	uint64_t number = 1;
 	enum term term = 0;
 
+	/* The first moves samples into the trace, where nothing decodes them. The second needs an AUX area
+	 * that overwrites, and makes the kernel warn about any other. */
+	if (!strcmp(name, "aux-output") || !strcmp(name, "aux-sample-size"))
+		return error_set(error, ERROR_UNSUPPORTED,
+				 "the term \"%s\" of \"%s\" is not supported in live sessions; leave it out",
+				 name, def->name);
 	while (term < TERM_COUNT && strcmp(terms[term].name, name) != 0)
 		term++;
 	/* The config of a tracepoint is its id, and another id would be decoded by the wrong format. */
@@ -233,15 +236,8 @@ int syntax_apply_term(struct event_def *def, const char *name, const char *value
 	case TERM_CONFIG2:
 		attr->config2 = number;
 		break;
-	case TERM_MAX_STACK:
-		attr->sample_max_stack = (uint16_t)number;
-		break;
-	case TERM_AUX_OUTPUT:
-		attr->aux_output = number;
-		break;
 	default:
-		attr->sample_type |= PERF_SAMPLE_AUX;
-		attr->aux_sample_size = (uint32_t)number;
+		attr->sample_max_stack = (uint16_t)number;
 	}
 	return 0;
 }

@@ -17,7 +17,6 @@
 #define CLOCK_PERIOD_MIN 10000
 #define DEFAULT_FREQUENCY 999 /* not in step with any timer */
 #define DEFAULT_STACK_BYTES 8192
-#define DEFAULT_AUX_SAMPLE_BYTES 4096
 #define RAW_SYSCALLS "raw_syscalls/"
 #define RECORD(type) (1ULL << PERF_RECORD_##type)
 
@@ -214,15 +213,12 @@ static uint64_t fields_default(const struct event_def *def)
 	return is_continuous(def) ? PERF_SAMPLE_IP : 0;
 }
 
-static void fields_configure(const struct spec *spec, struct event_def *def, const struct event_def *leader,
-			     uint64_t asked)
+static void fields_configure(const struct spec *spec, struct event_def *def, uint64_t asked)
 {
 	struct perf_event_attr *attr = &def->attr;
 
 	if (!is_hardware(def))
 		asked &= ~(uint64_t)PERF_SAMPLE_BRANCH_STACK;
-	if (!leader || leader->kind != EVENT_AUX)
-		asked &= ~(uint64_t)PERF_SAMPLE_AUX;
 	attr->sample_type |=
 		asked | fields_default(def) | (kernel_has(FEATURE_CGROUP) ? PERF_SAMPLE_CGROUP : 0);
 	if (spec->call_graph)
@@ -246,8 +242,6 @@ static void fields_configure(const struct spec *spec, struct event_def *def, con
 			roundup(spec->stack_bytes ? spec->stack_bytes : DEFAULT_STACK_BYTES, 8);
 	if (attr->sample_type & PERF_SAMPLE_BRANCH_STACK)
 		attr->branch_sample_type = PERF_SAMPLE_BRANCH_ANY;
-	if ((attr->sample_type & PERF_SAMPLE_AUX) && !attr->aux_sample_size)
-		attr->aux_sample_size = DEFAULT_AUX_SAMPLE_BYTES;
 	if (attr->sample_type & PERF_SAMPLE_READ)
 		attr->read_format |=
 			PERF_FORMAT_ID | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
@@ -276,14 +270,17 @@ static void event_configure(const struct spec *spec, struct event_def *defs, str
 		attr->sample_period = attr->sample_period ? attr->sample_period : 1;
 		return;
 	}
-	/* {a,b}:S: the leader alone samples, and its samples carry the values of all. */
+	/* {a,b}:S: the leader alone samples, and its samples carry the values of all. On a hybrid
+	 * processor a member may have another leader on each kind of core. */
 	if (leader && (leader->attr.sample_type & attr->sample_type & PERF_SAMPLE_READ)) {
-		leader->attr.read_format |= PERF_FORMAT_GROUP;
+		for (struct event_def *other = &defs[def->group_start]; other < def; other++)
+			if (other->leader < 0 && (other->attr.sample_type & PERF_SAMPLE_READ))
+				other->attr.read_format |= PERF_FORMAT_GROUP;
 		attr->sample_type = SAMPLING_BASE;
 		attr->sample_period = attr->freq = 0;
 		return;
 	}
-	fields_configure(spec, def, leader, asked);
+	fields_configure(spec, def, asked);
 	rate_configure(spec, def);
 }
 
@@ -325,10 +322,12 @@ static int fields_check(uint64_t asked, uint64_t given, struct error *error)
 	if (asked & ~given & PERF_SAMPLE_BRANCH_STACK)
 		return error_set(error, ERROR_PARAMS,
 				 "the sample field branch_stack needs a hardware event, such as cycles");
-	if (asked & ~given & PERF_SAMPLE_AUX)
-		return error_set(
-			error, ERROR_PARAMS,
-			"the sample field aux needs a group that a trace leads, such as {intel_pt//,cycles}");
+	/* The kernel copies such samples only from an AUX area that overwrites. Ours are read as they fill.
+	 */
+	if (asked & PERF_SAMPLE_AUX)
+		return error_set(error, ERROR_UNSUPPORTED,
+				 "the sample field aux is not supported in live sessions; use a recorder on "
+				 "intel_pt//u, or record with perf and use \"perfstream replay\"");
 	return 0;
 }
 

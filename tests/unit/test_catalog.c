@@ -119,6 +119,17 @@ static void a_hybrid_processor_gets_a_group_for_each_kind_of_core(void **state)
 	assert_string_equal(names_of("cycles/freq=99/"), "cpu_atom/cycles,freq=99/ cpu_core/cycles,freq=99/");
 }
 
+static void uncore_pmus_get_a_group_each(void **state)
+{
+	(void)state;
+	host_put(HOST_PMUS "uncore_imc_0/cpumask", "0");
+	host_put(HOST_PMUS "uncore_imc_1/cpumask", "0");
+	resolve("{imc/config=1/,imc/config=2/}");
+	assert_int_equal(count, 4);
+	for (size_t i = 0; i < count; i++)
+		assert_int_equal(defs[i].leader, i < 2 ? -1 : (int)i - 2);
+}
+
 static void an_ordinary_processor_keeps_the_plain_names(void **state)
 {
 	(void)state;
@@ -325,9 +336,8 @@ static void a_group_can_sample_by_its_leader_or_share_a_trace(void **state)
 	(void)state;
 	assert_true(configure("{cpu-clock,faults}:S", &(struct spec){ 0 })->read_format & PERF_FORMAT_GROUP);
 	assert_int_equal(defs[1].attr.sample_period, 0);
-	assert_false(
-		configure("{intel_pt//,mem-loads}", &(struct spec){ .sample = WORDS("aux") })->use_clockid);
-	assert_true(!defs[1].attr.use_clockid && defs[1].attr.aux_sample_size);
+	assert_false(configure("{intel_pt//,mem-loads}", &(struct spec){ 0 })->use_clockid);
+	assert_false(defs[1].attr.use_clockid);
 }
 
 static void bad_words_say_what_is_wrong(void **state)
@@ -364,6 +374,7 @@ int main(void)
 		TEST(names_have_the_kernels_numbers),
 		TEST(lists_and_globs_give_each_event_once),
 		TEST(a_hybrid_processor_gets_a_group_for_each_kind_of_core),
+		TEST(uncore_pmus_get_a_group_each),
 		TEST(an_ordinary_processor_keeps_the_plain_names),
 		TEST(modifiers_choose_what_is_counted),
 		TEST(an_uncore_event_has_its_cpus_scale_and_unit),
