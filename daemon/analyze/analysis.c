@@ -3,12 +3,11 @@
 #include "state/durable.h"
 
 #include <stdatomic.h>
-#include <string.h>
-#include <sys/param.h>
 
 struct analysis_file {
 	uint64_t quiet_until[TRIGGERS_MAX];
-	_Alignas(struct series) unsigned char metrics[];
+	uint64_t trusted_from;
+	_Alignas(struct series) unsigned char tables[]; /* of the metrics, and then of the pairs */
 };
 
 size_t analysis_durable_size(const struct analysis *analysis)
@@ -17,6 +16,8 @@ size_t analysis_durable_size(const struct analysis *analysis)
 
 	for (size_t i = 0; i < analysis->world.metric_count; i++)
 		size += metric_durable_size(&analysis->world.metrics[i]);
+	for (size_t i = 0; i < analysis->world.pair_count; i++)
+		size += open_table_durable_size(&analysis->world.pairs[i].table);
 	return size;
 }
 
@@ -26,42 +27,25 @@ size_t analysis_memory_size(const struct analysis *analysis)
 	       analysis->rule_count * sizeof(struct rule);
 }
 
-/* With `all`, also the reasons that stand at zero: Prometheus cannot see the increase that begins a series.
- */
-static void drops_count(struct analysis *self, struct pair *pair, bool all)
-{
-	static const char *const reasons[PAIR_DROPS] = { "gap", "expired", "full", "ambiguous" };
-	char key[LABELS_KEY_MAX];
-
-	for (size_t i = 0; i < PAIR_DROPS; i++) {
-		char *end;
-
-		if (!pair->dropped[i] && !all)
-			continue;
-		end = stpcpy(stpcpy(key, pair->name) + 1, reasons[i]) + 1;
-		analysis_lock(self);
-		metric_add(self->drops, metric_find(self->drops, key, (size_t)(end - key)), pair->dropped[i]);
-		analysis_unlock(self);
-		pair->dropped[i] = 0;
-	}
-}
-
 void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wiring)
 {
 	struct analysis_file *file = durable_part(wiring->durable, analysis_durable_size(analysis));
-	unsigned char *memory = file->metrics;
+	unsigned char *memory = file->tables;
 
 	analysis_lock(analysis);
 	analysis->wiring = *wiring;
+	analysis->file = file;
 	for (size_t i = 0; i < analysis->trigger_count; i++)
 		analysis->rules[i].trigger.quiet_until = &file->quiet_until[i];
 	for (size_t i = 0; i < analysis->world.metric_count; i++) {
 		metric_attach(&analysis->world.metrics[i], wiring->durable, memory);
 		memory += metric_durable_size(&analysis->world.metrics[i]);
 	}
+	for (size_t i = 0; i < analysis->world.pair_count; i++) {
+		pair_attach(&analysis->world.pairs[i], memory, &analysis->events, analysis->drops);
+		memory += open_table_durable_size(&analysis->world.pairs[i].table);
+	}
 	analysis_unlock(analysis);
-	for (size_t i = 0; i < analysis->world.pair_count; i++)
-		drops_count(analysis, &analysis->world.pairs[i], true);
 }
 
 bool analysis_streams_samples(const struct analysis *analysis)
@@ -133,7 +117,7 @@ static void moment_take(struct analysis *self, const struct step *step, const st
 		/* The end of a start that comes late may have passed already. */
 		if (side->role == PAIR_START)
 			pair_start(side, moment,
-				   moment->time >= self->trusted_from &&
+				   moment->time >= self->file->trusted_from &&
 					   (!context->late || side->follows_task));
 		else if ((span.start = pair_stop(side, moment)))
 			span_take(self, side->pair, &span);
@@ -190,17 +174,24 @@ void analysis_record(struct analysis *analysis, const struct record *record, con
 
 void analysis_gap_until(struct analysis *analysis, uint64_t ts)
 {
+	uint64_t *trusted_from = &analysis->file->trusted_from;
+
+	analysis_lock(analysis);
 	for (size_t i = 0; i < analysis->world.pair_count; i++)
 		pair_invalidate(&analysis->world.pairs[i]);
-	analysis->trusted_from = MAX(analysis->trusted_from, ts);
+	analysis_unlock(analysis);
+	if (analysis->world.pair_count && ts > *trusted_from) {
+		durable_touch(analysis->wiring.durable, trusted_from, sizeof(*trusted_from));
+		*trusted_from = ts;
+	}
 }
 
-static void pairs_settle(struct analysis *self, uint64_t ts)
+static void pairs_expire(struct analysis *self, uint64_t ts)
 {
-	for (size_t i = 0; i < self->world.pair_count; i++) {
+	analysis_lock(self);
+	for (size_t i = 0; i < self->world.pair_count; i++)
 		pair_expire(&self->world.pairs[i], ts);
-		drops_count(self, &self->world.pairs[i], false);
-	}
+	analysis_unlock(self);
 }
 
 static void lines_write(struct analysis *self, uint64_t ts, bool all)
@@ -213,7 +204,7 @@ void analysis_advance(struct analysis *analysis, uint64_t ts)
 {
 	uint64_t interval = analysis->interval_ns;
 
-	pairs_settle(analysis, ts);
+	pairs_expire(analysis, ts);
 	if (!analysis->lines_due)
 		analysis->lines_due = ts + interval;
 	if (ts < analysis->lines_due)
@@ -229,6 +220,6 @@ void analysis_repeat_series(struct analysis *analysis)
 
 void analysis_finish(struct analysis *analysis, uint64_t ts)
 {
-	pairs_settle(analysis, ts);
+	pairs_expire(analysis, ts);
 	lines_write(analysis, ts, true);
 }

@@ -22,7 +22,8 @@ int analysis_new(const struct spec *spec, struct traced_event *const *events, si
 		 struct analysis **analysis, struct error *error);
 void analysis_free(struct analysis *analysis);
 
-/* The most it will ever hold: in durable memory, where metrics outlive the worker, and in all. */
+/* The most it will ever hold: in durable memory, where metrics and open pairs outlive the worker, and in all.
+ */
 size_t analysis_durable_size(const struct analysis *analysis);
 size_t analysis_memory_size(const struct analysis *analysis);
 

@@ -20,7 +20,7 @@ struct analysis {
 	struct step **event_steps;	    /* by an event's index; NULL where there is nothing to do */
 	struct step *span_steps[PAIRS_MAX]; /* the rules that watch each pair */
 	struct analysis_wiring wiring;
-	uint64_t trusted_from;
+	struct analysis_file *file; /* in durable memory */
 	bool threaded;
 	pthread_mutex_t lock;
 

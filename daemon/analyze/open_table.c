@@ -6,6 +6,17 @@
 /* For a cgroup's path, unit and container. One that needs more is not kept. */
 #define KEPT_CGROUP_BYTES 768
 
+struct open_file {
+	uint64_t transaction; /* the last one that touched `removed_through` */
+	/* Pairs up to this `arrival` are gone, whatever their `depth`. A gap or a timeout can end a million
+	 * at once, which the undo log could not hold one by one. */
+	uint64_t removed_through;
+	/* These two are never rolled back. Keys hold hashes, so all workers use the first one's seed. */
+	uint64_t seed;
+	uint64_t used; /* places of the pool that have ever held a pair */
+	_Alignas(struct open_pair) unsigned char pool[];
+};
+
 size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake,
 		       uint64_t seed)
 {
@@ -16,17 +27,26 @@ size_t open_table_init(struct open_table *table, uint32_t capacity, const struct
 		.keepsake = *keepsake,
 		.stride = roundup(sizeof(struct open_pair) + kept, _Alignof(struct open_pair)),
 		.seed = seed,
+		.capacity = capacity,
 		.bucket_mask = (uint32_t)buckets - 1,
 	};
 	table->buckets = calloc(buckets, sizeof(void *));
-	table->pool = malloc(capacity * table->stride);
-	return table->buckets && table->pool ? buckets * sizeof(void *) + capacity * table->stride : 0;
+	return table->buckets ? buckets * sizeof(void *) : 0;
 }
 
 void open_table_release(struct open_table *table)
 {
 	free(table->buckets);
-	free(table->pool);
+}
+
+size_t open_table_durable_size(const struct open_table *table)
+{
+	return sizeof(struct open_file) + table->capacity * table->stride;
+}
+
+static struct open_pair *pool_at(const struct open_table *table, size_t index)
+{
+	return (struct open_pair *)(table->file->pool + index * table->stride);
 }
 
 static bool cgroup_fits(const struct cgroup *cgroup)
@@ -49,16 +69,11 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 {
 	size_t raw_bytes = MIN(start->raw.size, keepsake->raw_bytes);
 
-	open->start = (struct moment){
-		.event = start->event,
-		.time = start->time,
-		.period = start->period,
-		.pid = start->pid,
-		.tid = start->tid,
-		.cpu = start->cpu,
-		.narrow = start->narrow,
-		.raw = { open->kept, raw_bytes },
-	};
+	open->event_index = start->event->index;
+	open->start = *start;
+	open->start.raw = (struct bytes){ open->kept, raw_bytes };
+	open->start.task = NULL;
+	open->start.cgroup = NULL;
 	if (raw_bytes)
 		memcpy(open->kept, start->raw.data, raw_bytes);
 	if (keepsake->task && start->task) {
@@ -76,19 +91,34 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 	}
 }
 
-void open_table_add(struct open_table *table, struct open_key key, const struct moment *start)
+/* Of a pointer that another worker left, all that counts is whether it is NULL. */
+static void string_find_again(const char **string, const char **room)
 {
-	struct open_pair **bucket = open_table_bucket(table, key);
-	struct open_pair *open = table->spare;
+	if (!*string)
+		return;
+	*string = *room;
+	*room += strlen(*room) + 1;
+}
 
-	if (open)
-		table->spare = open->chain;
-	else
-		open = (struct open_pair *)(table->pool + table->pool_used++ * table->stride);
-	open->key = key;
+static void start_find_again(struct open_pair *open, const struct event_list *events)
+{
+	const char *room = (const char *)open->kept + open->start.raw.size;
+
+	open->start.event = events->events[open->event_index];
+	open->start.raw.data = open->kept;
+	if (open->start.task)
+		open->start.task = &open->task;
+	if (open->start.cgroup) {
+		open->start.cgroup = &open->cgroup;
+		string_find_again(&open->cgroup.path, &room);
+		string_find_again(&open->cgroup.unit, &room);
+		string_find_again(&open->cgroup.container, &room);
+	}
+}
+
+static inline void link_newest(struct open_table *table, struct open_pair **bucket, struct open_pair *open)
+{
 	open->bucket = bucket;
-	open->depth = 1;
-	open->ambiguous = false;
 	open->chain = *bucket;
 	*bucket = open;
 	open->older = table->newest;
@@ -96,10 +126,9 @@ void open_table_add(struct open_table *table, struct open_key key, const struct 
 	*(table->newest ? &table->newest->newer : &table->oldest) = open;
 	table->newest = open;
 	table->count++;
-	start_keep(&table->keepsake, open, start);
 }
 
-void open_table_remove(struct open_table *table, struct open_pair *open)
+static inline void unlink_and_spare(struct open_table *table, struct open_pair *open)
 {
 	struct open_pair **link = open->bucket;
 
@@ -111,4 +140,100 @@ void open_table_remove(struct open_table *table, struct open_pair *open)
 	open->chain = table->spare;
 	table->spare = open;
 	table->count--;
+}
+
+static int arrival_compare(const void *left, const void *right)
+{
+	const struct open_pair *one = *(struct open_pair *const *)left;
+	const struct open_pair *other = *(struct open_pair *const *)right;
+
+	return (one->arrival > other->arrival) - (one->arrival < other->arrival);
+}
+
+/* Returns the oldest of the pool's pairs, chained to the others by `newer`. The buckets are still empty, and
+ * lend their room for sorting. */
+static struct open_pair *pool_sort(struct open_table *table)
+{
+	struct open_pair **found = table->buckets, *oldest = NULL;
+	size_t count = 0;
+
+	for (size_t i = 0; i < table->file->used; i++) {
+		struct open_pair *open = pool_at(table, i);
+
+		if (open->depth && open->arrival > table->file->removed_through) {
+			found[count++] = open;
+		} else {
+			open->chain = table->spare;
+			table->spare = open;
+		}
+	}
+	qsort(found, count, sizeof(void *), arrival_compare);
+	while (count--) {
+		found[count]->newer = oldest;
+		oldest = found[count];
+		found[count] = NULL;
+	}
+	return oldest;
+}
+
+void open_table_attach(struct open_table *table, struct durable *durable, void *memory,
+		       const struct event_list *events)
+{
+	table->durable = durable;
+	table->file = memory;
+	if (!table->file->used)
+		table->file->seed = table->seed;
+	table->seed = table->file->seed;
+	table->arrivals = table->file->removed_through;
+	for (struct open_pair *open = pool_sort(table), *newer; open; open = newer) {
+		newer = open->newer;
+		start_find_again(open, events);
+		link_newest(table, open_table_bucket(table, open->key), open);
+		table->arrivals = open->arrival;
+	}
+}
+
+/* To roll a free place back, it is enough to make it free again. */
+__attribute__((noinline)) void open_table_log(const struct open_table *table, struct open_pair *open)
+{
+	durable_touch(table->durable, open, open->depth ? table->stride : offsetof(struct open_pair, key));
+	open->transaction = durable_transaction(table->durable);
+}
+
+void open_table_add(struct open_table *table, struct open_pair **bucket, struct open_key key,
+		    const struct moment *start)
+{
+	struct open_pair *open = table->spare;
+
+	if (open)
+		table->spare = open->chain;
+	else
+		open = pool_at(table, table->file->used++);
+	open_table_touch(table, open);
+	open->depth = 1;
+	open->ambiguous = false;
+	open->key = key;
+	open->arrival = ++table->arrivals;
+	link_newest(table, bucket, open);
+	start_keep(&table->keepsake, open, start);
+}
+
+void open_table_remove(struct open_table *table, struct open_pair *open)
+{
+	open_table_touch(table, open);
+	open->depth = 0;
+	unlink_and_spare(table, open);
+}
+
+void open_table_remove_oldest(struct open_table *table)
+{
+	struct open_file *file = table->file;
+	uint64_t transaction = durable_transaction(table->durable);
+
+	if (file->transaction != transaction) {
+		durable_touch(table->durable, file, offsetof(struct open_file, seed));
+		file->transaction = transaction;
+	}
+	file->removed_through = table->oldest->arrival;
+	unlink_and_spare(table, table->oldest);
 }

@@ -1,7 +1,11 @@
-/* The pairs that have started and not ended: a hash table of a fixed capacity, in the order of their age. */
+/* The pairs that have started and not ended: a hash table of a fixed capacity, in the order of their age.
+ *
+ * The pairs lie in durable memory and are rolled back with a pass. The hash table, the order and all other
+ * pointers are not: each worker makes them anew from the pairs that it finds. */
 #pragma once
 
 #include "analyze/operand.h"
+#include "state/durable.h"
 #include "state/hash.h"
 
 /* Small enough to be passed in registers. */
@@ -10,11 +14,14 @@ struct open_key {
 };
 
 struct open_pair {
+	uint64_t transaction; /* the last one that touched it */
+	uint32_t depth;	      /* how many starts with this key have not ended; 0 in a free place */
+	bool ambiguous;	      /* two of them overlapped, so no end can be told to belong to one */
 	struct open_key key;
+	uint64_t arrival; /* rises from each pair to the next */
 	struct open_pair **bucket, *chain, *older, *newer;
-	uint32_t depth; /* how many starts with this key have not ended */
-	bool ambiguous; /* two of them overlapped, so no end can be told to belong to one */
 	struct moment start;
+	uint32_t event_index; /* of `start.event` */
 	struct task task;
 	struct cgroup cgroup;
 	unsigned char kept[]; /* what `start.raw` and `cgroup` point into */
@@ -23,16 +30,22 @@ struct open_pair {
 struct open_table {
 	struct keepsake keepsake;
 	struct open_pair **buckets, *oldest, *newest, *spare;
-	unsigned char *pool;
-	uint64_t seed;
+	struct durable *durable;
+	struct open_file *file;
+	uint64_t seed, arrivals;
 	size_t stride;
-	uint32_t bucket_mask, count, pool_used;
+	uint32_t capacity, bucket_mask, count;
 };
 
-/* Pages are touched only as pairs open. Returns the most that the table will hold, or 0 without memory. */
+/* Pages are touched only as pairs open. Returns the most heap that it will use, or 0 without memory. */
 size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake,
 		       uint64_t seed);
 void open_table_release(struct open_table *table);
+
+size_t open_table_durable_size(const struct open_table *table);
+/* `memory` is zero, or as another worker left it. */
+void open_table_attach(struct open_table *table, struct durable *durable, void *memory,
+		       const struct event_list *events);
 
 static inline struct open_pair **open_table_bucket(const struct open_table *table, struct open_key key)
 {
@@ -41,15 +54,27 @@ static inline struct open_pair **open_table_bucket(const struct open_table *tabl
 	return &table->buckets[hash_word(seed, key.first) & table->bucket_mask];
 }
 
-static inline struct open_pair *open_table_find(const struct open_table *table, struct open_key key)
+static inline struct open_pair *open_table_find(struct open_pair **bucket, struct open_key key)
 {
-	struct open_pair *open = *open_table_bucket(table, key);
+	struct open_pair *open = *bucket;
 
 	while (open && (open->key.first != key.first || open->key.rest != key.rest))
 		open = open->chain;
 	return open;
 }
 
-/* The table must have room, and must not hold the key. */
-void open_table_add(struct open_table *table, struct open_key key, const struct moment *start);
+void open_table_log(const struct open_table *table, struct open_pair *open);
+
+/* Comes before a change of `depth` or `ambiguous`. */
+static inline void open_table_touch(const struct open_table *table, struct open_pair *open)
+{
+	if (__builtin_expect(open->transaction != durable_transaction(table->durable), false))
+		open_table_log(table, open);
+}
+
+/* The table must have room, and must not hold the key, whose bucket this is. */
+void open_table_add(struct open_table *table, struct open_pair **bucket, struct open_key key,
+		    const struct moment *start);
 void open_table_remove(struct open_table *table, struct open_pair *open);
+/* However often this comes in one transaction, it adds only a few bytes to the undo log. */
+void open_table_remove_oldest(struct open_table *table);

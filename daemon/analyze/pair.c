@@ -1,6 +1,7 @@
 #include "analyze/pair.h"
 
 #include "analyze/analysis.h"
+#include "analyze/metric.h"
 #include "state/hash.h"
 #include "stream/encode.h"
 #include "stream/output.h"
@@ -10,6 +11,22 @@ const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };
 size_t pair_allocate(struct pair *pair, uint64_t seed)
 {
 	return open_table_init(&pair->table, pair->max_open, &pair->keepsake, seed);
+}
+
+/* The reasons get their series while they stand at zero: Prometheus cannot see the increase that begins one.
+ */
+void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops)
+{
+	static const char *const reasons[PAIR_DROPS] = { "gap", "expired", "full", "ambiguous" };
+	char key[LABELS_KEY_MAX];
+
+	open_table_attach(&pair->table, drops->durable, memory, events);
+	pair->drops = drops;
+	for (size_t i = 0; i < PAIR_DROPS; i++) {
+		char *end = stpcpy(stpcpy(key, pair->name) + 1, reasons[i]) + 1;
+
+		pair->drop_series[i] = metric_find(drops, key, (size_t)(end - key));
+	}
 }
 
 /* Text takes part by its 64-bit hash. */
@@ -67,22 +84,29 @@ static inline bool side_key(const struct pair_side *side, const struct moment *m
 	return true;
 }
 
-static void pair_drop(struct pair *pair, struct open_pair *open, enum pair_drop reason)
+static __attribute__((noinline)) void drops_count(struct pair *pair, enum pair_drop reason, uint32_t count)
 {
-	pair->dropped[reason] += open->depth;
-	open_table_remove(&pair->table, open);
+	metric_add(pair->drops, pair->drop_series[reason], count);
+}
+
+static void pair_drop_oldest(struct pair *pair, enum pair_drop reason)
+{
+	drops_count(pair, reason, pair->table.oldest->depth);
+	open_table_remove_oldest(&pair->table);
 }
 
 void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted)
 {
 	struct pair *pair = side->pair;
-	struct open_pair *open;
+	struct open_pair **bucket, *open;
 	struct open_key key;
 
 	if (!side_key(side, moment, &key))
 		return;
-	open = open_table_find(&pair->table, key);
+	bucket = open_table_bucket(&pair->table, key);
+	open = open_table_find(bucket, key);
 	if (open && pair->concurrent) {
+		open_table_touch(&pair->table, open);
 		open->ambiguous = true;
 		open->depth++;
 		return;
@@ -92,12 +116,12 @@ void pair_start(const struct pair_side *side, const struct moment *moment, bool 
 	else if (open)
 		trusted = false;
 	if (!trusted) {
-		pair->dropped[PAIR_DROP_GAP]++;
+		drops_count(pair, PAIR_DROP_GAP, 1);
 		return;
 	}
 	if (pair->table.count == pair->max_open)
-		pair_drop(pair, pair->table.oldest, PAIR_DROP_FULL);
-	open_table_add(&pair->table, key, moment);
+		pair_drop_oldest(pair, PAIR_DROP_FULL);
+	open_table_add(&pair->table, bucket, key, moment);
 }
 
 const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment)
@@ -108,23 +132,28 @@ const struct moment *pair_stop(const struct pair_side *side, const struct moment
 
 	if (!side_key(side, moment, &key))
 		return NULL;
-	open = open_table_find(&pair->table, key);
+	open = open_table_find(open_table_bucket(&pair->table, key), key);
 	if (!open || open->start.time > moment->time)
 		return NULL;
-	if (!--open->depth)
+	if (open->depth == 1) {
 		open_table_remove(&pair->table, open);
+	} else {
+		open_table_touch(&pair->table, open);
+		open->depth--;
+	}
 	if (side->role == PAIR_CANCEL)
 		return NULL;
 	if (!open->ambiguous && moment->time - open->start.time <= pair->timeout_ns)
 		return &open->start;
-	pair->dropped[open->ambiguous ? PAIR_DROP_AMBIGUOUS : PAIR_DROP_EXPIRED]++;
+	drops_count(pair, open->ambiguous ? PAIR_DROP_AMBIGUOUS : PAIR_DROP_EXPIRED, 1);
 	return NULL;
 }
 
 void pair_forget_thread(struct pair *pair, int32_t tid)
 {
 	struct open_key key = { (uint64_t)tid };
-	struct open_pair *open = pair->sides[0].by_thread ? open_table_find(&pair->table, key) : NULL;
+	struct open_pair *open =
+		pair->sides[0].by_thread ? open_table_find(open_table_bucket(&pair->table, key), key) : NULL;
 
 	if (open)
 		open_table_remove(&pair->table, open);
@@ -136,13 +165,13 @@ void pair_expire(struct pair *pair, uint64_t ts)
 
 	while ((open = pair->table.oldest) && ts > open->start.time &&
 	       ts - open->start.time > pair->timeout_ns)
-		pair_drop(pair, open, PAIR_DROP_EXPIRED);
+		pair_drop_oldest(pair, PAIR_DROP_EXPIRED);
 }
 
 void pair_invalidate(struct pair *pair)
 {
 	while (pair->table.oldest)
-		pair_drop(pair, pair->table.oldest, PAIR_DROP_GAP);
+		pair_drop_oldest(pair, PAIR_DROP_GAP);
 }
 
 static void span_task_encode(const struct pair *pair, const struct facts *span, struct json *json)

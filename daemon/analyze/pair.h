@@ -11,6 +11,7 @@
 #define SPAN_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
 
 struct analysis_wiring;
+struct metric;
 
 /* In the order in which they act where one event has several. */
 enum pair_role {
@@ -64,7 +65,8 @@ struct pair {
 	struct operand span_task[SPAN_TASK_WORDS];
 
 	struct open_table table;
-	uint64_t dropped[PAIR_DROPS]; /* since the owner last cleared them */
+	struct metric *drops; /* counts what is given up, in a series for each reason */
+	uint32_t drop_series[PAIR_DROPS];
 };
 
 /* The pair starts zeroed, must not move, and needs releasing also after a failure. `some_cpus` says that the
@@ -74,6 +76,8 @@ void pair_release(struct pair *pair);
 
 /* Comes after everything has been compiled in the pair's scope. Returns as `open_table_init` does. */
 size_t pair_allocate(struct pair *pair, uint64_t seed);
+/* `memory` is for its table, and `drops` is attached already. */
+void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops);
 
 /* `trusted` says that no sample around this one may be missing. */
 void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted);

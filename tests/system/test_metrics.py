@@ -88,6 +88,20 @@ def test_killed_workers_neither_lose_nor_double_a_count(daemon, workload):
     assert total(lines, "calls_total") + lost(lines) == made
 
 
+@pytest.mark.parametrize("how", ["reload", "kill_worker"])
+def test_open_pairs_outlive_the_worker(daemon, workload, how):
+    step = {"name": "step", "start": LSEEK, "end": LSEEK, "key": ["tid", "event"], "threshold": 0,
+            "task": "start", "labels": {"from": "start.fields.offset", "to": "fields.offset"}}
+    daemon.start("s", workload, pairs=[step], metrics=[counter()])
+    for made in range(1, 4):
+        workload.run(f"name=before-{made} calls=1")
+        scrape_when(daemon, "calls_total", made)
+        getattr(daemon, how)()
+    workload.run("name=last calls=1")
+    assert [(span["comm"], span["labels"]) for span in spans(daemon.collect("s"))] == [
+        (f"before-{n + 1}", {"from": str(n), "to": str(n + 1)}) for n in range(3)]
+
+
 def test_no_span_reaches_across_a_loss(daemon, workload):
     """Here a span runs from one call to the next, so a false one shows in the calls' numbers."""
     step = {"name": "step", "start": LSEEK, "end": LSEEK, "key": "tid", "threshold": 0,

@@ -127,14 +127,11 @@ static void idle_task_pairs_with_nothing(void **state)
 	}
 }
 
-static void gaps_and_restarts_break_open_pairs(void **state)
+static void gaps_break_open_pairs(void **state)
 {
 	struct rig *rig = rig_of(PAIR("`key`: `tid`, `threshold`: 0"));
 
 	(void)state;
-	FEED(rig, RIG_BEGIN, 10, .tid = 1);
-	rig_restart(rig);
-	FEED(rig, RIG_FINISH, 15, .tid = 1);
 	FEED(rig, RIG_BEGIN, 20, .tid = 1);
 	analysis_gap_until(rig->analysis, 0);
 	FEED(rig, RIG_FINISH, 25, .tid = 1);
@@ -256,6 +253,94 @@ static void random_pairs_agree_with_a_model(void **state)
 		sum -= member_unsigned(json_object_array_get_idx(lines, i), "duration");
 	assert_int_equal(sum, 0);
 	rig_free(rig);
+}
+
+/* One of all the things that can happen to a pair, drawn from `seed`. */
+static void random_step(struct rig *rig, uint64_t ts, unsigned int *seed)
+{
+	static const char *const texts[] = { "a", "bb", "a-longer-one", "d.service", "e", "f", NULL };
+	int what = rand_r(seed) % 200, id = rand_r(seed) % 4;
+	const char *key = texts[rand_r(seed) % 6], *comm = texts[rand_r(seed) % 7];
+	const char *unit = texts[rand_r(seed) % 7];
+
+	if (what == 0)
+		analysis_gap_until(rig->analysis, ts + 10);
+	else if (what < 8)
+		analysis_advance(rig->analysis, ts);
+	else
+		FEED(rig, what % 2 ? RIG_BEGIN : RIG_FINISH, ts, .tid = 1 + id, .id = id, .name = key,
+		     .comm = comm, .unit = unit, .path = unit);
+}
+
+/* One rig is never disturbed. The other is killed before half of its commits, and does those passes again. */
+static void killed_workers_give_the_spans_of_an_undisturbed_one(void **state)
+{
+#define PAIR_KEYS                                                                                            \
+	"`key`: [`fields.name`, `fields.id`], `threshold`: 0, `max_open`: 12, `timeout`: `60ns`, "           \
+	"`labels`: {`p`: `start.fields.path`, `e`: `start.event`, `c`: `start.cgroup`}"
+	static const char *const specs[] = { PAIR(PAIR_KEYS), PAIR(PAIR_KEYS ", `concurrent`: true") };
+
+	(void)state;
+	for (size_t i = 0; i < 2; i++) {
+		struct rig *calm = rig_of(specs[i]), *killed = rig_of(specs[i]);
+		unsigned int plan = 1, seed = 2;
+		size_t count = 0;
+
+		for (uint64_t ts = 1; ts < 8000;) {
+			uint64_t end = ts + 1 + rand_r(&plan) % 40;
+			struct json_object *expected, *got;
+			unsigned int again = seed;
+
+			if (rand_r(&plan) % 2) {
+				for (uint64_t at = ts; at < end; at++)
+					random_step(killed, at, &again);
+				rig_restart(killed);
+				rig_lines(killed);
+			}
+			for (; ts < end; ts++) {
+				again = seed;
+				random_step(calm, ts, &again);
+				random_step(killed, ts, &seed);
+			}
+			analysis_finish(calm->analysis, ts - 1);
+			analysis_finish(killed->analysis, ts - 1);
+			durable_commit(killed->wiring.durable);
+			expected = rig_lines(calm);
+			got = rig_lines(killed);
+			assert_int_equal(array_length(got), array_length(expected));
+			for (size_t j = 0; j < array_length(got); j++) {
+				struct json_object *one = json_object_array_get_idx(got, j);
+				struct json_object *other = json_object_array_get_idx(expected, j);
+
+				json_object_object_del(one, "seq");
+				json_object_object_del(other, "seq");
+				assert_string_equal(json_object_to_json_string(one),
+						    json_object_to_json_string(other));
+				count += member(one, "duration") != NULL;
+			}
+		}
+		assert_true(count > 200);
+		rig_free(calm);
+		rig_free(killed);
+	}
+}
+
+static void a_gap_ends_more_pairs_than_the_undo_log_could_hold(void **state)
+{
+	struct rig *rig = rig_of(PAIR("`key`: `fields.id`, `threshold`: 0, `max_open`: 200000"));
+
+	(void)state;
+	for (int id = 0; id < 200000; id++)
+		FEED(rig, RIG_BEGIN, 10, .id = id);
+	durable_commit(rig->wiring.durable);
+	analysis_gap_until(rig->analysis, 0);
+	rig_restart(rig);
+	FEED(rig, RIG_FINISH, 17, .id = 5);
+	analysis_gap_until(rig->analysis, 0);
+	durable_commit(rig->wiring.durable);
+	rig_restart(rig);
+	FEED(rig, RIG_FINISH, 19, .id = 6);
+	assert_ends_with_lines(rig, "duration,value", "7;199999;");
 }
 
 static void conditions_follow_their_grammar(void **state)
@@ -463,13 +548,15 @@ int main(void)
 		cmocka_unit_test(span_labels_read_both_ends),
 		cmocka_unit_test(a_spans_task_may_be_neither_of_the_running_ones),
 		cmocka_unit_test(idle_task_pairs_with_nothing),
-		cmocka_unit_test(gaps_and_restarts_break_open_pairs),
+		cmocka_unit_test(gaps_break_open_pairs),
 		cmocka_unit_test(reused_thread_id_ends_no_pair),
 		cmocka_unit_test(open_pairs_are_bounded_and_expire),
 		cmocka_unit_test(overlapping_starts_restart_or_are_ambiguous),
 		cmocka_unit_test(late_samples_make_no_false_span),
 		cmocka_unit_test(daemons_own_samples_pair_only_for_other_tasks),
 		cmocka_unit_test(random_pairs_agree_with_a_model),
+		cmocka_unit_test(killed_workers_give_the_spans_of_an_undisturbed_one),
+		cmocka_unit_test(a_gap_ends_more_pairs_than_the_undo_log_could_hold),
 		cmocka_unit_test(conditions_follow_their_grammar),
 		cmocka_unit_test(a_bound_belongs_to_its_bucket),
 		cmocka_unit_test(sums_neither_wrap_nor_fall),
