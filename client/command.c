@@ -74,7 +74,9 @@ struct json_object *command_look_up(const struct options *options, const char *m
 
 int command_change_session(const struct options *options, const char *method, const char *outcome)
 {
-	return report_change(options,
-			     command_call(options, method, command_params("name", options->arguments[0])),
-			     outcome);
+	struct json_object *info =
+		command_call(options, method, command_params("name", options->arguments[0]));
+
+	report_warnings(info);
+	return report_change(options, info, outcome);
 }

@@ -124,20 +124,21 @@ int sink_write_lines(struct sink *sink, const char *lines, size_t size, struct e
 
 void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bool wanted)
 {
-	char places[STREAM_LOSS_PLACES_MAX * 96] = "", samples[48] = "";
+	char places[LOSS_KINDS * 128] = "", samples[48] = "";
 	size_t used = 0;
 
 	if (sink->closed || !(wanted || totals->loss_count))
 		return;
-	for (const struct stream_loss *loss = totals->losses; loss < totals->losses + totals->loss_count;
-	     loss++) {
-		const char *remedy = strcmp(loss->where, "kernel") == 0 ? "; a larger -m may help"
-				     : strcmp(loss->where, "subscriber") == 0
-					     ? "; read faster or raise --backlog"
-					     : "";
+	for (enum loss_kind kind = 0; kind < LOSS_KINDS; kind++) {
+		const struct stream_loss *loss = &totals->losses[kind];
+		const char *remedy = kind == LOSS_KERNEL       ? "; a larger -m may help"
+				     : kind == LOSS_SUBSCRIBER ? "; read faster or raise --backlog"
+							       : "";
 
+		if (!loss->seen)
+			continue;
 		used += (size_t)snprintf(places + used, sizeof(places) - used, "%s%s: ", used ? ", " : " (",
-					 loss->where);
+					 loss_kind_names[kind]);
 		if (loss->count)
 			used += (size_t)snprintf(places + used, sizeof(places) - used, "%" PRIu64 "%s",
 						 loss->count, loss->gaps ? " and " : "");

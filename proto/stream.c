@@ -18,20 +18,13 @@ struct json_object *stream_line_parse(const char *line, size_t size)
 
 static void loss_add(struct stream_totals *totals, struct json_object *line)
 {
-	const char *where = member_string(line, "where");
-	struct stream_loss *loss = totals->losses;
-	bool unknown = !member(line, "count");
+	struct stream_loss *loss = &totals->losses[loss_kind_parse(member_string(line, "where"))];
+	bool unknown = !member(line, "count") || member_bool(line, "uncounted");
 
 	totals->lost += member_unsigned(line, "count");
 	totals->gaps += unknown;
-	while (loss < totals->losses + totals->loss_count && strcmp(loss->where, where) != 0)
-		loss++;
-	if (loss == totals->losses + STREAM_LOSS_PLACES_MAX)
-		return;
-	if (loss == totals->losses + totals->loss_count) {
-		snprintf(loss->where, sizeof(loss->where), "%s", where);
-		totals->loss_count++;
-	}
+	totals->loss_count++;
+	loss->seen = true;
 	loss->count += member_unsigned(line, "count");
 	loss->gaps += unknown;
 }

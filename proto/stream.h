@@ -1,6 +1,8 @@
 /* What a reader learns from stream lines without parsing each of them. */
 #pragma once
 
+#include "proto/loss_kind.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -24,19 +26,17 @@ static inline size_t stream_line_size(const char *lines, size_t size)
 /* The caller owns the result, which is NULL for a line that is not JSON. */
 struct json_object *stream_line_parse(const char *line, size_t size);
 
-#define STREAM_LOSS_PLACES_MAX 16
-
 struct stream_loss {
-	char where[16];
 	uint64_t count;
-	uint64_t gaps; /* `lost` lines whose count is unknown */
+	uint64_t gaps; /* `lost` lines whose count is unknown, or only a part */
+	bool seen;
 };
 
 /* What a stream has carried so far. */
 struct stream_totals {
 	uint64_t samples, lost, gaps;
-	struct stream_loss losses[STREAM_LOSS_PLACES_MAX];
-	size_t loss_count;
+	struct stream_loss losses[LOSS_KINDS];
+	uint64_t loss_count; /* of `lost` lines */
 	char end_reason[16];
 	bool ended, has_metrics;
 };

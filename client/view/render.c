@@ -204,14 +204,16 @@ static void branch_print(struct renderer *renderer, FILE *out, struct json_objec
 static void lost_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
 	(void)renderer;
-	if (member(line, "count") && !member_unsigned(line, "count"))
+	if (member_bool(line, "uncounted"))
+		fprintf(out, "--- lost at least %" PRIu64 " samples: ", member_unsigned(line, "count"));
+	else if (member(line, "count") && !member_unsigned(line, "count"))
 		fputs("--- lost records, but no samples: ", out);
 	else if (member(line, "count"))
 		fprintf(out, "--- lost %" PRIu64 " samples: ", member_unsigned(line, "count"));
 	else
 		fputs("--- lost an unknown number of samples: ", out);
 	text_of(out, member(line, "where"));
-	pairs_print(out, line, NULL, " type seq where count ts until from_seq to_seq ");
+	pairs_print(out, line, NULL, " type seq where count uncounted ts until from_seq to_seq ");
 	fputc('\n', out);
 }
 

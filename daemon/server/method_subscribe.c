@@ -89,10 +89,16 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 	uint64_t first, end;
 
 	backlog_range(engine->backlog, &first, &end);
-	if (strcmp(call->argument, "now") == 0)
-		cursor.seq = end - 1;
-	else if (strcmp(call->argument, "start") != 0)
+	if (strcmp(call->argument, "now") == 0) {
+		/* A pass on another thread may have published more, and a loss in that must not be skipped.
+		 */
+		cursor.seq = MIN(end - 1, session_totals_seq(entry->session));
+		subscriber_note_earlier(&subscriber, session_totals(entry->session),
+					engine->counters || member(engine->spec->json, "metrics"),
+					engine->counters || engine->pipeline.quiet);
+	} else if (strcmp(call->argument, "start") != 0) {
 		cursor_parse(call->argument, &cursor);
+	}
 	if (cursor.id != entry->id) {
 		cursor_refuse(call, entry, call->argument);
 		return;

@@ -1,7 +1,5 @@
 #include "server/subscriber.h"
 
-#include "stream/output.h"
-
 #include <errno.h>
 #include <event2/buffer.h>
 #include <inttypes.h>
@@ -19,7 +17,8 @@ static enum subscriber_state miss_report(struct subscriber *subscriber, const st
 		subscriber->missed += miss->count;
 	}
 	if (miss->hid_unknown)
-		reason = ",\"reason\":\"the missed lines also told of gaps of unknown size\"";
+		reason =
+			",\"uncounted\":true,\"reason\":\"the missed lines also told of gaps of unknown size\"";
 	if (evbuffer_add_printf(
 		    pending,
 		    "{\"type\":\"lost\",\"where\":\"subscriber\",\"count\":%s,\"from_seq\":%" PRIu64
@@ -27,6 +26,48 @@ static enum subscriber_state miss_report(struct subscriber *subscriber, const st
 		    count, miss->from_seq, miss->to_seq, reason) < 0)
 		return SUBSCRIBER_GONE;
 	return SUBSCRIBER_BEHIND;
+}
+
+void subscriber_note_earlier(struct subscriber *subscriber, const struct output_totals *totals,
+			     bool cumulative, bool counted)
+{
+	for (enum loss_kind kind = LOSS_KERNEL; kind < LOSS_SUBSCRIBER; kind++) {
+		const struct loss_totals *losses = &totals->losses[kind];
+
+		subscriber->earlier[kind] = (struct earlier_loss){
+			.due = losses->lasting || (cumulative && (losses->samples || losses->uncounted)),
+			.lasts = losses->lasting,
+			.uncounted = losses->uncounted,
+			.count = counted ? losses->samples : 0,
+		};
+	}
+}
+
+/* Returns how many lines it added, or -1. */
+static int earlier_report(struct subscriber *subscriber, struct evbuffer *pending)
+{
+	int lines = 0;
+
+	for (enum loss_kind kind = LOSS_KERNEL; kind < LOSS_SUBSCRIBER; kind++) {
+		struct earlier_loss *loss = &subscriber->earlier[kind];
+		char count[48] = "null";
+
+		if (!loss->due)
+			continue;
+		if (loss->count)
+			snprintf(count, sizeof(count), "%" PRIu64 "%s", loss->count,
+				 loss->uncounted ? ",\"uncounted\":true" : "");
+		if (evbuffer_add_printf(
+			    pending, "{\"type\":\"lost\",\"where\":\"%s\",\"count\":%s,\"reason\":\"%s\"}\n",
+			    loss_kind_names[kind], count,
+			    loss->lasts
+				    ? "part of the target has been untraced since before this subscription"
+				    : "before this subscription, and missing from the session's totals") < 0)
+			return -1;
+		loss->due = false;
+		lines++;
+	}
+	return lines;
 }
 
 static enum subscriber_state lines_send(struct subscriber *subscriber, int fd, struct evbuffer *pending)
@@ -54,7 +95,10 @@ enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, str
 {
 	enum subscriber_state state;
 	struct backlog_miss miss;
+	int earlier = earlier_report(subscriber, pending);
 
+	if (earlier)
+		return earlier < 0 ? SUBSCRIBER_GONE : SUBSCRIBER_BEHIND;
 	backlog_lock(subscriber->backlog);
 	/* A reader's cursor is at the last line that its filter let through, which may be long gone. */
 	if (backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss) &&
@@ -79,6 +123,7 @@ void subscriber_cut_short(struct subscriber *subscriber, struct evbuffer *pendin
 	struct backlog_read read;
 	uint64_t first, end;
 
+	earlier_report(subscriber, pending);
 	backlog_range(subscriber->backlog, &first, &end);
 	backlog_lock(subscriber->backlog);
 	if (backlog_skip(subscriber->backlog, &subscriber->cursor, end - 1, &miss))

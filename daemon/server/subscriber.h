@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stream/backlog.h"
+#include "stream/output.h"
 
 struct evbuffer;
 
@@ -11,7 +12,17 @@ struct subscriber {
 	bool *wanted; /* by event, or NULL for all; its own */
 	size_t event_count;
 	uint64_t missed; /* samples, since the caller last cleared it */
+	struct earlier_loss {
+		bool due, lasts, uncounted;
+		uint64_t count;
+	} earlier[LOSS_KINDS];
 };
+
+/* For one that begins now: tells it first of the earlier losses that affect what it will get. Those are the
+ * ones that go on, and with `cumulative` lines, such as metrics, all. `counted` is for a stream without
+ * samples, where the counts cannot be mistaken for samples missing from it. */
+void subscriber_note_earlier(struct subscriber *subscriber, const struct output_totals *totals,
+			     bool cumulative, bool counted);
 
 enum subscriber_state {
 	SUBSCRIBER_CURRENT, /* it has every published line */

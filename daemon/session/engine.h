@@ -37,6 +37,7 @@ struct engine_control {
 	enum armed armed;
 	bool paused, over_budget;
 	char ending[12]; /* the `reason` of its end line, once there is one to write */
+	uint64_t ending_at;
 	bool ended, stopped;
 	enum loss_kind gap_where; /* of the gap that is open, or LOSS_NONE */
 	uint64_t gap_from;
@@ -63,6 +64,7 @@ struct engine_state {
 	enum session_origin origin;
 	char file[NAME_MAX + 1]; /* in sessions.d, for a session from there */
 	uint64_t id;
+	uint64_t earlier_id; /* of the saved session that it was restored from, or 0 */
 	uint64_t started, started_wall;
 	uint64_t ring_bytes[RING_KINDS], backlog_bytes;
 	uint32_t event_count, given_size, expanded_size;
@@ -89,9 +91,7 @@ struct engine_request {
 	pid_t client_pid; /* to leave out, or 0 */
 	pid_t asker;	  /* whose ids the spec has: 0 for our own, -1 for one outside our pid namespace */
 	bool restarted, paused;
-	uint64_t duration_ns;  /* what is left of it, or 0 for the spec's */
-	uint64_t traced_until; /* when `restarted`: the wall clock's time up to which it ran before, or 0 */
-	bool rebooted;	       /* since then */
+	uint64_t duration_ns; /* what is left of it, or 0 for the spec's */
 };
 
 struct engine {

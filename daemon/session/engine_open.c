@@ -3,6 +3,7 @@
 #include "analyze/analysis.h"
 #include "session/attach.h"
 #include "session/readers.h"
+#include "session/saved.h"
 #include "session/sizes.h"
 #include "source/cgroup_target.h"
 #include "source/threads.h"
@@ -85,17 +86,19 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 	return sizes_choose(engine, shrink, state, error);
 }
 
-static void restart_report(struct engine *engine, const struct engine_request *request)
+static void restart_report(struct engine *engine)
 {
-	const struct engine_state *state = engine->state;
+	struct saved_run earlier = saved_last_run(engine->host->state_fd, engine->spec->name);
+	struct engine_state *state = engine->state;
 	struct loss loss = {
 		.where = LOSS_RESTART, .count = LOST_UNKNOWN, .cpu = -1, .until = state->started
 	};
 
-	if (request->traced_until && request->traced_until < state->started_wall)
-		loss.duration = state->started_wall - request->traced_until;
-	if (request->rebooted)
-		loss.reason = "the host was booted";
+	state->earlier_id = earlier.id;
+	if (earlier.traced_until && earlier.traced_until < state->started_wall)
+		loss.duration = state->started_wall - earlier.traced_until;
+	if (earlier.rebooted)
+		loss.reason = "the host was rebooted";
 	else if (loss.duration && loss.duration < state->started)
 		loss.ts = state->started - loss.duration;
 	pipeline_lost(&engine->pipeline, &loss);
@@ -117,7 +120,7 @@ static void control_begin(struct engine *engine, const struct engine_request *re
 	if (request->client_pid)
 		engine_add_own(engine, request->client_pid);
 	if (request->restarted)
-		restart_report(engine, request);
+		restart_report(engine);
 }
 
 static int engine_try_open(struct engine *engine, const struct engine_request *request, unsigned int shrink,

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FOLDER "sessions"
@@ -54,6 +55,14 @@ static bool file_is_of(struct json_object *json, uint64_t id)
 	return !strcmp(member_string(json, "id"), cursor_id_text(id).text);
 }
 
+static int file_set_time(int folder_fd, const char *file, uint64_t wall)
+{
+	struct timespec times[2] = { { .tv_nsec = UTIME_OMIT },
+				     { (time_t)(wall / NS_PER_SECOND), (long)(wall % NS_PER_SECOND) } };
+
+	return utimensat(folder_fd, file, times, 0) < 0 ? -errno : 0;
+}
+
 static int file_write(int folder_fd, const char *file, struct json_object *json)
 {
 	struct draft draft;
@@ -92,6 +101,7 @@ static struct json_object *saved_describe(const struct engine *engine)
 	member_set_string(json, "id", cursor_id_text(state->id).text);
 	member_set_string(json, "origin", state->origin == ORIGIN_FILE ? "file" : "api");
 	member_set_string(json, "boot_id", boot_id);
+	member_set_bool(json, "mtime_is_traced_until", true);
 	if (state->control.deadline)
 		member_set_unsigned(json, "ends_ms",
 				    (state->started_wall + (state->control.deadline - state->started)) /
@@ -108,32 +118,68 @@ bool saved_applies(const struct engine *engine)
 	return engine->host->state_fd >= 0 && engine->state->origin != ORIGIN_EPHEMERAL;
 }
 
-bool saved_write(const struct engine *engine, bool paused)
+int saved_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found)
 {
+	const struct engine_state *state = engine->state;
 	struct file_name file = file_name(engine->spec->name);
-	int folder_fd = folder_open(engine->host->state_fd, FOLDER), result = folder_fd;
+	int folder_fd = folder_open(engine->host->state_fd, FOLDER), result = 0;
 	struct json_object *json;
 
-	if (folder_fd >= 0) {
-		pthread_mutex_lock(&files_lock);
-		json = file_read(folder_fd, file.text);
-		if (!file_is_of(json, engine->state->id)) {
-			json_object_put(json);
-			json = saved_describe(engine);
-		}
-		if (!member(json, "paused") || member_bool(json, "paused") != paused) {
-			member_set_bool(json, "paused", paused);
-			result = file_write(folder_fd, file.text, json);
-		}
-		pthread_mutex_unlock(&files_lock);
+	*found = false;
+	if (folder_fd < 0)
+		return folder_fd;
+	pthread_mutex_lock(&files_lock);
+	json = file_read(folder_fd, file.text);
+	*found = file_is_of(json, state->id) || file_is_of(json, state->earlier_id);
+	if (!file_is_of(json, state->id)) {
 		json_object_put(json);
-		close(folder_fd);
+		json = saved_describe(engine);
 	}
-	if (result < 0)
-		log_session(LOG_WARNING, engine->spec->name,
-			    "cannot save the session, so it will not come back after a restart: %s",
-			    strerror(-result));
-	return result >= 0;
+	if (!member(json, "paused") || member_bool(json, "paused") != paused) {
+		member_set_bool(json, "paused", paused);
+		result = file_write(folder_fd, file.text, json);
+	}
+	*found |= result == 0;
+	if (*found)
+		file_set_time(folder_fd, file.text, traced_until);
+	pthread_mutex_unlock(&files_lock);
+	json_object_put(json);
+	close(folder_fd);
+	return result;
+}
+
+int saved_note_time(const struct engine *engine, uint64_t traced_until)
+{
+	int folder_fd = folder_open(engine->host->state_fd, FOLDER), result;
+
+	if (folder_fd < 0)
+		return folder_fd;
+	result = file_set_time(folder_fd, file_name(engine->spec->name).text, traced_until);
+	close(folder_fd);
+	return result;
+}
+
+struct saved_run saved_last_run(int state_fd, const char *name)
+{
+	struct file_name file = file_name(name);
+	int folder_fd = folder_open(state_fd, FOLDER);
+	char boot_id[HOST_BOOT_ID_BYTES];
+	struct saved_run run = { 0 };
+	struct json_object *json;
+	struct stat status;
+
+	if (folder_fd < 0)
+		return run;
+	json = file_read(folder_fd, file.text);
+	host_boot_id(boot_id);
+	cursor_parse_id(member_string(json, "id"), &run.id);
+	run.rebooted = json && strcmp(boot_id, member_string(json, "boot_id")) != 0;
+	if (member_bool(json, "mtime_is_traced_until") && fstatat(folder_fd, file.text, &status, 0) == 0)
+		run.traced_until =
+			(uint64_t)status.st_mtim.tv_sec * NS_PER_SECOND + (uint64_t)status.st_mtim.tv_nsec;
+	json_object_put(json);
+	close(folder_fd);
+	return run;
 }
 
 void saved_remove(int state_fd, const char *name, uint64_t id)

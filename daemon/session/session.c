@@ -1,7 +1,9 @@
 #include "session/steps.h"
 
 #include "analyze/analysis.h"
+#include "session/describe.h"
 #include "state/clock.h"
+#include "stream/backlog.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -40,7 +42,7 @@ static void session_take_up(struct session *session)
 		session->ending = control->ending;
 	else if (control->stopped)
 		session->ending = "stopped";
-	session->save_due = !control->ended;
+	session->switch_due = !control->ended;
 	session->counted = session->cpu_budget.paid = clock_now();
 	session->cpu_budget.share = session->engine->spec->cpu_budget / 100;
 	for (size_t i = 0; i < session->engine->event_count; i++)
@@ -130,6 +132,7 @@ struct session *session_adopt(const struct session_host *host, struct engine *en
 	session->engine = engine;
 	session_take_up(session);
 	session->totals = *output_totals(engine->pipeline.output);
+	session->totals_seq = backlog_next_seq(engine->backlog) - 1;
 	session->attach_due = !session->ending;
 	wakeups_after(session->wakeups, 0);
 	return session;
@@ -181,6 +184,32 @@ const struct engine *session_engine(const struct session *session)
 const struct output_totals *session_totals(const struct session *session)
 {
 	return &session->totals;
+}
+
+uint64_t session_totals_seq(const struct session *session)
+{
+	return session->totals_seq;
+}
+
+void session_describe_saving(const struct session *session, struct json_object *info)
+{
+	const struct engine *engine = session->engine;
+	const struct saving *saving = &session->saving;
+
+	if (session->ending || engine->state->origin == ORIGIN_EPHEMERAL)
+		return;
+	if (engine->host->state_fd < 0 && engine->state->origin == ORIGIN_API)
+		describe_warning(
+			info,
+			"the session will not survive a restart: the daemon runs without a state directory");
+	else if (saving->error)
+		describe_warning(
+			info,
+			"%s: cannot write to the state directory: %s; it is saved as soon as that works again",
+			saving->has_file || engine->state->origin == ORIGIN_FILE
+				? "a restart may not bring the session back as it is now, paused or running"
+				: "the session will not survive a restart",
+			strerror(-saving->error));
 }
 
 bool session_is_paused(const struct session *session)
@@ -299,7 +328,7 @@ void session_tick(struct session *session, uint64_t now)
 	if (since >= (engine->threaded || !engine->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
 		session->pass_due = true;
 	if (session->pass_due || session->attach_due || session_is_punctual(session) ||
-	    (session->probes_due && now >= session->probes_due))
+	    saving_is_due(&session->saving, now) || (session->probes_due && now >= session->probes_due))
 		session_step(session);
 }
 

@@ -48,8 +48,12 @@ const struct engine *session_engine(const struct session *session);
 
 /* As of the last pass. */
 const struct output_totals *session_totals(const struct session *session);
+uint64_t session_totals_seq(const struct session *session); /* the last line that they cover */
 bool session_is_paused(const struct session *session);
 bool session_is_stopped(const struct session *session);
+
+/* Adds a warning to its status if a restart would not bring it back as it is. */
+void session_describe_saving(const struct session *session, struct json_object *info);
 
 /* Whether all that was asked for is done. */
 bool session_is_settled(const struct session *session);

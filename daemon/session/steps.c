@@ -3,10 +3,10 @@
 #include "analyze/analysis.h"
 #include "session/attach.h"
 #include "session/recorder.h"
-#include "session/saved.h"
 #include "source/counters.h"
 #include "state/clock.h"
 #include "state/log.h"
+#include "stream/backlog.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -103,12 +103,6 @@ static void switch_work(void *context)
 		engine_switch(engine, session->switch_to);
 	if (control->ending[0])
 		capture_stop_side_band(engine->capture);
-	if (!session->save_due || !saved_applies(engine))
-		return;
-	if (!control->ending[0])
-		session->saved = saved_write(engine, control->paused);
-	else if (strcmp(control->ending, "shutdown") != 0)
-		saved_remove(engine->host->state_fd, engine->spec->name, engine->state->id);
 }
 
 static void switch_done(void *context)
@@ -133,9 +127,8 @@ static void gap_change(struct session *session, enum loss_kind where, uint64_t n
 	control->gap_from = now;
 }
 
-/* Brings the control state up to what is wanted, and the events after it. Returns whether it began a switch.
- */
-static bool control_follow(struct session *session, uint64_t now)
+/* Brings the control state up to what is wanted, and the events after it. */
+static void control_follow(struct session *session, uint64_t now)
 {
 	const struct engine_control *was = control_of(session);
 	bool over = session->cpu_budget.share &&
@@ -145,14 +138,17 @@ static bool control_follow(struct session *session, uint64_t now)
 	enum armed armed = enabled ? ARMED_YES : ARMED_NO;
 	struct engine_control *control;
 
-	session->save_due |= ending || session->paused != was->paused;
-	if (!session->save_due && was->armed == armed)
-		return false;
+	session->switch_due |= ending || session->paused != was->paused;
+	if (!session->switch_due && was->armed == armed)
+		return;
 	control = engine_change(session->engine);
 	control->paused = session->paused;
 	control->over_budget = over;
-	if (ending)
+	if (ending) {
 		snprintf(control->ending, sizeof(control->ending), "%s", session->ending);
+		control->ending_at = now;
+	}
+	session->saving.due |= session->switch_due;
 	gap_change(session,
 		   session->ending || enabled ? LOSS_NONE
 		   : session->paused	      ? LOSS_PAUSED
@@ -166,12 +162,11 @@ static bool control_follow(struct session *session, uint64_t now)
 	session->switching = true;
 	session->switch_job = (struct job){ switch_work, switch_done, session };
 	jobs_run(session->host->jobs, &session->switch_job);
-	return true;
 }
 
 static void switch_conclude(struct session *session)
 {
-	session->switching = session->switched = session->save_due = false;
+	session->switching = session->switched = session->switch_due = false;
 	engine_change(session->engine)->armed = session->switch_to ? ARMED_YES : ARMED_NO;
 	feed_commit(session->engine->feed);
 }
@@ -254,7 +249,7 @@ static void stream_end(struct session *session)
 			counters_report(engine);
 		if (engine->pipeline.analysis)
 			analysis_finish(engine->pipeline.analysis, clock_now());
-		if (!session->saved || strcmp(control->ending, "shutdown") != 0)
+		if (!session->saving.has_file || strcmp(control->ending, "shutdown") != 0)
 			output_finish(engine->pipeline.output, control->ending);
 		engine_change(engine)->ended = true;
 		feed_commit(engine->feed);
@@ -297,7 +292,7 @@ static void step_ending(struct session *session)
 		wakeups_after(session->wakeups, 0);
 	} else if (trigger_is_due(session)) {
 		session_begin_job(session, trigger_work, NULL);
-	} else {
+	} else if (saving_is_done(&session->saving)) {
 		/* Only a threaded session's metrics may change on another thread than the scrapes'. */
 		if (!session->engine->threaded)
 			stream_end(session);
@@ -315,7 +310,10 @@ static bool step_running(struct session *session)
 		session_end(session, "duration");
 	if (session->switched)
 		switch_conclude(session);
-	if (!session->switching && !control_follow(session, now)) {
+	if (!session->switching)
+		control_follow(session, now);
+	saving_step(session, now);
+	if (!session->switching) {
 		/* A CPU that came back just now has left a gap, which the stream must show even as it ends.
 		 */
 		if (session->attach_due) {
@@ -336,7 +334,7 @@ static bool step_running(struct session *session)
 	}
 	if (!session->busy && session->pass_due && !session->drained)
 		pass_begin(session, session->reach);
-	return !session->switching && !session->ending;
+	return !session->switching && !session->ending && saving_is_done(&session->saving);
 }
 
 static bool step_ended(struct session *session)
@@ -351,6 +349,7 @@ static void session_note_progress(struct session *session)
 	struct engine *engine = session->engine;
 
 	session->totals = *output_totals(engine->pipeline.output);
+	session->totals_seq = backlog_next_seq(engine->backlog) - 1;
 	session->horizon = feed_horizon(engine->feed);
 	if (session->horizon >= session->reach)
 		session->reach = 0;

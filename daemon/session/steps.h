@@ -4,6 +4,7 @@
 
 #include "session/cpu_budget.h"
 #include "session/jobs.h"
+#include "session/saving.h"
 #include "session/session.h"
 #include "session/wakeups.h"
 
@@ -14,6 +15,7 @@ struct session {
 	struct engine *engine;
 	struct wakeups *wakeups;
 	struct output_totals totals;
+	uint64_t totals_seq; /* of the last line that they cover */
 
 	/* While `busy`, a job has the engine. One that switches the events may run beside the passes. */
 	struct job job, switch_job;
@@ -36,10 +38,11 @@ struct session {
 	void *snapshot_context;
 
 	/* What is done. */
-	bool settled, switch_to, save_due, saved, more, drained;
+	bool settled, switch_to, switch_due, more, drained;
 	uint64_t stirred; /* when its rings last held something, or a subscriber came */
 	uint64_t pass_limit, passed, horizon, counted, pass_cost;
 	struct cpu_budget cpu_budget;
+	struct saving saving;
 };
 
 static inline const struct engine_control *control_of(const struct session *session)

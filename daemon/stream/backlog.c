@@ -39,6 +39,7 @@ struct backlog_state {
 	uint64_t dropped; /* lines; never rolled back, because their bytes are overwritten */
 	struct {
 		uint64_t lines, accounted, offset, runs;
+		uint64_t first_unknown; /* the first line that told of a gap of unknown size, or 0 */
 	} done;
 	struct run runs[RUNS_MAX];
 	uint64_t last_dropped[BACKLOG_TAG_ALL + 1]; /* the seq, by tag; never rolled back */
@@ -231,6 +232,10 @@ static __attribute__((noinline)) void run_begin(struct backlog *backlog, uint64_
 	backlog_lock(backlog);
 	durable_touch(backlog->durable, run, sizeof(*run));
 	*run = (struct run){ backlog->seq, backlog->accounted, weight };
+	if (weight == LOST_UNKNOWN && !backlog->state->done.first_unknown) {
+		durable_touch(backlog->durable, &backlog->state->done, sizeof(backlog->state->done));
+		backlog->state->done.first_unknown = backlog->seq;
+	}
 	backlog->runs++;
 	backlog->weight = weight;
 	backlog_unlock(backlog);
@@ -326,9 +331,10 @@ static bool runs_hide_unknown(const struct backlog *backlog, uint64_t from, uint
 		if (run->seq <= to && run->weight == LOST_UNKNOWN)
 			return true;
 		if (run->seq <= from)
-			break;
+			return false;
 	}
-	return false;
+	/* The runs no longer reach back to `from`. */
+	return backlog->state->done.first_unknown && backlog->state->done.first_unknown <= to;
 }
 
 bool backlog_dropped_any(const struct backlog *backlog, uint64_t seq, const bool *wanted, size_t tags)

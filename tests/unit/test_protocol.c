@@ -167,8 +167,9 @@ static void totals_keep_unknown_loss_apart(void **state)
 	assert_int_equal(totals.samples, 1);
 	assert_int_equal(totals.lost, 7);
 	assert_int_equal(totals.gaps, 1);
-	assert_int_equal(totals.loss_count, 2);
-	assert_int_equal(totals.losses[0].count, 7);
+	assert_int_equal(totals.loss_count, 3);
+	assert_int_equal(totals.losses[LOSS_KERNEL].count, 7);
+	assert_int_equal(totals.losses[LOSS_PAUSED].gaps, 1);
 	assert_string_equal(totals.end_reason, "exited");
 }
 

@@ -1,0 +1,40 @@
+/* Keeps a running session's file in the state directory up to date. The work is a job beside the passes, so
+ * a slow disk costs no events. */
+#pragma once
+
+#include "session/engine.h"
+#include "session/jobs.h"
+
+struct session;
+
+struct saving {
+	bool due;      /* the session has changed since the last job began */
+	bool busy;     /* a job runs */
+	bool has_file; /* a restart would bring the session back */
+	int error;     /* why the file is missing or out of date, as a negative errno; or 0 */
+	uint64_t next; /* when to try again, or to note how far it has traced; or 0 */
+
+	/* The job's. */
+	struct job job;
+	enum {
+		SAVING_NOTE_TIME,
+		SAVING_WRITE,
+		SAVING_REMOVE
+	} task;
+	bool paused, found;
+	uint64_t traced_until;
+	int result;
+};
+
+/* Begins a job if one is due. The loop must have the engine. */
+void saving_step(struct session *session, uint64_t now);
+
+static inline bool saving_is_due(const struct saving *saving, uint64_t now)
+{
+	return !saving->busy && (saving->due || (saving->next && now >= saving->next));
+}
+
+static inline bool saving_is_done(const struct saving *saving)
+{
+	return !saving->due && !saving->busy;
+}
