@@ -160,7 +160,7 @@ static void sample_add(struct tally *tally, struct span line)
 	}
 }
 
-/* The daemon bounds the number of series. */
+/* The daemon bounds the number of series that are not retired. */
 static void metric_add(struct tally *tally, struct json_object *line)
 {
 	struct tally_row *row = NULL;
@@ -168,7 +168,10 @@ static void metric_add(struct tally *tally, struct json_object *line)
 
 	if (line && asprintf(&key, "[%s,%s]", json_object_to_json_string(member(line, "name")),
 			     json_object_to_json_string(member(line, "labels"))) >= 0) {
-		row = row_get(tally->views[TALLY_METRICS], key);
+		if (member(line, "retired"))
+			lh_table_delete(tally->views[TALLY_METRICS], key);
+		else
+			row = row_get(tally->views[TALLY_METRICS], key);
 		free(key);
 	}
 	if (row) {

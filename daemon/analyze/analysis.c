@@ -205,6 +205,10 @@ void analysis_advance(struct analysis *analysis, uint64_t ts)
 	uint64_t interval = analysis->interval_ns;
 
 	pairs_expire(analysis, ts);
+	analysis_lock(analysis);
+	for (size_t i = 0; i < analysis->world.metric_count; i++)
+		metric_sweep(&analysis->world.metrics[i], &analysis->wiring, ts);
+	analysis_unlock(analysis);
 	if (!analysis->lines_due)
 		analysis->lines_due = ts + interval;
 	if (ts < analysis->lines_due)

@@ -1,6 +1,7 @@
 #include "analyze/labels.h"
 
 #include "proto/text.h"
+#include "state/cgroup_tree.h"
 #include "stream/json.h"
 
 #include <json.h>
@@ -9,6 +10,8 @@
 
 static const char replacement[] = "\xef\xbf\xbd";
 #define REPLACEMENT_BYTES (sizeof(replacement) - 1)
+
+_Static_assert(PLAN_TEXT_MAX >= CGROUP_NAME_BYTES, "a unit's pattern fits where a value's text does");
 
 static int name_check(const struct place *label, const char *name)
 {
@@ -60,6 +63,9 @@ size_t labels_key(const struct labels *labels, const struct facts *facts, char k
 		struct bytes text;
 
 		if (operand_text(&labels->values[i], facts, scratch, &text)) {
+			if (labels->gathers_units && labels->values[i].source == OPERAND_UNIT &&
+			    cgroup_unit_pattern((const char *)text.data, scratch))
+				text = (struct bytes){ (const unsigned char *)scratch, strlen(scratch) };
 			/* Values are a few bytes long, and for those a loop beats the call of memcpy. */
 			for (size_t j = 0; j < MIN(text.size, LABEL_VALUE_MAX) && text.data[j]; j++)
 				*at++ = (char)text.data[j];

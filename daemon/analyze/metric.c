@@ -1,6 +1,7 @@
 #include "analyze/metric.h"
 
 #include "analyze/analysis.h"
+#include "proto/quantity.h"
 #include "state/hash.h"
 #include "state/durable.h"
 #include "stream/encode.h"
@@ -10,10 +11,15 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+/* How long a retired series shows its zero: more than any usual interval between scrapes. */
+#define RETIRED_SHOWN_NS (300 * NS_PER_SECOND)
+#define SWEEP_STEP 256 /* series for each call */
+
 const char *const metric_kind_names[METRIC_KINDS + 1] = { "counter", "sum", "histogram", NULL };
 
 struct series_file {
-	uint64_t used; /* without the overflow series */
+	uint64_t used; /* places from SERIES_FIRST on that have ever held a series */
+	uint64_t births;
 	_Alignas(struct series) unsigned char series[];
 };
 
@@ -34,7 +40,8 @@ static char *series_key(const struct metric *metric, struct series *series)
 
 size_t metric_allocate(struct metric *metric, uint64_t seed)
 {
-	size_t slots = hash_slot_count(metric->max_series), series = (size_t)metric->max_series + 1;
+	size_t slots = hash_slot_count(metric->max_series),
+	       series = (size_t)metric->max_series + SERIES_FIRST;
 	uint8_t bucket = 0;
 
 	if (metric->bucket_count)
@@ -44,25 +51,27 @@ size_t metric_allocate(struct metric *metric, uint64_t seed)
 			bucket++;
 		metric->first_bucket[bit] = bucket;
 	}
-	metric->seed = seed;
+	metric->seed = metric->generation = seed;
 	metric->stride = roundup(series_head_size(metric) + metric->key_max, _Alignof(struct series));
 	metric->slot_mask = (uint32_t)slots - 1;
 	metric->slots = calloc(slots, sizeof(*metric->slots));
 	metric->written = calloc(series, sizeof(*metric->written));
-	if (!metric->slots || !metric->written)
+	metric->spare = calloc(series, sizeof(*metric->spare));
+	if (!metric->slots || !metric->written || !metric->spare)
 		return 0;
-	return slots * sizeof(*metric->slots) + series * sizeof(*metric->written);
+	return slots * sizeof(*metric->slots) + series * (sizeof(*metric->written) + sizeof(*metric->spare));
 }
 
 void metric_release(struct metric *metric)
 {
 	free(metric->slots);
 	free(metric->written);
+	free(metric->spare);
 }
 
 size_t metric_durable_size(const struct metric *metric)
 {
-	return sizeof(struct series_file) + ((size_t)metric->max_series + 1) * metric->stride;
+	return sizeof(struct series_file) + ((size_t)metric->max_series + SERIES_FIRST) * metric->stride;
 }
 
 /* The slot that holds the key's series, or the empty one where it belongs. */
@@ -77,6 +86,25 @@ static inline uint32_t *slot_find(const struct metric *metric, const char *key, 
 	}
 }
 
+static uint32_t *slot_of(const struct metric *metric, uint32_t index)
+{
+	struct series *series = series_at(metric, index);
+
+	return slot_find(metric, series_key(metric, series), series->key_size);
+}
+
+/* A search stops at an empty slot, so the series behind this one are entered again. */
+static void slot_clear(struct metric *metric, uint32_t *slot)
+{
+	*slot = 0;
+	for (size_t at = (size_t)(slot - metric->slots) + 1; metric->slots[at & metric->slot_mask]; at++) {
+		uint32_t index = metric->slots[at & metric->slot_mask];
+
+		metric->slots[at & metric->slot_mask] = 0;
+		*slot_of(metric, index) = index;
+	}
+}
+
 void metric_attach(struct metric *metric, struct durable *durable, void *memory)
 {
 	metric->durable = durable;
@@ -84,12 +112,30 @@ void metric_attach(struct metric *metric, struct durable *durable, void *memory)
 	/* The one series of a metric without labels is there from the start, so that it can be seen to be 0.
 	 */
 	if (!metric->labels.count)
-		metric->file->used = 1;
-	for (uint32_t index = 1; index <= metric->file->used; index++) {
-		struct series *series = series_at(metric, index);
-
-		*slot_find(metric, series_key(metric, series), series->key_size) = index;
+		metric->file->used = metric->file->births = series_at(metric, SERIES_FIRST)->birth = 1;
+	for (uint32_t index = SERIES_FIRST; index < metric_series_count(metric); index++) {
+		if (series_at(metric, index)->birth)
+			*slot_of(metric, index) = index;
+		else
+			metric->spare[metric->spare_count++] = index;
 	}
+}
+
+static uint32_t series_held(const struct metric *metric)
+{
+	return (uint32_t)metric->file->used - metric->spare_count;
+}
+
+static struct series *series_touch(struct metric *metric, uint32_t index)
+{
+	struct series *series = series_at(metric, index);
+	uint64_t transaction = durable_transaction(metric->durable);
+
+	if (series->transaction != transaction) {
+		durable_touch(metric->durable, series, series_head_size(metric));
+		series->transaction = transaction;
+	}
+	return series;
 }
 
 /* Only clean keys are stored, so one that was not found may yet be there in that form. */
@@ -100,15 +146,20 @@ static uint32_t series_create(struct metric *metric, char *key, size_t size)
 
 	size = labels_key_clean(key, size);
 	slot = slot_find(metric, key, size);
-	if (*slot || metric->file->used == metric->max_series || size > metric->key_max)
+	if (*slot || series_held(metric) == metric->max_series || size > metric->key_max)
 		return *slot;
-	durable_touch(metric->durable, &metric->file->used, sizeof(metric->file->used));
-	*slot = (uint32_t)++metric->file->used;
-
-	/* Rolling `used` back takes the whole series with it, so its bytes need no log. */
-	series = series_at(metric, *slot);
+	durable_touch(metric->durable, metric->file, sizeof(*metric->file));
+	if (metric->spare_count) {
+		*slot = metric->spare[--metric->spare_count];
+		series = series_touch(metric, *slot);
+	} else {
+		/* Rolling `used` back takes the whole series with it, so its bytes need no log. */
+		*slot = SERIES_FIRST + (uint32_t)metric->file->used++;
+		series = series_at(metric, *slot);
+	}
 	memset(series, 0, series_head_size(metric));
 	series->transaction = durable_transaction(metric->durable);
+	series->birth = ++metric->file->births;
 	series->key_size = (uint32_t)size;
 	memcpy(series_key(metric, series), key, size);
 	return *slot;
@@ -131,13 +182,8 @@ uint32_t metric_find(struct metric *metric, char key[LABELS_KEY_MAX], size_t key
 
 void metric_add(struct metric *metric, uint32_t index, __int128_t value)
 {
-	struct series *series = series_at(metric, index);
-	uint64_t transaction = durable_transaction(metric->durable);
+	struct series *series = series_touch(metric, index);
 
-	if (series->transaction != transaction) {
-		durable_touch(metric->durable, series, series_head_size(metric));
-		series->transaction = transaction;
-	}
 	series->count++;
 	series->sum += value;
 	if (metric->bucket_count)
@@ -146,22 +192,29 @@ void metric_add(struct metric *metric, uint32_t index, __int128_t value)
 
 uint32_t metric_series_count(const struct metric *metric)
 {
-	return metric->file ? (uint32_t)metric->file->used + 1 : 0;
+	return metric->file ? (uint32_t)metric->file->used + SERIES_FIRST : 0;
+}
+
+uint64_t metric_births(const struct metric *metric)
+{
+	return metric->file ? metric->file->births : 0;
 }
 
 const struct series *metric_series(const struct metric *metric, uint32_t index)
 {
 	const struct series *series = series_at(metric, index);
 
-	return index == SERIES_OVERFLOW && !series->count ? NULL : series;
+	return series->birth || series->count ? series : NULL;
 }
 
 const char *metric_series_key(const struct metric *metric, uint32_t index, const struct label_names **names)
 {
 	static const struct label_names overflow = { { "overflow" }, 1 };
 
-	*names = index == SERIES_OVERFLOW ? &overflow : &metric->labels;
-	return index == SERIES_OVERFLOW ? "true" : series_key(metric, series_at(metric, index));
+	*names = index < SERIES_FIRST ? &overflow : &metric->labels;
+	if (index < SERIES_FIRST)
+		return index == SERIES_OVERFLOW ? "true" : "idle";
+	return series_key(metric, series_at(metric, index));
 }
 
 size_t metric_format_real(double value, char text[METRIC_NUMBER_MAX])
@@ -221,19 +274,100 @@ static void series_encode(const struct metric *metric, uint32_t index, struct js
 	json_raw(json, sum, metric_format_sum(metric, series, sum));
 }
 
+/* Only what has been counted makes a series with labels, but for the daemon's own, which never retire. */
+static bool series_is_retired(const struct metric *metric, const struct series *series)
+{
+	return metric->max_idle_ns && !series->count;
+}
+
+static void series_write(struct metric *metric, uint32_t index, const struct analysis_wiring *wiring,
+			 uint64_t ts)
+{
+	const struct series *series = series_at(metric, index);
+	struct json *json = output_begin(wiring->output, "metric");
+
+	metric->written[index] = series->count;
+	encode_time(wiring->encoder, json, ts);
+	series_encode(metric, index, json);
+	if (series_is_retired(metric, series))
+		json_literal(json, ",\"retired\":true");
+	output_end(wiring->output, NULL);
+}
+
 void metric_write_lines(struct metric *metric, const struct analysis_wiring *wiring, uint64_t ts, bool all)
 {
 	for (uint32_t index = 0; index < metric_series_count(metric); index++) {
 		const struct series *series = metric_series(metric, index);
-		struct json *json;
 
-		if (!series || (!all && series->count == metric->written[index]) ||
-		    (metric->quiet_at_zero && !series->sum))
-			continue;
-		metric->written[index] = series->count;
-		json = output_begin(wiring->output, "metric");
-		encode_time(wiring->encoder, json, ts);
-		series_encode(metric, index, json);
-		output_end(wiring->output, NULL);
+		if (series && (all || series->count != metric->written[index]) &&
+		    !series_is_retired(metric, series) && (series->sum || !metric->quiet_at_zero))
+			series_write(metric, index, wiring, ts);
 	}
+}
+
+static void series_retire(struct metric *metric, uint32_t index, const struct analysis_wiring *wiring,
+			  uint64_t ts)
+{
+	struct series *series = series_touch(metric, index), *idle = series_touch(metric, SERIES_IDLE);
+
+	if (series->count != metric->written[index])
+		series_write(metric, index, wiring, ts);
+	idle->count += series->count;
+	idle->sum += series->sum;
+	for (size_t i = 0; i < metric->bucket_count; i++) {
+		idle->buckets[i] += series->buckets[i];
+		series->buckets[i] = 0;
+	}
+	series->sum = series->count = series->swept_count = 0;
+	series->idle_since = ts;
+	series_write(metric, index, wiring, ts);
+}
+
+static void series_free(struct metric *metric, uint32_t index)
+{
+	struct series *series = series_touch(metric, index);
+
+	/* Another key may take its place within this transaction. */
+	durable_touch(metric->durable, series_key(metric, series), series->key_size);
+	slot_clear(metric, slot_of(metric, index));
+	series->birth = 0;
+	metric->spare[metric->spare_count++] = index;
+	metric->generation = hash_word(metric->seed, metric->generation + 1);
+}
+
+void metric_sweep(struct metric *metric, const struct analysis_wiring *wiring, uint64_t ts)
+{
+	uint64_t shown_ns = MIN(metric->max_idle_ns, RETIRED_SHOWN_NS), idle_count;
+
+	if (!metric->max_idle_ns || (!metric->sweep_at && ts < metric->sweep_due))
+		return;
+	if (!metric->sweep_at) {
+		metric->sweep_at = SERIES_FIRST;
+		metric->sweep_due = ts + shown_ns / 4;
+		metric->crowded = series_held(metric) * 4 > metric->max_series * 3;
+	}
+	idle_count = series_at(metric, SERIES_IDLE)->count;
+	for (int step = 0; step < SWEEP_STEP && metric->sweep_at < metric_series_count(metric) &&
+			   !durable_is_full(metric->durable);
+	     step++) {
+		uint32_t index = metric->sweep_at++;
+		struct series *series = series_at(metric, index);
+
+		if (!series->birth)
+			continue;
+		if (series->count != series->swept_count) {
+			series->swept_count = series->count;
+			series->idle_since = ts;
+		} else if (!series->count && ts >= series->idle_since + shown_ns) {
+			series_free(metric, index);
+		} else if (series->count && metric->crowded &&
+			   ts >= series->idle_since + metric->max_idle_ns) {
+			series_retire(metric, index, wiring, ts);
+		}
+	}
+	/* At once, so that the last lines of all series keep adding up to the total. */
+	if (series_at(metric, SERIES_IDLE)->count != idle_count)
+		series_write(metric, SERIES_IDLE, wiring, ts);
+	if (metric->sweep_at == metric_series_count(metric))
+		metric->sweep_at = 0;
 }

@@ -25,12 +25,17 @@ struct series {
 	__int128_t sum;
 	uint64_t transaction; /* the last one that touched it */
 	uint64_t count;
+	uint64_t birth; /* rises from each series to the next; 0 in a free place */
+	/* The count that a sweep last saw, and since when. Where a rollback leaves these behind, the series
+	 * merely seems to have changed. */
+	uint64_t swept_count, idle_since;
 	uint32_t key_size;
 	uint64_t buckets[]; /* each for itself, not cumulative; the last has no upper bound */
 };
 
-/* The first series gathers the label sets that found no room, and the others follow in order of arrival. */
-#define SERIES_OVERFLOW 0U
+#define SERIES_OVERFLOW 0U /* gathers the label sets that found no room */
+#define SERIES_IDLE 1U	   /* gathers the values of retired series */
+#define SERIES_FIRST 2U	   /* of those that have labels of their own */
 
 struct metric {
 	const char *name, *help;
@@ -39,8 +44,9 @@ struct metric {
 	struct label_names labels;
 	size_t key_max;
 	uint32_t max_series;
-	bool quiet_at_zero; /* such a series gets no line */
-	double divisor;	    /* from the values that events hold to those that are shown */
+	uint64_t max_idle_ns; /* 0 where no series is ever retired */
+	bool quiet_at_zero;   /* such a series gets no line */
+	double divisor;	      /* from the values that events hold to those that are shown */
 
 	size_t bucket_count;
 	int64_t bounds[METRIC_BOUNDS_MAX + 1];			/* as events hold them */
@@ -52,7 +58,13 @@ struct metric {
 	size_t stride;
 	uint32_t *slots, slot_mask; /* open addressing; a slot holds a series' index, or 0 */
 	uint64_t seed;
-	uint64_t *written; /* each series' count when its last line was written */
+	uint64_t *written;	      /* each series' count when its last line was written */
+	uint32_t *spare, spare_count; /* the indexes of free places */
+	uint64_t generation;	      /* random, and changes when indexes from `metric_find` cease to hold */
+
+	uint64_t sweep_due;
+	uint32_t sweep_at; /* the next series to look at, or 0 between sweeps */
+	bool crowded;	   /* when this sweep began */
 };
 
 /* Comes once the members above `durable` are set. Returns the most heap it will use, or 0 without memory. */
@@ -63,13 +75,23 @@ size_t metric_durable_size(const struct metric *metric);
 /* `memory` is zero, or as another worker left it. */
 void metric_attach(struct metric *metric, struct durable *durable, void *memory);
 
-/* The index of the series for a key, which never changes. It may add the series, and change the key. */
+/* The index of the series for a key. It may add the series, and change the key. */
 uint32_t metric_find(struct metric *metric, char key[LABELS_KEY_MAX], size_t key_size);
 /* Takes one event's value, which for a counter is the step. */
 void metric_add(struct metric *metric, uint32_t index, __int128_t value);
 
+/* Makes room for new series. While the metric is over three quarters full, a series that has not changed for
+ * `max_idle_ns` is retired: its value moves to SERIES_IDLE. It then stands at zero for some minutes before
+ * its place is freed, so that Prometheus sees a reset and counts in full what comes if it returns.
+ *
+ * Each call does a bounded part of the work. */
+void metric_sweep(struct metric *metric, const struct analysis_wiring *wiring, uint64_t ts);
+
+/* One more than the highest index. */
 uint32_t metric_series_count(const struct metric *metric);
-/* NULL for the overflow series while nothing has overflowed. */
+/* The `birth` of the newest series. */
+uint64_t metric_births(const struct metric *metric);
+/* NULL for a free place, and for the two series that gather while they are empty. */
 const struct series *metric_series(const struct metric *metric, uint32_t index);
 /* The names that go with a series' key. */
 const char *metric_series_key(const struct metric *metric, uint32_t index, const struct label_names **names);

@@ -10,6 +10,7 @@
 
 #define SERIES_DEFAULT 1000
 #define SERIES_MAX 100000
+#define IDLE_DEFAULT_NS (3600 * NS_PER_SECOND)
 /* The recorder's copy of an event has a time of its own, a little off that of the copy that fires a trigger.
  */
 #define TRIGGER_MARGIN_NS (10 * NS_PER_MS)
@@ -200,6 +201,7 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 				metric->name);
 		metric->key_max = MAX(metric->key_max, wanted->key_max);
 		metric->max_series = MAX(metric->max_series, wanted->max_series);
+		metric->max_idle_ns = MAX(metric->max_idle_ns, wanted->max_idle_ns);
 		rule->metric = metric;
 		return 0;
 	}
@@ -227,13 +229,13 @@ static int total_check(const struct rule *rule, const struct metric *metric, con
 
 int rule_read_metric(struct rule *rule, const struct place *place, struct rule_world *world)
 {
-	static const char *const keys[] = { "name",   "kind",	    "event", "pair",	"where",
-					    "labels", "value",	    "scale", "buckets", "help",
-					    "unit",   "max_series", NULL };
+	static const char *const keys[] = { "name",   "kind",	    "event",	"pair",	   "where",
+					    "labels", "value",	    "scale",	"buckets", "help",
+					    "unit",   "max_series", "max_idle", NULL };
 	struct place labels = place_member(place, "labels"), help = place_member(place, "help");
 	struct place unit = place_member(place, "unit");
 	const struct value_source *source = PLACE_SOURCE(place);
-	uint64_t max_series = SERIES_DEFAULT;
+	uint64_t max_series = SERIES_DEFAULT, max_idle_ns = IDLE_DEFAULT_NS;
 	struct metric metric = { .help = "" };
 	struct scope scope;
 
@@ -245,13 +247,16 @@ int rule_read_metric(struct rule *rule, const struct place *place, struct rule_w
 	    value_string(source, "help", &metric.help) < 0 ||
 	    value_string(source, "unit", &metric.unit) < 0 ||
 	    (unit.json && place_check_name(&unit, metric.unit, true) < 0) ||
-	    value_unsigned(source, "max_series", 1, SERIES_MAX, &max_series) < 0)
+	    value_unsigned(source, "max_series", 1, SERIES_MAX, &max_series) < 0 ||
+	    value_duration(source, "max_idle", NS_PER_MS, SPAN_MAX_NS, &max_idle_ns) < 0)
 		return -1;
 	if (strlen(metric.help) > METRIC_HELP_MAX)
 		return place_fail(&help, "is longer than %d bytes", METRIC_HELP_MAX);
 	metric.labels = rule->labels.names;
 	metric.key_max = rule->labels.key_max;
 	metric.max_series = metric.labels.count ? (uint32_t)max_series : 1;
+	metric.max_idle_ns = metric.labels.count ? max_idle_ns : 0;
+	rule->labels.gathers_units = true;
 	return metric_share(rule, &metric, place, world);
 }
 
@@ -314,7 +319,7 @@ static __attribute__((noinline)) uint32_t series_by_text(const struct rule *rule
 
 static uint32_t series_find(struct rule *rule, const struct facts *facts)
 {
-	uint64_t print = rule->metric->seed;
+	uint64_t print = rule->metric->generation;
 	size_t slot;
 
 	for (size_t i = 0; i < rule->labels.names.count; i++)

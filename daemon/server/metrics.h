@@ -17,6 +17,7 @@ struct metrics_session {
 	const char *name;
 	struct analysis *analysis; /* or NULL */
 	bool paused;
+	uint64_t age_ns;
 	uint64_t samples, late, subscriber_lost, subscribers;
 	struct loss_totals losses[LOSS_KINDS];
 };

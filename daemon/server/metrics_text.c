@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "analyze/metric.h"
+#include "proto/quantity.h"
 #include "proto/spec.h"
 #include "stream/json.h"
 
@@ -82,10 +83,12 @@ static void daemon_write(const struct metrics_view *view, struct evbuffer *out)
 enum health {
 	HEALTH_PAUSED,
 	HEALTH_SUBSCRIBERS,
+	HEALTH_AGE,
 	HEALTH_SAMPLES,
 	HEALTH_LATE,
 	HEALTH_SUBSCRIBER_LOST,
-	HEALTH_LOST, /* from here on, one series for each kind of loss */
+	HEALTH_OVERFLOW, /* one series for each metric */
+	HEALTH_LOST,	 /* from here on, one series for each kind of loss */
 	HEALTH_GAPS,
 	HEALTH_GAP_TIME,
 	HEALTH_ROWS,
@@ -96,24 +99,52 @@ static const struct {
 } health_rows[HEALTH_ROWS] = {
 	{ "perfstream_session_paused", "gauge", "Whether the session is paused." },
 	{ "perfstream_session_subscribers", "gauge", "Subscribers to the session's stream." },
+	{ "perfstream_session_age_seconds", "gauge", "Time since the session's counters began at zero." },
 	{ "perfstream_session_samples_total", "counter", "Samples that were read." },
 	{ "perfstream_session_late_samples_total", "counter", "Samples that arrived after later ones." },
 	{ "perfstream_session_subscriber_lost_samples_total", "counter",
 	  "Samples that slow subscribers missed. Metrics are not affected." },
+	{ "perfstream_session_overflow_total", "counter",
+	  "Events whose labels found no room among a metric's series." },
 	{ "perfstream_session_lost_samples_total", "counter", "Samples that are known to be missing." },
 	{ "perfstream_session_gaps_total", "counter", "Times that samples went missing, counted or not." },
 	{ "perfstream_session_gap_seconds_total", "counter", "Time during which the session was blind." },
 };
 
+static void overflow_write(const struct metrics_session *session, const char *label, struct evbuffer *out)
+{
+	size_t count;
+	const struct metric *metrics = analysis_exposed(session->analysis, &count);
+
+	analysis_lock(session->analysis);
+	for (const struct metric *metric = metrics; metric < metrics + count; metric++) {
+		const struct series *series;
+
+		if (!metric->max_idle_ns || !metric_series_count(metric))
+			continue;
+		series = metric_series(metric, SERIES_OVERFLOW);
+		evbuffer_add_printf(out, "%s{%s,metric=\"%s\"} %" PRIu64 "\n",
+				    health_rows[HEALTH_OVERFLOW].name, label, metric->name,
+				    series ? series->count : 0);
+	}
+	analysis_unlock(session->analysis);
+}
+
 static void health_write(const struct metrics_session *session, enum health row, struct evbuffer *out)
 {
-	const uint64_t values[HEALTH_LOST] = { session->paused, session->subscribers, session->samples,
-					       session->late, session->subscriber_lost };
+	const uint64_t values[HEALTH_OVERFLOW] = {
+		session->paused,  session->subscribers, session->age_ns / NS_PER_SECOND,
+		session->samples, session->late,	session->subscriber_lost
+	};
 	const char *name = health_rows[row].name;
 	char label[2 * SPEC_NAME_MAX + 16];
 
 	label_append(label, "session", session->name);
-	if (row < HEALTH_LOST) {
+	if (row == HEALTH_OVERFLOW) {
+		overflow_write(session, label, out);
+		return;
+	}
+	if (row < HEALTH_OVERFLOW) {
 		evbuffer_add_printf(out, "%s{%s} %" PRIu64 "\n", name, label, values[row]);
 		return;
 	}
@@ -175,7 +206,7 @@ static void buckets_write(const struct metric *metric, const struct series *seri
 	json_literal(text, "\n");
 }
 
-static int series_write(const struct shown *shown, uint32_t index, struct evbuffer *out)
+static int series_write(const struct shown *shown, uint32_t index, uint64_t births, struct evbuffer *out)
 {
 	const struct metric *metric = shown->metric;
 	const struct series *series = metric_series(metric, index);
@@ -187,7 +218,8 @@ static int series_write(const struct shown *shown, uint32_t index, struct evbuff
 	const char *value;
 	size_t most;
 
-	if (!series)
+	/* Prometheus has counted what retired series held, and would count it again in SERIES_IDLE. */
+	if (!series || index == SERIES_IDLE || series->birth > births)
 		return 0;
 	value = metric_series_key(metric, index, &names);
 	end = label_append(label_text, "{session", shown->session->name);
@@ -268,8 +300,12 @@ static int shown_write(const struct shown *shown, struct metrics_cursor *cursor,
 		cursor->series = 0;
 	}
 	analysis_lock(shown->session->analysis);
+	if (!cursor->series)
+		cursor->births = metric_births(metric);
 	while (!result && cursor->series < metric_series_count(metric))
-		result = evbuffer_get_length(out) >= until ? 1 : series_write(shown, cursor->series++, out);
+		result = evbuffer_get_length(out) >= until
+				 ? 1
+				 : series_write(shown, cursor->series++, cursor->births, out);
 	analysis_unlock(shown->session->analysis);
 	return result;
 }

@@ -6,11 +6,12 @@
 
 struct evbuffer;
 
-/* Where the next piece begins; zero for the first. Series go by metric name, session name and age. */
+/* Where the next piece begins; zero for the first. Series go by metric name, session name and index. */
 struct metrics_cursor {
 	bool begun;
 	char metric[128], session[128];
 	uint64_t analysis;
+	uint64_t births; /* later series wait for the next scrape: their labels may have been in this one */
 	uint32_t series;
 };
 

@@ -147,6 +147,7 @@ static void metrics_look(void *context, struct metrics_view *view)
 			.name = entry->name,
 			.analysis = engine->pipeline.analysis,
 			.paused = session_is_paused(entry->session),
+			.age_ns = clock_now() - engine->state->started,
 			.samples = totals->samples,
 			.late = totals->late,
 			.subscriber_lost = entry->subscriber_lost,

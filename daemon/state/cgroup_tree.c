@@ -13,6 +13,8 @@
 #define MEMBERSHIP_MAX (64U << 10)
 #define DEPTH_MAX 64 /* each level holds a descriptor */
 #define CONTAINER_ID_DIGITS 64
+#define DECIMAL "0123456789"
+#define HEX DECIMAL "abcdef"
 
 /* Finds the path in a line of /proc/PID/cgroup, such as "4:cpu,cpuacct:/a". cgroup v2 has the controller "".
  */
@@ -188,6 +190,52 @@ bool cgroup_path_in_unit(const char *path, const char *unit)
 	return !strcmp(name, unit);
 }
 
+/* A socket with Accept=yes names each instance NUMBER-LOCAL-PEER, NUMBER-PID-UID or NUMBER-unknown; newer
+ * versions of systemd put in more numbers. postgresql@15-main.service is none of these. */
+static bool instance_is_connection(const char *instance)
+{
+	const char *rest = instance + strspn(instance, DECIMAL), *end = strrchr(instance, '.');
+
+	if (rest == instance || *rest++ != '-')
+		return false;
+	return ends_with(instance, "-unknown.service") ||
+	       (strchr(rest, '-') && rest + strspn(rest, HEX ".:_-") > end);
+}
+
+/* Where the part of a unit's name that varies begins, or NULL. It reaches up to the unit's type. */
+static const char *unit_id_find(const char *unit, const char *type)
+{
+	const char *at = strchr(unit, '@');
+
+	/* Programs make scopes as they run, and tell them apart by some word with a digit in it. */
+	if (!strcmp(type, ".scope")) {
+		at = strpbrk(unit + strcspn(unit, "-.@"), DECIMAL);
+		while (at && !strchr("-.@", at[-1]))
+			at--;
+		return at;
+	}
+	if (strcmp(type, ".service") != 0)
+		return NULL;
+	if (at)
+		return instance_is_connection(at + 1) ? at + 1 : NULL;
+	/* systemd-run has used run-PID, run-uNUMBER, run-rHEX and run-pPID-iNUMBER. */
+	if (!strncmp(unit, "run-", strlen("run-"))) {
+		at = unit + strlen("run-");
+		return strpbrk(at, DECIMAL) && at + 1 + strspn(at + 1, HEX "-i") == type ? at : NULL;
+	}
+	/* Podman names the service of a health check for its container. */
+	return strspn(unit, HEX) == CONTAINER_ID_DIGITS ? unit : NULL;
+}
+
+bool cgroup_unit_pattern(const char *unit, char pattern[CGROUP_NAME_BYTES])
+{
+	const char *type = strrchr(unit, '.'), *id = type ? unit_id_find(unit, type) : NULL;
+
+	if (id)
+		stpcpy(stpcpy(mempcpy(pattern, unit, (size_t)(id - unit)), "*"), type);
+	return id;
+}
+
 /* ID, RUNTIME-ID, RUNTIME-ID.scope or SLICE:RUNTIME:ID. A container's monitor, conmon, runs outside it. */
 static const char *container_id_find(char *name)
 {
@@ -197,7 +245,7 @@ static const char *container_id_find(char *name)
 	if (size < CONTAINER_ID_DIGITS || strstr(name, "-conmon-"))
 		return NULL;
 	id = name + size - CONTAINER_ID_DIGITS;
-	if (strspn(id, "0123456789abcdef") != CONTAINER_ID_DIGITS || (id > name && !strchr("-:", id[-1])))
+	if (strspn(id, HEX) != CONTAINER_ID_DIGITS || (id > name && !strchr("-:", id[-1])))
 		return NULL;
 	name[size] = '\0';
 	return id;

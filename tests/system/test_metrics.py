@@ -179,6 +179,26 @@ def test_a_million_keys_stay_within_the_reserved_memory(daemon, workload):
     assert memory(daemon.worker_pid, "Anonymous") - before < (32 if SANITIZED else 6) << 20
 
 
+def test_idle_series_make_room_for_new_ones(daemon, workload):
+    daemon.start("s", workload, metrics=[counter(labels={"at": "fields.offset"}, max_series=10, max_idle="100ms")])
+    workload.run("calls=12")
+    scrape_when(daemon, "perfstream_session_overflow_total", 2, metric="calls_total")
+    wait_until(lambda: len(daemon.scrape().values("calls_total")) == 1, "all but the overflow to be gone")
+    workload.run("calls=5")
+    assert scrape_when(daemon, "calls_total", 1, at="16").total("calls_total", overflow="true") == 2
+    lines = daemon.collect("s")
+    assert total(lines, "calls_total", overflow="idle") == 10
+    assert total(lines, "calls_total") == 17
+
+
+def test_a_sessions_age_outlasts_its_worker(daemon, workload):
+    before = time.monotonic()
+    daemon.start("s", workload, metrics=[counter()])
+    scrape_when(daemon, "perfstream_session_age_seconds", 1)
+    daemon.kill_worker()
+    assert 1 <= daemon.scrape().total("perfstream_session_age_seconds") <= time.monotonic() - before
+
+
 def test_a_faulty_spec_is_refused_with_the_fields_that_exist(daemon, workload):
     held = daemon.holdings()
     with refused(Code.PARAMS, "metrics[0].labels.at:", '"ofset"', "fd, offset, whence"):

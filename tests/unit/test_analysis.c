@@ -510,6 +510,151 @@ static char *scrape(const struct metrics_view *view, size_t piece)
 	return text;
 }
 
+static void assert_scrape(struct rig *rig, const char *overflow, const char *expected)
+{
+	struct metrics_session session = { "s", rig->analysis };
+	char *text = scrape(&(struct metrics_view){ .sessions = &session, .session_count = 1 }, 1);
+
+	assert_non_null(strstr(text, overflow));
+	assert_string_equal(strstr(text, "# TYPE n_total counter\n") + strlen("# TYPE n_total counter\n"),
+			    expected);
+	free(text);
+}
+
+static void idle_series_show_a_zero_and_then_make_room(void **state)
+{
+	const uint64_t minute = 60 * NS_PER_SECOND;
+	struct rig *rig = rig_of(COUNTER("`labels`: {`id`: `fields.id`}, `max_series`: 2"));
+
+	(void)state;
+	for (int i = 0; i < 3; i++)
+		FEED(rig, RIG_BEGIN, 1, .id = 1);
+	analysis_advance(rig->analysis, minute);
+	analysis_advance(rig->analysis, 100 * minute);
+	assert_lines(rig, "value,retired", "3;"); /* there is room, so it stays */
+
+	FEED(rig, RIG_BEGIN, 1, .id = 2);
+	FEED(rig, RIG_BEGIN, 1, .id = 3);
+	analysis_advance(rig->analysis, 102 * minute);
+	assert_lines(rig, "labels,value,retired",
+		     "{`id`:`1`} 0 true;{`overflow`:`idle`} 3;{`overflow`:`true`} 1;{`id`:`2`} 1;");
+	analysis_advance(rig->analysis, 106 * minute);
+	assert_scrape(rig, "_overflow_total{session=\"s\",metric=\"n_total\"} 1\n",
+		      "n_total{session=\"s\",overflow=\"true\"} 1\n"
+		      "n_total{session=\"s\",id=\"1\"} 0\nn_total{session=\"s\",id=\"2\"} 1\n");
+
+	analysis_advance(rig->analysis, 108 * minute);
+	FEED(rig, RIG_BEGIN, 1, .id = 3);
+	FEED(rig, RIG_BEGIN, 1, .id = 1);
+	assert_ends_with_lines(rig, "labels,value",
+			       "{`overflow`:`true`} 2;{`overflow`:`idle`} 3;{`id`:`3`} 1;{`id`:`2`} 1;");
+}
+
+/* A window of busy keys wanders on, and old keys return. The reader keeps the last line of each series. */
+static void totals_add_up_while_series_retire_and_workers_die(void **state)
+{
+	struct rig *rig = rig_of("`metrics`: [{`name`: `h`, `kind`: `histogram`, `event`: `test:begin`, "
+				 "`value`: `fields.ret`, `buckets`: [4], `labels`: {`id`: `fields.id`}, "
+				 "`max_series`: 60, `max_idle`: `4s`}]");
+	struct json_object *last = json_object_new_object();
+	uint64_t made = 0, sum = 0, low = 0, retired = 0;
+	unsigned int seed = 3;
+
+	(void)state;
+	for (int second = 1; second < 600; second++) {
+		bool dies = rand_r(&seed) % 4 == 0;
+		struct json_object *lines;
+		uint64_t seen[3] = { 0 };
+
+		analysis_advance(rig->analysis, second * NS_PER_SECOND);
+		for (int i = 0; i < 5; i++) {
+			int id = second / 2 + rand_r(&seed) % 4 - (second % 7 ? 0 : rand_r(&seed) % 60);
+			int value = rand_r(&seed) % 10;
+
+			FEED(rig, RIG_BEGIN, 1, .id = id, .ret = value);
+			made += !dies;
+			sum += dies ? 0 : value;
+			low += !dies && value <= 4;
+		}
+		analysis_finish(rig->analysis, second * NS_PER_SECOND);
+		lines = rig_lines(rig);
+		if (dies) {
+			rig_restart(rig);
+			continue;
+		}
+		durable_commit(rig->wiring.durable);
+		for (size_t i = 0; i < array_length(lines); i++) {
+			struct json_object *line = json_object_array_get_idx(lines, i);
+
+			retired += member(line, "retired") != NULL;
+			json_object_object_add(last, json_object_to_json_string(member(line, "labels")),
+					       json_object_get(line));
+		}
+		json_object_object_foreach(last, labels, line)
+		{
+			struct json_object *bucket = json_object_array_get_idx(member(line, "buckets"), 0);
+
+			assert_null(strstr(labels, "true"));
+			seen[0] += member_unsigned(line, "count");
+			seen[1] += member_unsigned(line, "sum");
+			seen[2] += json_object_get_uint64(json_object_array_get_idx(bucket, 1));
+		}
+		assert_int_equal(seen[0], made);
+		assert_int_equal(seen[1], sum);
+		assert_int_equal(seen[2], low);
+	}
+	assert_true(retired > 200);
+	json_object_put(last);
+	rig_free(rig);
+}
+
+static void units_made_for_one_use_share_a_series(void **state)
+{
+#define ID "4f1c9e0b7a2d4c6e8f0a1b3c5d7e9f00"
+	static const char *const cases[][2] = {
+		{ "session-12.scope", "session-*.scope" },
+		{ "session-c3.scope", "session-*.scope" },
+		{ "run-r" ID ".scope", "run-*.scope" },
+		{ "run-r" ID ".service", "run-*.service" },
+		{ "run-u41.service", "run-*.service" },
+		{ "run-p812-i813.service", "run-*.service" },
+		{ "docker-" ID ID ".scope", "docker-*.scope" },
+		{ "cri-containerd-" ID ID ".scope", "cri-containerd-*.scope" },
+		{ "snap.lxd.lxc.0b7a2d4c-6e8f-4a1b-8c5d-7e9f004f1c9e.scope", "snap.lxd.lxc.*.scope" },
+		{ ID ID "-5d7e9f00.service", "*.service" },
+		{ "sshd@7-10.0.0.1:22-10.0.0.9:50122.service", "sshd@*.service" },
+		{ "sshd@7-4099-::1:22-fe80::1:50122.service", "sshd@*.service" },
+		{ "systemd-coredump@0-8193-644_645-0.service", "systemd-coredump@*.service" },
+		{ "echo@3-unknown.service", "echo@*.service" },
+		{ "init.scope" },
+		{ "k3s.scope" },
+		{ "machine-web.scope" },
+		{ "user@1000.service" },
+		{ "getty@tty1.service" },
+		{ "postgresql@15-main.service" },
+		{ "postgresql@15-db.service" },
+		{ "php8.2-fpm.service" },
+		{ "run-backup2.service" },
+		{ "run-.service" },
+		{ "a@.service" },
+		{ "run-user-1000.mount" },
+	};
+	char expected[512];
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		struct rig *rig =
+			rig_of(PAIR("`key`: `tid`, `threshold`: 0, `labels`: {`u`: `unit`}") ", " COUNTER(
+				"`labels`: {`u`: `unit`}"));
+
+		FEED(rig, RIG_BEGIN, 1, .tid = 1, .unit = cases[i][0]);
+		FEED(rig, RIG_FINISH, 2, .tid = 1, .unit = cases[i][0]);
+		snprintf(expected, sizeof(expected), "`span` {`u`:`%s`};`metric` {`u`:`%s`};", cases[i][0],
+			 cases[i][1] ?: cases[i][0]);
+		assert_ends_with_lines(rig, "type,labels", expected);
+	}
+}
+
 static void a_scrape_groups_sessions_whatever_its_pieces(void **state)
 {
 	struct rig *rigs[] = { rig_of(COUNTER("`labels`: {`c`: `comm`}")),
@@ -565,6 +710,9 @@ int main(void)
 		cmocka_unit_test(each_interval_has_the_series_that_changed),
 		cmocka_unit_test(a_restart_keeps_exactly_what_was_committed),
 		cmocka_unit_test(a_trigger_covers_its_span_and_cools_down_across_restarts),
+		cmocka_unit_test(idle_series_show_a_zero_and_then_make_room),
+		cmocka_unit_test(totals_add_up_while_series_retire_and_workers_die),
+		cmocka_unit_test(units_made_for_one_use_share_a_series),
 		cmocka_unit_test(a_scrape_groups_sessions_whatever_its_pieces),
 	};
 
