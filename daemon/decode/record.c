@@ -1,10 +1,12 @@
 #include "decode/record.h"
 
 #include "decode/abi.h"
+#include "decode/field.h"
 
 #include <errno.h>
 
 #define BUILD_ID_BYTES 20
+#define MD5_BYTES 16
 #define BPF_TAG_BYTES 8
 
 static const char *const type_names[ABI_RECORD_TYPES] = {
@@ -76,9 +78,26 @@ static void take_sample_id(struct reader *body, uint64_t type, struct record *re
 		record->id = reader_u64(&reader);
 }
 
+/* Many kernels since 5.12 leave the flag set for every listener that follows one which asked for build ids,
+ * although they write a device and an inode. But perf also makes up records with a true flag, for any event.
+ * So where the event did not ask, the bytes decide: a build id's size lies where the major number would, and
+ * its first bytes where the minor would. No file system is on the majors 16 to 20. */
+static bool has_build_id(struct reader ahead, const struct record *record)
+{
+	uint32_t size, first;
+
+	if (!(record->misc & ABI_MISC_MMAP_BUILD_ID))
+		return false;
+	if (record->event && record->event->attr.build_id)
+		return true;
+	size = reader_u32(&ahead);
+	first = reader_u32(&ahead);
+	return size && size <= BUILD_ID_BYTES && (size >= MD5_BYTES || first >> DEVICE_MINOR_BITS);
+}
+
 static void take_file_identity(struct reader *reader, struct record *record)
 {
-	if (record->misc & ABI_MISC_MMAP_BUILD_ID) {
+	if (has_build_id(*reader, record)) {
 		size_t size = reader_u32(reader) & 0xff;
 
 		record->mmap.build_id = reader_bytes(reader, BUILD_ID_BYTES);
@@ -87,6 +106,7 @@ static void take_file_identity(struct reader *reader, struct record *record)
 		else
 			record->mmap.build_id.size = size;
 	} else {
+		record->misc &= ~ABI_MISC_MMAP_BUILD_ID;
 		record->mmap.major = reader_u32(reader);
 		record->mmap.minor = reader_u32(reader);
 		record->mmap.inode = reader_u64(reader);

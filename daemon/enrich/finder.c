@@ -200,42 +200,25 @@ static int keep_if_unchanged(int fd, int64_t since, bool more_evidence)
 	return -ESTALE;
 }
 
-/* Folders are left out, because they look different from outside a container. */
-static bool has_same_name(int fd, const struct map_file *mapped)
-{
-	char link[32], path[PATH_MAX] = "";
-	struct map_file file;
-
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	if (readlink(link, path, sizeof(path) - 1) < 0)
-		return false;
-	map_file_init(&file, path, NULL);
-	return strcmp(basename(file.path), basename(mapped->path)) == 0;
-}
-
 static int open_live(struct finder *finder, const struct process *process, const struct mapping *mapping)
 {
 	struct mapped_request request = { MAPPED_MEMORY, process->tid, mapping->start, mapping->end,
 					  mapping->file.identity };
 	int64_t since = (int64_t)mapping->time + clock_offset(CLOCK_REALTIME);
-	int mapped = keep_if_unchanged(ask(finder, &request, -1), since, true), fd = -ENOENT;
-	bool by_id = request.identity.build_id.size;
+	int fd = keep_if_unchanged(ask(finder, &request, -1), since, true);
 	int32_t roots[ROOTS_MAX];
 	size_t count;
 
-	/* By now a sibling with the same build id may be in its place, so one of another name comes last. */
-	if (mapped >= 0 && (!by_id || has_same_name(mapped, &mapping->file)))
-		return mapped;
+	if (fd >= 0)
+		return fd;
 	count = roots_of(finder, process, roots);
 	request.kind = MAPPED_PATH;
 	memcpy(request.path, mapping->file.path, mapping->file.path_size);
 	for (size_t i = 0; fd < 0 && i < count; i++) {
 		request.pid = roots[i];
-		fd = keep_if_unchanged(ask(finder, &request, -1), since, by_id);
+		fd = keep_if_unchanged(ask(finder, &request, -1), since, false);
 	}
-	if (fd >= 0 && mapped >= 0)
-		close(mapped);
-	return fd >= 0 ? fd : mapped;
+	return fd;
 }
 
 static void id_path(const struct build_id *id, char text[ID_PATH_BYTES])

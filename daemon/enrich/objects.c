@@ -13,9 +13,6 @@
 #define BUCKETS 4096U
 #define HELD_MAX 48U
 #define BINDINGS_MAX 16384U
-/* A build id that led to one file this often, as libc's does, is not followed again until a sample needs it.
- */
-#define FAMILIAR 8U
 #define FAILURES_MAX 1024U
 #define HOLD_NS (2 * NS_PER_SECOND)
 #define RETRY_NS (2 * NS_PER_SECOND)
@@ -41,7 +38,7 @@ struct entry {
 	struct stamp stamp;
 	struct image *image;
 	int fd;
-	uint64_t times_found, held_until, postponed_until;
+	uint64_t held_since, held_until, postponed_until;
 	char path[];
 };
 
@@ -213,6 +210,7 @@ static void entry_hold(struct objects *objects, struct entry *entry, int fd)
 	objects->held[objects->next_held] = entry;
 	objects->next_held = (objects->next_held + 1) % HELD_MAX;
 	entry->fd = fd;
+	entry->held_since = clock_now();
 }
 
 /* The same in a child, and for each part of a mapping. In a replay, and for the vDSO, only the file counts.
@@ -234,12 +232,18 @@ static struct entry *entry_bound(struct objects *objects, const struct mapping *
 	return binding->key == key ? entry_get(objects, &mapping->file, binding->stamp) : NULL;
 }
 
+static void entry_bind(struct objects *objects, const struct entry *entry, const struct mapping *mapping)
+{
+	uint64_t key = mapping_key(objects, mapping);
+
+	objects->bindings[key % BINDINGS_MAX] = (struct binding){ key, entry->stamp };
+}
+
 /* Finds the file and binds the mapping to it. It stays open if it is yet to be read, or for the caller. */
 static struct entry *entry_open(struct objects *objects, const struct process *process,
 				const struct mapping *mapping, bool keep_open)
 {
 	uint64_t attempt = hash_word(finder_reach(objects->finder, process), mapping->file.hash);
-	uint64_t key = mapping_key(objects, mapping);
 	struct failure *failure = &objects->failures[attempt % FAILURES_MAX];
 	struct entry *entry;
 	int fd;
@@ -252,10 +256,8 @@ static struct entry *entry_open(struct objects *objects, const struct process *p
 		return NULL;
 	}
 	entry = entry_get(objects, &mapping->file, mapping->file.path[0] == '/' ? stamp_of(fd) : VDSO_STAMP);
-	if (entry) {
-		objects->bindings[key % BINDINGS_MAX] = (struct binding){ key, entry->stamp };
-		entry->times_found++;
-	}
+	if (entry)
+		entry_bind(objects, entry, mapping);
 	if (entry && (keep_open || !entry->image))
 		entry_hold(objects, entry, fd);
 	else
@@ -268,30 +270,31 @@ static bool entry_is_at_hand(const struct entry *entry)
 	return entry && (entry->image || entry->fd >= 0);
 }
 
-/* For a file that is out of reach: what was seen with its build id and path, if that is one thing. */
-static struct entry *entry_alike(struct objects *objects, const struct map_file *file)
+/* An inode that was open here before it was mapped, and has not changed since, is what was mapped. That
+ * spares the keeper a request for libc at every exec. */
+static struct entry *entry_held(struct objects *objects, const struct mapping *mapping)
 {
-	struct entry *alike = NULL;
+	struct entry *entry = objects->buckets[mapping->file.hash % BUCKETS];
 
-	for (struct entry *entry = objects->buckets[file->hash % BUCKETS]; entry; entry = entry->next) {
-		if (!file->identity.build_id.size || !entry->stamp.size || !entry_is_of(entry, file))
-			continue;
-		if (alike)
-			return NULL;
-		alike = entry;
-	}
-	return alike;
+	while (entry && !(entry->fd >= 0 && entry->held_since <= mapping->time &&
+			  entry_is_of(entry, &mapping->file) && entry_is_intact(entry)))
+		entry = entry->next;
+	return entry;
 }
 
 void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping)
 {
-	struct entry *alike;
+	struct entry *held;
 
 	if (mapping->file.path[0] != '/' || entry_bound(objects, mapping))
 		return;
-	alike = entry_alike(objects, &mapping->file);
-	if (!entry_is_at_hand(alike) || alike->times_found < FAMILIAR)
-		entry_open(objects, process, mapping, false);
+	held = entry_held(objects, mapping);
+	if (!held) {
+		entry_open(objects, process, mapping, true);
+		return;
+	}
+	entry_bind(objects, held, mapping);
+	held->held_until = clock_now() + HOLD_NS;
 }
 
 static int load_open_debug(void *context, const char *link)
@@ -342,8 +345,6 @@ struct object *objects_load(struct objects *objects, const struct process *proce
 
 	if (!entry_is_at_hand(entry))
 		entry = entry_open(objects, process, mapping, false);
-	if (!entry)
-		entry = entry_alike(objects, &mapping->file);
 	if (!entry_is_at_hand(entry))
 		entry = entry_get(objects, &mapping->file, (struct stamp){ 0 });
 	*image = NULL;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 /* /proc shows the present, which says nothing about a sample that is older than this. */
@@ -16,6 +17,9 @@
 /* A task still runs for a moment after its exit record. Later, it is another thread or another process. */
 #define EXIT_GRACE_NS NS_PER_SECOND
 #define FAILURES_MAX 1024U
+#define SEARCH_PAUSE_MAX_NS (64 * NS_PER_SECOND)
+/* So that one search fits into the undo log. */
+#define SEARCH_FINDS_MAX 64U
 
 struct processes {
 	struct maps *maps;
@@ -25,6 +29,11 @@ struct processes {
 		int32_t pid;
 		uint64_t time;
 	} failures[FAILURES_MAX];
+	struct {
+		int32_t pid;
+		uint64_t next, pause;
+	} searches[FAILURES_MAX];
+	uint64_t recorded_loss; /* the time of a recording's last LOST record, or 0 */
 };
 
 int processes_new(struct durable *durable, bool live, struct processes **processes)
@@ -72,26 +81,33 @@ static bool mapping_from_line(char *line, struct mapping *mapping)
 	return true;
 }
 
+/* What the thread `tid` has mapped now, or NULL. */
+static FILE *proc_maps_open(int32_t tid)
+{
+	FILE *stream;
+	char path[32];
+	int fd;
+
+	snprintf(path, sizeof(path), "%d/maps", tid);
+	fd = keeper_open(KEEPER_ROOT_PROC, path);
+	stream = fd < 0 ? NULL : fdopen(fd, "r");
+	if (fd >= 0 && !stream)
+		close(fd);
+	return stream;
+}
+
 /* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none. */
 static bool space_read(struct processes *processes, int32_t pid, int32_t tid, uint64_t from)
 {
 	struct mapping mapping = { .time = from };
 	uint64_t now = clock_now();
+	FILE *stream = proc_maps_open(tid);
 	struct space *space = NULL;
-	char path[32], *line = NULL;
+	char *line = NULL;
 	size_t size = 0;
-	FILE *stream;
-	int fd;
 
-	snprintf(path, sizeof(path), "%d/maps", tid);
-	fd = keeper_open(KEEPER_ROOT_PROC, path);
-	if (fd < 0)
+	if (!stream)
 		return false;
-	stream = fdopen(fd, "r");
-	if (!stream) {
-		close(fd);
-		return false;
-	}
 	while (getline(&line, &size, stream) > 0) {
 		if (!mapping_from_line(line, &mapping))
 			continue;
@@ -148,6 +164,58 @@ bool processes_read_again(struct processes *processes, struct process *process)
 	}
 	*process = process_at(processes, process->pid, process->tid, process->time);
 	return true;
+}
+
+/* The space keeps what it has, because /proc may already show the next program. */
+static size_t space_add_missing(struct processes *processes, const struct process *process, FILE *stream)
+{
+	struct space *space = maps_find_space(processes->maps, process->pid, process->time);
+	struct mapping mapping = { .time = process->time }, known;
+	size_t size = 0, found = 0;
+	char *line = NULL;
+
+	while (found < SEARCH_FINDS_MAX && getline(&line, &size, stream) > 0) {
+		if (!mapping_from_line(line, &mapping) ||
+		    (maps_find(processes->maps, space, UINT64_MAX, mapping.start, &known) &&
+		     maps_find(processes->maps, space, UINT64_MAX, mapping.end - 1, &known)))
+			continue;
+		maps_add(processes->maps, space, &mapping);
+		found++;
+	}
+	free(line);
+	return found;
+}
+
+/* Code without frame pointers asks for this with every sample, so the pause between searches doubles. */
+bool processes_search(struct processes *processes, struct process *process)
+{
+	__auto_type search = &processes->searches[(uint32_t)process->pid % FAILURES_MAX];
+	FILE *stream;
+	size_t found;
+
+	if (!processes->live || !process->space || process->state.ended ||
+	    (search->pid == process->pid && process->time < search->next))
+		return false;
+	search->pause =
+		search->pid == process->pid ? MIN(2 * search->pause, SEARCH_PAUSE_MAX_NS) : READ_INTERVAL_NS;
+	search->next = process->time + search->pause;
+	search->pid = process->pid;
+	stream = clock_now() > process->time + PRESENT_NS ? NULL : proc_maps_open(process->tid);
+	if (!stream)
+		return false;
+	found = space_add_missing(processes, process, stream);
+	fclose(stream);
+	*process = process_at(processes, process->pid, process->tid, process->time);
+	return found;
+}
+
+bool processes_know_all_code(const struct processes *processes, const struct process *process)
+{
+	if (!process->space)
+		return false;
+	if (processes->live)
+		return process->state.known;
+	return !processes->recorded_loss || processes->recorded_loss < process->state.began;
 }
 
 struct process processes_find(struct processes *processes, int32_t pid, int32_t tid, uint64_t time)
@@ -248,6 +316,9 @@ void processes_record(struct processes *processes, const struct record *record)
 	case PERF_RECORD_COMM:
 		if (record->comm.exec)
 			maps_begin(processes->maps, record->comm.pid, record->time, record->time);
+		break;
+	case PERF_RECORD_LOST:
+		processes->recorded_loss = processes->latest;
 		break;
 	case PERF_RECORD_FORK:
 		record_fork(processes, record);

@@ -35,6 +35,14 @@ bool processes_read_again(struct processes *processes, struct process *process);
 /* For the same, in the kernel. Until an exec returns, the user registers are those of the program before. */
 bool processes_step_back(struct processes *processes, struct process *process);
 
+/* For a caller's address outside all mappings: adds the code that /proc shows and no record announced, such
+ * as what `mremap` moved or an untraced thread mapped. Returns whether there was any. */
+bool processes_search(struct processes *processes, struct process *process);
+
+/* False where records of its mappings may have been lost, so that code may lie outside those that are known.
+ */
+bool processes_know_all_code(const struct processes *processes, const struct process *process);
+
 /* Fills in the parent, its parent and so on, and returns how many are known. */
 size_t processes_ancestors(struct processes *processes, int32_t pid,
 			   int32_t ancestors[PROCESS_ANCESTORS_MAX]);

@@ -14,6 +14,9 @@
 #define PARTS_SLACK 128U
 /* Newer than the headers: the user part comes in a record of its own, and a cookie follows instead. */
 #define CONTEXT_USER_DEFERRED ((uint64_t)-640)
+/* A program's code lies above the first page. Without asking for more, it gets addresses of 48 bits. */
+#define USER_CODE_MIN 4096U
+#define USER_CODE_MAX ((1ULL << 48) - 1)
 
 struct stacks {
 	struct durable *own_durable; /* of a replay */
@@ -26,7 +29,7 @@ struct stacks {
 
 	struct stack stack;
 	size_t text_size;
-	bool full;
+	bool ended; /* it takes no more frames */
 	struct frame frames[STACK_FRAMES_MAX];
 };
 
@@ -35,6 +38,9 @@ struct walk {
 	const struct sample *sample;
 	struct process process;
 	bool began;
+	/* The context of a leaf that was taken from the sample's `ip`, until the entry that it replaces has
+	 * been passed. Otherwise 0. */
+	uint64_t replaced;
 };
 
 size_t stacks_durable_size(void)
@@ -160,7 +166,7 @@ static inline void stack_push(struct stacks *stacks, const struct frame *frame, 
 
 	stacks->text_size += frame->symbol_size + frame->dso_size;
 	if (stacks->stack.count == STACK_FRAMES_MAX || stacks->text_size > STACK_TEXT_MAX) {
-		stacks->full = stacks->stack.truncated = true;
+		stacks->ended = stacks->stack.truncated = true;
 		return;
 	}
 	*top = *frame;
@@ -194,21 +200,47 @@ static inline const struct place *walk_find(struct stacks *stacks, struct walk *
 	return places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
 }
 
+static bool could_be_code(uint64_t ip)
+{
+	return ip >= USER_CODE_MIN && ip <= USER_CODE_MAX;
+}
+
+/* Code without frame pointers leads the kernel to words that are no return addresses, but the program's data.
+ * Returns NULL for those. */
+static __attribute__((noinline)) const struct place *
+walk_find_unmapped(struct stacks *stacks, struct walk *walk, const struct place *place, uint64_t ip)
+{
+	if (!could_be_code(ip))
+		return NULL;
+	if (processes_search(stacks->processes, &walk->process))
+		place = walk_find(stacks, walk, ip, false, false);
+	return place->mapped || !processes_know_all_code(stacks->processes, &walk->process) ? place : NULL;
+}
+
+static inline void stack_add_user(struct stacks *stacks, struct walk *walk, uint64_t ip)
+{
+	bool leaf = !walk->began;
+	const struct place *place = walk_find(stacks, walk, ip, leaf, false);
+
+	if (!place->mapped && !leaf)
+		place = walk_find_unmapped(stacks, walk, place, ip);
+	/* The kernel's own threads in a process, such as io_uring's, have an `ip` of 0 in user space. */
+	else if (!place->mapped && stacks->stack.count && !could_be_code(ip))
+		place = NULL;
+	if (place)
+		stack_push(stacks, &place->frame, ip);
+	else
+		stacks->ended = stacks->stack.truncated = true;
+}
+
 static inline void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
 {
-	const struct place *place;
-	bool leaf = !walk->began;
-
-	if (context == PERF_CONTEXT_KERNEL) {
+	if (context == PERF_CONTEXT_KERNEL)
 		stack_push(stacks, &places_find_kernel(stacks->places, walk->sample->time, ip)->frame, ip);
-	} else if (context == PERF_CONTEXT_USER) {
-		place = walk_find(stacks, walk, ip, leaf, false);
-		/* Code without frame pointers leads the kernel to words that are no return addresses. */
-		stacks->stack.truncated = !leaf && !place->mapped && walk->process.space;
-		stack_push(stacks, &place->frame, ip);
-	} else {
+	else if (context == PERF_CONTEXT_USER)
+		stack_add_user(stacks, walk, ip);
+	else
 		stack_push(stacks, &(struct frame){ .ip = ip }, ip);
-	}
 }
 
 static uint64_t sample_context(const struct sample *sample)
@@ -223,18 +255,35 @@ static uint64_t sample_context(const struct sample *sample)
 	}
 }
 
-static void stack_add_chain(struct stacks *stacks, struct walk *walk)
+/* The hardware notes a precise event's `ip` at once, but the stack is taken when the interrupt arrives, some
+ * instructions later. The task may even have entered the kernel by then. Returns whether an entry is that
+ * later place, or a kernel frame above it. */
+static bool walk_skips(struct walk *walk, uint64_t context)
+{
+	uint64_t replaced = walk->replaced;
+
+	if (replaced == PERF_CONTEXT_USER && context != replaced)
+		return true;
+	walk->replaced = 0;
+	return context == replaced;
+}
+
+/* Returns whether the chain has a part in user space. */
+static bool stack_add_chain(struct stacks *stacks, struct walk *walk)
 {
 	const struct sample *sample = walk->sample;
 	size_t depth = sample->event->attr.sample_max_stack ? sample->event->attr.sample_max_stack
 							    : stacks->kernel_depth;
 	uint64_t context = sample_context(sample), entry;
+	size_t count = 0;
 
-	for (size_t at = 0; at + sizeof(entry) <= sample->callchain.size && !stacks->full;
+	for (size_t at = 0; at + sizeof(entry) <= sample->callchain.size && !stacks->ended;
 	     at += sizeof(entry)) {
 		memcpy(&entry, sample->callchain.data + at, sizeof(entry));
 		if (entry < PERF_CONTEXT_MAX) {
-			stack_add_address(stacks, walk, context, entry);
+			count++;
+			if (!walk->replaced || !walk_skips(walk, context))
+				stack_add_address(stacks, walk, context, entry);
 		} else if (entry == CONTEXT_USER_DEFERRED) {
 			stacks->stack.truncated = true;
 			break;
@@ -242,8 +291,9 @@ static void stack_add_chain(struct stacks *stacks, struct walk *walk)
 			context = entry;
 		}
 	}
-	if (depth && stacks->stack.count == depth)
+	if (depth && count == depth)
 		stacks->stack.truncated = true;
+	return walk->began && !walk->replaced;
 }
 
 static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
@@ -253,11 +303,14 @@ static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
 
 	if (!unwind_begin(&unwind, stacks->machine, walk->sample))
 		step = UNWIND_STUCK;
-	while (step == UNWIND_CALLER && !stacks->full) {
+	for (bool leaf = true; step == UNWIND_CALLER && !stacks->ended; leaf = false) {
 		const struct place *place = walk_find(stacks, walk, unwind.ip, unwind.exact, true);
 		uint64_t ip = unwind.ip;
 
-		if (!place->mapped && !unwind.exact) {
+		if (!place->mapped && !leaf && could_be_code(ip) &&
+		    processes_search(stacks->processes, &walk->process))
+			place = walk_find(stacks, walk, ip, unwind.exact, true);
+		if (!place->mapped && (!leaf || !could_be_code(ip))) {
 			step = UNWIND_STUCK;
 			break;
 		}
@@ -266,7 +319,8 @@ static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
 		/* A signal handler returns to the start of a function, and not to behind a call. */
 		if (unwind_rule_is_signal(place->rule))
 			place = walk_find(stacks, walk, ip, true, true);
-		stack_push(stacks, &place->frame, ip);
+		if (!walk->replaced || !walk_skips(walk, PERF_CONTEXT_USER))
+			stack_push(stacks, &place->frame, ip);
 	}
 	if (step == UNWIND_STUCK)
 		stacks->stack.truncated = true;
@@ -282,10 +336,17 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 	places_begin(stacks->places, fields & PERF_SAMPLE_STACK_USER);
 	stacks->stack = (struct stack){ .frames = stacks->frames };
 	stacks->text_size = 0;
-	stacks->full = false;
-	stack_add_chain(stacks, &walk);
-	if (!walk.began && (fields & PERF_SAMPLE_STACK_USER) && sample->regs_user.size)
+	stacks->ended = false;
+	if (sample->event->attr.precise_ip && (fields & PERF_SAMPLE_IP) &&
+	    (sample->callchain.size || sample->stack_user.size)) {
+		walk.replaced = sample_context(sample);
+		stack_add_address(stacks, &walk, walk.replaced, sample->ip);
+	}
+	if (!stack_add_chain(stacks, &walk) && (fields & PERF_SAMPLE_STACK_USER) && sample->regs_user.size)
 		stack_add_unwound(stacks, &walk);
+	/* Nothing took the place of the leaf, so its callers are not known. */
+	if (walk.replaced)
+		stacks->stack.truncated = true;
 	if (!stacks->stack.count && (fields & PERF_SAMPLE_IP)) {
 		stack_add_address(stacks, &walk, sample_context(sample), sample->ip);
 		stacks->stack.truncated = fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER);

@@ -68,6 +68,13 @@ def test_each_type_has_its_line(replay):
         assert line == common | {key: line[key] for key in ("comm", "bytes") if key in line} | keys
 
 
+@pytest.mark.parametrize("major", [0, 8, 253, 259])
+def test_a_build_id_flag_that_leaked_from_another_listener_is_ignored(replay, major):
+    body = SPAN + struct.pack("<IIQQII", major, 1, 99, 0, 5, 2) + b"/a\0"
+    line = replay([side_band(10, body, 1, misc=BIT_14)])[0]
+    assert (line.get("device"), line.get("inode"), line.get("build_id")) == (f"{major}:1", 99, None)
+
+
 def test_a_string_of_any_length_ends_before_the_sample_id(replay):
     paths = ["/" + "x" * length for length in range(17)]
     lines = replay([side_band(1, SPAN + path.encode() + b"\0", 100 + len(path), tid=3) for path in paths])

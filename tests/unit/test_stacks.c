@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -205,8 +206,118 @@ static void frames_without_symbols_keep_what_is_known(void **state)
 	"\"dso\":\"/no\\\"\xef\xbf\xbd\",\"offset\":" #offset ",\"bytes\":{\"dso\":\"2f6e6f22ff\"}"
 	assert_string_equal(text, ",\"stack\":[{\"ip\":\"0xffffffffa0001000\",\"dso\":\"[kernel]\"},"
 				  "{\"ip\":\"0x1010\"," FILE_KEYS(20496) "},{\"ip\":\"0x2000\"," FILE_KEYS(
-					  24576) "},"
-						 "{\"ip\":\"0x7\"}],\"stack_truncated\":true");
+					  24576) "}],\"stack_truncated\":true");
+}
+
+static void assert_frames(const struct stack *stack, bool truncated, const uint64_t *ips, size_t count)
+{
+	assert_int_equal(stack->count, count);
+	for (size_t i = 0; i < count; i++)
+		assert_int_equal(stack->frames[i].ip, ips[i]);
+	assert_int_equal(stack->truncated, truncated);
+}
+
+#define WORDS(...) (const uint64_t[]){ __VA_ARGS__ }, sizeof((uint64_t[]){ __VA_ARGS__ }) / sizeof(uint64_t)
+#define USER PERF_CONTEXT_USER
+#define KERNEL PERF_CONTEXT_KERNEL
+#define TEXT_AS_WORD 0x64726f7773736170 /* "password" */
+
+static void a_stack_ends_before_the_first_word_that_is_no_code(void **state)
+{
+	(void)state;
+	map(1, 1, PERF_RECORD_MISC_USER, 0x1000, "/program");
+	map(1, 1, PERF_RECORD_MISC_USER, 0x8000, "//anon");
+	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, 0x8010, 0x1020)), false,
+		      WORDS(0x1010, 0x8010, 0x1020));
+	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, 0x5000, 0x1020)), true, WORDS(0x1010));
+	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, TEXT_AS_WORD)), true, WORDS(0x1010));
+	assert_frames(resolve(1, 2, WORDS(KERNEL, PROGRAM_ADDRESS, USER, 0)), true, WORDS(PROGRAM_ADDRESS));
+}
+
+static void where_mappings_may_be_lost_only_what_cannot_be_code_is_left_out(void **state)
+{
+	(void)state;
+	map(1, 1, PERF_RECORD_MISC_USER, 0x1000, "/program");
+	stacks_record(stacks, &(struct record){ .type = PERF_RECORD_LOST, .time = 2 });
+	for (int32_t pid = 1; pid <= 2; pid++)
+		assert_frames(resolve(pid, 3, WORDS(USER, 0x1010, 0x5000, TEXT_AS_WORD)), true,
+			      WORDS(0x1010, 0x5000));
+}
+
+static void a_caller_in_code_that_no_record_announced_is_found_in_proc(void **state)
+{
+	uint64_t ip = (uintptr_t)tear_down, data = (uintptr_t)&ip;
+	char *code;
+
+	(void)state;
+	stacks_add_process(stacks, getpid(), getpid(), clock_now());
+	code = mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_frames(
+		resolve(getpid(), clock_now(), WORDS(USER, ip, (uintptr_t)code + 8, ip + 1, data, ip + 1)),
+		true, WORDS(ip, (uintptr_t)code + 8, ip + 1));
+	munmap(code, 4096);
+}
+
+static const struct stack *resolve_precise(uint16_t mode, uint64_t ip, const uint64_t *chain, size_t count)
+{
+	static const struct traced_event event = {
+		.attr = { .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN, .precise_ip = 2 }
+	};
+
+	return stacks_resolve(
+		stacks, &(struct sample){ .event = &event,
+					  .misc = mode | PERF_RECORD_MISC_EXACT_IP,
+					  .pid = 1,
+					  .tid = 1,
+					  .time = 2,
+					  .ip = ip,
+					  .callchain = { (const void *)chain, count * sizeof(*chain) } });
+}
+
+static void the_leaf_of_a_precise_event_is_its_ip(void **state)
+{
+	const uint16_t user = PERF_RECORD_MISC_USER, kernel = PERF_RECORD_MISC_KERNEL;
+	const uint64_t k = PROGRAM_ADDRESS;
+
+	(void)state;
+	map(1, 1, user, 0x1000, "/program");
+	assert_frames(resolve_precise(user, 0x1010, WORDS(USER, 0x1018, 0x1100)), false,
+		      WORDS(0x1010, 0x1100));
+	assert_frames(resolve_precise(kernel, k, WORDS(KERNEL, k + 8, k + 99, USER, 0x1018)), false,
+		      WORDS(k, k + 99, 0x1018));
+	/* The interrupt arrived after the task had entered the kernel, or had left it. */
+	assert_frames(resolve_precise(user, 0x1010, WORDS(KERNEL, k, k + 8, USER, 0x1018, 0x1100)), false,
+		      WORDS(0x1010, 0x1100));
+	assert_frames(resolve_precise(kernel, k, WORDS(USER, 0x1018, 0x1100)), false,
+		      WORDS(k, 0x1018, 0x1100));
+	assert_frames(resolve_precise(user, 0x1010, WORDS(KERNEL, k)), true, WORDS(0x1010));
+}
+
+/* Without call frame information, the copy of the stack is walked by frame pointers. */
+static void so_is_it_where_the_copy_of_the_stack_is_unwound(void **state)
+{
+	static const struct traced_event event = {
+		.attr = { .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+			  .sample_regs_user = 0x1c0, /* bp, sp and ip of x86 */
+			  .precise_ip = 2 }
+	};
+	const uint64_t registers[] = { 0x70000, 0x70000, 0x1018 },
+		       copy[] = { 0x70010, 0x1100, 0, TEXT_AS_WORD };
+
+	(void)state;
+	map(1, 1, PERF_RECORD_MISC_USER, 0x1000, "/program");
+	assert_frames(
+		stacks_resolve(stacks,
+			       &(struct sample){ .event = &event,
+						 .misc = PERF_RECORD_MISC_USER,
+						 .pid = 1,
+						 .tid = 1,
+						 .time = 2,
+						 .ip = 0x1010,
+						 .regs_user_abi = PERF_SAMPLE_REGS_ABI_64,
+						 .regs_user = { (const void *)registers, sizeof(registers) },
+						 .stack_user = { (const void *)copy, sizeof(copy) } }),
+		true, WORDS(0x1010, 0x1100));
 }
 
 static void the_longest_stack_fits_into_a_line(void **state)
@@ -245,6 +356,11 @@ int main(void)
 		REPLAY(the_caller_of_exec_is_in_the_program_that_it_replaces),
 		REPLAY(another_kernel_has_modules_but_no_symbols),
 		REPLAY(frames_without_symbols_keep_what_is_known),
+		REPLAY(a_stack_ends_before_the_first_word_that_is_no_code),
+		REPLAY(where_mappings_may_be_lost_only_what_cannot_be_code_is_left_out),
+		LIVE(a_caller_in_code_that_no_record_announced_is_found_in_proc),
+		REPLAY(the_leaf_of_a_precise_event_is_its_ip),
+		REPLAY(so_is_it_where_the_copy_of_the_stack_is_unwound),
 		REPLAY(the_longest_stack_fits_into_a_line),
 	};
 
