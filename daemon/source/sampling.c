@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -28,7 +29,6 @@
 
 enum feature {
 	FEATURE_LOST,
-	FEATURE_BUILD_ID,
 	FEATURE_CGROUP,
 	FEATURE_NAMESPACES, /* takes CAP_PERFMON */
 	FEATURE_COUNT,
@@ -47,7 +47,6 @@ static bool kernel_has(enum feature feature)
 			  .exclude_kernel = 1,
 			  .exclude_hv = 1,
 			  .read_format = feature == FEATURE_LOST ? PERF_FORMAT_LOST : 0,
-			  .build_id = feature == FEATURE_BUILD_ID,
 			  .sample_type = feature == FEATURE_CGROUP ? PERF_SAMPLE_CGROUP : 0,
 			  .namespaces = feature == FEATURE_NAMESPACES },
 		.pid = KEEPER_PID_SELF,
@@ -284,9 +283,21 @@ static void event_configure(const struct spec *spec, struct event_def *defs, str
 	rate_configure(spec, def);
 }
 
+/* A kernel writes one record for all its listeners, and older ones do not reset its header in between. There,
+ * asking for `build_id`, `ksymbol`, `bpf_event` or `text_poke` corrupts what the next listener gets, and its
+ * `perf record` fails. The inode does the work of a build id, so that is never asked for. */
+static bool kernel_resets_headers(void)
+{
+	struct utsname host;
+
+	return uname(&host) == 0 && strverscmp(host.release, "7.3") >= 0;
+}
+
 static void side_band_configure(struct sampling *sampling, bool maps, bool everything)
 {
-	uint64_t records = sampling->records;
+	const uint64_t code_changes = RECORD(KSYMBOL) | RECORD(BPF_EVENT) | RECORD(TEXT_POKE);
+	bool harmless = kernel_resets_headers();
+	uint64_t records = sampling->records & ~(everything && !harmless ? code_changes : 0);
 	bool mmap = maps || (records & (RECORD(MMAP) | RECORD(MMAP2)));
 
 	sampling->side_band = (struct perf_event_attr){
@@ -302,12 +313,11 @@ static void side_band_configure(struct sampling *sampling, bool maps, bool every
 		.cgroup = kernel_has(FEATURE_CGROUP),
 		.mmap = mmap,
 		.mmap2 = mmap,
-		.build_id = maps && kernel_has(FEATURE_BUILD_ID),
 		.context_switch = !!(records & (RECORD(SWITCH) | RECORD(SWITCH_CPU_WIDE))),
 		/* Whoever asks for these by name is told if they are not allowed. */
 		.namespaces =
 			(records & RECORD(NAMESPACES)) && (!everything || kernel_has(FEATURE_NAMESPACES)),
-		.ksymbol = maps || (records & RECORD(KSYMBOL)),
+		.ksymbol = (maps && harmless) || (records & RECORD(KSYMBOL)),
 		.bpf_event = !!(records & RECORD(BPF_EVENT)),
 		.text_poke = !!(records & RECORD(TEXT_POKE)),
 	};

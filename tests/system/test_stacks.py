@@ -1,6 +1,7 @@
 """Live stacks of programs whose call trees are known."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -157,8 +158,9 @@ def test_a_bpf_program_that_is_loaded_later_has_its_name(daemon, cgroup, sandbox
         leaves = [line["stack"][0] for line in stream.take(100)]
         return sum(leaf.get("dso") == "[bpf]" and leaf["symbol"].endswith("_late") for leaf in leaves) > 80
 
-    # A stranger's program is named once kallsyms has been read again.
-    assert named() if loader == "target" else wait_until(named, "the program's name")
+    # A stranger's program is named once kallsyms has been read again, and so is any before Linux 7.3.
+    announced = loader == "target" and tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (7, 3)
+    assert named() if announced else wait_until(named, "the program's name")
 
 
 def test_address_spaces_survive_a_killed_worker(daemon, cgroup, sandbox):

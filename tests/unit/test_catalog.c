@@ -10,6 +10,8 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include <cmocka.h>
 
@@ -316,6 +318,33 @@ static void the_period_field_is_there_for_every_hit_and_not_for_every_nth(void *
 	assert_true(defs[0].attr.sample_freq == 99 && !defs[1].attr.freq && defs[1].attr.sample_period == 1);
 }
 
+static const char *release = "7.3.0";
+
+int uname(struct utsname *names)
+{
+	int result = (int)syscall(SYS_uname, names);
+
+	snprintf(names->release, sizeof(names->release), "%s", release);
+	return result;
+}
+
+static void the_side_band_asks_for_nothing_that_corrupts_the_records_of_others(void **state)
+{
+	const struct spec profile = { .call_graph = SPEC_CALL_GRAPH_FP, .records = WORDS("all") };
+	const char *const releases[] = { "5.10.0", "6.1.0-50-amd64", "6.12.9", "7.2.1",
+					 "7.3.0",  "7.10.0",	     "10.0" };
+	const struct perf_event_attr *side_band = &sampling.side_band;
+
+	(void)state;
+	for (size_t i = 0; i < sizeof(releases) / sizeof(*releases); i++) {
+		release = releases[i];
+		configure("cs:u", &profile);
+		assert_true(side_band->mmap2 && !side_band->build_id);
+		assert_int_equal(side_band->ksymbol + side_band->bpf_event + side_band->text_poke,
+				 i < 4 ? 0 : 3);
+	}
+}
+
 static void the_side_band_asks_only_for_what_it_may(void **state)
 {
 	const struct perf_event_attr *side_band = &sampling.side_band;
@@ -386,6 +415,7 @@ int main(void)
 		TEST(every_listed_name_resolves),
 		TEST(the_period_field_is_there_for_every_hit_and_not_for_every_nth),
 		TEST(the_side_band_asks_only_for_what_it_may),
+		TEST(the_side_band_asks_for_nothing_that_corrupts_the_records_of_others),
 		TEST(a_group_can_sample_by_its_leader_or_share_a_trace),
 		TEST(bad_words_say_what_is_wrong),
 	};
