@@ -43,62 +43,137 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The pair {{ $labels.pair }} of session {{ $labels.session }} needs a higher max_open"
+      - alert: PerfstreamSeriesOverflowing
+        expr: increase(perfstream_session_overflow_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.metric }} of session {{ $labels.session }} has no room for new labels; raise its max_series"
+
+  # A series with labels first appears with a count in it, in which rate() sees no rise. So where these rules mean
+  # rate(X[5m]), they take X / 300 if all of X was counted within those 5 minutes. That is so if a scrape of its session
+  # lacked X in that time, or if the session is younger. A series that is new only to Prometheus is neither.
   - name: perfstream-recipes
     rules:
       - alert: OutOfMemoryKill
-        expr: increase(perfstream_oom_kills_total[5m]) > 0
+        expr: |
+          (
+            (perfstream_oom_kills_total unless count_over_time(perfstream_oom_kills_total[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_oom_kills_total[5m])
+          ) > 0
         labels: {severity: warning}
         annotations:
           summary: "The OOM killer ended a task on {{ $labels.instance }}"
       - alert: ExecStorm
-        expr: sum by (instance, session) (rate(perfstream_execs_total[5m])) > 200
+        expr: |
+          sum by (instance, session) (
+            (perfstream_execs_total unless count_over_time(perfstream_execs_total[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_execs_total[5m])
+          ) > 200
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} starts {{ $value | humanize }} programs a second"
       - alert: RunQueueSlow
-        expr: histogram_quantile(0.99, sum by (instance, session, le) (rate(perfstream_runqueue_latency_seconds_bucket[5m]))) > 0.02
+        expr: |
+          histogram_quantile(0.99, sum by (instance, session, le) (
+            (perfstream_runqueue_latency_seconds_bucket
+              unless count_over_time(perfstream_runqueue_latency_seconds_bucket[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_runqueue_latency_seconds_bucket[5m])
+          )) > 0.02
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Tasks on {{ $labels.instance }} wait {{ $value | humanizeDuration }} for a CPU (99th percentile)"
       - alert: DiskSlow
-        expr: histogram_quantile(0.99, sum by (instance, session, device, le) (rate(perfstream_block_latency_seconds_bucket[5m]))) > 0.1
+        expr: |
+          histogram_quantile(0.99, sum by (instance, session, device, le) (
+            (perfstream_block_latency_seconds_bucket
+              unless count_over_time(perfstream_block_latency_seconds_bucket[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_block_latency_seconds_bucket[5m])
+          )) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Device {{ $labels.device }} on {{ $labels.instance }} takes {{ $value | humanizeDuration }} (99th percentile)"
       - alert: DiskErrors
-        expr: rate(perfstream_block_errors_total[5m]) > 0
+        expr: |
+          (
+            (perfstream_block_errors_total unless count_over_time(perfstream_block_errors_total[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_block_errors_total[5m])
+          ) > 0
         labels: {severity: critical}
         annotations:
           summary: "Requests to device {{ $labels.device }} on {{ $labels.instance }} fail"
       - alert: TcpRetransmits
-        expr: sum by (instance, session, peer) (rate(perfstream_tcp_retransmits_total[5m])) > 10
+        expr: |
+          sum by (instance, session, peer) (
+            (perfstream_tcp_retransmits_total unless count_over_time(perfstream_tcp_retransmits_total[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_tcp_retransmits_total[5m])
+          ) > 10
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps sending segments to {{ $labels.peer }} again"
       - alert: TcpConnectSlow
-        expr: histogram_quantile(0.99, sum by (instance, session, le) (rate(perfstream_tcp_connect_duration_seconds_bucket[5m]))) > 1
+        expr: |
+          histogram_quantile(0.99, sum by (instance, session, le) (
+            (perfstream_tcp_connect_duration_seconds_bucket
+              unless count_over_time(perfstream_tcp_connect_duration_seconds_bucket[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_tcp_connect_duration_seconds_bucket[5m])
+          )) > 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Connecting from {{ $labels.instance }} takes {{ $value | humanizeDuration }} (99th percentile)"
       - alert: SyncSlow
-        expr: histogram_quantile(0.99, sum by (instance, session, le) (rate(perfstream_syscall_duration_seconds_bucket{syscall=~"fsync|fdatasync"}[5m]))) > 0.5
+        expr: |
+          histogram_quantile(0.99, sum by (instance, session, le) (
+            (perfstream_syscall_duration_seconds_bucket{syscall=~"fsync|fdatasync"}
+              unless count_over_time(perfstream_syscall_duration_seconds_bucket{syscall=~"fsync|fdatasync"}[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_syscall_duration_seconds_bucket{syscall=~"fsync|fdatasync"}[5m])
+          )) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "fsync in session {{ $labels.session }} takes {{ $value | humanizeDuration }} (99th percentile)"
       - alert: ResourceErrors
-        expr: sum by (instance, session, errno) (rate(perfstream_syscall_errors_total{errno=~"EMFILE|ENFILE|ENOSPC|ENOMEM"}[5m])) > 0
+        expr: |
+          sum by (instance, session, errno) (
+            (perfstream_syscall_errors_total{errno=~"EMFILE|ENFILE|ENOSPC|ENOMEM"}
+              unless count_over_time(perfstream_syscall_errors_total{errno=~"EMFILE|ENFILE|ENOSPC|ENOMEM"}[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_syscall_errors_total{errno=~"EMFILE|ENFILE|ENOSPC|ENOMEM"}[5m])
+          ) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "System calls in session {{ $labels.session }} fail with {{ $labels.errno }}"
       - alert: MemoryStalls
-        expr: sum by (instance, session) (rate(perfstream_memory_stall_duration_seconds_sum[5m])) > 0.1
+        expr: |
+          sum by (instance, session) (
+            (perfstream_memory_stall_duration_seconds_sum
+              unless count_over_time(perfstream_memory_stall_duration_seconds_sum[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_memory_stall_duration_seconds_sum[5m])
+          ) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:

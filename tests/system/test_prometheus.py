@@ -59,7 +59,8 @@ class Prometheus:
 
     def find(self, query, labels):
         """Waits until the query gives a series that has these labels."""
-        query = re.sub(r"\$(instance|session)", ".+", query).replace("$__rate_interval", "1m")
+        query = re.sub(r"\$(instance|session)", ".+", query)
+        query = query.replace("$__rate_interval_ms", "60000").replace("$__rate_interval", "1m")
         wait_until(lambda: any(set(labels) <= row["metric"].keys()
                                for row in self.get("query", query=query)["result"]), f"{labels} from {query}")
 
