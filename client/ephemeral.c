@@ -21,6 +21,7 @@ struct ephemeral {
 	struct private_daemon *daemon;
 	struct subscription *subscription;
 	char name[SPEC_NAME_MAX + 1];
+	char warning[ERROR_MESSAGE_MAX];
 
 	/* A plain flight recorder streams nothing, so its snapshot takes the place of its stream. The
 	 * connection that owns the session is kept for that, and the subscription only tells when the session
@@ -36,6 +37,14 @@ struct ephemeral {
 static bool is_plain_recorder(struct json_object *spec)
 {
 	return member_bool(spec, "recorder") && !member(spec, "triggers");
+}
+
+static const char *last_warning(struct json_object *info)
+{
+	struct json_object *warnings = member(info, "warnings");
+	size_t count = array_length(warnings);
+
+	return count ? json_object_get_string(json_object_array_get_idx(warnings, count - 1)) : "";
 }
 
 static int session_open(struct ephemeral *session, struct draft *draft, int wake_fd, struct error *error)
@@ -60,6 +69,7 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	connection_set_wake_fd(connection, -1);
 	snprintf(session->name, sizeof(session->name), "%s", member_string(info, "name"));
 	report_warnings(info);
+	snprintf(session->warning, sizeof(session->warning), "%s", last_warning(info));
 	json_object_put(info);
 	options.endpoint = session->endpoint;
 	if (is_plain_recorder(draft->json)) {
@@ -95,6 +105,11 @@ int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session
 	}
 	*session = result;
 	return EXIT_SUCCESS;
+}
+
+const char *ephemeral_warning(const struct ephemeral *session)
+{
+	return session->warning;
 }
 
 void ephemeral_close(struct ephemeral *session)

@@ -12,6 +12,9 @@ struct ephemeral;
 int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session);
 void ephemeral_close(struct ephemeral *session);
 
+/* The daemon's last warning about the session as it started, or "". All of them went to standard error. */
+const char *ephemeral_warning(const struct ephemeral *session);
+
 /* As `subscription_read` and `subscription_totals`. */
 int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chunk *chunk,
 		   struct error *error);

@@ -28,6 +28,10 @@ static void change_print(FILE *out, struct json_object *info, const char *outcom
 {
 	fprintf(out, "%s ", outcome);
 	cell_print(out, member(info, "name"), CELL_TEXT, SIZE_MAX);
+	if (member(info, "reason")) {
+		fputs(", which had failed to start\n", out);
+		return;
+	}
 	fputs(": ", out);
 	if (array_length(member(info, "events")) > 3)
 		fprintf(out, "%zu events", array_length(member(info, "events")));

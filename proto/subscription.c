@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #define RETRY_MIN_MS 10
@@ -31,7 +32,7 @@ struct subscription {
 	char *own_lines;
 
 	uint64_t down_since_ms, missing_since_ms, retry_at_ms, retry_ms;
-	bool noticed;
+	char noticed[ERROR_MESSAGE_MAX]; /* the cause of this outage that was last told, or empty */
 };
 
 static void notice(const struct subscription *subscription, const char *cause, const char *consequence)
@@ -123,9 +124,9 @@ static int retry_plan(struct subscription *subscription, struct error *error)
 		return -1;
 
 	/* A worker that is being replaced is back too soon to be worth a message. */
-	if (!subscription->noticed && now - subscription->down_since_ms >= 500) {
+	if (strcmp(subscription->noticed, error->message) != 0 && now - subscription->down_since_ms >= 500) {
 		notice(subscription, error->message, "; trying again");
-		subscription->noticed = true;
+		snprintf(subscription->noticed, sizeof(subscription->noticed), "%s", error->message);
 	}
 	subscription->retry_at_ms = now + subscription->retry_ms;
 	subscription->retry_ms = MIN(MAX(2 * subscription->retry_ms, RETRY_MIN_MS),
@@ -180,9 +181,9 @@ static int reconnect(struct subscription *subscription, int timeout_ms, struct e
 		return 0;
 	if (attach(subscription, error) < 0)
 		return retry_plan(subscription, error);
-	if (subscription->noticed)
+	if (subscription->noticed[0])
 		notice(subscription, SUBSCRIPTION_CONNECTED, "");
-	subscription->noticed = false;
+	subscription->noticed[0] = '\0';
 	subscription->down_since_ms = subscription->missing_since_ms = 0;
 	return 1;
 }

@@ -87,8 +87,8 @@ static void status_check(struct findings *findings, struct json_object *status)
 	     size_text(member_unsigned(memory, "used")).text,
 	     size_text(member_unsigned(memory, "budget")).text);
 	for (size_t i = 0; i < array_length(errors); i++)
-		note(findings, "session file", VERDICT_LIMITED,
-		     "correct it, try it with perfstreamd --check, and reload", "%s",
+		note(findings, "failed session", VERDICT_LIMITED,
+		     "correct the cause and reload; perfstreamd --check tries session files first", "%s",
 		     json_object_get_string(json_object_array_get_idx(errors, i)));
 }
 

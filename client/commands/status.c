@@ -21,6 +21,7 @@ static void session_print(FILE *out, struct json_object *info)
 		{ "description", "spec.description" },
 		{ "id", "id" },
 		{ "state", "state" },
+		{ "reason", "reason" },
 		{ "started", "started" },
 		{ "origin", "origin" },
 		{ "recipe", "spec.recipe" },
@@ -62,7 +63,7 @@ static void daemon_print(FILE *out, struct json_object *status)
 	};
 
 	table_print_details(out, status, columns);
-	list_print(out, "Broken session files", member(status, "config_errors"));
+	list_print(out, "Could not start", member(status, "config_errors"));
 }
 
 static int status_run(struct options *options)

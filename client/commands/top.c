@@ -41,6 +41,9 @@ static void page_show(struct top *top)
 
 	if (!out)
 		return;
+	/* The screen hides standard error, and a warning may be why nothing comes. */
+	top->board.notice =
+		top->own && !notice[0] && !top->board.totals->samples ? ephemeral_warning(top->own) : notice;
 	screen_measure(&top->screen);
 	board_print(out, &top->board, top->screen.rows, top->screen.columns);
 	if (fclose(out) == 0)
@@ -204,8 +207,7 @@ static int top_open(struct top *top, struct draft *draft)
 static int top_run(struct options *options)
 {
 	const char *view = options_get(options, OPTION_VIEW);
-	struct top top = { .board = { .notice = notice, .view = view ? 0 : TALLY_EVENTS },
-			   .view_chosen = view };
+	struct top top = { .board = { .view = view ? 0 : TALLY_EVENTS }, .view_chosen = view };
 	struct draft draft;
 	int status;
 

@@ -22,9 +22,19 @@ void call_fail(struct call *call)
 	call_free(call);
 }
 
+struct refusal *call_find_failed(const struct call *call, const char *name)
+{
+	struct registry *registry = call->methods->registry;
+
+	return call->peer->controls && !registry_find(registry, name)
+		       ? refusals_find(registry->refusals, name)
+		       : NULL;
+}
+
 struct entry *call_find_session(struct call *call)
 {
 	struct suggestion suggestion = { 0 };
+	const struct refusal *failed;
 	struct entry *entry;
 
 	if (value_require(&call->params, "name") < 0 ||
@@ -33,6 +43,13 @@ struct entry *call_find_session(struct call *call)
 	entry = registry_find(call->methods->registry, suggestion.typed);
 	if (entry && peer_may_read(call->peer, session_engine(entry->session)))
 		return entry;
+	/* It has the code of a missing session, so that whoever waits for it goes on waiting. */
+	failed = call_find_failed(call, suggestion.typed);
+	if (failed) {
+		error_set(&call->error, ERROR_NO_SESSION, "session \"%s\" failed to start: %s", failed->name,
+			  failed->reason);
+		return NULL;
+	}
 	/* To a reader, another's session and one that does not exist look the same. */
 	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
 		if (entry_is_listed(entry) && peer_may_read(call->peer, session_engine(entry->session)))

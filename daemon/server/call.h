@@ -34,6 +34,9 @@ void call_free(struct call *call);
 /* The session that the parameter "name" names, if the peer may see it. Otherwise it sets the error. */
 struct entry *call_find_session(struct call *call);
 
+/* The failed session of that name, if no other runs under it and the peer may see it. Otherwise NULL. */
+struct refusal *call_find_failed(const struct call *call, const char *name);
+
 /* Calls `resume` as soon as `is_ready`, which may be at once; or fails the call if the session fails to
  * start. */
 void call_wait(struct call *call, struct entry *entry,

@@ -1,11 +1,14 @@
 #include "server/call.h"
 
 #include "analyze/recipe.h"
+#include "proto/cursor.h"
 #include "proto/member.h"
 #include "proto/suggest.h"
+#include "server/audit.h"
 #include "server/startup.h"
+#include "session/describe.h"
+#include "session/saved.h"
 #include "state/clock.h"
-#include "state/log.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,14 +20,28 @@ static bool is_settled(struct call *call, struct entry *entry)
 	return session_is_settled(entry->session);
 }
 
+/* Like `config_errors`, what is wrong with a file is not for mere readers. */
+static struct json_object *status_describe(const struct call *call, const struct entry *entry)
+{
+	const struct refusal *refusal = refusals_find(entry->registry->refusals, entry->name);
+	struct json_object *info = entry_describe(entry);
+
+	if (refusal && refusal->origin == ORIGIN_FILE && call->peer->controls &&
+	    session_engine(entry->session))
+		describe_warning(info, "it does not run as its file is written: %s", refusal->reason);
+	return info;
+}
+
 static void reply_status(struct call *call, struct entry *entry)
 {
-	call_reply(call, entry_describe(entry));
+	call_reply(call, status_describe(call, entry));
 }
 
 static void reply_started(struct call *call, struct entry *entry)
 {
-	log_session(LOG_INFO, entry->name, "started by uid %u", call->peer->uid);
+	refusals_note_start(entry->registry->refusals, entry->name,
+			    session_engine(entry->session)->state->origin);
+	audit_start_by(entry, call->peer);
 	reply_status(call, entry);
 }
 
@@ -62,14 +79,34 @@ static void with_session(struct call *call, bool (*is_ready)(struct call *call, 
 
 static void stop_resume(struct call *call, struct entry *entry)
 {
-	log_session(LOG_INFO, entry->name, "stopped by uid %u", call->peer->uid);
+	audit_change(entry->name, "stopped", call->peer);
+	refusal_remove(refusals_find(entry->registry->refusals, entry->name));
 	session_stop(entry->session);
 	call_wait(call, entry, is_settled, reply_status);
 }
 
+static void failed_unsave(void *context)
+{
+	struct call *call = context;
+	uint64_t id;
+
+	if (cursor_parse_id(member_string(call->result, "id"), &id) == 0)
+		saved_remove(call->methods->registry->host.engine.state_fd,
+			     member_string(call->result, "name"), id);
+}
+
 static void method_stop(struct call *call)
 {
-	with_session(call, call_session_has_started, stop_resume);
+	struct refusal *failed = call_find_failed(call, member_string(call->params.object, "name"));
+
+	if (!failed) {
+		with_session(call, call_session_has_started, stop_resume);
+		return;
+	}
+	audit_change(failed->name, "stopped", call->peer);
+	call->result = refusal_describe(failed);
+	refusal_remove(failed);
+	call_run(call, failed_unsave, NULL);
 }
 
 static void paused_set(struct call *call, struct entry *entry, bool paused)
@@ -80,6 +117,7 @@ static void paused_set(struct call *call, struct entry *entry, bool paused)
 		call_fail(call);
 		return;
 	}
+	audit_change(entry->name, paused ? "paused" : "resumed", call->peer);
 	session_set_paused(entry->session, paused);
 	call_wait(call, entry, is_settled, reply_status);
 }
@@ -106,7 +144,12 @@ static void method_resume(struct call *call)
 
 static void method_status(struct call *call)
 {
-	with_session(call, call_session_is_current, reply_status);
+	const struct refusal *failed = call_find_failed(call, member_string(call->params.object, "name"));
+
+	if (failed)
+		call_reply(call, refusal_describe(failed));
+	else
+		with_session(call, call_session_is_current, reply_status);
 }
 
 static bool is_visible(const struct call *call, const struct entry *entry)
@@ -121,7 +164,11 @@ static void method_list(struct call *call)
 
 	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
 		if (is_visible(call, entry))
-			json_object_array_add(sessions, entry_describe(entry));
+			json_object_array_add(sessions, status_describe(call, entry));
+	for (struct refusal *refusal = NULL;
+	     (refusal = refusals_next(call->methods->registry->refusals, refusal));)
+		if (call_find_failed(call, refusal->name))
+			json_object_array_add(sessions, refusal_describe(refusal));
 	json_object_object_add(result, "sessions", sessions);
 	call_reply(call, result);
 }

@@ -57,6 +57,20 @@ size_t registry_count(const struct registry *registry)
 	return count;
 }
 
+bool registry_runs_file(const struct registry *registry, struct json_object *given, bool *has_version)
+{
+	struct entry *entry = registry_find(registry, member_string(given, "name"));
+	const struct engine *engine = entry ? session_engine(entry->session) : NULL;
+	struct json_object *running;
+	bool same;
+
+	*has_version = engine && engine->state->origin == ORIGIN_FILE;
+	running = *has_version ? json_tokener_parse(engine->given) : NULL;
+	same = json_object_equal(running, given);
+	json_object_put(running);
+	return same;
+}
+
 bool registry_has_reader(const struct registry *registry, const struct peer *peer)
 {
 	struct entry *entry;
@@ -154,15 +168,23 @@ static bool entry_can_give_way(const struct entry *entry)
 	       session_is_stopped(entry->session) && session_is_settled(entry->session);
 }
 
+uint64_t registry_evictable_memory(const struct registry *registry)
+{
+	struct entry *entry;
+	uint64_t held = 0;
+
+	TAILQ_FOREACH(entry, &registry->entries, link)
+		held += entry_can_give_way(entry) ? session_engine(entry->session)->charge.memory : 0;
+	return held;
+}
+
 /* Stopped sessions stay while slow subscribers read on, but not at the cost of a new one. The oldest give
  * way, if that frees `bytes`. */
 static bool stopped_evict(struct registry *registry, uint64_t bytes)
 {
-	uint64_t held = 0, freed = 0;
+	uint64_t held = registry_evictable_memory(registry), freed = 0;
 	struct entry *entry;
 
-	TAILQ_FOREACH(entry, &registry->entries, link)
-		held += entry_can_give_way(entry) ? session_engine(entry->session)->charge.memory : 0;
 	TAILQ_FOREACH(entry, &registry->entries, link) {
 		if (held < bytes || freed >= bytes || !entry_can_give_way(entry))
 			continue;
@@ -281,6 +303,7 @@ void registry_free(struct registry *registry)
 		event_free(registry->ticker);
 	if (registry->reaper)
 		event_free(registry->reaper);
+	refusals_free(registry->refusals);
 	free(registry);
 }
 
@@ -353,9 +376,12 @@ int registry_recover(struct registry *registry)
 	for (size_t first = 0, end = 0; first < count; first = end) {
 		while (end < count && items[end].session == items[first].session)
 			end++;
-		if (items[first].session != SAMPLING_PROBE_SESSION)
+		if (items[first].session < REFUSALS_SESSION)
 			registry->last_number = items[first].session;
-		entry_recover(registry, items + first, end - first);
+		if (items[first].session == REFUSALS_SESSION)
+			registry->refusals = refusals_adopt(items[first].fd);
+		else
+			entry_recover(registry, items + first, end - first);
 		keeper_heartbeat();
 	}
 	free(items);
@@ -378,7 +404,7 @@ int registry_check_spec(struct json_object *given, struct spec **spec, struct er
 }
 
 static int start_check(const struct registry *registry, const struct spec *spec, bool replacing,
-		       struct error *error)
+		       size_t planned, struct error *error)
 {
 	if (registry->closing)
 		return error_set(error, ERROR_STATE, "the daemon is shutting down");
@@ -389,50 +415,65 @@ static int start_check(const struct registry *registry, const struct spec *spec,
 	if (registry_find(registry, spec->name))
 		return error_set(error, ERROR_EXISTS,
 				 "a session \"%s\" exists; stop it, or choose another name", spec->name);
-	if (registry_count(registry) >= REGISTRY_SESSIONS_MAX)
+	if (registry_count(registry) + planned >= REGISTRY_SESSIONS_MAX)
 		return error_set(error, ERROR_LIMIT,
 				 "the daemon has reached its limit of %d sessions; stop one",
 				 REGISTRY_SESSIONS_MAX);
 	return 0;
 }
 
+int registry_admit(const struct registry *registry, struct json_object *given, bool replacing, size_t planned,
+		   struct engine_request *request, struct spec **spec, struct error *error)
+{
+	struct spec *parsed;
+	char name[32];
+
+	if (getrandom(&request->id, sizeof(request->id), GRND_INSECURE) != sizeof(request->id))
+		return error_set(error, ERROR_SYSTEM, "cannot make a session id: %s", strerror(errno));
+	if (member_bool(given, "ephemeral") && !member(given, "name")) {
+		snprintf(name, sizeof(name), "trace-%.8s", cursor_id_text(request->id).text);
+		member_set_string(given, "name", name);
+	}
+	if (registry_check_spec(given, &parsed, error) < 0)
+		return -1;
+	if (start_check(registry, parsed, replacing, planned, error) < 0) {
+		spec_free(parsed);
+		return -1;
+	}
+	request->given = json_object_to_json_string(given);
+	request->expanded = parsed->json == given ? request->given : json_object_to_json_string(parsed->json);
+	if (parsed->ephemeral)
+		request->origin = ORIGIN_EPHEMERAL;
+	else
+		request->client_pid = 0;
+	*spec = parsed;
+	return 0;
+}
+
+uint32_t registry_take_number(struct registry *registry)
+{
+	registry->last_number = registry->last_number % (REFUSALS_SESSION - 1) + 1;
+	return registry->last_number;
+}
+
 struct entry *registry_start(struct registry *registry, struct json_object *given,
 			     struct engine_request request, bool replacing, struct error *error)
 {
-	struct entry *entry = NULL;
+	struct entry *entry;
 	struct spec *spec;
-	char name[32];
 
-	if (getrandom(&request.id, sizeof(request.id), GRND_INSECURE) != sizeof(request.id)) {
-		error_set(error, ERROR_SYSTEM, "cannot make a session id: %s", strerror(errno));
+	if (registry_admit(registry, given, replacing, 0, &request, &spec, error) < 0)
 		return NULL;
-	}
-	if (member_bool(given, "ephemeral") && !member(given, "name")) {
-		snprintf(name, sizeof(name), "trace-%.8s", cursor_id_text(request.id).text);
-		member_set_string(given, "name", name);
-	}
-	if (registry_check_spec(given, &spec, error) < 0)
-		return NULL;
-	if (start_check(registry, spec, replacing, error) == 0) {
-		request.given = json_object_to_json_string(given);
-		request.expanded =
-			spec->json == given ? request.given : json_object_to_json_string(spec->json);
-		if (spec->ephemeral)
-			request.origin = ORIGIN_EPHEMERAL;
-		else
-			request.client_pid = 0;
-		registry->last_number = registry->last_number % (SAMPLING_PROBE_SESSION - 1) + 1;
-		entry = entry_new(registry, spec->name, request.id);
-		if (entry) {
-			entry->replacing = replacing;
-			entry->session =
-				session_start(&registry->host, registry->last_number, &request, entry);
-		}
-		entry = entry_enter(entry);
-		if (!entry)
-			error_no_memory(error);
+	entry = entry_new(registry, spec->name, request.id);
+	if (entry) {
+		entry->replacing = replacing;
+		entry->session =
+			session_start(&registry->host, registry_take_number(registry), &request, entry);
 	}
 	spec_free(spec);
+	entry = entry_enter(entry);
+	if (!entry)
+		error_no_memory(error);
 	return entry;
 }
 
@@ -459,6 +500,8 @@ struct json_object *entry_describe(const struct entry *entry)
 		return info;
 	}
 	describe_fixed(engine, info);
+	if (session_phase(entry->session) != SESSION_ENDED)
+		describe_waiting(engine, info);
 	member_set_string(info, "state",
 			  session_phase(entry->session) == SESSION_ENDED ? "ended"
 			  : session_is_paused(entry->session)		 ? "paused"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/quantity.h"
+#include "server/refusals.h"
 #include "session/session.h"
 
 #include <sys/queue.h>
@@ -50,6 +51,7 @@ struct entry {
 struct registry {
 	struct session_host host;
 	TAILQ_HEAD(, entry) entries; /* oldest first */
+	struct refusals *refusals;
 	uint32_t last_number;
 	struct event *ticker, *reaper;
 	uint64_t tick_interval, host_looked, host_changes;
@@ -67,6 +69,21 @@ int registry_recover(struct registry *registry);
 
 /* Checks a spec, and gives it with its recipe filled in. The caller frees it. */
 int registry_check_spec(struct json_object *given, struct spec **spec, struct error *error);
+
+/* Checks all that can be without opening anything, as if `planned` more sessions ran. It completes `request`,
+ * whose texts last as long as `given` and `*spec` do. The caller frees `*spec`. */
+int registry_admit(const struct registry *registry, struct json_object *given, bool replacing, size_t planned,
+		   struct engine_request *request, struct spec **spec, struct error *error);
+
+/* The keeper's name for the next session. */
+uint32_t registry_take_number(struct registry *registry);
+
+/* The memory of stopped sessions that would give way to a new one. */
+uint64_t registry_evictable_memory(const struct registry *registry);
+
+/* Whether a file's session of that name runs with this very spec. `*has_version` says whether it runs with
+ * any. */
+bool registry_runs_file(const struct registry *registry, struct json_object *given, bool *has_version);
 
 /* Begins to start a session; `request` lacks the spec's texts and the id. With `replacing`, a session of that
  * name runs on until this one has started, and stays if it fails. */

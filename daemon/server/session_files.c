@@ -28,9 +28,7 @@ static int file_check(struct session_file *file, const struct session_files *ear
 	struct spec *spec;
 
 	if (json_object_is_type(file->given, json_type_object) && !member(file->given, "name"))
-		json_object_object_add(
-			file->given, "name",
-			json_object_new_string_len(file->name, (int)(strlen(file->name) - strlen(SUFFIX))));
+		member_set_string(file->given, "name", file->stem);
 	if (registry_check_spec(file->given, &spec, error) < 0)
 		return -1;
 	file->spec = spec;
@@ -53,7 +51,9 @@ static void file_read(const char *config_dir, const char *name, struct session_f
 	snprintf(file->name, sizeof(file->name), "%s", name);
 	snprintf(path, sizeof(path), FOLDER "/%s", file->name);
 	snprintf(file->path, sizeof(file->path), "%s/%s", config_dir, path);
-	if (fnmatch("*" SUFFIX, name, 0) != 0) {
+	if (fnmatch("*" SUFFIX, name, 0) == 0)
+		snprintf(file->stem, sizeof(file->stem), "%.*s", (int)(strlen(name) - strlen(SUFFIX)), name);
+	if (!file->stem[0]) {
 		error_set(&file->error, ERROR_PARAMS, "%s: a session file's name must end in " SUFFIX,
 			  file->path);
 	} else if ((result = keeper_read(KEEPER_ROOT_CONFIG, path, DOCUMENT_SIZE_MAX, &file->text,

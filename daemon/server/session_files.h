@@ -7,6 +7,7 @@
 
 struct session_file {
 	char name[NAME_MAX + 1];
+	char stem[NAME_MAX + 1]; /* the name without ".json"; empty if it ends otherwise */
 	char path[PATH_MAX];
 	char *text;
 	size_t size;

@@ -1,6 +1,7 @@
 #include "server/startup.h"
 
 #include "proto/member.h"
+#include "server/audit.h"
 #include "server/session_files.h"
 #include "session/saved.h"
 #include "state/log.h"
@@ -14,6 +15,7 @@ struct launch {
 	struct watcher watcher;
 	struct startup *startup;
 	const struct session_file *file; /* or NULL for a saved session */
+	uint64_t saved_id;
 	SLIST_ENTRY(launch) link;
 };
 
@@ -21,8 +23,10 @@ struct startup {
 	struct registry *registry;
 	const char *dir;
 	struct session_files files;
-	struct json_object *errors;
+	bool first;		     /* this is the daemon's first worker */
+	struct json_object *errors;  /* about the files */
 	struct json_object *handled; /* the names of file sessions that restoring has seen to */
+	struct json_object *tried;   /* the names of the sessions that were launched or refused */
 	SLIST_HEAD(, launch) launches;
 };
 
@@ -32,7 +36,8 @@ struct startup *startup_new(struct registry *registry, const char *config_dir)
 
 	if (startup)
 		*startup = (struct startup){ registry, config_dir, .errors = json_object_new_array(),
-					     .handled = json_object_new_object() };
+					     .handled = json_object_new_object(),
+					     .tried = json_object_new_object() };
 	return startup;
 }
 
@@ -48,6 +53,7 @@ void startup_free(struct startup *startup)
 	session_files_release(&startup->files);
 	json_object_put(startup->errors);
 	json_object_put(startup->handled);
+	json_object_put(startup->tried);
 	free(startup);
 }
 
@@ -63,33 +69,57 @@ bool startup_is_pending(const struct startup *startup)
 
 struct json_object *startup_errors(const struct startup *startup)
 {
-	return json_object_get(startup->errors);
+	struct json_object *errors = json_object_new_array();
+
+	for (size_t i = 0; i < array_length(startup->errors); i++)
+		json_object_array_add(errors, json_object_get(json_object_array_get_idx(startup->errors, i)));
+	for (struct refusal *refusal = NULL; (refusal = refusals_next(startup->registry->refusals, refusal));)
+		if (refusal->origin != ORIGIN_FILE)
+			json_object_array_add(errors, json_object_new_string(refusal->reason));
+	return errors;
 }
 
 size_t startup_error_count(const struct startup *startup)
 {
-	return array_length(startup->errors);
+	struct json_object *errors = startup_errors(startup);
+	size_t count = array_length(errors);
+
+	json_object_put(errors);
+	return count;
 }
 
-static void startup_complain(struct startup *startup, const char *session, const struct error *error)
+static void startup_refuse(struct startup *startup, const char *session, enum session_origin origin,
+			   uint64_t id, const char *reason)
 {
-	log_session(LOG_ERR, session, "%s", error->message);
-	json_object_array_add(startup->errors, json_object_new_string(error->message));
+	log_session(LOG_ERR, session, "%s", reason);
+	if (origin == ORIGIN_FILE)
+		json_object_array_add(startup->errors, json_object_new_string(reason));
+	if (!session)
+		return;
+	member_set_bool(startup->tried, session, true);
+	refusals_add(&startup->registry->refusals, session, origin, id, reason);
 }
 
-static void launch_failed(struct startup *startup, const struct session_file *file, const char *name,
-			  const struct error *cause)
+/* `session` is NULL where the fault is no one session's. */
+static void file_refuse(struct startup *startup, const char *session, const struct error *error)
+{
+	startup_refuse(startup, session, ORIGIN_FILE, 0, error->message);
+}
+
+static void launch_failed(const struct launch *launch, const char *name, const struct error *cause)
 {
 	struct error error = *cause;
 
-	if (file)
-		session_file_blame(file, &error);
-	else
-		error_set(
-			&error, cause->code,
-			"the saved session \"%s\" cannot start, and stays in the state directory's data/sessions for the next restart: %s",
-			name, cause->message);
-	startup_complain(startup, name, &error);
+	if (launch->file) {
+		session_file_blame(launch->file, &error);
+		file_refuse(launch->startup, name, &error);
+		return;
+	}
+	error_set(
+		&error, cause->code,
+		"the saved session \"%s\" is tried again at each reload and restart, until it is stopped: %s",
+		name, cause->message);
+	startup_refuse(launch->startup, name, ORIGIN_API, launch->saved_id, error.message);
 }
 
 static void launch_changed(struct watcher *watcher, struct entry *entry)
@@ -98,21 +128,26 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 
 	if (!session_is_settled(entry->session))
 		return;
-	if (session_phase(entry->session) == SESSION_FAILED)
-		launch_failed(launch->startup, launch->file, entry->name, session_failure(entry->session));
-	else
-		log_session(LOG_INFO, entry->name, "started from %s",
-			    launch->file ? launch->file->path : "saved state");
+	if (session_phase(entry->session) == SESSION_FAILED) {
+		launch_failed(launch, entry->name, session_failure(entry->session));
+	} else {
+		refusals_note_start(entry->registry->refusals, entry->name,
+				    launch->file ? ORIGIN_FILE : ORIGIN_API);
+		audit_start_from(entry, launch->file ? launch->file->path : "saved state");
+	}
 	entry_unwatch(watcher);
 }
 
+/* For a saved session, `file` is NULL and `request` has the id that it was saved with. */
 static void startup_launch(struct startup *startup, const struct session_file *file,
 			   struct json_object *given, struct engine_request request, bool replacing)
 {
-	struct launch *launch = calloc(1, sizeof(*launch));
+	struct launch wanted = { .startup = startup, .file = file, .saved_id = request.id };
+	struct launch *launch = malloc(sizeof(*launch));
 	struct entry *entry = NULL;
 	struct error error;
 
+	member_set_bool(startup->tried, member_string(given, "name"), true);
 	request.origin = file ? ORIGIN_FILE : ORIGIN_API;
 	snprintf(request.file, sizeof(request.file), "%s", file ? file->name : "");
 	if (launch)
@@ -120,11 +155,12 @@ static void startup_launch(struct startup *startup, const struct session_file *f
 	else
 		error_no_memory(&error);
 	if (!entry) {
-		launch_failed(startup, file, member_string(given, "name"), &error);
+		launch_failed(&wanted, member_string(given, "name"), &error);
 		free(launch);
 		return;
 	}
-	*launch = (struct launch){ { launch_changed, launch }, startup, file };
+	*launch = wanted;
+	launch->watcher = (struct watcher){ launch_changed, launch };
 	SLIST_INSERT_HEAD(&startup->launches, launch, link);
 	entry_watch(entry, &launch->watcher);
 }
@@ -145,6 +181,10 @@ static void startup_restore(void *context, const struct saved_session *saved)
 	struct engine_request request = { .restarted = true };
 	struct error error;
 
+	/* A reload gives those that were refused another try. */
+	if (!startup->first && (!refusals_find(startup->registry->refusals, saved->name) ||
+				registry_find(startup->registry, saved->name)))
+		return;
 	if (file) {
 		/* The file says what runs. Only the pids in one that has not changed are known to be old. */
 		bool same = json_object_equal(file->given, saved->given);
@@ -153,7 +193,7 @@ static void startup_restore(void *context, const struct saved_session *saved)
 		if (same && saved->over && (file->spec->pid_count || file->spec->tid_count)) {
 			error_set(&error, ERROR_NO_TARGET, "%s: not started again, because %s", file->path,
 				  saved->over);
-			startup_complain(startup, saved->name, &error);
+			file_refuse(startup, saved->name, &error);
 			return;
 		}
 		request.paused = same && saved->paused;
@@ -164,6 +204,7 @@ static void startup_restore(void *context, const struct saved_session *saved)
 			log_session(LOG_INFO, saved->name, "not started again, because %s", saved->over);
 		saved_remove(startup->registry->host.engine.state_fd, saved->name, saved->id);
 	} else {
+		request.id = saved->id;
 		request.paused = saved->paused;
 		request.duration_ns = saved->duration_ns;
 		startup_launch(startup, NULL, saved->spec, request, false);
@@ -197,32 +238,16 @@ static void removed_stop(struct startup *startup)
 		    file_defining(startup, entry->name) ||
 		    file_is_broken(startup, engine->state->file, entry->name))
 			continue;
-		log_session(LOG_INFO, entry->name, "stopped, because no session file defines it any more");
+		log_session(LOG_NOTICE, entry->name, "stopped, because no session file defines it any more");
 		session_stop(entry->session);
 	}
-}
-
-/* `*has_version` says whether some version of it runs. */
-static bool file_is_in_effect(const struct startup *startup, const struct session_file *file,
-			      bool *has_version)
-{
-	struct entry *entry = registry_find(startup->registry, file->spec->name);
-	const struct engine *engine = entry ? session_engine(entry->session) : NULL;
-	struct json_object *running;
-	bool same;
-
-	*has_version = engine && engine->state->origin == ORIGIN_FILE;
-	running = *has_version ? json_tokener_parse(engine->given) : NULL;
-	same = json_object_equal(running, file->given);
-	json_object_put(running);
-	return same;
 }
 
 static void file_apply(struct startup *startup, const struct session_file *file)
 {
 	bool replacing;
 
-	if (file_is_in_effect(startup, file, &replacing)) {
+	if (registry_runs_file(startup->registry, file->given, &replacing)) {
 		/* The file may have been renamed. */
 		struct engine_state *state =
 			session_engine(registry_find(startup->registry, file->spec->name)->session)->state;
@@ -231,6 +256,33 @@ static void file_apply(struct startup *startup, const struct session_file *file)
 	} else if (!member(startup->handled, file->spec->name)) {
 		startup_launch(startup, file, file->given, (struct engine_request){ 0 }, replacing);
 	}
+}
+
+/* The session that a broken file stands for: the one that came from it, the one that it names, or the one
+ * that is called after it. It is never one that a good file defines. */
+static void broken_refuse(struct startup *startup, const struct session_file *file)
+{
+	const char *name = member_string(file->given, "name");
+	struct error ignored;
+	struct entry *entry;
+
+	if (!*name || file_defining(startup, name))
+		name = file->stem;
+	TAILQ_FOREACH(entry, &startup->registry->entries, link)
+		if (entry_is_listed(entry) && session_engine(entry->session) &&
+		    strcmp(session_engine(entry->session)->state->file, file->name) == 0)
+			name = entry->name;
+	if (spec_check_name(name, &ignored) < 0 || file_defining(startup, name))
+		name = NULL;
+	file_refuse(startup, name, &file->error);
+}
+
+/* A refusal that was not tried again is one whose file is gone, or says again what runs. */
+static void outdated_forget(struct startup *startup)
+{
+	for (struct refusal *refusal = NULL; (refusal = refusals_next(startup->registry->refusals, refusal));)
+		if (!member(startup->tried, refusal->name))
+			refusal_remove(refusal);
 }
 
 void startup_review(struct startup *startup)
@@ -242,11 +294,15 @@ void startup_review(struct startup *startup)
 		json_object_array_add(startup->errors, json_object_new_string(error.message));
 	for (size_t i = 0; i < startup->files.count; i++) {
 		const struct session_file *file = &startup->files.files[i];
+		const struct refusal *refusal;
 
-		if (file->spec && file_is_in_effect(startup, file, &has_version))
+		if (file->spec && registry_runs_file(startup->registry, file->given, &has_version))
 			continue;
+		refusal = file->spec ? refusals_find(startup->registry->refusals, file->spec->name) : NULL;
 		error = file->error;
-		if (file->spec)
+		if (refusal && refusal->origin == ORIGIN_FILE)
+			error_set(&error, ERROR_STATE, "%s", refusal->reason);
+		else if (file->spec)
 			error_set(&error, ERROR_STATE,
 				  "%s: not running as it is written; a reload starts it or says why",
 				  file->path);
@@ -261,8 +317,9 @@ void startup_apply(struct startup *startup, bool restore)
 	bool read = startup->dir && session_files_read(startup->dir, &startup->files, &error) == 0;
 
 	if (startup->dir && !read)
-		startup_complain(startup, NULL, &error);
-	if (restore && state_fd >= 0)
+		file_refuse(startup, NULL, &error);
+	startup->first = restore;
+	if (state_fd >= 0 && (restore || refusals_next(startup->registry->refusals, NULL)))
 		saved_list(state_fd, startup_restore, startup);
 	if (read)
 		removed_stop(startup);
@@ -270,6 +327,8 @@ void startup_apply(struct startup *startup, bool restore)
 		if (startup->files.files[i].spec)
 			file_apply(startup, &startup->files.files[i]);
 		else
-			startup_complain(startup, NULL, &startup->files.files[i].error);
+			broken_refuse(startup, &startup->files.files[i]);
 	}
+	if (read || !startup->dir)
+		outdated_forget(startup);
 }

@@ -10,8 +10,8 @@ struct startup *startup_new(struct registry *registry, const char *config_dir);
 void startup_free(struct startup *startup);
 
 /* Makes the running sessions match the files: what is unchanged or broken runs on as it is. With `restore`,
- * for the first worker of a daemon, the saved sessions come back first. Reading blocks; the sessions start as
- * jobs. */
+ * for the first worker of a daemon, the saved sessions come back first; otherwise only those that were
+ * refused. Reading blocks; the sessions start as jobs. */
 void startup_apply(struct startup *startup, bool restore);
 
 /* For a worker that follows a crash: changes nothing, and only finds out again which files are not in effect.

@@ -296,6 +296,8 @@ int attach_again(struct engine *engine, struct error *error)
 		return -1;
 	if (host_cpus_online(&online) < 0)
 		online = attachment.all;
+	if (engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target))
+		cgroup_target_look(engine->cgroup_target);
 	if (engine_follows_cgroup(engine) && (cgroup_fd = cgroup_find(engine, &cgroup_id)) < 0)
 		return 0;
 	new_cgroup = cgroup_id != engine->state->control.cgroup_id;

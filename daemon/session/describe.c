@@ -2,6 +2,7 @@
 
 #include "proto/cursor.h"
 #include "proto/member.h"
+#include "source/cgroup_target.h"
 #include "source/host.h"
 #include "state/clock.h"
 
@@ -112,6 +113,14 @@ void describe_warning(struct json_object *info, const char *format, ...)
 	if (!member(info, "warnings"))
 		json_object_object_add(info, "warnings", json_object_new_array());
 	json_object_array_add(member(info, "warnings"), json_object_new_string(text));
+}
+
+void describe_waiting(const struct engine *engine, struct json_object *info)
+{
+	struct error absence;
+
+	if (engine->cgroup_target && cgroup_target_check_present(engine->cgroup_target, &absence) < 0)
+		describe_warning(info, "%s", absence.message);
 }
 
 void describe_fixed(const struct engine *engine, struct json_object *info)

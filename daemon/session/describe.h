@@ -1,4 +1,4 @@
-/* A session as JSON. These calls read only what never changes, so any thread may make them. */
+/* A session as JSON. Any thread may make these calls. */
 #pragma once
 
 #include "session/engine.h"
@@ -8,6 +8,9 @@ struct json_object *describe_header(const struct engine *engine, const char *sou
 
 /* The members of its status that never change. */
 void describe_fixed(const struct engine *engine, struct json_object *info);
+
+/* Adds a warning if its unit or cgroup is missing at present. */
+void describe_waiting(const struct engine *engine, struct json_object *info);
 
 /* Adds a sentence to the `warnings` of a status: something that its user would not expect of a session that
  * has started. The client prints them. */

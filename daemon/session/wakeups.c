@@ -109,7 +109,7 @@ void wakeups_watch(struct wakeups *wakeups, const struct engine *engine)
 			event_add(event, NULL);
 		rings[wakeups->ring_count] = event;
 	}
-	if (!wakeups->cgroup && engine->cgroup_target && !cgroup_target_is_wide(engine->cgroup_target))
+	if (!wakeups->cgroup && engine->cgroup_target)
 		wakeups->cgroup = event_new(wakeups->base, cgroup_target_watch_fd(engine->cgroup_target),
 					    EV_READ, on_cgroup, wakeups);
 	if (wakeups->cgroup)

@@ -2,10 +2,10 @@
 #include "source/cgroup_target.h"
 
 #include "proto/spec.h"
-#include "state/cgroup_tree.h"
+#include "source/unit_name.h"
 
-#include <ctype.h>
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,77 +14,22 @@
 #include <unistd.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define ALIAS_HOPS_MAX 8
+
+enum presence {
+	PRESENCE_THERE,
+	PRESENCE_AWAY,
+	PRESENCE_UNKNOWN_UNIT, /* it has neither a cgroup nor a unit file */
+};
 
 struct cgroup_target {
 	struct cgroup_tree tree;
 	int watch_fd;
 	bool wide, found;
-	char unit[CGROUP_NAME_BYTES]; /* or empty */
+	char unit[CGROUP_NAME_BYTES];	 /* or empty */
+	char nearest[CGROUP_NAME_BYTES]; /* to a unit that was unknown at the start, or empty */
 	char path[PATH_MAX];
+	_Atomic enum presence presence;
 };
-
-/* sshd.service is a link to ssh.service, and the cgroup has the latter name. */
-static bool unit_follow_alias(char unit[CGROUP_NAME_BYTES])
-{
-	static const char *const folders[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib" };
-	char path[PATH_MAX], link[PATH_MAX];
-
-	for (size_t i = 0; i < COUNT(folders); i++) {
-		const char *name;
-		ssize_t size;
-
-		snprintf(path, sizeof(path), "%s/systemd/system/%s", folders[i], unit);
-		size = readlink(path, link, sizeof(link) - 1);
-		if (size < 0 && errno == ENOENT)
-			continue;
-		if (size < 0)
-			return false;
-		link[size] = '\0';
-		name = basename(link);
-		if (!cgroup_is_unit_name(name) || strstr(name, "@.") || !strcmp(name, unit) ||
-		    strlen(name) > NAME_MAX)
-			return false;
-		memcpy(unit, name, strlen(name) + 1);
-		return true;
-	}
-	return false;
-}
-
-/* Completes a name as systemctl does: ".service" where it has no type, and \xNN for what a name cannot hold.
- */
-static int unit_parse(const char *typed, char unit[CGROUP_NAME_BYTES], struct error *error)
-{
-	static const char *const without_cgroup[] = { ".target", ".timer", ".path", ".device", ".automount" };
-	const char *type = strrchr(typed, '.');
-	size_t size = 0;
-
-	for (size_t i = 0; type && i < COUNT(without_cgroup); i++)
-		if (!strcmp(type, without_cgroup[i]))
-			return error_set(
-				error, ERROR_PARAMS,
-				"the unit \"%s\" runs no processes of its own; name the service that it starts",
-				typed);
-	if (!*typed || strpbrk(typed, "/*?["))
-		return error_set(error, ERROR_PARAMS,
-				 "\"%s\" is no unit name; name one unit or slice, or give a path to --cgroup",
-				 typed);
-	for (const unsigned char *at = (const unsigned char *)typed; *at && size < CGROUP_NAME_BYTES; at++)
-		size += (size_t)snprintf(unit + size, CGROUP_NAME_BYTES - size,
-					 isalnum(*at) || strchr(":-_.\\@", *at) ? "%c" : "\\x%02x", *at);
-	if (size < CGROUP_NAME_BYTES && !cgroup_is_unit_name(unit))
-		size += (size_t)snprintf(unit + size, CGROUP_NAME_BYTES - size, ".service");
-	if (size >= CGROUP_NAME_BYTES)
-		return error_set(error, ERROR_PARAMS, "a unit's name has at most %d bytes", NAME_MAX);
-	if (strrchr(unit, '.')[-1] == '@')
-		return error_set(
-			error, ERROR_PARAMS,
-			"the unit \"%s\" is a template; name an instance, or the slice that holds them all",
-			unit);
-	for (int hop = 0; hop < ALIAS_HOPS_MAX && unit_follow_alias(unit);)
-		hop++;
-	return 0;
-}
 
 static bool path_is_within(const char *path, const char *parent)
 {
@@ -142,7 +87,7 @@ static int target_parse(struct cgroup_target *target, const struct spec *spec, c
 				 "cannot follow a cgroup: none is mounted at /sys/fs/cgroup");
 	if (spec->unit) {
 		target->wide = tree->perf_on_v1;
-		return unit_parse(spec->unit, target->unit, error);
+		return unit_name_parse(spec->unit, target->unit, error);
 	}
 	if (path_parse(tree, spec->cgroup, target->path, error) < 0)
 		return -1;
@@ -199,6 +144,9 @@ int cgroup_target_new(const struct spec *spec, const bool *was_wide, struct cgro
 		free(self);
 		return -1;
 	}
+	cgroup_target_look(self);
+	if (self->presence == PRESENCE_UNKNOWN_UNIT)
+		unit_name_suggest(self->unit, self->tree.units, self->nearest);
 	*target = self;
 	return 0;
 }
@@ -216,10 +164,15 @@ int cgroup_target_watch_fd(const struct cgroup_target *target)
 	return target->watch_fd;
 }
 
+static const char *target_mount(const struct cgroup_target *target)
+{
+	return target->wide ? target->tree.units : target->tree.perf;
+}
+
 /* A cgroup is watched before it is read, so that no child can appear unnoticed in between. */
 static void children_watch(struct cgroup_target *target, const char *path)
 {
-	int fd = cgroup_tree_open(target->tree.perf, path);
+	int fd = cgroup_tree_open(target_mount(target), path);
 	char link[32];
 
 	if (fd < 0)
@@ -267,8 +220,14 @@ int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
 	if (target->found)
 		ancestors_watch(target);
 	else
-		cgroup_tree_walk(target->tree.perf, unit_visit, target);
-	fd = target->found ? cgroup_tree_open(target->tree.perf, target->path) : -ENOENT;
+		cgroup_tree_walk(target_mount(target), unit_visit, target);
+	fd = target->found ? cgroup_tree_open(target_mount(target), target->path) : -ENOENT;
+	if (fd >= 0)
+		target->presence = PRESENCE_THERE;
+	else if (target->unit[0] && !unit_name_has_file(target->unit))
+		target->presence = PRESENCE_UNKNOWN_UNIT;
+	else
+		target->presence = PRESENCE_AWAY;
 	if (fd < 0)
 		return fd;
 	if (fstat(fd, &status) < 0) {
@@ -277,6 +236,34 @@ int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
 	}
 	*id = status.st_ino;
 	return fd;
+}
+
+void cgroup_target_look(struct cgroup_target *target)
+{
+	uint64_t id;
+	int fd = cgroup_target_find(target, &id);
+
+	if (fd >= 0)
+		close(fd);
+}
+
+int cgroup_target_check_present(const struct cgroup_target *target, struct error *error)
+{
+	enum presence presence = target->presence;
+
+	if (presence == PRESENCE_THERE)
+		return 0;
+	if (!target->unit[0])
+		return error_set(error, ERROR_NO_TARGET, "the cgroup is gone; waiting for it to come back");
+	if (presence == PRESENCE_AWAY)
+		return error_set(error, ERROR_NO_TARGET,
+				 "the unit \"%s\" is not running; waiting for it to start", target->unit);
+	if (target->nearest[0])
+		return error_set(error, ERROR_NO_TARGET,
+				 "there is no unit \"%s\" (did you mean \"%s\"?); waiting for it to appear",
+				 target->unit, target->nearest);
+	return error_set(error, ERROR_NO_TARGET, "there is no unit \"%s\"; waiting for it to appear",
+			 target->unit);
 }
 
 const char *cgroup_target_path(const struct cgroup_target *target)

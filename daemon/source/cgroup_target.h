@@ -22,11 +22,18 @@ int cgroup_target_watch_fd(const struct cgroup_target *target);
  * the descriptor, which is the caller's, or -ENOENT while there is none. */
 int cgroup_target_find(struct cgroup_target *target, uint64_t *id);
 
+/* Only brings `cgroup_target_check_present` up to date, which finding does too. */
+void cgroup_target_look(struct cgroup_target *target);
+
+/* Fails, with a sentence that says why the session waits, if the cgroup was missing at the last look. Any
+ * thread may call it. */
+int cgroup_target_check_present(const struct cgroup_target *target, struct error *error);
+
 /* The path of the cgroup that was last found. */
 const char *cgroup_target_path(const struct cgroup_target *target);
 
 /* Where the perf_event controller is on cgroup v1, the kernel cannot confine events to a cgroup that systemd
- * made. Such a target is wide: it is never found or watched. The session traces the whole system instead, and
+ * made. Such a target is wide: no event is opened on it. The session traces the whole system instead, and
  * keeps the samples whose cgroup's path it covers. */
 bool cgroup_target_is_wide(const struct cgroup_target *target);
 bool cgroup_target_covers(const struct cgroup_target *target, const char *path);

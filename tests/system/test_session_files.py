@@ -101,7 +101,9 @@ def test_broken_file_is_located_and_the_others_run(daemon, workload, spec, fault
     (error,) = config_errors(daemon)
     for word in words:
         assert word in report and word in error and word in daemon.log
-    assert daemon.sessions().keys() == {"zebra"}
+    assert {name: info["state"] for name, info in daemon.sessions().items()} == {"zebra": "running",
+                                                                                 "web": "failed"}
+    assert daemon.status("web")["reason"] == error
 
 
 @pytest.mark.parametrize("fault", ["syntax", "unknown event", "bad filter"])

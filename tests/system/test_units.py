@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import WORKLOAD, Cgroup, Code, RpcError, numbers, of_type, samples, wait_until
+from harness import (LSEEK, WORKLOAD, Cgroup, Code, RpcError, numbers, of_type, private_mounts, samples,
+                     wait_until)
 
 CONTAINER = "c0ffee00" * 8
 
@@ -78,6 +79,30 @@ def test_a_cgroup_that_is_away_while_the_worker_changes_is_found_again(daemon, w
     cgroup.child("target").add(workload.pid)
     wait_until(lambda: workload.run("calls=1") and daemon.status("s")["samples"], "a sample")
     assert {line["where"] for line in of_type(daemon.collect("s"), "lost")} == {"target"}
+
+
+def test_a_unit_that_is_not_there_is_waited_for_in_plain_sight(make_daemon, own_slice):
+    name = own_slice.directory.stem.replace("_", "")
+    typo = name[1] + name[0] + name[2:]
+    folder = "/run/systemd/system"
+    daemon = make_daemon(wrapper=private_mounts(
+        f"mount -t tmpfs none /run && mkdir -p {folder} && touch {folder}/{name}.service {folder}/{name}@.service"))
+    stopped = f'the unit "{name}.service" is not running; waiting for it to start'
+    unknown = f'there is no unit "{typo}.service" (did you mean "{name}.service"?); waiting for it to appear'
+
+    assert stopped in daemon.client("start", "real", "--unit", name, "-e", LSEEK).stderr
+    for command in (["start", "typo"], ["trace", "--duration", "10ms"], ["stat", "--duration", "10ms"]):
+        assert unknown in daemon.client(*command, "--unit", typo, "-e", LSEEK).stderr
+    assert "is not running" in daemon.start("instance", unit=f"{name}@a")["warnings"][0]
+    assert f'mean "{name}@a.service"' in daemon.start("both", unit=f"{typo}@a")["warnings"][0]
+    daemon.kill_worker()
+    assert unknown in daemon.client("status", "typo", "--table").text
+
+    unit = own_slice.child(f"{name}.service")
+    wait_until(lambda: "warnings" not in daemon.status("real"), "the unit to be found")
+    assert not daemon.client("start", "running", "--unit", name, "-e", LSEEK).stderr
+    unit.remove()
+    wait_until(lambda: daemon.status("real").get("warnings") == [stopped], "the unit to be missed")
 
 
 def test_a_file_is_no_cgroup(daemon, cgroup):
