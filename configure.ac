@@ -13,33 +13,59 @@ AC_SUBST([ARFLAGS], [cr])
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([JSONC], [json-c >= 0.15])
-PKG_CHECK_MODULES([DAEMON],
-	[libevent_core >= 2.1 libevent_extra libsystemd libbpf libelf libdw libzstd libcap])
-PKG_CHECK_MODULES([ZLIB], [zlib])
-PKG_CHECK_MODULES([SECCOMP], [libseccomp])
-AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([DEMANGLE_LIBS], [-liberty])],
-	[AC_MSG_ERROR([libiberty, which demangles symbols, is missing])])
+dnl Each version is the first that has all that we use. Whatever is lacking is reported at once, after the last check.
+PKG_PROG_PKG_CONFIG
+lacking=
+AC_DEFUN([LACKS], [AS_VAR_APPEND([lacking], ["
+  $1"])])
 
-dnl OPTIONAL_LIBRARY(NAME, MACRO, PURPOSE, CHECK): CHECK sets found=yes where the library is usable.
-AC_DEFUN([OPTIONAL_LIBRARY], [
-	AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [leave out $3])])
-	found=no
-	AS_IF([test "x$with_$1" != xno], [$4])
-	AS_IF([test "x$with_$1$found" = xyesno], [AC_MSG_ERROR([--with-$1 was given, but $1 is missing])])
-	AS_IF([test $found = yes], [AC_DEFINE([$2], [1], [Define to build $3.])])
-	AM_CONDITIONAL([$2], [test $found = yes])
+dnl NEED_MODULES(PREFIX, NAME:VERSION...) sets PREFIX_CFLAGS and PREFIX_LIBS.
+AC_DEFUN([NEED_MODULES], [
+	modules=
+	for module in m4_normalize([$2]); do
+		name=${module%:*} least=${module##*:}
+		modules="$modules $name"
+		PKG_CHECK_EXISTS([$name >= $least], [], [
+			version=$($PKG_CONFIG --modversion $name 2>/dev/null)
+			LACKS([$name $least or later (found ${version:-none})])])
+	done
+	PKG_CHECK_MODULES([$1], [$modules], [], [:])
 ])
-OPTIONAL_LIBRARY([libipt], [HAVE_LIBIPT], [Intel PT decoding],
-	[AC_CHECK_LIB([ipt], [pt_blk_alloc_decoder], [found=yes; AC_SUBST([LIBIPT_LIBS], [-lipt])])])
-OPTIONAL_LIBRARY([sqlite], [HAVE_SQLITE], [the SQLite export],
-	[PKG_CHECK_MODULES([SQLITE], [sqlite3], [found=yes], [:])])
-OPTIONAL_LIBRARY([libnats], [HAVE_LIBNATS], [forwarding to NATS],
-	[PKG_CHECK_MODULES([LIBNATS], [libnats >= 3.4], [found=yes], [:])])
-OPTIONAL_LIBRARY([cmocka], [HAVE_CMOCKA], [the unit tests],
-	[PKG_CHECK_MODULES([CMOCKA], [cmocka], [found=yes], [:])])
+NEED_MODULES([JSONC], [json-c:0.15])
+NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libsystemd:209 libbpf:1.0 libelf:0.165 libdw:0.165
+	libzstd:1.0 libcap:2.31])
+NEED_MODULES([ZLIB], [zlib:1.2])
+NEED_MODULES([SECCOMP], [libseccomp:2.2.1])
 dnl The tests hold the daemon's reading of tracepoint formats against this library's.
-PKG_CHECK_MODULES([TRACEEVENT], [libtraceevent])
+NEED_MODULES([TRACEEVENT], [libtraceevent:1.3])
+AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([DEMANGLE_LIBS], [-liberty])],
+	[LACKS([libiberty, which demangles symbols])])
+AC_CHECK_FUNC([strerrorname_np], [], [LACKS([glibc 2.32 or later])])
+AC_CHECK_DECL([PERF_FORMAT_LOST], [],
+	[LACKS([the headers of Linux 6.0 or later (what is built with them runs on 5.10)])],
+	[[#include <linux/perf_event.h>]])
+AS_IF([test -n "$lacking"], [AC_MSG_ERROR([perfstream cannot be built without:$lacking
+Debian 12, Ubuntu 24.04 and their successors have all that it needs, and ./bootstrap installs it there.])])
+
+dnl OPTIONAL_LIBRARY(NAME, VERSION, MACRO, PURPOSE, CHECK): CHECK sets found=yes where the library is usable.
+AC_DEFUN([OPTIONAL_LIBRARY], [
+	AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [leave out $4])])
+	found=no
+	AS_IF([test "x$with_$1" != xno], [$5])
+	AS_CASE([$with_$1:$found],
+		[yes:no], [AC_MSG_ERROR([--with-$1 was given, but there is no $1 $2 or later])],
+		[:no], [AC_MSG_WARN([leaving out $4: there is no $1 $2 or later])])
+	AS_IF([test $found = yes], [AC_DEFINE([$3], [1], [Define to build $4.])])
+	AM_CONDITIONAL([$3], [test $found = yes])
+])
+OPTIONAL_LIBRARY([libipt], [2.0], [HAVE_LIBIPT], [Intel PT decoding],
+	[AC_CHECK_LIB([ipt], [pt_insn_event], [found=yes; AC_SUBST([LIBIPT_LIBS], [-lipt])])])
+OPTIONAL_LIBRARY([sqlite], [3.24], [HAVE_SQLITE], [the SQLite export],
+	[PKG_CHECK_MODULES([SQLITE], [sqlite3 >= 3.24], [found=yes], [:])])
+OPTIONAL_LIBRARY([libnats], [3.4], [HAVE_LIBNATS], [forwarding to NATS],
+	[PKG_CHECK_MODULES([LIBNATS], [libnats >= 3.4], [found=yes], [:])])
+OPTIONAL_LIBRARY([cmocka], [1.1], [HAVE_CMOCKA], [the unit tests],
+	[PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1], [found=yes], [:])])
 
 dnl The files that every event passes through are optimised as one. Their objects hold ordinary code as well, so
 dnl that the test programs link quickly.
