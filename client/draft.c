@@ -73,13 +73,16 @@ static bool probe_file_find(const char *name, int size, char resolved[static PAT
 	const char *directories = memchr(name, '/', (size_t)size) ? NULL : getenv("PATH");
 	char file[PATH_MAX];
 
-	snprintf(file, sizeof(file), "%.*s", size, name);
+	if (snprintf(file, sizeof(file), "%.*s", size, name) >= (int)sizeof(file))
+		return false;
 	while (!realpath(file, resolved)) {
 		size_t length = directories ? strcspn(directories, ":") : 0;
 
 		if (!directories || !*directories || !size)
 			return false;
-		snprintf(file, sizeof(file), "%.*s/%.*s", (int)length, directories, size, name);
+		if (snprintf(file, sizeof(file), "%.*s/%.*s", (int)length, directories, size, name) >=
+		    (int)sizeof(file))
+			file[0] = '\0';
 		directories += length + (directories[length] == ':');
 	}
 	return true;
@@ -189,7 +192,10 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 			member_set_string(flags, "stack_size", comma + 1);
 		break;
 	case OPTION_MILLISECONDS:
-		snprintf(text, sizeof(text), "%s%s", value, strspn(value, DIGITS) == size ? "ms" : "");
+		if (snprintf(text, sizeof(text), "%s%s", value, strspn(value, DIGITS) == size ? "ms" : "") >=
+		    (int)sizeof(text))
+			return command_misuse(options, "%s: \"%s\" is too long for a duration",
+					      option_name(use->entry).text, value);
 		member_set_string(flags, key, text);
 		break;
 	case OPTION_KEY_TEXT:

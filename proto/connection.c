@@ -39,9 +39,10 @@ struct connection {
 static int dial_fail(const char *path, int cause, struct error *error)
 {
 	if (cause == EACCES)
-		error_set(error, ERROR_DENIED,
-			  "cannot connect to %s: permission denied; run as root or join the group perfstream",
-			  path);
+		error_set(error, ERROR_DENIED, "cannot connect to %s: permission denied; %s", path,
+			  geteuid()
+				  ? "run as root or join the group perfstream"
+				  : "check the modes of the socket and its folders, and any security module");
 	else if (cause == ENOENT || cause == ECONNREFUSED)
 		error_set(
 			error, ERROR_SYSTEM,

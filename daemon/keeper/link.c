@@ -34,6 +34,17 @@ static bool has_keeper(void)
 	return control >= 0;
 }
 
+bool keeper_is_root(void)
+{
+	struct ucred keeper;
+	socklen_t size = sizeof(keeper);
+
+	if (!has_keeper())
+		return geteuid() == 0;
+	/* Both ends of a socket pair show the credentials of the process that made it. */
+	return getsockopt(control, SOL_SOCKET, SO_PEERCRED, &keeper, &size) == 0 && keeper.uid == 0;
+}
+
 static bool request_set_text(struct wire_request *request, const char *text)
 {
 	return !text || memccpy(request->text, text, '\0', sizeof(request->text));

@@ -93,6 +93,9 @@ int keeper_open_state(void);
 struct mapped_request;
 int keeper_open_mapped(const struct mapped_request *mapped, int given_fd);
 
+/* Whether the keeper runs as root, or without a keeper this program. Advice on a refusal depends on it. */
+bool keeper_is_root(void);
+
 /* Tells the keeper that the loop turns. Call it every second; it never blocks. */
 void keeper_heartbeat(void);
 

@@ -58,7 +58,7 @@ struct capture_ring {
 struct capture_plan {
 	uint32_t session;
 	const struct spec *spec;
-	const struct event_def *defs;
+	struct event_def *defs; /* the first opening sets their `refusal` */
 	struct traced_event *const *events;
 	size_t count;
 	const bool *drained; /* per event: its samples go to the ring that is drained */

@@ -33,7 +33,8 @@ static void *part_copy(struct durable *durable, const void *bytes, size_t size)
 }
 
 static int state_create(struct engine *engine, const struct engine_state *state,
-			const struct engine_request *request, struct error *error)
+			const struct engine_request *request, struct event_def **kept_defs,
+			struct error *error)
 {
 	size_t size = stages_durable_size(engine, state);
 	int fd = memory_create(engine, HELD_STATE, size, error), result;
@@ -47,7 +48,7 @@ static int state_create(struct engine *engine, const struct engine_state *state,
 	engine->state = part_copy(engine->durable, state, sizeof(*state));
 	engine->given = part_copy(engine->durable, request->given, state->given_size);
 	part_copy(engine->durable, request->expanded, state->expanded_size);
-	part_copy(engine->durable, engine->defs, engine->event_count * sizeof(*engine->defs));
+	*kept_defs = durable_part(engine->durable, engine->event_count * sizeof(*engine->defs));
 
 	fd = memory_create(engine, HELD_BACKLOG, backlog_file_size(state->backlog_bytes), error);
 	if (fd < 0)
@@ -133,6 +134,7 @@ static int engine_try_open(struct engine *engine, const struct engine_request *r
 		.given_size = (uint32_t)strlen(request->given) + 1,
 		.expanded_size = (uint32_t)strlen(request->expanded) + 1,
 	};
+	struct event_def *kept_defs = NULL;
 	struct cpu_set cpus;
 
 	memcpy(state.file, request->file, sizeof(state.file));
@@ -141,9 +143,11 @@ static int engine_try_open(struct engine *engine, const struct engine_request *r
 	    engine_prepare(engine, &state, shrink, error) < 0 || attach_check(engine, &cpus, error) < 0 ||
 	    budget_charge(engine->host->budget, &engine->charge,
 			  (struct charge){ stages_memory(engine, &state, &cpus), 0 }, error) < 0 ||
-	    state_create(engine, &state, request, error) < 0 ||
+	    state_create(engine, &state, request, &kept_defs, error) < 0 ||
 	    attach_first(engine, request->client_pid, error) < 0)
 		return -1;
+	/* Only now do they say which events the kernel refused. */
+	memcpy(kept_defs, engine->defs, engine->event_count * sizeof(*engine->defs));
 	control_begin(engine, request);
 	durable_touch(engine->durable, &engine->state->ready, sizeof(engine->state->ready));
 	engine->state->ready = true;

@@ -6,6 +6,7 @@
 #include "source/catalog_parts.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,18 +15,12 @@
 /* Names that repeat are dropped, so without this a short request could keep the daemon busy for long. */
 #define LOOKUPS_MAX (4 * CATALOG_EVENTS_MAX)
 
-static int name_explain_long(const char *name, struct error *error)
-{
-	return error_set(error, ERROR_PARAMS, "the event name \"%.40s...\" is longer than %zu bytes", name,
-			 EVENT_NAME_MAX - 1);
-}
-
 struct event_def *resolver_add(struct resolver *resolver, enum event_kind kind, const char *name)
 {
 	struct event_def *def;
 
 	if (strlen(name) >= EVENT_NAME_MAX) {
-		name_explain_long(name, resolver->error);
+		catalog_explain_long(name, resolver->error);
 		return NULL;
 	}
 	if (++resolver->lookups > LOOKUPS_MAX) {
@@ -56,7 +51,7 @@ static int name_append(struct event_def *def, const char *before, const char *wo
 	size_t size = strlen(def->name), room = sizeof(def->name) - size;
 
 	if (!def->renamed && (size_t)snprintf(def->name + size, room, "%s%s%s", before, word, after) >= room)
-		return name_explain_long(def->name, error);
+		return catalog_explain_long(def->name, error);
 	return 0;
 }
 
@@ -123,22 +118,48 @@ static int head_resolve(struct resolver *resolver, struct event_words *words)
 	return result;
 }
 
+static bool name_is_excluded(struct resolver *resolver, const char *name)
+{
+	bool excluded = false;
+
+	for (size_t i = 0; i < resolver->exclusion_count; i++)
+		if (!fnmatch(resolver->exclusions[i].glob, name, 0))
+			excluded = resolver->exclusions[i].matched = true;
+	return excluded;
+}
+
+/* Drops the events from `first` on that match a !GLOB. */
+static void excluded_drop(struct resolver *resolver, size_t first)
+{
+	size_t kept = first;
+
+	for (size_t i = first; i < resolver->count; i++)
+		if (!name_is_excluded(resolver, resolver->defs[i].name))
+			memmove(&resolver->defs[kept++], &resolver->defs[i], sizeof(*resolver->defs));
+	resolver->count = kept;
+}
+
 static int event_resolve(struct resolver *resolver, const char *text)
 {
 	size_t first = resolver->count;
 	struct event_words words;
 	int result = NOT_FOUND;
 
-	if (probe_is_named(text))
-		return probe_resolve(resolver, text);
-	if (!strncmp(text, "mem:", 4))
-		return breakpoint_resolve(resolver, text);
+	if (probe_is_named(text) || !strncmp(text, "mem:", 4)) {
+		if (name_is_excluded(resolver, text))
+			return 0;
+		return probe_is_named(text) ? probe_resolve(resolver, text)
+					    : breakpoint_resolve(resolver, text);
+	}
 	if (syntax_split(text, &words, resolver->error) < 0)
 		return -1;
 	if (words.has_terms)
 		result = pmu_resolve(resolver, words.head, words.terms);
-	if (result == NOT_FOUND) {
+	if (result != NOT_FOUND) {
+		excluded_drop(resolver, first);
+	} else {
 		result = head_resolve(resolver, &words);
+		excluded_drop(resolver, first);
 		for (size_t i = first; !result && words.has_terms && i < resolver->count; i++)
 			result = terms_apply(&resolver->defs[i], words.terms, resolver->error);
 	}
@@ -156,7 +177,7 @@ static int word_take(const char **at, size_t size, char word[EVENT_NAME_MAX], st
 	while (size && isspace((unsigned char)start[size - 1]))
 		size--;
 	if (size >= EVENT_NAME_MAX)
-		return name_explain_long(start, error);
+		return catalog_explain_long(start, error);
 	memcpy(word, start, size);
 	word[size] = '\0';
 	return 0;
@@ -175,7 +196,7 @@ static int member_resolve(struct resolver *resolver, const char **at)
 	if (!text[0])
 		return error_set(resolver->error, ERROR_PARAMS,
 				 "an event name is empty; look for a comma too many in the list");
-	return event_resolve(resolver, text);
+	return text[0] == '!' ? 0 : event_resolve(resolver, text);
 }
 
 static bool cpus_overlap(const struct event_def *a, const struct event_def *b)
@@ -280,7 +301,7 @@ static int repeats_drop(struct resolver *resolver, const struct spec *spec, size
 	size_t kept = first;
 
 	for (size_t i = first; i < resolver->count; i++) {
-		const struct event_def *def = &resolver->defs[i], *same = NULL;
+		struct event_def *def = &resolver->defs[i], *same = NULL;
 
 		for (size_t j = 0; j < first && !same && !def->grouped; j++)
 			if (!strcmp(resolver->defs[j].name, def->name))
@@ -296,6 +317,9 @@ static int repeats_drop(struct resolver *resolver, const struct spec *spec, size
 				"\"%s\" is named twice, with different filters; name it once and join them "
 				"with ||",
 				def->name);
+		/* Whoever names an event outright must learn if it cannot be opened. */
+		if (same && !def->glob)
+			same->glob = 0;
 		if (!same)
 			memmove(&resolver->defs[kept++], def, sizeof(*def));
 	}
@@ -342,16 +366,75 @@ static int list_resolve(struct resolver *resolver, const struct spec *spec, size
 	return 0;
 }
 
+/* A !GLOB holds for the whole session, wherever it stands, so all are collected before any name is resolved.
+ */
+static int exclusions_collect(struct resolver *resolver, const struct spec_event *list)
+{
+	const char *at = list->names;
+	bool names_events = false;
+
+	do {
+		char text[EVENT_NAME_MAX];
+
+		at += strspn(at, SPACE "{");
+		if (*at != '!') {
+			names_events = true;
+			at += syntax_event_length(at);
+			continue;
+		}
+		if (word_take(&at, syntax_event_length(at), text, resolver->error) < 0)
+			return -1;
+		if (resolver->exclusion_count == EXCLUSIONS_MAX)
+			return error_set(
+				resolver->error, ERROR_LIMIT,
+				"a session takes at most %d names that start with \"!\"; use wider globs",
+				EXCLUSIONS_MAX);
+		resolver->exclusions[resolver->exclusion_count].glob = strdup(text + 1);
+		if (!resolver->exclusions[resolver->exclusion_count++].glob)
+			return error_no_memory(resolver->error);
+	} while (*at++);
+	if (list->filter && !names_events)
+		return error_set(
+			resolver->error, ERROR_PARAMS,
+			"\"%s\" only leaves events out, and takes no filter; put --filter behind the -e that names the events",
+			list->names);
+	return 0;
+}
+
+/* A !GLOB that matches nothing is most likely mistyped, and the events that it was meant for would flood in.
+ */
+static int exclusions_check(const struct resolver *resolver)
+{
+	for (size_t i = 0; i < resolver->exclusion_count; i++)
+		if (!resolver->exclusions[i].matched)
+			return error_set(
+				resolver->error, ERROR_NO_EVENT,
+				"\"!%s\" matches none of the session's events; give a whole name without modifiers, "
+				"or a glob, as in -e 'sched:*' -e '!sched:sched_stat_*'",
+				resolver->exclusions[i].glob);
+	if (resolver->exclusion_count && !resolver->count)
+		return error_set(resolver->error, ERROR_NO_EVENT,
+				 "the names that start with \"!\" leave out all of the session's events");
+	return 0;
+}
+
 int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
 		    struct error *error)
 {
 	struct resolver resolver = { .session = session, .error = error };
+	int result = 0;
 
-	for (size_t i = 0; i < spec->event_count; i++) {
-		if (list_resolve(&resolver, spec, i) < 0) {
-			free(resolver.defs);
-			return -1;
-		}
+	for (size_t i = 0; i < spec->event_count && result == 0; i++)
+		result = exclusions_collect(&resolver, &spec->events[i]);
+	for (size_t i = 0; i < spec->event_count && result == 0; i++)
+		result = list_resolve(&resolver, spec, i);
+	if (result == 0)
+		result = exclusions_check(&resolver);
+	for (size_t i = 0; i < resolver.exclusion_count; i++)
+		free(resolver.exclusions[i].glob);
+	if (result < 0) {
+		free(resolver.defs);
+		return -1;
 	}
 	*defs = resolver.defs;
 	*count = resolver.count;

@@ -33,6 +33,7 @@ struct event_def {
 	int32_t leader;	      /* the index of its group's leader, or -1; a leader comes before its members */
 	uint32_t group_start; /* if it is `grouped`: the index of the first event between its braces */
 	bool has_cpus;	      /* it is opened once on each of `cpus`, and on no other */
+	bool spans_cores;     /* `cpus` are those of several PMUs, and together all that a task can run on */
 	bool cpu_wide;	      /* its PMU cannot follow a task */
 	bool chose_mode;      /* the name had a modifier such as :u */
 	bool chose_guest;     /* the name had :G or :H */
@@ -44,11 +45,16 @@ struct event_def {
 	struct perf_event_attr attr;
 	double scale; /* of a counter's value, or 0 */
 	char unit[32];
+	/* Events that a glob has named share a number here, from 1. The session goes on without any that the
+	 * kernel refuses, and `refusal` keeps its negative errno. */
+	uint32_t glob;
+	int refusal;
 	uint64_t probed_inode; /* of a user probe's file, or 0 */
 };
 
-/* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once. Probes
- * are registered with the keeper for `session`. The caller frees `*defs`. */
+/* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once, and one
+ * that matches a !GLOB not at all. Probes are registered with the keeper for `session`. The caller frees
+ * `*defs`. */
 int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
 		    struct error *error);
 

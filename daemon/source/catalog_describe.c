@@ -91,13 +91,16 @@ static void listing_take(void *context, const char *name, enum event_kind kind)
 int catalog_list(const char *glob, struct json_object **result, struct error *error)
 {
 	char pattern[EVENT_NAME_MAX + 2];
-	struct listing listing = { pattern, pmu_has_core(), json_object_new_array() };
+	struct listing listing = { pattern, pmu_has_core() };
 	struct name_sink sink = { listing_take, &listing };
 	const char *typed = glob ? glob : "";
 	const char *any =
 		strpbrk(typed, "*?[") ? "" : "*"; /* a plain word is looked for anywhere in a name */
 	int code;
 
+	if (strlen(typed) >= EVENT_NAME_MAX)
+		return catalog_explain_long(typed, error);
+	listing.events = json_object_new_array();
 	snprintf(pattern, sizeof(pattern), "%s%s%s", any, typed, any);
 	builtin_list(&sink);
 	pmu_list(&sink);

@@ -1,4 +1,5 @@
 /* The kernel answers a bad event with a bare errno. These work out the likely cause. */
+#include "keeper/link.h"
 #include "proto/suggest.h"
 #include "source/catalog_parts.h"
 
@@ -63,6 +64,12 @@ int catalog_explain_unknown(const char *name, bool has_terms, struct error *erro
 			 strpbrk(name, "*?[") ? "matches " : "", name);
 }
 
+int catalog_explain_long(const char *name, struct error *error)
+{
+	return error_set(error, ERROR_PARAMS, "the event name \"%.40s...\" is longer than %zu bytes", name,
+			 EVENT_NAME_MAX - 1);
+}
+
 static long setting_read(const char *name)
 {
 	char path[128], text[32] = "";
@@ -123,6 +130,18 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 	const struct perf_event_attr *attr = &def->attr;
 	const char *fault;
 
+	/* Sampling queues an irq_work itself, so this one would feed itself. */
+	if (code == -EPERM && !strcmp(def->tracepoint, "irq_vectors/irq_work_exit") && attr->sample_period)
+		return error_set(
+			error, ERROR_UNSUPPORTED,
+			"cannot open \"%s\": the kernel lets nobody sample it; count it with \"perfstream stat\"",
+			def->name);
+	if ((code == -EACCES || code == -EPERM) && keeper_is_root())
+		return error_set(
+			error, ERROR_DENIED,
+			"not allowed to open \"%s\" on this target, although the daemon is root; look for kernel "
+			"lockdown or a security module, and in a container grant CAP_SYS_ADMIN and allow perf_event_open",
+			def->name);
 	if (code == -EACCES || code == -EPERM) {
 		long paranoid = setting_read("paranoid");
 		bool user_mode_helps = paranoid == 2 && !def->tracepoint[0] && !attr->exclude_kernel;

@@ -5,7 +5,18 @@
 
 #define EVENT_NAME_MAX sizeof(((struct event_def *)0)->name)
 
+#define EXCLUSIONS_MAX 256
+
+/* A !GLOB in a list of events. */
+struct exclusion {
+	char *glob;
+	bool matched;
+};
+
 struct resolver {
+	struct exclusion exclusions[EXCLUSIONS_MAX];
+	size_t exclusion_count;
+	uint32_t glob_count;
 	struct event_def *defs;
 	size_t count, capacity, lookups;
 	uint32_t session; /* 0 only checks a probe, and does not register it */
@@ -78,8 +89,10 @@ bool pmu_exists(const char *pmu);
 bool pmu_has_core(void);
 unsigned int pmu_max_precise(void);
 
-/* catalog_explain.c: says that nothing has this name, and what was probably meant. Returns -1. */
+/* catalog_explain.c. Both return -1. The first says that nothing has this name, and what was probably meant.
+ */
 int catalog_explain_unknown(const char *name, bool has_terms, struct error *error);
+int catalog_explain_long(const char *name, struct error *error);
 
 /* catalog_folder.c: the sorted names in a folder that the keeper opens. */
 struct folder {

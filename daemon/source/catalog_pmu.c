@@ -352,7 +352,7 @@ static void cores_bind(struct event_def *def, const struct folder *pmus)
 			cpu_set_add(&all, cpu);
 	}
 	if (kinds > 1) {
-		def->has_cpus = true;
+		def->has_cpus = def->spans_cores = true;
 		def->cpus = all;
 	}
 }

@@ -190,6 +190,12 @@ static int probe_explain(const struct event_def *def, int code, struct error *er
 {
 	bool kernel = def->name[0] == 'k';
 
+	if ((code == -EACCES || code == -EPERM) && keeper_is_root())
+		return error_set(
+			error, ERROR_DENIED,
+			"cannot create \"%s\": the kernel forbids it; probes need a kernel that is not locked "
+			"down and, in a container, CAP_SYS_ADMIN",
+			def->name);
 	if (code == -EACCES || code == -EPERM)
 		return error_set(
 			error, ERROR_DENIED,

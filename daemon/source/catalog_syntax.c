@@ -20,7 +20,7 @@ size_t syntax_event_length(const char *text)
 		at = strchr(text, ':') + 1;
 		if (text[0] == 'u' && strchr(at, ':'))
 			at = strchr(at, ':');
-	} else if (strncmp(text, "mem:", 4) != 0) {
+	} else if (text[0] != '!' && strncmp(text, "mem:", 4) != 0) {
 		at += strcspn(at, "/,}");
 		if (*at == '/')
 			at = strchrnul(at + 1, '/');

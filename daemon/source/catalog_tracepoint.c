@@ -29,6 +29,12 @@ int tracepoint_read_id(struct event_def *def)
 
 int tracepoint_explain_tracefs(const char *name, int code, struct error *error)
 {
+	if ((code == -EACCES || code == -EPERM) && keeper_is_root())
+		return error_set(
+			error, ERROR_DENIED,
+			"cannot look up \"%s\": tracefs is closed to the daemon; in a container, mount it at "
+			"/sys/kernel/tracing or grant CAP_SYS_ADMIN",
+			name);
 	if (code == -EACCES || code == -EPERM)
 		return error_set(
 			error, ERROR_DENIED,
@@ -38,9 +44,9 @@ int tracepoint_explain_tracefs(const char *name, int code, struct error *error)
 	if (code == -ENOENT || code == -ENODEV)
 		return error_set(
 			error, ERROR_UNSUPPORTED,
-			"cannot look up \"%s\": tracefs is not available; it takes root to mount it, and a "
+			"cannot look up \"%s\": tracefs is not available; it takes %s to mount it, and a "
 			"kernel with CONFIG_EVENT_TRACING",
-			name);
+			name, keeper_is_root() ? "CAP_SYS_ADMIN" : "root");
 	return error_set(error, ERROR_SYSTEM, "cannot look up \"%s\" in tracefs: %s", name, strerror(-code));
 }
 
@@ -115,9 +121,12 @@ struct expansion {
 static void expansion_take(void *context, const char *name, enum event_kind kind)
 {
 	struct expansion *expansion = context;
-	int result = expansion->result < 0 ? -1 : tracepoint_add(expansion->resolver, name);
+	struct resolver *resolver = expansion->resolver;
+	int result = expansion->result < 0 ? -1 : tracepoint_add(resolver, name);
 
 	(void)kind;
+	if (result == 0)
+		resolver->defs[resolver->count - 1].glob = resolver->glob_count;
 	if (result != NOT_FOUND)
 		expansion->result = result;
 }
@@ -129,6 +138,7 @@ int tracepoint_resolve(struct resolver *resolver, const char *pattern)
 
 	if (!strpbrk(pattern, GLOB_CHARACTERS))
 		return tracepoint_add(resolver, pattern);
+	resolver->glob_count++;
 	code = tracepoint_list(pattern, &(struct name_sink){ expansion_take, &expansion });
 	return code < 0 ? tracepoint_explain_tracefs(pattern, code, resolver->error) : expansion.result;
 }

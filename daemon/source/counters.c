@@ -29,7 +29,9 @@ struct counters_state {
 
 struct counter {
 	struct reading sum;
+	const struct event_def *def;
 	bool multiplexes;
+	uint32_t copies; /* how many descriptors are enabled for the same time of a task, one on each CPU */
 	double scale;
 	char unit[sizeof(((struct event_def *)0)->unit)];
 };
@@ -46,14 +48,17 @@ size_t counters_durable_size(size_t event_count)
 	return sizeof(struct counters_state) + event_count * sizeof(struct counter_state);
 }
 
+static bool event_follows_tasks(const struct spec *spec, const struct event_def *def)
+{
+	return (spec->pid_count || spec->tid_count) && !def->cpu_wide;
+}
+
 /* A task's event that exists on some CPUs only also stands still while the task runs on the others. Scaling
  * that up would invent counts. */
 static bool event_multiplexes(const struct spec *spec, const struct event_def *def)
 {
-	bool follows_tasks = (spec->pid_count || spec->tid_count) && !def->cpu_wide;
-
 	return (def->kind == EVENT_HARDWARE || def->kind == EVENT_PMU || def->grouped) &&
-	       !(follows_tasks && (spec->has_cpus || def->has_cpus));
+	       !(event_follows_tasks(spec, def) && (spec->has_cpus || (def->has_cpus && !def->spans_cores)));
 }
 
 int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
@@ -66,6 +71,10 @@ int counters_new(const struct spec *spec, const struct event_def *defs, size_t c
 		return -ENOMEM;
 	*self = (struct counters){ durable, state, count };
 	for (size_t i = 0; i < count; i++) {
+		bool per_cpu = defs[i].spans_cores && event_follows_tasks(spec, &defs[i]) && !spec->has_cpus;
+
+		self->counters[i].def = &defs[i];
+		self->counters[i].copies = per_cpu ? (uint32_t)cpu_set_count(&defs[i].cpus) : 1;
 		self->counters[i].multiplexes = event_multiplexes(spec, &defs[i]);
 		self->counters[i].scale = isfinite(defs[i].scale) && defs[i].scale != 1 ? defs[i].scale : 0;
 		memcpy(self->counters[i].unit, defs[i].unit, sizeof(defs[i].unit));
@@ -130,9 +139,12 @@ static void counter_write(struct json *json, const struct counter *counter, stru
 	bool whole = now->value >= before->value && now->enabled >= before->enabled &&
 		     now->running >= before->running;
 	uint64_t raw = whole ? now->value - before->value : 0, value = raw;
-	uint64_t enabled = whole ? now->enabled - before->enabled : 0;
+	uint64_t enabled = whole ? (now->enabled - before->enabled) / counter->copies : 0;
 	uint64_t running = whole ? now->running - before->running : 0;
-	bool partial = counter->multiplexes && running < enabled;
+	/* Copies are read one after another, so their times differ a little even if none waited for a
+	 * counter. */
+	uint64_t slack = counter->copies > 1 ? enabled / 100 : 0;
+	bool partial = counter->multiplexes && running + slack < enabled;
 
 	if (partial && running)
 		value = (uint64_t)((unsigned __int128)raw * enabled / running);
@@ -169,8 +181,11 @@ void counters_write(struct counters *counters, struct traced_event *const *event
 	durable_touch(counters->durable, state, counters_durable_size(counters->count));
 	for (size_t i = 0; i < counters->count; i++) {
 		struct counter *counter = &counters->counters[i];
-		struct json *json = output_begin(output, "counter");
+		struct json *json;
 
+		if (counter->def->refusal)
+			continue;
+		json = output_begin(output, "counter");
 		encode_time(encoder, json, now);
 		json_literal(json, ",\"event\":");
 		json_string(json, events[i]->name, strlen(events[i]->name));

@@ -18,8 +18,8 @@ struct output;
 
 size_t counters_durable_size(size_t event_count);
 
-/* Takes one part of the durable memory. `now` starts the first interval, unless another worker already did.
- */
+/* Borrows `defs`, and takes one part of the durable memory. `now` starts the first interval, unless another
+ * worker already did. */
 int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
 		 uint64_t now, struct counters **counters);
 void counters_free(struct counters *counters);

@@ -21,9 +21,9 @@
 
 static struct {
 	char root[64];
-	int tracefs_error;
+	int tracefs_error, probe_error;
 	uint64_t probe_offset;
-	bool probe_on_return;
+	bool probe_on_return, keeper_is_root;
 } host;
 
 static inline const char *host_path(const char *name)
@@ -156,6 +156,11 @@ int keeper_read(enum keeper_root root, const char *path, size_t limit, char **te
 	return 0;
 }
 
+bool keeper_is_root(void)
+{
+	return host.keeper_is_root;
+}
+
 int keeper_open_elf(const char *path)
 {
 	return strcmp(path, HOST_PROGRAM) ? -ENOENT : open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
@@ -168,7 +173,7 @@ int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char 
 	host.probe_offset = offset;
 	host.probe_on_return = on_return;
 	snprintf(tracepoint, 192, "perfstream_9/p0");
-	return file_fd < 0 ? -EOPNOTSUPP : 0;
+	return file_fd < 0 ? -EOPNOTSUPP : host.probe_error;
 }
 
 int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step)

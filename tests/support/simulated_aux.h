@@ -95,6 +95,11 @@ int keeper_open_mapped(const struct mapped_request *mapped, int given_fd)
 	return -ENOENT;
 }
 
+bool keeper_is_root(void)
+{
+	return false;
+}
+
 int keeper_open_elf(const char *path)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);

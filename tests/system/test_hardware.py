@@ -45,11 +45,10 @@ def daemon_on(sandbox, make_daemon, driver):
     return make
 
 
-def totals(daemon):
-    """What the kernel counted, before any scaling."""
+def totals(lines, key="raw"):
     counted = collections.Counter()
-    for line in of_type(daemon.collect("s"), "counter"):
-        counted[line["event"]] += line["raw"]
+    for line in of_type(lines, "counter"):
+        counted[line["event"]] += line[key]
     return counted
 
 
@@ -68,7 +67,7 @@ def test_a_software_event_can_lead_counters_of_both_kinds_of_intel_core(daemon_o
     daemon = daemon_on("hybrid")
     daemon.start("s", workload, events=["{" + LSEEK + ",cycles}"], count=True)
     workload.run(ON_EACH_KIND + " hop=10 calls=100")
-    counted = totals(daemon)
+    counted = totals(daemon.collect("s"))
     assert counted[LSEEK] == 100
     assert min(counted["cpu_atom/cycles/"], counted["cpu_core/cycles/"]) > 45 * MS
 
@@ -77,9 +76,11 @@ def test_a_task_is_counted_on_each_kind_of_arm_core(daemon_on, workload):
     daemon = daemon_on("arm")
     daemon.start("s", workload, events=["cycles,task-clock"], count=True)
     workload.run(ON_EACH_KIND)
-    counted = totals(daemon)
-    assert counted["task-clock"] > 90 * MS
-    assert counted["cycles"] == pytest.approx(counted["task-clock"], rel=0.2)
+    lines = daemon.collect("s")
+    for key in ("raw", "value", "enabled"):
+        counted = totals(lines, key)
+        assert counted["task-clock"] > 90 * MS
+        assert counted["cycles"] == pytest.approx(counted["task-clock"], rel=0.2)
 
 
 @pytest.mark.parametrize("count", [False, True])

@@ -106,6 +106,61 @@ static void lists_and_globs_give_each_event_once(void **state)
 	assert_string_equal(names_of("imc/config=1/"), "uncore_imc_0/config=1/ uncore_imc_1/config=1/");
 }
 
+static void an_exclamation_mark_leaves_events_out_wherever_it_stands(void **state)
+{
+	struct spec_event apart[] = { { "!*wakeup" }, { "sched:*", "prev_pid == 1" } };
+
+	(void)state;
+	assert_string_equal(names_of("*:*, !sched:*"), "syscalls:sys_enter_read");
+	assert_string_equal(names_of("!sched:sched_switch,sched:*:k,cs"), "sched:sched_wakeup:k cs");
+	assert_string_equal(names_of("{cycles,instructions}:u,!cpu_atom/*,cs"),
+			    "cpu_core/cycles/u cpu_core/instructions/u cs");
+	assert_int_equal(defs[1].leader, 0);
+	assert_string_equal(names_of("{!*switch,sched:*,cs},mem:0x10,!mem:*"), "sched:sched_wakeup cs");
+	assert_int_equal(resolve_spec(&(struct spec){ .events = apart, .event_count = 2 }), 0);
+	assert_int_equal(count, 1);
+	assert_string_equal(defs[0].name, "sched:sched_switch");
+
+	apart[0].filter = "prev_pid == 2";
+	assert_int_equal(resolve_spec(&(struct spec){ .events = apart, .event_count = 2 }), -1);
+	assert_says("takes no filter");
+}
+
+static void a_glob_that_is_too_long_to_list_is_refused(void **state)
+{
+	struct json_object *result;
+	char glob[600] = "";
+
+	(void)state;
+	memset(glob, '*', sizeof(glob) - 2);
+	glob[sizeof(glob) - 2] = '@';
+	assert_int_equal(catalog_list(glob, &result, &error), -1);
+	assert_says("longer than 511 bytes");
+}
+
+static void root_is_never_told_to_be_root(void **state)
+{
+	static const int codes[] = { -EACCES, -EPERM, -ENODEV };
+
+	(void)state;
+	for (int root = 0; root < 2; root++) {
+		host.keeper_is_root = root;
+		for (size_t i = 0; i < sizeof(codes) / sizeof(codes[0]); i++) {
+			host.tracefs_error = codes[i];
+			assert_int_equal(try_resolve("sched:sched_switch"), -1);
+			assert_int_equal(!strstr(error.message, "root"), root);
+		}
+		host.tracefs_error = 0;
+		host.probe_error = -EPERM;
+		assert_int_equal(try_resolve("uprobe:" HOST_PROGRAM ":cpu_set_parse"), -1);
+		assert_int_equal(!strstr(error.message, "root"), root);
+		resolve("cs");
+		catalog_explain_open(&defs[0], -EACCES, &error);
+		assert_says(root ? "CAP_SYS_ADMIN" : "as root");
+		assert_int_equal(!strstr(error.message, "as root"), root);
+	}
+}
+
 static void a_hybrid_processor_gets_a_group_for_each_kind_of_core(void **state)
 {
 	(void)state;
@@ -203,6 +258,9 @@ static void bad_names_say_what_is_wrong(void **state)
 		{ "sched:..", "no event" },
 		{ "sched:enable", "no event" },
 		{ "iTLB-stores", "no event" },
+		{ "sched:*,!sched_switch", "\"!sched_switch\" matches none" },
+		{ "sched:*,!", "matches none" },
+		{ "sched:*,!*", "leave out all" },
 		{ "cs,,cs", "empty" },
 		{ "cs:q", "no list of modifiers" },
 		{ "cs:pppp", "too much precision" },
@@ -402,6 +460,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(names_have_the_kernels_numbers),
 		TEST(lists_and_globs_give_each_event_once),
+		TEST(an_exclamation_mark_leaves_events_out_wherever_it_stands),
+		TEST(a_glob_that_is_too_long_to_list_is_refused),
+		TEST(root_is_never_told_to_be_root),
 		TEST(a_hybrid_processor_gets_a_group_for_each_kind_of_core),
 		TEST(uncore_pmus_get_a_group_each),
 		TEST(an_ordinary_processor_keeps_the_plain_names),

@@ -93,6 +93,26 @@ static void time_on_another_kind_of_core_is_not_scaled_up(void **state)
 			    "value:30,total:30,raw:30,enabled:100,running:25,scaled:false,interval:100");
 }
 
+/* Each CPU's descriptor is enabled for all of the task's time, and runs for the part spent on that CPU. */
+static void a_count_over_all_kinds_of_core_is_scaled_only_for_sharing(void **state)
+{
+	static const struct event_def def = {
+		.kind = EVENT_HARDWARE, .has_cpus = true, .spans_cores = true, .cpus.words = { 3 }
+	};
+
+	(void)state;
+	worker_start((struct spec){ .pid_count = 1 }, &def);
+	offer(counters_read, 30, 1000, 250);
+	offer(counters_read, 90, 1004, 750);
+	assert_string_equal(
+		line_at(1100),
+		"value:120,total:120,raw:120,enabled:1002,running:1000,scaled:false,interval:100");
+	offer(counters_read, 40, 2000, 350);
+	offer(counters_read, 130, 2004, 1150);
+	assert_string_equal(line_at(1200),
+			    "value:100,total:220,raw:50,enabled:1000,running:500,scaled:true,interval:100");
+}
+
 static void a_pmus_scale_and_unit_apply(void **state)
 {
 	static const struct event_def def = { .kind = EVENT_PMU, .scale = 0.25, .unit = "Joules" };
@@ -125,6 +145,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_multiplexed_count_is_scaled_per_interval_and_says_so),
 		TEST(time_on_another_kind_of_core_is_not_scaled_up),
+		TEST(a_count_over_all_kinds_of_core_is_scaled_only_for_sharing),
 		TEST(a_pmus_scale_and_unit_apply),
 	};
 
