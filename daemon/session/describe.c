@@ -10,6 +10,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/utsname.h>
 
 #define IDS_SHOWN 8
@@ -35,7 +36,8 @@ static void describe_identity(const struct engine *engine, struct json_object *o
 	member_set_string(object, "id", cursor_id_text(engine->state->id).text);
 	member_set_string(object, "started", describe_time(engine->state->started_wall).text);
 	for (size_t i = 0; i < engine->event_count; i++)
-		json_object_array_add(events, json_object_new_string(engine->events[i]->name));
+		if (!engine->defs[i].refusal)
+			json_object_array_add(events, json_object_new_string(engine->events[i]->name));
 	json_object_object_add(object, "events", events);
 }
 
@@ -138,5 +140,8 @@ void describe_fixed(const struct engine *engine, struct json_object *info)
 	member_set_unsigned(info, "ring",
 			    state->ring_bytes[engine->spec->recorder ? RING_RECORDER : RING_SAMPLES]);
 	member_set_unsigned(info, "backlog", state->backlog_bytes);
+	for (const struct event_def *def = engine->defs; def < engine->defs + engine->event_count; def++)
+		if (def->refusal)
+			describe_warning(info, CATALOG_SKIPPED_FORMAT, def->name, strerror(-def->refusal));
 	json_object_object_add(info, "spec", json_tokener_parse(engine->given));
 }

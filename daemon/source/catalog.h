@@ -70,6 +70,9 @@ bool catalog_probe_is_outdated(const struct event_def *def);
 int catalog_list(const char *glob, struct json_object **result, struct error *error);
 int catalog_describe(const char *name, struct json_object **result, struct error *error);
 
+/* Tells of an event with a `refusal`. It takes the event's name and the errno's text. */
+#define CATALOG_SKIPPED_FORMAT "skipped \"%s\", which the kernel refuses to open: %s"
+
 /* Says why the kernel refused to open `def` with the negative errno `code`, and what to do. Returns -1. */
 int catalog_explain_open(const struct event_def *def, int code, struct error *error);
 
