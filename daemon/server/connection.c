@@ -2,6 +2,7 @@
 
 #include "proto/member.h"
 #include "state/clock.h"
+#include "state/log.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -9,11 +10,13 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define READER_REQUEST_MAX (64U << 10)
+#define READ_BYTES_MIN 2048
 #define READ_BYTES 65536
 #define FILE_BYTES (512U << 10)
 #define SEND_BUFFER_BYTES (1 << 20) /* the kernel cuts it down to net.core.wmem_max */
@@ -67,6 +70,7 @@ void connection_free(struct connection *connection)
 		TAILQ_REMOVE(&all->queue, connection, queue_link);
 	TAILQ_REMOVE(&all->list, connection, link);
 	all->count--;
+	connection_memory_release(connection);
 	if (connection->readable)
 		event_free(connection->readable);
 	if (connection->writable)
@@ -86,11 +90,19 @@ void connection_free(struct connection *connection)
 	free(connection);
 }
 
+static void line_free(const void *line, size_t size, void *context)
+{
+	(void)size, (void)context;
+	free((void *)line);
+}
+
 /* Takes over `line`, which is NULL where memory ran out. */
 static void output_add(struct connection *connection, char *line)
 {
-	if (!line || evbuffer_add(connection->output, line, strlen(line)) < 0)
-		connection->dead = true;
+	if (line && *line &&
+	    evbuffer_add_reference(connection->output, line, strlen(line), line_free, NULL) == 0)
+		return;
+	connection->dead |= !line || *line;
 	free(line);
 }
 
@@ -101,8 +113,12 @@ static void request_answer(struct connection *connection, char *line, enum conne
 	else
 		output_add(connection, line);
 	rpc_request_clear(&connection->request);
+	connection_memory_end_request(connection);
 	connection->state = state;
 	connection->last_heard = clock_now();
+	/* It is a new reply that it holds from now on. */
+	connection->holding_since = 0;
+	connection_memory_update(connection);
 	connection_queue(connection);
 }
 
@@ -133,6 +149,7 @@ static void stream_changed(struct watcher *watcher, struct entry *entry)
 		subscriber_cut_short(&connection->subscriber, connection->output);
 		entry_unwatch(watcher);
 		connection->state = CONNECTION_CLOSING;
+		connection_memory_update(connection);
 		connection_queue(connection);
 	} else if (!connection->blocked && (connection->subscriber.cursor.seq < entry->published ||
 					    session_phase(entry->session) == SESSION_ENDED))
@@ -145,6 +162,7 @@ void connection_reply_stream(struct connection *connection, struct json_object *
 	setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
 	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_STREAMING);
 	output_add(connection, rpc_line(header));
+	connection_memory_update(connection);
 	json_object_put(header);
 	connection->subscriber = subscriber;
 	connection->watcher = (struct watcher){ stream_changed, connection, .subscribes = true };
@@ -185,9 +203,31 @@ const struct peer *connection_peer(const struct connection *connection)
 
 static void request_refuse(struct connection *connection, const struct error *error)
 {
+	evbuffer_drain(connection->input, evbuffer_get_length(connection->input));
 	output_add(connection, rpc_error_line(NULL, error, NULL));
 	connection->state = CONNECTION_CLOSING;
 	connection_queue(connection);
+}
+
+void connection_evict(struct connection *connection, size_t limit)
+{
+	size_t unsent = evbuffer_get_length(connection->output);
+	struct error error;
+
+	error_set(
+		&error, ERROR_LIMIT,
+		"unfinished requests and unread replies have filled the %s that connections may hold, and this "
+		"one's were the oldest; connect again",
+		size_text(limit).text);
+	log_info("closed a connection of uid %u: %s", connection->peer.uid, error.message);
+	/* Nothing can follow a line that was sent in part. */
+	if (unsent || connection->state != CONNECTION_READING) {
+		evbuffer_drain(connection->input, evbuffer_get_length(connection->input));
+		evbuffer_drain(connection->output, unsent);
+		connection_kill(connection);
+	} else {
+		request_refuse(connection, &error);
+	}
 }
 
 static void request_handle(struct connection *connection, size_t size)
@@ -195,12 +235,15 @@ static void request_handle(struct connection *connection, size_t size)
 	const struct connections_options *options = &connection->all->options;
 	const char *line = (const char *)evbuffer_pullup(connection->input, (ev_ssize_t)size);
 	struct error error;
-	int result =
-		line ? rpc_request_parse(line, size, &connection->request, &error) : error_no_memory(&error);
+	int result = line ? connection_memory_begin_request(connection, line, size, &error)
+			  : error_no_memory(&error);
 
+	if (result == 0)
+		result = rpc_request_parse(line, size, &connection->request, &error);
 	evbuffer_drain(connection->input, size);
 	connection->searched = connection->request_began = 0;
 	connection->state = CONNECTION_ANSWERING;
+	connection_memory_update(connection);
 	if (result > 0)
 		options->dispatch(options->context, connection, &connection->request);
 	else if (result < 0)
@@ -248,7 +291,11 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 {
 	struct connection *connection = context;
 	char bytes[READ_BYTES];
-	ssize_t size = read(fd, bytes, sizeof(bytes));
+	/* Requests that wait behind a short one stay in the socket, where they count against their sender. */
+	size_t wanted = connection->state == CONNECTION_READING
+				? MAX(evbuffer_get_length(connection->input), READ_BYTES_MIN)
+				: sizeof(bytes);
+	ssize_t size = read(fd, bytes, MIN(wanted, sizeof(bytes)));
 
 	(void)what;
 	if (size > 0 && connection->state == CONNECTION_READING &&
@@ -261,6 +308,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 	if (connection->input_ended && connection->state != CONNECTION_READING &&
 	    connection_has_hung_up(connection))
 		connection->dead = true;
+	connection_memory_update(connection);
 	connection_queue(connection);
 }
 
@@ -343,6 +391,7 @@ void connection_serve(struct connection *connection)
 		stream_send(connection);
 	else
 		file_send(connection);
+	connection_memory_update(connection);
 }
 
 bool connection_sweep(struct connection *connection, uint64_t now)

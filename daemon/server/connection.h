@@ -1,7 +1,7 @@
 /* The clients of the socket: their requests, one at a time, and then perhaps a stream or a file.
  *
- * No client can hold up the loop: every buffer is bounded, nothing more is read from one while a reply to it
- * waits, and sending takes turns with the sessions' passes. */
+ * No client can hold up the loop: their buffers share one limit, nothing more is read from one while a reply
+ * to it waits, and sending takes turns with the sessions' passes. */
 #pragma once
 
 #include "proto/rpc.h"

@@ -1,5 +1,5 @@
-/* The insides of one connection and of their set, shared by the file that serves one and the one that admits
- * them and gives them turns. */
+/* The insides of one connection and of their set, shared by the files that serve one, admit them and give
+ * them turns, and bound their memory. */
 #pragma once
 
 #include "server/connection.h"
@@ -28,6 +28,10 @@ struct connection {
 	uint64_t request_began; /* or 0 */
 	bool input_ended, blocked, queued, dead;
 	struct rpc_request request;
+	/* In bytes: its request while that is answered, if it is large; the most output since there was none;
+	 * and those two with its input. */
+	size_t parsed, output_peak, held;
+	uint64_t holding_since; /* more than a little; or 0 */
 
 	struct subscriber subscriber;
 	struct watcher watcher;
@@ -44,6 +48,8 @@ struct connections {
 	struct event *listener, *turn, *sweeper;
 	TAILQ_HEAD(, connection) list, queue;
 	size_t count;
+	size_t held, held_peak; /* by all; the peak is since memory was last returned to the system */
+	size_t parsed[2];	/* by readers, and by those in control */
 	bool accepting, in_turn;
 };
 
@@ -59,3 +65,18 @@ bool connection_sweep(struct connection *connection, uint64_t now);
 
 /* Makes sweeps begin. They go on while any connection's returns true. */
 void connections_sweep_soon(struct connections *all);
+
+/* Empties its buffers now, and closes it in its next turn. It must not be in the middle of an answer. */
+void connection_evict(struct connection *connection, size_t limit);
+
+/* Follows any change to its buffers. Where they have grown too large for the limit, it evicts others. */
+void connection_memory_update(struct connection *connection);
+void connection_memory_release(struct connection *connection);
+
+/* Says whether there is room to parse a request, and counts that room until the request ends. */
+int connection_memory_begin_request(struct connection *connection, const char *line, size_t size,
+				    struct error *error);
+void connection_memory_end_request(struct connection *connection);
+
+/* Returns freed memory to the system, if there is much. */
+void connections_memory_trim(struct connections *all);

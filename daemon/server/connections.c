@@ -43,6 +43,7 @@ static void on_sweep(evutil_socket_t fd, short what, void *context)
 	(void)fd, (void)what;
 	TAILQ_FOREACH(connection, &all->list, link)
 		again |= connection_sweep(connection, now);
+	connections_memory_trim(all);
 	if (all->accepting)
 		event_add(all->listener, NULL);
 	if (!again)

@@ -10,11 +10,14 @@
 #include <event2/listener.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define REQUEST_BYTES_MAX 8192
 #define REQUEST_SECONDS 5
 #define REPLY_SECONDS 60
+/* A reply is made a piece at a time. Pieces shrink as scrapers come, so that all hold about 1 MiB at most. */
 #define PIECE_BYTES (128U << 10)
+#define PIECES_BYTES (256U << 10)
 
 /* One connection, which carries one request. libevent 2.1 neither limits connections nor says when an idle
  * one ends, so each holds a reference to its bufferevent, by which it can be watched and ended. */
@@ -142,18 +145,28 @@ static void on_close(struct evhttp_connection *connection, void *context)
 	scraper_release(scraper);
 }
 
+static size_t piece_size(const struct metrics_server *server)
+{
+	size_t scrapers = 0;
+
+	for (size_t i = 0; i < METRICS_CONNECTIONS_MAX; i++)
+		scrapers += server->scrapers[i].request != NULL;
+	return MIN(PIECES_BYTES / MAX(scrapers, 1), PIECE_BYTES);
+}
+
 static void reply_continue(struct evhttp_connection *connection, void *context)
 {
 	struct scraper *scraper = context;
 	struct evhttp_request *request = scraper->request;
 	struct evbuffer *piece = evbuffer_new();
 	struct metrics_view view = { 0 };
+	size_t size = piece_size(scraper->server);
 	int more = -1;
 
 	(void)connection;
 	scraper->server->look(scraper->server->context, &view);
-	if (piece && evbuffer_expand(piece, PIECE_BYTES + PIECE_BYTES / 8) == 0)
-		more = metrics_text_write(&view, &scraper->cursor, PIECE_BYTES, piece);
+	if (piece && evbuffer_expand(piece, size + size / 8) == 0)
+		more = metrics_text_write(&view, &scraper->cursor, size, piece);
 	if (more < 0) {
 		/* Without its last chunk, the reply is seen to be broken. */
 		event_active(scraper->deadline, EV_TIMEOUT, 0);

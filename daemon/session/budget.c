@@ -5,11 +5,19 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#define CONNECTIONS_SHARE 16
+#define CONNECTIONS_BYTES_MAX (64U << 20)
+
+uint64_t budget_of_connections(const struct budget *budget)
+{
+	return MIN(budget->limit.memory / CONNECTIONS_SHARE, CONNECTIONS_BYTES_MAX);
+}
+
 static int budget_check(const struct budget *budget, struct charge *held, struct charge wanted,
 			struct error *error)
 {
-	uint64_t memory =
-		budget->limit.memory - MIN(budget->used.memory - held->memory, budget->limit.memory);
+	uint64_t for_sessions = budget->limit.memory - budget_of_connections(budget);
+	uint64_t memory = for_sessions - MIN(budget->used.memory - held->memory, for_sessions);
 	uint64_t descriptors = budget->limit.descriptors -
 			       MIN(budget->used.descriptors - held->descriptors, budget->limit.descriptors);
 

@@ -23,4 +23,7 @@ struct budget {
 int budget_charge(struct budget *budget, struct charge *held, struct charge wanted, struct error *error);
 void budget_release(struct budget *budget, struct charge *held);
 
+/* The memory that is set aside for the connections' buffers, and that no session can have. */
+uint64_t budget_of_connections(const struct budget *budget);
+
 struct charge budget_used(struct budget *budget);

@@ -10,11 +10,14 @@
 #include <unistd.h>
 
 #define IDLE_SECONDS 5
+#define IN_LINE_RUNNING_MAX 2
 
 struct jobs {
 	struct event *finished_event;
 	int finished_fd;
-	unsigned int unfinished; /* the loop's */
+	/* The loop's. */
+	unsigned int unfinished, in_line_running;
+	struct job *line_first, *line_last;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t wake, gone;
@@ -105,6 +108,26 @@ void jobs_run(struct jobs *jobs, struct job *job)
 	jobs->idle--;
 }
 
+static void line_advance(struct jobs *jobs)
+{
+	struct job *job = jobs->line_first;
+
+	if (!job || jobs->in_line_running == IN_LINE_RUNNING_MAX)
+		return;
+	jobs->line_first = job->next;
+	jobs->in_line_running++;
+	jobs_run(jobs, job);
+}
+
+void jobs_run_in_line(struct jobs *jobs, struct job *job)
+{
+	job->in_line = true;
+	job->next = NULL;
+	*(jobs->line_first ? &jobs->line_last->next : &jobs->line_first) = job;
+	jobs->line_last = job;
+	line_advance(jobs);
+}
+
 static void jobs_collect(evutil_socket_t fd, short what, void *context)
 {
 	struct jobs *jobs = context;
@@ -120,7 +143,9 @@ static void jobs_collect(evutil_socket_t fd, short what, void *context)
 	for (; job; job = next) {
 		next = job->next;
 		jobs->unfinished--;
+		jobs->in_line_running -= job->in_line;
 		job->done(job->context);
+		line_advance(jobs);
 	}
 }
 
