@@ -144,6 +144,16 @@ def test_top_shows_series_that_changed_before_it_began(sandbox, daemon, workload
     assert not any("samples/s" in row for row in screen)
 
 
+def test_top_forgets_retired_series(sandbox, daemon, workload):
+    daemon.start("s", workload, metrics=[{"name": "calls_total", "kind": "counter", "event": LSEEK,
+                                          "labels": {"at": "fields.offset"}, "max_series": 1,
+                                          "max_idle": 0.1}])
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "top", "s")
+    wait_until(lambda: daemon.status("s")["subscribers"])
+    workload.run("calls=1")
+    assert not any("at=0" in row for row in terminal.wait_for("overflow=idle"))
+
+
 def test_top_gives_a_session_that_has_ended_its_totals_and_no_rate(sandbox, daemon, workload):
     daemon.start("over", workload)
     workload.run("calls=3")

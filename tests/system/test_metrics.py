@@ -180,7 +180,8 @@ def test_a_million_keys_stay_within_the_reserved_memory(daemon, workload):
 
 
 def test_idle_series_make_room_for_new_ones(daemon, workload):
-    daemon.start("s", workload, metrics=[counter(labels={"at": "fields.offset"}, max_series=10, max_idle="100ms")])
+    daemon.start("s", workload,
+                 metrics=[counter(labels={"at": "fields.offset"}, max_series=10, max_idle="100ms")])
     workload.run("calls=12")
     scrape_when(daemon, "perfstream_session_overflow_total", 2, metric="calls_total")
     wait_until(lambda: len(daemon.scrape().values("calls_total")) == 1, "all but the overflow to be gone")

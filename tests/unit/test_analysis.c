@@ -550,6 +550,30 @@ static void idle_series_show_a_zero_and_then_make_room(void **state)
 			       "{`overflow`:`true`} 2;{`overflow`:`idle`} 3;{`id`:`3`} 1;{`id`:`2`} 1;");
 }
 
+static void a_series_that_returns_during_a_scrape_is_not_in_it_twice(void **state)
+{
+	struct rig *rig = rig_of(COUNTER("`labels`: {`id`: `fields.id`}, `max_series`: 2, `max_idle`: 1"));
+	struct metrics_session session = { "s", rig->analysis };
+	struct metrics_view view = { .sessions = &session, .session_count = 1 };
+	struct evbuffer *out = evbuffer_new();
+	struct metrics_cursor cursor = { 0 };
+
+	(void)state;
+	FEED(rig, RIG_BEGIN, 1, .id = 1);
+	FEED(rig, RIG_BEGIN, 1, .id = 2);
+	while (evbuffer_search(out, "id=\"1\"", 6, NULL).pos < 0)
+		assert_int_equal(metrics_text_write(&view, &cursor, 1, out), 1);
+	for (uint64_t second = 1; second < 5; second++)
+		analysis_advance(rig->analysis, second * NS_PER_SECOND);
+	FEED(rig, RIG_BEGIN, 1, .id = 1);
+	evbuffer_drain(out, evbuffer_get_length(out));
+	assert_int_equal(metrics_text_write(&view, &cursor, 1 << 20, out), 0);
+	assert_int_equal(evbuffer_get_length(out), 0);
+	evbuffer_free(out);
+	assert_scrape(rig, "\"n_total\"} 0\n", "n_total{session=\"s\",id=\"1\"} 1\n");
+	rig_free(rig);
+}
+
 /* A window of busy keys wanders on, and old keys return. The reader keeps the last line of each series. */
 static void totals_add_up_while_series_retire_and_workers_die(void **state)
 {
@@ -711,6 +735,7 @@ int main(void)
 		cmocka_unit_test(a_restart_keeps_exactly_what_was_committed),
 		cmocka_unit_test(a_trigger_covers_its_span_and_cools_down_across_restarts),
 		cmocka_unit_test(idle_series_show_a_zero_and_then_make_room),
+		cmocka_unit_test(a_series_that_returns_during_a_scrape_is_not_in_it_twice),
 		cmocka_unit_test(totals_add_up_while_series_retire_and_workers_die),
 		cmocka_unit_test(units_made_for_one_use_share_a_series),
 		cmocka_unit_test(a_scrape_groups_sessions_whatever_its_pieces),
