@@ -1,6 +1,10 @@
 #include "analyze/condition.h"
 
+#include "decode/constant.h"
+
 #include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -90,27 +94,104 @@ static bool lacks_unit(const struct operand *time, const struct operand *other)
 	       other->number;
 }
 
-/* Whether no event's field can ever equal the literal. */
-static bool is_out_of_range(const struct scope *scope, const struct operand *value,
-			    const struct operand *literal)
+/* Whether a comparison of some number in the range with `number` can hold. != counts as ==, since a constant
+ * that makes it always true is the same mistake. */
+static bool range_allows(enum relation relation, int64_t least, uint64_t most, __int128_t number,
+			 struct constant_fault *fault)
 {
-	const struct selection *events = value->of_start ? scope->start : scope->end;
-	bool any = false;
-
-	if (value->source != OPERAND_FIELD || literal->source != OPERAND_LITERAL || value->is_text)
-		return false;
-	for (size_t i = 0; i < events->list->count; i++) {
-		const struct field *field = value->fields[i].layout;
-		uint64_t held;
-
-		if (!field)
-			continue;
-		held = integer_fit((uint64_t)literal->number, field->width, field->is_signed);
-		if (literal->number == (field->is_signed ? (__int128_t)(int64_t)held : (__int128_t)held))
-			return false;
-		any = true;
+	snprintf(fault->text, sizeof(fault->text), "holds numbers from %" PRId64 " to %" PRIu64, least, most);
+	switch (relation) {
+	case RELATION_AT_MOST:
+		return least <= number;
+	case RELATION_AT_LEAST:
+		return most >= number;
+	case RELATION_LESS:
+		return least < number;
+	case RELATION_GREATER:
+		return most > number;
+	case RELATION_BITS:
+		return !number || least < 0 || (most & number);
+	default:
+		return least <= number && number <= most;
 	}
-	return any;
+}
+
+static bool field_allows(const struct field *field, const struct operand *value, enum relation relation,
+			 const struct operand *literal, struct constant_fault *fault)
+{
+	int64_t least;
+	uint64_t most;
+
+	if (value->source == OPERAND_NAME)
+		return relation == RELATION_GLOB || constant_name_fits(field, literal->text, fault);
+	if (value->is_text)
+		return constant_text_fits(field, literal->text, relation == RELATION_GLOB, fault);
+	constant_range(field, &least, &most);
+	return range_allows(relation, least, most, literal->number, fault);
+}
+
+/* Whether `value RELATION literal` can hold for some sample of some event. */
+static bool value_allows(const struct scope *scope, const struct operand *value, enum relation relation,
+			 const struct operand *literal, struct constant_fault *fault)
+{
+	const struct event_list *events = scope->end->list;
+
+	switch (literal->source == OPERAND_LITERAL ? value->source : OPERAND_ABSENT) {
+	case OPERAND_FIELD:
+	case OPERAND_ELEMENT:
+	case OPERAND_NAME:
+		for (size_t i = 0; i < events->count; i++)
+			if (value->fields[i].layout &&
+			    field_allows(value->fields[i].layout, value, relation, literal, fault))
+				return true;
+		return false;
+	case OPERAND_COMM:
+		return field_allows(&constant_comm, value, relation, literal, fault);
+	case OPERAND_PID:
+	case OPERAND_TID:
+	case OPERAND_CPU:
+		return range_allows(relation, 0, INT32_MAX, literal->number, fault);
+	case OPERAND_DURATION:
+	case OPERAND_PERIOD:
+		return range_allows(relation, 0, UINT64_MAX, literal->number, fault);
+	/* To compare these with '' is a way to ask whether they are known. */
+	case OPERAND_UNIT:
+		*fault = (struct constant_fault){ "holds a name with its type, such as \"nginx.service\"" };
+		return relation == RELATION_GLOB || !*literal->text || strchr(literal->text, '.');
+	case OPERAND_CGROUP:
+		*fault = (struct constant_fault){ "holds a path from the top, such as \"/system.slice\"" };
+		return relation == RELATION_GLOB || !*literal->text || *literal->text == '/';
+	default:
+		return true;
+	}
+}
+
+/* The relation with its sides swapped. */
+static enum relation relation_mirror(enum relation relation)
+{
+	switch (relation) {
+	case RELATION_AT_MOST:
+		return RELATION_AT_LEAST;
+	case RELATION_AT_LEAST:
+		return RELATION_AT_MOST;
+	case RELATION_LESS:
+		return RELATION_GREATER;
+	case RELATION_GREATER:
+		return RELATION_LESS;
+	default:
+		return relation;
+	}
+}
+
+static int constant_check(const struct parser *parser, const struct condition *node, const char *begin)
+{
+	struct constant_fault fault;
+
+	if (value_allows(parser->scope, &node->left, node->relation, &node->right, &fault) &&
+	    value_allows(parser->scope, &node->right, relation_mirror(node->relation), &node->left, &fault))
+		return 0;
+	return place_fail(parser->place, "%.*s asks for a value that the field cannot hold: it %s",
+			  (int)MIN(parser->at - begin, 400), begin, fault.text);
 }
 
 static int types_check(const struct parser *parser, const struct condition *node, const char *begin)
@@ -128,11 +209,8 @@ static int types_check(const struct parser *parser, const struct condition *node
 		fault = "needs text before the ~ and a pattern in quotes after it";
 	else if (lacks_unit(left, right) || lacks_unit(right, left))
 		fault = "compares a time with a bare number; add a unit, as in 10ms";
-	else if (node->relation <= RELATION_UNEQUAL &&
-		 (is_out_of_range(parser->scope, left, right) || is_out_of_range(parser->scope, right, left)))
-		fault = "names a number that the field cannot hold; \"perfstream describe\" shows its type";
 	return fault ? place_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin, fault)
-		     : 0;
+		     : constant_check(parser, node, begin);
 }
 
 static int comparison_parse(struct parser *parser, struct condition **slot)

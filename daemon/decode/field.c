@@ -157,7 +157,8 @@ bool field_read_string(const struct field *field, struct bytes raw, struct text 
 		return false;
 	if (field->form == FORM_TEXT) {
 		*string = (struct bytes){ bytes.data, strnlen((const char *)bytes.data, bytes.size) };
-		return true;
+		/* Even an empty string of a program's has its NUL, so the kernel could not read this one. */
+		return bytes.size || field->cutting != CUTTING_MARKED;
 	}
 	/* Bytes that the notation has no form for, such as an address of another family, stay as hex. */
 	if (!write_notation(scratch, field, bytes))
@@ -165,4 +166,25 @@ bool field_read_string(const struct field *field, struct bytes raw, struct text 
 			text_number(scratch, bytes.data[i], 16, 2);
 	*string = (struct bytes){ (const unsigned char *)scratch->start, text_size(scratch) };
 	return !scratch->full;
+}
+
+bool field_is_cut(const struct field *field, struct bytes raw, struct bytes string)
+{
+	const size_t mark = strlen(FIELD_CUT_MARK);
+	uint64_t length;
+
+	switch (field->cutting) {
+	case CUTTING_MARKED:
+		return string.size >= field->cut_from &&
+		       !memcmp(string.data + string.size - mark, FIELD_CUT_MARK, mark);
+	case CUTTING_COUNTED:
+		/* A NUL in the buffer ends the string too. One that is its last byte hides nothing. */
+		return field_read_integer(field->length, raw, &length) && length > string.size &&
+		       (length - 1 > string.size || !field_locate(field, raw, &string) ||
+			string.size < length);
+	case CUTTING_SILENT:
+		return string.size == field->cut_from;
+	default:
+		return false;
+	}
 }

@@ -7,6 +7,10 @@
 /* The kernel's own dev_t, which is not the one that stat() gives. */
 #define DEVICE_MINOR_BITS 20
 
+/* The longest name of a task. */
+#define FIELD_COMM_MAX 15
+#define FIELD_CUT_MARK "..."
+
 enum field_place {
 	PLACE_FIXED,
 	PLACE_DATA_LOC, /* the field holds a length and an offset from the start of the raw data */
@@ -41,6 +45,14 @@ enum field_naming {
 	NAMING_FUNCTION,
 };
 
+/* How to tell that the kernel cut a string short. */
+enum field_cutting {
+	CUTTING_NONE,
+	CUTTING_MARKED,	 /* it ends in FIELD_CUT_MARK, and has at least `cut_from` bytes */
+	CUTTING_COUNTED, /* the field `length` says that there was more */
+	CUTTING_SILENT,	 /* it has exactly `cut_from` bytes */
+};
+
 struct field {
 	struct field_info info;
 	enum field_place place;
@@ -51,6 +63,10 @@ struct field {
 	enum field_naming naming;
 	bool name_needs_others; /* its name does not follow from its integer value alone */
 	uint32_t name_node;	/* for NAMING_PRINT_FORMAT */
+	uint32_t text_max;	/* the most that the kernel keeps of a string, or 0 where that is unknown */
+	enum field_cutting cutting;
+	uint32_t cut_from;
+	const struct field *length;
 };
 
 static inline bool field_is_integer(const struct field *field)
@@ -89,3 +105,6 @@ bool field_read_element(const struct field *field, struct bytes raw, uint64_t in
 /* The result points into `raw` or `scratch`. */
 bool field_read_string(const struct field *field, struct bytes raw, struct text *scratch,
 		       struct bytes *string);
+
+/* Whether `string`, which `field_read_string` gave, is only the beginning of what there was. */
+bool field_is_cut(const struct field *field, struct bytes raw, struct bytes string);

@@ -3,6 +3,7 @@
 #include "decode/c_type.h"
 #include "decode/print_format.h"
 #include "decode/system_names.h"
+#include "decode/text_limits.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -126,6 +127,8 @@ static int compile(struct plan *plan, const char *system, const char *text, size
 	for (size_t i = 0; i < format->field_count && !strcmp(system, "syscalls"); i++)
 		narrow_argument(&format->fields[i], plan->kernel.long_size);
 	plan->has_all_names = print_format_apply(format, &plan->kernel, &plan->expressions);
+	text_limits_apply(format, system, format->field_count && is_probe_address(&format->fields[0]),
+			  &plan->kernel);
 	format->print = format->print_end = NULL;
 	for (size_t i = 0; i < format->field_count && !result; i++) {
 		result = choose_naming(plan, system, &format->fields[i]);

@@ -18,6 +18,9 @@ struct plan_kernel {
 	const char *(*function_name)(void *functions, uint64_t address);
 	void (*functions_free)(void *functions);
 	void *context;
+	/* How much of a system call's string its event holds. It leaves `size` alone where that is unknown.
+	 */
+	void (*user_string_max)(void *context, uint64_t *size);
 };
 
 #define PLAN_FORMAT_MAX (256U << 10)

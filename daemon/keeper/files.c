@@ -29,6 +29,7 @@ static const struct rule {
 } rules[] = {
 	{ "printk_formats", KEEPER_ROOT_TRACEFS, 0 },
 	{ "available_events", KEEPER_ROOT_TRACEFS, 0 },
+	{ "syscall_user_buf_size", KEEPER_ROOT_TRACEFS, 0 },
 	{ "events/header_@(page|event)", KEEPER_ROOT_TRACEFS, 0 },
 	{ "events/*/*/@(format|id)", KEEPER_ROOT_TRACEFS, 0 },
 	{ "events?(/*)", KEEPER_ROOT_TRACEFS, RULE_DEEP | RULE_FOLDER },

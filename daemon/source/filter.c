@@ -1,6 +1,6 @@
 #include "source/filter.h"
 
-#include "decode/field.h"
+#include "decode/constant.h"
 #include "proto/suggest.h"
 
 #include <arpa/inet.h>
@@ -13,6 +13,7 @@
 
 #define SPACE " \t\r\n\v\f"
 #define HINT "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||"
+#define STRING_MAX 255 /* MAX_FILTER_STR_VAL, without the NUL */
 #define SIGN_BIT (UINT64_C(1) << 63)
 
 enum sign {
@@ -42,7 +43,9 @@ struct comparison {
 	bool in_user, as_function; /* by the kernel's suffixes */
 	enum sign sign;
 	uint64_t number;
-	bool respelled; /* the kernel would not take the value as it was typed */
+	bool respelled;		     /* the kernel would not take the value as it was typed */
+	char string[STRING_MAX + 2]; /* with room for `glob_respell` */
+	bool is_glob;
 };
 
 static __attribute__((format(printf, 2, 3))) int fail(const struct translation *self, const char *format, ...)
@@ -184,6 +187,41 @@ static int notation_read(struct translation *self, struct comparison *test, cons
 	return 0;
 }
 
+/* The kernel has short cuts for simple patterns, and two of them go wrong. It compares one that begins with a
+ * digit as plain text. And in an array it looks for "*sh" at the end of the array, not of the string, and for
+ * "*sh*" also behind the NUL. These spellings mean the same, and get its full matcher. */
+static void glob_respell(char *pattern, bool in_array)
+{
+	if (isdigit((unsigned char)*pattern) && strpbrk(pattern, "*?[\\")) {
+		memmove(pattern + 1, pattern, strlen(pattern) + 1);
+		*pattern = '\\';
+	} else if (*pattern == '*' && pattern[1] && in_array) {
+		memmove(pattern + 1, pattern, strlen(pattern) + 1);
+	}
+}
+
+static int string_check(const struct translation *self, struct comparison *test, const char *text,
+			size_t size)
+{
+	const struct field *field = test->field ? test->field : &constant_comm;
+	struct constant_fault fault;
+	char *pattern = test->string;
+
+	snprintf(test->string, STRING_MAX + 1, "%.*s", (int)size, text);
+	test->is_glob = test->sign == SIGN_GLOB;
+	/* To the kernel, a ! before a pattern negates it. */
+	pattern += test->is_glob && *pattern == '!';
+	if (size <= STRING_MAX && field->form == FORM_TEXT &&
+	    !constant_text_fits(field, pattern, test->is_glob, &fault))
+		return fail(self, "\"%s\" %s", test->name, fault.text);
+	if (test->is_glob)
+		glob_respell(pattern, field->form == FORM_TEXT && field->place == PLACE_FIXED);
+	if (size > STRING_MAX || strlen(test->string) > STRING_MAX)
+		return fail(self, "the kernel compares at most %d bytes; match the beginning with ~ and a *",
+			    STRING_MAX);
+	return 0;
+}
+
 static int string_read(struct translation *self, struct comparison *test)
 {
 	const char *text = self->at + 1, *end = strchr(text, *self->at);
@@ -205,21 +243,33 @@ static int string_read(struct translation *self, struct comparison *test)
 	}
 	if (!tests_equality(test) && test->sign != SIGN_GLOB)
 		return fail(self, "strings are compared with ==, != or ~");
-	return 0;
+	return string_check(self, test, text, (size_t)(end - text));
+}
+
+/* The fields that every event has, and lines do not show. */
+static struct field common_layout(const char *name)
+{
+	if (!strcmp(name, "common_flags") || !strcmp(name, "common_preempt_count"))
+		return (struct field){ .width = 1 };
+	if (!strcmp(name, "common_type"))
+		return (struct field){ .width = 2 };
+	return (struct field){ .width = 4, .is_signed = true };
 }
 
 /* The kernel would cut a number that is too large down to the field's size. */
 static int range_check(const struct translation *self, const struct comparison *test, bool negative)
 {
-	const struct field *field = test->field;
-	uint64_t all = integer_fit(UINT64_MAX, field->width, false);
-	uint64_t least = field->is_signed ? ~(all >> 1) : 0, most = field->is_signed ? all >> 1 : all;
+	const struct field field = test->field ? *test->field : common_layout(test->name);
+	uint64_t all = integer_fit(UINT64_MAX, field.width, false), most;
+	int64_t least;
 
-	if (negative ? field->is_signed && test->number >= least
+	constant_range(&field, &least, &most);
+	if (!test->field)
+		least = 0;
+	if (negative ? least && test->number >= (uint64_t)least
 		     : test->number <= (test->sign == SIGN_BITS ? all : most))
 		return 0;
-	return fail(self, "\"%s\" holds numbers from %" PRId64 " to %" PRIu64, test->name, (int64_t)least,
-		    most);
+	return fail(self, "\"%s\" holds numbers from %" PRId64 " to %" PRIu64, test->name, least, most);
 }
 
 static int number_read(struct translation *self, struct comparison *test)
@@ -250,7 +300,7 @@ static int number_read(struct translation *self, struct comparison *test)
 		return fail(self, "to the kernel, %s & NUMBER never holds; compare with ==, or use -C",
 			    test->name);
 	if (!field)
-		return 0;
+		return range_check(self, test, minus && test->number);
 	if (is_ipv4(field) && test->sign != SIGN_BITS)
 		return fail(self, "\"%s\" takes an address in quotes, such as \"10.0.0.1\"", test->name);
 	test->respelled = field->is_signed && test->number & SIGN_BIT;
@@ -347,6 +397,13 @@ static int comparison_translate(struct translation *self)
 	} else if (test.field && test.field->is_argument &&
 		   (test.field->is_signed || test.field->width < 8)) {
 		argument_write(&self->out, &test);
+		return 0;
+	}
+	if (test.is_glob) {
+		/* All up to the opening quote, the pattern, and the closing quote. */
+		text_add(&self->out, start, strcspn(start, "\"'") + 1);
+		text_string(&self->out, test.string);
+		text_add(&self->out, self->at - 1, 1);
 		return 0;
 	}
 	if (test.respelled) {

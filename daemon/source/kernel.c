@@ -230,6 +230,17 @@ static void functions_free(void *functions)
 	kernel_symbols_put(functions);
 }
 
+static void user_string_max(void *context, uint64_t *size)
+{
+	char *text;
+
+	(void)context;
+	if (keeper_read(KEEPER_ROOT_TRACEFS, "syscall_user_buf_size", 32, &text, NULL) < 0)
+		return;
+	*size = strtoull(text, NULL, 10);
+	free(text);
+}
+
 static struct utsname host;
 
 static void read_host(void)
@@ -248,6 +259,7 @@ const struct plan_kernel *kernel_host(void)
 		.functions_load = functions_load,
 		.function_name = function_name,
 		.functions_free = functions_free,
+		.user_string_max = user_string_max,
 	};
 
 	pthread_once(&once, read_host);

@@ -1,4 +1,4 @@
-/* A tracepoint's `fields` and `names`. */
+/* A tracepoint's `fields`, `names` and `cut`. */
 #include "stream/encode_parts.h"
 
 #include "stream/digits.h"
@@ -38,9 +38,15 @@ static void write_array(struct json *json, const struct field *field, struct byt
 	json_enclose(json, first, "[]");
 }
 
-/* Returns false where a string is not UTF-8. */
-static __attribute__((noinline)) bool write_other(struct encoder *encoder, struct json *json,
-						  const struct step *step, struct bytes raw)
+/* What the rest of the line must say about a string. */
+enum flaw {
+	FLAW_NOT_UTF8 = 1,
+	FLAW_CUT = 2,
+};
+
+/* Returns the field's flaws. */
+static __attribute__((noinline)) unsigned int write_other(struct encoder *encoder, struct json *json,
+							  const struct step *step, struct bytes raw)
 {
 	struct text scratch = text_in(encoder->scratch, sizeof(encoder->scratch));
 	struct bytes bytes;
@@ -50,9 +56,10 @@ static __attribute__((noinline)) bool write_other(struct encoder *encoder, struc
 		write_array(json, step->field, bytes);
 	} else if (field_read_string(step->field, raw, &scratch, &bytes)) {
 		phrase_write(json, step->key.text, step->key.size);
-		return json_string(json, bytes.data, bytes.size);
+		return (json_string(json, bytes.data, bytes.size) ? 0 : FLAW_NOT_UTF8) |
+		       (step->field->cutting && field_is_cut(step->field, raw, bytes) ? FLAW_CUT : 0);
 	}
-	return true;
+	return 0;
 }
 
 static inline char *write_integer(char *at, const struct step *step, const unsigned char *value)
@@ -131,13 +138,31 @@ static __attribute__((noinline)) void write_names(struct encoder *encoder, struc
 		json_enclose(json, first, "{}");
 }
 
+static __attribute__((noinline)) void write_cut(struct json *json, const struct event_text *text,
+						struct bytes raw)
+{
+	char *first;
+
+	json_literal(json, ",\"cut\":");
+	first = json->at;
+	for (const struct step *step = text->steps; step < text->steps + text->step_count; step++) {
+		struct bytes string;
+
+		/* A key without its colon is an element of a list. */
+		if (step->field->cutting && field_read_string(step->field, raw, NULL, &string) &&
+		    field_is_cut(step->field, raw, string))
+			phrase_write(json, step->key.text, step->key.size - 1);
+	}
+	json_enclose(json, first, "[]");
+}
+
 bool encode_fields(struct encoder *encoder, struct json *json, const struct event_text *text,
 		   const struct sample *sample)
 {
 	const struct bytes raw = sample->raw;
 	const struct step *step = text->steps, *last = step + text->step_count;
 	const char *end = json->end;
-	bool valid = true;
+	unsigned int flaws = 0;
 	char *first, *at;
 
 	json_literal(json, ",\"fields\":");
@@ -145,7 +170,7 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 	for (at = first = json->at; step < last; step++) {
 		if (step->kind == STEP_OTHER) {
 			json->at = at;
-			valid &= write_other(encoder, json, step, raw);
+			flaws |= write_other(encoder, json, step, raw);
 			at = json->at;
 			if (json->full)
 				return true;
@@ -161,7 +186,9 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 	json_enclose(json, first, "{}");
 	if (text->named_count)
 		write_names(encoder, json, text, sample);
-	return valid;
+	if (flaws & FLAW_CUT)
+		write_cut(json, text, raw);
+	return !(flaws & FLAW_NOT_UTF8);
 }
 
 void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw)

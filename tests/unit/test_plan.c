@@ -391,6 +391,42 @@ static void fields_that_cannot_be_read_fail_the_format(void **state)
 	assert_null(plan);
 }
 
+static bool has_cut(const char *body, size_t size, const char *ending)
+{
+	unsigned char raw[1024] = { 0 };
+	uint32_t location = 8 | (uint32_t)(size + 1) << 16;
+
+	memcpy(raw + 4, &location, sizeof(location));
+	memset(raw + 8, 'a', size);
+	strcpy((char *)raw + 8 + size - strlen(ending), ending);
+	return strstr(line(body, (struct bytes){ raw, 8 + size + 1 }), "},`cut`:[`");
+}
+
+static void user_string_max(void *context, uint64_t *size)
+{
+	(void)context;
+	*size = 20;
+}
+
+static void a_string_is_cut_only_at_the_kernels_limit(void **state)
+{
+	static const char message[] = FIELD("__data_loc char[] msg", 4, 4, 0);
+	static const char path[] = FIELD("__data_loc char[] __filename_val", 4, 4, 0);
+
+	(void)state;
+	assert_true(has_cut(message, 511, ""));
+	assert_false(has_cut(message, 510, ""));
+	assert_false(has_cut(message, 512, ""));
+	assert_false(has_cut(path, 66, "..."));
+	system_name = "syscalls";
+	assert_true(has_cut(path, 66, "..."));
+	assert_false(has_cut(path, 66, ""));
+	assert_false(has_cut(path, 23, "..."));
+	kernel.user_string_max = user_string_max;
+	assert_true(has_cut(path, 23, "..."));
+	assert_false(has_cut(path, 20, "..."));
+}
+
 #define TEST(name) cmocka_unit_test_setup(name, set_up)
 
 int main(void)
@@ -399,6 +435,7 @@ int main(void)
 		TEST(integers_go_by_size_and_sign),
 		TEST(system_call_arguments_go_by_their_c_type),
 		TEST(strings_end_at_their_nul_or_their_size),
+		TEST(a_string_is_cut_only_at_the_kernels_limit),
 		TEST(a_field_outside_the_payload_is_left_out),
 		TEST(arrays_find_the_size_of_their_elements),
 		TEST(addresses_have_their_usual_notation),
