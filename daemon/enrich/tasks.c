@@ -19,16 +19,23 @@
 /* A task still runs for a moment after its EXIT record. Much later, its tid is someone else's. */
 #define EXIT_GRACE (10 * NS_PER_SECOND)
 
+/* How long a task may keep its former name after a rename that left no record. */
+#define RENAME_DELAY_MAX (100 * NS_PER_MS)
+/* The cause of a doubt is noticed a little late, so samples from this long before it are covered too. */
+#define DOUBT_MARGIN (20 * NS_PER_MS)
+
 /* One task under one name. Links are indexes, and 0 is none. */
 struct name {
 	struct task task;
 	uint64_t since;
 	uint64_t verified; /* when it was last known to be right */
+	uint64_t checked;  /* doubts up to this time do not concern it */
 	uint64_t exited;
 	uint32_t next;	    /* in its bucket, which holds only the newest name of each tid */
 	uint32_t older;	    /* the same tid's name before this one, unless that was used again */
 	uint32_t next_past; /* in the queue of names to use again */
-	bool known, from_proc, from_exec, past;
+	bool known, from_proc, past;
+	bool loading; /* see TASK_EXEC_LOADING */
 };
 
 struct table {
@@ -40,6 +47,8 @@ struct table {
 	struct {
 		uint64_t from, until;
 	} gaps[GAPS];
+	/* The last two times given to `tasks_doubt`. Samples that waited in a ring may precede the newer. */
+	uint64_t doubts[2];
 	uint32_t buckets[BUCKETS];
 	struct name names[NAMES_MAX];
 };
@@ -51,6 +60,8 @@ struct tasks {
 	const struct name *last; /* samples come in runs */
 	bool (*renamed)(void *context, int32_t tid);
 	void *context;
+	uint32_t turn, turns_left; /* of `tasks_check_some` */
+	uint64_t rest_until;	   /* no name is compared for samples before this time */
 };
 
 static const struct task idle_task = { .serial = UINT64_MAX, .comm = "swapper" };
@@ -192,13 +203,13 @@ static size_t comm_length(const char *text, size_t size)
 	return MIN(strcspn(text, "-+"), size);
 }
 
-static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t since)
+static struct name name_read(int32_t pid, int32_t tid)
 {
-	struct name name = { .task = { .pid = pid, .tid = tid }, .since = since, .verified = clock_now() };
+	struct name name = { .task = { .pid = pid, .tid = tid } };
 	char path[64], *text;
-	struct name *added;
 	size_t size;
-	name.from_proc = true;
+
+	name.verified = name.checked = clock_now();
 	snprintf(path, sizeof(path), "%d/task/%d/comm", pid, tid);
 	if (keeper_read(KEEPER_ROOT_PROC, path, 256, &text, &size) == 0) {
 		name.known = size > 0;
@@ -206,6 +217,15 @@ static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t
 			memcpy(name.task.comm, text, MIN(comm_length(text, size - 1), TASK_COMM_BYTES - 1));
 		free(text);
 	}
+	return name;
+}
+
+static struct name *name_add_from_proc(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t since)
+{
+	struct name name = name_read(pid, tid), *added;
+
+	name.since = since;
+	name.from_proc = true;
 	added = name_add(tasks, name);
 	/* No EXIT record will come for a task that is gone already. */
 	if (!name.known)
@@ -228,23 +248,107 @@ static bool name_is_stale(const struct table *table, const struct name *name, ui
 	return false;
 }
 
+/* Compares the newest name of a task with /proc. */
+static void name_check(struct tasks *tasks, struct name *name, uint64_t doubt)
+{
+	struct name now = name_read(name->task.pid, name->task.tid);
+
+	if (!now.known || !strcmp(now.task.comm, name->task.comm)) {
+		TOUCH(tasks, name->checked);
+		name->checked = now.checked;
+		if (!now.known)
+			name_retire(tasks, name);
+	} else if (tasks->renamed && tasks->renamed(tasks->context, name->task.tid)) {
+		/* A record that is still to come may explain the change, and give its exact time. */
+		tasks->rest_until = now.checked;
+	} else {
+		/* The time of the rename is unknown. This is the latest that keeps within the delay. */
+		now.since = MIN(now.checked, MAX(doubt - DOUBT_MARGIN, name->checked + RENAME_DELAY_MAX));
+		now.since = MAX(now.since, name->since);
+		name_add(tasks, now);
+	}
+}
+
+/* As `name_at`, but it first settles a doubt about the name. */
+static struct name *name_checked_at(struct tasks *tasks, int32_t tid, uint64_t ts)
+{
+	struct table *table = tasks->table;
+	struct name *name = name_at(table, tid, ts);
+	uint64_t doubt = table->doubts[ts + DOUBT_MARGIN < table->doubts[0]];
+
+	if (!name || !name->known || name->past || name->checked >= doubt || ts + DOUBT_MARGIN < doubt ||
+	    ts < tasks->rest_until)
+		return name;
+	name_check(tasks, name, doubt);
+	return name_at(table, tid, ts);
+}
+
+void tasks_doubt(struct tasks *tasks, uint64_t at)
+{
+	struct table *table = tasks->table;
+
+	TOUCH(tasks, table->doubts);
+	table->doubts[1] = table->doubts[0];
+	table->doubts[0] = at;
+	tasks->turns_left = table->head.used;
+}
+
+uint64_t tasks_doubted(const struct tasks *tasks)
+{
+	return tasks->table->doubts[0];
+}
+
+/* Returns whether it read /proc. */
+static bool name_check_early(struct tasks *tasks, struct name *name)
+{
+	if (!name || !name->known || name->past || name->checked >= tasks_doubted(tasks))
+		return false;
+	name_check(tasks, name, tasks_doubted(tasks));
+	return true;
+}
+
+void tasks_check(struct tasks *tasks, int32_t tid)
+{
+	name_check_early(tasks, name_newest(tasks->table, tid));
+}
+
+bool tasks_check_some(struct tasks *tasks, unsigned int count)
+{
+	for (; count && tasks->turns_left; tasks->turns_left--) {
+		tasks->turn = tasks->turn % tasks->table->head.used + 1;
+		count -= name_check_early(tasks, &tasks->table->names[tasks->turn]);
+	}
+	return tasks->turns_left > 0;
+}
+
+static void name_set_loading(struct tasks *tasks, struct name *name, bool loading)
+{
+	if (!name || name->loading == loading)
+		return;
+	TOUCH(tasks, name->loading);
+	name->loading = loading;
+}
+
 static void tasks_rename(struct tasks *tasks, const struct record *record)
 {
 	struct name *newest = name_newest(tasks->table, record->comm.tid);
 	struct name name = { .task = { .pid = record->comm.pid, .tid = record->comm.tid }, .known = true };
 
-	if (newest && newest->from_proc && newest->known && record->time < newest->since)
+	if (newest && newest->from_proc && newest->known && record->time < newest->since) {
+		name_set_loading(tasks, name_at(tasks->table, record->comm.tid, record->time),
+				 record->comm.exec);
 		return;
-	name.since = name.verified = record->time;
-	name.from_exec = record->comm.exec;
+	}
+	name.since = name.verified = name.checked = record->time;
+	name.loading = record->comm.exec;
 	memcpy(name.task.comm, record->comm.name, strnlen(record->comm.name, TASK_COMM_BYTES - 1));
 	name_add(tasks, name);
 }
 
 static void tasks_fork(struct tasks *tasks, const struct record *record)
 {
+	struct name *parent = name_checked_at(tasks, record->task.ptid, record->time);
 	struct name *newest = name_newest(tasks->table, record->task.tid);
-	struct name *parent = name_at(tasks->table, record->task.ptid, record->time);
 	struct name name = { .task = { .pid = record->task.pid, .tid = record->task.tid } };
 
 	/* /proc was read after this fork; or a recorder made the record up, after the COMM of a running task.
@@ -253,12 +357,7 @@ static void tasks_fork(struct tasks *tasks, const struct record *record)
 		return;
 	name.since = name.verified = record->time;
 	if (parent) {
-		/* Whoever forks was followed through its exec. Its id may live on past its EXIT all the same,
-		 * in a thread that executes another program. */
-		if (parent->from_exec) {
-			TOUCH(tasks, parent->from_exec);
-			parent->from_exec = false;
-		}
+		name.checked = parent->checked;
 		name.known = parent->known && !name_is_stale(tasks->table, parent, record->time);
 		memcpy(name.task.comm, parent->task.comm, TASK_COMM_BYTES);
 	}
@@ -284,6 +383,8 @@ void tasks_record(struct tasks *tasks, const struct record *record)
 		tasks_fork(tasks, record);
 	else if (record->type == PERF_RECORD_EXIT)
 		tasks_exit(tasks, record);
+	else if (record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2)
+		name_set_loading(tasks, name_at(tasks->table, record->mmap.tid, record->time), false);
 }
 
 void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until)
@@ -306,7 +407,7 @@ static __attribute__((noinline)) const struct task *tasks_search(struct tasks *t
 
 	if (tid <= 0)
 		return tid == 0 ? &idle_task : NULL;
-	name = name_at(tasks->table, tid, ts);
+	name = name_checked_at(tasks, tid, ts);
 	stale = !name || name_is_stale(tasks->table, name, ts);
 	if (!stale && name->known)
 		return &name->task;
@@ -323,28 +424,30 @@ static __attribute__((noinline)) const struct task *tasks_search(struct tasks *t
 	return name->known ? &name->task : NULL;
 }
 
-/* It is the newest name of a running task, and no record has been lost since it was known to be right. */
-static bool name_is_current(const struct name *name, int32_t tid, uint64_t ts, uint64_t lost_until)
+/* It is the newest name of a running task, and nothing has put it in doubt since it was known to be right. */
+static bool name_is_current(const struct table *table, const struct name *name, int32_t tid, uint64_t ts)
 {
 	return name->task.tid == tid && name->known && !name->past && name->since <= ts &&
-	       name->verified >= lost_until && tid > 0;
+	       name->verified >= table->gaps[0].until && name->checked >= table->doubts[0] && tid > 0;
 }
 
 const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts)
 {
 	const struct table *table = tasks->table;
 
-	if (name_is_current(tasks->last, tid, ts, table->gaps[0].until))
+	if (name_is_current(table, tasks->last, tid, ts))
 		return &tasks->last->task;
 	tasks->last = &table->names[table->buckets[(uint32_t)tid % BUCKETS]];
-	if (name_is_current(tasks->last, tid, ts, table->gaps[0].until))
+	if (name_is_current(table, tasks->last, tid, ts))
 		return &tasks->last->task;
 	return tasks_search(tasks, pid, tid, ts);
 }
 
-uint64_t tasks_since_exec(const struct tasks *tasks, int32_t tid, uint64_t ts)
+enum task_exec tasks_exec_at(const struct tasks *tasks, int32_t tid, uint64_t ts)
 {
 	const struct name *name = name_at(tasks->table, tid, ts);
 
-	return name && name->from_exec && !name->exited ? ts - name->since : UINT64_MAX;
+	if (!name || !name->loading || name->exited)
+		return TASK_EXEC_DONE;
+	return name_is_stale(tasks->table, name, ts) ? TASK_EXEC_UNSURE : TASK_EXEC_LOADING;
 }

@@ -38,5 +38,23 @@ void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until);
 /* NULL where the name is unknown. The result is valid until the next call on the table. */
 const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts);
 
-/* How long before `ts` a task that has not exited got its name from an exec, or UINT64_MAX. */
-uint64_t tasks_since_exec(const struct tasks *tasks, int32_t tid, uint64_t ts);
+/* How far a task had got with its last exec. This takes MMAP records. */
+enum task_exec {
+	TASK_EXEC_DONE,	   /* it has mapped code since, or no exec was seen */
+	TASK_EXEC_LOADING, /* it has its new name, and no code yet */
+	TASK_EXEC_UNSURE,  /* so it seems, but records were lost */
+};
+
+enum task_exec tasks_exec_at(const struct tasks *tasks, int32_t tid, uint64_t ts);
+
+/* Some task may have been renamed, without a record, before `at`. Each name is compared with /proc when it is
+ * next needed. Unlike after a gap, a task that is gone by then keeps its name. */
+void tasks_doubt(struct tasks *tasks, uint64_t at);
+
+/* The latest such time, or 0. */
+uint64_t tasks_doubted(const struct tasks *tasks);
+
+/* Compare names that are in doubt now, before they are needed: one task's, or those of the next `count` tasks
+ * in turn. `tasks_check_some` returns whether any may be left. */
+void tasks_check(struct tasks *tasks, int32_t tid);
+bool tasks_check_some(struct tasks *tasks, unsigned int count);

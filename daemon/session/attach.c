@@ -59,7 +59,7 @@ static int attach_charge(struct engine *engine, const struct cpu_set *all, const
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
 		per_target += 1 + (!spec->has_cpus || cpu_set_has(&spec->cpus, cpu) ? per_cpu : 0);
 	if (spec->count && engine_follows_threads(engine) && !spec->has_cpus)
-		per_target = 1 + per_cpu;
+		per_target = (uint64_t)cpu_set_count(cpus) + per_cpu;
 	descriptors += targets * per_target + (RING_KINDS + 1) * (uint64_t)cpu_set_count(cpus);
 	return budget_charge(engine->host->budget, &engine->charge,
 			     (struct charge){ engine_memory(engine, all), descriptors }, error);

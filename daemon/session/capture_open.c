@@ -269,9 +269,6 @@ static int side_band_open(struct capture *capture, const struct capture_target *
 			return cgroup_explain(error);
 		if (result < 0)
 			return dummy_explain(capture, result, error);
-		/* A counting session has it only to learn when the thread is gone. */
-		if (capture->plan.spec->count)
-			break;
 	}
 	return 1;
 }

@@ -6,6 +6,7 @@
 #include "enrich/tasks.h"
 #include "session/aux_capture.h"
 #include "session/lookahead.h"
+#include "session/renames.h"
 #include "source/cgroup_target.h"
 #include "source/counters.h"
 #include "state/durable.h"
@@ -44,7 +45,7 @@ void engine_switch(const struct engine *engine, bool enabled)
 bool engine_pass(struct engine *engine, uint64_t limit)
 {
 	struct stacks *stacks = engine->pipeline.stacks;
-	bool more;
+	bool names_left = renames_look(engine), more;
 
 	if (stacks)
 		lookahead_show_mappings(engine->capture, stacks);
@@ -56,12 +57,12 @@ bool engine_pass(struct engine *engine, uint64_t limit)
 	}
 	if (stacks)
 		stacks_tick(stacks);
-	return more;
+	return more || names_left;
 }
 
 bool engine_has_work(const struct engine *engine)
 {
-	return engine->aux || feed_has_work(engine->feed);
+	return engine->aux || feed_has_work(engine->feed) || renames_are_due(engine);
 }
 
 size_t engine_descriptors(const struct engine *engine)

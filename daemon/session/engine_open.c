@@ -68,11 +68,6 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 	    catalog_resolve(spec, engine->number, &engine->defs, &engine->event_count, error) < 0 ||
 	    sampling_configure(spec, engine->defs, engine->event_count, &state->sampling, error) < 0)
 		return -1;
-	if (spec->count) {
-		struct perf_event_attr *attr = &state->sampling.side_band;
-
-		attr->comm = attr->comm_exec = attr->task = attr->cgroup = 0;
-	}
 	if (stages_load_events(engine, &state->sampling, error) < 0 ||
 	    stages_load_target(engine, NULL, error) < 0)
 		return -1;

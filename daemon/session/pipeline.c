@@ -15,11 +15,6 @@
 #define COMMON_FLAGS_OFFSET 2
 #define COMMON_FLAGS_INTERRUPT (0x08 | 0x10 | 0x40)
 
-/* No program is loaded and gone within the first of these, and the kernel is hardly held up for the second.
- */
-#define DETACHED_SURELY_NS 20000
-#define DETACHED_PERHAPS_NS 50000000
-
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss)
 {
 	output_lost(pipeline->output, loss);
@@ -118,24 +113,25 @@ static void pipeline_record_loss(struct pipeline *pipeline, const struct record 
 	pipeline_lost(pipeline, &loss);
 }
 
-/* The kernel takes every event off a task that gains privileges in an exec. All it writes is an EXIT record,
- * right behind the exec's COMM. */
+/* The kernel takes every event off a task whose exec makes it undumpable: the program is set-id, has file
+ * capabilities or cannot be read. That happens in begin_new_exec(), after the COMM record and before any code
+ * is mapped, and all it writes is an EXIT record. A task that really exits has mapped its program by then. */
 static void pipeline_check_detached(struct pipeline *pipeline, const struct record *exit)
 {
-	uint64_t since_exec = tasks_since_exec(pipeline->tasks, exit->task.tid, exit->time);
+	enum task_exec exec = tasks_exec_at(pipeline->tasks, exit->task.tid, exit->time);
+	struct loss loss = {
+		.where = LOSS_TARGET,
+		.count = LOST_UNKNOWN,
+		.cpu = -1,
+		.ts = exit->time,
+		.tid = exit->task.tid,
+		.reason =
+			"the kernel does not follow a task into a set-id program, one with file capabilities or "
+			"an unreadable one; trace its cgroup",
+	};
 
-	if (since_exec < DETACHED_SURELY_NS ||
-	    (since_exec < DETACHED_PERHAPS_NS && thread_is_running(exit->task.tid)))
-		pipeline_lost(
-			pipeline,
-			&(struct loss){
-				.where = LOSS_TARGET,
-				.count = LOST_UNKNOWN,
-				.cpu = -1,
-				.ts = exit->time,
-				.tid = exit->task.tid,
-				.reason =
-					"the kernel does not follow a task into a set-id program; trace its cgroup" });
+	if (exec == TASK_EXEC_LOADING || (exec == TASK_EXEC_UNSURE && thread_is_running(exit->task.tid)))
+		pipeline_lost(pipeline, &loss);
 }
 
 static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,

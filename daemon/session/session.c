@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "session/describe.h"
+#include "session/renames.h"
 #include "state/clock.h"
 #include "stream/backlog.h"
 
@@ -307,6 +308,7 @@ static bool session_is_punctual(const struct session *session)
 	const struct engine *engine = session->engine;
 
 	return engine->counters || engine->spec->duration_ns || engine->spec->cpu_budget > 0 ||
+	       renames_are_polled(engine) ||
 	       (engine->pipeline.analysis && analysis_has_triggers(engine->pipeline.analysis));
 }
 

@@ -76,7 +76,7 @@ int sizes_choose(const struct engine *engine, unsigned int shrink, struct engine
 	ring = MAX(ring, ring_least(engine));
 
 	if (spec->count) {
-		state->ring_bytes[RING_SIDE_BAND] = engine_follows_threads(engine) ? page : 0;
+		state->ring_bytes[RING_SIDE_BAND] = engine_follows_threads(engine) ? MAX(side_band, page) : 0;
 	} else {
 		state->ring_bytes[RING_SIDE_BAND] = MAX(side_band, page);
 		state->ring_bytes[RING_SAMPLES] = drains ? MAX(ring, page) : 0;

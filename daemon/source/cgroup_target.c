@@ -2,7 +2,9 @@
 #include "source/cgroup_target.h"
 
 #include "proto/spec.h"
+#include "source/cgroup_joins.h"
 #include "source/unit_name.h"
+#include "state/clock.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -29,6 +31,10 @@ struct cgroup_target {
 	char nearest[CGROUP_NAME_BYTES]; /* to a unit that was unknown at the start, or empty */
 	char path[PATH_MAX];
 	_Atomic enum presence presence;
+	struct cgroup_joins joins;
+	uint64_t joins_id; /* of the cgroup that `joins` is up to date for, or 0 */
+	uint64_t last_joined;
+	_Atomic bool hides_renames;
 };
 
 static bool path_is_within(const char *path, const char *parent)
@@ -207,14 +213,46 @@ static void ancestors_watch(struct cgroup_target *target)
 	}
 }
 
+/* Returns whether anything happened. */
+static bool changes_read(struct cgroup_target *target)
+{
+	_Alignas(struct inotify_event) char changes[4096];
+	bool any = false;
+
+	for (ssize_t size; (size = read(target->watch_fd, changes, sizeof(changes))) > 0;) {
+		for (const char *at = changes; at < changes + size;) {
+			const struct inotify_event *change = (const void *)at;
+
+			if (change->mask & IN_Q_OVERFLOW || cgroup_joins_have(&target->joins, change->wd)) {
+				any = true;
+				if (change->mask != IN_MODIFY)
+					target->joins_id = 0;
+			}
+			at += sizeof(*change) + change->len;
+		}
+	}
+	return any;
+}
+
+static void joins_follow(struct cgroup_target *target, int fd, uint64_t id)
+{
+	/* No task is ever outside the root, and a wide session sees every rename. */
+	if (id == target->joins_id || target->wide || !strcmp(target->path, "/"))
+		return;
+	target->hides_renames =
+		!cgroup_joins_watch(&target->joins, target->watch_fd, fd) || cgroup_splits_processes(fd);
+	target->joins_id = id;
+	/* A task may have come before its new cgroup was watched. */
+	target->last_joined = clock_now();
+}
+
 int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
 {
-	char changes[4096];
 	struct stat status;
 	int fd;
 
-	while (read(target->watch_fd, changes, sizeof(changes)) > 0)
-		continue;
+	if (changes_read(target))
+		target->last_joined = clock_now();
 	children_watch(target, "/");
 	target->found = !target->unit[0];
 	if (target->found)
@@ -235,6 +273,7 @@ int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
 		return -ENOENT;
 	}
 	*id = status.st_ino;
+	joins_follow(target, fd, *id);
 	return fd;
 }
 
@@ -264,6 +303,16 @@ int cgroup_target_check_present(const struct cgroup_target *target, struct error
 				 target->unit, target->nearest);
 	return error_set(error, ERROR_NO_TARGET, "there is no unit \"%s\"; waiting for it to appear",
 			 target->unit);
+}
+
+uint64_t cgroup_target_last_joined(const struct cgroup_target *target)
+{
+	return target->last_joined;
+}
+
+bool cgroup_target_hides_renames(const struct cgroup_target *target)
+{
+	return target->hides_renames;
 }
 
 const char *cgroup_target_path(const struct cgroup_target *target)

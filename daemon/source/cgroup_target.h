@@ -29,6 +29,12 @@ void cgroup_target_look(struct cgroup_target *target);
  * thread may call it. */
 int cgroup_target_check_present(const struct cgroup_target *target, struct error *error);
 
+/* When `cgroup_target_find` last saw that a task may have been moved into the cgroup, or 0. */
+uint64_t cgroup_target_last_joined(const struct cgroup_target *target);
+
+/* Whether a task in the cgroup can be renamed from outside it, or join it unseen. Any thread may ask. */
+bool cgroup_target_hides_renames(const struct cgroup_target *target);
+
 /* The path of the cgroup that was last found. */
 const char *cgroup_target_path(const struct cgroup_target *target);
 

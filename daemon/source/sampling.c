@@ -384,6 +384,8 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 	if (spec->call_graph)
 		result.show |= PERF_SAMPLE_IP;
 	side_band_configure(&result, maps, everything);
+	/* An exec that maps nothing is how the kernel's detaching of a task shows. */
+	result.side_band.mmap |= spec->pid_count || spec->tid_count;
 	*sampling = result;
 	return 0;
 }

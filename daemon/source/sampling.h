@@ -12,8 +12,8 @@
 struct spec_words;
 
 struct sampling {
-	/* A dummy event for the side-band: always comm and task records, mmap where there are stacks, and
-	 * whatever `records` names. Its sample_type is SAMPLING_BASE. */
+	/* A dummy event for the side-band: always comm and task records, mmap where there are stacks or the
+	 * target is tasks, and whatever `records` names. Its sample_type is SAMPLING_BASE. */
 	struct perf_event_attr side_band;
 	uint64_t records; /* the record types to stream, as bits */
 	uint64_t show;	  /* for `encoder_new` */
