@@ -3,6 +3,7 @@
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "source/filter.h"
+#include "state/log.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -206,6 +207,23 @@ static int cgroup_explain(struct error *error)
 		"the kernel's perf events do not know this cgroup: it is gone, or no controller has been enabled since boot (write +pids to the top cgroup.subtree_control)");
 }
 
+/* Whether the session can go on without `def`, which failed to open with `code`: a glob has named it, the
+ * fault is the event's and no lack of resources, and the glob has another event left. */
+static bool def_is_dispensable(const struct capture *capture, const struct event_def *def, int code)
+{
+	const struct capture_plan *plan = &capture->plan;
+	bool starting = !capture->state->generations[0], leads = def->grouped && def->leader < 0;
+
+	if (!def->glob || !starting || leads ||
+	    (code != -EPERM && code != -EACCES && code != -EINVAL && code != -EOPNOTSUPP && code != -ENOENT &&
+	     code != -ENODEV && code != -ENOSYS && code != -EBUSY))
+		return false;
+	for (const struct event_def *other = plan->defs; other < plan->defs + plan->count; other++)
+		if (other != def && other->glob == def->glob && !other->refusal)
+			return true;
+	return false;
+}
+
 /* Opens the session's events for one ring. Returns 1, or 0 where the thread or the CPU is gone. */
 static int events_open(struct capture *capture, const struct capture_target *target, int cpu,
 		       enum ring_kind kind, bool enabled, struct error *error)
@@ -215,14 +233,15 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 	int result;
 
 	for (uint32_t i = 0; i < plan->count; i++) {
-		const struct event_def *def = &plan->defs[i];
+		struct event_def *def = &plan->defs[i];
 		const char *typed = plan->spec->events[def->origin].filter;
 		char filter[FILTER_MAX];
 		struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
 		struct held_tag tag = { .ring_kind = kind, .event = i, .cpu = cpu };
+		size_t opened = capture->held_count;
 		enum keeper_step step;
 
-		if (def_is_aux(plan, def) || def_roams(plan, def, target) != (cpu < 0) ||
+		if (def->refusal || def_is_aux(plan, def) || def_roams(plan, def, target) != (cpu < 0) ||
 		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
 		    (kind == RING_SAMPLES && !plan->drained[i]))
 			continue;
@@ -244,8 +263,13 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 		if (result == -ENOENT && target->cgroup_fd >= 0 &&
 		    (def->tracepoint[0] || def->kind == EVENT_SOFTWARE))
 			return cgroup_explain(error);
-		if (result < 0)
+		if (result < 0 && (capture->held_count > opened || !def_is_dispensable(capture, def, result)))
 			return catalog_explain_open(def, result, error);
+		if (result < 0) {
+			def->refusal = result;
+			log_session(LOG_WARNING, plan->spec->name, CATALOG_SKIPPED_FORMAT, def->name,
+				    strerror(-result));
+		}
 	}
 	result = enabled ? events_enable(capture, first) : 0;
 	return result < 0 ? dummy_explain(capture, result, error) : 1;

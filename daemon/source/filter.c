@@ -166,7 +166,8 @@ static int notation_read(struct translation *self, struct comparison *test, cons
 	uint64_t major, minor;
 	uint32_t address;
 
-	snprintf(word, sizeof(word), "%.*s", (int)size, text);
+	/* What is too long for either notation must not pass for its own beginning. */
+	snprintf(word, sizeof(word), "%.*s", size < sizeof(word) ? (int)size : 0, text);
 	if (is_ipv4(field) && field->place == PLACE_FIXED && field->info.size == sizeof(address)) {
 		if (!tests_equality(test) || inet_pton(AF_INET, word, &address) != 1)
 			return fail(self, "\"%s\" takes == or != and an address such as \"10.0.0.1\"",

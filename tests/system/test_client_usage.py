@@ -59,6 +59,7 @@ def test_manual_pages_format_without_warnings(sandbox, page):
     ("trace -e a -C 0 -C 1", "with commas"),
     ("trace -e a --unit a --unit b", "takes one --unit"),
     ("trace -e a -m 3Q", '-m: expected a size such as "64M", not "3Q"'),
+    (f"stat -e a -I {'0' * 62}150", "too long for a duration"),
     ("trace -e a -p 12x", '-p: "12x" is not the id of a task'),
     ("trace -e a -p ,", "-p: the list is empty"),
     ("trace -e a -p 1 -a", "-a cannot be combined"),

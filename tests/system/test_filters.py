@@ -107,6 +107,7 @@ def test_a_device_is_written_as_lines_show_it(daemon):
     ("sock:inet_sock_set_state", "saddr == 0x7f000001", "address in quotes"),
     ("sock:inet_sock_set_state", 'saddr == "127.0.0"', "an address such as"),
     ("sock:inet_sock_set_state", 'saddr_v6 == "::1"', "cannot compare"),
+    ("filemap:mm_filemap_add_to_page_cache", 's_dev == "8:0000000000000017"', "a device such as"),
     ("sched:sched_switch", "prev_pid < 5000000000", "to 2147483647"),
     ("sock:inet_sock_set_state", "saddr_v6 == 1", "cannot compare"),
 ], ids=lambda value: value[-24:])
