@@ -20,13 +20,15 @@ struct node {
 	uint32_t next, references, file;
 	uint32_t opaque; /* what was here before it is forgotten */
 	uint64_t start, end, offset, time;
+	uint64_t version; /* of the list that begins here */
 };
 
 struct space {
 	uint32_t next; /* in its bucket, where a pid's newer spaces come first */
 	uint32_t head, depth, gaps_seen;
+	uint32_t leap, leap_length; /* to an older space of this pid, that many back; see `space_link_leap` */
 	int32_t pid, parent;
-	uint64_t serial, version, began, ended, known, doubt;
+	uint64_t serial, began, ended, known, doubt;
 };
 
 struct store {
@@ -81,14 +83,47 @@ static uint32_t *bucket_of(struct store *store, int32_t pid)
 	return &store->buckets[(uint32_t)pid % BUCKETS];
 }
 
+/* NULL where that space has been dropped, and its cell perhaps used again. */
+static const struct space *space_leap(const struct store *store, const struct space *space)
+{
+	const struct space *older = &store->spaces[space->leap];
+
+	return older->serial && older->serial < space->serial ? older : NULL;
+}
+
+/* Two leaps of equal length make one of twice that plus 1, so lengths run 1, 1, 3, 1, 1, 3, 7. Any of a pid's
+ * n spaces is then about log n steps away, however often it has executed a program. */
+static void space_link_leap(const struct store *store, struct space *space, const struct space *before)
+{
+	const struct space *far = space_leap(store, before);
+	bool joins = far && far->leap_length == before->leap_length && space_leap(store, far);
+
+	space->leap = joins ? far->leap : (uint32_t)(before - store->spaces);
+	space->leap_length = joins ? 2 * far->leap_length + 1 : 1;
+}
+
 struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time)
 {
 	struct space *spaces = maps->store->spaces;
 
-	for (uint32_t i = *bucket_of(maps->store, pid); i; i = spaces[i].next)
+	for (uint32_t i = *bucket_of(maps->store, pid); i;) {
+		const struct space *far;
+
 		if (spaces[i].pid == pid && spaces[i].began <= time)
 			return &spaces[i];
+		far = spaces[i].pid == pid ? space_leap(maps->store, &spaces[i]) : NULL;
+		i = far && far->began > time ? spaces[i].leap : spaces[i].next;
+	}
 	return NULL;
+}
+
+static uint64_t space_version(const struct store *store, const struct space *space, uint64_t time)
+{
+	uint32_t i = space->head;
+
+	while (i && store->nodes[i].time > time)
+		i = store->nodes[i].next;
+	return store->nodes[i].version;
 }
 
 static uint64_t space_doubt(const struct store *store, const struct space *space)
@@ -104,7 +139,7 @@ struct space_state maps_state(const struct maps *maps, const struct space *space
 {
 	return (struct space_state){
 		.serial = space->serial,
-		.version = time >= maps->store->nodes[space->head].time ? space->version : 0,
+		.version = space_version(maps->store, space, time),
 		.known = space->known,
 		.began = space->began,
 		.ended = space->ended == NEVER ? 0 : space->ended,
@@ -183,6 +218,8 @@ static bool space_reclaim(struct maps *maps, const struct space *spare)
 		link = &store->spaces[*link].next;
 	journal_set(&maps->journal, link, space->next);
 	list_release(maps, space->head);
+	journal_touch(&maps->journal, &space->serial, sizeof(space->serial));
+	space->serial = 0;
 	cells_give(&maps->journal, &store->space_list, index, &space->next);
 	return true;
 }
@@ -211,6 +248,10 @@ struct space *maps_begin(struct maps *maps, int32_t pid, uint64_t time, uint64_t
 		.known = known,
 		.doubt = NEVER,
 	};
+	/* Making room may have dropped it. */
+	before = maps_find_space(maps, pid, NEVER);
+	if (before)
+		space_link_leap(store, &store->spaces[index], before);
 	journal_set(&maps->journal, bucket_of(store, pid), index);
 	return &store->spaces[index];
 }
@@ -226,7 +267,6 @@ void maps_fork(struct maps *maps, int32_t pid, int32_t parent, uint64_t time)
 		return;
 	child->head = from->head;
 	child->depth = from->depth;
-	child->version = from->version;
 	child->known = from->known;
 	child->doubt = space_doubt(maps->store, from);
 	head = &maps->store->nodes[child->head];
@@ -320,10 +360,10 @@ bool maps_add_more(struct maps *maps, struct space *space, const struct mapping 
 		.end = mapping->end,
 		.offset = mapping->offset,
 		.time = MAX(mapping->time, nodes[space->head].time),
+		.version = serial_next(maps),
 	};
 	space->head = index;
 	space->depth++;
-	space->version = serial_next(maps);
 	space_prune(maps, space);
 	return true;
 }

@@ -21,7 +21,7 @@ struct mapping {
 /* What a space was at one time. */
 struct space_state {
 	uint64_t serial;  /* of the space */
-	uint64_t version; /* of its mappings, or 0 if they have changed since */
+	uint64_t version; /* of its mappings at that time, or 0 if it had none */
 	uint64_t known;	  /* when it was last known to be complete, or 0 */
 	uint64_t began;
 	uint64_t ended; /* or 0 */

@@ -245,6 +245,41 @@ static void a_mapping_that_finds_no_room_makes_its_space_doubtful(void **state)
 	assert_true(is_doubtful(fixture, 1, MAPS_PER_SPACE));
 }
 
+/* A walk through all spaces for each look-up would take minutes. */
+static void each_of_many_execs_is_found_until_it_is_dropped(void **state)
+{
+	struct fixture *fixture = *state;
+	const uint64_t execs = 20000, kept = 16000;
+
+	for (uint64_t exec = 1; exec <= execs; exec++) {
+		maps_begin(fixture->maps, 1, 100 * exec, 0);
+		durable_commit(fixture->durable);
+	}
+	assert_null(maps_find_space(fixture->maps, 1, 150));
+	for (uint64_t time = 100 * (execs - kept); time < 100 * (execs + 1); time++) {
+		const struct space *space = maps_find_space(fixture->maps, 1, time);
+
+		assert_int_equal(maps_state(fixture->maps, space, time).began, time - time % 100);
+	}
+}
+
+/* Frames are cached by version, so without one each frame of an old sample walks all mappings. */
+static void a_past_moment_has_the_version_that_it_had_then(void **state)
+{
+	struct fixture *fixture = *state;
+	const struct space *space = maps_begin(fixture->maps, 1, 0, 0);
+	uint64_t versions[10];
+
+	for (uint64_t i = 0; i < 10; i++) {
+		add(fixture, 1, mapping_of("/a", i, 1, 10 * (i + 1)));
+		versions[i] = maps_state(fixture->maps, space, 1000).version;
+		assert_true(versions[i] > (i ? versions[i - 1] : 0));
+	}
+	assert_int_equal(maps_state(fixture->maps, space, 5).version, 0);
+	for (uint64_t i = 0; i < 10; i++)
+		assert_int_equal(maps_state(fixture->maps, space, 10 * (i + 1) + 5).version, versions[i]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -258,6 +293,8 @@ int main(void)
 		TEST(one_process_with_the_longest_paths_stays_within_the_undo_log),
 		TEST(doubt_begins_at_the_gap_is_inherited_and_ends_with_exec),
 		TEST(a_mapping_that_finds_no_room_makes_its_space_doubtful),
+		TEST(each_of_many_execs_is_found_until_it_is_dropped),
+		TEST(a_past_moment_has_the_version_that_it_had_then),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
