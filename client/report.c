@@ -39,9 +39,10 @@ static void change_print(FILE *out, struct json_object *info, const char *outcom
 		cell_print(out, member(info, "events"), CELL_TEXT, SIZE_MAX);
 	fputs(" on ", out);
 	cell_print(out, member(info, "target"), CELL_TEXT, SIZE_MAX);
-	if (member_unsigned(info, "samples") || member_unsigned(info, "lost"))
-		fprintf(out, "; %" PRIu64 " samples, %" PRIu64 " lost", member_unsigned(info, "samples"),
-			member_unsigned(info, "lost"));
+	if (member_unsigned(info, "samples") || member_unsigned(info, "lost") ||
+	    member_unsigned(info, "uncounted"))
+		fprintf(out, "; %" PRIu64 " samples, %s%" PRIu64 " lost", member_unsigned(info, "samples"),
+			member_unsigned(info, "uncounted") ? "at least " : "", member_unsigned(info, "lost"));
 	fputc('\n', out);
 }
 

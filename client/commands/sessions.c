@@ -36,6 +36,7 @@ static void sessions_print(FILE *out, struct json_object *result)
 		{ "STATE", "state" },
 		{ "SAMPLES", "samples", CELL_NUMBER },
 		{ "LOST", "lost", CELL_NUMBER },
+		{ "UNCOUNTED", "uncounted", CELL_NUMBER },
 		{ "SUBSCRIBERS", "subscribers", CELL_NUMBER },
 		{ "TARGET", "target" },
 		{ "EVENTS", "events", CELL_BRIEF },

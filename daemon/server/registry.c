@@ -508,11 +508,13 @@ struct json_object *entry_describe(const struct entry *entry)
 									 : "running");
 	member_set_unsigned(info, "samples", totals->samples);
 	member_set_unsigned(info, "lost", totals->lost);
+	member_set_unsigned(info, "uncounted", totals->uncounted);
 	member_set_unsigned(info, "late", totals->late);
 	member_set_unsigned(info, "unknown_records", totals->unknown_records);
 	member_set_unsigned(info, "subscribers", entry->subscribers);
 	backlog_range(engine->backlog, &first, &end);
 	member_set_unsigned(info, "first_seq", first);
 	member_set_unsigned(info, "last_seq", end - 1);
+	session_describe_saving(entry->session, info);
 	return info;
 }
