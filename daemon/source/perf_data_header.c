@@ -152,10 +152,13 @@ int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes b
 	return reader.overrun ? feature_explain_malformed(data, feature, offset) : 0;
 }
 
+/* Also notes that the section belongs to the recording. */
 static int section_check(struct perf_data *data, struct section section, const char *what)
 {
-	if (section.offset <= data->file_size && section.size <= data->file_size - section.offset)
+	if (section.offset <= data->file_size && section.size <= data->file_size - section.offset) {
+		data->extent = MAX(data->extent, section.offset + section.size);
 		return 0;
+	}
 	return damage_set(
 		data, "truncated or corrupt: %s at offset %" PRIu64 " goes past the end, at offset %" PRIu64,
 		what, section.offset, data->file_size);
@@ -332,6 +335,31 @@ bool header_open_part(struct perf_data *data)
 	return true;
 }
 
+int header_explain_second(struct perf_data *data, uint64_t offset)
+{
+	return damage_set(data,
+			  "a second recording begins at offset %" PRIu64 ", and only the first was read; "
+			  "replay the second with: tail -c +%" PRIu64 " FILE | perfstream replay -",
+			  offset, offset + 1);
+}
+
+/* The header leads to every part of the file form, so nothing else would notice bytes behind the last. */
+static void trailer_check(struct perf_data *data, const struct file_header *header)
+{
+	uint64_t end = MAX(data->extent, header->data.offset + header->data.size);
+	char magic[MAGIC_BYTES];
+
+	if (end >= data->file_size)
+		return;
+	if (!file_read_at(data->input.fd, end, magic, MAGIC_BYTES) && !memcmp(magic, MAGIC, MAGIC_BYTES))
+		header_explain_second(data, end);
+	else
+		damage_set(data,
+			   "the recording ends at offset %" PRIu64 ", and the %" PRIu64
+			   " bytes after it were not read; was something appended to it?",
+			   end, data->file_size - end);
+}
+
 static int file_read(struct perf_data *data, uint64_t header_size)
 {
 	struct file_header header = { 0 };
@@ -347,8 +375,10 @@ static int file_read(struct perf_data *data, uint64_t header_size)
 		return damage_set_errno(data, -EIO);
 	header.data.size = MIN(header.data.size, (uint64_t)INT64_MAX - header.data.offset);
 	data->unfinished = header_is_unfinished(data, &header);
-	if (!data->unfinished)
+	if (!data->unfinished) {
 		features_read(data, &header);
+		trailer_check(data, &header);
+	}
 	data->damage_is_final = false;
 	if (header_has(&header, FEATURE_DIR_FORMAT) && data->folder_fd < 0)
 		return damage_set(data, "this is one part of a recording; name the directory that it is in");
@@ -380,7 +410,7 @@ static int magic_explain(struct perf_data *data, const unsigned char *bytes, siz
 
 	if (!size)
 		return damage_set(data, "empty, and so not a perf.data file");
-	if (!memcmp(bytes, "PERFILE2", MIN(size, 8)))
+	if (!memcmp(bytes, MAGIC, MIN(size, MAGIC_BYTES)))
 		return damage_set(data, "truncated: it ends within its header, at offset %zu", size);
 	for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++)
 		if (size >= strlen(kinds[i].magic) && !memcmp(bytes, kinds[i].magic, strlen(kinds[i].magic)))
@@ -409,7 +439,7 @@ int header_read(struct perf_data *data, int fd)
 	data->input.seekable = S_ISREG(status.st_mode) && lseek(fd, 0, SEEK_CUR) == 0;
 	data->info.size = data->file_size = data->input.seekable ? (uint64_t)status.st_size : 0;
 	size = input_fill(data, PIPE_HEADER_BYTES);
-	if (size < PIPE_HEADER_BYTES || memcmp(bytes, "PERFILE2", 8) != 0)
+	if (size < PIPE_HEADER_BYTES || memcmp(bytes, MAGIC, MAGIC_BYTES) != 0)
 		return magic_explain(data, bytes, size);
 	if (word_at(bytes, 1) != PIPE_HEADER_BYTES)
 		return file_read(data, word_at(bytes, 1));

@@ -11,6 +11,8 @@
 #include <string.h>
 
 #define RECORD_BYTES_MAX (64U << 10)
+#define MAGIC "PERFILE2"
+#define MAGIC_BYTES 8U
 #define KERNEL_MAP_NAME "[kernel.kallsyms]"
 
 enum perf_record_type {
@@ -75,6 +77,7 @@ struct perf_data {
 	/* The scan. */
 	struct input input;
 	uint64_t file_size;
+	uint64_t extent; /* of the file form: where the last of its sections ends */
 	int folder_fd;
 	int *fds;	       /* that it opened itself */
 	size_t fd_count, part; /* `part` is the N of the next data.N in the folder */
@@ -121,6 +124,8 @@ void scan_free(struct perf_data *data);
 
 /* perf_data_header.c. These return 0, or -1 with the damage set. */
 int header_read(struct perf_data *data, int fd);
+/* For a second recording that begins at `offset`, as after `cat a.data b.data`. */
+int header_explain_second(struct perf_data *data, uint64_t offset);
 /* Turns the input to the next file of a directory. False where there is none. */
 bool header_open_part(struct perf_data *data);
 int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes bytes, uint64_t offset);

@@ -97,6 +97,8 @@ static int header_check(struct perf_data *data, const struct scanned *record)
 	if (header->type && header->type <= UINT16_MAX && header->size >= HEADER_BYTES &&
 	    (header->type >= TYPE_ATTR || header->size % 8 == 0))
 		return 0;
+	if (!record->inflated && !memcmp(header, MAGIC, MAGIC_BYTES))
+		return header_explain_second(data, record->offset);
 	return damage_set(data, "corrupt at offset %" PRIu64 ": no record has the type %u and the size %u%s",
 			  record->offset, header->type, header->size,
 			  record->inflated ? " (once decompressed)" : "");
