@@ -1,11 +1,10 @@
 #include "client/command.h"
+#include "proto/standard_streams.h"
 #include "proto/suggest.h"
 
-#include <fcntl.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const struct command *const commands[] = {
 	&command_trace,	   &command_stat,    &command_top,	&command_start,	   &command_stop,
@@ -90,8 +89,10 @@ static int run(struct options *options, int argc, char **argv)
 	command = options->command;
 	if (options_get(options, OPTION_HELP))
 		return help_print(command && command->help ? command : NULL);
-	if (options_get(options, OPTION_VERSION))
-		return puts(PACKAGE_STRING) < 0;
+	if (options_get(options, OPTION_VERSION)) {
+		puts(PACKAGE_STRING);
+		return EXIT_SUCCESS;
+	}
 	if (!command) {
 		overview_print(stderr);
 		return EXIT_USAGE;
@@ -113,10 +114,7 @@ int main(int argc, char **argv)
 	struct options options = { 0 };
 	int status;
 
-	/* A socket must not take the place of a standard descriptor that was closed. */
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
-			return EXIT_FAILURE;
+	standard_streams_guard();
 	/* For the widths of characters. All output is UTF-8, whatever the locale. */
 	setlocale(LC_CTYPE, "C.UTF-8");
 	status = run(&options, argc, argv);

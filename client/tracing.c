@@ -101,7 +101,8 @@ static int stream_run(struct tracing *tracing, const struct draft *draft)
 	sink_sum_up(&tracing->sink, totals,
 		    !member_bool(draft->json, "count") &&
 			    (tracing->quit_requests || (tracing->sink.table && totals->samples) ||
-			     tracing->sink.path));
+			     tracing->sink.path ||
+			     (!totals->samples && stream_totals_count_samples(totals))));
 	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

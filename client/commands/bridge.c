@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define BUFFER_SIZE (128 << 10)
@@ -43,18 +44,24 @@ static int unreachable_report(const struct error *error)
 static int bridge_run(struct options *options)
 {
 	struct error error;
-	int fd = connection_dial(options->endpoint.socket, &error);
+	int fd = connection_dial(options->endpoint.socket, &error), status = EXIT_SUCCESS;
 	struct pollfd fds[] = { { STDIN_FILENO, POLLIN }, { fd, POLLIN } };
 
 	if (fd < 0)
 		return unreachable_report(&error);
 	signal(SIGPIPE, SIG_IGN);
-	while (TEMP_FAILURE_RETRY(poll(fds, 2, -1)) > 0)
-		if ((fds[1].revents && bytes_move(fd, STDOUT_FILENO) <= 0) ||
-		    (fds[0].revents && bytes_move(STDIN_FILENO, fd) < 0))
+	while (TEMP_FAILURE_RETRY(poll(fds, 2, -1)) > 0) {
+		int moved = fds[1].revents ? bytes_move(fd, STDOUT_FILENO) : 1;
+
+		if (moved == 0 && errno != EPIPE && errno != ECONNRESET) {
+			error_set(&error, ERROR_SYSTEM, "cannot write standard output: %s", strerror(errno));
+			status = command_fail(&error);
+		}
+		if (moved <= 0 || (fds[0].revents && bytes_move(STDIN_FILENO, fd) < 0))
 			break;
+	}
 	close(fd);
-	return EXIT_SUCCESS;
+	return status;
 }
 
 const struct command command_bridge = { .name = "bridge", .run = bridge_run };

@@ -1,5 +1,6 @@
 /* perfstream-export, which `perfstream export` runs. */
 #include "client/export/export.h"
+#include "proto/standard_streams.h"
 #include "proto/text.h"
 
 #include <errno.h>
@@ -219,6 +220,7 @@ int main(int argc, char **argv)
 {
 	struct error error = { 0 };
 
+	standard_streams_guard();
 	atexit(release);
 	if (run(argc, argv, &error) == 0)
 		return EXIT_SUCCESS;

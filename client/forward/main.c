@@ -2,6 +2,7 @@
 #include "client/forward/relay.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/standard_streams.h"
 #include "proto/text.h"
 
 #include <getopt.h>
@@ -123,6 +124,7 @@ int main(int argc, char **argv)
 	struct error error;
 	int result = -1;
 
+	standard_streams_guard();
 	signal(SIGPIPE, SIG_IGN);
 	if (settings_read(&settings, argc, argv, &error) == 0 && settings_check(&settings, &error) == 0) {
 		struct link link;

@@ -1,6 +1,7 @@
 /* perfstream-replay, which `perfstream replay` runs. */
 #include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/standard_streams.h"
 #include "proto/text.h"
 #include "session/replay.h"
 #include "source/sampling.h"
@@ -129,9 +130,11 @@ int main(int argc, char **argv)
 	struct replay_options options = {
 		.globs = globs, .progress = progress_show, .notice = notice_show, .context = &progress
 	};
-	int status = arguments_parse(argc, argv, &options, globs, &progress), fd = STDIN_FILENO;
+	int status, fd = STDIN_FILENO;
 	struct error error;
 
+	standard_streams_guard();
+	status = arguments_parse(argc, argv, &options, globs, &progress);
 	if (status >= 0)
 		return status;
 	if (strcmp(options.name, "-") != 0)
