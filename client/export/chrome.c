@@ -362,6 +362,8 @@ static int chrome_add(void *state, const struct line *line, struct error *error)
 			error, ERROR_PARSE,
 			"a timeline needs times, and these samples have no \"ts\"; record with perf record -T");
 	chrome->now = line->ts ?: chrome->now;
+	chrome->gaps += line->after_gap;
+	chrome->decoder_gaps += line->after_gap;
 	switch (line->type) {
 	case LINE_BRANCH:
 		chrome_branch(chrome, line);
@@ -376,8 +378,6 @@ static int chrome_add(void *state, const struct line *line, struct error *error)
 		chrome_lost(chrome, line);
 		return 0;
 	case LINE_SESSION:
-		chrome->gaps++;
-		chrome->decoder_gaps++;
 		chrome->switch_lines = false;
 		chrome->now = 0;
 		return 0;

@@ -1,6 +1,7 @@
 #include "client/export/export.h"
 
-#include "client/export/loss.h"
+#include "client/export/pieces.h"
+#include "proto/text.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -10,9 +11,10 @@ struct run {
 	void *state;
 	struct scanner scanner;
 	struct line_reader reader;
-	struct loss loss;
+	struct pieces pieces;
 	struct table events; /* whether each passes the globs */
 	uint64_t lines;
+	bool gap_due; /* the format has not heard of a gap, because -e left out the line after it */
 };
 
 static bool run_wants(struct run *run, const struct line *line)
@@ -48,7 +50,8 @@ static int run_line(struct run *run, struct text text, struct error *error)
 	int used;
 
 	if (!root && export->input.unterminated && run->lines) {
-		export->cut_off = true;
+		text_complain("%s:%llu: the last line is cut off, and is left out", export->input.name,
+			      (unsigned long long)export->input.number);
 		return 0;
 	}
 	if (!root || line_read(&run->reader, root, &line, error) < 0) {
@@ -62,8 +65,14 @@ static int run_line(struct run *run, struct text text, struct error *error)
 				 (unsigned long long)export->input.number, cause.message);
 	}
 	run->lines++;
-	loss_add(&run->loss, &line);
-	used = run_wants(run, &line) ? export->format->add(run->state, &line, error) : 0;
+	if (!pieces_take(&run->pieces, &line))
+		return 0;
+	run->gap_due |= line.after_gap;
+	if (!run_wants(run, &line))
+		return 0;
+	line.after_gap = run->gap_due;
+	run->gap_due = false;
+	used = export->format->add(run->state, &line, error);
 	if (used < 0)
 		return -1;
 	export->has_stacks |= used && line.depth;
@@ -73,24 +82,39 @@ static int run_line(struct run *run, struct text text, struct error *error)
 	return ferror_unlocked(export->output.file) ? outfile_commit(&export->output, error) : 0;
 }
 
-static int run_all(struct run *run, struct error *error)
+static int run_file(struct run *run, const char *path, struct error *error)
 {
-	struct export *export = run->export;
+	struct input *input = &run->export->input;
 	struct text text;
 	int result;
 
-	while ((result = input_next(&export->input, &text, error)) > 0)
+	if (input_open(input, path, error) < 0)
+		return -1;
+	pieces_begin_file(&run->pieces);
+	while ((result = input_next(input, &text, error)) > 0)
 		if (run_line(run, text, error) < 0)
 			return -1;
-	if (result < 0)
-		return -1;
+	return result;
+}
+
+static int run_all(struct run *run, struct error *error)
+{
+	struct export *export = run->export;
+
+	for (size_t i = 0; i < export->path_count && !export->input.interrupted; i++)
+		if (run_file(run, export->paths[i], error) < 0)
+			return -1;
 	if (export->input.interrupted && export->format->database && input_is_file(&export->input))
 		return error_set(error, ERROR_STATE, "interrupted; %s was not written", export->output.name);
 	/* Most likely the command before this one in the pipeline has failed. */
 	if (!run->lines)
 		return error_set(error, ERROR_PARSE, "%s is empty, so there is nothing to export",
 				 export->input.name);
-	export->loss = loss_describe(&run->loss);
+	export->repeats = run->pieces.repeats;
+	export->loss = pieces_describe(&run->pieces);
+	/* The streams that were read may be whole, while further ones were not reached. */
+	if (export->input.interrupted && !export->loss)
+		export->loss = memory_format("the export was interrupted");
 	return export->format->finish(run->state, error);
 }
 
@@ -104,7 +128,7 @@ int export_run(struct export *export, struct error *error)
 	export->format->free(run.state);
 	scanner_release(&run.scanner);
 	line_reader_release(&run.reader);
-	loss_release(&run.loss);
+	pieces_release(&run.pieces);
 	table_release(&run.events);
 	return result;
 }

@@ -8,6 +8,8 @@
 struct export
 {
 	const struct format *format;
+	char *const *paths; /* of the inputs */
+	size_t path_count;
 	struct input input;
 	struct outfile output;
 	const char *title; /* or NULL */
@@ -16,10 +18,10 @@ struct export
 	size_t glob_count;
 
 	/* Set while it runs. */
-	uint64_t used; /* the lines that the format had a use for */
-	char *loss;    /* a sentence, or NULL; there when the format finishes */
+	uint64_t used;	  /* the lines that the format had a use for */
+	uint64_t repeats; /* the lines that came again, and were left out */
+	char *loss;	  /* what the input lacks, or NULL; there when the format finishes */
 	bool has_stacks;
-	bool cut_off; /* the last line was incomplete */
 };
 
 struct format {

@@ -34,6 +34,12 @@ static int folded_finish(void *state, struct error *error)
 	(void)error;
 	profile_walk(profile, folded_visit, &folder);
 	free(folder.path);
+	/* The format has no comments. A stack without weight is valid to every reader, and changes no sum. */
+	if (profile->export->loss) {
+		fputs("[incomplete: ", folder.file);
+		escape_write(folder.file, text_of(profile->export->loss), ESCAPE_FOLDED);
+		fputs("] 0\n", folder.file);
+	}
 	return 0;
 }
 

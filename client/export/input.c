@@ -3,6 +3,7 @@
 #include "proto/quantity.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
@@ -11,6 +12,21 @@
 
 #define INPUT_CHUNK (128U << 10)
 #define INPUT_GRACE_MS 3000
+
+/* O_NONBLOCK leaves the wait for a FIFO's writer to input_wait, which hears interrupts. */
+int input_open(struct input *input, const char *path, struct error *error)
+{
+	bool standard = strcmp(path, "-") == 0;
+
+	input_release(input);
+	*input =
+		(struct input){ .name = standard ? "standard input" : path,
+				.fd = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK),
+				.signal_fd = input->signal_fd,
+				.deadline = input->deadline };
+	return input->fd < 0 ? error_set(error, ERROR_SYSTEM, "cannot read %s: %s", path, strerror(errno))
+			     : 0;
+}
 
 bool input_is_file(const struct input *input)
 {
@@ -99,5 +115,7 @@ int input_next(struct input *input, struct text *line, struct error *error)
 
 void input_release(struct input *input)
 {
+	if (input->fd > STDERR_FILENO)
+		close(input->fd);
 	free(input->buffer);
 }

@@ -6,7 +6,7 @@
 
 #define INPUT_LINE_MAX (4U << 20)
 
-/* Set the first three members, and zero the rest. */
+/* Set `signal_fd`, zero the rest, and call input_open. */
 struct input {
 	const char *name;
 	int fd;
@@ -19,6 +19,9 @@ struct input {
 	char *buffer;
 	size_t capacity, start, searched, size;
 };
+
+/* Turns to a file, or to standard input for "-". The path outlives the input. */
+int input_open(struct input *input, const char *path, struct error *error);
 
 /* Returns 1 with a line that is not blank, 0 at the end, or -1. A NUL follows the line.
  *

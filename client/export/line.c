@@ -26,6 +26,7 @@ struct key {
 
 static const struct key keys[] = {
 	{ NAME("type"), KEY_TEXT, AT(type_name) },
+	{ NAME("seq"), KEY_INTEGER, AT(seq) },
 	{ NAME("ts"), KEY_INTEGER, AT(ts) },
 	{ NAME("event"), KEY_TEXT, AT(event) },
 	{ NAME("cpu"), KEY_INTEGER, AT(cpu) },
@@ -205,13 +206,14 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 	if (wrong && (line->type == LINE_SAMPLE || line->type == LINE_BRANCH || wrong->offset == AT(ts)))
 		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name.at,
 				 kind_names[wrong->kind]);
+	if (line->seq > INT64_MAX)
+		return error_set(error, ERROR_PARSE, "\"seq\" must be a line's number");
 	if (line->type == LINE_BRANCH && !line->flags)
 		line->flags = flags_of_kind(&reader->kinds, line_string(line, "kind"));
 	if (line->type == LINE_SESSION && session_read(reader, line, error) < 0)
 		return -1;
-	if (!reader->machine)
-		reader->machine = table_add(&reader->machines, "", 0, NULL);
-	line->machine = reader->machine;
+	/* Lines before any `session` line are taken to be from the first machine that is named. */
+	line->machine = reader->machine ?: 1;
 	return 0;
 }
 

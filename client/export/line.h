@@ -43,7 +43,7 @@ struct line {
 	enum line_type type;
 	const struct token *root;
 	struct text type_name, event, comm;
-	uint64_t ts, period;
+	uint64_t seq, ts, period;
 	uint64_t flags, size; /* of a branch, and of its instruction */
 	int64_t cpu, pid, tid;
 	struct frame from, to; /* a sample's `ip` is in `from` */
@@ -53,6 +53,10 @@ struct line {
 	bool in_tx, stack_truncated;
 	/* Numbers the hosts and boots of the input from 1. Ids and clocks mean nothing across machines. */
 	uint32_t machine;
+
+	/* Set by pieces_take. */
+	uint32_t session; /* numbers the `session` lines from 1 */
+	bool after_gap;	  /* it does not follow on from the line before it */
 };
 
 /* A zeroed reader is ready. */

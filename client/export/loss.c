@@ -12,37 +12,17 @@ struct place {
 	uint64_t samples, gaps;
 };
 
-void loss_add(struct loss *loss, const struct line *line)
+void loss_add(struct loss *loss, struct text where, int64_t count)
 {
-	if (line->type == LINE_LOST) {
-		struct text where = line_string(line, "where");
-		int64_t count = line_integer(line, "count", -1);
-		struct place *place;
+	struct place *place;
 
-		if (!where.size || where.size > 32 ||
-		    (loss->places.count >= LOSS_PLACES_MAX &&
-		     !table_find(&loss->places, where.at, where.size)))
-			where = text_of("elsewhere");
-		loss->places.value_size = sizeof(*place);
-		place = table_value(&loss->places, table_add_text(&loss->places, where, NULL));
-		place->gaps += count < 0;
-		place->samples += count < 0 ? 0 : (uint64_t)count;
-		loss->in_session += count < 0 ? 0 : (uint64_t)count;
-	} else if (line->type == LINE_END) {
-		uint64_t total = (uint64_t)line_integer(line, "lost", 0);
-
-		loss->unplaced += total > loss->in_session ? total - loss->in_session : 0;
-		loss->in_session = 0;
-	}
-}
-
-static void sentence_append(char **sentence, char *more)
-{
-	char *longer = memory_format("%s%s", *sentence ?: "", more);
-
-	free(*sentence);
-	free(more);
-	*sentence = longer;
+	if (!where.size || where.size > 32 ||
+	    (loss->places.count >= LOSS_PLACES_MAX && !table_find(&loss->places, where.at, where.size)))
+		where = text_of("elsewhere");
+	loss->places.value_size = sizeof(*place);
+	place = table_value(&loss->places, table_add_text(&loss->places, where, NULL));
+	place->gaps += count < 0;
+	place->samples += count < 0 ? 0 : (uint64_t)count;
 }
 
 /* Appends "12 samples (kernel 10, subscriber 2)", or the same for gaps, unless the total is 0. */
@@ -57,15 +37,15 @@ static void loss_describe_part(const struct loss *loss, bool gaps, char **senten
 		char *name = escape_plain(table_key(&loss->places, id));
 
 		if (count)
-			sentence_append(&list, memory_format(", %s %" PRIu64, name, count));
+			memory_append(&list, memory_format(", %s %" PRIu64, name, count));
 		total += count;
 		free(name);
 	}
 	if (list)
-		sentence_append(sentence,
-				memory_format("%s%" PRIu64 " %s%s (%s)", *sentence ? " and " : "lost ", total,
-					      gaps ? "uncounted gap" : "sample", total == 1 ? "" : "s",
-					      list + 2));
+		memory_append(sentence,
+			      memory_format("%s%" PRIu64 " %s%s (%s)", *sentence ? " and " : "lost ", total,
+					    gaps ? "uncounted gap" : "sample", total == 1 ? "" : "s",
+					    list + 2));
 	free(list);
 }
 

@@ -4,7 +4,6 @@
 #include "proto/text.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,9 +14,10 @@
 #define EXIT_USAGE 2
 
 static const char usage[] =
-	"Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE]\n"
+	"Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE...]\n"
 	"\n"
-	"Turns a stream, from FILE or standard input, into another tool's format.\n"
+	"Turns streams, from the files or standard input, into another tool's format. Pieces of a\n"
+	"stream may overlap and come in any order; each line counts once.\n"
 	"\n"
 	"  -f, --format FORMAT  folded  one line per stack, with its count\n"
 	"                       svg     a flame graph with hover, zoom and search\n"
@@ -44,7 +44,7 @@ static const struct {
 };
 
 /* Static, so that every way out of the program removes an unfinished file. */
-static struct export export = { .input = { .name = "standard input", .fd = STDIN_FILENO } };
+static struct export export;
 
 static void release(void)
 {
@@ -99,6 +99,7 @@ static int parse_options(int argc, char **argv, const char **format, const char 
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
+	static char *const standard_input[] = { "-" };
 	const char *weight = "samples";
 
 	for (int option; (option = getopt_long(argc, argv, ":f:o:e:h", options, NULL)) != -1;) {
@@ -132,26 +133,31 @@ static int parse_options(int argc, char **argv, const char **format, const char 
 	export.by_period = strcmp(weight, "period") == 0;
 	if (!export.by_period && strcmp(weight, "samples") != 0)
 		return error_set(error, ERROR_PARAMS, "--weight is samples or period, not \"%s\"", weight);
-	if (argc - optind > 1)
-		return error_set(error, ERROR_PARAMS, "export reads one file; join several with cat");
+	if (optind == argc && isatty(STDIN_FILENO))
+		return error_set(error, ERROR_PARAMS, "export needs a stream: name a file, or pipe one in");
+	export.paths = optind < argc ? argv + optind : standard_input;
+	export.path_count = optind < argc ? (size_t)(argc - optind) : 1;
 	return 0;
 }
 
-static int open_files(const struct format *format, const char *input, const char *output, struct error *error)
+/* Before any work is done or any output written. */
+static int check_input(const char *path, const char *output, struct error *error)
 {
 	struct stat in, out;
 
-	if (input && strcmp(input, "-") != 0) {
-		export.input.name = input;
-		export.input.fd = open(input, O_RDONLY | O_CLOEXEC);
-		if (export.input.fd < 0)
-			return error_set(error, ERROR_SYSTEM, "cannot read %s: %s", input, strerror(errno));
-	} else if (!input && isatty(STDIN_FILENO)) {
-		return error_set(error, ERROR_PARAMS, "export needs a stream: name a file, or pipe one in");
-	}
-	if (output && stat(output, &out) == 0 && fstat(export.input.fd, &in) == 0 && S_ISREG(in.st_mode) &&
-	    in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+	if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(path, &in)) < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot read %s: %s", path, strerror(errno));
+	if (output && stat(output, &out) == 0 && S_ISREG(in.st_mode) && in.st_dev == out.st_dev &&
+	    in.st_ino == out.st_ino)
 		return error_set(error, ERROR_PARAMS, "%s is the input; give -o another name", output);
+	return 0;
+}
+
+static int open_files(const struct format *format, const char *output, struct error *error)
+{
+	for (size_t i = 0; i < export.path_count; i++)
+		if (check_input(export.paths[i], output, error) < 0)
+			return -1;
 	if (outfile_open(&export.output, output, error) < 0)
 		return -1;
 	if (format->database && !export.output.temporary)
@@ -189,14 +195,14 @@ static void report(const struct format *format)
 	if (export.input.interrupted)
 		text_complain("interrupted; the export holds the first %llu lines of %s", number,
 			      export.input.name);
-	if (export.cut_off)
-		text_complain("%s:%llu: the last line is cut off; the export ends before it",
-			      export.input.name, number);
+	if (export.repeats)
+		text_complain("the pieces overlap; %llu repeated line%s counted once",
+			      (unsigned long long)export.repeats, export.repeats == 1 ? " is" : "s are");
 	if (export.loss)
 		text_complain("the stream is incomplete: %s", export.loss);
 	if (!export.used)
-		text_complain("%s has no %s%s", export.input.name, format->takes,
-			      export.glob_count ? " that match -e" : "");
+		text_complain("%s has no %s%s", export.path_count > 1 ? "the input" : export.input.name,
+			      format->takes, export.glob_count ? " that match -e" : "");
 	else if (format->wants_stacks && !export.has_stacks)
 		text_complain("the samples have no stacks; trace with -g to see functions");
 }
@@ -209,7 +215,7 @@ static int run(int argc, char **argv, struct error *error)
 	if (parse_options(argc, argv, &name, &output, error) < 0)
 		return -1;
 	export.format = format = choose_format(name, output, error);
-	if (!format || open_files(format, argv[optind], output, error) < 0 || catch_signals(error) < 0 ||
+	if (!format || open_files(format, output, error) < 0 || catch_signals(error) < 0 ||
 	    export_run(&export, error) < 0 || outfile_commit(&export.output, error) < 0)
 		return -1;
 	report(format);

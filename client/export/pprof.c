@@ -162,7 +162,8 @@ static void pprof_note_time(struct pprof *pprof, const struct line *line)
 		pprof->duration += pprof->last_ts - pprof->first_ts;
 		pprof->first_ts = pprof->last_ts = 0;
 	} else if (line->type == LINE_SAMPLE && line->ts) {
-		if (!pprof->total.samples)
+		/* Pieces may come in any order. */
+		if (!pprof->total.samples || (!pprof->duration && line->ts < pprof->first_ts))
 			pprof->first_time = wall_time_ns(line_string(line, "time"));
 		if (!pprof->first_ts || line->ts < pprof->first_ts)
 			pprof->first_ts = line->ts;

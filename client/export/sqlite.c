@@ -38,7 +38,7 @@ struct writer {
 	struct last_place last;
 	struct thread nobody;
 	uint32_t machine, machines, comms;
-	uint64_t sessions, samples, calls, gaps;
+	uint64_t session, samples, calls, gaps;
 	char *key; /* for look-ups by a number and a text */
 	size_t key_capacity;
 };
@@ -275,7 +275,7 @@ static void writer_sample(struct writer *writer, const struct line *line)
 				   writer_place(writer, &line->stack[i]).symbol);
 	event = writer_sample_row(writer, line, path);
 	database_insert(&writer->database, TABLE_SAMPLE_DETAILS, cell_integer(writer->samples),
-			cell_integer(writer->sessions), cell_member(line, "seq"), cell_string(line, "time"),
+			cell_integer(writer->session), cell_member(line, "seq"), cell_string(line, "time"),
 			cell_string(line, "unit"), cell_string(line, "cgroup"),
 			cell_string(line, "container"), cell_integer(line_flag(line, "late")),
 			cell_integer(line->stack_truncated));
@@ -305,7 +305,7 @@ static void writer_lost(struct writer *writer, const struct line *line)
 		calls_flush(&writer_thread(writer, line->pid, line->tid)->calls);
 	else
 		writer->gaps++;
-	database_insert(&writer->database, TABLE_LOSSES, null, cell_integer(writer->sessions),
+	database_insert(&writer->database, TABLE_LOSSES, null, cell_integer(writer->session),
 			cell_integer(writer->samples), cell_string(line, "where"), cell_member(line, "count"),
 			cell_member(line, "ts"), cell_member(line, "until"), cell_member(line, "cpu"),
 			cell_string(line, "reason"), cell_text(line->root->text));
@@ -315,7 +315,7 @@ static void writer_lost(struct writer *writer, const struct line *line)
 static void writer_copy(struct writer *writer, const struct line *line)
 {
 	struct database *database = &writer->database;
-	struct cell session = cell_integer(writer->sessions), time = cell_member(line, "ts");
+	struct cell session = cell_integer(writer->session), time = cell_member(line, "ts");
 	struct cell name = cell_string(line, "name"), unit = cell_string(line, "unit");
 
 	if (line->type == LINE_SESSION)
@@ -354,10 +354,8 @@ static int writer_add(void *state, const struct line *line, struct error *error)
 		writer->machines = writer->machine;
 		database_insert(&writer->database, TABLE_MACHINES, cell_integer(writer->machine));
 	}
-	if (line->type == LINE_SESSION) {
-		writer->sessions++;
-		writer->gaps++;
-	}
+	writer->session = line->session;
+	writer->gaps += line->after_gap;
 	if (line->type == LINE_BRANCH)
 		writer_sample_row(writer, line, 0);
 	else if (line->type == LINE_SWITCH)
@@ -402,6 +400,9 @@ static int writer_finish(void *state, struct error *error)
 
 	for (uint32_t id = 0; id <= writer->threads.count; id++)
 		calls_flush(writer_stack(writer, id));
+	if (writer->export->loss)
+		database_insert(&writer->database, TABLE_INCOMPLETE,
+				cell_text(text_of(writer->export->loss)));
 	fields_create_views(&writer->fields, &writer->database, &writer->events);
 	database_finish(&writer->database);
 	return database_check(&writer->database, writer->export->output.name, error);

@@ -62,6 +62,8 @@ const struct table_schema schema_tables[TABLE_COUNT] = {
 	[TABLE_LOSSES] = { "losses",
 		KEY "session_id INT, after_sample_id INT, place TEXT, count INT, time INT, until INT, "
 		"cpu INT, reason TEXT, line TEXT)" },
+	[TABLE_INCOMPLETE] = { "incomplete",
+		"(message TEXT)" },
 	[TABLE_SPANS] = { "spans",
 		KEY "session_id INT, name TEXT, start INT, time INT, duration INT, pid INT, tid INT, "
 		"comm TEXT, unit TEXT, labels TEXT)" },

@@ -132,7 +132,7 @@ static void graph_heading(const struct graph *graph)
 	if (graph->omitted)
 		fprintf(file, " · %zu frames under %g%% are not drawn", graph->omitted, SVG_SHARE_MIN * 100);
 	if (export->loss) {
-		fputs(" · <tspan id=\"loss\">", file);
+		fputs(" · <tspan id=\"loss\">incomplete: ", file);
 		escape_write(file, text_of(export->loss), ESCAPE_XML);
 		fputs("</tspan>", file);
 	}

@@ -13,7 +13,7 @@ struct table_slot {
 	uint32_t hash, id;
 };
 
-static void *memory_check(void *memory)
+void *memory_check(void *memory)
 {
 	if (!memory) {
 		fputs("perfstream: out of memory\n", stderr);
@@ -49,13 +49,22 @@ char *memory_format(const char *format, ...)
 	return memory_check(text);
 }
 
+void memory_append(char **string, char *more)
+{
+	char *longer = memory_format("%s%s", *string ?: "", more);
+
+	free(*string);
+	free(more);
+	*string = longer;
+}
+
 static uint64_t hash_mix(uint64_t hash, uint64_t word)
 {
 	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
 	return hash ^ hash >> 32;
 }
 
-static uint32_t hash_bytes(const unsigned char *at, size_t size)
+static uint64_t hash_bytes(const unsigned char *at, size_t size)
 {
 	uint64_t hash = size, word;
 
@@ -65,7 +74,12 @@ static uint32_t hash_bytes(const unsigned char *at, size_t size)
 	}
 	for (word = 0; size; size--)
 		word = word << 8 | *at++;
-	return (uint32_t)hash_mix(hash_mix(hash, word), 0);
+	return hash_mix(hash_mix(hash, word), 0);
+}
+
+uint64_t text_hash(struct text text)
+{
+	return hash_bytes((const unsigned char *)text.at, text.size);
 }
 
 static size_t table_key_offset(const struct table *table)
@@ -117,12 +131,14 @@ static void table_grow(struct table *table)
 
 uint32_t table_find(const struct table *table, const void *key, size_t size)
 {
-	return table->count ? table_probe(table, (struct text){ key, size }, hash_bytes(key, size))->id : 0;
+	return table->count
+		       ? table_probe(table, (struct text){ key, size }, (uint32_t)hash_bytes(key, size))->id
+		       : 0;
 }
 
 uint32_t table_add(struct table *table, const void *key, size_t size, bool *added)
 {
-	uint32_t hash = hash_bytes(key, size);
+	uint32_t hash = (uint32_t)hash_bytes(key, size);
 	struct table_entry *entry;
 	struct table_slot *slot;
 

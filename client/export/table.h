@@ -27,9 +27,15 @@ static inline bool text_is(struct text text, const char *string)
 	return text_equal(text, text_of(string));
 }
 
+uint64_t text_hash(struct text text);
+
+/* Returns its argument, unless that is the NULL of a failed allocation. */
+void *memory_check(void *memory);
 void *memory_zeroed(size_t size);
 void *memory_grow(void *items, size_t *capacity, size_t count, size_t item_size);
 char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Appends `more` to a string, which may be NULL, and frees it. */
+void memory_append(char **string, char *more);
 
 /* Makes room for `count` items in the array `items`, which may move. New items are zero. */
 #define memory_reserve(items, capacity, count)                                                               \

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE, PERFSTREAM, wait_until
-from harness.exports import SESSION, encode, export, need_sqlite, sample
+from harness.exports import END, SESSION, encode, export, need_sqlite, sample
 
 FORMATS = ["folded", "svg", "pprof", "chrome", "sqlite"]
-STREAM = encode([SESSION, sample("main", "a"), sample("main", "é"), sample("main", "a")])
+STREAM = encode([SESSION, sample("main", "a"), sample("main", "é"), sample("main", "a"), END])
 FOLDED = "app;main;a 2\napp;main;é 1\n"
 BOM = b"\xef\xbb\xbf"
 
@@ -51,12 +51,12 @@ def test_line_cut_off_at_any_byte_is_left_out_with_a_message(client):
     last = encode([sample("é", late=True)])
     for size in [1, 9, last.index("é".encode()) + 1, len(last) - 4, len(last) - 2]:
         result = folded(client, STREAM + last[:size])
-        assert result.text == FOLDED and "input:5: the last line is cut off" in result.stderr
+        assert result.text == FOLDED and "input:6: the last line is cut off" in result.stderr
 
 
 @pytest.mark.parametrize("data, cause", [
     (b"", "is empty"),
-    (STREAM + b"{oops\n" + STREAM, "input:5: not JSON at byte 2"),
+    (STREAM + b"{oops\n" + STREAM, "input:6: not JSON at byte 2"),
     (b'{"comm":"caf\xe9"}\n', "input:1: not JSON at byte 13: bytes that are not UTF-8"),
     (STREAM.decode().encode("utf-16"), "in UTF-8"),
     (json.dumps(SESSION, indent=2).encode(), "one JSON object per line"),
@@ -150,7 +150,7 @@ def test_ctrl_c_finishes_the_file_though_the_pipe_stays_open(sandbox):
     process = piped_export(sandbox, sandbox.path / "out.db")
     process.stdin.write(b'{"type":"sam')
     process.send_signal(signal.SIGINT)
-    assert process.wait(PATIENCE) == 0 and "the first 4 lines" in process.log.read_text()
+    assert process.wait(PATIENCE) == 0 and "the first 5 lines" in process.log.read_text()
     database = sqlite3.connect(sandbox.path / "out.db")
     assert database.execute("SELECT max(id) FROM samples").fetchall() == [(3,)]
 
@@ -175,7 +175,7 @@ def test_interrupted_export_of_a_file_writes_no_partial_database(sandbox, client
     (["--format", "sqlite", "in"], 2, "name one with -o"),
     (["--format", "svg", "-o", "in", "in"], 2, "is the input"),
     (["--format", "svg", "--weight", "kg", "in"], 2, "samples or period"),
-    (["--format", "svg", "in", "in"], 2, "one file"),
+    (["--format", "svg", "-o", "in", "/dev/null", "in"], 2, "is the input"),
     (["--format", "svg", "missing"], 1, "cannot read missing: No such file"),
     (["--format", "svg", "."], 1, "Is a directory"),
     (["-o", "no/such.svg", "in"], 1, "cannot write no/such.svg"),

@@ -6,6 +6,7 @@ from .environment import BUILD, unavailable
 
 SESSION = {"type": "session", "version": 1, "name": "s", "id": "00000000000000a1", "host": "db1",
            "boot_id": "b1"}
+END = {"type": "end", "reason": "stopped"}
 KERNEL_BASE = 0xFFFFFFFF81000000
 HOSTILE = "a;b <script>&amp;]]>\"'\\ \x1b[2J\n\x00\u202e\uffff é😀"
 
@@ -48,11 +49,12 @@ def need_sqlite():
 
 
 def export(sandbox, form, lines, *options, **run):
-    """Exports a session with these lines. The result has the file's `path`."""
+    """Exports a session with these lines, and ends it unless they do. The result has the file's `path`."""
     if form == "sqlite":
         need_sqlite()
     path = sandbox.path / f"export.{form}"
-    result = sandbox.client("export", "--format", form, "-o", path, *options, input=encode([SESSION, *lines]),
-                            **run)
+    lines = [SESSION, *lines]
+    data = encode(lines if lines[-1]["type"] == "end" else [*lines, END])
+    result = sandbox.client("export", "--format", form, "-o", path, *options, input=data, **run)
     result.path = path
     return result

@@ -1,0 +1,27 @@
+/* A set of line numbers, kept as ranges that do not overlap. A zeroed set is empty. Numbers lie from 1 to
+ * INT64_MAX. */
+#pragma once
+
+#include <stdint.h>
+
+/* The times tell a line that comes again from another session's line with the same number. */
+struct range {
+	uint64_t first, last;
+	uint64_t first_ts, min_ts, max_ts;
+};
+
+struct ranges {
+	void *tree;
+	uint64_t lowest;
+	struct range *highest; /* NULL while the set is empty */
+};
+
+/* The range that holds `number`, or NULL. */
+const struct range *ranges_find(const struct ranges *ranges, uint64_t number);
+/* Adds a number that is not in the set. `ts` is 0 for a line without a time. */
+void ranges_add(struct ranges *ranges, uint64_t number, uint64_t ts);
+/* Adds the numbers from `first` to `last`, and returns how many of them were new. */
+uint64_t ranges_fill(struct ranges *ranges, uint64_t first, uint64_t last);
+/* The lowest number from `number` on that is not in the set. */
+uint64_t ranges_next_hole(const struct ranges *ranges, uint64_t number);
+void ranges_release(struct ranges *ranges);
