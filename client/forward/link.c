@@ -169,7 +169,7 @@ int link_init(struct link *link, const struct link_options *options, struct erro
 	return link_load_credentials(link, error);
 }
 
-static void link_disconnect(struct link *link)
+void link_disconnect(struct link *link)
 {
 	jsCtx_Destroy(link->jetstream);
 	natsConnection_Destroy(link->connection);

@@ -37,6 +37,9 @@ void link_release(struct link *link);
  */
 enum outcome link_ready(struct link *link, struct error *error);
 
+/* The next link_ready connects anew. */
+void link_disconnect(struct link *link);
+
 /* Describes the failure of the libnats call just made. `action` reads like "publish to X". */
 enum outcome link_failure(struct link *link, natsStatus status, const char *action, struct error *error);
 

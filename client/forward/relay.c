@@ -1,5 +1,6 @@
 #include "client/forward/relay.h"
 
+#include "client/forward/positions.h"
 #include "client/forward/queue.h"
 #include "proto/member.h"
 #include "proto/quantity.h"
@@ -8,20 +9,25 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <sys/param.h>
+#include <time.h>
 
 /* While one message is on its way the next one gathers, so messages grow with the rate, up to this. */
 #define MESSAGE_BYTES (512U << 10)
 #define REMINDER_MS 60000
 /* A cluster's new leader may answer before it has caught up. */
 #define STALE_ANSWERS_MAX 6
+/* By how much the clocks of the traced host and the server may differ. */
+#define CLOCK_SKEW_SECONDS 60
 
 struct relay {
 	struct store *store;
+	struct positions positions;
 	struct queue queue;
 	const char *session, *host_option;
 
 	/* Of the session that is being forwarded. */
 	uint64_t id;
+	time_t started;
 	char host[STORE_NAME_MAX + 1];
 	struct subject subject;
 	struct log_end end;
@@ -51,7 +57,11 @@ static void relay_begin(struct relay *relay, uint64_t id)
 {
 	struct json_object *line = stream_line_parse(relay->queue.lines,
 						     stream_line_size(relay->queue.lines, relay->queue.size));
+	struct tm started = { 0 };
 
+	relay->started = strptime(member_string(line, "started"), "%Y-%m-%dT%H:%M:%S", &started)
+				 ? timegm(&started)
+				 : 0;
 	snprintf(relay->host, sizeof(relay->host), "%s", relay->host_option ?: member_string(line, "host"));
 	/* When a session is replaced under a subscription, the subscription tells of the gap. */
 	relay->gap_checked = relay->id || member_bool(line, "restarted");
@@ -68,6 +78,8 @@ static enum outcome relay_check_gap(struct relay *relay, struct error *error)
 	struct log_end earlier;
 	enum outcome outcome = store_find_end(relay->store, any.text, &earlier, error);
 
+	if (outcome == OUTCOME_DONE && !earlier.sequence)
+		outcome = positions_find_any(&relay->positions, relay->host, relay->session, &earlier, error);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	relay->gap_checked = true;
@@ -92,36 +104,145 @@ static void relay_progress(struct relay *relay)
 	relay->complaint.message[0] = '\0';
 }
 
+static int64_t end_line(const struct log_end *end)
+{
+	return end->cursor.id ? (int64_t)end->cursor.seq : POSITION_NONE;
+}
+
+/* The position, given that the lines up to `end` are stored. It never goes back: what another forwarder has
+ * sent may still arrive. */
+static struct position position_reach(struct position position, const struct log_end *end)
+{
+	position.stored = MAX(position.stored, end_line(end));
+	if (position.sent < position.stored) {
+		position.sent = position.stored;
+		position.ended = end->ended;
+	}
+	return position;
+}
+
+static enum outcome relay_confirm(struct relay *relay, const struct log_end *end, struct error *error)
+{
+	return positions_write(&relay->positions, position_reach(relay->positions.known, end),
+			       relay->failures, error);
+}
+
+/* Announces a message in the position, and then appends it. */
+static enum outcome relay_append(struct relay *relay, const char *lines, size_t size, struct log_end *next,
+				 struct error *error)
+{
+	struct position before = position_reach(relay->positions.known, &relay->end), announced = before;
+	enum outcome outcome;
+	struct error ignored;
+
+	if (before.sent == before.stored)
+		announced.after = MAX(relay->store->state.LastSeq, relay->end.sequence);
+	if (end_line(next) > before.sent) {
+		announced.sent = end_line(next);
+		announced.ended = next->ended;
+	}
+	outcome = positions_write(&relay->positions, announced, relay->failures, error);
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	outcome = store_append(relay->store, relay->subject.text, lines, size, &relay->end, next,
+			       relay->failures, error);
+	if (outcome == OUTCOME_DONE)
+		relay->end = *next;
+	else if (relay->store->refused)
+		positions_write(&relay->positions, before, relay->failures, &ignored);
+	return outcome;
+}
+
+/* For a session of which the stream holds no message: it is new, or the stream's limits have removed them. */
+static enum outcome relay_recall(struct relay *relay, struct log_end *end, bool *in_doubt,
+				 struct error *error)
+{
+	struct position position = position_reach(relay->positions.known, &relay->end);
+	enum outcome outcome = OUTCOME_DONE;
+
+	if (position.stored != POSITION_NONE)
+		*end = (struct log_end){ .cursor = { relay->id, (uint64_t)position.stored },
+					 .ended = position.ended && position.stored == position.sent };
+	if (position.sent > MAX(position.stored, 0)) {
+		/* Only a look at the stream after the one at the subject covers all that was removed. */
+		outcome = store_prepare(relay->store, error);
+		*in_doubt = store_lost_after(relay->store, position.after);
+	}
+	if (outcome != OUTCOME_DONE || position.stored != POSITION_NONE || *in_doubt)
+		return outcome;
+	if (relay->positions.unusable &&
+	    store_lost_since(relay->store, (relay->started - CLOCK_SKEW_SECONDS) * 1000000000LL)) {
+		error_set(
+			error, ERROR_STATE,
+			"the server may have stored and removed lines of \"%s\", and they must not be sent again; "
+			"allow the stream %s, which remembers that: %s",
+			relay->session, relay->positions.stream, relay->positions.cause.message);
+		return OUTCOME_FATAL;
+	}
+	return relay->gap_checked ? OUTCOME_DONE : relay_check_gap(relay, error);
+}
+
+static enum outcome relay_seek(struct relay *relay, struct error *error)
+{
+	relay_progress(relay);
+	return relay->end.ended ? OUTCOME_DONE
+				: fatal_if(queue_seek(&relay->queue, relay->end.cursor, error));
+}
+
+/* Lines were sent, no acknowledgement is known, and the server has removed messages since. They may have been
+ * among those, so a `lost` line takes their place. */
+static enum outcome relay_pass_over(struct relay *relay, struct error *error)
+{
+	const struct position *position = &relay->positions.known;
+	struct log_end next = { .cursor = { relay->id, (uint64_t)position->sent }, .ended = position->ended };
+	char line[320];
+	int size = snprintf(line, sizeof(line),
+			    "{\"type\":\"lost\",\"where\":\"subscriber\",\"count\":null,\"from_seq\":%" PRIu64
+			    ",\"to_seq\":%" PRIu64
+			    ",\"reason\":\"these lines were sent without an answer, and the "
+			    "NATS server may have stored and removed them\"}\n",
+			    relay->end.cursor.seq + 1, next.cursor.seq);
+	enum outcome outcome = relay_append(relay, line, (size_t)size, &next, error);
+
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	text_complain("the lines up to %" PRIu64 " may have been stored and removed; a `lost` line says so",
+		      next.cursor.seq);
+	return relay_seek(relay, error);
+}
+
 /* Asks the server how far it is, and goes there. */
 static enum outcome relay_locate(struct relay *relay, struct error *error)
 {
 	enum outcome outcome = store_prepare(relay->store, error);
+	bool moved, in_doubt = false;
 	struct log_end end;
-	bool moved;
 
+	if (outcome == OUTCOME_DONE)
+		outcome = positions_read(&relay->positions, relay->store, relay->host, relay->session,
+					 relay->id, error);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	relay->subject =
 		store_subject(relay->store, relay->host, relay->session, cursor_id_text(relay->id).text);
 	outcome = store_find_end(relay->store, relay->subject.text, &end, error);
-	if (outcome == OUTCOME_DONE && !end.sequence && !relay->gap_checked)
-		outcome = relay_check_gap(relay, error);
+	if (outcome == OUTCOME_DONE && !end.sequence)
+		outcome = relay_recall(relay, &end, &in_doubt, error);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	if (end.sequence && end.sequence < relay->end.sequence && relay->failures < STALE_ANSWERS_MAX) {
 		error_set(error, ERROR_STATE, "the server lacks messages that it has acknowledged");
 		return OUTCOME_RETRY;
 	}
-	/* The stream's limits may have removed what was sent before. That is no reason to send it again. */
-	if (!end.sequence)
-		end.cursor = relay->end.cursor;
-	moved = end.sequence && end.sequence != relay->end.sequence;
+	/* Now, as the session may stay quiet until its messages are gone. */
+	outcome = relay_confirm(relay, &end, error);
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	moved = end.sequence ? end.sequence != relay->end.sequence : end_line(&end) != end_line(&relay->end);
 	relay->end = end;
 	relay->located = relay->gap_checked = true;
-	if (!moved)
-		return OUTCOME_DONE;
-	relay_progress(relay);
-	return end.ended ? OUTCOME_DONE : fatal_if(queue_seek(&relay->queue, end.cursor, error));
+	outcome = moved ? relay_seek(relay, error) : OUTCOME_DONE;
+	return outcome == OUTCOME_DONE && in_doubt ? relay_pass_over(relay, error) : outcome;
 }
 
 /* A message has at least one line, whatever its size, and lines of one session only. */
@@ -184,16 +305,15 @@ static enum outcome relay_send(struct relay *relay, struct error *error)
 			return OUTCOME_FATAL;
 		}
 	}
-	outcome = store_append(relay->store, relay->subject.text, lines, size, &relay->end, &cut.end,
-			       relay->failures, error);
+	outcome = relay_append(relay, lines, size, &cut.end, error);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	if (lines == stand_in && !relay->oversized++)
 		text_complain("%s; such lines are stored as `lost` lines", too_large.message);
 	queue_drop(&relay->queue, cut.size, cut.end.cursor);
-	relay->end = cut.end;
 	relay_progress(relay);
-	return OUTCOME_DONE;
+	/* Otherwise the announcement of the next message confirms this one. */
+	return relay->queue.size ? OUTCOME_DONE : relay_confirm(relay, &relay->end, error);
 }
 
 static enum outcome relay_step(struct relay *relay, struct error *error)

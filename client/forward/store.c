@@ -67,6 +67,8 @@ static enum outcome store_create(struct store *store, jsStreamInfo **info, struc
 	config.Subjects = subjects;
 	config.SubjectsLen = 1;
 	config.MaxBytes = store->options.max_bytes;
+	if (store->options.latest_only)
+		config.MaxMsgsPerSubject = 1;
 	config.Replicas = store->options.replicas ?: CLUSTER_REPLICAS;
 	status = js_AddStream(info, store->link->jetstream, &config, NULL, &code);
 	if (!store->options.replicas &&
@@ -85,8 +87,9 @@ static enum outcome store_create(struct store *store, jsStreamInfo **info, struc
 	    code == JSClusterNoPeersErr || code == JSInsufficientResourcesErr) {
 		struct error cause = *error;
 
-		error_set(error, ERROR_LIMIT, "%s; it needs %s (--max-bytes) on %d server%s (--replicas)",
-			  cause.message, size_text((uint64_t)config.MaxBytes).text, (int)config.Replicas,
+		error_set(error, ERROR_LIMIT, "%s; it needs %s%s on %d server%s (--replicas)", cause.message,
+			  size_text((uint64_t)config.MaxBytes).text,
+			  store->options.latest_only ? "" : " (--max-bytes)", (int)config.Replicas,
 			  config.Replicas == 1 ? "" : "s");
 	}
 	/* Servers may yet join a cluster. */
@@ -107,6 +110,7 @@ static enum outcome store_adopt(struct store *store, const jsStreamConfig *confi
 			store->options.stream);
 		return OUTCOME_FATAL;
 	}
+	store->replicas = (int)config->Replicas;
 	store->message_max = config->MaxMsgSize;
 	store->stream_max = config->MaxBytes;
 	for (int i = 0; i < config->SubjectsLen; i++) {
@@ -151,8 +155,7 @@ enum outcome store_prepare(struct store *store, struct error *error)
 	if (outcome == OUTCOME_DONE) {
 		store->answered = true;
 		store->refusals = 0;
-		store->empty = !info->State.Msgs;
-		store->first_sequence = info->State.FirstSeq;
+		store->state = info->State;
 		outcome = store_adopt(store, info->Config, error);
 	}
 	jsStreamInfo_Destroy(info);
@@ -193,6 +196,22 @@ size_t store_capacity(const struct store *store, const char *subject)
 	return (size_t)MAX(limit - HEADERS_MAX, 0);
 }
 
+bool store_lost_after(const struct store *store, uint64_t sequence)
+{
+	const jsStreamState *state = &store->state;
+
+	/* A stream that is behind that number has been deleted and made again. */
+	return state->LastSeq < sequence ||
+	       (state->LastSeq > sequence && (state->FirstSeq > sequence + 1 || state->NumDeleted));
+}
+
+bool store_lost_since(const struct store *store, int64_t ns)
+{
+	const jsStreamState *state = &store->state;
+
+	return store_lost_after(store, 0) && (!state->Msgs || state->NumDeleted || state->FirstTime >= ns);
+}
+
 static const char *header(natsMsg *message, const char *key)
 {
 	const char *value;
@@ -211,7 +230,7 @@ enum outcome store_find_end(struct store *store, const char *subject, struct log
 
 	*end = (struct log_end){ 0 };
 	/* nats-server 2.9 crashes on a read from a stream that another forwarder is still creating. */
-	if (store->empty)
+	if (!store->state.Msgs)
 		return OUTCOME_DONE;
 	status = js_GetLastMsg(&message, store->link->jetstream, store->options.stream, subject, &options,
 			       &code);
@@ -223,6 +242,9 @@ enum outcome store_find_end(struct store *store, const char *subject, struct log
 	end->ended = *header(message, HEADER_END);
 	known = strcmp(header(message, HEADER_VERSION), MESSAGE_VERSION) == 0 &&
 		cursor_parse(header(message, HEADER_CURSOR), &end->cursor) == 0;
+	if (store->options.latest_only && natsMsg_GetDataLength(message))
+		memcpy(end->body, natsMsg_GetData(message),
+		       MIN((size_t)natsMsg_GetDataLength(message), sizeof(end->body) - 1));
 	natsMsg_Destroy(message);
 	if (known)
 		return OUTCOME_DONE;
@@ -264,9 +286,10 @@ enum outcome store_append(struct store *store, const char *subject, const char *
 	if (status == NATS_OK)
 		status = js_PublishMsg(&ack, store->link->jetstream, message, &options, &code);
 
+	store->refused = code || status == NATS_NO_RESPONDERS || (status == NATS_OK && ack->Duplicate);
 	if (status == NATS_OK && ack->Duplicate && !last->sequence) {
 		/* The log begins anew behind that message, for every forwarder alike. */
-		if (ack->Sequence && ack->Sequence < store->first_sequence)
+		if (ack->Sequence && ack->Sequence < store->state.FirstSeq)
 			store->outlived = ack->Sequence;
 		error_set(
 			error, ERROR_STATE,

@@ -16,7 +16,8 @@
 struct store_options {
 	const char *stream;
 	int64_t max_bytes;
-	int replicas; /* 0 for three on a cluster, and else one */
+	int replicas;	  /* 0 for three on a cluster, and else one */
+	bool latest_only; /* it keeps one message of each subject */
 };
 
 /* Set the first two members, and zero the rest. */
@@ -26,17 +27,19 @@ struct store {
 	char prefix[STORE_NAME_MAX + 1];
 	int64_t message_max, stream_max; /* from the stream's configuration; not positive for none */
 	bool answered;			 /* JetStream has been seen to work */
-	bool empty;			 /* when it was last prepared */
-	uint64_t first_sequence;	 /* the stream's, at that time */
-	uint64_t outlived;		 /* a log's first message, which is gone while its id is remembered */
-	int silences, refusals;		 /* in a row: requests that nobody took, and refused creations */
+	int replicas;
+	jsStreamState state;	/* when it was last prepared; only its numbers may be used */
+	bool refused;		/* the last append has certainly stored nothing */
+	uint64_t outlived;	/* a log's first message, which is gone while its id is remembered */
+	int silences, refusals; /* in a row: requests that nobody took, and refused creations */
 };
 
 /* The end of a log. */
 struct log_end {
 	uint64_t sequence; /* the server's number of the last message, or 0 for none */
 	struct cursor cursor;
-	bool ended; /* that message holds the `end` line */
+	bool ended;    /* that message holds the `end` line */
+	char body[96]; /* its start, where the store is `latest_only` */
 };
 
 struct subject {
@@ -53,6 +56,11 @@ struct subject store_subject(const struct store *store, const char *host, const 
 
 /* The most bytes of lines that a message to `subject` can have. */
 size_t store_capacity(const struct store *store, const char *subject);
+
+/* Whether the stream, when it was last prepared, may have lost a message with a higher number than
+ * `sequence`, or one that was stored after the wall time `ns`. */
+bool store_lost_after(const struct store *store, uint64_t sequence);
+bool store_lost_since(const struct store *store, int64_t ns);
 
 enum outcome store_find_end(struct store *store, const char *subject, struct log_end *end,
 			    struct error *error);

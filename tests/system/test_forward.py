@@ -1,6 +1,8 @@
 """`perfstream forward` against real NATS servers."""
 
+import json
 import random
+import re
 import select
 import socket
 import threading
@@ -8,7 +10,8 @@ import time
 
 import pytest
 
-from harness import PATIENCE, frozen, lost, need_tool, numbers, of_type, program, samples, wait_until
+from harness import (PATIENCE, frozen, lost, need_tool, numbers, of_type, parse_lines, program, samples,
+                     wait_until)
 from harness.nats import Server, cluster, free_port
 from harness.nats_keys import Account
 
@@ -53,6 +56,11 @@ def caught_up(daemon, count, name="s"):
 def only(streams):
     (lines,) = streams.values()
     return lines
+
+
+def purge(server, *streams):
+    for stream in streams:
+        assert server.request(f"$JS.API.STREAM.PURGE.{stream}", b"")["success"]
 
 
 def assert_whole(lines, count):
@@ -130,7 +138,7 @@ class Tap:
                 while data := (source := select.select([near, self.far], [], [])[0][0]).recv(1 << 16):
                     if source is near and self.hold_messages and (self.held or b"HPUB perfstream." in data):
                         self.held += data
-                    elif source is self.far and self.drop_reply and b'"seq"' in data:
+                    elif source is self.far and self.drop_reply and re.search(rb'"perfstream", ?"seq"', data):
                         self.drop_reply = False
                     else:
                         (self.far if source is near else near).sendall(data)
@@ -233,13 +241,13 @@ def test_an_earlier_session_on_the_server_does_not_vouch_for_one_that_is_gone(da
     assert 'no session "s"' in daemon.client("forward", "s", "--nats", server.url, status=1).stderr
 
 
-def test_a_session_whose_messages_are_all_gone_is_sent_again_without_waiting(daemon, workload, server):
+def test_a_session_without_messages_and_position_is_sent_again_without_waiting(daemon, workload, server):
     daemon.start("s", workload)
     workload.run("calls=5")
     workload.exit()
     for _ in range(2):
         daemon.client("forward", "s", "--nats", server.url)
-        assert server.request("$JS.API.STREAM.PURGE.perfstream", b"")["success"]
+        purge(server, "perfstream", "perfstream-positions")
     # The server remembers the ids of the messages above for longer than a test waits.
     daemon.client("forward", "s", "--nats", server.url)
     assert_whole(only(server.streams()), 5)
@@ -301,6 +309,126 @@ def test_lines_that_the_server_has_discarded_are_not_sent_again(daemon, workload
     workload.run("calls=5")
     finish(daemon, forwarder)
     assert numbers(only(server.streams())) == list(range(10, 15))
+
+
+def evict(server):
+    """Fills a stream of 64 KiB with another host's messages."""
+    for _ in range(5):
+        assert "error" not in server.request("perfstream.noisy", bytes(15000))
+    assert not own_lines(server)
+
+
+def own_lines(server):
+    return [line for message in server.messages() if message.subject != "perfstream.noisy"
+            for line in parse_lines(message.data)]
+
+
+def kill_when_settled(server, forwarder, seq):
+    def settled():
+        position = server.last("perfstream-positions.>", "perfstream-positions")
+        return position and json.loads(position.data)["stored"] == seq
+
+    said(forwarder, "forwarding")
+    wait_until(settled, f"the position {seq}")
+    forwarder.kill()
+
+
+@pytest.mark.parametrize("calls", [0, 5])
+def test_lines_evicted_while_no_forwarder_ran_are_not_sent_again(daemon, workload, server, calls):
+    server.create_stream(max_bytes=64 << 10)
+    daemon.start("s", workload)
+    workload.run(f"calls={calls}")
+    kill_when_settled(server, forward(daemon, server.url), calls)
+    evict(server)
+    workload.run("calls=3")
+    workload.exit()
+    daemon.client("forward", "s", "--nats", server.url)
+    assert [line["seq"] for line in own_lines(server)] == list(range(calls + 1, calls + 5))
+    evict(server)
+    daemon.client("forward", "s", "--nats", server.url)
+    assert not own_lines(server)
+
+
+def test_message_of_the_first_release_is_resumed_from_and_remembered(daemon, workload, server):
+    server.create_stream(max_bytes=64 << 10)
+    info = daemon.start("s", workload)
+    workload.run("calls=5")
+    caught_up(daemon, 5)
+    server.request(f"perfstream.h.s.{info['id']}", b'{"type":"sample","seq":5}\n',
+                   {"Perfstream-Version": 1, "Perfstream-Cursor": f"{info['id']}:5"})
+    kill_when_settled(server, forward(daemon, server.url, "--host", "h"), 5)
+    assert server.info()["state"]["messages"] == 1
+    evict(server)
+    workload.run("calls=2")
+    finish(daemon, forward(daemon, server.url, "--host", "h"))
+    assert numbers(own_lines(server)) == [5, 6]
+
+
+@pytest.mark.parametrize("fate", ["never arrives", "is stored and evicted"])
+def test_unacknowledged_message_is_sent_again_only_if_it_was_never_stored(sandbox, daemon, workload, server, fate):
+    server.create_stream(max_bytes=64 << 10)
+    daemon.start("s", workload)
+    kill_when_settled(server, forward(daemon, server.url), 0)
+    evict(server)
+    workload.run("calls=5")
+    caught_up(daemon, 5)
+    tap = Tap(sandbox, server, hold_messages=True)
+    first = forward(daemon, tap.url)
+    tap.wait_for_message()
+    first.kill()
+    if fate != "never arrives":
+        tap.release()
+        held = wait_until(lambda: own_lines(server))[-1]["seq"]
+        evict(server)
+    workload.run("calls=2")
+    finish(daemon, forward(daemon, server.url))
+    lines = own_lines(server)
+    if fate == "never arrives":
+        assert [line["seq"] for line in lines] == list(range(1, 9))
+    else:
+        assert numbers(lines) == list(range(held, 7))
+        gaps = [(gap["from_seq"], gap["to_seq"], gap["count"]) for gap in of_type(lines, "lost")]
+        assert gaps == [(1, held, None)]
+
+
+def test_running_forwarder_loses_nothing_to_an_eviction(daemon, workload, server):
+    server.create_stream(max_bytes=64 << 10)
+    daemon.start("s", workload)
+    forwarder = forward(daemon, server.url)
+    workload.run("calls=5")
+    server.wait_for_line(5)
+    evict(server)
+    workload.run("calls=2")
+    finish(daemon, forwarder)
+    assert [line["seq"] for line in own_lines(server)] == [6, 7, 8]
+
+
+def test_earlier_session_that_was_cut_off_is_told_after_its_eviction(daemon, workload, server):
+    daemon.start("s", workload)
+    kill_when_settled(server, forward(daemon, server.url), 0)
+    purge(server, "perfstream")
+    daemon.stop("s")
+    daemon.start("s", workload)
+    finish(daemon, forward(daemon, server.url))
+    assert [gap["where"] for gap in of_type(own_lines(server), "lost")] == ["restart"]
+
+
+@pytest.mark.parametrize("config", [
+    'no_auth_user: u\naccounts { A { jetstream { max_streams: 1 }, users: [{user: u, password: p}] } }',
+    pytest.param('no_auth_user: u\nauthorization { users: [{user: u, password: p, permissions: '
+                 '{publish: ["perfstream.>", "$JS.API.STREAM.*.perfstream", "$JS.API.STREAM.MSG.GET.perfstream"]'
+                 '}}] }', marks=pytest.mark.long),
+], ids=["limit", "permission"])
+def test_account_with_one_stream_forwards_but_never_repeats(sandbox, daemon, workload, config):
+    server = Server(sandbox, config)
+    daemon.start("s", workload)
+    workload.run("calls=5")
+    workload.exit()
+    assert "perfstream-positions" in daemon.client("forward", "s", "--nats", server.url).stderr
+    assert_whole(only(server.streams()), 5)
+    purge(server, "perfstream")
+    assert "must not be sent again" in daemon.client("forward", "s", "--nats", server.url, status=1).stderr
+    assert not server.messages()
 
 
 def test_names_cannot_change_the_subject(daemon, workload, server):
