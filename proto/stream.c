@@ -35,10 +35,13 @@ void stream_totals_add(struct stream_totals *totals, const char *lines, size_t s
 		struct json_object *line;
 
 		length = stream_line_size(lines, size);
-		if (stream_line_is(lines, length, "sample")) {
+		if (stream_line_is(lines, length, "sample") || stream_line_is(lines, length, "branch")) {
 			totals->samples++;
 		} else if (stream_line_is(lines, length, "metric")) {
 			totals->has_metrics = true;
+		} else if (stream_line_is(lines, length, "span") ||
+			   stream_line_is(lines, length, "snapshot")) {
+			totals->has_results = true;
 		} else if (stream_line_is(lines, length, "lost")) {
 			line = stream_line_parse(lines, length);
 			loss_add(totals, line);

@@ -34,17 +34,18 @@ struct stream_loss {
 
 /* What a stream has carried so far. */
 struct stream_totals {
-	uint64_t samples, lost, gaps;
+	uint64_t samples, lost, gaps; /* a branch is a sample, as in the `end` line */
 	struct stream_loss losses[LOSS_KINDS];
 	uint64_t loss_count; /* of `lost` lines */
 	char end_reason[16];
 	bool ended, has_metrics;
+	bool has_results; /* `span` or `snapshot` lines */
 };
 
-/* False where it carries metrics in place of samples. */
+/* False where it carries metrics, spans or snapshots in place of samples. */
 static inline bool stream_totals_count_samples(const struct stream_totals *totals)
 {
-	return totals->samples || !totals->has_metrics;
+	return totals->samples || !(totals->has_metrics || totals->has_results);
 }
 
 void stream_totals_add(struct stream_totals *totals, const char *lines, size_t size);

@@ -85,7 +85,7 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 	const struct engine *engine = session_engine(entry->session);
 	struct subscriber subscriber = { .backlog = engine->backlog, .event_count = engine->event_count };
 	struct cursor cursor = { entry->id, 0 };
-	struct json_object *result;
+	struct json_object *result, *header;
 	uint64_t first, end;
 
 	backlog_range(engine->backlog, &first, &end);
@@ -127,7 +127,11 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 	member_set_string(result, "name", entry->name);
 	member_set_string(result, "id", cursor_id_text(entry->id).text);
 	member_set_unsigned(result, "seq", cursor.seq);
-	connection_reply_stream(call->connection, result, describe_header(engine, "live"), entry, subscriber);
+	header = describe_header(engine, "live");
+	if (subscriber.wanted)
+		json_object_object_add(header, "selected",
+				       json_object_get(member(call->params.object, "events")));
+	connection_reply_stream(call->connection, result, header, entry, subscriber);
 	call_free(call);
 }
 

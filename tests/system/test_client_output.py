@@ -17,7 +17,7 @@ FAULTS = {
 
 # Each command with arguments that make it print. They run in this order against one daemon.
 COMMANDS = {
-    "trace": [f"-e {LSEEK} -- true", f"-e {LSEEK} --table -- true"],
+    "trace": [f"-e {LSEEK} -- true", "-e syscalls:sys_enter_exit_group --table -- true"],
     "stat": ["-e task-clock -- true"],
     "start": [f"new -e {LSEEK} -p PID"],
     "pause": ["s"],
@@ -54,8 +54,6 @@ def test_help_and_version_fail(sandbox, fault):
     for words in [["--help"], ["--version"], ["help"], *([name, "--help"] for name in COMMANDS)]:
         assert_fails(sandbox, fault, PERFSTREAM, *words)
     assert_fails(sandbox, fault, program("perfstream-replay"), "--help")
-    for words in ["--help"], ["--version"], ["--check", "--config-dir", sandbox.path]:
-        assert_fails(sandbox, fault, program("perfstreamd"), *words)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -368,9 +368,10 @@ def test_message_of_the_first_release_is_resumed_from_and_remembered(daemon, wor
 def test_unacknowledged_message_is_sent_again_only_if_it_was_never_stored(sandbox, daemon, workload, server, fate):
     server.create_stream(max_bytes=64 << 10)
     daemon.start("s", workload)
-    kill_when_settled(server, forward(daemon, server.url), 0)
+    workload.run("calls=1")
+    kill_when_settled(server, forward(daemon, server.url), 1)
     evict(server)
-    workload.run("calls=5")
+    workload.run("calls=4")
     caught_up(daemon, 5)
     tap = Tap(sandbox, server, hold_messages=True)
     first = forward(daemon, tap.url)
@@ -384,11 +385,11 @@ def test_unacknowledged_message_is_sent_again_only_if_it_was_never_stored(sandbo
     finish(daemon, forward(daemon, server.url))
     lines = own_lines(server)
     if fate == "never arrives":
-        assert [line["seq"] for line in lines] == list(range(1, 9))
+        assert [line["seq"] for line in lines] == list(range(2, 9))
     else:
         assert numbers(lines) == list(range(held, 7))
         gaps = [(gap["from_seq"], gap["to_seq"], gap["count"]) for gap in of_type(lines, "lost")]
-        assert gaps == [(1, held, None)]
+        assert gaps == [(2, held, None)]
 
 
 def test_running_forwarder_loses_nothing_to_an_eviction(daemon, workload, server):
