@@ -276,6 +276,13 @@ static int replay_stream(struct replay *replay, struct error *error)
 		replay_notice(replay, "", count,
 			      " samples are missing from the recording; its \"lost\" lines say where");
 	}
+	if (info->trailing_bytes) {
+		char count[32];
+
+		snprintf(count, sizeof(count), "%llu", (unsigned long long)info->trailing_bytes);
+		replay_notice(replay, "the recording is whole; the last ", count,
+			      " bytes of the file are no part of it, and were not read");
+	}
 	if (output_flush(output) < 0)
 		return error_set(error, ERROR_SYSTEM, "cannot write the stream: %s",
 				 strerror(-output_error(output)));

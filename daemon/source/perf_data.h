@@ -32,6 +32,7 @@ struct perf_data_info {
 	size_t build_id_count;
 
 	uint64_t long_attrs, unknown_records; /* skipped by their size */
+	uint64_t trailing_bytes;	      /* behind the feature sections, and no part of it */
 	uint64_t size;			      /* of all its records, or 0 for a pipe */
 };
 

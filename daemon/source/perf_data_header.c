@@ -12,6 +12,7 @@
 
 #define PIPE_HEADER_BYTES 16U
 #define FEATURE_BITS 256U
+#define TRAILER_SEARCH_BYTES (1U << 20)
 #define TEXT_MAX 256U
 #define BUILD_ID_HAS_SIZE (1U << 15) /* in the header's misc */
 #define BUILD_ID_FIELD_BYTES 24U
@@ -343,21 +344,30 @@ int header_explain_second(struct perf_data *data, uint64_t offset)
 			  offset, offset + 1);
 }
 
-/* The header leads to every part of the file form, so nothing else would notice bytes behind the last. */
+/* The header leads to every part of the file form, so nothing else would notice bytes behind the last.
+ * perf itself leaves some there, when it gives up on a feature section that it has begun to write. */
 static void trailer_check(struct perf_data *data, const struct file_header *header)
 {
-	uint64_t end = MAX(data->extent, header->data.offset + header->data.size);
-	char magic[MAGIC_BYTES];
+	uint64_t records_end = header->data.offset + header->data.size, end = MAX(data->extent, records_end);
+	const unsigned char *second;
+	unsigned char *bytes;
+	size_t size;
 
 	if (end >= data->file_size)
 		return;
-	if (!file_read_at(data->input.fd, end, magic, MAGIC_BYTES) && !memcmp(magic, MAGIC, MAGIC_BYTES))
-		header_explain_second(data, end);
-	else
+	size = MIN(data->file_size - end, TRAILER_SEARCH_BYTES);
+	bytes = section_read(data, (struct section){ end, size }, "the trailing bytes");
+	second = bytes ? memmem(bytes, size, MAGIC, MAGIC_BYTES) : NULL;
+	if (second)
+		header_explain_second(data, end + (uint64_t)(second - bytes));
+	else if (end == records_end)
 		damage_set(data,
-			   "the recording ends at offset %" PRIu64 ", and the %" PRIu64
-			   " bytes after it were not read; was something appended to it?",
-			   end, data->file_size - end);
+			   "corrupt at offset %" PRIu64
+			   ": the header says that the recording ends there, but the file goes on",
+			   end);
+	else if (!data->damage.code)
+		data->info.trailing_bytes = data->file_size - end;
+	free(bytes);
 }
 
 static int file_read(struct perf_data *data, uint64_t header_size)

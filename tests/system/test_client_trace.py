@@ -31,7 +31,7 @@ def test_trace_exits_as_its_command_did(daemon, command, status):
 
 def test_a_commands_output_stays_out_of_the_json(daemon):
     result = daemon.client(*TRACE, "echo", "-n", "hello")
-    assert result.stderr == "hello" and result.lines[-1]["type"] == "end"
+    assert result.stderr.startswith("hello") and result.lines[-1]["type"] == "end"
     path = daemon.path / "out"
     path.write_text("old\n" * 10_000)
     result = daemon.client(*TRACE, "-o", path, "sh", "-c", f"echo hello; exec {WORKLOAD} calls=3")
@@ -51,7 +51,7 @@ def test_a_command_does_not_run_if_the_session_cannot_start(daemon):
 
 def test_trace_ends_with_its_command_though_a_child_lives_on(daemon):
     result = daemon.client(*TRACE, "sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!")
-    os.kill(int(result.stderr), signal.SIGKILL)
+    os.kill(int(result.stderr.split()[0]), signal.SIGKILL)
     assert result.lines[-1]["reason"] == "stopped"
 
 

@@ -101,7 +101,8 @@ def test_every_other_kind_of_line_has_a_row(database):
     assert query("SELECT name, start, duration, labels ->> 'disk' FROM spans") == [("io", 1, 4, "sda")]
     assert query("SELECT event, time, value, scaled FROM counters") == [("faults", 6, 1.5, 1)]
     assert query("SELECT name, count, buckets ->> '$[0][1]' FROM metrics") == [("m", 2, 2)]
-    assert query("SELECT type, time, line ->> 'path' FROM records") == [("mmap", 7, "/bin/app")]
+    assert query("SELECT type, time, line ->> 'path' FROM records") == [
+        ("mmap", 7, "/bin/app"), ("end", None, None)]
     assert query("SELECT comm_out, pid_in, tid_in, flags FROM context_switches_view") == [
         ("app", 8, 9, "out preempt")]
 

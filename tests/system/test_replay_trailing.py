@@ -9,6 +9,7 @@ from recording import HOSTNAME, file_form, pipe_form, sample, text
 
 FORMS = {
     "file": lambda records: file_form(records, features={HOSTNAME: text("db1")}),
+    "file with leftovers": lambda records: FORMS["file"](records) + bytes(4),
     "file without features": file_form,
     "pipe": pipe_form,
 }
@@ -36,8 +37,10 @@ def test_second_recording_is_named_with_a_way_to_read_it(sandbox, first, second,
 
 @pytest.mark.parametrize("piped", [False, True], ids=["named", "piped"])
 @pytest.mark.parametrize("trailer", [b"\n", b"PERF", bytes(64), sample(3)[:-1]], ids=range(4))
-@pytest.mark.parametrize("form", FORMS)
-def test_trailing_bytes_are_named_by_their_offset(sandbox, form, trailer, piped):
+@pytest.mark.parametrize("form", ["file", "file without features", "pipe"])
+def test_trailing_bytes_are_named(sandbox, form, trailer, piped):
+    """Behind the feature sections they are no failure, because perf leaves such bytes itself."""
     whole = FORMS[form]([sample(1), sample(2)])
-    result = replay(sandbox, whole + trailer, piped, status=1)
-    assert times(result) == [1, 2] and f"offset {len(whole)}" in result.stderr
+    result = replay(sandbox, whole + trailer, piped, status=int(form != "file"))
+    assert times(result) == [1, 2]
+    assert (f"last {len(trailer)} bytes" if form == "file" else f"offset {len(whole)}") in result.stderr
