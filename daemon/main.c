@@ -1,5 +1,4 @@
 /* perfstreamd is the keeper when a person or systemd runs it, and the worker when the keeper does. */
-#include "keeper/files.h"
 #include "keeper/keeper.h"
 #include "keeper/options.h"
 #include "keeper/privileges.h"
@@ -14,15 +13,17 @@
 
 static int run_as_worker(void)
 {
+	struct worker_options options;
 	struct wire_setup setup;
 	int listen_fd, metrics_fd;
 
 	if (privileges_enter_worker(&setup, &listen_fd, &metrics_fd) < 0)
 		return EXIT_FAILURE;
-	return worker_run(&(struct worker_options){
+	options = (struct worker_options){
 		.listen_fd = listen_fd,
 		.metrics_fd = metrics_fd,
 		.keeper_pid = setup.keeper_pid,
+		.keeper_program = &setup.keeper_program,
 		.owner = setup.owner,
 		.control_group = setup.control_group,
 		.config_dir = setup.config_dir[0] ? setup.config_dir : NULL,
@@ -32,7 +33,8 @@ static int run_as_worker(void)
 		.restarts = setup.restarts,
 		.after_crash = setup.after_crash,
 		.reloaded = setup.reloaded,
-	});
+	};
+	return setup.check ? worker_check(&options, setup.has_state_dir) : worker_run(&options);
 }
 
 int main(int argc, char **argv)
@@ -46,9 +48,6 @@ int main(int argc, char **argv)
 	status = options_parse(argc, argv, &options);
 	if (status != OPTIONS_GO_ON)
 		return status;
-	if (options.check) {
-		files_set_config_dir(options.config_dir);
-		return worker_check(options.config_dir);
-	}
-	return keeper_run(&options, WORKER_ARGUMENT);
+	return options.check ? keeper_check(&options, WORKER_ARGUMENT)
+			     : keeper_run(&options, WORKER_ARGUMENT);
 }

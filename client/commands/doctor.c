@@ -82,6 +82,9 @@ static void status_check(struct findings *findings, struct json_object *status)
 	     "install the same version on both sides, and restart the daemon",
 	     "version %s answers, with %d sessions", member_string(status, "version"),
 	     (int)member_unsigned(status, "sessions"));
+	if (member_bool(status, "restart_needed"))
+		note(findings, "keeper", VERDICT_LIMITED, "restart the daemon: systemctl restart perfstream",
+		     "perfstreamd was upgraded, and a reload does not replace its keeper");
 	note(findings, "memory budget", tight ? VERDICT_LIMITED : VERDICT_OK,
 	     "stop a session, or give some a smaller -m or --backlog", "%s of %s in use",
 	     size_text(member_unsigned(memory, "used")).text,

@@ -63,6 +63,10 @@ static void daemon_print(FILE *out, struct json_object *status)
 	};
 
 	table_print_details(out, status, columns);
+	if (member_bool(status, "restart_needed"))
+		fputs("\nperfstreamd was upgraded, and its keeper is still the old one; restart the daemon:\n"
+		      "  systemctl restart perfstream\n",
+		      out);
 	list_print(out, "Could not start", member(status, "config_errors"));
 }
 

@@ -72,7 +72,8 @@ int child_start(const struct child_plan *plan, struct child *child)
 	if (result >= 0) {
 		struct wire_fds all = channel_fds;
 
-		all.fds[all.count++] = plan->listen_fd;
+		if (plan->listen_fd >= 0)
+			all.fds[all.count++] = plan->listen_fd;
 		if (plan->metrics_fd >= 0)
 			all.fds[all.count++] = plan->metrics_fd;
 		result = wire_send(control[0], &plan->setup, sizeof(plan->setup), &all);

@@ -12,7 +12,7 @@ struct child_plan {
 	const char *argument; /* WIRE_WORKER_OPTION and the versions */
 	struct wire_setup setup;
 	struct store *store;
-	int listen_fd, metrics_fd, state_fd; /* the last two may be -1 */
+	int listen_fd, metrics_fd, state_fd; /* each may be -1, the first only for a check */
 };
 
 struct child {

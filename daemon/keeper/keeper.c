@@ -11,6 +11,7 @@
 #include "keeper/supervisor.h"
 #include "state/log.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,6 +19,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
+#include <systemd/sd-login.h>
 #include <unistd.h>
 
 /* For sockets, channels and the files that are on their way to the worker. */
@@ -58,7 +60,8 @@ static int setup_fill(const struct options *options, struct wire_setup *setup)
 	return 0;
 }
 
-static int keeper_start(struct keeper *keeper, const struct options *options)
+/* What any worker needs, whether it serves or checks. */
+static int plan_complete(struct keeper *keeper, const struct options *options)
 {
 	struct child_plan *plan = &keeper->plan;
 	int result;
@@ -68,16 +71,7 @@ static int keeper_start(struct keeper *keeper, const struct options *options)
 		log_error("cannot find this program through /proc/self/exe: %m");
 		return -1;
 	}
-	if (listener_open(options, &keeper->listener) < 0 || setup_fill(options, &plan->setup) < 0)
-		return -1;
-	plan->listen_fd = keeper->listener.fd;
-	if (options->metrics_listen) {
-		plan->metrics_fd = listener_open_metrics(options->metrics_listen);
-		if (plan->metrics_fd < 0)
-			return -1;
-	}
-	keeper->state = state_dir_open(options->state_dir, plan->setup.user, plan->setup.group);
-	plan->state_fd = keeper->state.data_fd;
+	memcpy(plan->setup.keeper_program.path, plan->program, sizeof(plan->program));
 	files_set_config_dir(options->config_dir);
 	probes_init();
 
@@ -88,6 +82,23 @@ static int keeper_start(struct keeper *keeper, const struct options *options)
 	if (result < 0)
 		log_error("cannot start: %s", strerror(-result));
 	return result;
+}
+
+static int keeper_start(struct keeper *keeper, const struct options *options)
+{
+	struct child_plan *plan = &keeper->plan;
+
+	if (listener_open(options, &keeper->listener) < 0 || setup_fill(options, &plan->setup) < 0)
+		return -1;
+	plan->listen_fd = keeper->listener.fd;
+	if (options->metrics_listen) {
+		plan->metrics_fd = listener_open_metrics(options->metrics_listen);
+		if (plan->metrics_fd < 0)
+			return -1;
+	}
+	keeper->state = state_dir_open(options->state_dir, plan->setup.user, plan->setup.group);
+	plan->state_fd = keeper->state.data_fd;
+	return plan_complete(keeper, options);
 }
 
 /* This can take many seconds. */
@@ -136,4 +147,58 @@ int keeper_run(const struct options *options, const char *worker_argument)
 	listener_close(&keeper.listener);
 	keeper_close_events(&keeper);
 	return outcome == SUPERVISOR_STOPPED ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* In the service's own ExecStartPre=, its socket accepts connections that nobody answers until the check is
+ * over. */
+static bool is_part_of_service(void)
+{
+	char *unit = NULL;
+	bool is_part = sd_pid_get_unit(0, &unit) >= 0 && strcmp(unit, "perfstream.service") == 0;
+
+	free(unit);
+	return is_part;
+}
+
+/* The running daemon judges where there is one, since it alone knows its budget and its sessions, and has the
+ * rights that the caller may lack. The keeper connects, because the daemon admits whoever did. */
+static int judge_connect(const struct options *options, int *fd)
+{
+	int result;
+
+	if (options->memory_budget || is_part_of_service())
+		return 0;
+	result = listener_connect(options->socket, 0);
+	if (result >= 0)
+		*fd = result;
+	if (result >= 0 || result == -ENOENT || result == -ECONNREFUSED)
+		return 0;
+	log_error("cannot ask the daemon at %s: %s", options->socket, strerror(-result));
+	return -1;
+}
+
+int keeper_check(const struct options *options, const char *worker_argument)
+{
+	struct keeper keeper = { .plan = {
+					 .argument = worker_argument,
+					 .listen_fd = -1,
+					 .metrics_fd = -1,
+					 .state_fd = -1,
+					 .setup = { .check = true, .has_state_dir = options->state_dir } } };
+	int status = EXIT_FAILURE;
+
+	fill_standard_descriptors();
+	if (access(options->config_dir, F_OK) < 0) {
+		log_error("cannot check %s: %m", options->config_dir);
+		return EXIT_FAILURE;
+	}
+	if (judge_connect(options, &keeper.plan.listen_fd) < 0)
+		return EXIT_FAILURE;
+	supervisor_block_signals();
+	if (setup_fill(options, &keeper.plan.setup) >= 0 && plan_complete(&keeper, options) >= 0)
+		status = supervisor_run_once(&keeper.plan);
+	if (keeper.plan.listen_fd >= 0)
+		close(keeper.plan.listen_fd);
+	keeper_close_events(&keeper);
+	return status;
 }

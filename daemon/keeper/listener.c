@@ -45,6 +45,23 @@ static int bind_for_all(int fd, const struct sockaddr_un *address)
 	return result;
 }
 
+int listener_connect(const char *path, int flags)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int fd, code;
+
+	if (!memccpy(address.sun_path, path, '\0', sizeof(address.sun_path)))
+		return -ENAMETOOLONG;
+	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+	if (fd < 0)
+		return -errno;
+	if (connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0)
+		return fd;
+	code = errno;
+	close(fd);
+	return -code;
+}
+
 static int remove_stale(const struct sockaddr_un *address)
 {
 	const char *path = address->sun_path;
@@ -56,8 +73,8 @@ static int remove_stale(const struct sockaddr_un *address)
 			  path);
 		return -1;
 	}
-	fd = socket(AF_UNIX, SOCKET_FLAGS, 0);
-	code = fd < 0 || connect(fd, (const struct sockaddr *)address, sizeof(*address)) < 0 ? errno : 0;
+	fd = listener_connect(path, SOCK_NONBLOCK);
+	code = fd < 0 ? -fd : 0;
 	if (fd >= 0)
 		close(fd);
 	if (code == 0 || code == EAGAIN) {

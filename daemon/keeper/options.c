@@ -24,7 +24,7 @@ static const char help[] =
 	"  --metrics-listen ADDR    serve /metrics at HOST:PORT, or at PORT on 127.0.0.1\n"
 	"  --memory-budget SIZE     limit all rings, backlogs and tables (default 8G, but at most a\n"
 	"                           quarter of the RAM and half of the cgroup's memory limit)\n"
-	"  --check                  validate the session files and exit\n"
+	"  --check                  say which session files the daemon would refuse, and exit\n"
 	"  --private                serve the socket on descriptor 3 until standard input closes;\n"
 	"                           this is how `perfstream trace` runs a daemon of its own\n"
 	"  -h, --help               show this help\n"

@@ -66,7 +66,7 @@ int privileges_enter_worker(struct wire_setup *setup, int *listen_fd, int *metri
 	/* Whatever started the daemon may have left descriptors open. */
 	syscall(SYS_close_range, WIRE_CONTROL_FD + 1, ~0U, 0);
 	if (wire_receive(WIRE_CONTROL_FD, setup, sizeof(*setup), &fds, WIRE_CHANNELS + 2) != sizeof(*setup) ||
-	    fds.count <= WIRE_CHANNELS) {
+	    fds.count < WIRE_CHANNELS + (setup->check ? 0U : 1U)) {
 		log_error("only the daemon itself may start a worker");
 		return -1;
 	}
@@ -82,7 +82,7 @@ int privileges_enter_worker(struct wire_setup *setup, int *listen_fd, int *metri
 	signal(SIGHUP, SIG_IGN);
 	fcntl(WIRE_CONTROL_FD, F_SETFD, FD_CLOEXEC);
 	keeper_attach(WIRE_CONTROL_FD, fds.fds);
-	*listen_fd = fds.fds[WIRE_CHANNELS];
+	*listen_fd = fds.count > WIRE_CHANNELS ? fds.fds[WIRE_CHANNELS] : -1;
 	*metrics_fd = fds.count > WIRE_CHANNELS + 1 ? fds.fds[WIRE_CHANNELS + 1] : -1;
 	return 0;
 }

@@ -97,6 +97,7 @@ static void worker_start(struct supervisor *supervisor)
 	int result;
 
 	supervisor->plan->setup.reloaded |= supervisor->reload_wanted;
+	upgrade_look(&supervisor->plan->setup.keeper_program);
 	result = child_start(supervisor->plan, &supervisor->child);
 	if (result < 0) {
 		log_error("cannot start %s as the worker: %s", supervisor->plan->program, strerror(-result));
@@ -282,4 +283,25 @@ enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd)
 		turn(&supervisor, signal_fd, lifeline_fd);
 	close(signal_fd);
 	return supervisor.outcome;
+}
+
+int supervisor_run_once(const struct child_plan *plan)
+{
+	struct child child = CHILD_NONE;
+	sigset_t signals = handled_signals();
+	int status, result = child_start(plan, &child);
+
+	if (result < 0) {
+		log_error("cannot start %s as the worker: %s", plan->program, strerror(-result));
+		return EXIT_FAILURE;
+	}
+	while (!child_reap(&child, &status)) {
+		int received = sigwaitinfo(&signals, NULL);
+
+		if (received > 0 && received != SIGCHLD)
+			kill(child.pid, SIGKILL);
+	}
+	if (WIFSIGNALED(status))
+		log_error("the worker died of SIG%s", sigabbrev_np(WTERMSIG(status)) ?: "RT");
+	return status == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

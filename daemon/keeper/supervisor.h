@@ -14,3 +14,6 @@ void supervisor_block_signals(void);
 
 /* Returns with no worker left. It also stops when `lifeline_fd`, unless that is -1, reaches its end. */
 enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd);
+
+/* Runs one worker to its end, and kills it on a signal. Returns EXIT_SUCCESS only if the worker did. */
+int supervisor_run_once(const struct child_plan *plan);

@@ -7,11 +7,12 @@
 
 #include "keeper/link.h"
 #include "keeper/mapped.h"
+#include "keeper/upgrade.h"
 
 #include <limits.h>
 
 /* Raise it with any change to a structure here, or in one that they contain. */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 #define WIRE_WORKER_OPTION "--worker="
 #define WIRE_CONTROL_FD 3
@@ -29,7 +30,8 @@ enum wire_channel {
 };
 
 /* The keeper's only message on the control socket. It carries the channels, then the listening socket, then
- * the metrics socket if there is one. */
+ * the metrics socket if there is one. For a check, a connection to the running daemon takes the place of
+ * both, if there is one. */
 struct wire_setup {
 	uint64_t memory_budget, descriptor_limit, locked_limit;
 	pid_t keeper_pid;
@@ -37,6 +39,8 @@ struct wire_setup {
 	gid_t group, control_group;
 	uint32_t restarts;
 	bool after_crash, reloaded;
+	bool check, has_state_dir; /* for `perfstreamd --check` */
+	struct keeper_program keeper_program;
 	char config_dir[PATH_MAX]; /* or empty */
 };
 

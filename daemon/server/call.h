@@ -5,6 +5,8 @@
 #include "server/methods.h"
 #include "session/jobs.h"
 
+struct rehearsal;
+
 /* Answering frees it. */
 struct call {
 	struct methods *methods;
@@ -21,6 +23,7 @@ struct call {
 	/* For a job. */
 	struct job job;
 	const char *argument;
+	struct rehearsal *rehearsal;
 	struct json_object *result;
 	int status;
 };

@@ -1,59 +1,37 @@
-/* `perfstreamd --check`. */
-#include "server/worker.h"
+#include "server/check.h"
 
-#include "analyze/analysis.h"
+#include "proto/connection.h"
+#include "proto/member.h"
 #include "proto/text.h"
+#include "server/rehearsal.h"
 #include "server/session_files.h"
-#include "session/readers.h"
-#include "source/filter.h"
-#include "source/sampling.h"
 #include "state/log.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-static int fields_check(const struct spec *spec, const struct event_def *defs, size_t count,
-			struct error *error)
+struct check {
+	struct connection *daemon; /* or NULL */
+	struct registry *registry;
+	struct json_object *planned; /* as the last good verdict gave it */
+};
+
+static int verdict_get(struct check *check, struct json_object *params, struct json_object **verdict,
+		       struct error *error)
 {
-	struct traced_event **events = calloc(count, sizeof(struct traced_event *));
-	struct analysis *analysis = NULL;
-	int result = events ? 0 : error_no_memory(error);
+	struct rehearsal *rehearsal;
 
-	for (uint32_t i = 0; events && i < count && result == 0; i++) {
-		const char *typed = spec->events[defs[i].origin].filter;
-		char filter[FILTER_MAX];
-
-		result = catalog_load(&defs[i], i, &events[i], error);
-		if (result == 0 && typed && events[i]->plan)
-			result = filter_translate(events[i], typed, filter, error);
+	if (check->daemon) {
+		if (connection_call(check->daemon, "session.check", json_object_get(params), verdict,
+				    error) == 0)
+			return 0;
+		/* Between an upgrade and its reload, the files are meant for this version and not the one
+		 * that runs. */
+		if (error->code != ERROR_METHOD)
+			return -1;
 	}
-	if (result == 0)
-		result = analysis_new(spec, events, count, false, &analysis, error);
-	analysis_free(analysis);
-	for (size_t i = 0; events && i < count; i++)
-		event_destroy(events[i]);
-	free(events);
-	return result;
-}
-
-/* Holds the spec against this host's groups, events and fields. */
-static int host_check(const struct spec *spec, struct error *error)
-{
-	gid_t groups[SPEC_WORDS_MAX];
-	struct event_def *defs = NULL;
-	struct sampling sampling;
-	uint32_t group_count;
-	size_t count;
-	int result = -1;
-
-	if (readers_resolve(&spec->readers, groups, SPEC_WORDS_MAX, &group_count, error) == 0 &&
-	    catalog_resolve(spec, 1, &defs, &count, error) == 0 &&
-	    sampling_configure(spec, defs, count, &sampling, error) == 0)
-		result = fields_check(spec, defs, count, error);
-	free(defs);
-	return result;
+	rehearsal = rehearsal_new(check->registry, &(struct value_source){ params, "", error });
+	return rehearsal ? rehearsal_run(rehearsal, verdict, error) : -1;
 }
 
 static void line_print(FILE *out, const char *first, const char *second)
@@ -63,41 +41,56 @@ static void line_print(FILE *out, const char *first, const char *second)
 	fputc('\n', out);
 }
 
-static bool file_report(struct session_file *file)
+static bool file_rehearse(struct check *check, struct session_file *file)
 {
-	if (file->spec && host_check(file->spec, &file->error) == 0) {
-		line_print(stdout, file->path, ": ok");
-		return true;
-	}
-	/* Tracepoints take root to read, and probes a running daemon to make. */
-	if (file->spec && (file->error.code == ERROR_DENIED || file->error.code == ERROR_SYSTEM)) {
-		line_print(stdout, file->path, ": ok, but its events were not checked");
-		line_print(stdout, "  ", file->error.message);
-		return true;
-	}
-	if (file->spec)
+	struct json_object *params = json_object_new_object(), *verdict = NULL, *warnings;
+	int result;
+
+	json_object_object_add(params, "spec", json_object_get(file->given));
+	if (check->planned)
+		json_object_object_add(params, "planned", json_object_get(check->planned));
+	result = verdict_get(check, params, &verdict, &file->error);
+	json_object_put(params);
+	if (result < 0) {
 		session_file_blame(file, &file->error);
-	line_print(stderr, file->error.message, "");
-	return false;
+		return false;
+	}
+	json_object_put(check->planned);
+	check->planned = json_object_get(member(verdict, "planned"));
+	line_print(stdout, file->path, ": ok");
+	warnings = member(verdict, "warnings");
+	for (size_t i = 0; i < array_length(warnings); i++)
+		line_print(stdout,
+			   "  warning: ", json_object_get_string(json_object_array_get_idx(warnings, i)));
+	json_object_put(verdict);
+	return true;
 }
 
-int worker_check(const char *config_dir)
+int check_run(const char *config_dir, int daemon_fd, struct registry *registry)
 {
-	struct session_files files;
+	struct check check = { .registry = registry };
+	struct session_files files = { 0 };
 	struct error error;
-	bool good;
+	bool good = (daemon_fd < 0 || connection_adopt(daemon_fd, &check.daemon, &error) == 0) &&
+		    session_files_read(config_dir, &files, &error) == 0;
 
-	if (access(config_dir, F_OK) < 0) {
-		log_error("cannot check %s: %s", config_dir, strerror(errno));
-		return EXIT_FAILURE;
-	}
-	good = session_files_read(config_dir, &files, &error) == 0;
+	setlinebuf(stdout);
 	if (!good)
 		line_print(stderr, error.message, "");
 	else if (!files.count)
 		line_print(stdout, config_dir, "/sessions.d has no session files");
-	for (size_t i = 0; i < files.count; i++)
-		good &= file_report(&files.files[i]);
+	for (size_t i = 0; i < files.count; i++) {
+		if (files.files[i].spec && file_rehearse(&check, &files.files[i]))
+			continue;
+		line_print(stderr, files.files[i].error.message, "");
+		good = false;
+	}
+	if (ferror(stdout)) {
+		log_error("cannot write to standard output");
+		good = false;
+	}
 	session_files_release(&files);
+	json_object_put(check.planned);
+	connection_close(check.daemon);
 	return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,10 +1,12 @@
 #include "server/call.h"
 
 #include "analyze/recipe.h"
+#include "keeper/upgrade.h"
 #include "proto/cursor.h"
 #include "proto/member.h"
 #include "proto/suggest.h"
 #include "server/audit.h"
+#include "server/rehearsal.h"
 #include "server/startup.h"
 #include "session/describe.h"
 #include "session/saved.h"
@@ -61,6 +63,22 @@ static void method_start(struct call *call)
 	}
 	if (entry)
 		call_wait(call, entry, is_settled, reply_started);
+	else
+		call_fail(call);
+}
+
+static void check_work(void *context)
+{
+	struct call *call = context;
+
+	call->status = rehearsal_run(call->rehearsal, &call->result, &call->error);
+}
+
+static void method_check(struct call *call)
+{
+	call->rehearsal = rehearsal_new(call->methods->registry, &call->params);
+	if (call->rehearsal)
+		call_run(call, check_work, NULL);
 	else
 		call_fail(call);
 }
@@ -196,6 +214,7 @@ static void method_daemon_status(struct call *call)
 		sessions += is_visible(call, entry);
 	member_set_string(result, "version", PACKAGE_VERSION);
 	member_set_unsigned(result, "pid", (uint64_t)methods->options->keeper_pid);
+	member_set_bool(result, "restart_needed", upgrade_is_pending(methods->options->keeper_program));
 	member_set_unsigned(result, "worker_pid", (uint64_t)getpid());
 	member_set_unsigned(result, "worker_restarts", methods->options->restarts);
 	member_set_unsigned(result, "uptime",
@@ -265,6 +284,7 @@ static const struct method {
 	const char *const *keys; /* NULL where the method checks them */
 } method_table[] = {
 	{ "session.start", method_start, false, NULL },
+	{ "session.check", method_check, false, KEYS("spec", "planned") },
 	{ "session.stop", method_stop, false, KEYS("name") },
 	{ "session.pause", method_pause, false, KEYS("name") },
 	{ "session.resume", method_resume, false, KEYS("name") },

@@ -26,6 +26,8 @@ struct metrics_view {
 	uint64_t worker_restarts, connections, memory_used, memory_budget;
 	struct metrics_session *sessions;
 	size_t session_count;
+	const char **failed; /* the names of the sessions that could not start */
+	size_t failed_count;
 };
 
 struct metrics_server;

@@ -80,6 +80,20 @@ static void daemon_write(const struct metrics_view *view, struct evbuffer *out)
 	}
 }
 
+static void failed_write(const struct metrics_view *view, struct evbuffer *out)
+{
+	static const char name[] = "perfstream_session_failed";
+	char label[2 * SPEC_NAME_MAX + 16];
+
+	if (view->failed_count)
+		family_write(out, name, "gauge",
+			     "1 for a session whose file or saved state could not start.");
+	for (size_t i = 0; i < view->failed_count; i++) {
+		label_append(label, "session", view->failed[i]);
+		evbuffer_add_printf(out, "%s{%s} 1\n", name, label);
+	}
+}
+
 enum health {
 	HEALTH_PAUSED,
 	HEALTH_SUBSCRIBERS,
@@ -321,6 +335,7 @@ int metrics_text_write(const struct metrics_view *view, struct metrics_cursor *c
 		return -ENOMEM;
 	if (!cursor->begun) {
 		daemon_write(view, out);
+		failed_write(view, out);
 		sessions_write(view, out);
 		cursor->begun = true;
 	}

@@ -12,12 +12,9 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-/* More than there can be session files and saved sessions. Only the rows in use take memory. */
-#define ROWS_MAX 2048
-
 struct refusals {
 	uint32_t end; /* no row from here on was ever used */
-	struct refusal rows[ROWS_MAX];
+	struct refusal rows[REFUSALS_MAX];
 };
 
 struct refusals *refusals_adopt(int fd)
@@ -54,7 +51,7 @@ static struct refusal *row_take(struct refusals *refusals)
 	for (uint32_t i = 0; i < refusals->end; i++)
 		if (!refusals->rows[i].used)
 			return &refusals->rows[i];
-	return refusals->end < ROWS_MAX ? &refusals->rows[refusals->end++] : NULL;
+	return refusals->end < REFUSALS_MAX ? &refusals->rows[refusals->end++] : NULL;
 }
 
 void refusals_add(struct refusals **refusals, const char *name, enum session_origin origin, uint64_t id,

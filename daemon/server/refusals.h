@@ -9,6 +9,9 @@
 /* The keeper's number for the table. Those of sessions are lower. */
 #define REFUSALS_SESSION (SAMPLING_PROBE_SESSION - 1)
 
+/* More than there can be session files and saved sessions. Only the rows in use take memory. */
+#define REFUSALS_MAX 2048
+
 struct refusal {
 	bool used;
 	enum session_origin origin;

@@ -1,5 +1,6 @@
 #include "server/worker.h"
 
+#include "server/check.h"
 #include "server/methods.h"
 #include "server/metrics.h"
 #include "server/startup.h"
@@ -11,6 +12,7 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -45,6 +47,7 @@ struct worker {
 	struct methods methods;
 	struct metrics_server *metrics;
 	struct metrics_session viewed[REGISTRY_SESSIONS_MAX];
+	const char *failed[REFUSALS_MAX];
 	struct event *signals, *heartbeat, *progress;
 	int signal_fd, state_fd;
 	char status[96];
@@ -134,8 +137,13 @@ static void metrics_look(void *context, struct metrics_view *view)
 
 	*view = (struct metrics_view){ worker->options->restarts,
 				       connections_count(worker->methods.connections),
-				       budget_used(&worker->budget).memory, worker->budget.limit.memory,
-				       worker->viewed };
+				       budget_used(&worker->budget).memory,
+				       worker->budget.limit.memory,
+				       worker->viewed,
+				       .failed = worker->failed };
+	for (struct refusal *refusal = NULL;
+	     (refusal = refusals_next(worker->methods.registry->refusals, refusal));)
+		worker->failed[view->failed_count++] = refusal->name;
 	TAILQ_FOREACH(entry, &worker->methods.registry->entries, link) {
 		const struct output_totals *totals = session_totals(entry->session);
 		const struct engine *engine = session_engine(entry->session);
@@ -184,10 +192,9 @@ static void limits_divide(struct worker *worker)
 	worker->methods.started = ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
-static bool server_build(struct worker *worker)
+static bool registry_build(struct worker *worker)
 {
 	const struct worker_options *options = worker->options;
-	struct methods *methods = &worker->methods;
 	struct session_host host = {
 		.engine = { &worker->budget, options->locked_limit, options->keeper_pid, worker->state_fd,
 			    options->after_crash },
@@ -195,9 +202,17 @@ static bool server_build(struct worker *worker)
 		.jobs = worker->jobs,
 	};
 
+	worker->methods.registry = registry_new(&host);
+	return worker->methods.registry != NULL;
+}
+
+static bool server_build(struct worker *worker)
+{
+	const struct worker_options *options = worker->options;
+	struct methods *methods = &worker->methods;
+
 	methods->options = options;
-	methods->registry = registry_new(&host);
-	if (!methods->registry)
+	if (!registry_build(worker))
 		return false;
 	methods->startup = startup_new(methods->registry, options->config_dir);
 	methods->connections = connections_new(&(struct connections_options){
@@ -271,4 +286,24 @@ int worker_run(const struct worker_options *options)
 	result = event_base_dispatch(worker->base);
 	worker_free(worker);
 	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int worker_check(const struct worker_options *options, bool has_state_dir)
+{
+	struct worker *worker = calloc(1, sizeof(*worker));
+	int status = EXIT_FAILURE;
+
+	if (!worker)
+		return EXIT_FAILURE;
+	worker->options = options;
+	/* Sessions ask whether there is a state directory. This stand-in has no files, and takes none. */
+	worker->state_fd = has_state_dir ? open("/dev/null", O_PATH | O_CLOEXEC) : -1;
+	worker->base = event_base_new();
+	limits_divide(worker);
+	if (worker->base && registry_build(worker))
+		status = check_run(options->config_dir, options->listen_fd, worker->methods.registry);
+	else
+		log_error("cannot start the worker: %s", strerror(ENOMEM));
+	worker_free(worker);
+	return status;
 }

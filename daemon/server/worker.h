@@ -8,10 +8,13 @@
 /* Raise it with any change to the layout of what one worker leaves to the next in the keeper's hands. */
 #define WORKER_STATE_VERSION 3
 
+struct keeper_program;
+
 struct worker_options {
 	int listen_fd;
 	int metrics_fd; /* a listening TCP socket, or -1 */
 	pid_t keeper_pid;
+	const struct keeper_program *keeper_program;
 	uid_t owner;		/* who started the daemon */
 	gid_t control_group;	/* the group `perfstream`, or -1 */
 	const char *config_dir; /* for messages; NULL in a private daemon */
@@ -27,5 +30,7 @@ struct worker_options {
  * flushed. SIGUSR1 makes way for another worker at once, leaving the sessions to it. */
 int worker_run(const struct worker_options *options);
 
-/* Checks the session files as `perfstreamd --check` does, in the calling process. Returns the exit status. */
-int worker_check(const char *config_dir);
+/* Checks the session files for `perfstreamd --check`, and returns the exit status. `listen_fd` is then a
+ * connection to the daemon whose verdict counts, or -1. `has_state_dir` says whether a daemon with the same
+ * options would have one. */
+int worker_check(const struct worker_options *options, bool has_state_dir);

@@ -143,6 +143,9 @@ static int engine_try_open(struct engine *engine, const struct engine_request *r
 		return -1;
 	/* Only now do they say which events the kernel refused. */
 	memcpy(kept_defs, engine->defs, engine->event_count * sizeof(*engine->defs));
+	/* Were it ready, a worker that follows a crash would take it up as a real session. */
+	if (engine->host->rehearsal)
+		return 0;
 	control_begin(engine, request);
 	durable_touch(engine->durable, &engine->state->ready, sizeof(engine->state->ready));
 	engine->state->ready = true;

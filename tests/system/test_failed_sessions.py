@@ -2,6 +2,7 @@
 
 import pytest
 from harness import LSEEK, PATIENCE, Code, numbers, of_type, parse_lines, refused, wait_until
+from harness.metrics import MetricsDaemon
 
 MISSPELT = "sched:sched_swich"
 
@@ -58,6 +59,20 @@ def test_it_is_forgotten_once_it_is_stopped_mended_or_removed(daemon, spec):
     daemon.write_session_file("web.json", spec)
     daemon.reload()
     assert states(daemon) == {"web": "running"} and "warnings" not in daemon.status("web")
+
+
+def test_metrics_show_it_until_it_is_mended(sandbox, tracepoints_held, spec):
+    def failed():
+        return [row[1:] for row in daemon.scrape().rows if row[0] == "perfstream_session_failed"]
+
+    daemon = MetricsDaemon(sandbox)
+    daemon.write_session_file("good.json", spec)
+    daemon.write_session_file('a "b".json', spec | {"events": [MISSPELT]})
+    daemon.reload()
+    assert wait_until(failed, "the failure") == [({"session": 'a "b"'}, 1)]
+    daemon.write_session_file('a "b".json', spec)
+    daemon.reload()
+    wait_until(lambda: not failed(), "the failure to go")
 
 
 def test_an_old_version_that_runs_on_says_so(make_daemon, spec):

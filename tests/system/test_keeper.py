@@ -153,6 +153,26 @@ def test_socket_from_systemd_outlives_the_daemon(sandbox):
     assert path.exists() and not (sandbox.path / "unused").exists()
 
 
+def test_status_and_doctor_ask_for_a_restart_when_the_keeper_is_old(installed):
+    def asked():
+        needed = installed.status()["restart_needed"]
+        for command in ("status", "doctor"):
+            assert ("systemctl restart" in installed.client(command, "--table").text) == needed
+        return needed
+
+    assert not asked()
+    install(PERFSTREAMD.read_bytes(), installed.program)
+    installed.reload()
+    assert not asked()
+    install(PERFSTREAMD.read_bytes() + b"newer", installed.program)
+    assert asked()
+    installed.reload()
+    assert asked()
+    installed.terminate()
+    installed.launch()
+    assert not asked()
+
+
 def test_broken_upgrade_is_ridden_out(installed, workload):
     installed.start("calls", workload)
     install(b"#!/bin/sh\nexit 3\n", installed.program)
