@@ -105,7 +105,7 @@ static void events_check(struct findings *findings, struct connection *connectio
 	else
 		note(findings, "daemon's events",
 		     array_length(member(result, "events")) ? VERDICT_OK : VERDICT_LIMITED,
-		     "run the daemon as root, on a kernel with tracefs", "it knows %zu tracepoints",
+		     "use a kernel with CONFIG_EVENT_TRACING", "it knows %zu tracepoints",
 		     array_length(member(result, "events")));
 	json_object_put(result);
 }

@@ -122,3 +122,12 @@ def test_others_cannot_use_up_the_connections(daemon, group):
     for index in range(daemon.status()["limits"]["connections"] + 10):
         connect(daemon, group, uid=UID + index)
     assert daemon.status()["sessions"] == 2
+
+
+def test_root_without_capabilities_is_told_which_it_lacks(make_daemon, workload):
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 2:
+        pytest.skip("this kernel lets anyone trace a process of their own")
+    daemon = make_daemon(wrapper=["setpriv", "--bounding-set=-sys_admin,-perfmon"])
+    with refused(Code.DENIED, "CAP_SYS_ADMIN") as error:
+        daemon.start("s", workload, events=["cs"])
+    assert "as root" not in error.value.message
