@@ -43,5 +43,5 @@ def test_a_refused_event_is_an_error_where_nothing_else_was_meant(daemon, worklo
 
 
 def test_an_event_that_is_left_out_is_not_counted(daemon):
-    lines = daemon.client("stat", "-e", "!*exit*", "-e", "syscalls:sys_e*_lseek", "--", WORKLOAD, "calls=3").lines
+    lines = daemon.client("stat", "-e", "!*exit*", "-e", "syscalls:sys_e*_lseek", "--", WORKLOAD).lines
     assert {line["event"] for line in of_type(lines, "counter")} == {LSEEK}
