@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #define NAME_SHOWN_MAX 100
 #define TIME_BYTES 32
@@ -13,6 +14,7 @@
 struct miss {
 	uint64_t first, last;
 	int64_t count;
+	bool uncounted; /* they told of gaps that `count` cannot include */
 };
 
 /* What a `session` line says. */
@@ -192,17 +194,24 @@ static bool pieces_take_lost(struct pieces *pieces, const struct line *line, boo
 	struct text where = line_string(line, "where");
 	int64_t count = line_integer(line, "count", -1);
 	int64_t first = line_integer(line, "from_seq", 0), last = line_integer(line, "to_seq", 0);
+	bool uncounted = line_flag(line, "uncounted");
 
 	if (!line->seq && first > 0 && last >= first && text_is(where, "subscriber"))
-		return stream_take_miss(stream, (struct miss){ (uint64_t)first, (uint64_t)last, count });
+		return stream_take_miss(stream,
+					(struct miss){ (uint64_t)first, (uint64_t)last, count, uncounted });
 	/* Each reader adds this line to the start of a session that has replaced another. */
 	if (!line->seq && stream->label && text_is(where, "restart")) {
 		shared |= stream->restart_told;
 		stream->restart_told = true;
 	}
+	/* A late subscriber gets the total so far, of which an earlier piece may have told a part. */
+	if (!line->seq && stream->label && count > 0)
+		count -= (int64_t)MIN((uint64_t)count, stream->lost_by_lines);
 	stream->lost_by_lines += count < 0 ? 0 : (uint64_t)count;
 	if (!shared)
 		loss_add(&pieces->loss, where, count);
+	if (!shared && uncounted && count >= 0)
+		loss_add(&pieces->loss, where, -1);
 	return !shared;
 }
 
@@ -276,6 +285,8 @@ static void stream_settle_losses(struct stream *stream, struct loss *loss)
 		if (!absent)
 			continue;
 		loss_add(loss, text_of("subscriber"), count);
+		if (miss->uncounted && count >= 0)
+			loss_add(loss, text_of("subscriber"), -1);
 		stream->lost_by_lines += count < 0 ? 0 : (uint64_t)count;
 	}
 	if (stream->lost_by_end > stream->lost_by_lines)

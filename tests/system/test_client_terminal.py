@@ -154,6 +154,14 @@ def test_top_forgets_retired_series(sandbox, daemon, workload):
     assert not any("at=0" in row for row in terminal.wait_for("overflow=idle"))
 
 
+def test_top_tells_that_metrics_miss_a_pause_from_before_it_began(sandbox, daemon, workload):
+    daemon.start("s", workload, metrics=[{"name": "calls_total", "kind": "counter", "event": LSEEK}])
+    daemon.call("session.pause", name="s")
+    daemon.call("session.resume", name="s")
+    daemon.subscribe("s").take(1, "lost")
+    Terminal(sandbox, "--socket", daemon.socket, "top", "s").wait_for("lost at least 0")
+
+
 def test_top_gives_a_session_that_has_ended_its_totals_and_no_rate(sandbox, daemon, workload):
     daemon.start("over", workload)
     workload.run("calls=3")

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from harness import LSEEK, PATIENCE, SOURCE, WORKLOAD, lost, of_type, program, samples, wait_until
-from harness.exports import export, sample
+from harness.exports import encode, export, sample
 from harness.metrics import MetricsDaemon, total
 from harness.nats import Server
 from harness.scripted import ScriptedDaemon, end_line, sample_line
@@ -80,6 +80,7 @@ def test_every_output_of_the_daemon_tells_the_loss(sandbox, workload, where, cau
     for name in names:
         if name == "recorder":
             assert wheres(daemon.client("snapshot", name).lines) == {where}
+        wait_until(lambda: (info := daemon.status(name))["lost"] or info["uncounted"], "the status to tell")
         filtered, late = daemon.subscribe(name, events=[other]), daemon.subscribe(name, "now")
         lines = daemon.collect(name)
         assert wheres(lines) == wheres(filtered.finish()) == {where}, name
@@ -99,6 +100,8 @@ def test_a_late_subscriber_can_add_up_metrics_and_losses(daemon, workload):
     late.take(1, "metric")
     daemon.stop("s")
     assert 0 < lost(late.finish()) == 5000 - total(late.lines, "calls_total")
+    twice = daemon.sandbox.client("export", "--format", "chrome", input=encode(late.lines * 2))
+    assert f"lost {lost(late.lines)} samples" in twice.stderr
 
 
 def test_a_subscriber_that_missed_a_gap_is_told_that_its_count_is_not_all(daemon, workload):
@@ -111,6 +114,8 @@ def test_a_subscriber_that_missed_a_gap_is_told_that_its_count_is_not_all(daemon
     [missed] = of_type(result.lines, "lost")
     assert missed["uncounted"] and missed["count"] + len(samples(result.lines)) == 20000
     assert f"at least {missed['count']} lost" in result.stderr
+    exported = daemon.sandbox.client("export", "--format", "chrome", input=result.stdout)
+    assert "1 uncounted gap (subscriber 1)" in exported.stderr
 
 
 def test_a_set_id_exec_stays_in_snapshots_after_the_rings_have_moved_on(daemon, sandbox, workload):
