@@ -19,6 +19,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "New sessions on {{ $labels.instance }} may be refused for lack of memory"
+      - alert: PerfstreamSessionFailed
+        expr: perfstream_session_failed > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Session {{ $labels.session }} on {{ $labels.instance }} failed to start; perfstream status says why"
       - alert: PerfstreamLosingSamples
         expr: sum by (instance, session, where) (rate(perfstream_session_lost_samples_total[5m])) > 0
         for: 10m

@@ -70,6 +70,8 @@ class Prometheus:
 
 def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cgroup):
     daemon = MetricsDaemon(sandbox)
+    daemon.write_session_file("broken.json", "{")
+    daemon.reload()
     prometheus = Prometheus(sandbox, daemon.port)
     for path in (SOURCE / "daemon/recipes").glob("*.json"):
         recipe = json.loads(path.read_text())
@@ -91,4 +93,5 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cg
         prometheus.find(measured, re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"]))
     wait_until(lambda: {rule["health"] for rule in prometheus.rules()} == {"ok"}, "all rules to be evaluated")
     prometheus.find('ALERTS{alertname="ResourceErrors", errno="EMFILE", session="syscall-errors"}', [])
+    prometheus.find('ALERTS{alertname="PerfstreamSessionFailed", session="broken"}', [])
     sandbox.run(need_tool("promtool"), "check", "metrics", input=daemon.scrape().body)
