@@ -22,8 +22,8 @@ def spec(workload):
 
 
 def check(daemon, *arguments, program=PERFSTREAMD, **options):
-    return daemon.sandbox.run(program, "--check", "--socket", daemon.socket, "--config-dir", daemon.config_dir,
-                              "--state-dir", daemon.state_dir, *arguments, **options)
+    return daemon.sandbox.run(program, "--check", "--socket", daemon.socket, "--config-dir",
+                              daemon.config_dir, "--state-dir", daemon.state_dir, *arguments, **options)
 
 
 def passed(result):

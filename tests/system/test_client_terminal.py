@@ -131,6 +131,11 @@ def test_top_runs_a_session_of_its_own(sandbox, daemon, workload):
     wait_until(lambda: not daemon.sessions(), "the session to go")
 
 
+def test_top_says_that_it_waits_for_a_unit(sandbox, daemon):
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "top", "--unit", "perfstream-test-absent")
+    terminal.wait_for('^perfstream top.*\nthere is no unit "perfstream-test-absent.service"; waiting')
+
+
 @pytest.mark.parametrize("state", ["running", "ended"])
 def test_top_shows_series_that_changed_before_it_began(sandbox, daemon, workload, state):
     daemon.start("slow", workload, metrics=[{"name": "calls_total", "kind": "counter", "event": LSEEK}])

@@ -59,4 +59,5 @@ def test_journal_names_the_user_who_started_a_session(daemon, make_user, workloa
     member = make_user("starter", "perfstream")
     run(*as_user(member, "perfstream", "start", "audited", "-e", LSEEK, "-p", workload.pid))
     line = wait_until(lambda: messages("PERFSTREAM_SESSION=audited"), "the journal")
-    assert f"started by uid {run('id', '--user', member)} " in line and f"on pid {workload.pid}: {LSEEK}" in line
+    assert f"started by uid {run('id', '--user', member)} " in line
+    assert f"on pid {workload.pid}: {LSEEK}" in line
