@@ -2,6 +2,7 @@
 #include "keeper/keeper.h"
 #include "keeper/options.h"
 #include "keeper/privileges.h"
+#include "proto/standard_streams.h"
 #include "server/worker.h"
 
 #include <stdlib.h>
@@ -45,6 +46,7 @@ int main(int argc, char **argv)
 	if (argc == 2 && strncmp(argv[1], WIRE_WORKER_OPTION, strlen(WIRE_WORKER_OPTION)) == 0)
 		return strcmp(argv[1], WORKER_ARGUMENT) == 0 ? run_as_worker() : WIRE_EXIT_MISMATCH;
 
+	standard_streams_guard();
 	status = options_parse(argc, argv, &options);
 	if (status != OPTIONS_GO_ON)
 		return status;

@@ -68,7 +68,7 @@ static struct stream *pieces_adopt(struct pieces *pieces, struct text started)
 	struct stream *stream = pieces->current;
 
 	if (!stream || stream->label || stream->number != 1 || !stream->seen.highest ||
-	    (stream->first_time[0] && started.size == strlen(stream->first_time) &&
+	    (started.size && started.size == strlen(stream->first_time) &&
 	     memcmp(stream->first_time, started.at, started.size) < 0))
 		return pieces_add_stream(pieces);
 	return stream;

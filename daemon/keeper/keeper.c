@@ -32,17 +32,6 @@ struct keeper {
 	struct closer *closer;
 };
 
-/* Otherwise something important would take the number, and get our messages. */
-static void fill_standard_descriptors(void)
-{
-	int fd;
-
-	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
-		;
-	if (fd >= 0)
-		close(fd);
-}
-
 static int setup_fill(const struct options *options, struct wire_setup *setup)
 {
 	setup->keeper_pid = getpid();
@@ -130,7 +119,6 @@ int keeper_run(const struct options *options, const char *worker_argument)
 				 .state = { -1, -1 } };
 	enum supervisor_outcome outcome = SUPERVISOR_FAILED;
 
-	fill_standard_descriptors();
 	umask(0077);
 	supervisor_block_signals();
 	if (keeper_start(&keeper, options) >= 0)
@@ -187,7 +175,6 @@ int keeper_check(const struct options *options, const char *worker_argument)
 					 .setup = { .check = true, .has_state_dir = options->state_dir } } };
 	int status = EXIT_FAILURE;
 
-	fill_standard_descriptors();
 	if (access(options->config_dir, F_OK) < 0) {
 		log_error("cannot check %s: %m", options->config_dir);
 		return EXIT_FAILURE;

@@ -36,9 +36,13 @@ static int verdict_get(struct check *check, struct json_object *params, struct j
 
 static void line_print(FILE *out, const char *first, const char *second)
 {
+	bool failed_before = ferror(out);
+
 	text_print(out, first, strlen(first), SIZE_MAX);
 	text_print(out, second, strlen(second), SIZE_MAX);
 	fputc('\n', out);
+	if (out == stdout && ferror(out) && !failed_before)
+		log_error("cannot write standard output: %m");
 }
 
 static bool file_rehearse(struct check *check, struct session_file *file)
@@ -85,10 +89,7 @@ int check_run(const char *config_dir, int daemon_fd, struct registry *registry)
 		line_print(stderr, files.files[i].error.message, "");
 		good = false;
 	}
-	if (ferror(stdout)) {
-		log_error("cannot write to standard output");
-		good = false;
-	}
+	good &= !ferror(stdout);
 	session_files_release(&files);
 	json_object_put(check.planned);
 	connection_close(check.daemon);

@@ -41,7 +41,7 @@ COMMANDS = {
 def assert_fails(sandbox, fault, *command):
     damage, cause = FAULTS[fault]
     result = sandbox.run(*command, preexec_fn=damage, cwd=sandbox.path, status=None)
-    assert result.status == 1 and re.search(f"cannot write .*: {cause}", result.stderr), (command, result.stderr)
+    assert result.status == 1 and re.search(f"cannot write .*: {cause}", result.stderr), command
 
 
 def test_the_table_has_every_command(client):
@@ -54,6 +54,8 @@ def test_help_and_version_fail(sandbox, fault):
     for words in [["--help"], ["--version"], ["help"], *([name, "--help"] for name in COMMANDS)]:
         assert_fails(sandbox, fault, PERFSTREAM, *words)
     assert_fails(sandbox, fault, program("perfstream-replay"), "--help")
+    for words in ["--help"], ["--version"], ["--check", "--config-dir", sandbox.path]:
+        assert_fails(sandbox, fault, program("perfstreamd"), *words)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -1,4 +1,4 @@
-"""Exports of streams that are incomplete, or come in pieces: each line counts once, and what is missing is said."""
+"""Exports of incomplete streams and of pieces: each line counts once, and what is missing is said."""
 
 import gzip
 import json
@@ -99,7 +99,7 @@ def test_reader_that_joined_late_or_chose_events_lacks_nothing(fold):
 
 @pytest.mark.parametrize("session", [OTHER, {"type": "session", "version": 1, "source": "replay"}])
 def test_other_streams_with_the_same_numbers_are_no_repeats(fold, session):
-    first, second = stream(9, session), stream(9, session | {"id": SESSION["id"]} if "id" in session else session, 1005)
+    first, second = stream(9, session), stream(9, SESSION if "id" in session else session, 1005)
     result = fold(first, second, first[:5], second)
     assert (result.counts, result.remark) == (each(1, 9, 2), "")
 
@@ -149,7 +149,8 @@ def test_no_slice_is_drawn_across_an_absent_piece(client):
     switch = {"type": "switch", "cpu": 0, "pid": 7, "tid": 7, "comm": "app"}
 
     def slices(seq):
-        lines = [SESSION, switch | {"seq": 1, "ts": 10}, SESSION, switch | {"seq": seq, "ts": 90, "out": True}]
+        lines = [SESSION, switch | {"seq": 1, "ts": 10},
+                 SESSION, switch | {"seq": seq, "ts": 90, "out": True}]
         return client("export", "-f", "chrome", input=encode(lines)).text.count('"running"')
 
     assert (slices(2), slices(9)) == (1, 0)

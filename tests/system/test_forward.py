@@ -241,6 +241,7 @@ def test_an_earlier_session_on_the_server_does_not_vouch_for_one_that_is_gone(da
     assert 'no session "s"' in daemon.client("forward", "s", "--nats", server.url, status=1).stderr
 
 
+@pytest.mark.long
 def test_a_session_without_messages_and_position_is_sent_again_without_waiting(daemon, workload, server):
     daemon.start("s", workload)
     workload.run("calls=5")
@@ -365,7 +366,7 @@ def test_message_of_the_first_release_is_resumed_from_and_remembered(daemon, wor
 
 
 @pytest.mark.parametrize("fate", ["never arrives", "is stored and evicted"])
-def test_unacknowledged_message_is_sent_again_only_if_it_was_never_stored(sandbox, daemon, workload, server, fate):
+def test_unacknowledged_message_is_sent_again_only_if_never_stored(sandbox, daemon, workload, server, fate):
     server.create_stream(max_bytes=64 << 10)
     daemon.start("s", workload)
     workload.run("calls=1")
@@ -417,8 +418,8 @@ def test_earlier_session_that_was_cut_off_is_told_after_its_eviction(daemon, wor
 @pytest.mark.parametrize("config", [
     'no_auth_user: u\naccounts { A { jetstream { max_streams: 1 }, users: [{user: u, password: p}] } }',
     pytest.param('no_auth_user: u\nauthorization { users: [{user: u, password: p, permissions: '
-                 '{publish: ["perfstream.>", "$JS.API.STREAM.*.perfstream", "$JS.API.STREAM.MSG.GET.perfstream"]'
-                 '}}] }', marks=pytest.mark.long),
+                 '{publish: ["perfstream.>", "$JS.API.STREAM.*.perfstream", '
+                 '"$JS.API.STREAM.MSG.GET.perfstream"]}}] }', marks=pytest.mark.long),
 ], ids=["limit", "permission"])
 def test_account_with_one_stream_forwards_but_never_repeats(sandbox, daemon, workload, config):
     server = Server(sandbox, config)
