@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-/* Keeps the search for a symbolic form short, whatever a line holds. */
-#define SYMBOLIC_SEARCH_MAX FIELDS_PER_VIEW
+/* Keeps the search in `names` and `cut` short, whatever a line holds. */
+#define SEARCH_MAX FIELDS_PER_VIEW
 
 struct column_key {
 	uint32_t event, name;
@@ -44,15 +44,30 @@ static struct cell symbolic_form(const struct token *names, struct text key)
 	{
 		if (text_equal(name->key, key))
 			return cell_text(name->text);
-		if (++searched == SYMBOLIC_SEARCH_MAX)
+		if (++searched == SEARCH_MAX)
 			break;
 	}
 	return (struct cell){ 0 };
 }
 
+static bool is_listed(const struct token *list, struct text key)
+{
+	size_t searched = 0;
+
+	token_for_each(item, list)
+	{
+		if (text_equal(item->text, key))
+			return true;
+		if (++searched == SEARCH_MAX)
+			break;
+	}
+	return false;
+}
+
 void fields_add(struct fields *fields, struct database *database, const struct line *line, uint64_t sample,
 		uint32_t event)
 {
+	const struct token *cut = token_member(line->root, "cut");
 	struct event_columns *list;
 
 	fields->events.value_size = sizeof(struct event_columns);
@@ -68,7 +83,7 @@ void fields_add(struct fields *fields, struct database *database, const struct l
 		column->has_text |= value.type == SQLITE_TEXT;
 		column->has_symbolic |= symbolic.type != 0;
 		database_insert(database, TABLE_FIELDS, cell_integer(sample), cell_integer(id), value,
-				symbolic);
+				symbolic, cell_integer(is_listed(cut, field->key)));
 	}
 }
 

@@ -55,7 +55,7 @@ const struct table_schema schema_tables[TABLE_COUNT] = {
 	[TABLE_FIELD_NAMES] = { "field_names",
 		KEY "evsel_id INT, name TEXT)" },
 	[TABLE_FIELDS] = { "fields",
-		"(sample_id INT, field_id INT, value, symbolic TEXT, PRIMARY KEY (sample_id, "
+		"(sample_id INT, field_id INT, value, symbolic TEXT, cut INT, PRIMARY KEY (sample_id, "
 		"field_id)) WITHOUT ROWID" },
 	[TABLE_EVENT_VIEWS] = { "event_views",
 		"(evsel_id INTEGER PRIMARY KEY, name TEXT)" },

@@ -1,6 +1,7 @@
 """A string that the kernel cut short is listed in `cut`, wherever fields are shown."""
 
 import json
+import sqlite3
 import sys
 
 import pytest
@@ -58,3 +59,10 @@ CUT = sample(fields={"path": "/a...", "other": "b"}, cut=["path"])
 def test_the_timeline_shows_it(sandbox):
     events = json.loads(export(sandbox, "chrome", [CUT]).path.read_text())["traceEvents"]
     assert [event["args"]["cut"] for event in events if "fields" in event.get("args", {})] == [["path"]]
+
+
+def test_the_database_shows_it(sandbox):
+    path = export(sandbox, "sqlite", [CUT]).path
+    rows = sqlite3.connect(path).execute(
+        "SELECT name, cut FROM fields JOIN field_names ON id = field_id").fetchall()
+    assert rows == [("path", 1), ("other", 0)]
