@@ -11,7 +11,8 @@ SOCKET = "sock:inet_sock_set_state"
 
 
 def counting(event, where):
-    return {"events": [event], "metrics": [{"name": "hits_total", "kind": "counter", "event": event, "where": where}]}
+    metric = {"name": "hits_total", "kind": "counter", "event": event, "where": where}
+    return {"events": [event], "metrics": [metric]}
 
 
 @pytest.mark.parametrize("event, text, cause", [

@@ -45,7 +45,8 @@ def test_a_buffer_is_cut_where_the_line_shows_less_than_its_count(traced):
     buffers = [b"a" * size for size in range(200)] + [b"a\0b"]
     lines = traced(WRITE, "fd", *(f"c.write(777, {each}, {len(each)})" for each in buffers))
     whole = [line["fields"]["__buf_val"].encode() == each for line, each in zip(lines, buffers)]
-    assert whole == ["cut" not in line for line in lines] and len(whole) == 201 and set(whole) == {True, False}
+    assert whole == ["cut" not in line for line in lines]
+    assert len(whole) == 201 and set(whole) == {True, False}
 
 
 def test_a_filter_on_more_than_the_kernel_keeps_is_refused(daemon, cgroup, traced):

@@ -1,5 +1,5 @@
-"""The kernel takes a task's events off when it executes a program that it may not be watched in. Every kind of
-session says so, once for each such exec, and never for another."""
+"""The kernel takes a task's events off when it executes a program that it may not be watched in. Every kind
+of session says so, once for each such exec, and never for another."""
 
 import os
 import shutil
