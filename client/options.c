@@ -43,6 +43,8 @@ static const struct option_entry table[] = {
 	  "pause while it costs more of a core than this" },
 	{ OPTIONS_START, OPTION_KEY_TRUE, 0, "counting", NULL, "count", "count as stat does, without sampling" },
 	{ OPTIONS_START, OPTION_KEY_LIST, 0, "readers", "GROUP,...", "readers", "groups that may read the session" },
+	{ OPTIONS_START, OPTION_KEY_TRUE, 0, "kernel-addresses", NULL, "kernel_addresses",
+	  "show them although the session has readers" },
 
 	{ OPTIONS_FOLLOW, OPTION_FROM, 0, "from", "WHERE", NULL, "now (the default), start, or a cursor ID:SEQ" },
 	{ OPTIONS_FOLLOW, OPTION_EVENT, 'e', "event", "GLOB", NULL, "only these events; repeatable" },

@@ -14,11 +14,24 @@
 #define DAY_NS (86400 * NS_PER_SECOND)
 
 static const char *const spec_keys[] = {
-	"version",    "name",	  "description", "recipe",     "events",    "pids",	 "tids",
-	"on_exec",    "cpus",	  "cgroup",	 "unit",       "frequency", "period",	 "call_graph",
-	"stack_size", "records",  "sample",	 "ring",       "aux",	    "backlog",	 "duration",
-	"interval",   "count",	  "recorder",	 "cpu_budget", "readers",   "ephemeral", "pairs",
-	"metrics",    "triggers", "stream",	 "expose",     "targets",   NULL,
+	"version",     "name",
+	"description", "recipe",
+	"events",      "pids",
+	"tids",	       "on_exec",
+	"cpus",	       "cgroup",
+	"unit",	       "frequency",
+	"period",      "call_graph",
+	"stack_size",  "records",
+	"sample",      "ring",
+	"aux",	       "backlog",
+	"duration",    "interval",
+	"count",       "recorder",
+	"cpu_budget",  "readers",
+	"ephemeral",   "pairs",
+	"metrics",     "triggers",
+	"stream",      "expose",
+	"targets",     "kernel_addresses",
+	NULL,
 };
 
 static const struct {
@@ -49,12 +62,18 @@ int spec_check_name(const char *name, struct error *error)
 
 static int identity_read(const struct value_source *source, struct spec *spec)
 {
+	bool shown;
+
 	if (value_string(source, "name", &spec->name) < 0 ||
 	    value_string(source, "description", &spec->description) < 0 ||
 	    value_string(source, "recipe", &spec->recipe) < 0 ||
 	    value_bool(source, "ephemeral", &spec->ephemeral) < 0 ||
 	    value_words(source, "readers", SPEC_WORDS_MAX, &spec->readers) < 0)
 		return -1;
+	shown = !spec->readers.count;
+	if (value_bool(source, "kernel_addresses", &shown) < 0)
+		return -1;
+	spec->hides_kernel_addresses = !shown;
 	return spec->name ? spec_check_name(spec->name, source->error) : 0;
 }
 

@@ -63,6 +63,7 @@ struct spec {
 	bool recorder;
 	double cpu_budget; /* percent of one core */
 	struct spec_words readers;
+	bool hides_kernel_addresses;
 	bool ephemeral; /* the session ends with the connection that started it */
 };
 

@@ -91,9 +91,10 @@ static inline int64_t line_integer(const struct line *line, const char *key, int
 	return token_integer(token_member(line->root, key), &value) ? (int64_t)value : otherwise;
 }
 
+/* Where a session hides the kernel's addresses, its frames have an `ip` of 0 and a `dso` such as [kernel]. */
 static inline bool frame_in_kernel(const struct frame *frame)
 {
-	return frame->ip >> 63;
+	return frame->ip >> 63 || (!frame->ip && frame->dso.size && frame->dso.at[0] == '[');
 }
 
 /* What follows the last slash. */

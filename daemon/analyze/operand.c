@@ -1,5 +1,6 @@
 #include "analyze/operand.h"
 
+#include "decode/kernel_address.h"
 #include "state/hash.h"
 #include "stream/digits.h"
 
@@ -90,6 +91,14 @@ bool operand_fingerprint(const struct operand *operand, const struct facts *fact
 	return true;
 }
 
+bool operand_is_withheld(const struct operand *operand, const struct facts *facts)
+{
+	const struct moment *moment = operand->of_start ? facts->start : facts->end;
+	const struct field *field = operand->guarded ? operand->fields[moment->event->index].layout : NULL;
+
+	return field && field_is_withheld(field, moment->raw);
+}
+
 static bool text_set(struct bytes *text, const char *string)
 {
 	if (!string)
@@ -104,7 +113,7 @@ static bool number_text(const struct operand *operand, const struct facts *facts
 	__int128_t number;
 	char *end;
 
-	if (!operand_number(operand, facts, &number))
+	if (!operand_number(operand, facts, &number) || operand_is_withheld(operand, facts))
 		return false;
 	if (operand->source == OPERAND_FIELD &&
 	    operand->fields[(operand->of_start ? facts->start : facts->end)->event->index].layout->form ==
@@ -132,7 +141,7 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		return true;
 	case OPERAND_FIELD:
 		field = &operand->fields[moment->event->index];
-		return field->layout &&
+		return field->layout && !operand_is_withheld(operand, facts) &&
 		       plan_read_string(moment->event->plan, field->index, moment->raw, scratch, text);
 	case OPERAND_NAME:
 		field = &operand->fields[moment->event->index];

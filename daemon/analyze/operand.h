@@ -66,6 +66,7 @@ struct operand {
 	bool is_time;	 /* `duration`, or a literal with a unit; in nanoseconds */
 	bool is_task_id; /* zero is the idle task of any CPU */
 	bool of_start;
+	bool guarded; /* it reads a field whose kernel addresses are hidden */
 	uint32_t element;
 	struct operand_field *fields; /* by an event's index */
 	__int128_t number;	      /* of a literal */
@@ -86,6 +87,10 @@ void operand_release(struct operand *operand);
 /* Mixes into `*print` something cheap from which the operand's text follows. False where there is no such
  * thing. */
 bool operand_fingerprint(const struct operand *operand, const struct facts *facts, uint64_t *print);
+
+/* Whether the value is a kernel address that the session hides. Conditions and the keys of pairs may use such
+ * a number, but no line or metric may show it, and it has no text. */
+bool operand_is_withheld(const struct operand *operand, const struct facts *facts);
 
 /* Both return false where the value is unknown. Every operand has a text: a number is written as in a
  * sample, and so is a field's value that has no name. */

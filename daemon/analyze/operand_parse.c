@@ -149,6 +149,7 @@ static int fields_bind(const struct scope *scope, const struct place *place, con
 					  event->name);
 		first = event;
 		operand->is_text = is_text;
+		operand->guarded |= plan_field(event->plan, (size_t)field)->guarded;
 		operand->is_task_id |= !is_text && !strcmp(info->c_type, "pid_t");
 		operand->fields[i] =
 			(struct operand_field){ plan_field(event->plan, (size_t)field), (size_t)field };

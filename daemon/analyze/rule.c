@@ -346,5 +346,7 @@ void rule_apply(struct rule *rule, const struct facts *facts, const struct analy
 	/* To Prometheus a sum is a counter, and a counter that falls has been reset. */
 	if (!operand_number(&rule->value, facts, &value) || (value < 0 && rule->metric->kind == METRIC_SUM))
 		return;
+	if (rule->value.guarded && operand_is_withheld(&rule->value, facts))
+		return;
 	metric_add(rule->metric, series_find(rule, facts), value);
 }

@@ -60,6 +60,7 @@ struct field {
 	uint8_t width; /* of the integer or of each element: 1, 2, 4 or 8 */
 	bool is_signed;
 	bool is_argument; /* of a system call, which to the kernel is a whole unsigned register */
+	bool guarded;	  /* it is left out where it holds a kernel address */
 	enum field_naming naming;
 	bool name_needs_others; /* its name does not follow from its integer value alone */
 	uint32_t name_node;	/* for NAMING_PRINT_FORMAT */

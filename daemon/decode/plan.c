@@ -1,6 +1,7 @@
 #include "decode/plan.h"
 
 #include "decode/c_type.h"
+#include "decode/kernel_address.h"
 #include "decode/print_format.h"
 #include "decode/system_names.h"
 #include "decode/text_limits.h"
@@ -172,6 +173,12 @@ void plan_free(struct plan *plan)
 	free(plan);
 }
 
+void plan_hide_kernel_addresses(struct plan *plan)
+{
+	for (size_t i = 0; i < plan->format.field_count; i++)
+		plan->format.fields[i].guarded = field_can_hold_kernel_address(&plan->format.fields[i]);
+}
+
 const char *plan_name(const struct plan *plan)
 {
 	return plan->format.name;
@@ -224,6 +231,9 @@ static void write_name(const struct plan *plan, const struct field *field, struc
 {
 	uint64_t value;
 
+	/* The name of a set of flags spells out the bits that have none. */
+	if (field->guarded && field->naming != NAMING_FUNCTION && field_is_withheld(field, raw))
+		return;
 	if (field->naming == NAMING_PRINT_FORMAT)
 		expression_text(&plan->expressions, field->name_node, raw, text);
 	else if (!field->naming || !field_read_integer(field, raw, &value))

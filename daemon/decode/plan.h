@@ -32,6 +32,10 @@ int plan_compile(const char *system, const char *format, size_t size, const stru
 		 struct plan **plan);
 void plan_free(struct plan *plan);
 
+/* Guards the fields that can hold one; see decode/kernel_address.h. It comes before any other use of the
+ * plan. */
+void plan_hide_kernel_addresses(struct plan *plan);
+
 /* The name that the format gives itself. */
 const char *plan_name(const struct plan *plan);
 

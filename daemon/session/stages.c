@@ -1,6 +1,7 @@
 #include "session/stages.h"
 
 #include "analyze/analysis.h"
+#include "decode/plan.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
@@ -112,6 +113,13 @@ int stages_load_spec(struct engine *engine, const char *text, struct error *erro
 	return result;
 }
 
+/* What a program passes to a system call or to its own functions says nothing about the kernel. */
+static bool fields_are_the_programs(const struct event_def *def)
+{
+	return def->probed_inode || !strncmp(def->tracepoint, "syscalls/", strlen("syscalls/")) ||
+	       !strncmp(def->tracepoint, "raw_syscalls/", strlen("raw_syscalls/"));
+}
+
 int stages_load_events(struct engine *engine, const struct sampling *sampling, struct error *error)
 {
 	const struct spec *spec = engine->spec;
@@ -124,6 +132,9 @@ int stages_load_events(struct engine *engine, const struct sampling *sampling, s
 		return error_no_memory(error);
 	for (uint32_t i = 0; i < engine->event_count && result == 0; i++)
 		result = catalog_load(&engine->defs[i], i, &engine->events[i], error);
+	for (size_t i = 0; i < engine->event_count && result == 0 && spec->hides_kernel_addresses; i++)
+		if (engine->events[i]->plan && !fields_are_the_programs(&engine->defs[i]))
+			plan_hide_kernel_addresses(engine->events[i]->plan);
 	kernel_host_trim();
 	engine->threaded = spec->count || engine_has_stacks(engine);
 	if (result < 0 ||
@@ -189,6 +200,8 @@ static int pipeline_build(struct engine *engine)
 	    (!spec->count && cgroups_new(engine->durable, true, &pipeline->cgroups) < 0) ||
 	    (engine_has_stacks(engine) && stacks_new_live(engine->durable, &pipeline->stacks) < 0))
 		return -ENOMEM;
+	if (spec->hides_kernel_addresses)
+		encoder_hide_kernel_addresses(pipeline->encoder);
 	for (size_t i = 0; i < engine->event_count; i++)
 		if (encoder_add_event(pipeline->encoder, engine->events[i]) < 0)
 			return -ENOMEM;

@@ -44,8 +44,15 @@ void encoder_free(struct encoder *encoder)
 	free(encoder);
 }
 
+void encoder_hide_kernel_addresses(struct encoder *encoder)
+{
+	encoder->hides_kernel = true;
+}
+
 static enum step_kind step_kind(const struct field *field)
 {
+	if (field->guarded)
+		return STEP_OTHER;
 	if (field->form == FORM_POINTER)
 		return STEP_POINTER;
 	if (field->form != FORM_INTEGER)
@@ -357,7 +364,7 @@ void encode_sample(struct encoder *encoder, struct json *json, const struct samp
 	if (event->plan && sample->raw.size)
 		valid &= encode_fields(encoder, json, text, sample);
 	if (context->stack)
-		encode_stack(json, context->stack);
+		encode_stack(json, context->stack, encoder->hides_kernel);
 	if (!valid)
 		write_originals(json, text, sample, context);
 }

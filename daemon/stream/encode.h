@@ -16,6 +16,10 @@ struct encoder;
 struct encoder *encoder_new(uint64_t show);
 void encoder_free(struct encoder *encoder);
 
+/* From now on a kernel address is written as 0x0, and data that holds one is left out. An event's fields are
+ * hidden by its plan: see `plan_hide_kernel_addresses`. */
+void encoder_hide_kernel_addresses(struct encoder *encoder);
+
 /* Must come before the event's first sample. The event outlives the encoder. Returns 0 or -ENOMEM. */
 int encoder_add_event(struct encoder *encoder, const struct traced_event *event);
 

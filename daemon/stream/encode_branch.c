@@ -35,14 +35,14 @@ static void write_key(struct json *json, const char *end, const char *rest)
 }
 
 /* Returns false where a name is not UTF-8. */
-static bool write_new_end(struct json *json, const struct branch_line *line, const char *end,
-			  uint64_t address)
+static bool write_new_end(const struct encoder *encoder, struct json *json, const struct branch_line *line,
+			  const char *end, uint64_t address)
 {
 	const struct frame *frame = address ? line->locate(line->locator, address) : NULL;
 	bool valid = true;
 
 	write_key(json, end, "");
-	json_address(json, address);
+	json_address(json, address_shown(encoder, address));
 	if (frame && frame->symbol) {
 		write_key(json, end, "_symbol");
 		valid = json_string(json, frame->symbol, frame->symbol_size);
@@ -60,13 +60,14 @@ static bool write_new_end(struct json *json, const struct branch_line *line, con
 	return valid;
 }
 
-static bool write_end(struct branch_texts *texts, struct json *json, const struct branch_line *line,
+static bool write_end(const struct encoder *encoder, struct json *json, const struct branch_line *line,
 		      bool is_from)
 {
 	const uint64_t address = is_from ? line->branch.from : line->branch.to;
 	const struct branch_place *place = is_from ? &line->from : &line->to;
 	struct end_text *text =
-		&texts->ends[(2 * address + is_from) * 0x9e3779b97f4a7c15 >> (64 - END_TEXT_BITS)];
+		&encoder->branch_texts
+			 ->ends[(2 * address + is_from) * 0x9e3779b97f4a7c15 >> (64 - END_TEXT_BITS)];
 	const char *start = json->at;
 
 	if (text->size && text->address == address && text->is_from == is_from &&
@@ -74,7 +75,7 @@ static bool write_end(struct branch_texts *texts, struct json *json, const struc
 		phrase_write(json, text->text, text->size);
 		return true;
 	}
-	if (!write_new_end(json, line, is_from ? "from" : "to", address))
+	if (!write_new_end(encoder, json, line, is_from ? "from" : "to", address))
 		return false;
 	if (place->file && !json->full && (size_t)(json->at - start) <= sizeof(text->text)) {
 		text->address = address;
@@ -139,8 +140,8 @@ void encode_branch(struct encoder *encoder, struct json *json, const struct bran
 		json_literal(json, ",\"in_tx\":true");
 	if (line->branch.size)
 		member(json, "size", json_bare, line->branch.size);
-	valid &= write_end(encoder->branch_texts, json, line, true);
-	valid &= write_end(encoder->branch_texts, json, line, false);
+	valid &= write_end(encoder, json, line, true);
+	valid &= write_end(encoder, json, line, false);
 	if (valid)
 		return;
 	originals_add_task(&originals, &line->context);

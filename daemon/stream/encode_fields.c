@@ -21,7 +21,7 @@ static inline uint32_t load_u32(const unsigned char *at)
 
 static inline char *write_element(char *at, const struct field *field, uint64_t value)
 {
-	if (field->form == FORM_POINTERS)
+	if (field->form == FORM_POINTERS || field->form == FORM_POINTER)
 		return digits_address(at, value);
 	return field->is_signed ? digits_signed(at, (int64_t)value) : digits_unsigned(at, value);
 }
@@ -38,6 +38,21 @@ static void write_array(struct json *json, const struct field *field, struct byt
 	json_enclose(json, first, "[]");
 }
 
+/* Returns whether a guarded field is still to be written. An integer is written here. */
+static bool guard_passes(struct json *json, const struct step *step, struct bytes raw)
+{
+	uint64_t value;
+
+	if (field_is_withheld(step->field, raw))
+		return false;
+	if (!field_read_integer(step->field, raw, &value))
+		return true;
+	phrase_write(json, step->key.text, step->key.size);
+	if (json_room(json, DIGITS_ROOM))
+		json->at = write_element(json->at, step->field, value);
+	return false;
+}
+
 /* What the rest of the line must say about a string. */
 enum flaw {
 	FLAW_NOT_UTF8 = 1,
@@ -51,6 +66,8 @@ static __attribute__((noinline)) unsigned int write_other(struct encoder *encode
 	struct text scratch = text_in(encoder->scratch, sizeof(encoder->scratch));
 	struct bytes bytes;
 
+	if (step->field->guarded && !guard_passes(json, step, raw))
+		return 0;
 	if (step->field->info.kind == VALUE_ARRAY && field_locate(step->field, raw, &bytes)) {
 		phrase_write(json, step->key.text, step->key.size);
 		write_array(json, step->field, bytes);
@@ -197,7 +214,8 @@ void originals_add_fields(struct originals *originals, const struct event_text *
 		const struct field *field = text->steps[i].field;
 		struct bytes string;
 
-		if (field->form == FORM_TEXT && field_read_string(field, raw, NULL, &string))
+		if (field->form == FORM_TEXT && !field_is_withheld(field, raw) &&
+		    field_read_string(field, raw, NULL, &string))
 			originals_add(originals, "fields.", field->info.name, string);
 	}
 }

@@ -4,6 +4,7 @@
 #include "decode/abi.h"
 
 #include <fnmatch.h>
+#include <sys/param.h>
 
 #define REGISTERS_MAX 64
 
@@ -109,7 +110,7 @@ void encode_read_values(struct json *json, const struct read_values *values)
 	json_enclose(json, object, "{}");
 }
 
-void encode_callchain(struct json *json, struct bytes callchain)
+void encode_callchain(struct json *json, const struct encoder *encoder, struct bytes callchain)
 {
 	char *first = json->at;
 
@@ -118,7 +119,7 @@ void encode_callchain(struct json *json, struct bytes callchain)
 
 		if (address < (uint64_t)PERF_CONTEXT_MAX) {
 			json_literal(json, ",");
-			json_address(json, address);
+			json_address(json, address_shown(encoder, address));
 		}
 	}
 	json_enclose(json, first, "[]");
@@ -152,7 +153,7 @@ static void write_branch_flags(struct json *json, uint64_t flags, uint64_t optio
 		member(json, "privilege", json_enum_name, bits(flags, 30, 3), NAMES(privileges));
 }
 
-static void write_branches(struct json *json, const struct sample *sample)
+static void write_branches(struct json *json, const struct encoder *encoder, const struct sample *sample)
 {
 	struct reader branches = reader_of(sample->branches);
 	const unsigned char *counters = sample->branch_counters.data;
@@ -160,8 +161,8 @@ static void write_branches(struct json *json, const struct sample *sample)
 
 	while (reader_left(&branches)) {
 		json_literal(json, ",{\"from\":");
-		json_address(json, reader_u64(&branches));
-		member(json, "to", json_address, reader_u64(&branches));
+		json_address(json, address_shown(encoder, reader_u64(&branches)));
+		member(json, "to", json_address, address_shown(encoder, reader_u64(&branches)));
 		write_branch_flags(json, reader_u64(&branches), sample->event->attr.branch_sample_type);
 		if (counters) {
 			uint64_t value;
@@ -267,9 +268,9 @@ static void write_machine_state(const struct encoder *encoder, struct json *json
 	const struct perf_event_attr *attr = &sample->event->attr;
 
 	if (show & PERF_SAMPLE_CALLCHAIN)
-		member(json, "callchain", encode_callchain, sample->callchain);
+		member(json, "callchain", encode_callchain, encoder, sample->callchain);
 	if (show & PERF_SAMPLE_BRANCH_STACK) {
-		member(json, "branches", write_branches, sample);
+		member(json, "branches", write_branches, encoder, sample);
 		if (sample->branch_hw_index != UINT64_MAX)
 			member(json, "branch_hw_index", json_unsigned, sample->branch_hw_index);
 	}
@@ -285,15 +286,35 @@ static void write_machine_state(const struct encoder *encoder, struct json *json
 		member(json, "aux", json_hex, sample->aux.data, sample->aux.size);
 }
 
+/* The fields that are left out to hide the kernel's addresses. In the kernel, a register may hold part of
+ * one. */
+static __attribute__((noinline)) uint64_t options_withheld(const struct sample *sample)
+{
+	bool in_user = (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER;
+	uint64_t withheld = PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_AUX;
+
+	if (!in_user || words_hold_kernel_address(sample->regs_intr))
+		withheld |= PERF_SAMPLE_REGS_INTR;
+	/* Raw data without a plan has no known alignment. */
+	for (size_t skip = 0; !sample->event->plan && skip < MIN(sample->raw.size, sizeof(uint64_t));
+	     skip += 4)
+		if (words_hold_kernel_address(
+			    (struct bytes){ sample->raw.data + skip, sample->raw.size - skip }))
+			withheld |= PERF_SAMPLE_RAW;
+	return withheld;
+}
+
 void encode_options(const struct encoder *encoder, struct json *json, const struct sample *sample,
 		    uint64_t show)
 {
+	if (encoder->hides_kernel)
+		show &= ~options_withheld(sample);
 	if (show & PERF_SAMPLE_PERIOD)
 		member(json, "period", json_unsigned, sample->period);
 	if (show & PERF_SAMPLE_IP)
-		member(json, "ip", json_address, sample->ip);
+		member(json, "ip", json_address, address_shown(encoder, sample->ip));
 	if (show & PERF_SAMPLE_ADDR)
-		member(json, "addr", json_address, sample->addr);
+		member(json, "addr", json_address, address_shown(encoder, sample->addr));
 	if (show & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER))
 		member(json, "id", json_unsigned, sample->id);
 	if (show & PERF_SAMPLE_STREAM_ID)

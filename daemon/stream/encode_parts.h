@@ -1,7 +1,7 @@
 /* What the files of the encoder share. Nothing else includes this. */
 #pragma once
 
-#include "decode/field.h"
+#include "decode/kernel_address.h"
 #include "stream/encode.h"
 
 /* Text that was encoded ahead of time. It is copied in whole blocks, so PHRASE_BLOCK bytes behind it may be
@@ -96,7 +96,7 @@ struct encoder {
 	uint64_t show;
 	struct event_text *events; /* by their index */
 	size_t event_count;
-	bool has_wall_offset;
+	bool hides_kernel, has_wall_offset;
 	int64_t wall_offset;
 	const char *const *register_names; /* 64, or NULL */
 	struct branch_texts *branch_texts; /* made for the first branch */
@@ -106,6 +106,11 @@ struct encoder {
 	struct name_text names[1U << NAME_TEXT_BITS];
 	char scratch[SCRATCH_BYTES];
 };
+
+static inline uint64_t address_shown(const struct encoder *encoder, uint64_t address)
+{
+	return encoder->hides_kernel && is_kernel_address(address) ? 0 : address;
+}
 
 /* Writes what `encode_task` does, but for `bytes`. Returns false where that is needed. */
 bool encode_task_members(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
@@ -130,7 +135,7 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 void encode_options(const struct encoder *encoder, struct json *json, const struct sample *sample,
 		    uint64_t show);
 void encode_read_values(struct json *json, const struct read_values *values);
-void encode_callchain(struct json *json, struct bytes callchain);
+void encode_callchain(struct json *json, const struct encoder *encoder, struct bytes callchain);
 
 /* A member whose key is a literal. */
 #define member(json, key, write, ...) (json_literal(json, ",\"" key "\":"), write(json, __VA_ARGS__))

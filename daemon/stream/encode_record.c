@@ -19,13 +19,13 @@ static void write_device(struct json *json, uint64_t major, uint64_t minor)
 	json_literal(json, "\"");
 }
 
-static void write_mmap(struct json *json, const struct record *record)
+static void write_mmap(const struct encoder *encoder, struct json *json, const struct record *record)
 {
 	const uint32_t prot = record->mmap.prot;
 	const char modes[] = { prot & PROT_READ ? 'r' : '-', prot & PROT_WRITE ? 'w' : '-',
 			       prot & PROT_EXEC ? 'x' : '-', record->mmap.flags & MAP_SHARED ? 's' : 'p' };
 
-	member(json, "address", json_address, record->mmap.address);
+	member(json, "address", json_address, address_shown(encoder, record->mmap.address));
 	member(json, "length", json_unsigned, record->mmap.length);
 	member(json, "offset", json_unsigned, record->mmap.offset);
 	member(json, "executable", json_bool, !(record->misc & PERF_RECORD_MISC_MMAP_DATA));
@@ -85,13 +85,13 @@ static void write_aux(struct json *json, const struct record *record)
 		member(json, "format", json_unsigned, record->aux.flags >> 8 & 0xff);
 }
 
-static void write_kernel_change(struct json *json, const struct record *record)
+static void write_kernel_change(const struct encoder *encoder, struct json *json, const struct record *record)
 {
 	static const char *const symbol_kinds[] = { "unknown", "bpf", "out_of_line" };
 	static const char *const bpf_kinds[] = { "unknown", "load", "unload" };
 
 	if (record->type == PERF_RECORD_KSYMBOL) {
-		member(json, "address", json_address, record->ksymbol.address);
+		member(json, "address", json_address, address_shown(encoder, record->ksymbol.address));
 		member(json, "length", json_unsigned, record->ksymbol.length);
 		member(json, "kind", json_enum_name, record->ksymbol.type, NAMES(symbol_kinds));
 		member(json, "unregister", json_bool,
@@ -102,18 +102,24 @@ static void write_kernel_change(struct json *json, const struct record *record)
 		member(json, "id", json_unsigned, record->bpf.id);
 		member(json, "tag", json_hex, record->bpf.tag.data, record->bpf.tag.size);
 	} else {
-		member(json, "address", json_address, record->text_poke.address);
-		member(json, "old", json_hex, record->text_poke.before.data, record->text_poke.before.size);
-		member(json, "new", json_hex, record->text_poke.after.data, record->text_poke.after.size);
+		/* An instruction may hold an address. */
+		bool shown = !encoder->hides_kernel;
+
+		member(json, "address", json_address, address_shown(encoder, record->text_poke.address));
+		member(json, "old", json_hex, record->text_poke.before.data,
+		       shown ? record->text_poke.before.size : 0);
+		member(json, "new", json_hex, record->text_poke.after.data,
+		       shown ? record->text_poke.after.size : 0);
 	}
 }
 
-static struct record_string write_body(struct json *json, const struct record *record)
+static struct record_string write_body(const struct encoder *encoder, struct json *json,
+				       const struct record *record)
 {
 	switch (record->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
-		write_mmap(json, record);
+		write_mmap(encoder, json, record);
 		return (struct record_string){ "path", record->mmap.path };
 	case PERF_RECORD_COMM:
 		member(json, "exec", json_bool, record->comm.exec);
@@ -147,11 +153,11 @@ static struct record_string write_body(struct json *json, const struct record *r
 		member(json, "namespaces", write_namespaces, record->namespaces.links);
 		break;
 	case PERF_RECORD_KSYMBOL:
-		write_kernel_change(json, record);
+		write_kernel_change(encoder, json, record);
 		return (struct record_string){ "name", record->ksymbol.name };
 	case PERF_RECORD_BPF_EVENT:
 	case PERF_RECORD_TEXT_POKE:
-		write_kernel_change(json, record);
+		write_kernel_change(encoder, json, record);
 		break;
 	case PERF_RECORD_CGROUP:
 		member(json, "id", json_unsigned, record->cgroup.id);
@@ -161,7 +167,7 @@ static struct record_string write_body(struct json *json, const struct record *r
 		break;
 	case ABI_RECORD_CALLCHAIN_DEFERRED:
 		member(json, "cookie", json_unsigned, record->deferred.cookie);
-		member(json, "callchain", encode_callchain, record->deferred.callchain);
+		member(json, "callchain", encode_callchain, encoder, record->deferred.callchain);
 		break;
 	default:
 		break;
@@ -232,7 +238,7 @@ void encode_record(struct encoder *encoder, struct json *json, const struct reco
 	valid = encode_task_members(encoder, json, subject.pid, subject.tid, &known);
 	if (context->late)
 		member(json, "late", json_bool, true);
-	string = write_body(json, record);
+	string = write_body(encoder, json, record);
 	if (string.key) {
 		json_literal(json, ",");
 		json_text(json, string.key);

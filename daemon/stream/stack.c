@@ -23,12 +23,19 @@ static void encode_original_bytes(struct json *json, const struct frame *frame, 
 	json_literal(json, "}");
 }
 
-static void encode_frame(struct json *json, const struct frame *frame, bool leaf)
+/* A caller without a `dso` lies where the mappings are not known. It may be the program's data and no
+ * address. */
+static bool ip_is_secret(const struct frame *frame, bool leaf)
+{
+	return frame->ip >> 63 || (!leaf && !frame->dso);
+}
+
+static void encode_frame(struct json *json, const struct frame *frame, bool leaf, bool hides_kernel)
 {
 	bool symbol_changed = false, dso_changed = false;
 
 	json_literal(json, "{\"ip\":");
-	json_address(json, frame->ip);
+	json_address(json, hides_kernel && ip_is_secret(frame, leaf) ? 0 : frame->ip);
 	if (frame->symbol) {
 		json_literal(json, ",\"symbol\":");
 		symbol_changed = !json_string(json, frame->symbol, frame->symbol_size);
@@ -50,21 +57,21 @@ static void encode_frame(struct json *json, const struct frame *frame, bool leaf
 	json_literal(json, "}");
 }
 
-static void encode_and_remember(struct json *json, const struct frame *frame, bool leaf)
+static void encode_and_remember(struct json *json, const struct frame *frame, bool leaf, bool hides_kernel)
 {
 	struct frame_memo *memo = frame->memo;
 	const char *start = json->at;
 
 	if (!leaf)
 		json_literal(json, ",");
-	encode_frame(json, frame, leaf);
+	encode_frame(json, frame, leaf, hides_kernel);
 	if (!memo || json->full || (size_t)(json->at - start) > sizeof(memo->text))
 		return;
 	*memo = (struct frame_memo){ frame->serial, frame->ip, (uint32_t)(json->at - start), leaf };
 	memcpy(memo->text, start, memo->size);
 }
 
-void encode_stack(struct json *json, const struct stack *stack)
+void encode_stack(struct json *json, const struct stack *stack, bool hides_kernel)
 {
 	json_literal(json, ",\"stack\":[");
 	for (size_t i = 0; i < stack->count; i++) {
@@ -74,7 +81,7 @@ void encode_stack(struct json *json, const struct stack *stack)
 		if (memo && memo->serial == frame->serial && memo->ip == frame->ip && memo->leaf == !i)
 			phrase_write(json, memo->text, memo->size);
 		else
-			encode_and_remember(json, frame, !i);
+			encode_and_remember(json, frame, !i, hides_kernel);
 	}
 	json_literal(json, "]");
 	if (stack->truncated)

@@ -4,5 +4,6 @@
 #include "enrich/frame.h"
 #include "stream/json.h"
 
-/* Writes ,"stack":[...] and, where it was cut short, ,"stack_truncated":true. */
-void encode_stack(struct json *json, const struct stack *stack);
+/* Writes ,"stack":[...] and, where it was cut short, ,"stack_truncated":true. With
+ * `hides_kernel`, the `ip` of a kernel frame is 0x0. */
+void encode_stack(struct json *json, const struct stack *stack, bool hides_kernel);

@@ -200,7 +200,7 @@ static void frames_without_symbols_keep_what_is_known(void **state)
 
 	(void)state;
 	map(1, 0, PERF_RECORD_MISC_USER, 0x1000, "/no\"\xff (deleted)");
-	encode_stack(&json, resolve(1, 1, chain, 6));
+	encode_stack(&json, resolve(1, 1, chain, 6), false);
 	*json.at = '\0';
 #define FILE_KEYS(offset)                                                                                    \
 	"\"dso\":\"/no\\\"\xef\xbf\xbd\",\"offset\":" #offset ",\"bytes\":{\"dso\":\"2f6e6f22ff\"}"
@@ -334,7 +334,7 @@ static void the_longest_stack_fits_into_a_line(void **state)
 	path[sizeof(path) - 2] = '\xff';
 	map(1, 0, PERF_RECORD_MISC_USER, 0x1000, path);
 	stack = resolve(1, 1, chain, 8000);
-	encode_stack(&json, stack);
+	encode_stack(&json, stack, false);
 	assert_true(stack->truncated && !json.full);
 	stack = resolve(2, 1, chain, 8000);
 	assert_true(stack->truncated && stack->count == STACK_FRAMES_MAX);
