@@ -1,5 +1,5 @@
 /* Stands in for the keeper, and serves a made-up /sys, /proc and tracefs from a temporary folder: a hybrid
- * processor with Intel PT and uncore PMUs, whose kernel knows no build ids in mmap records.
+ * processor with Intel PT and uncore PMUs.
  *
  * It defines the keeper's calls, so a program includes it once, and it cannot be part of the library. */
 #pragma once
@@ -179,8 +179,8 @@ int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char 
 int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step)
 {
 	*step = KEEPER_STEP_OPEN;
-	if (event->attr.build_id || event->attr.namespaces)
-		return event->attr.build_id ? -EINVAL : -EACCES;
+	if (event->attr.namespaces)
+		return -EACCES;
 	*item = (struct keeper_item){ event->session, 1, open("/dev/null", O_RDONLY | O_CLOEXEC) };
 	return 0;
 }

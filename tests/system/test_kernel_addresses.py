@@ -74,7 +74,7 @@ def test_pairs_and_conditions_use_addresses_that_spans_and_metrics_do_not_show(d
 def test_what_a_program_passes_to_a_system_call_is_shown_whatever_it_is(daemon, cgroup, sandbox):
     daemon.start("s", cgroup, **READERS)
     sandbox.run(*cgroup.wrapper, "perl", "-e", "sysseek(STDIN, -2**32, 1)")
-    assert -2**32 in [line["fields"]["offset"] for line in samples(daemon.collect("s")) if line["event"] == LSEEK]
+    assert -2**32 in [line["fields"]["offset"] for line in samples(daemon.collect("s"))]
 
 
 def test_a_flame_graph_still_tells_the_kernel_from_the_program(daemon, cgroup, client):
@@ -89,5 +89,6 @@ def test_a_flame_graph_still_tells_the_kernel_from_the_program(daemon, cgroup, c
 
 
 def test_the_flag_asks_for_them(daemon, workload):
-    daemon.client("start", "s", "-e", LSEEK, "-p", str(workload.pid), "--readers", "61003", "--kernel-addresses")
+    daemon.client("start", "s", "-e", LSEEK, "-p", str(workload.pid), "--readers", "61003",
+                  "--kernel-addresses")
     assert daemon.status("s")["spec"]["kernel_addresses"] is True

@@ -378,11 +378,11 @@ static void the_period_field_is_there_for_every_hit_and_not_for_every_nth(void *
 
 static const char *release = "7.3.0";
 
-int uname(struct utsname *names)
+int uname(struct utsname *name)
 {
-	int result = (int)syscall(SYS_uname, names);
+	int result = (int)syscall(SYS_uname, name);
 
-	snprintf(names->release, sizeof(names->release), "%s", release);
+	snprintf(name->release, sizeof(name->release), "%s", release);
 	return result;
 }
 
