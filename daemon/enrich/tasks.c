@@ -238,6 +238,14 @@ void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid)
 	name_add_from_proc(tasks, pid, tid, clock_now());
 }
 
+void tasks_visit_running(const struct tasks *tasks, void (*visit)(void *context, const struct task *task),
+			 void *context)
+{
+	for (uint32_t i = 1; i <= tasks->table->head.used; i++)
+		if (!tasks->table->names[i].past)
+			visit(context, &tasks->table->names[i].task);
+}
+
 static bool name_is_stale(const struct table *table, const struct name *name, uint64_t ts)
 {
 	if (name->exited && ts > name->exited + EXIT_GRACE)

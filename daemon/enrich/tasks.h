@@ -29,6 +29,10 @@ void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int
 /* Reads the name of a running task from /proc. */
 void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid);
 
+/* Calls `visit` for each task that no record has told the exit of. */
+void tasks_visit_running(const struct tasks *tasks, void (*visit)(void *context, const struct task *task),
+			 void *context);
+
 /* Takes every record that is no sample. */
 void tasks_record(struct tasks *tasks, const struct record *record);
 

@@ -9,13 +9,15 @@
 #include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
-	RULE_DEEP = 1 << 0,   /* its wildcards also match slashes */
-	RULE_FOLDER = 1 << 1, /* it allows no file */
+	RULE_DEEP = 1 << 0,	  /* its wildcards also match slashes */
+	RULE_FOLDER = 1 << 1,	  /* it allows no file */
+	RULE_FIRST_WORD = 1 << 2, /* the worker gets only that, and the keeper does the reading */
 };
 
 #define PID "+([0-9])"
@@ -39,6 +41,7 @@ static const struct rule {
 	{ PID "/task", KEEPER_ROOT_PROC, RULE_FOLDER },
 	{ PID "/" TASK_FILE, KEEPER_ROOT_PROC, 0 },
 	{ PID "/task/" PID "/" TASK_FILE, KEEPER_ROOT_PROC, 0 },
+	{ PID "/task/" PID "/syscall", KEEPER_ROOT_PROC, RULE_FIRST_WORD },
 
 	{ "bus/event_source/devices", KEEPER_ROOT_SYS, RULE_FOLDER },
 	{ "bus/event_source/devices/*", KEEPER_ROOT_SYS, RULE_FOLDER },
@@ -108,6 +111,19 @@ static int open_below(int root_fd, const char *path, const struct rule *rule)
 	return fd;
 }
 
+/* For a file whose permissions the kernel checks at each read. Closes `fd`. */
+static int first_word_copy(int fd)
+{
+	char text[32] = "";
+	int copy = read(fd, text, sizeof(text) - 1) < 0 ? -1 : memfd_create("word", MFD_CLOEXEC);
+	int result = copy < 0 || pwrite(copy, text, strcspn(text, " \n"), 0) < 0 ? -errno : copy;
+
+	if (result < 0 && copy >= 0)
+		close(copy);
+	close(fd);
+	return result;
+}
+
 int files_open(enum keeper_root root, const char *path)
 {
 	const struct rule *rule = rule_find(root, path);
@@ -128,7 +144,7 @@ int files_open(enum keeper_root root, const char *path)
 		return -errno;
 	fd = open_below(root_fd, path, rule);
 	close(root_fd);
-	return fd;
+	return fd >= 0 && (rule->flags & RULE_FIRST_WORD) ? first_word_copy(fd) : fd;
 }
 
 int files_open_elf(const char *path)

@@ -1,23 +1,18 @@
 #include "session/attach.h"
 
 #include "enrich/cgroups.h"
-#include "enrich/stacks.h"
-#include "enrich/tasks.h"
+#include "session/attach_threads.h"
 #include "session/aux_capture.h"
+#include "session/switching.h"
 #include "source/cgroup_target.h"
 #include "source/counters.h"
 #include "source/host.h"
 #include "source/threads.h"
 #include "state/clock.h"
-#include "state/durable.h"
 
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
-
-/* Threads that start while others are being attached are looked for this many times. Those that start later
- * still have a parent that was attached, unless a chain of them outruns every look. */
-#define THREAD_LOOKS_MAX 8
 
 /* An event on a thread may be opened on a CPU that is offline, and is then ready when that comes back. */
 static int cpus_wanted(const struct engine *engine, struct cpu_set *cpus, struct error *error)
@@ -73,24 +68,13 @@ static int rings_open(struct engine *engine, struct cpu_set *cpus, struct error 
 	return -1;
 }
 
-static void thread_learn(struct engine *engine, const struct thread *thread)
-{
-	if (engine->spec->count)
-		return;
-	tasks_add_running(engine->pipeline.tasks, thread->pid, thread->tid);
-	if (engine->pipeline.stacks)
-		stacks_add_process(engine->pipeline.stacks, thread->pid, thread->tid, clock_now());
-	if (durable_is_full(engine->durable))
-		feed_commit(engine->feed);
-}
-
 struct attachment {
 	struct engine *engine;
 	struct cpu_set all;  /* the CPUs that should have events */
 	struct cpu_set cpus; /* those that get them now */
 	bool first, enabled;
 	int32_t spared[4];
-	struct threads done;
+	bool has_rings;
 };
 
 /* Returns 1, 0 where the thread has exited, or -1. */
@@ -98,73 +82,41 @@ static int target_open(struct attachment *attachment, const struct capture_targe
 		       struct error *error)
 {
 	struct engine *engine = attachment->engine;
-	int result =
-		capture_open_target(engine->capture, target, &attachment->cpus, attachment->enabled, error);
+	int result = capture_open_side_band(engine->capture, target, &attachment->cpus, error);
 
+	if (result > 0)
+		result = capture_open_events(engine->capture, target, &attachment->cpus, attachment->enabled,
+					     error);
 	if (result > 0 && engine->aux)
 		result = aux_capture_open_target(engine->aux, target, &attachment->cpus, attachment->enabled,
 						 error);
 	return result;
 }
 
-/* Attaches to the threads that are not done yet. Returns how many of them were still running. */
-static int threads_attach_new(struct attachment *attachment, const struct threads *found, struct error *error)
+static int threads_prepare(void *context, size_t count, struct error *error)
 {
+	struct attachment *attachment = context;
 	struct engine *engine = attachment->engine;
-	size_t missing = 0;
-	int attached = 0;
 
-	for (size_t i = 0; i < found->count; i++)
-		missing += !threads_have(&attachment->done, found->items[i].tid);
-	if (attach_charge(engine, &attachment->all, &attachment->cpus, missing, error) < 0 ||
-	    (!attachment->done.count && rings_open(engine, &attachment->cpus, error) < 0))
+	if (attach_charge(engine, &attachment->all, &attachment->cpus, count, error) < 0 ||
+	    (!attachment->has_rings && rings_open(engine, &attachment->cpus, error) < 0))
 		return -1;
-	for (size_t i = 0; i < found->count; i++) {
-		const struct thread *thread = &found->items[i];
-		struct capture_target target = { thread->tid, -1, !thread->alone, thread->tid,
-						 attachment->done.count > 0 };
-		int result;
-
-		if (threads_have(&attachment->done, thread->tid))
-			continue;
-		result = target_open(attachment, &target, error);
-		if (result < 0)
-			return -1;
-		if (attachment->first)
-			thread_learn(engine, thread);
-		attached += result;
-	}
-	return threads_join(&attachment->done, found) < 0 ? error_no_memory(error) : attached;
+	attachment->has_rings = true;
+	return 0;
 }
 
-/* A thread found by a later look may have inherited some of the events, all or none. It gets its own, and the
- * feed drops the copies. Counts cannot be told apart like that, so a counting session looks once. */
 static int threads_attach(struct attachment *attachment, struct error *error)
 {
 	struct engine *engine = attachment->engine;
-	const struct spec *spec = engine->spec;
-	int looks = spec->pid_count && !(attachment->first && spec->on_exec) && !spec->count
-			    ? THREAD_LOOKS_MAX
-			    : 1;
-	int attached = 1;
+	struct thread_attachment threads = {
+		engine, &attachment->cpus, attachment->spared, attachment->first, threads_prepare, attachment
+	};
 
-	for (int look = 0; look < looks && attached > 0; look++) {
-		struct threads found = { 0 };
-		int result = threads_of_spec(spec, attachment->spared, &found);
-
-		if (result < 0)
-			attached = error_set(error, ERROR_SYSTEM, "cannot list threads in /proc: %s",
-					     strerror(-result));
-		else
-			attached = threads_attach_new(attachment, &found, error);
-		threads_release(&found);
-		if (attached == 0 && look == 0 && attachment->first)
-			return error_set(error, ERROR_NO_TARGET,
-					 "the target exited before it could be traced");
-		if (attached > 0 && look > 0)
-			feed_expect_copies(engine->feed);
-	}
-	return attached < 0 ? -1 : 0;
+	if (attach_threads(&threads, error) < 0)
+		return -1;
+	if (attachment->enabled && !switching_run(switching_prepare(engine), engine, true))
+		switching_report_unsure(engine);
+	return 0;
 }
 
 /* `cgroup_fd` is -1 for whole CPUs. */
@@ -183,7 +135,7 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 	else if (attachment->first && !engine->spec->count)
 		threads_of_host(&running);
 	for (size_t i = 0; i < running.count; i++)
-		thread_learn(engine, &running.items[i]);
+		attach_learn_thread(engine, &running.items[i]);
 	threads_release(&running);
 	return 0;
 }
@@ -214,7 +166,6 @@ static int attach_conclude(struct attachment *attachment, int result, struct err
 {
 	struct engine *engine = attachment->engine;
 
-	threads_release(&attachment->done);
 	if (result == 0)
 		capture_keep(engine->capture, &attachment->cpus, engine->counters ? counter_retire : NULL,
 			     engine->counters);

@@ -147,12 +147,21 @@ static bool read_cpu(struct aux_capture *aux, struct aux_cpu *cpu, struct pipeli
 	drained = ring->area_tail - start < room;
 	if (cpu->stopped && drained) {
 		cpu->stopped = false;
+		aux->restarted = true;
 		pthread_mutex_lock(&aux->lock);
 		if (aux->enabled)
 			aux_capture_control(aux, ring->cpu, true);
 		pthread_mutex_unlock(&aux->lock);
 	}
 	return !drained;
+}
+
+bool aux_capture_take_restart(struct aux_capture *aux)
+{
+	bool restarted = aux->restarted;
+
+	aux->restarted = false;
+	return restarted;
 }
 
 static void read_clock(struct aux_capture *aux)
@@ -212,6 +221,7 @@ static bool copy_areas(struct aux_capture *aux, struct aux_snapshot *snapshot)
 		pthread_mutex_lock(&aux->lock);
 		aux_capture_control(aux, ring->cpu, false);
 		size = aux_ring_copy(ring, copy);
+		aux->restarted = true;
 		aux_capture_control(aux, ring->cpu, aux->enabled);
 		pthread_mutex_unlock(&aux->lock);
 		snapshot->buffers[snapshot->count] = (struct aux_buffer){

@@ -27,7 +27,7 @@ void aux_capture_free(struct aux_capture *aux);
 /* Takes over a descriptor with the role HELD_AUX. The next drain reports the restart as a loss. */
 int aux_capture_adopt(struct aux_capture *aux, const struct keeper_item *item);
 
-/* Like `capture_open_target`: returns 1, 0 if the thread has exited, or -1. Open the side-band first. */
+/* Like `capture_open_events`: returns 1, 0 if the thread has exited, or -1. Open the side-band first. */
 int aux_capture_open_target(struct aux_capture *aux, const struct capture_target *target,
 			    const struct cpu_set *cpus, bool enabled, struct error *error);
 
@@ -36,6 +36,9 @@ void aux_capture_close(struct aux_capture *aux, const struct cpu_set *cpus);
 
 size_t aux_capture_descriptors(const struct aux_capture *aux);
 void aux_capture_switch(struct aux_capture *aux, bool enabled);
+
+/* Whether the trace has been enabled again, after a snapshot or a full area, since this was last asked. */
+bool aux_capture_take_restart(struct aux_capture *aux);
 
 /* Call it in every pass, once the pipeline has had the side-band up to `until`; with UINT64_MAX after the
  * events were disabled for good. It writes a few thousand lines at most, and returns whether more are due. */

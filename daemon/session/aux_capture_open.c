@@ -332,6 +332,7 @@ static int open_group(struct aux_capture *aux, const struct capture_target *targ
 	const size_t first = aux->event_count;
 	struct keeper_event request;
 	int result = 1;
+	bool inherited;
 
 	for (uint32_t i = aux->leader; i < aux->plan.count && result > 0; i++) {
 		const struct event_def *def = &aux->plan.defs[i];
@@ -343,14 +344,17 @@ static int open_group(struct aux_capture *aux, const struct capture_target *targ
 		request.group_handle = i == aux->leader ? 0 : aux->events[first].handle;
 		result = open_event(aux, target, &request, error);
 		if (result == OPEN_INHERITED)
-			return 1;
+			break;
 	}
+	inherited = result == OPEN_INHERITED;
+	/* A thread may have inherited the trace and not this event. Switches that are told twice do no harm.
+	 */
 	if (result > 0 && aux_sink_decodes(aux->trace)) {
 		request = make_switch_request(aux, target, cpu);
 		result = open_event(aux, target, &request, error);
 	}
-	if (result <= 0)
-		return result;
+	if (result <= 0 || inherited)
+		return MIN(result, 1);
 	if (aux_sink_decodes(aux->trace) &&
 	    !perf_clock_read(&aux->clock, find_cpu(aux, cpu)->ring->ring.page))
 		return error_set(

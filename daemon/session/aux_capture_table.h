@@ -40,6 +40,7 @@ struct aux_capture {
 	char trace[32];
 	char *filter;	  /* as the kernel takes it, once it was needed */
 	bool was_adopted; /* and that loss is still to be reported */
+	bool restarted;
 	uint64_t adopted; /* when; the switches before that went with the last worker */
 
 	struct aux_cpu *cpus;

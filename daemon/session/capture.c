@@ -113,6 +113,8 @@ int capture_hold(struct capture *capture, const struct keeper_item *item)
 
 static bool held_counts(const struct capture *capture, const struct held_tag *tag)
 {
+	if (tag->role == HELD_BRIEFLY)
+		return false;
 	return tag->role == HELD_RING || tag->generation == capture->state->generations[tag->cpu + 1];
 }
 
@@ -184,6 +186,19 @@ void capture_keep(struct capture *capture, const struct cpu_set *cpus,
 		state->generations[cpu + 1]++;
 }
 
+void capture_drop_events(struct capture *capture, int32_t root)
+{
+	size_t kept = 0;
+
+	FOR_EACH_HELD(held, capture) {
+		if (held_is_user_event(held) && held->tag.root == root && !held_counts(capture, &held->tag))
+			held_release(capture, held);
+		else
+			capture->held[kept++] = *held;
+	}
+	capture->held_count = kept;
+}
+
 int capture_abandon(struct capture *capture)
 {
 	size_t kept = 0;
@@ -247,16 +262,23 @@ struct capture_ring *capture_ring_at(const struct capture *capture, size_t index
 	return capture->rings[index];
 }
 
+bool capture_is_filling(const struct capture *capture)
+{
+	for (size_t i = 0; i < capture->ring_count; i++) {
+		const struct ring *ring = &capture->rings[i]->ring;
+
+		if (capture->rings[i]->kind != RING_RECORDER &&
+		    ring_head(ring) - ring_tail(ring) > ring->size / 2)
+			return true;
+	}
+	return false;
+}
+
 void capture_switch(const struct capture *capture, bool enabled)
 {
-	/* A child that is being forked can copy its parent's old state and yet miss the change. */
-	int rounds = capture->plan.spec->pid_count ? 2 : 1;
-
-	while (rounds-- > 0) {
-		FOR_EACH_HELD(held, capture)
-			if (held_is_user_event(held) && !held->tag.member)
-				ioctl(held->fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
-	}
+	FOR_EACH_HELD(held, capture)
+		if (held_is_user_event(held) && !held->tag.member)
+			ioctl(held->fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
 void capture_stop_side_band(const struct capture *capture)

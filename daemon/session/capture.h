@@ -25,6 +25,7 @@ enum held_role {
 	HELD_RING,
 	HELD_EVENT,
 	HELD_WATCH,	/* counts time on one CPU, and stops for good if that goes offline */
+	HELD_BRIEFLY,	/* while events are opened or switched; the next worker releases it */
 	HELD_AUX = 100, /* and above: session/aux_capture.h */
 };
 
@@ -74,7 +75,7 @@ struct capture_target {
 	int cgroup_fd;
 	bool inherit;
 	int32_t root; /* for its bindings */
-	bool newborn; /* it began while the session was being attached, and may have inherited events */
+	bool newborn; /* it may have inherited some of the events as well */
 };
 
 struct capture;
@@ -91,15 +92,20 @@ void capture_free(struct capture *capture);
  * it, or had replaced it. Call `capture_index` after the last. */
 int capture_adopt(struct capture *capture, const struct keeper_item *item);
 
-/* Opening goes: `capture_open_rings` and `capture_open_target` for a set of CPUs, then `capture_keep` or
- * `capture_abandon`. The first takes from `cpus` those that the kernel refuses as offline; it fails with
- * ERROR_LIMIT where the rings exceed the limit on locked memory. */
+/* Opening goes: `capture_open_rings`, `capture_open_side_band` and `capture_open_events` for a set of CPUs,
+ * then `capture_keep` or `capture_abandon`. The first takes from `cpus` those that the kernel refuses as
+ * offline; it fails with ERROR_LIMIT where the rings exceed the limit on locked memory. */
 int capture_open_rings(struct capture *capture, struct cpu_set *cpus, struct error *error);
 
-/* The side-band is enabled at once, and the other events with `enabled`. Returns 0 if the thread has exited.
- */
-int capture_open_target(struct capture *capture, const struct capture_target *target,
+/* The side-band comes first and is enabled at once, the other events with `enabled`. Both return 1, 0 if the
+ * thread has exited, or -1. */
+int capture_open_side_band(struct capture *capture, const struct capture_target *target,
+			   const struct cpu_set *cpus, struct error *error);
+int capture_open_events(struct capture *capture, const struct capture_target *target,
 			const struct cpu_set *cpus, bool enabled, struct error *error);
+
+/* Takes back `capture_open_events` on one thread, and with that every copy that was inherited from it. */
+void capture_drop_events(struct capture *capture, int32_t root);
 
 /* Makes the new events the ones that count on these CPUs. `retiring` is called for each counted or sampled
  * event that they replace. After the next commit, `capture_abandon` closes those. */
@@ -119,7 +125,10 @@ size_t capture_descriptors(const struct capture *capture);
 size_t capture_ring_count(const struct capture *capture);
 struct capture_ring *capture_ring_at(const struct capture *capture, size_t index);
 
-/* Enables or disables the events, or their side-band. */
+/* Whether a ring that is drained is over half full. */
+bool capture_is_filling(const struct capture *capture);
+
+/* Enables or disables the events, or their side-band. For inherited events see session/switching.h. */
 void capture_switch(const struct capture *capture, bool enabled);
 void capture_stop_side_band(const struct capture *capture);
 

@@ -147,8 +147,8 @@ static int event_open(struct capture *capture, const struct capture_target *targ
 	request->attr.write_backward = tag.ring_kind == RING_RECORDER;
 	/* Until it has a ring, what it sees would vanish uncounted. A group's member is held back by its
 	 * leader. Were it disabled itself, the kernel would leave it out when it checks that the group fits
-	 * the PMU. */
-	request->attr.disabled = !tag.member;
+	 * the PMU. The side-band has nothing to miss yet, and enabling it later would race with forks. */
+	request->attr.disabled = !tag.member && tag.event != SIDE_BAND_EVENT;
 	result = held_open(capture, request, tag, step);
 	if (result < 0)
 		return result;
@@ -275,8 +275,8 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 	return result < 0 ? dummy_explain(capture, result, error) : 1;
 }
 
-static int side_band_open(struct capture *capture, const struct capture_target *target,
-			  const struct cpu_set *cpus, struct error *error)
+int capture_open_side_band(struct capture *capture, const struct capture_target *target,
+			   const struct cpu_set *cpus, struct error *error)
 {
 	for (int cpu = -1;
 	     capture->plan.ring_bytes[RING_SIDE_BAND] && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
@@ -285,8 +285,6 @@ static int side_band_open(struct capture *capture, const struct capture_target *
 		enum keeper_step step;
 		int result = event_open(capture, target, &request, tag, &step);
 
-		if (result == 0)
-			result = events_enable(capture, capture->held_count - 1);
 		if (result == -ESRCH)
 			return 0;
 		if (result == -ENOENT && target->cgroup_fd >= 0)
@@ -297,13 +295,13 @@ static int side_band_open(struct capture *capture, const struct capture_target *
 	return 1;
 }
 
-int capture_open_target(struct capture *capture, const struct capture_target *target,
+int capture_open_events(struct capture *capture, const struct capture_target *target,
 			const struct cpu_set *cpus, bool enabled, struct error *error)
 {
 	const struct capture_plan *plan = &capture->plan;
-	int result = side_band_open(capture, target, cpus, error);
+	int result = 1;
 
-	if (result > 0 && plan->spec->count && !capture->state->generations[0])
+	if (plan->spec->count && !capture->state->generations[0])
 		result = events_open(capture, target, -1, RING_KINDS, enabled, error);
 	for (int cpu = -1; result > 0 && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
 		if (!cpu_is_sampled(capture, cpu))

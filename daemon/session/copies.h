@@ -1,6 +1,7 @@
 /* A thread that starts while its process is being attached can end up with two copies of an event: its own,
- * and one that it inherited. Both then write each hit into the same ring, one right after the other. Of the
- * copies that a task is seen to have, the first to write is kept.
+ * and one that it inherited. For samples that is a last resort; see session/attach_threads.h. Both then write
+ * each hit into the same ring, one right after the other. Of the copies that a task is seen to have, the
+ * first to write is kept.
  *
  * Nothing is dropped on a prediction, only next to the record that it repeats. */
 #pragma once

@@ -25,7 +25,7 @@ struct feed_state {
 	struct {
 		uint64_t added, reported;
 	} gap_counts;
-	bool copies;
+	bool copies[RING_KINDS];
 	struct gap gaps[GAPS_MAX];
 	/* These are never rolled back: they are about the pass that was lost. */
 	uint64_t current, blamed;
@@ -107,14 +107,14 @@ void feed_rewind(struct feed *feed)
 	feed->in_round = false;
 }
 
-void feed_expect_copies(struct feed *feed)
+void feed_expect_copies(struct feed *feed, enum ring_kind kind)
 {
-	feed->state->copies = true;
+	feed->state->copies[kind] = true;
 }
 
 bool feed_expects_copies(const struct feed *feed)
 {
-	return feed->state->copies;
+	return feed->state->copies[RING_SAMPLES];
 }
 
 void feed_commit(struct feed *feed)
@@ -208,7 +208,7 @@ static bool ring_count_loss(struct feed *feed, struct capture_ring *ring, uint64
 
 static void feed_lost_record(struct feed *feed, struct capture_ring *ring, const struct source_record *source)
 {
-	bool counts_copies = feed->state->copies && ring->kind == RING_SAMPLES;
+	bool counts_copies = ring->kind == RING_SAMPLES && feed_expects_copies(feed);
 	struct record record;
 
 	if (counts_copies && ring_count_loss(feed, ring, source->time))
@@ -246,7 +246,7 @@ static bool feed_record(struct feed *feed, const struct source_record *record,
 		return true;
 	}
 	*(volatile uint64_t *)&feed->state->current = name;
-	if (feed->state->copies && record->header->type != PERF_RECORD_LOST &&
+	if (feed->state->copies[ring->kind] && record->header->type != PERF_RECORD_LOST &&
 	    copies_is_repeat(&ring->book->copies, feed->wiring.durable, feed->wiring.pipeline->tasks, record,
 			     place->root))
 		return false;

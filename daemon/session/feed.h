@@ -41,8 +41,9 @@ int feed_add_ring(struct feed *feed, struct capture_ring *ring);
 /* Must follow any change of the bindings. */
 void feed_rewind(struct feed *feed);
 
-/* From now on some threads may carry two copies of an event; see session/copies.h. */
-void feed_expect_copies(struct feed *feed);
+/* From now on some threads may carry two copies of the events that write to this kind of ring; see
+ * session/copies.h. RING_SAMPLES stands for a recorder's too, which `feed_expects_copies` asks about. */
+void feed_expect_copies(struct feed *feed, enum ring_kind kind);
 bool feed_expects_copies(const struct feed *feed);
 
 /* A stretch of time for which samples are missing, in a number that cannot be known. */

@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "session/attach.h"
+#include "session/aux_capture.h"
 #include "session/recorder.h"
 #include "source/counters.h"
 #include "state/clock.h"
@@ -14,6 +15,7 @@
 
 #define PROBES_INTERVAL (2 * NS_PER_SECOND)
 #define ATTACH_RETRY_INTERVAL (5 * NS_PER_SECOND)
+#define RESUME_WAIT_MAX NS_PER_SECOND
 
 static void job_done(void *context)
 {
@@ -100,7 +102,7 @@ static void switch_work(void *context)
 	const struct engine_control *control = control_of(session);
 
 	if (control->armed == ARMED_UNKNOWN)
-		engine_switch(engine, session->switch_to);
+		session->switch_unsure = !switching_run(session->switch_plan, engine, session->switch_to);
 	if (control->ending[0])
 		capture_stop_side_band(engine->capture);
 }
@@ -122,7 +124,9 @@ static void gap_change(struct session *session, enum loss_kind where, uint64_t n
 		return;
 	if (control->gap_where != LOSS_NONE)
 		feed_add_gap(session->engine->feed,
-			     &(struct gap){ control->gap_where, -1, control->gap_from, now, now });
+			     &(struct gap){ control->gap_where, -1, control->gap_from, now,
+					    session->resumed ? session->resumed : now });
+	session->resumed = 0;
 	control->gap_where = where;
 	control->gap_from = now;
 }
@@ -138,6 +142,11 @@ static void control_follow(struct session *session, uint64_t now)
 	enum armed armed = enabled ? ARMED_YES : ARMED_NO;
 	struct engine_control *control;
 
+	/* A hardware trace that was stopped for a moment has been enabled like any event: not surely
+	 * everywhere. */
+	if (session->engine->aux && aux_capture_take_restart(session->engine->aux) &&
+	    was->armed == ARMED_YES && session->engine->spec->pid_count)
+		engine_change(session->engine)->armed = ARMED_UNKNOWN;
 	session->switch_due |= ending || session->paused != was->paused;
 	if (!session->switch_due && was->armed == armed)
 		return;
@@ -149,13 +158,21 @@ static void control_follow(struct session *session, uint64_t now)
 		control->ending_at = now;
 	}
 	session->saving.due |= session->switch_due;
-	gap_change(session,
-		   session->ending || enabled ? LOSS_NONE
-		   : session->paused	      ? LOSS_PAUSED
-					      : LOSS_BUDGET,
-		   now);
+	if (!enabled)
+		gap_change(session,
+			   session->ending   ? LOSS_NONE
+			   : session->paused ? LOSS_PAUSED
+					     : LOSS_BUDGET,
+			   now);
+	else if (control->gap_where != LOSS_NONE)
+		session->resumed = now;
 	if (control->armed != armed)
 		control->armed = ARMED_UNKNOWN;
+	/* After the end, only a recorder's rings would mind a thread that goes on writing. */
+	session->switch_plan =
+		control->armed == ARMED_UNKNOWN && (!session->ending || session->engine->spec->recorder)
+			? switching_prepare(session->engine)
+			: NULL;
 	feed_commit(session->engine->feed);
 
 	session->switch_to = enabled;
@@ -168,7 +185,22 @@ static void switch_conclude(struct session *session)
 {
 	session->switching = session->switched = session->switch_due = false;
 	engine_change(session->engine)->armed = session->switch_to ? ARMED_YES : ARMED_NO;
+	if (session->switch_to)
+		gap_change(session, LOSS_NONE, clock_now());
+	if (session->switch_to && session->switch_unsure)
+		switching_report_unsure(session->engine);
+	session->switch_unsure = false;
 	feed_commit(session->engine->feed);
+}
+
+/* Passes wait for a resume, so that its `lost` line can both precede the samples and say when the gap ended.
+ * Where that would take long or lose samples, the line follows those from within the gap instead. */
+static bool resume_holds_passes(struct session *session, uint64_t now)
+{
+	if (session->resumed &&
+	    (now >= session->resumed + RESUME_WAIT_MAX || capture_is_filling(session->engine->capture)))
+		session->resumed = 0;
+	return session->resumed != 0;
 }
 
 static void attach_work(void *context)
@@ -332,7 +364,7 @@ static bool step_running(struct session *session)
 			session_begin_job(session, count_work, NULL);
 		}
 	}
-	if (!session->busy && session->pass_due && !session->drained)
+	if (!session->busy && session->pass_due && !session->drained && !resume_holds_passes(session, now))
 		pass_begin(session, session->reach);
 	return !session->switching && !session->ending && saving_is_done(&session->saving);
 }

@@ -6,6 +6,7 @@
 #include "session/jobs.h"
 #include "session/saving.h"
 #include "session/session.h"
+#include "session/switching.h"
 #include "session/wakeups.h"
 
 struct session {
@@ -24,6 +25,10 @@ struct session {
 	struct error error;
 	int result;
 	uint64_t lacking;
+
+	struct switching *switch_plan; /* the switch job's */
+	bool switch_unsure;
+	uint64_t resumed; /* when the resume began that passes are waiting for, or 0 */
 
 	uint32_t number;
 	struct engine_request request;

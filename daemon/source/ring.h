@@ -28,6 +28,12 @@ static inline uint64_t ring_head(const struct ring *ring)
 	return __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 }
 
+/* The kernel may write over what precedes it. */
+static inline uint64_t ring_tail(const struct ring *ring)
+{
+	return __atomic_load_n(&ring->page->data_tail, __ATOMIC_ACQUIRE);
+}
+
 /* Records are aligned to 8 bytes, so no header and no u64 wraps. */
 static inline const struct perf_event_header *ring_header(const struct ring *ring, uint64_t position)
 {

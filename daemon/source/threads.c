@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define STAT_PARENT 4 /* the numbers of fields in proc(5) */
@@ -17,8 +18,11 @@
 #define STAT_START_TIME 22
 #define FLAG_EXITING 4 /* the kernel's PF_EXITING */
 #define CGROUP_DEPTH_MAX 32
+#define LISTING_BYTES_FIRST (32U << 10)
+#define LISTING_ATTEMPTS 1000
+#define TASK_ENTRY_BYTES_MAX 32 /* a struct dirent64 with a tid for its name */
 
-static int threads_add(struct threads *threads, int32_t pid, int32_t tid)
+int threads_add(struct threads *threads, int32_t pid, int32_t tid)
 {
 	/* The room doubles whenever the count reaches a power of two. */
 	if (!(threads->count & (threads->count - 1))) {
@@ -37,7 +41,7 @@ static int tid_compare(const void *a, const void *b)
 	return ((const struct thread *)a)->tid - ((const struct thread *)b)->tid;
 }
 
-static void threads_sort(struct threads *threads)
+void threads_sort(struct threads *threads)
 {
 	size_t kept = 0;
 
@@ -75,7 +79,8 @@ static char *proc_read(int32_t tid, const char *file)
 {
 	char path[64], *text;
 
-	snprintf(path, sizeof(path), "%d/%s", tid, file);
+	/* Outside task/, the kernel sums over all of the process's threads for each read. */
+	snprintf(path, sizeof(path), "%d/task/%d/%s", tid, tid, file);
 	return keeper_read(KEEPER_ROOT_PROC, path, 1 << 20, &text, NULL) < 0 ? NULL : text;
 }
 
@@ -105,6 +110,47 @@ bool thread_is_running(int32_t tid)
 	return stat_read(tid, STAT_FLAGS, &flags, NULL) && !(flags & FLAG_EXITING);
 }
 
+static bool call_starts_task(long number)
+{
+	/* A 32-bit program has these for fork, clone and vfork, on x86 and Arm alike. */
+	if (number == 2 || number == 120 || number == 190)
+		return true;
+#ifdef SYS_fork
+	if (number == SYS_fork || number == SYS_vfork)
+		return true;
+#endif
+	return number == SYS_clone || number == SYS_clone3;
+}
+
+enum thread_activity thread_activity(int32_t tid)
+{
+	char state = 0, *call, *end;
+	uint64_t flags;
+	bool forking = true;
+
+	/* A fork sleeps only in state D. */
+	if (!stat_read(tid, STAT_FLAGS, &flags, &state) || (flags & FLAG_EXITING) ||
+	    (state != 'R' && state != 'D'))
+		return THREAD_NOT_FORKING;
+	if (state == 'R')
+		return THREAD_ON_CPU;
+	call = proc_read(tid, "syscall");
+	if (call)
+		forking = call_starts_task(strtol(call, &end, 10)) || end == call;
+	free(call);
+	return forking ? THREAD_BLOCKED : THREAD_NOT_FORKING;
+}
+
+uint64_t thread_page_table_bytes(int32_t tid)
+{
+	char *text = proc_read(tid, "status");
+	const char *line = text ? strstr(text, "\nVmPTE:") : NULL;
+	uint64_t kilobytes = line ? strtoull(line + strlen("\nVmPTE:"), NULL, 10) : 0;
+
+	free(text);
+	return kilobytes << 10;
+}
+
 bool thread_start_time(int32_t tid, uint64_t *ticks)
 {
 	return stat_read(tid, STAT_START_TIME, ticks, NULL);
@@ -121,37 +167,82 @@ static int32_t process_of(int32_t tid)
 	return pid;
 }
 
-/* Adds each number in a folder of /proc as a tid of `pid`. */
-static int ids_list(const char *path, int32_t pid, struct threads *threads)
+/* Adds each process's id as a tid. */
+static int processes_list(struct threads *threads)
 {
-	int fd = keeper_open(KEEPER_ROOT_PROC, path), result = 0;
+	int fd = keeper_open(KEEPER_ROOT_PROC, "."), result = 0;
 	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
 
 	if (!folder) {
 		if (fd >= 0)
 			close(fd);
-		return fd == -ENOENT || fd == -ESRCH ? 0 : fd < 0 ? fd : -ENOMEM;
+		return fd < 0 ? fd : -ENOMEM;
 	}
 	for (struct dirent *entry; result == 0 && (entry = readdir(folder));) {
 		long number = strtol(entry->d_name, NULL, 10);
 
 		if (number > 0)
-			result = threads_add(threads, pid, (int32_t)number);
+			result = threads_add(threads, 0, (int32_t)number);
 	}
 	closedir(folder);
 	return result;
+}
+
+/* Reads a task folder in one call. Returns 1, 0 where threads may be missing, or -ENOMEM.
+ *
+ * The kernel stops early if the thread that it is at exits, and a second call would go on by position, which
+ * skips as many threads as have exited. So the list is whole only if it had room, and its last thread lives.
+ */
+static int tasks_read(int fd, int32_t pid, size_t *room, struct threads *threads)
+{
+	char *entries = malloc(*room);
+	const struct dirent64 *last = NULL;
+	ssize_t size = entries && lseek(fd, 0, SEEK_SET) == 0 ? getdents64(fd, entries, *room) : 0;
+	int result = entries ? 0 : -ENOMEM;
+	off_t count = 0;
+
+	for (ssize_t at = 0; at < size && result == 0; at += last->d_reclen, count++) {
+		long tid;
+
+		last = (const struct dirent64 *)(entries + at);
+		tid = strtol(last->d_name, NULL, 10);
+		if (tid > 0)
+			result = threads_add(threads, pid, (int32_t)tid);
+	}
+	if (size + TASK_ENTRY_BYTES_MAX > (ssize_t)*room)
+		*room *= 4;
+	else if (result == 0)
+		result = !last || (last->d_off == count &&
+				   (faccessat(fd, last->d_name, F_OK, 0) == 0 || errno != ENOENT));
+	free(entries);
+	return result;
+}
+
+static int threads_of_process(int32_t pid, struct threads *threads)
+{
+	size_t room = LISTING_BYTES_FIRST;
+	char path[32];
+	int fd, result = 0;
+
+	snprintf(path, sizeof(path), "%d/task", pid);
+	fd = keeper_open(KEEPER_ROOT_PROC, path);
+	if (fd < 0)
+		return fd == -ENOENT || fd == -ESRCH ? 0 : fd;
+	for (int attempt = 0; result == 0 && attempt < LISTING_ATTEMPTS; attempt++) {
+		if (attempt)
+			threads_sort(threads);
+		result = tasks_read(fd, pid, &room, threads);
+	}
+	close(fd);
+	return result < 0 ? result : 0;
 }
 
 static int threads_of_processes(const struct threads *processes, struct threads *threads)
 {
 	int result = 0;
 
-	for (size_t i = 0; i < processes->count && result == 0; i++) {
-		char path[32];
-
-		snprintf(path, sizeof(path), "%d/task", processes->items[i].tid);
-		result = ids_list(path, processes->items[i].tid, threads);
-	}
+	for (size_t i = 0; i < processes->count && result == 0; i++)
+		result = threads_of_process(processes->items[i].tid, threads);
 	threads_sort(threads);
 	return result;
 }
@@ -159,7 +250,7 @@ static int threads_of_processes(const struct threads *processes, struct threads 
 int threads_of_host(struct threads *threads)
 {
 	struct threads processes = { 0 };
-	int result = ids_list(".", 0, &processes);
+	int result = processes_list(&processes);
 
 	if (result == 0)
 		result = threads_of_processes(&processes, threads);
@@ -212,59 +303,69 @@ static bool is_spared(const int32_t *spared, int32_t pid)
 	return *spared != 0;
 }
 
-/* Adds the descendants of the processes in `family`, one generation at a time. */
-static int family_complete(struct threads *family, const int32_t *spared)
+void family_release(struct family *family)
 {
+	threads_release(&family->members);
+	threads_release(&family->others);
+}
+
+/* Adds the descendants of the members, one generation at a time. A process never gains an ancestor, so only
+ * those that are new since the last look are asked for their parent. */
+static int family_complete(struct family *family, const int32_t *spared)
+{
+	struct threads *members = &family->members;
 	struct threads all = { 0 }, children = { 0 }; /* in both, `pid` is the parent's */
-	int result = ids_list(".", 0, &all);
+	int result = processes_list(&all);
 
 	for (size_t i = 0; i < all.count; i++) {
+		int32_t pid = all.items[i].tid;
 		uint64_t parent;
 
-		if (!is_spared(spared, all.items[i].tid) &&
-		    stat_read(all.items[i].tid, STAT_PARENT, &parent, NULL))
+		if (!is_spared(spared, pid) && !threads_have(&family->others, pid) &&
+		    !threads_have(members, pid) && stat_read(pid, STAT_PARENT, &parent, NULL))
 			all.items[i].pid = (int32_t)parent;
 	}
 	do {
 		threads_release(&children);
 		for (size_t i = 0; i < all.count && result == 0; i++)
-			if (threads_have(family, all.items[i].pid) && !threads_have(family, all.items[i].tid))
+			if (threads_have(members, all.items[i].pid) &&
+			    !threads_have(members, all.items[i].tid))
 				result = threads_add(&children, all.items[i].pid, all.items[i].tid);
 		if (result == 0)
-			result = threads_join(family, &children);
+			result = threads_join(members, &children);
 	} while (result == 0 && children.count);
 	threads_release(&children);
-	threads_release(&all);
+	threads_release(&family->others);
+	threads_sort(&all);
+	family->others = all;
 	return result;
 }
 
-int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threads *threads)
+int threads_of_spec(const struct spec *spec, const int32_t *spared, struct family *family,
+		    struct threads *threads)
 {
-	struct threads family = { 0 };
+	bool first = !family->members.count;
 	int result = 0;
 
-	for (size_t i = 0; i < spec->pid_count && result == 0; i++) {
+	for (size_t i = 0; first && i < spec->pid_count && result == 0; i++) {
 		int32_t pid = process_of(spec->pids[i]);
 
 		if (pid)
-			result = threads_add(&family, 0, pid);
+			result = threads_add(&family->members, 0, pid);
 	}
-	threads_sort(&family);
-	if (result == 0 && family.count && !spec->on_exec)
-		result = family_complete(&family, spared);
+	threads_sort(&family->members);
+	if (result == 0 && family->members.count && !spec->on_exec)
+		result = family_complete(family, spared);
 	for (size_t i = 0; i < spec->tid_count && result == 0; i++) {
 		int32_t pid = process_of(spec->tids[i]);
 
-		if (!pid || threads_have(&family, pid))
+		if (!pid || threads_have(&family->members, pid))
 			continue;
 		result = threads_add(threads, pid, spec->tids[i]);
 		if (result == 0)
 			threads->items[threads->count - 1].alone = true;
 	}
-	if (result == 0)
-		result = threads_of_processes(&family, threads);
-	threads_release(&family);
-	return result;
+	return result < 0 ? result : threads_of_processes(&family->members, threads);
 }
 
 static int target_check(const char *kind, int32_t id, struct error *error)

@@ -23,15 +23,27 @@ struct threads {
 void threads_release(struct threads *threads);
 bool threads_have(const struct threads *threads, int32_t tid);
 
-/* Adds `more`. Returns 0 or -ENOMEM, as the next three do. */
+/* Appends one. Call `threads_sort` after the last. Returns 0 or -ENOMEM, as the other calls that add do. */
+int threads_add(struct threads *threads, int32_t pid, int32_t tid);
+void threads_sort(struct threads *threads);
+
 int threads_join(struct threads *threads, const struct threads *more);
 
 int threads_of_host(struct threads *threads);
 int threads_of_cgroup(int cgroup_fd, struct threads *threads);
 
+/* What earlier looks have learnt about the host's processes, which makes the next one quick. Zeroed at first.
+ */
+struct family {
+	struct threads members, others;
+};
+
+void family_release(struct family *family);
+
 /* The spec's tids, and every thread of its pids and of their descendants. The processes in `spared`, which
  * ends in 0, count only where they are named. A target that is gone adds nothing. */
-int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threads *threads);
+int threads_of_spec(const struct spec *spec, const int32_t *spared, struct family *family,
+		    struct threads *threads);
 
 /* Fails where the spec names tasks, and `asker` numbers them in another pid namespace: -1 is an outer one. */
 int threads_check_namespace(const struct spec *spec, int32_t asker, struct error *error);
@@ -41,6 +53,17 @@ int threads_check_spec(const struct spec *spec, struct error *error);
 
 /* Whether it exists and has not begun to exit. */
 bool thread_is_running(int32_t tid);
+
+enum thread_activity {
+	THREAD_NOT_FORKING, /* it is gone, or waits outside every call that starts a task */
+	THREAD_ON_CPU,	    /* or waits for one. /proc does not say what it does there */
+	THREAD_BLOCKED,	    /* possibly in a call that starts a task */
+};
+
+enum thread_activity thread_activity(int32_t tid);
+
+/* The size of its process's page tables, or 0. */
+uint64_t thread_page_table_bytes(int32_t tid);
 
 /* When a task started, in ticks since boot. With its id, that tells it from every other of this boot. */
 bool thread_start_time(int32_t tid, uint64_t *ticks);

@@ -53,7 +53,7 @@ int keeper_open_event(const struct keeper_event *event, struct keeper_item *item
 	*step = event->filter ? KEEPER_STEP_FILTER : KEEPER_STEP_OPEN;
 	if (event->filter && !strncmp(event->filter, "start ", 6))
 		return -EOPNOTSUPP;
-	if (event->pid == TRACED_THREAD)
+	if (event->pid == TRACED_THREAD && event->attr.type != PERF_TYPE_SOFTWARE)
 		return -EBUSY;
 	*fake = (struct fake_event){
 		*event, { event->session, (uint32_t)++fake_count, memfd_create("aux", 0), event->tag }

@@ -52,16 +52,14 @@ def test_threads_born_during_the_attach_are_traced_exactly_once(daemon, workload
 
 
 @pytest.mark.parametrize("attempt", range(3))
-def test_overflow_counts_no_call_of_such_a_thread_twice(daemon, workload, attempt):
+def test_overflow_counts_each_call_of_such_a_thread_once(daemon, workload, attempt):
     workload.run("chain=150 gate calls=100")
     wait_until(lambda: len(threads_of(workload)) > 10 * attempt)
     daemon.start("race", workload, ring="4K")
     with daemon.frozen():
         workload.run("open join")
     lines = daemon.collect("race")
-    counts = [line["count"] for line in of_type(lines, "lost")]
-    accounted = len(samples(lines)) + sum(filter(None, counts))
-    assert accounted == 15000 or (accounted < 15000 and None in counts)
+    assert len(samples(lines)) + sum(line["count"] for line in of_type(lines, "lost")) == 15000
 
 
 def test_threads_that_die_during_the_attach_do_not_fail_it(daemon, workload):

@@ -489,7 +489,8 @@ static void only_a_newborn_thread_may_have_a_trace_already(void **state)
 	descriptors = aux_capture_descriptors(aux);
 	assert_int_equal(aux_capture_open_target(aux, &newborn, &(struct cpu_set){ { 1 } }, true, &refusal),
 			 1);
-	assert_int_equal(aux_capture_descriptors(aux), descriptors);
+	/* It gets only the event that records its switches. */
+	assert_int_equal(aux_capture_descriptors(aux), descriptors + 1);
 	assert_int_equal(open_thread(TRACED_THREAD), -1);
 }
 
