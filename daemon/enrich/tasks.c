@@ -31,9 +31,10 @@ struct name {
 	uint64_t verified; /* when it was last known to be right */
 	uint64_t checked;  /* doubts up to this time do not concern it */
 	uint64_t exited;
-	uint32_t next;	    /* in its bucket, which holds only the newest name of each tid */
-	uint32_t older;	    /* the same tid's name before this one, unless that was used again */
-	uint32_t next_past; /* in the queue of names to use again */
+	uint32_t next;		    /* in its bucket, which holds only the newest name of each tid */
+	uint32_t older;		    /* the same tid's name before this one, unless that was used again */
+	uint32_t leap, leap_length; /* to the name that many before it; see `name_link_leap` */
+	uint32_t next_past;	    /* in the queue of names to use again */
 	bool known, from_proc, past;
 	bool loading; /* see TASK_EXEC_LOADING */
 };
@@ -111,17 +112,39 @@ static struct name *name_newest(struct table *table, int32_t tid)
 	return index ? &table->names[index] : NULL;
 }
 
+/* Follows a link from `name` to one of the same tid's earlier names. NULL where that was used again. */
+static struct name *name_earlier(struct table *table, const struct name *name, uint32_t link)
+{
+	struct name *earlier = &table->names[link];
+
+	return link && earlier->task.tid == name->task.tid && earlier->task.serial < name->task.serial
+		       ? earlier
+		       : NULL;
+}
+
+/* Two leaps of equal length make one of twice that plus 1, so lengths run 1, 1, 3, 1, 1, 3, 7. Any of a tid's
+ * n names is then about log n steps away, however often it was renamed. */
+static void name_link_leap(struct table *table, struct name *name)
+{
+	const struct name *older = name_earlier(table, name, name->older);
+	const struct name *far = older ? name_earlier(table, older, older->leap) : NULL;
+	bool joins = far && far->leap_length == older->leap_length && name_earlier(table, far, far->leap);
+
+	name->leap = joins ? far->leap : name->older;
+	name->leap_length = joins ? 2 * far->leap_length + 1 : 1;
+}
+
 static struct name *name_at(struct table *table, int32_t tid, uint64_t ts)
 {
 	struct name *name = name_newest(table, tid);
 
 	while (name && name->since > ts) {
-		struct name *older = &table->names[name->older];
+		struct name *far = name_earlier(table, name, name->leap);
 
 		/* What /proc said at the start also covers the moments before it was asked. */
 		if (!name->older)
 			return name->from_proc ? name : NULL;
-		name = older->task.tid == tid && older->task.serial < name->task.serial ? older : NULL;
+		name = far && far->since > ts ? far : name_earlier(table, name, name->older);
 	}
 	return name;
 }
@@ -182,6 +205,7 @@ static struct name *name_add(struct tasks *tasks, struct name name)
 
 	name.task.serial = ++table->head.serial;
 	name.older = *link;
+	name_link_leap(table, &name);
 	if (*link) {
 		name.next = table->names[*link].next;
 		name_retire(tasks, &table->names[*link]);

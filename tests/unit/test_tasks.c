@@ -115,6 +115,24 @@ static void more_live_tasks_than_fit_cost_only_the_oldest(void **state)
 		assert_string_equal(name_at(tid, 400000), tid % 2 ? "odd" : "even");
 }
 
+/* A walk through all later names for each look-up would take minutes. */
+static void each_of_many_renames_is_found_until_it_is_dropped(void **state)
+{
+	static const char *const names[] = { "a", "b", "c", "d", "e", "f", "g" };
+	const uint64_t renames = 100000, kept = 65000;
+
+	(void)state;
+	tasks_free(tasks);
+	durable_free(durable);
+	assert_int_equal(durable_attach(-1, durable_file_size(tasks_durable_size()), &durable), 0);
+	tasks = tasks_new(durable, TASKS_HISTORY);
+	for (uint64_t rename = 1; rename <= renames; rename++)
+		named(10 * rename, 1, names[rename % 7]);
+	assert_string_equal(name_at(1, 15), "(unknown)");
+	for (uint64_t time = 10 * (renames - kept); time < 10 * (renames + 1); time++)
+		assert_string_equal(name_at(1, time), names[time / 10 % 7]);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, table_open, table_close)
 
 int main(void)
@@ -123,6 +141,7 @@ int main(void)
 		TEST(each_time_has_its_own_name),
 		TEST(child_of_an_unknown_parent_does_not_get_its_pids_former_name),
 		TEST(names_from_before_a_gap_are_not_trusted_after_it),
+		TEST(each_of_many_renames_is_found_until_it_is_dropped),
 		TEST(churn_forgets_old_names_but_no_live_task),
 		TEST(more_live_tasks_than_fit_cost_only_the_oldest),
 	};
