@@ -31,6 +31,7 @@ static void session_print(FILE *out, struct json_object *info)
 		{ "readers", "spec.readers" },
 		{ "samples", "samples" },
 		{ "lost", "lost" },
+		{ "uncounted losses", "uncounted" },
 		{ "late", "late" },
 		{ "unknown records", "unknown_records" },
 		{ "subscribers", "subscribers" },

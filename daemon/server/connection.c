@@ -35,7 +35,7 @@ static void connection_queue(struct connection *connection)
 	TAILQ_INSERT_TAIL(&all->queue, connection, queue_link);
 }
 
-static void connection_kill(struct connection *connection)
+void connection_kill(struct connection *connection)
 {
 	connection->dead = true;
 	connection_queue(connection);
@@ -81,8 +81,8 @@ void connection_free(struct connection *connection)
 		evbuffer_free(connection->output);
 	if (connection->file_fd >= 0)
 		close(connection->file_fd);
-	if (connection->file_sent)
-		connection->file_sent(connection->file_context);
+	if (connection->file_source.closed)
+		connection->file_source.closed(connection->file_source.context);
 	close(connection->fd);
 	rpc_request_clear(&connection->request);
 	peer_release(&connection->peer);
@@ -133,12 +133,18 @@ void connection_fail(struct connection *connection, const struct error *error, s
 }
 
 void connection_reply_file(struct connection *connection, struct json_object *result, int fd,
-			   void (*sent)(void *context), void *context)
+			   struct file_source source)
 {
 	connection->file_fd = fd;
-	connection->file_sent = sent;
-	connection->file_context = context;
+	connection->file_source = source;
 	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_CLOSING);
+}
+
+void connection_refilled(struct connection *connection)
+{
+	connection->state = CONNECTION_CLOSING;
+	connection->file_offset = 0;
+	connection_queue(connection);
 }
 
 static void stream_changed(struct watcher *watcher, struct entry *entry)
@@ -356,16 +362,19 @@ static void stream_send(struct connection *connection)
 
 static void file_send(struct connection *connection)
 {
+	const struct file_source *source = &connection->file_source;
 	ssize_t sent = 0;
 
 	if (connection->file_fd >= 0)
 		sent = sendfile(connection->fd, connection->file_fd, &connection->file_offset, FILE_BYTES);
 	if (sent < 0)
 		send_failed(connection);
-	else if (sent == 0)
-		connection_kill(connection);
-	else
+	else if (sent > 0)
 		connection_queue(connection);
+	else if (source->refill && source->refill(source->context))
+		connection->state = CONNECTION_ANSWERING;
+	else
+		connection_kill(connection);
 }
 
 void connection_serve(struct connection *connection)

@@ -42,13 +42,27 @@ const struct peer *connection_peer(const struct connection *connection);
 /* Each of these answers the request, and takes over the JSON values, which may be NULL. */
 void connection_reply(struct connection *connection, struct json_object *result);
 void connection_fail(struct connection *connection, const struct error *error, struct json_object *data);
-/* The file follows the reply, and then the connection is closed. It takes over `fd`, and calls `sent`, if
- * that is not NULL, when it has let go of it. */
+/* Where a file comes from, for one that is made while it is sent. Either function may be NULL. */
+struct file_source {
+	/* All of the file has been sent. True means that it is being filled anew, and the connection waits
+	 * for `connection_refilled`, which must come later and not from within this call. */
+	bool (*refill)(void *context);
+	void (*closed)(void *context); /* the connection is gone */
+	void *context;
+};
+
+/* The file follows the reply, and then the connection is closed. It takes over `fd`. */
 void connection_reply_file(struct connection *connection, struct json_object *result, int fd,
-			   void (*sent)(void *context), void *context);
+			   struct file_source source);
 /* `header` and the stream follow the reply. It takes over the subscriber's filter. */
 void connection_reply_stream(struct connection *connection, struct json_object *result,
 			     struct json_object *header, struct entry *entry, struct subscriber subscriber);
+
+/* Sends the file again, from its start. */
+void connection_refilled(struct connection *connection);
+
+/* Closes it without another word, in its next turn. */
+void connection_kill(struct connection *connection);
 
 /* Makes an ephemeral session last as long as the connection. Returns 0 or -ENOMEM. */
 int connection_own(struct connection *connection, struct entry *entry);

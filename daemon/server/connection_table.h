@@ -6,7 +6,7 @@
 
 enum connection_state {
 	CONNECTION_READING,
-	CONNECTION_ANSWERING,
+	CONNECTION_ANSWERING, /* or its file is being refilled */
 	CONNECTION_STREAMING,
 	CONNECTION_CLOSING, /* once its output and its file are sent */
 };
@@ -37,8 +37,7 @@ struct connection {
 	struct watcher watcher;
 	int file_fd;
 	off_t file_offset;
-	void (*file_sent)(void *context);
-	void *file_context;
+	struct file_source file_source;
 	SLIST_HEAD(, ownership) owned;
 	TAILQ_ENTRY(connection) link, queue_link;
 };

@@ -2,80 +2,212 @@
 
 #include "proto/cursor.h"
 #include "proto/member.h"
+#include "session/recorder.h"
 #include "session/snapshots.h"
+#include "state/clock.h"
+#include "state/log.h"
 
 #include <errno.h>
+#include <event2/event.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define READERS_SHARE 8 /* so that readers who never read cannot use up the budget */
+#define STALLED_AFTER (2 * NS_PER_SECOND)
+#define RETRY_MICROSECONDS 20000
 
-/* A snapshot lies in memory until its reader has taken it, and counts against the budget for that long. */
+/* A snapshot on its way to a client, a piece at a time.
+ *
+ * A recorder is admitted with the memory for one, its reserve. Others at the same time are charged to the
+ * budget. Where that is full they wait for the reserve, and take it from a client that has stopped reading.
+ */
 struct download {
-	struct budget *budget;
+	struct methods *methods;
+	struct connection *connection;
+	struct call *call; /* until the first piece answers it */
+	bool controls, has_reserve;
 	struct charge charge;
-	uint64_t *readers_bytes; /* or NULL */
+	struct watcher watcher;
+	struct event *retry;
+	struct snapshot_job job;
+	uint64_t offered; /* when the client got the piece that it is reading, or 0 */
 };
 
-static void download_end(void *context)
+static struct budget *download_budget(const struct download *download)
+{
+	return download->methods->registry->host.engine.budget;
+}
+
+/* With NULL for `error`, it cannot fail. */
+static int download_charge(struct download *download, struct error *error)
+{
+	uint64_t bytes = engine_snapshot_memory(session_engine(download->watcher.entry->session));
+	uint64_t *readers_bytes = &download->methods->readers_snapshot_bytes;
+	struct budget *budget = download_budget(download);
+
+	if (error && !download->controls && *readers_bytes + bytes > budget->limit.memory / READERS_SHARE)
+		return -1;
+	if (budget_charge(budget, &download->charge, (struct charge){ bytes, 1 }, error) < 0)
+		return -1;
+	if (!download->controls)
+		*readers_bytes += bytes;
+	return 0;
+}
+
+static void download_free(void *context)
 {
 	struct download *download = context;
 
-	if (download->readers_bytes)
-		*download->readers_bytes -= download->charge.memory;
-	budget_release(download->budget, &download->charge);
+	recorder_close(download->job.reading);
+	if (!download->controls)
+		download->methods->readers_snapshot_bytes -= download->charge.memory;
+	budget_release(download_budget(download), &download->charge);
+	entry_unwatch(&download->watcher);
+	event_free(download->retry);
 	free(download);
 }
 
-static void snapshot_taken(void *context, int fd, const struct error *error)
+static void download_changed(struct watcher *watcher, struct entry *entry)
 {
-	struct call *call = context;
-	struct download *download = fd < 0 ? NULL : calloc(1, sizeof(*download));
-	struct json_object *result;
+	struct download *download = watcher->context;
 
-	if (fd < 0)
-		call->error = *error;
-	else if (!download)
-		error_no_memory(&call->error);
-	else
-		download->budget = call->methods->registry->host.engine.budget;
-	if (!download ||
-	    budget_charge(download->budget, &download->charge,
-			  (struct charge){ (uint64_t)lseek(fd, 0, SEEK_END), 1 }, &call->error) < 0) {
-		if (fd >= 0)
-			close(fd);
-		free(download);
-		call_fail(call);
-		return;
+	if (entry->evicted && !download->call) {
+		connection_kill(download->connection);
+	} else if (download->has_reserve && session_is_stopped(entry->session)) {
+		/* The session gives its reserve back with its rings. */
+		download->has_reserve = false;
+		download_charge(download, NULL);
 	}
-	if (!call->peer->controls) {
-		download->readers_bytes = &call->methods->readers_snapshot_bytes;
-		*download->readers_bytes += download->charge.memory;
-	}
-	result = json_object_new_object();
-	member_set_string(result, "name", call->watcher.entry->name);
-	member_set_string(result, "id", cursor_id_text(call->watcher.entry->id).text);
-	connection_reply_file(call->connection, result, fd, download_end, download);
-	call_free(call);
 }
 
-static bool snapshot_can_begin(struct call *call, struct entry *entry)
+static bool download_refill(void *context)
 {
-	return call_session_has_started(call, entry) && !session_is_taking_snapshot(entry->session);
+	struct download *download = context;
+
+	if (recorder_is_done(download->job.reading))
+		return false;
+	download->offered = 0;
+	session_snapshot(download->watcher.entry->session, &download->job);
+	return true;
+}
+
+static void download_refuse(struct download *download, const struct error *error)
+{
+	download->call->error = *error;
+	call_fail(download->call);
+	download_free(download);
+}
+
+static void download_reply(struct download *download)
+{
+	int fd = fcntl(recorder_file(download->job.reading), F_DUPFD_CLOEXEC, 0);
+	struct json_object *result;
+
+	if (fd < 0) {
+		error_set(&download->job.error, ERROR_SYSTEM, "cannot take the snapshot: %s",
+			  strerror(errno));
+		download_refuse(download, &download->job.error);
+		return;
+	}
+	result = json_object_new_object();
+	member_set_string(result, "name", download->watcher.entry->name);
+	member_set_string(result, "id", cursor_id_text(download->watcher.entry->id).text);
+	connection_reply_file(download->connection, result, fd,
+			      (struct file_source){ download_refill, download_free, download });
+	call_free(download->call);
+	download->call = NULL;
+}
+
+static void piece_done(void *context)
+{
+	struct download *download = context;
+
+	download->offered = clock_now();
+	if (download->call && download->job.result < 0) {
+		download_refuse(download, &download->job.error);
+	} else if (download->call) {
+		download_reply(download);
+	} else {
+		connection_refilled(download->connection);
+		if (download->job.result < 0) {
+			log_session(LOG_ERR, download->watcher.entry->name, "%s",
+				    download->job.error.message);
+			connection_kill(download->connection);
+		}
+	}
+}
+
+static struct download *reserve_holder(const struct entry *entry)
+{
+	struct watcher *watcher;
+
+	LIST_FOREACH(watcher, &entry->watchers, link)
+		if (watcher->changed == download_changed &&
+		    ((struct download *)watcher->context)->has_reserve)
+			return watcher->context;
+	return NULL;
+}
+
+/* A reader must not keep those who control the session from its recording, even by reading slowly. */
+static bool download_gives_way(const struct download *holder, const struct download *newcomer)
+{
+	return holder->offered &&
+	       (clock_now() - holder->offered > STALLED_AFTER || (newcomer->controls && !holder->controls));
+}
+
+static void download_try(evutil_socket_t fd, short what, void *context)
+{
+	struct download *download = context;
+	struct entry *entry = download->watcher.entry;
+	struct download *holder = reserve_holder(entry);
+	struct error error;
+
+	(void)fd, (void)what;
+	if (session_check_snapshot(entry->session, &error) < 0) {
+		download_refuse(download, &error);
+	} else if (!holder || download_charge(download, &error) == 0) {
+		download->has_reserve = !holder;
+		session_snapshot(entry->session, &download->job);
+	} else if (download->methods->registry->closing) {
+		error_set(&error, ERROR_STATE, "the daemon is shutting down");
+		download_refuse(download, &error);
+	} else {
+		if (download_gives_way(holder, download)) {
+			log_session(
+				LOG_NOTICE, entry->name,
+				"cut off the slow reader of a snapshot: the memory budget has no room for another");
+			holder->offered = 0;
+			connection_kill(holder->connection);
+		}
+		event_add(download->retry, &(struct timeval){ 0, RETRY_MICROSECONDS });
+	}
 }
 
 static void snapshot_resume(struct call *call, struct entry *entry)
 {
-	uint64_t limit = call->methods->registry->host.engine.budget->limit.memory / READERS_SHARE;
+	struct download *download = calloc(1, sizeof(*download));
+	struct event *retry =
+		download ? evtimer_new(call->methods->registry->host.base, download_try, download) : NULL;
 
-	if (!call->peer->controls && call->methods->readers_snapshot_bytes > limit)
-		call->status = error_set(
-			&call->error, ERROR_LIMIT,
-			"readers have over %s of snapshots that they have not read yet; read or close those first",
-			size_text(limit).text);
-	if (call->status < 0 || session_snapshot(entry->session, snapshot_taken, call, &call->error) < 0)
+	if (!retry) {
+		free(download);
+		error_no_memory(&call->error);
 		call_fail(call);
+		return;
+	}
+	*download = (struct download){
+		.methods = call->methods,
+		.connection = call->connection,
+		.call = call,
+		.controls = call->peer->controls,
+		.watcher = { download_changed, download },
+		.retry = retry,
+		.job = { .done = piece_done, .context = download },
+	};
+	entry_watch(entry, &download->watcher);
+	download_try(-1, 0, download);
 }
 
 void method_snapshot(struct call *call)
@@ -83,7 +215,7 @@ void method_snapshot(struct call *call)
 	struct entry *entry = call_find_session(call);
 
 	if (entry)
-		call_wait(call, entry, snapshot_can_begin, snapshot_resume);
+		call_wait(call, entry, call_session_has_started, snapshot_resume);
 	else
 		call_fail(call);
 }
@@ -143,7 +275,8 @@ static void fetch_done(void *context)
 	struct call *call = context;
 
 	if (call->status >= 0 && snapshot_is_visible(call, call->result)) {
-		connection_reply_file(call->connection, call->result, call->status, NULL, NULL);
+		connection_reply_file(call->connection, call->result, call->status,
+				      (struct file_source){ 0 });
 		call_free(call);
 		return;
 	}

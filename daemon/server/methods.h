@@ -14,7 +14,7 @@ struct methods {
 	struct startup *startup;
 	size_t connection_limit;
 	uint64_t started;
-	uint64_t readers_snapshot_bytes; /* that wait in memory to be read */
+	uint64_t readers_snapshot_bytes; /* that their snapshots take of the budget */
 };
 
 /* For `connections_options.dispatch`, with a `struct methods` as its context. */

@@ -5,6 +5,7 @@
 #include "enrich/running.h"
 #include "state/clock.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -12,6 +13,7 @@
 #define RAW_TRACE_MAX (256U << 10)
 
 struct aux_snapshot {
+	struct aux_setup setup;
 	struct aux_sink *sink;
 	struct running *running;
 	struct perf_clock clock;
@@ -263,6 +265,7 @@ struct aux_snapshot *aux_capture_snapshot(struct aux_capture *aux, uint64_t from
 		setup.trace = memcpy(snapshot->trace, aux->trace, sizeof(snapshot->trace));
 		setup.running = snapshot->running = running_copy(aux->running);
 	}
+	snapshot->setup = setup;
 	if (snapshot->running)
 		snapshot->sink = aux_sink_new(&setup);
 	if (!snapshot->sink) {
@@ -280,20 +283,25 @@ uint64_t aux_snapshot_complete_from(const struct aux_snapshot *snapshot)
 
 bool aux_snapshot_write(struct aux_snapshot *snapshot, struct pipeline *pipeline, uint64_t until)
 {
-	for (; snapshot->added < snapshot->count; snapshot->added++) {
-		struct aux_buffer *buffer = &snapshot->buffers[snapshot->added];
-
-		snapshot->sink->add(snapshot->sink, pipeline, buffer);
-		free((void *)buffer->data.data);
-	}
+	for (; snapshot->added < snapshot->count; snapshot->added++)
+		snapshot->sink->add(snapshot->sink, pipeline, &snapshot->buffers[snapshot->added]);
 	return snapshot->sink->write(snapshot->sink, pipeline, until);
+}
+
+int aux_snapshot_rewind(struct aux_snapshot *snapshot, uint64_t from)
+{
+	snapshot->sink->free(snapshot->sink);
+	snapshot->setup.from = MAX(snapshot->setup.from, from);
+	snapshot->sink = aux_sink_new(&snapshot->setup);
+	snapshot->added = 0;
+	return snapshot->sink ? 0 : -ENOMEM;
 }
 
 void aux_snapshot_free(struct aux_snapshot *snapshot)
 {
 	if (!snapshot)
 		return;
-	for (size_t i = snapshot->added; i < snapshot->count; i++)
+	for (size_t i = 0; i < snapshot->count; i++)
 		free((void *)snapshot->buffers[i].data.data);
 	if (snapshot->sink)
 		snapshot->sink->free(snapshot->sink);

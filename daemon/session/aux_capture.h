@@ -55,4 +55,7 @@ uint64_t aux_snapshot_complete_from(const struct aux_snapshot *snapshot);
 /* Like `aux_capture_drain`. Call it before each sample of the snapshot with that sample's time, or just at
  * the end with UINT64_MAX, until it returns false. */
 bool aux_snapshot_write(struct aux_snapshot *snapshot, struct pipeline *pipeline, uint64_t until);
+
+/* Begins to write again, and leaves out what is before `from`. After a failure it can only be freed. */
+int aux_snapshot_rewind(struct aux_snapshot *snapshot, uint64_t from);
 void aux_snapshot_free(struct aux_snapshot *snapshot);

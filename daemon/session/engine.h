@@ -158,6 +158,9 @@ int engine_feed_rings(struct engine *engine);
 /* The memory that the session may use with rings on this many CPUs. */
 uint64_t engine_memory(const struct engine *engine, const struct cpu_set *cpus);
 
+/* What reading out its recorder takes. Any thread may ask. */
+uint64_t engine_snapshot_memory(const struct engine *engine);
+
 static inline bool engine_follows_threads(const struct engine *engine)
 {
 	return engine->spec->pid_count || engine->spec->tid_count;

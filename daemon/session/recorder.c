@@ -20,26 +20,59 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#define PIECE_BYTES (UINT64_C(1) << 20)
+#define SHORTENINGS_MAX 16
+
 struct reading {
 	struct engine *engine;
 	const struct pending_trigger *trigger; /* or NULL */
 	uint64_t from, until, complete_from;
+
+	/* Copies, because the session goes on between two pieces. */
 	struct ring_copy {
 		struct ring ring;
+		int cpu;
 		struct copies repeats;
-	} * copies; /* one place per ring of the capture */
-	struct merge *merge;
+	} * rings;
+	size_t ring_count;
+	struct bindings bindings;
 	struct aux_snapshot *aux; /* or NULL */
+	struct loss_log *losses;
+	struct loss open_gap; /* its `where` is LOSS_NONE if there was none */
+
+	/* How far it has got. */
+	struct merge *merge;
+	struct pipeline pipeline;
+	struct source_record record; /* taken from the merge, and not written yet if `has_record` */
+	bool has_record, done;
+	uint64_t records; /* taken so far */
+	size_t next_loss;
+	int fd;
+	uint64_t piece_end; /* in bytes of the output */
 };
 
-static void reading_release(struct reading *reading)
+static void reading_release_copies(struct reading *reading)
 {
 	merge_free(reading->merge);
-	if (reading->aux)
-		aux_snapshot_free(reading->aux);
-	for (size_t i = 0; reading->copies && i < capture_ring_count(reading->engine->capture); i++)
-		ring_unmap(&reading->copies[i].ring);
-	free(reading->copies);
+	aux_snapshot_free(reading->aux);
+	while (reading->ring_count)
+		ring_unmap(&reading->rings[--reading->ring_count].ring);
+	reading->merge = NULL;
+	reading->aux = NULL;
+}
+
+void recorder_close(struct reading *reading)
+{
+	if (!reading)
+		return;
+	reading_release_copies(reading);
+	free(reading->rings);
+	bindings_release(&reading->bindings);
+	free(reading->losses);
+	output_free(reading->pipeline.output);
+	if (reading->fd >= 0)
+		close(reading->fd);
+	free(reading);
 }
 
 /* The time of a copy's oldest sample, or `otherwise`. */
@@ -59,7 +92,6 @@ static uint64_t copy_begins(const struct bindings *bindings, const struct ring *
 static int reading_copy(struct reading *reading)
 {
 	const struct capture *capture = reading->engine->capture;
-	const struct bindings *bindings = capture_bindings(capture);
 
 	if (reading->engine->aux &&
 	    !(reading->aux = aux_capture_snapshot(reading->engine->aux, reading->from, reading->until)))
@@ -70,26 +102,24 @@ static int reading_copy(struct reading *reading)
 	if (reading->aux)
 		reading->complete_from =
 			MAX(reading->complete_from, aux_snapshot_complete_from(reading->aux));
-	reading->copies = calloc(capture_ring_count(capture) + 1, sizeof(*reading->copies));
-	reading->merge = merge_new(bindings);
-	if (!reading->copies || !reading->merge)
+	reading->rings = calloc(capture_ring_count(capture) + 1, sizeof(*reading->rings));
+	if (!reading->rings || bindings_copy(&reading->bindings, capture_bindings(capture)) < 0)
 		return -ENOMEM;
 	for (size_t i = 0; i < capture_ring_count(capture); i++) {
 		const struct capture_ring *ring = capture_ring_at(capture, i);
-		struct ring *copy = &reading->copies[i].ring;
-		uint64_t *tail;
+		struct ring_copy *copy = &reading->rings[reading->ring_count];
 		bool wrapped;
 
 		if (ring->kind != RING_RECORDER)
 			continue;
-		if (ring_copy_overwriting(&ring->ring, copy, &wrapped) < 0)
+		if (ring_copy_overwriting(&ring->ring, &copy->ring, &wrapped) < 0)
 			return -ENOMEM;
-		tail = (uint64_t *)&copy->page->data_tail;
-		if (merge_add_ring(reading->merge, copy, ring->cpu, tail, &reading->copies[i].repeats) < 0)
-			return -ENOMEM;
+		copy->cpu = ring->cpu;
+		reading->ring_count++;
 		if (wrapped)
 			reading->complete_from =
-				MAX(reading->complete_from, copy_begins(bindings, copy, reading->until));
+				MAX(reading->complete_from,
+				    copy_begins(&reading->bindings, &copy->ring, reading->until));
 	}
 	return 0;
 }
@@ -105,7 +135,72 @@ static void side_band_catch_up(const struct reading *reading)
 			usleep(FEED_SLACK / 4000);
 }
 
-static int header_write(const struct reading *reading, int fd)
+static int reading_copy_losses(struct reading *reading)
+{
+	const struct engine_control *control = &reading->engine->state->control;
+
+	reading->losses = loss_log_copy(reading->engine->pipeline.losses);
+	if (!reading->losses)
+		return -ENOMEM;
+	reading->complete_from = MAX(reading->complete_from, loss_log_forgotten(reading->losses));
+	if (control->gap_from < reading->until)
+		reading->open_gap = (struct loss){ control->gap_where, LOST_UNKNOWN, -1, control->gap_from,
+						   reading->until };
+	return 0;
+}
+
+/* Goes to the start of the copies. */
+static int reading_rewind(struct reading *reading)
+{
+	merge_free(reading->merge);
+	output_free(reading->pipeline.output);
+	reading->pipeline = reading->engine->pipeline;
+	reading->pipeline.output = output_new_file(reading->fd);
+	reading->pipeline.analysis = NULL;
+	reading->pipeline.losses = NULL;
+	reading->pipeline.quiet = false;
+	reading->merge = merge_new(&reading->bindings);
+	if (!reading->merge || !reading->pipeline.output)
+		return -ENOMEM;
+	for (struct ring_copy *copy = reading->rings; copy < reading->rings + reading->ring_count; copy++) {
+		uint64_t *tail = (uint64_t *)&copy->ring.page->data_tail;
+
+		copy->repeats = (struct copies){ 0 };
+		if (merge_add_ring(reading->merge, &copy->ring, copy->cpu, tail, &copy->repeats) < 0)
+			return -ENOMEM;
+	}
+	merge_begin(reading->merge, reading->until, 0);
+	reading->has_record = reading->done = false;
+	reading->records = reading->next_loss = reading->piece_end = 0;
+	return 0;
+}
+
+static int reading_open(struct engine *engine, const struct pending_trigger *trigger,
+			struct reading **reading)
+{
+	struct reading *self = calloc(1, sizeof(*self));
+	int result;
+
+	if (!self)
+		return -ENOMEM;
+	*self = (struct reading){ engine, trigger, trigger ? trigger->from : 0,
+				  trigger ? trigger->until : UINT64_MAX };
+	self->fd = memfd_create("snapshot", MFD_CLOEXEC);
+	result = self->fd < 0 ? -errno : reading_copy(self);
+	if (result == 0) {
+		side_band_catch_up(self);
+		result = reading_copy_losses(self);
+	}
+	if (result == 0)
+		result = reading_rewind(self);
+	if (result == 0)
+		*reading = self;
+	else
+		recorder_close(self);
+	return result;
+}
+
+static int header_write(const struct reading *reading)
 {
 	struct json_object *header = describe_header(reading->engine, "snapshot");
 	char *line;
@@ -120,117 +215,209 @@ static int header_write(const struct reading *reading, int fd)
 		member_set_string(header, "time", describe_time(wall).text);
 	}
 	line = rpc_line(header);
-	result = !line ? -ENOMEM : dprintf(fd, "%s", line) < 0 ? -errno : 0;
+	result = !line ? -ENOMEM : dprintf(reading->fd, "%s", line) < 0 ? -errno : 0;
 	free(line);
 	json_object_put(header);
 	return result;
 }
 
-static void branches_write(const struct reading *reading, struct pipeline *pipeline, uint64_t until)
+static bool piece_has_room(struct reading *reading)
 {
-	while (reading->aux && !output_error(pipeline->output) &&
-	       aux_snapshot_write(reading->aux, pipeline, until))
-		if (durable_is_full(reading->engine->durable))
-			feed_commit(reading->engine->feed);
+	/* Looking up a task may have added it to the table. */
+	if (durable_is_full(reading->engine->durable))
+		feed_commit(reading->engine->feed);
+	return output_size(reading->pipeline.output) < reading->piece_end;
 }
 
-static void samples_write(struct reading *reading, struct pipeline *pipeline, uint64_t until)
+/* Takes the next record that belongs to the snapshot, if there is one up to the merge's limit. */
+static bool record_take(struct reading *reading)
+{
+	struct source *source = merge_source(reading->merge);
+
+	while (source->next(source, &reading->record)) {
+		if (reading->record.time >= reading->from &&
+		    reading->record.header->type < MERGE_RECORD_CHECK) {
+			reading->records++;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* This and the next two return false where the piece became full first. */
+static bool branches_write(struct reading *reading, uint64_t until)
+{
+	while (reading->aux && aux_snapshot_write(reading->aux, &reading->pipeline, until))
+		if (!piece_has_room(reading))
+			return false;
+	return true;
+}
+
+static bool samples_write(struct reading *reading, uint64_t until)
 {
 	const struct merge_place *place = merge_place(reading->merge);
-	struct source *source = merge_source(reading->merge);
-	struct engine *engine = reading->engine;
-	struct source_record record;
 
 	merge_set_limit(reading->merge, MIN(until, reading->until));
-	while (!output_error(pipeline->output) && source->next(source, &record)) {
-		if (record.time < reading->from || record.header->type >= MERGE_RECORD_CHECK ||
-		    (feed_expects_copies(engine->feed) &&
-		     copies_is_repeat(place->owner, NULL, pipeline->tasks, &record, place->root)))
-			continue;
-		branches_write(reading, pipeline, record.time);
-		pipeline_feed(pipeline, &record);
-		/* Looking up a task may have added it to the table. */
-		if (durable_is_full(engine->durable))
-			feed_commit(engine->feed);
+	while (piece_has_room(reading)) {
+		if (!reading->has_record && !(reading->has_record = record_take(reading)))
+			return true;
+		if (!branches_write(reading, reading->record.time))
+			return false;
+		if (!feed_expects_copies(reading->engine->feed) ||
+		    !copies_is_repeat(place->owner, NULL, reading->pipeline.tasks, &reading->record,
+				      place->root))
+			pipeline_feed(&reading->pipeline, &reading->record);
+		reading->has_record = false;
 	}
+	return false;
 }
 
-static void stream_write(struct reading *reading, struct pipeline *pipeline)
+static bool stream_write(struct reading *reading)
 {
-	const struct engine_control *control = &reading->engine->state->control;
-	const struct loss_log *log = reading->engine->pipeline.losses;
+	struct output *output = reading->pipeline.output;
 
-	merge_begin(reading->merge, reading->until, 0);
-	for (size_t i = 0; i < loss_log_count(log); i++) {
-		struct loss loss = loss_log_at(log, i);
+	for (; reading->next_loss < loss_log_count(reading->losses); reading->next_loss++) {
+		struct loss loss = loss_log_at(reading->losses, reading->next_loss);
 
 		if ((!loss_lasts(&loss) && MAX(loss.ts, loss.until) < reading->complete_from) ||
 		    loss.ts > reading->until)
 			continue;
-		samples_write(reading, pipeline, loss.ts ? loss.ts : loss.until);
-		output_lost(pipeline->output, &loss);
+		if (!samples_write(reading, loss.ts ? loss.ts : loss.until))
+			return false;
+		output_lost(output, &loss);
 	}
-	samples_write(reading, pipeline, UINT64_MAX);
-	branches_write(reading, pipeline, UINT64_MAX);
-	if (control->gap_where != LOSS_NONE && control->gap_from < reading->until)
-		output_lost(pipeline->output, &(struct loss){ control->gap_where, LOST_UNKNOWN, -1,
-							      control->gap_from, reading->until });
-	output_finish(pipeline->output, "eof");
+	if (!samples_write(reading, UINT64_MAX) || !branches_write(reading, UINT64_MAX))
+		return false;
+	if (reading->open_gap.where != LOSS_NONE)
+		output_lost(output, &reading->open_gap);
+	output_finish(output, "eof");
+	return true;
 }
 
-static int reading_write(struct reading *reading, int fd)
+/* The file is emptied, not overwritten: a socket may still refer to the pages of the last piece. */
+static int piece_write(struct reading *reading)
 {
-	struct pipeline pipeline = reading->engine->pipeline;
-	int result = reading_copy(reading);
+	int result = ftruncate(reading->fd, 0) < 0 || lseek(reading->fd, 0, SEEK_SET) < 0 ? -errno : 0;
 
-	pipeline.output = output_new_file(fd);
-	pipeline.analysis = NULL;
-	pipeline.losses = NULL;
-	pipeline.quiet = false;
-	if (result == 0) {
-		side_band_catch_up(reading);
-		reading->complete_from =
-			MAX(reading->complete_from, loss_log_forgotten(reading->engine->pipeline.losses));
-		result = pipeline.output ? header_write(reading, fd) : -ENOMEM;
-	}
-	if (result == 0) {
-		stream_write(reading, &pipeline);
-		result = output_flush(pipeline.output);
-	}
+	if (result == 0 && !reading->piece_end)
+		result = header_write(reading);
+	if (result < 0)
+		return result;
+	reading->piece_end = output_size(reading->pipeline.output) + PIECE_BYTES;
+	reading->done = stream_write(reading);
 	feed_commit(reading->engine->feed);
-	output_free(pipeline.output);
-	reading_release(reading);
+	return output_flush(reading->pipeline.output);
+}
+
+static int result_explain(int result, struct error *error)
+{
+	return result < 0 ? error_set(error, ERROR_SYSTEM, "cannot take the snapshot: %s", strerror(-result))
+			  : 0;
+}
+
+int recorder_open(struct engine *engine, struct reading **reading, struct error *error)
+{
+	if (!engine->capture)
+		return error_set(error, ERROR_STATE, "session \"%s\" was stopped", engine->spec->name);
+	return result_explain(reading_open(engine, NULL, reading), error);
+}
+
+int recorder_next(struct reading *reading, struct error *error)
+{
+	int result = piece_write(reading);
+
+	/* Unmapping them takes a while, which is better spent here than on the loop. */
+	if (reading->done)
+		reading_release_copies(reading);
+	return result_explain(result, error);
+}
+
+int recorder_file(const struct reading *reading)
+{
+	return reading->fd;
+}
+
+bool recorder_is_done(const struct reading *reading)
+{
+	return reading->done;
+}
+
+/* After only `share` of what was written could be stored: leaves out the oldest part, so that the rest may
+ * fit, and goes to the new start. */
+static int reading_shorten(struct reading *reading, double share)
+{
+	uint64_t kept = (uint64_t)((double)reading->records * share * 0.9), from = reading->from + 1, total;
+
+	if (share == 0 || (!kept && !reading->aux))
+		return -ENOSPC;
+	merge_set_limit(reading->merge, reading->until);
+	while (record_take(reading))
+		continue;
+	total = reading->records;
+	if (reading_rewind(reading) < 0)
+		return -ENOMEM;
+	/* How many branches there are is unknown until they are decoded, so their time is halved. */
+	if (reading->aux)
+		from = MAX(from, reading->complete_from / 2 + reading->until / 2);
+	else
+		while (record_take(reading) && reading->records <= total - kept)
+			from = MAX(from, reading->record.time + 1);
+	reading->from = from;
+	reading->complete_from = MAX(reading->complete_from, from);
+	if (reading->aux && aux_snapshot_rewind(reading->aux, from) < 0)
+		return -ENOMEM;
+	return reading_rewind(reading);
+}
+
+static int reading_store(struct reading *reading, struct snapshot_draft *draft, struct snapshot_id *id)
+{
+	struct engine *engine = reading->engine;
+	int result = snapshots_begin(engine->host->state_fd, draft);
+
+	if (result < 0)
+		return result;
+	while (result == 0 && !reading->done) {
+		result = piece_write(reading);
+		if (result == 0)
+			result = snapshots_append(draft, reading->fd,
+						  (uint64_t)lseek(reading->fd, 0, SEEK_END));
+		/* The rings that triggers and metrics read must not overflow meanwhile. */
+		if (!engine->state->control.ending[0])
+			engine_pass(engine, 0);
+	}
+	if (result == 0)
+		return snapshots_commit(draft, engine->state->id, reading->trigger->noted, id);
+	snapshots_discard(draft);
 	return result;
 }
 
-int recorder_snapshot(struct engine *engine, struct error *error)
+/* A snapshot that is too large keeps its end, where the trigger fired. */
+static int reading_store_what_fits(struct reading *reading, struct snapshot_draft *draft,
+				   struct snapshot_id *id)
 {
-	int fd = memfd_create("snapshot", MFD_CLOEXEC);
-	int result = fd < 0 ? -errno : reading_write(&(struct reading){ engine, .until = UINT64_MAX }, fd);
+	int result = reading_store(reading, draft, id);
 
-	if (result == 0)
-		return fd;
-	if (fd >= 0)
-		close(fd);
-	return error_set(error, ERROR_SYSTEM, "cannot take the snapshot: %s", strerror(-result));
-}
-
-static int trigger_write(void *context, int fd)
-{
-	return reading_write(context, fd);
+	for (int i = 0; i < SHORTENINGS_MAX && result == -ENOSPC && draft->room < draft->bytes; i++) {
+		result = reading_shorten(reading, (double)draft->room / (double)draft->bytes);
+		if (result < 0)
+			break;
+		result = reading_store(reading, draft, id);
+	}
+	return result;
 }
 
 void recorder_serve_trigger(struct engine *engine)
 {
 	struct pending_trigger trigger = engine->state->control.triggers[0];
-	struct reading reading = { engine, &trigger, trigger.from, trigger.until };
+	struct snapshot_draft draft = { 0 };
+	struct reading *reading = NULL;
 	struct engine_control *control;
-	struct snapshot_id id;
-	uint64_t bytes = 0;
+	struct snapshot_id id = { "" };
 	struct json *json;
-	int result = snapshots_add(engine->host->state_fd, engine->state->id, trigger.noted, trigger_write,
-				   &reading, &id, &bytes);
+	int result = reading_open(engine, &trigger, &reading);
 
+	if (result == 0)
+		result = reading_store_what_fits(reading, &draft, &id);
 	json = output_begin(engine->pipeline.output, "snapshot");
 	encode_time(engine->pipeline.encoder, json, trigger.ts);
 	json_literal(json, ",\"trigger\":");
@@ -239,12 +426,11 @@ void recorder_serve_trigger(struct engine *engine)
 		json_literal(json, ",\"snapshot\":");
 		json_string(json, id.text, strlen(id.text));
 		json_literal(json, ",\"bytes\":");
-		json_bare(json, bytes);
+		json_bare(json, draft.bytes);
 		json_literal(json, ",\"complete_from\":");
-		json_bare(json, reading.complete_from);
+		json_bare(json, reading->complete_from);
 	} else {
-		const char *cause = result == -EFBIG ? "it is larger than all snapshots together may be"
-						     : strerror(-result);
+		const char *cause = strerror(-result);
 
 		log_session(LOG_ERR, engine->spec->name, "cannot store the snapshot of trigger %s: %s",
 			    trigger.name, cause);
@@ -252,6 +438,7 @@ void recorder_serve_trigger(struct engine *engine)
 		json_string(json, cause, strlen(cause));
 	}
 	output_end(engine->pipeline.output, NULL);
+	recorder_close(reading);
 	control = engine_change(engine);
 	memmove(control->triggers, control->triggers + 1, --control->trigger_count * sizeof(trigger));
 	feed_commit(engine->feed);

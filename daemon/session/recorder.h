@@ -1,11 +1,29 @@
-/* Reads out a flight recorder: its overwriting rings, as a whole stream in a file. Both calls block, and need
- * the engine to themselves. */
+/* Reads out a flight recorder: a copy of its overwriting rings, as a whole stream.
+ *
+ * The lines of a snapshot can be a hundred times the size of the rings, so they are made a piece at a time,
+ * as they are taken. Calls that get the engine block, and need it to themselves. */
 #pragma once
 
 #include "session/engine.h"
 
-/* Returns a descriptor of everything that the rings hold now. */
-int recorder_snapshot(struct engine *engine, struct error *error);
+/* What a reading needs besides its copies of the rings: a piece, the buffer that fills it, and the losses. */
+#define RECORDER_READING_BYTES (UINT64_C(4) << 20)
+
+struct reading;
+
+/* Copies what the rings hold now. The reading outlives the session's events, but not its engine. */
+int recorder_open(struct engine *engine, struct reading **reading, struct error *error);
+
+/* Needs no engine, and accepts NULL. */
+void recorder_close(struct reading *reading);
+
+/* Puts the next piece of whole lines in place of the last one, in the file `recorder_file`, which stays the
+ * reading's. */
+int recorder_next(struct reading *reading, struct error *error);
+int recorder_file(const struct reading *reading);
+
+/* Whether the latest piece was the last. */
+bool recorder_is_done(const struct reading *reading);
 
 /* Stores the snapshot of the oldest trigger that waits for one, announces it, and commits. */
 void recorder_serve_trigger(struct engine *engine);

@@ -226,7 +226,7 @@ bool session_is_stopped(const struct session *session)
 bool session_is_settled(const struct session *session)
 {
 	return session->settled &&
-	       (session->phase == SESSION_RUNNING || (!session->busy && !session->snapshot_done));
+	       (session->phase == SESSION_RUNNING || (!session->busy && !session->snapshot_jobs));
 }
 
 /* The step comes from the loop, so that no caller is called back while it is still asking. */
@@ -280,8 +280,7 @@ void session_leave_out(struct session *session, pid_t pid)
 	wakeups_after(session->wakeups, 0);
 }
 
-int session_snapshot(struct session *session, void (*done)(void *context, int fd, const struct error *error),
-		     void *context, struct error *error)
+int session_check_snapshot(const struct session *session, struct error *error)
 {
 	if (!session->engine->spec->recorder)
 		return error_set(
@@ -291,15 +290,24 @@ int session_snapshot(struct session *session, void (*done)(void *context, int fd
 	if (session->stopped)
 		return error_set(error, ERROR_STATE, "session \"%s\" was stopped",
 				 session->engine->spec->name);
-	session->snapshot_done = done;
-	session->snapshot_context = context;
-	wakeups_after(session->wakeups, 0);
 	return 0;
 }
 
-bool session_is_taking_snapshot(const struct session *session)
+void session_snapshot(struct session *session, struct snapshot_job *job)
 {
-	return session->snapshot_done != NULL;
+	struct snapshot_job **last = &session->snapshot_jobs;
+
+	while (*last)
+		last = &(*last)->next;
+	job->next = NULL;
+	*last = job;
+	/* The snapshot must tell of a probed file that was replaced a moment ago, so that is looked at first.
+	 */
+	if (!job->reading && session->probes_due) {
+		session->probes_due = clock_now();
+		session->snapshot_turn = false;
+	}
+	wakeups_after(session->wakeups, 0);
 }
 
 /* Whether something in it goes by the clock. */

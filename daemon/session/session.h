@@ -8,6 +8,7 @@
 
 struct event_base;
 struct jobs;
+struct reading;
 struct session;
 
 struct session_host {
@@ -72,12 +73,22 @@ bool session_has_reached(struct session *session, uint64_t time);
 /* Names the process of a new owner, which a trace of whole CPUs leaves out. */
 void session_leave_out(struct session *session, pid_t pid);
 
-/* Reads out its recorder, and calls `done` on the loop with a descriptor, or with -1 and why. One at a time:
- * see the call after it. */
-int session_snapshot(struct session *session, void (*done)(void *context, int fd, const struct error *error),
-		     void *context, struct error *error);
+/* Fails unless it has a recorder that can be read. */
+int session_check_snapshot(const struct session *session, struct error *error);
 
-bool session_is_taking_snapshot(const struct session *session);
+/* The making of one piece of a snapshot; see session/recorder.h. The caller owns it, and keeps it and the
+ * session until `done` is called, on the loop. */
+struct snapshot_job {
+	struct reading *reading; /* NULL before the first piece. The caller closes it. */
+	int result;
+	struct error error;
+	void (*done)(void *context);
+	void *context;
+	struct snapshot_job *next;
+};
+
+/* Pieces take turns with each other and with the session's own work. */
+void session_snapshot(struct session *session, struct snapshot_job *job);
 
 /* A ring that fills wakes the loop by itself. The tick is for the rest, and bounds the latency of a quiet
  * one. It must come at least as often as the interval says, which is under a second. */

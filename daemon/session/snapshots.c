@@ -3,7 +3,6 @@
 #include "proto/cursor.h"
 #include "proto/member.h"
 #include "state/clock.h"
-#include "state/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +10,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define FOLDER "snapshots"
@@ -28,50 +30,103 @@ static void id_make(uint64_t session_id, uint64_t wall, struct snapshot_id *id)
 		 (unsigned int)(wall % NS_PER_SECOND / 1000), cursor_id_text(session_id).text);
 }
 
-/* Makes room for one more file of `bytes`. */
-static void snapshots_prune(int folder_fd, uint64_t bytes)
+struct usage {
+	uint64_t bytes, disk_bytes;
+};
+
+static struct usage file_usage(int folder_fd, const char *name)
 {
+	struct stat status;
+
+	if (fstatat(folder_fd, name, &status, 0) < 0)
+		return (struct usage){ 0 };
+	return (struct usage){ (uint64_t)status.st_size, (uint64_t)status.st_blocks * S_BLKSIZE };
+}
+
+/* A file system without a size, such as ramfs, reports no blocks at all. */
+static uint64_t disk_free(int fd)
+{
+	struct statvfs disk;
+
+	return fstatvfs(fd, &disk) == 0 && disk.f_blocks ? disk.f_bavail * disk.f_frsize
+							 : SNAPSHOTS_BYTES_MAX;
+}
+
+/* Makes room for the draft to grow by `more`. */
+static int snapshots_prune(struct snapshot_draft *draft, uint64_t more)
+{
+	int folder_fd = draft->file.folder_fd;
+	uint64_t size = draft->bytes + more, free_bytes = disk_free(folder_fd);
 	struct dirent **entries = NULL;
 	int count = folder_list(folder_fd, SUFFIX, &entries);
+	struct usage old = { 0 };
 
-	for (int i = count; i-- > 0;) {
-		struct stat status;
+	for (int i = 0; i < count; i++) {
+		struct usage file = file_usage(folder_fd, entries[i]->d_name);
 
-		if (fstatat(folder_fd, entries[i]->d_name, &status, 0) == 0)
-			bytes += (uint64_t)status.st_size;
-		if (bytes > SNAPSHOTS_BYTES_MAX || count - i >= SNAPSHOTS_COUNT_MAX)
+		old.bytes += file.bytes;
+		old.disk_bytes += file.disk_bytes;
+	}
+	draft->room = MIN(SNAPSHOTS_BYTES_MAX, draft->bytes + free_bytes + old.disk_bytes);
+	for (int i = 0; i < count; i++) {
+		if (size <= draft->room && (old.bytes + size > SNAPSHOTS_BYTES_MAX ||
+					    count - i >= SNAPSHOTS_COUNT_MAX || free_bytes < more)) {
+			struct usage file = file_usage(folder_fd, entries[i]->d_name);
+
 			unlinkat(folder_fd, entries[i]->d_name, 0);
+			old.bytes -= MIN(file.bytes, old.bytes);
+			free_bytes += file.disk_bytes;
+		}
 		free(entries[i]);
 	}
 	free(entries);
+	return size <= draft->room ? 0 : -ENOSPC;
 }
 
-int snapshots_add(int state_fd, uint64_t session_id, uint64_t wall, int (*write)(void *context, int fd),
-		  void *context, struct snapshot_id *id, uint64_t *bytes)
+int snapshots_begin(int state_fd, struct snapshot_draft *draft)
 {
-	int folder_fd = folder_open(state_fd, FOLDER), result;
-	char file[sizeof(id->text) + sizeof(SUFFIX)];
-	struct draft draft;
+	int folder_fd = folder_open(state_fd, FOLDER);
+	int result = folder_fd < 0 ? folder_fd : draft_open(folder_fd, &draft->file);
 
-	if (folder_fd < 0)
-		return folder_fd;
-	result = draft_open(folder_fd, &draft);
-	if (result == 0) {
-		result = write(context, draft.fd);
-		*bytes = (uint64_t)lseek(draft.fd, 0, SEEK_END);
-		if (result == 0 && *bytes > SNAPSHOTS_BYTES_MAX)
-			result = -EFBIG;
-		if (result < 0)
-			draft_discard(&draft);
-	}
-	if (result == 0) {
-		snapshots_prune(folder_fd, *bytes);
-		id_make(session_id, wall, id);
-		snprintf(file, sizeof(file), "%s" SUFFIX, id->text);
-		result = draft_commit(&draft, file);
-	}
-	close(folder_fd);
+	draft->bytes = draft->room = 0;
+	if (result < 0 && folder_fd >= 0)
+		close(folder_fd);
 	return result;
+}
+
+int snapshots_append(struct snapshot_draft *draft, int fd, uint64_t size)
+{
+	int result = snapshots_prune(draft, size);
+
+	for (off_t offset = 0; result == 0 && (uint64_t)offset < size;) {
+		ssize_t sent = sendfile(draft->file.fd, fd, &offset, size - (uint64_t)offset);
+
+		if (sent > 0)
+			continue;
+		/* The disk had less room than it said: someone else is writing, or there is a quota. */
+		result = sent == 0 ? -EIO : errno == EDQUOT ? -ENOSPC : -errno;
+		draft->room = draft->bytes + (uint64_t)offset;
+	}
+	draft->bytes += size;
+	return result;
+}
+
+int snapshots_commit(struct snapshot_draft *draft, uint64_t session_id, uint64_t wall, struct snapshot_id *id)
+{
+	char file[sizeof(id->text) + sizeof(SUFFIX)];
+	int result;
+
+	id_make(session_id, wall, id);
+	snprintf(file, sizeof(file), "%s" SUFFIX, id->text);
+	result = draft_commit(&draft->file, file);
+	close(draft->file.folder_fd);
+	return result;
+}
+
+void snapshots_discard(struct snapshot_draft *draft)
+{
+	draft_discard(&draft->file);
+	close(draft->file.folder_fd);
 }
 
 static struct json_object *snapshot_describe(int fd, const char *id)

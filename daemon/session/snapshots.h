@@ -1,11 +1,13 @@
 /* The snapshots that triggers took, as stream files in the state directory. Every call blocks. */
 #pragma once
 
+#include "state/folder.h"
+
 #include <stdint.h>
 
 struct json_object;
 
-/* The oldest give way when all together exceed either limit. */
+/* The oldest give way when all together would exceed either limit, or the disk is full. */
 #define SNAPSHOTS_BYTES_MAX (UINT64_C(1) << 30)
 #define SNAPSHOTS_COUNT_MAX 1000
 
@@ -13,11 +15,25 @@ struct snapshot_id {
 	char text[48];
 };
 
-/* Stores what `write` puts into a descriptor. Both return a negative errno; -EFBIG is over the limit by
- * itself. The session and the time `wall` make the id, so a worker that repeats a dead one's work replaces
- * that one's file. */
-int snapshots_add(int state_fd, uint64_t session_id, uint64_t wall, int (*write)(void *context, int fd),
-		  void *context, struct snapshot_id *id, uint64_t *bytes);
+/* A snapshot that is being stored. The calls on it return 0 or a negative errno. Once begun, it ends with
+ * `snapshots_commit` or `snapshots_discard`. */
+struct snapshot_draft {
+	struct draft file;
+	uint64_t bytes; /* so far, including what the last call failed to add */
+	uint64_t room;	/* after -ENOSPC: the size that could have been stored */
+};
+
+int snapshots_begin(int state_fd, struct snapshot_draft *draft);
+
+/* Removes as many old snapshots as `size` more bytes need, and then adds that much from the start of `fd`.
+ * Gives -ENOSPC, and removes none, where removing all would not do. */
+int snapshots_append(struct snapshot_draft *draft, int fd, uint64_t size);
+
+/* The session and the time `wall` make the id, so a worker that repeats a dead one's work replaces that
+ * one's file. */
+int snapshots_commit(struct snapshot_draft *draft, uint64_t session_id, uint64_t wall,
+		     struct snapshot_id *id);
+void snapshots_discard(struct snapshot_draft *draft);
 
 /* An array, oldest first, of objects with snapshot, session, id, trigger, time and bytes. */
 struct json_object *snapshots_list(int state_fd);

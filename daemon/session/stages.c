@@ -8,6 +8,7 @@
 #include "session/aux_capture.h"
 #include "session/lookahead.h"
 #include "session/loss_log.h"
+#include "session/recorder.h"
 #include "source/cgroup_target.h"
 #include "source/counters.h"
 #include "source/host.h"
@@ -24,6 +25,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/sysinfo.h>
 
 #define PASS_ON_LOOP (1 * NS_PER_MS)
 #define PASS_ON_THREAD (20 * NS_PER_MS)
@@ -162,6 +164,20 @@ size_t stages_durable_size(const struct engine *engine, const struct engine_stat
 				 (engine->spec->count ? counters_durable_size(engine->event_count) : 0));
 }
 
+/* What one reading of a recorder copies for each CPU. */
+static uint64_t reading_memory_per_cpu(const struct engine *engine, const struct engine_state *state)
+{
+	return state->ring_bytes[RING_RECORDER] +
+	       (engine_has_aux(engine) ? aux_capture_memory_size(engine->spec) : 0);
+}
+
+uint64_t engine_snapshot_memory(const struct engine *engine)
+{
+	int cpus = engine->spec->has_cpus ? cpu_set_count(&engine->spec->cpus) : get_nprocs_conf();
+
+	return RECORDER_READING_BYTES + (uint64_t)cpus * reading_memory_per_cpu(engine, engine->state);
+}
+
 uint64_t stages_memory(const struct engine *engine, const struct engine_state *state,
 		       const struct cpu_set *cpus)
 {
@@ -172,7 +188,16 @@ uint64_t stages_memory(const struct engine *engine, const struct engine_state *s
 	if (analysis)
 		bytes += analysis_memory_size(analysis) - analysis_durable_size(analysis);
 	if (engine_has_aux(engine))
-		per_cpu += aux_capture_locked_size(engine->spec) + aux_capture_memory_size(engine->spec);
+		per_cpu += aux_capture_locked_size(engine->spec);
+	if (engine->spec->recorder) {
+		/* It must be readable whatever else fills the budget, and a trigger waits for no client. */
+		uint64_t readings = analysis && analysis_has_triggers(analysis) ? 2 : 1;
+
+		bytes += readings * RECORDER_READING_BYTES;
+		per_cpu += readings * reading_memory_per_cpu(engine, state);
+	} else if (engine_has_aux(engine)) {
+		per_cpu += aux_capture_memory_size(engine->spec);
+	}
 	if (engine_has_stacks(engine))
 		bytes += stacks_memory_size() - MIN(stacks_durable_size(), stacks_memory_size());
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {

@@ -224,6 +224,7 @@ static void probes_work(void *context)
 	struct session *session = context;
 	const struct engine *engine = session->engine;
 
+	session->probes_looking = clock_now();
 	session->result = -1;
 	for (size_t i = 0; i < engine->event_count && session->result < 0; i++)
 		if (catalog_probe_is_outdated(&engine->defs[i]))
@@ -237,17 +238,20 @@ static void probes_finish(struct session *session)
 	char reason[sizeof(engine->defs->name) + 128];
 
 	session->probes_due = session->result < 0 && !session->ending ? clock_now() + PROBES_INTERVAL : 0;
-	if (session->result < 0)
+	if (session->result < 0) {
+		session->probes_looked = session->probes_looking;
 		return;
+	}
 	snprintf(reason, sizeof(reason),
 		 "the file of %s was replaced, and the probe stays with the old one; start the session again",
 		 engine->defs[session->result].name);
 	log_session(LOG_WARNING, engine->spec->name, "%s", reason);
-	pipeline_lost(&engine->pipeline, &(struct loss){ .where = LOSS_TARGET,
-							 .count = LOST_UNKNOWN,
-							 .cpu = -1,
-							 .ts = session->horizon,
-							 .reason = reason });
+	pipeline_lost(&engine->pipeline,
+		      &(struct loss){ .where = LOSS_TARGET,
+				      .count = LOST_UNKNOWN,
+				      .cpu = -1,
+				      .ts = MAX(session->probes_looked, engine->state->started),
+				      .reason = reason });
 	feed_commit(engine->feed);
 }
 
@@ -259,16 +263,19 @@ static void trigger_work(void *context)
 static void snapshot_work(void *context)
 {
 	struct session *session = context;
+	struct snapshot_job *job = session->snapshot_jobs;
 
-	session->result = recorder_snapshot(session->engine, &session->error);
+	job->result = job->reading ? 0 : recorder_open(session->engine, &job->reading, &job->error);
+	if (job->result == 0)
+		job->result = recorder_next(job->reading, &job->error);
 }
 
 static void snapshot_finish(struct session *session)
 {
-	void (*done)(void *context, int fd, const struct error *error) = session->snapshot_done;
+	struct snapshot_job *job = session->snapshot_jobs;
 
-	session->snapshot_done = NULL;
-	done(session->snapshot_context, session->result, &session->error);
+	session->snapshot_jobs = job->next;
+	job->done(job->context);
 }
 
 static void stream_end(struct session *session)
@@ -316,6 +323,16 @@ static bool trigger_is_due(const struct session *session)
 	return control->trigger_count && (session->drained || control->triggers[0].until <= session->horizon);
 }
 
+/* The end of the stream and a trigger's snapshot must tell of a file that was replaced just before. */
+static bool probes_are_due(const struct session *session, uint64_t now)
+{
+	const struct engine_control *control = control_of(session);
+
+	return session->probes_due && !control->ended &&
+	       (session->ending || now >= session->probes_due ||
+		(trigger_is_due(session) && session->probes_looked < control->triggers[0].until));
+}
+
 /* The events are disabled for good. */
 static void step_ending(struct session *session)
 {
@@ -351,8 +368,7 @@ static bool step_running(struct session *session)
 		if (session->attach_due) {
 			session->attach_due = false;
 			session_begin_job(session, attach_work, attach_finish);
-		} else if (session->probes_due && (session->ending || now >= session->probes_due) &&
-			   !control_of(session)->ended) {
+		} else if (probes_are_due(session, now)) {
 			session_begin_job(session, probes_work, probes_finish);
 		} else if (session->ending) {
 			step_ending(session);
@@ -404,13 +420,14 @@ void session_step(struct session *session)
 			feed_commit(engine->feed);
 		}
 		session_note_progress(session);
-		if (session->snapshot_done)
-			session_begin_job(session, snapshot_work, snapshot_finish);
-		else
+		if (!session->snapshot_jobs || !session->snapshot_turn)
 			session->settled = session->phase == SESSION_RUNNING ? step_running(session)
 									     : step_ended(session);
 		if (!session->busy)
 			session_note_progress(session);
+		session->snapshot_turn = session->busy || !session->snapshot_jobs;
+		if (!session->snapshot_turn)
+			session_begin_job(session, snapshot_work, snapshot_finish);
 	}
 	session->host->changed(session->owner);
 }

@@ -38,13 +38,15 @@ struct session {
 	const char *ending;
 	pid_t leave_out;
 	uint64_t reach, attach_retry;
-	uint64_t probes_due; /* when to look whether a probed file was replaced, or 0 */
-	void (*snapshot_done)(void *context, int fd, const struct error *error);
-	void *snapshot_context;
+	uint64_t probes_due;		    /* when to look whether a probed file was replaced, or 0 */
+	struct snapshot_job *snapshot_jobs; /* a queue */
 
 	/* What is done. */
 	bool settled, switch_to, switch_due, more, drained;
-	uint64_t stirred; /* when its rings last held something, or a subscriber came */
+	bool snapshot_turn; /* a piece comes before the session's own work */
+	uint64_t probes_looking,
+		probes_looked; /* the latest look, and the last that found no file replaced */
+	uint64_t stirred;      /* when its rings last held something, or a subscriber came */
 	uint64_t pass_limit, passed, horizon, counted, pass_cost;
 	struct cpu_budget cpu_budget;
 	struct saving saving;

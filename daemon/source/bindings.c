@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 int bindings_reset(struct bindings *bindings, size_t count)
 {
@@ -15,6 +16,17 @@ int bindings_reset(struct bindings *bindings, size_t count)
 		return -ENOMEM;
 	free(bindings->slots);
 	*bindings = (struct bindings){ slots, size - 1 };
+	return 0;
+}
+
+int bindings_copy(struct bindings *copy, const struct bindings *bindings)
+{
+	size_t size = (bindings->mask + 1) * sizeof(struct binding);
+	struct binding *slots = malloc(size);
+
+	if (!slots)
+		return -ENOMEM;
+	*copy = (struct bindings){ memcpy(slots, bindings->slots, size), bindings->mask };
 	return 0;
 }
 

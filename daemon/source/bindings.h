@@ -20,6 +20,7 @@ struct bindings {
 
 /* Empties the table and makes room for `count` ids. On failure it stays as it was. */
 int bindings_reset(struct bindings *bindings, size_t count);
+int bindings_copy(struct bindings *copy, const struct bindings *bindings);
 void bindings_release(struct bindings *bindings);
 
 /* The slot of `id`: its binding, or the free one to put that in. The table must have been reset once. */

@@ -22,6 +22,7 @@ struct output {
 
 	char *buffer;
 	size_t buffered;
+	uint64_t flushed;
 	int fd, error;
 };
 
@@ -65,6 +66,7 @@ int output_flush(struct output *output)
 		else if (errno != EINTR)
 			output->error = -errno;
 	}
+	output->flushed += output->buffered;
 	output->buffered = 0;
 	return output->error;
 }
@@ -72,6 +74,11 @@ int output_flush(struct output *output)
 int output_error(const struct output *output)
 {
 	return output->error;
+}
+
+uint64_t output_size(const struct output *output)
+{
+	return output->flushed + output->buffered;
 }
 
 struct output_totals *output_totals(struct output *output)

@@ -31,6 +31,9 @@ void output_free(struct output *output);
 int output_flush(struct output *output);
 int output_error(const struct output *output);
 
+/* For a file: the bytes of all lines so far, written or buffered. */
+uint64_t output_size(const struct output *output);
+
 struct json *output_begin(struct output *output, const char *type);
 
 /* A line with an `event` goes only to the subscribers whose filter takes that event; one without goes to all.

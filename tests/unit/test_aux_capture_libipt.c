@@ -278,11 +278,20 @@ static void a_snapshot_holds_the_latest_branches(void **state)
 	assert_true(ON(0)->enabled && ON(1)->enabled);
 	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
 		;
-	aux_snapshot_free(snapshot);
 	assert_int_equal(read_lines("lost"), 0);
 	count = read_lines("branch");
 	assert_in_range(count, *state ? toy.count / 4 : toy.count, *state ? toy.count / 2 : toy.count);
 	assert_branches(0, toy.count - count, count);
+
+	assert_int_equal(aux_snapshot_rewind(snapshot, 0), 0);
+	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
+		;
+	assert_int_equal(read_lines("branch"), 2 * count);
+	assert_int_equal(aux_snapshot_rewind(snapshot, UINT64_MAX), 0);
+	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
+		;
+	assert_int_equal(read_lines("branch"), 2 * count);
+	aux_snapshot_free(snapshot);
 }
 
 static void a_new_worker_goes_on_and_says_that_it_restarted(void **state)
