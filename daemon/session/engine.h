@@ -81,7 +81,7 @@ struct engine_host {
 	pid_t keeper_pid;
 	int state_fd; /* or -1 */
 	bool after_crash;
-	bool rehearsal; /* its sessions are opened only to see whether they can be, and record nothing */
+	bool rehearsal; /* its sessions are opened only to see whether they can be, and never run */
 };
 
 struct engine_request {

@@ -86,7 +86,8 @@ def test_a_unit_that_is_not_there_is_waited_for_in_plain_sight(make_daemon, own_
     typo = name[1] + name[0] + name[2:]
     folder = "/run/systemd/system"
     daemon = make_daemon(wrapper=private_mounts(
-        f"mount -t tmpfs none /run && mkdir -p {folder} && cd {folder} && touch {name}.service {name}@.service"))
+        f"mount -t tmpfs none /run && mkdir -p {folder} && cd {folder} && "
+        f"touch {name}.service {name}@.service"))
     stopped = f'the unit "{name}.service" is not running; waiting for it to start'
     unknown = f'there is no unit "{typo}.service" (did you mean "{name}.service"?); waiting for it to appear'
 
