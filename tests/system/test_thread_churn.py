@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import LSEEK, NUMBERED_FD, SOURCE, Sandbox, need_tool, numbers, of_type, wait_until
+from harness.metrics import total
 
 EVENTS = [{"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}]
 SESSIONS = {
@@ -12,6 +13,7 @@ SESSIONS = {
     "group": {"ring": "1M", "events": [f"{{{LSEEK},syscalls:sys_enter_sync}}"]},
     "recorder": {"ring": "1M", "recorder": True},
     "count": {"count": True},
+    "metrics": {"ring": "1M", "metrics": [{"name": "calls_total", "kind": "counter", "event": LSEEK}]},
 }
 
 
@@ -39,7 +41,8 @@ class Churn:
         return self.ask(b"c")
 
     def wait_for_stuck_thread(self):
-        wait_until(lambda: any(") D " in path.read_text() for path in Path(f"/proc/{self.pid}/task").glob("*/stat")))
+        tasks = Path(f"/proc/{self.pid}/task")
+        wait_until(lambda: any(") D " in path.read_text() for path in tasks.glob("*/stat")))
 
 
 def start(daemon, name, churn, session):
@@ -51,6 +54,8 @@ def calls_seen(daemon, name, session):
     lines = daemon.stream("session.snapshot", name=name).finish() if session == "recorder" else None
     streamed = daemon.collect(name)
     counted = sum(line["value"] for line in of_type(streamed, "counter"))
+    if session == "metrics":
+        counted = total(streamed, "calls_total")
     return counted + len(numbers(lines or streamed)), {line["where"] for line in of_type(streamed, "lost")}
 
 
@@ -66,7 +71,8 @@ def test_tasks_born_during_the_start_are_traced_once(sandbox, daemon, program, s
 
 
 @pytest.mark.parametrize("session, kind", [
-    *((session, "threads") for session in SESSIONS), ("stream", "tree"), ("stream", "orphan"), ("count", "orphan")])
+    *((session, "threads") for session in SESSIONS),
+    ("stream", "tree"), ("stream", "orphan"), ("count", "orphan")])
 def test_tasks_born_during_a_resume_are_traced(sandbox, daemon, program, session, kind):
     churn = Churn(sandbox, program, kind)
     start(daemon, "s", churn, session)
