@@ -5,10 +5,12 @@
 #include "state/durable.h"
 
 #include <assert.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define NAMES_MAX (1U << 17)
 #define BUCKETS 16384U
@@ -230,16 +232,25 @@ static size_t comm_length(const char *text, size_t size)
 static struct name name_read(int32_t pid, int32_t tid)
 {
 	struct name name = { .task = { .pid = pid, .tid = tid } };
-	char path[64], *text;
-	size_t size;
+	char path[64], text[256];
+	ssize_t size;
+	int fd;
 
 	name.verified = name.checked = clock_now();
-	snprintf(path, sizeof(path), "%d/task/%d/comm", pid, tid);
-	if (keeper_read(KEEPER_ROOT_PROC, path, 256, &text, &size) == 0) {
-		name.known = size > 0;
-		if (name.known)
-			memcpy(name.task.comm, text, MIN(comm_length(text, size - 1), TASK_COMM_BYTES - 1));
-		free(text);
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", pid, tid);
+	/* Asking the keeper costs several times as much. It is needed where /proc hides other users' tasks.
+	 */
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		fd = keeper_open(KEEPER_ROOT_PROC, path + strlen("/proc/"));
+	if (fd < 0)
+		return name;
+	size = read(fd, text, sizeof(text) - 1);
+	close(fd);
+	name.known = size > 0;
+	if (name.known) {
+		text[size] = '\0';
+		memcpy(name.task.comm, text, MIN(comm_length(text, (size_t)size - 1), TASK_COMM_BYTES - 1));
 	}
 	return name;
 }
