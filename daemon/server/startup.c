@@ -126,15 +126,16 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 {
 	struct launch *launch = watcher->context;
 
-	if (!session_is_settled(entry->session))
-		return;
-	if (session_phase(entry->session) == SESSION_FAILED) {
-		launch_failed(launch, entry->name, session_failure(entry->session));
-	} else {
+	/* It is listed as running before it has settled, and must not count as failed then. */
+	if (session_engine(entry->session))
 		refusals_note_start(entry->registry->refusals, entry->name,
 				    launch->file ? ORIGIN_FILE : ORIGIN_API);
+	if (!session_is_settled(entry->session))
+		return;
+	if (session_phase(entry->session) == SESSION_FAILED)
+		launch_failed(launch, entry->name, session_failure(entry->session));
+	else
 		audit_start_from(entry, launch->file ? launch->file->path : "saved state");
-	}
 	entry_unwatch(watcher);
 }
 
