@@ -73,7 +73,11 @@ static void call_changed(struct watcher *watcher, struct entry *entry)
 {
 	struct call *call = watcher->context;
 
-	if (session_phase(entry->session) == SESSION_FAILED) {
+	if (session_phase(entry->session) == SESSION_FAILED && call->again &&
+	    call_find_failed(call, entry->name)) {
+		entry_unwatch(watcher);
+		call->again(call);
+	} else if (session_phase(entry->session) == SESSION_FAILED) {
 		call->error = *session_failure(entry->session);
 		call_fail(call);
 	} else if (call->is_ready && call->is_ready(call, entry)) {

@@ -17,6 +17,7 @@ struct call {
 	uint64_t time; /* at which it came */
 
 	struct watcher watcher;
+	void (*again)(struct call *call); /* its method, unless that starts the session */
 	bool (*is_ready)(struct call *call, struct entry *entry);
 	void (*resume)(struct call *call, struct entry *entry);
 
@@ -40,8 +41,8 @@ struct entry *call_find_session(struct call *call);
 /* The failed session of that name, if no other runs under it and the peer may see it. Otherwise NULL. */
 struct refusal *call_find_failed(const struct call *call, const char *name);
 
-/* Calls `resume` as soon as `is_ready`, which may be at once; or fails the call if the session fails to
- * start. */
+/* Calls `resume` as soon as `is_ready`, which may be at once; if the session fails to start, the call
+ * is answered as one that came just afterwards would be, or fails with the cause. */
 void call_wait(struct call *call, struct entry *entry,
 	       bool (*is_ready)(struct call *call, struct entry *entry),
 	       void (*resume)(struct call *call, struct entry *entry));

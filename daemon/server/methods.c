@@ -339,8 +339,10 @@ void methods_dispatch(void *context, struct connection *connection, const struct
 	call->params = (struct value_source){ request->params, "", &call->error };
 	call->time = clock_now();
 	method = method_find(request->method, call);
-	if (method)
-		method->run(call);
-	else
+	if (!method) {
 		call_fail(call);
+		return;
+	}
+	call->again = method->run == method_start ? NULL : method->run;
+	method->run(call);
 }

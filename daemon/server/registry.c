@@ -215,6 +215,8 @@ static void entry_changed(void *owner)
 	if (entry->has_started)
 		backlog_range(session_engine(entry->session)->backlog, &first, &entry->published);
 
+	if (session_engine(entry->session) && session_is_settled(entry->session))
+		entry->enabling = false;
 	if (entry->replacing && session_engine(entry->session) && session_is_settled(entry->session))
 		entry_take_name(entry);
 	watchers_tell(entry);
@@ -223,7 +225,11 @@ static void entry_changed(void *owner)
 void entry_watch(struct entry *entry, struct watcher *watcher)
 {
 	watcher->entry = entry;
-	LIST_INSERT_HEAD(&entry->watchers, watcher, link);
+	/* Whoever started the session stays first, so the others find a failure already recorded. */
+	if (LIST_EMPTY(&entry->watchers))
+		LIST_INSERT_HEAD(&entry->watchers, watcher, link);
+	else
+		LIST_INSERT_AFTER(LIST_FIRST(&entry->watchers), watcher, link);
 	entry->subscribers += watcher->subscribes;
 	if (watcher->subscribes) {
 		session_stir(entry->session);
@@ -467,6 +473,7 @@ struct entry *registry_start(struct registry *registry, struct json_object *give
 	entry = entry_new(registry, spec->name, request.id);
 	if (entry) {
 		entry->replacing = replacing;
+		entry->enabling = true;
 		entry->session =
 			session_start(&registry->host, registry_take_number(registry), &request, entry);
 	}
@@ -504,6 +511,7 @@ struct json_object *entry_describe(const struct entry *entry)
 		describe_waiting(engine, info);
 	member_set_string(info, "state",
 			  session_phase(entry->session) == SESSION_ENDED ? "ended"
+			  : entry->enabling				 ? "starting"
 			  : session_is_paused(entry->session)		 ? "paused"
 									 : "running");
 	member_set_unsigned(info, "samples", totals->samples);

@@ -32,6 +32,7 @@ struct entry {
 	char name[SPEC_NAME_MAX + 1];
 	uint64_t id;
 	bool has_started;
+	bool enabling;	    /* it is new, and its events may not be enabled yet */
 	bool replacing;	    /* it gets its name once it has started */
 	bool evicted;	    /* it is stopped, and another needs its memory: subscribers must let go */
 	uint64_t published; /* the seq after its last line, as watchers are told */

@@ -126,7 +126,7 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 {
 	struct launch *launch = watcher->context;
 
-	/* It is listed as running before it has settled, and must not count as failed then. */
+	/* From here on it cannot fail, and its status must not have the old reason. */
 	if (session_engine(entry->session))
 		refusals_note_start(entry->registry->refusals, entry->name,
 				    launch->file ? ORIGIN_FILE : ORIGIN_API);

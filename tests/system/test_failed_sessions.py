@@ -1,7 +1,9 @@
 """A session that the daemon cannot start by itself is in plain sight, until it is mended or stopped."""
 
+import signal
+
 import pytest
-from harness import LSEEK, PATIENCE, Code, numbers, of_type, parse_lines, refused, wait_until
+from harness import LSEEK, PATIENCE, Code, is_alive, numbers, of_type, parse_lines, refused, wait_until
 from harness.metrics import MetricsDaemon
 
 MISSPELT = "sched:sched_swich"
@@ -41,6 +43,15 @@ def test_a_refused_file_stays_listed_with_its_reason_whatever_becomes_of_the_wor
     for method in ("session.pause", "session.subscribe", "session.snapshot"):
         with refused(Code.NO_SESSION, MISSPELT):
             daemon.call(method, name="web")
+
+
+def test_a_call_that_waits_for_its_start_finds_it_failed(daemon):
+    """A request that queues up during a reload is read while the new worker tries the session again."""
+    for _ in range(10):
+        worker = daemon.worker_pid
+        daemon.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: not is_alive(worker), "the worker to leave")
+        assert daemon.status("web")["state"] == "failed"
 
 
 def test_it_is_forgotten_once_it_is_stopped_mended_or_removed(daemon, spec):
