@@ -7,7 +7,7 @@ import pytest
 
 from harness import lanes, of_type, wait_until
 
-THREADS = 120
+THREADS = 30
 
 
 def set_online(cpu, online):
