@@ -234,8 +234,10 @@ def test_each_subscriber_has_its_own_event_filter(daemon, workload):
     workload.run("calls=5")
     daemon.stop("mixed")
     assert [line["event"] for line in samples(everything.finish())] == [LSEEK] * 5 + [WRITE]
-    assert seeks.finish() == [line for line in everything.lines if line.get("event") != WRITE]
-    assert writes.finish() == [line for line in everything.lines if line.get("event") != LSEEK]
+    for stream, chosen, other in (seeks, "*lseek", WRITE), (writes, WRITE, LSEEK):
+        header, *lines = stream.finish()
+        assert header["selected"] == [chosen]
+        assert lines == [line for line in everything.lines[1:] if line.get("event") != other]
 
 
 def test_half_closed_subscriber_gets_the_whole_stream(daemon, workload):
