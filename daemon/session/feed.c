@@ -170,6 +170,7 @@ static void ring_report_loss(struct feed *feed, struct capture_ring *ring, uint6
 			     uint64_t until)
 {
 	struct loss loss = { LOSS_KERNEL, total - ring->book->reported, ring->cpu, from, until };
+	bool is_first = !ring->book->reported;
 	char reason[64];
 
 	if (total <= ring->book->reported)
@@ -183,6 +184,9 @@ static void ring_report_loss(struct feed *feed, struct capture_ring *ring, uint6
 		pipeline_lost_side_band(feed->wiring.pipeline, from, until);
 	}
 	pipeline_lost(feed->wiring.pipeline, &loss);
+	/* The doubt has no end, so it need not be told again. */
+	if (ring->kind == RING_SIDE_BAND && is_first)
+		pipeline_doubt_execs(feed->wiring.pipeline, from);
 }
 
 /* Reports by the events' own counters. Returns false where the kernel has none. */
@@ -226,11 +230,14 @@ static void feed_lost_record(struct feed *feed, struct capture_ring *ring, const
 static void feed_check_ring(struct feed *feed, struct capture_ring *ring, const struct source_record *source)
 {
 	/* Before Linux 6.0 only a LOST record tells, and after the last round none can follow. */
-	if (!ring_count_loss(feed, ring, source->time) && feed->last_round &&
-	    merge_was_full(feed->merge, FULL_MARGIN))
-		pipeline_lost(feed->wiring.pipeline,
-			      &(struct loss){ LOSS_KERNEL, ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0,
-					      ring->cpu, source->time, 0, "the ring was full at the end" });
+	if (ring_count_loss(feed, ring, source->time) || !feed->last_round ||
+	    !merge_was_full(feed->merge, FULL_MARGIN))
+		return;
+	pipeline_lost(feed->wiring.pipeline,
+		      &(struct loss){ LOSS_KERNEL, ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0, ring->cpu,
+				      source->time, 0, "the ring was full at the end" });
+	if (ring->kind == RING_SIDE_BAND)
+		pipeline_doubt_execs(feed->wiring.pipeline, source->time);
 }
 
 /* Returns true where it skipped the record, which should be committed before another can crash the worker. */

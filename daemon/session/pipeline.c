@@ -33,6 +33,22 @@ void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t 
 		analysis_gap_until(pipeline->analysis, until);
 }
 
+void pipeline_doubt_execs(struct pipeline *pipeline, uint64_t from)
+{
+	struct loss loss = {
+		.where = LOSS_TARGET,
+		.count = LOST_UNKNOWN,
+		.cpu = -1,
+		.ts = from,
+		.reason =
+			"records of execs were lost, so a task may have left the trace for a set-id program; "
+			"raise -m, or trace its cgroup",
+	};
+
+	if (pipeline->follows_threads)
+		pipeline_lost(pipeline, &loss);
+}
+
 void pipeline_skip(struct pipeline *pipeline, const struct source_record *record, const char *reason)
 {
 	pipeline_lost(pipeline, &(struct loss){ .where = LOSS_DECODER,

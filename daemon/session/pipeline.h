@@ -46,5 +46,9 @@ void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);
 /* The same for side-band records that went missing between two times. It writes no line. */
 void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t until);
 
+/* Side-band records are the only evidence that the kernel took its events off a task. Where that can happen,
+ * this tells that some were dropped after `from`, so that samples may be missing from then on. */
+void pipeline_doubt_execs(struct pipeline *pipeline, uint64_t from);
+
 /* Reports a record as lost in the decoder. */
 void pipeline_skip(struct pipeline *pipeline, const struct source_record *record, const char *reason);

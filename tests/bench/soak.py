@@ -55,6 +55,8 @@ class Soak:
             if line["type"] == "sample":
                 check(line)
                 self.counts[f"{name}: received"] += 1
+            elif line["type"] == "lost" and line.get("reason", "").startswith("records of execs were lost"):
+                self.counts[f"{name}: doubts about execs"] += 1
             elif line["type"] == "lost":
                 self.counts[f"{name}: reported lost"] += line["count"]
         assert follower.wait() == 0

@@ -82,6 +82,42 @@ def test_stat_of_a_set_id_command_says_so(daemon, set_uid):
     assert len(detached(lines)) == 1
 
 
+def overflow_side_band(daemon, workload, then):
+    with daemon.frozen():
+        for _ in range(150):
+            workload.run("cpu=0 " + "name=again " * 60)
+        workload.run(then)
+
+
+def target_gaps(lines):
+    """Those of a stream that has lost side-band records."""
+    assert 0 in [line["count"] for line in of_type(lines, "lost")]
+    return [(line["count"], line.get("tid")) for line in of_type(lines, "lost") if line["where"] == "target"]
+
+
+@pytest.mark.parametrize("spec", [{}, {"count": True}], ids=["stream", "counting"])
+def test_lost_records_that_may_hide_one_are_a_gap_of_unknown_size(daemon, workload, set_uid, spec):
+    daemon.start("s", workload, ring="16K", **spec)
+    for _ in range(2):
+        overflow_side_band(daemon, workload, f"forks=1 exec={set_uid} calls=1")
+    gaps = target_gaps(daemon.collect("s"))
+    assert gaps.count((None, None)) == 1
+
+
+def test_a_snapshot_has_that_gap_too(daemon, workload, set_uid):
+    daemon.start("s", workload, ring="16K", recorder=True)
+    overflow_side_band(daemon, workload, f"forks=1 exec={set_uid} calls=1")
+    assert target_gaps(daemon.stream("session.snapshot", name="s").finish()) == [(None, None)]
+
+
+def test_lost_records_hide_none_from_a_cgroup(daemon, make_workload, cgroup, set_uid):
+    workload = make_workload(wrapper=cgroup.wrapper)
+    daemon.start("s", ring="16K", **cgroup.target)
+    overflow_side_band(daemon, workload, f"forks=1 exec={set_uid} calls=1")
+    lines = daemon.collect("s")
+    assert target_gaps(lines) == [] and len(numbers(lines)) == 1
+
+
 def test_worker_kills_neither_hide_nor_repeat_one(daemon, workload, set_uid):
     daemon.start("s", workload)
     children = []
