@@ -1,5 +1,6 @@
 #include "client/export/pieces.h"
 
+#include "client/export/earlier.h"
 #include "client/export/escape.h"
 #include "client/export/ranges.h"
 
@@ -34,6 +35,7 @@ struct stream {
 	uint64_t lost_by_lines, lost_by_end;
 	char first_time[TIME_BYTES];
 	struct ranges seen, missed;
+	struct earlier earlier;
 	struct miss *misses;
 	size_t miss_count, miss_capacity;
 };
@@ -123,6 +125,8 @@ static bool pieces_take_session(struct pieces *pieces, const struct line *line)
 	struct stream *stream;
 
 	pieces->at_seam = true;
+	if (pieces->current)
+		earlier_place(&pieces->current->earlier, UINT64_MAX);
 	if (!id.size) {
 		pieces->header = memory_zeroed(sizeof(*pieces->header));
 		*pieces->header =
@@ -204,9 +208,13 @@ static bool pieces_take_lost(struct pieces *pieces, const struct line *line, boo
 		shared |= stream->restart_told;
 		stream->restart_told = true;
 	}
-	/* A late subscriber gets the total so far, of which an earlier piece may have told a part. */
-	if (!line->seq && stream->label && count > 0)
-		count -= (int64_t)MIN((uint64_t)count, stream->lost_by_lines);
+	if (!line->seq && stream->joined_late && !text_is(where, "restart") &&
+	    earlier_add_total(&stream->earlier, where, count, uncounted)) {
+		loss_add(&pieces->loss, where, 0); /* places are listed in the order of the input */
+		return true;
+	}
+	if (line->seq)
+		earlier_add_numbered(&stream->earlier, where, count, line->seq);
 	stream->lost_by_lines += count < 0 ? 0 : (uint64_t)count;
 	if (!shared)
 		loss_add(&pieces->loss, where, count);
@@ -222,6 +230,8 @@ static bool pieces_take_line(struct pieces *pieces, const struct line *line)
 
 	if (!pieces->current)
 		pieces->current = pieces_add_stream(pieces);
+	if (line->seq)
+		earlier_place(&pieces->current->earlier, line->seq);
 	if (line->seq && !pieces_take_numbered(pieces, line))
 		return false;
 	stream = pieces->current;
@@ -274,6 +284,7 @@ bool pieces_take(struct pieces *pieces, struct line *line)
  * missed lines were samples. */
 static void stream_settle_losses(struct stream *stream, struct loss *loss)
 {
+	stream->lost_by_lines += earlier_settle(&stream->earlier, loss);
 	for (const struct miss *miss = stream->misses; miss && miss < stream->misses + stream->miss_count;
 	     miss++) {
 		uint64_t size = miss->last - miss->first + 1;
@@ -365,6 +376,7 @@ void pieces_release(struct pieces *pieces)
 			continue;
 		ranges_release(&entry->stream->seen);
 		ranges_release(&entry->stream->missed);
+		earlier_release(&entry->stream->earlier);
 		free(entry->stream->misses);
 		free(entry->stream->label);
 		free(entry->stream);

@@ -186,3 +186,24 @@ def test_replay_that_was_saved_twice_counts_once(client):
     first, second = (client("replay", "-", input=recording.pipe_form(map(recording.sample, times))).stdout
                      for times in ([1, 5, 9], [2, 5, 9]))
     assert total(client, first + second + first) == 6
+
+
+def so_far(where, count):
+    """What a subscriber that begins late is told."""
+    return {"type": "lost", "where": where, "count": count}
+
+
+def loss(seq, where, count):
+    return so_far(where, count) | {"seq": seq, "ts": 1000 + 10 * seq}
+
+
+@pytest.mark.parametrize("order", ["012", "210", "12", "21", "1"])
+def test_losses_before_a_late_subscription_count_once(fold, order):
+    lines = stream(9)
+    lines[1:4] = loss(1, "kernel", 100), loss(2, "decoder", 3), loss(3, "paused", None)
+    lines[6] = loss(6, "kernel", 30)
+    others = [so_far("decoder", 3), so_far("paused", None)]
+    pieces = [lines[:5], [SESSION, so_far("kernel", 100), *others, *lines[5:]],
+              [SESSION, so_far("kernel", 130), *others, *lines[8:]]]
+    remark = fold(*(pieces[int(number)] for number in order)).remark
+    assert "lost 133 samples" in remark and "and 1 uncounted gap (paused 1)" in remark
