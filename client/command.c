@@ -2,7 +2,7 @@
 
 #include "client/private.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/text.h"
 
 #include <stdarg.h>

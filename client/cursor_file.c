@@ -1,7 +1,7 @@
 #include "client/cursor_file.h"
 
-#include "proto/document.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
+#include "proto/json_parse.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "client/draft.h"
 
 #include "client/command.h"
-#include "proto/document.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
+#include "proto/json_parse.h"
 #include "proto/spec.h"
 #include "proto/text.h"
 

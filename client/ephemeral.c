@@ -3,7 +3,7 @@
 #include "client/command.h"
 #include "client/private.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/spec.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 
 #include "client/command.h"
 #include "client/sink.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "proto/text.h"
 

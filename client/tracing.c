@@ -5,7 +5,7 @@
 #include "client/ephemeral.h"
 #include "client/sink.h"
 #include "client/wake.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "proto/text.h"
 

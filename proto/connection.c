@@ -1,6 +1,6 @@
 #include "proto/connection.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "proto/rpc.h"
 

@@ -1,6 +1,6 @@
 #include "proto/rpc.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/text.h"
 
 #include <ctype.h>

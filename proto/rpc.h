@@ -1,8 +1,8 @@
 /* JSON-RPC 2.0, one message per line. */
 #pragma once
 
-#include "proto/document.h"
 #include "proto/error.h"
+#include "proto/json_parse.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,10 +1,10 @@
 #include "proto/spec.h"
 
-#include "proto/document.h"
-#include "proto/member.h"
+#include "proto/json_check.h"
+#include "proto/json_get.h"
+#include "proto/json_parse.h"
 #include "proto/quantity.h"
 #include "proto/text.h"
-#include "proto/value.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "proto/stream.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 
 #include <stdio.h>
 

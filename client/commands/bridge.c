@@ -1,6 +1,6 @@
 /* The far end of -H: ssh runs this, and it joins its standard input and output to the daemon's socket. */
 #include "client/command.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/rpc.h"
 
 #include <errno.h>

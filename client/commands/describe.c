@@ -1,7 +1,7 @@
 #include "client/command.h"
 #include "client/draft.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 
 static void event_print(FILE *out, struct json_object *result)
 {

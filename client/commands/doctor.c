@@ -1,7 +1,7 @@
 #include "client/command.h"
 #include "client/program.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "client/command.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/text.h"
 
 #include <stdlib.h>

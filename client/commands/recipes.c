@@ -1,6 +1,6 @@
 #include "client/command.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 
 static void recipes_print(FILE *out, struct json_object *result)
 {

@@ -1,6 +1,6 @@
 #include "client/command.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 
 static void remark_print(FILE *out, struct json_object *info, struct json_object *remark, bool *first)
 {

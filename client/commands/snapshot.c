@@ -1,7 +1,7 @@
 #include "client/command.h"
 #include "client/report.h"
 #include "client/sink.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/stream.h"
 
 #include <stdlib.h>

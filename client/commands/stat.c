@@ -1,6 +1,6 @@
 #include "client/command.h"
 #include "client/tracing.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "client/command.h"
 #include "client/report.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 
 /* Prints nothing for an empty list. */
 static void list_print(FILE *out, const char *title, struct json_object *list)

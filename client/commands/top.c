@@ -3,7 +3,7 @@
 #include "client/view/board.h"
 #include "client/view/screen.h"
 #include "client/wake.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 
 #include <signal.h>

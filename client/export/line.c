@@ -1,6 +1,6 @@
 #include "client/export/line.h"
 
-#include "proto/branch_kind.h"
+#include "proto/branch.h"
 
 #include <stdlib.h>
 

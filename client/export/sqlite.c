@@ -3,7 +3,7 @@
 #include "client/export/export.h"
 #include "client/export/sqlite_fields.h"
 #include "client/export/sqlite_paths.h"
-#include "proto/branch_kind.h"
+#include "proto/branch.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "client/forward/positions.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/stream.h"
 #include "proto/text.h"
 

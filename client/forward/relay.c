@@ -2,7 +2,7 @@
 
 #include "client/forward/positions.h"
 #include "client/forward/queue.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "proto/text.h"
 

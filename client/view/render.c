@@ -2,7 +2,7 @@
 
 #include "client/view/metric.h"
 #include "client/view/table.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "proto/stream.h"
 #include "proto/text.h"

@@ -1,6 +1,6 @@
 #include "client/view/table.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "proto/text.h"
 

@@ -1,7 +1,7 @@
 /* A position in a spec's JSON that knows its own path, so that every message can begin with it. */
 #pragma once
 
-#include "proto/value.h"
+#include "proto/json_check.h"
 
 #include <stdbool.h>
 #include <stddef.h>

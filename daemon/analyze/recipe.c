@@ -1,7 +1,7 @@
 #include "analyze/recipe.h"
 
-#include "proto/member.h"
-#include "proto/value.h"
+#include "proto/json_check.h"
+#include "proto/json_get.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "server/audit.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "server/peer.h"
 #include "state/log.h"
 

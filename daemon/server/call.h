@@ -1,7 +1,7 @@
 /* One request on its way to an answer, and what the methods that answer it share. */
 #pragma once
 
-#include "proto/value.h"
+#include "proto/json_check.h"
 #include "server/methods.h"
 #include "session/jobs.h"
 

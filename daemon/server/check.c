@@ -1,7 +1,7 @@
 #include "server/check.h"
 
 #include "proto/connection.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/text.h"
 #include "server/rehearsal.h"
 #include "server/session_files.h"

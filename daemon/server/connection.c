@@ -1,6 +1,6 @@
 #include "server/connection_table.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "state/clock.h"
 #include "state/log.h"
 

@@ -1,7 +1,7 @@
 #include "server/call.h"
 
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "session/recorder.h"
 #include "session/snapshots.h"
 #include "state/clock.h"

@@ -2,7 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/suggest.h"
 #include "session/describe.h"
 

@@ -3,7 +3,7 @@
 #include "analyze/recipe.h"
 #include "keeper/upgrade.h"
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/suggest.h"
 #include "server/audit.h"
 #include "server/rehearsal.h"

@@ -1,7 +1,7 @@
 #include "server/refusals.h"
 
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "state/log.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 
 #include "analyze/recipe.h"
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "server/peer.h"
 #include "session/describe.h"
 #include "source/host.h"

@@ -1,6 +1,6 @@
 #include "server/rehearsal.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "session/describe.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "server/session_files.h"
 
 #include "keeper/link.h"
-#include "proto/document.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
+#include "proto/json_parse.h"
 #include "server/registry.h"
 
 #include <dirent.h>

@@ -1,6 +1,6 @@
 #include "server/startup.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "server/audit.h"
 #include "server/session_files.h"
 #include "session/saved.h"

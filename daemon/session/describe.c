@@ -1,7 +1,7 @@
 #include "session/describe.h"
 
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "source/cgroup_target.h"
 #include "source/host.h"
 #include "state/clock.h"

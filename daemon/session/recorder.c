@@ -1,6 +1,6 @@
 #include "session/recorder.h"
 
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "session/aux_capture.h"
 #include "session/describe.h"

@@ -1,7 +1,7 @@
 #include "session/saved.h"
 
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "source/host.h"
 #include "source/threads.h"
 #include "state/clock.h"

@@ -1,7 +1,7 @@
 #include "session/snapshots.h"
 
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "state/clock.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "stream/encode_branch.h"
 
-#include "proto/branch_kind.h"
+#include "proto/branch.h"
 #include "stream/encode_parts.h"
 
 #include <stdlib.h>

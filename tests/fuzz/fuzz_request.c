@@ -1,6 +1,6 @@
 /* Takes the input as a request line and as a session file. Whatever it is, the answer must be valid JSON. */
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "proto/spec.h"
 

@@ -1,4 +1,4 @@
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "server/metrics_text.h"
 #include "state/durable.h"

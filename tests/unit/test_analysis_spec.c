@@ -1,5 +1,5 @@
 #include "analyze/recipe.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/spec.h"
 #include "tests/support/analysis_rig.h"
 

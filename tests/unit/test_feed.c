@@ -1,4 +1,4 @@
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "session/sizes.h"
 #include "tests/support/ring_rig.h"
 

@@ -1,5 +1,5 @@
 #include "proto/cursor.h"
-#include "proto/member.h"
+#include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "proto/stream.h"
 #include "proto/text.h"

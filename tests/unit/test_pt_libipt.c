@@ -2,7 +2,7 @@
 #include "decode/pt_join.h"
 #include "decode/pt_stream.h"
 #include "decode/tsc.h"
-#include "proto/branch_kind.h"
+#include "proto/branch.h"
 #include "tests/support/pt_toy.h"
 
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "proto/branch_kind.h"
+#include "proto/branch.h"
 
 #include <stdio.h>
 

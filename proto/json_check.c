@@ -1,4 +1,4 @@
-#include "proto/value.h"
+#include "proto/json_check.h"
 
 #include "proto/quantity.h"
 #include "proto/suggest.h"

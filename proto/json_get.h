@@ -1,5 +1,5 @@
 /* Unchecked access to the members of replies and stream lines. An absent object or member, or one of another
- * type, reads as NULL, "" or zero. What users write is read through proto/value.h instead. */
+ * type, reads as NULL, "" or zero. What users write is read through proto/json_check.h instead. */
 #pragma once
 
 #include <json-c/json.h>

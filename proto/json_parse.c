@@ -1,4 +1,4 @@
-#include "proto/document.h"
+#include "proto/json_parse.h"
 
 #include "proto/text.h"
 
