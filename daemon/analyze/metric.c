@@ -1,8 +1,8 @@
 #include "analyze/metric.h"
 
 #include "analyze/analysis.h"
+#include "base/hash.h"
 #include "proto/quantity.h"
-#include "state/hash.h"
 #include "state/durable.h"
 #include "stream/encode.h"
 #include "stream/output.h"

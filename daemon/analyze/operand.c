@@ -1,7 +1,7 @@
 #include "analyze/operand.h"
 
+#include "base/hash.h"
 #include "decode/kernel_address.h"
-#include "state/hash.h"
 #include "stream/digits.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "analyze/metric.h"
-#include "state/hash.h"
+#include "base/hash.h"
 #include "stream/encode.h"
 #include "stream/output.h"
 

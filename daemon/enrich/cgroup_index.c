@@ -1,7 +1,7 @@
 #include "enrich/cgroup_index.h"
 
+#include "base/clock.h"
 #include "state/cgroup_tree.h"
-#include "state/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,9 +3,9 @@
  * no id, each task's cgroup is followed through /proc and forks, and keyed by a hash of its path. */
 #include "enrich/cgroups.h"
 
+#include "base/clock.h"
 #include "enrich/cgroup_index.h"
 #include "state/cgroup_tree.h"
-#include "state/clock.h"
 #include "state/durable.h"
 
 #include <errno.h>

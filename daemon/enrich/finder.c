@@ -1,9 +1,9 @@
 #include "enrich/finder.h"
 
+#include "base/clock.h"
+#include "base/hash.h"
 #include "keeper/link.h"
 #include "keeper/mapped_elf.h"
-#include "state/clock.h"
-#include "state/hash.h"
 
 #include <elf.h>
 #include <errno.h>

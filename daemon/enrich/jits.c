@@ -1,6 +1,6 @@
 #include "enrich/jits.h"
 
-#include "state/clock.h"
+#include "base/clock.h"
 
 #include <errno.h>
 #include <stdlib.h>

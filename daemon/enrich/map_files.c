@@ -1,6 +1,6 @@
 #include "enrich/map_files.h"
 
-#include "state/hash.h"
+#include "base/hash.h"
 
 #include <string.h>
 #include <sys/param.h>

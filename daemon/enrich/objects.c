@@ -1,7 +1,7 @@
 #include "enrich/objects.h"
 
-#include "state/clock.h"
-#include "state/hash.h"
+#include "base/clock.h"
+#include "base/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "enrich/places.h"
 
+#include "base/hash.h"
 #include "enrich/jits.h"
 #include "enrich/kernel_names.h"
 #include "enrich/objects.h"
-#include "state/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

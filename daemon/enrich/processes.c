@@ -1,8 +1,8 @@
 #include "enrich/processes.h"
 
+#include "base/clock.h"
 #include "keeper/link.h"
 #include "keeper/mapped_elf.h"
-#include "state/clock.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "enrich/tasks.h"
 
+#include "base/clock.h"
 #include "keeper/link.h"
-#include "state/clock.h"
 #include "state/durable.h"
 
 #include <assert.h>

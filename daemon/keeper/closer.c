@@ -1,8 +1,8 @@
 #include "keeper/closer.h"
 
+#include "base/log.h"
 #include "keeper/tracefs.h"
 #include "proto/quantity.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <poll.h>

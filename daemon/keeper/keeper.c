@@ -1,5 +1,6 @@
 #include "keeper/keeper.h"
 
+#include "base/log.h"
 #include "keeper/child.h"
 #include "keeper/closer.h"
 #include "keeper/files.h"
@@ -9,7 +10,6 @@
 #include "keeper/state_dir.h"
 #include "keeper/store.h"
 #include "keeper/supervisor.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "keeper/privileges.h"
 
-#include "state/log.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "keeper/state_dir.h"
 
-#include "state/log.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

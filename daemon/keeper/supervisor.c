@@ -1,8 +1,8 @@
 #include "keeper/supervisor.h"
 
+#include "base/log.h"
 #include "keeper/child.h"
 #include "proto/quantity.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 #include "server/audit.h"
 
+#include "base/log.h"
 #include "proto/json_get.h"
 #include "server/peer.h"
-#include "state/log.h"
 
 #include <stdio.h>
 #include <stdlib.h>

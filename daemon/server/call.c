@@ -123,5 +123,5 @@ static void call_answer(void *context)
 void call_run(struct call *call, void (*work)(void *context), void (*done)(void *context))
 {
 	call->job = (struct job){ work, done ? done : call_answer, call };
-	jobs_run_in_line(call->methods->registry->host.jobs, &call->job);
+	thread_pool_run_in_line(call->methods->registry->host.jobs, &call->job);
 }

@@ -1,9 +1,9 @@
 /* One request on its way to an answer, and what the methods that answer it share. */
 #pragma once
 
+#include "base/thread_pool.h"
 #include "proto/json_check.h"
 #include "server/methods.h"
-#include "session/jobs.h"
 
 struct rehearsal;
 

@@ -1,11 +1,11 @@
 #include "server/check.h"
 
+#include "base/log.h"
 #include "proto/connection.h"
 #include "proto/json_get.h"
 #include "proto/text.h"
 #include "server/rehearsal.h"
 #include "server/session_files.h"
-#include "state/log.h"
 
 #include <stdlib.h>
 #include <string.h>

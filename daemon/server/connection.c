@@ -1,8 +1,8 @@
 #include "server/connection_table.h"
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "proto/json_get.h"
-#include "state/clock.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

@@ -1,8 +1,8 @@
 /* Keeps what all connections hold within their share of the memory budget. */
 #include "server/connection_table.h"
 
-#include "session/budget.h"
-#include "state/clock.h"
+#include "base/budget.h"
+#include "base/clock.h"
 
 #include <event2/buffer.h>
 #include <malloc.h>

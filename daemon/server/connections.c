@@ -1,7 +1,7 @@
 #include "server/connection_table.h"
 
-#include "state/clock.h"
-#include "state/log.h"
+#include "base/clock.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <event2/event.h>

@@ -1,11 +1,11 @@
 #include "server/call.h"
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "session/recorder.h"
 #include "session/snapshots.h"
-#include "state/clock.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <event2/event.h>

@@ -1,6 +1,7 @@
 #include "server/call.h"
 
 #include "analyze/recipe.h"
+#include "base/clock.h"
 #include "keeper/upgrade.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
@@ -10,7 +11,6 @@
 #include "server/startup.h"
 #include "session/describe.h"
 #include "session/saved.h"
-#include "state/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

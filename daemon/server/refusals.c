@@ -1,8 +1,8 @@
 #include "server/refusals.h"
 
+#include "base/log.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <stdatomic.h>

@@ -1,13 +1,13 @@
 #include "server/registry.h"
 
 #include "analyze/recipe.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "server/peer.h"
 #include "session/describe.h"
 #include "source/host.h"
-#include "state/clock.h"
-#include "state/log.h"
 #include "stream/backlog.h"
 
 #include <errno.h>

@@ -1,10 +1,10 @@
 #include "server/startup.h"
 
+#include "base/log.h"
 #include "proto/json_get.h"
 #include "server/audit.h"
 #include "server/session_files.h"
 #include "session/saved.h"
-#include "state/log.h"
 
 #include <stdio.h>
 #include <stdlib.h>

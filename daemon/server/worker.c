@@ -1,14 +1,14 @@
 #include "server/worker.h"
 
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread_pool.h"
 #include "server/check.h"
 #include "server/methods.h"
 #include "server/metrics.h"
 #include "server/startup.h"
-#include "session/jobs.h"
 #include "session/snapshots.h"
 #include "source/threads.h"
-#include "state/clock.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -42,7 +42,7 @@ struct worker {
 	enum worker_phase phase;
 	uint64_t deadline;
 	struct event_base *base;
-	struct jobs *jobs;
+	struct thread_pool *jobs;
 	struct budget budget;
 	struct methods methods;
 	struct metrics_server *metrics;
@@ -231,7 +231,7 @@ static bool worker_build(struct worker *worker)
 	if (worker->signal_fd < 0 || !worker->base)
 		return false;
 	limits_divide(worker);
-	worker->jobs = jobs_new(worker->base);
+	worker->jobs = thread_pool_new(worker->base);
 	worker->signals = event_new(worker->base, worker->signal_fd, EV_READ | EV_PERSIST, on_signal, worker);
 	worker->heartbeat = event_new(worker->base, -1, EV_PERSIST, on_heartbeat, worker);
 	worker->progress = event_new(worker->base, -1, EV_PERSIST, on_progress, worker);
@@ -244,7 +244,7 @@ static void worker_free(struct worker *worker)
 {
 	struct event *events[] = { worker->signals, worker->heartbeat, worker->progress };
 
-	jobs_free(worker->jobs);
+	thread_pool_free(worker->jobs);
 	if (worker->metrics)
 		metrics_server_free(worker->metrics);
 	connections_free(worker->methods.connections);

@@ -1,5 +1,6 @@
 #include "session/attach.h"
 
+#include "base/clock.h"
 #include "enrich/cgroups.h"
 #include "session/attach_threads.h"
 #include "session/aux_capture.h"
@@ -8,7 +9,6 @@
 #include "source/counters.h"
 #include "source/host.h"
 #include "source/threads.h"
-#include "state/clock.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -1,9 +1,9 @@
 /* Reading a hardware trace: as it comes, or as a snapshot. */
 #include "session/aux_capture_table.h"
 
+#include "base/clock.h"
 #include "decode/record.h"
 #include "enrich/running.h"
-#include "state/clock.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,11 +1,11 @@
 /* Opening, adopting and closing the events of a hardware trace. */
 #include "session/aux_capture_table.h"
 
+#include "base/clock.h"
 #include "enrich/running.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "source/address_filter.h"
-#include "state/clock.h"
 
 #include <errno.h>
 #include <stdio.h>

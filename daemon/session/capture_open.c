@@ -1,9 +1,9 @@
 #include "session/capture_table.h"
 
+#include "base/log.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "source/filter.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <stdlib.h>

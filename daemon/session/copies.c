@@ -1,7 +1,7 @@
 #include "session/copies.h"
 
+#include "base/clock.h"
 #include "enrich/tasks.h"
-#include "state/clock.h"
 #include "state/durable.h"
 
 #include <string.h>

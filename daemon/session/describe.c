@@ -1,10 +1,10 @@
 #include "session/describe.h"
 
+#include "base/clock.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "source/cgroup_target.h"
 #include "source/host.h"
-#include "state/clock.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

@@ -3,8 +3,8 @@
  * It knows nothing of the loop. Making and freeing one blocks, and one thread at a time uses it. */
 #pragma once
 
+#include "base/budget.h"
 #include "proto/spec.h"
-#include "session/budget.h"
 #include "session/feed.h"
 #include "source/sampling.h"
 

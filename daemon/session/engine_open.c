@@ -1,13 +1,13 @@
 #include "session/stages.h"
 
 #include "analyze/analysis.h"
+#include "base/clock.h"
 #include "session/attach.h"
 #include "session/readers.h"
 #include "session/saved.h"
 #include "session/sizes.h"
 #include "source/cgroup_target.h"
 #include "source/threads.h"
-#include "state/clock.h"
 #include "state/durable.h"
 #include "stream/backlog.h"
 

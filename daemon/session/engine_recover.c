@@ -1,7 +1,7 @@
 #include "session/stages.h"
 
+#include "base/clock.h"
 #include "session/aux_capture.h"
-#include "state/clock.h"
 #include "state/durable.h"
 
 #include <errno.h>

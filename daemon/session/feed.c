@@ -1,9 +1,9 @@
 #include "session/feed.h"
 
 #include "analyze/analysis.h"
+#include "base/clock.h"
 #include "enrich/tasks.h"
 #include "source/merge.h"
-#include "state/clock.h"
 #include "state/durable.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"

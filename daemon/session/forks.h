@@ -9,9 +9,9 @@
  * It reads the FORK records from the side-band rings without consuming them, and may run beside a pass. */
 #pragma once
 
+#include "base/clock.h"
 #include "session/capture.h"
 #include "source/threads.h"
-#include "state/clock.h"
 
 /* How long a start or a switch keeps trying while it gets nowhere. */
 #define FORKS_PATIENCE (3 * NS_PER_SECOND)

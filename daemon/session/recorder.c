@@ -1,5 +1,7 @@
 #include "session/recorder.h"
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "session/aux_capture.h"
@@ -7,9 +9,7 @@
 #include "session/loss_log.h"
 #include "session/snapshots.h"
 #include "source/merge.h"
-#include "state/clock.h"
 #include "state/durable.h"
-#include "state/log.h"
 #include "stream/encode.h"
 
 #include <errno.h>

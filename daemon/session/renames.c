@@ -1,9 +1,9 @@
 #include "session/renames.h"
 
+#include "base/clock.h"
 #include "enrich/tasks.h"
 #include "session/engine.h"
 #include "source/cgroup_target.h"
-#include "state/clock.h"
 
 #include <sys/param.h>
 

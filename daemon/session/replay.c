@@ -1,12 +1,12 @@
 #include "session/replay.h"
 
+#include "base/clock.h"
 #include "decode/plan.h"
 #include "decode/record.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "session/replay_aux.h"
-#include "state/clock.h"
 #include "state/durable.h"
 #include "stream/encode.h"
 

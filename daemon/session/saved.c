@@ -1,12 +1,12 @@
 #include "session/saved.h"
 
+#include "base/atomic_file.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "source/host.h"
 #include "source/threads.h"
-#include "state/clock.h"
-#include "state/folder.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

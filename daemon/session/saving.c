@@ -1,9 +1,9 @@
 #include "session/saving.h"
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "session/saved.h"
 #include "session/steps.h"
-#include "state/clock.h"
-#include "state/log.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -81,5 +81,5 @@ void saving_step(struct session *session, uint64_t now)
 	saving->traced_until = traced_until(session) + (uint64_t)clock_offset(CLOCK_REALTIME);
 	saving->busy = true;
 	saving->job = (struct job){ saving_work, saving_done, session };
-	jobs_run(session->host->jobs, &saving->job);
+	thread_pool_run(session->host->jobs, &saving->job);
 }

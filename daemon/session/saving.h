@@ -2,8 +2,8 @@
  * a slow disk costs no events. */
 #pragma once
 
+#include "base/thread_pool.h"
 #include "session/engine.h"
-#include "session/jobs.h"
 
 struct session;
 

@@ -1,9 +1,9 @@
 #include "session/steps.h"
 
 #include "analyze/analysis.h"
+#include "base/clock.h"
 #include "session/describe.h"
 #include "session/renames.h"
-#include "state/clock.h"
 #include "stream/backlog.h"
 
 #include <stdlib.h>
@@ -164,7 +164,7 @@ void session_free(struct session *session, bool release)
 	/* Unmapping a large backlog takes a while. */
 	session_give_up_charge(session);
 	session->job = (struct job){ release_work, session_destroy, session };
-	jobs_run(session->host->jobs, &session->job);
+	thread_pool_run(session->host->jobs, &session->job);
 }
 
 enum session_phase session_phase(const struct session *session)

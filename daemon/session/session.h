@@ -7,14 +7,14 @@
 #include "session/engine.h"
 
 struct event_base;
-struct jobs;
+struct thread_pool;
 struct reading;
 struct session;
 
 struct session_host {
 	struct engine_host engine;
 	struct event_base *base;
-	struct jobs *jobs;
+	struct thread_pool *jobs;
 	/* New lines were published, or the session's phase or state changed. It must not free the session. */
 	void (*changed)(void *owner);
 };

@@ -1,8 +1,8 @@
 #include "session/snapshots.h"
 
+#include "base/clock.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
-#include "state/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

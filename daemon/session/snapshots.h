@@ -1,7 +1,7 @@
 /* The snapshots that triggers took, as stream files in the state directory. Every call blocks. */
 #pragma once
 
-#include "state/folder.h"
+#include "base/atomic_file.h"
 
 #include <stdint.h>
 

@@ -1,6 +1,8 @@
 #include "session/stages.h"
 
 #include "analyze/analysis.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "decode/plan.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
@@ -13,9 +15,7 @@
 #include "source/counters.h"
 #include "source/host.h"
 #include "source/kernel.h"
-#include "state/clock.h"
 #include "state/durable.h"
-#include "state/log.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 

@@ -1,12 +1,12 @@
 #include "session/steps.h"
 
 #include "analyze/analysis.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "session/attach.h"
 #include "session/aux_capture.h"
 #include "session/recorder.h"
 #include "source/counters.h"
-#include "state/clock.h"
-#include "state/log.h"
 #include "stream/backlog.h"
 
 #include <stdio.h>
@@ -33,7 +33,7 @@ void session_begin_job(struct session *session, void (*work)(void *context),
 	session->busy = true;
 	session->finish = finish;
 	session->job = (struct job){ work, job_done, session };
-	jobs_run(session->host->jobs, &session->job);
+	thread_pool_run(session->host->jobs, &session->job);
 }
 
 static void counter_read(void *context, size_t event, int fd)
@@ -178,7 +178,7 @@ static void control_follow(struct session *session, uint64_t now)
 	session->switch_to = enabled;
 	session->switching = true;
 	session->switch_job = (struct job){ switch_work, switch_done, session };
-	jobs_run(session->host->jobs, &session->switch_job);
+	thread_pool_run(session->host->jobs, &session->switch_job);
 }
 
 static void switch_conclude(struct session *session)

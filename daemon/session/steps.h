@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "base/thread_pool.h"
 #include "session/cpu_budget.h"
-#include "session/jobs.h"
 #include "session/saving.h"
 #include "session/session.h"
 #include "session/switching.h"

@@ -1,8 +1,8 @@
 #include "session/switching.h"
 
+#include "base/log.h"
 #include "enrich/tasks.h"
 #include "session/forks.h"
-#include "state/log.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "session/wakeups.h"
 
+#include "base/clock.h"
 #include "session/engine.h"
 #include "source/cgroup_target.h"
-#include "state/clock.h"
 
 #include <event2/event.h>
 #include <stdlib.h>

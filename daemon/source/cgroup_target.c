@@ -1,10 +1,10 @@
 /* A unit's cgroup is looked for in the slices themselves, so neither D-Bus nor a running unit is needed. */
 #include "source/cgroup_target.h"
 
+#include "base/clock.h"
 #include "proto/spec.h"
 #include "source/cgroup_joins.h"
 #include "source/unit_name.h"
-#include "state/clock.h"
 
 #include <errno.h>
 #include <stdatomic.h>

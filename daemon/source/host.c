@@ -1,6 +1,6 @@
 #include "source/host.h"
 
-#include "state/clock.h"
+#include "base/clock.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "source/perf_clock.h"
 
-#include "state/clock.h"
+#include "base/clock.h"
 
 #define READING_SPACING_NS (100 * NS_PER_MS)
 #define READING_TRIES 4

@@ -1,9 +1,9 @@
 /* The CPU time that decoding and encoding one sample take, without a kernel or a socket.
  *
  * It prints "NAME NANOSECONDS BYTES" for each event, from the quickest of several rounds. */
+#include "base/clock.h"
 #include "decode/plan.h"
 #include "source/sampling.h"
-#include "state/clock.h"
 #include "stream/encode.h"
 #include "tests/support/record_writer.h"
 

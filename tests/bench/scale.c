@@ -1,8 +1,8 @@
 /* Usage: scale CPUS BUSY. Feeds the real pipeline from the default rings of a host with CPUS processors, of
  * which BUSY make events in random order. Prints the CPU time in ns per event, and that of one look at quiet
  * rings. */
+#include "base/clock.h"
 #include "session/sizes.h"
-#include "state/clock.h"
 #include "tests/support/ring_rig.h"
 
 #include <stdio.h>

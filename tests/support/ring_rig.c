@@ -1,9 +1,9 @@
 #include "tests/support/ring_rig.h"
 
+#include "base/clock.h"
 #include "decode/plan.h"
 #include "enrich/tasks.h"
 #include "source/sampling.h"
-#include "state/clock.h"
 #include "state/durable.h"
 #include "stream/encode.h"
 

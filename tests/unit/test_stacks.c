@@ -1,6 +1,6 @@
 /* Stacks from made-up records and samples, with this program as the traced one. */
+#include "base/clock.h"
 #include "enrich/stacks.h"
-#include "state/clock.h"
 #include "state/durable.h"
 #include "stream/stack.h"
 

@@ -1,4 +1,4 @@
-#include "session/jobs.h"
+#include "base/thread_pool.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -12,7 +12,7 @@
 #define IDLE_SECONDS 5
 #define IN_LINE_RUNNING_MAX 2
 
-struct jobs {
+struct thread_pool {
 	struct event *finished_event;
 	int finished_fd;
 	/* The loop's. */
@@ -26,7 +26,7 @@ struct jobs {
 	bool closing;
 };
 
-static void job_finish(struct jobs *jobs, struct job *job)
+static void job_finish(struct thread_pool *jobs, struct job *job)
 {
 	pthread_mutex_lock(&jobs->lock);
 	job->next = jobs->finished;
@@ -38,7 +38,7 @@ static void job_finish(struct jobs *jobs, struct job *job)
 }
 
 /* NULL means that the thread should end. */
-static struct job *job_take(struct jobs *jobs)
+static struct job *job_take(struct thread_pool *jobs)
 {
 	struct timespec deadline;
 	struct job *job;
@@ -64,7 +64,7 @@ static struct job *job_take(struct jobs *jobs)
 
 static void *thread_main(void *context)
 {
-	struct jobs *jobs = context;
+	struct thread_pool *jobs = context;
 
 	for (struct job *job; (job = job_take(jobs));) {
 		job->work(job->context);
@@ -73,7 +73,7 @@ static void *thread_main(void *context)
 	return NULL;
 }
 
-static bool thread_start(struct jobs *jobs)
+static bool thread_start(struct thread_pool *jobs)
 {
 	pthread_t thread;
 
@@ -85,7 +85,7 @@ static bool thread_start(struct jobs *jobs)
 	return true;
 }
 
-void jobs_run(struct jobs *jobs, struct job *job)
+void thread_pool_run(struct thread_pool *jobs, struct job *job)
 {
 	bool has_thread;
 
@@ -108,7 +108,7 @@ void jobs_run(struct jobs *jobs, struct job *job)
 	jobs->idle--;
 }
 
-static void line_advance(struct jobs *jobs)
+static void line_advance(struct thread_pool *jobs)
 {
 	struct job *job = jobs->line_first;
 
@@ -116,10 +116,10 @@ static void line_advance(struct jobs *jobs)
 		return;
 	jobs->line_first = job->next;
 	jobs->in_line_running++;
-	jobs_run(jobs, job);
+	thread_pool_run(jobs, job);
 }
 
-void jobs_run_in_line(struct jobs *jobs, struct job *job)
+void thread_pool_run_in_line(struct thread_pool *jobs, struct job *job)
 {
 	job->in_line = true;
 	job->next = NULL;
@@ -130,7 +130,7 @@ void jobs_run_in_line(struct jobs *jobs, struct job *job)
 
 static void jobs_collect(evutil_socket_t fd, short what, void *context)
 {
-	struct jobs *jobs = context;
+	struct thread_pool *jobs = context;
 	struct job *job, *next;
 	eventfd_t count;
 
@@ -149,9 +149,9 @@ static void jobs_collect(evutil_socket_t fd, short what, void *context)
 	}
 }
 
-struct jobs *jobs_new(struct event_base *base)
+struct thread_pool *thread_pool_new(struct event_base *base)
 {
-	struct jobs *jobs = calloc(1, sizeof(*jobs));
+	struct thread_pool *jobs = calloc(1, sizeof(*jobs));
 
 	if (!jobs)
 		return NULL;
@@ -163,13 +163,13 @@ struct jobs *jobs_new(struct event_base *base)
 		jobs->finished_event =
 			event_new(base, jobs->finished_fd, EV_READ | EV_PERSIST, jobs_collect, jobs);
 	if (!jobs->finished_event || event_add(jobs->finished_event, NULL) < 0) {
-		jobs_free(jobs);
+		thread_pool_free(jobs);
 		return NULL;
 	}
 	return jobs;
 }
 
-void jobs_free(struct jobs *jobs)
+void thread_pool_free(struct thread_pool *jobs)
 {
 	if (!jobs)
 		return;

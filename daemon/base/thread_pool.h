@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 struct event_base;
-struct jobs;
+struct thread_pool;
 
 /* The caller owns it, and keeps it alive until `done` is called. */
 struct job {
@@ -15,15 +15,15 @@ struct job {
 	bool in_line;
 };
 
-struct jobs *jobs_new(struct event_base *base);
+struct thread_pool *thread_pool_new(struct event_base *base);
 
 /* Waits for every job, and calls what is left of their `done`. */
-void jobs_free(struct jobs *jobs);
+void thread_pool_free(struct thread_pool *jobs);
 
 /* No job waits behind another: threads are made as they are needed, and end when they have been idle a while.
  */
-void jobs_run(struct jobs *jobs, struct job *job);
+void thread_pool_run(struct thread_pool *jobs, struct job *job);
 
 /* For work that any number of clients may ask for at once: only a few such jobs run, and the others wait in
  * the order they came. */
-void jobs_run_in_line(struct jobs *jobs, struct job *job);
+void thread_pool_run_in_line(struct thread_pool *jobs, struct job *job);

@@ -1,4 +1,4 @@
-#include "session/budget.h"
+#include "base/budget.h"
 
 #include "proto/quantity.h"
 

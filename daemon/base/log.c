@@ -1,4 +1,4 @@
-#include "state/log.h"
+#include "base/log.h"
 
 #include <errno.h>
 #include <poll.h>
