@@ -1,6 +1,6 @@
 #include "analyze/analysis_parts.h"
 
-#include "state/durable.h"
+#include "durable/durable.h"
 
 #include <stdatomic.h>
 

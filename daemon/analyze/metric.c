@@ -2,8 +2,8 @@
 
 #include "analyze/analysis.h"
 #include "base/hash.h"
+#include "durable/durable.h"
 #include "proto/quantity.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 #include "stream/output.h"
 

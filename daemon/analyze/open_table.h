@@ -6,7 +6,7 @@
 
 #include "analyze/operand.h"
 #include "base/hash.h"
-#include "state/durable.h"
+#include "durable/durable.h"
 
 /* Small enough to be passed in registers. */
 struct open_key {

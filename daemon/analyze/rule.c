@@ -1,7 +1,7 @@
 #include "analyze/rule.h"
 
 #include "analyze/analysis.h"
-#include "state/durable.h"
+#include "durable/durable.h"
 
 #include <json.h>
 #include <math.h>

@@ -4,9 +4,9 @@
 #include "enrich/cgroups.h"
 
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "enrich/cgroup_index.h"
 #include "state/cgroup_tree.h"
-#include "state/durable.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The files that mappings refer to, each stored once in durable memory and counted by reference. */
 #pragma once
 
-#include "enrich/cells.h"
+#include "durable/pool.h"
 #include "keeper/mapped.h"
 
 /* The path of executable memory that no file backs. */

@@ -1,8 +1,8 @@
 #include "enrich/tasks.h"
 
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "keeper/link.h"
-#include "state/durable.h"
 
 #include <assert.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "session/copies.h"
 
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "state/durable.h"
 
 #include <string.h>
 

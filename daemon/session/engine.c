@@ -1,6 +1,7 @@
 #include "session/stages.h"
 
 #include "analyze/analysis.h"
+#include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
@@ -9,7 +10,6 @@
 #include "session/renames.h"
 #include "source/cgroup_target.h"
 #include "source/counters.h"
-#include "state/durable.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 

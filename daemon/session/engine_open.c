@@ -2,13 +2,13 @@
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "session/attach.h"
 #include "session/readers.h"
 #include "session/saved.h"
 #include "session/sizes.h"
 #include "source/cgroup_target.h"
 #include "source/threads.h"
-#include "state/durable.h"
 #include "stream/backlog.h"
 
 #include <string.h>

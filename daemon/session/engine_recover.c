@@ -1,8 +1,8 @@
 #include "session/stages.h"
 
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "session/aux_capture.h"
-#include "state/durable.h"
 
 #include <errno.h>
 #include <signal.h>

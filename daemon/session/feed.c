@@ -2,9 +2,9 @@
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "enrich/tasks.h"
 #include "source/merge.h"
-#include "state/durable.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 

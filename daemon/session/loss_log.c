@@ -1,6 +1,6 @@
 #include "session/loss_log.h"
 
-#include "state/durable.h"
+#include "durable/durable.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "durable/durable.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "session/aux_capture.h"
@@ -9,7 +10,6 @@
 #include "session/loss_log.h"
 #include "session/snapshots.h"
 #include "source/merge.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 
 #include <errno.h>

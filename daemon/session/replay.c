@@ -3,11 +3,11 @@
 #include "base/clock.h"
 #include "decode/plan.h"
 #include "decode/record.h"
+#include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "session/replay_aux.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 
 #include <fnmatch.h>

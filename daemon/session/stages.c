@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "decode/plan.h"
+#include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
@@ -15,7 +16,6 @@
 #include "source/counters.h"
 #include "source/host.h"
 #include "source/kernel.h"
-#include "state/durable.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 

@@ -1,7 +1,7 @@
 #include "source/counters.h"
 
+#include "durable/durable.h"
 #include "proto/spec.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 #include "stream/output.h"
 

@@ -1,6 +1,6 @@
 #include "source/merge.h"
 
-#include "state/durable.h"
+#include "durable/durable.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "stream/backlog.h"
 
-#include "state/durable.h"
+#include "durable/durable.h"
 #include "stream/output.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "analysis_rig.h"
 
 #include "decode/plan.h"
+#include "durable/durable.h"
 #include "proto/spec.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 #include "stream/output.h"
 

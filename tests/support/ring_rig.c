@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "decode/plan.h"
+#include "durable/durable.h"
 #include "enrich/tasks.h"
 #include "source/sampling.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 
 #include <stdlib.h>

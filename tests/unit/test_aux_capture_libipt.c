@@ -1,13 +1,13 @@
 /* The live path of a hardware trace, from opening its events to its lines, on simulated rings and AUX areas.
  */
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "enrich/running.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "proto/spec.h"
 #include "session/aux_capture.h"
 #include "source/perf_clock.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 #include "tests/support/simulated_aux.h"
 

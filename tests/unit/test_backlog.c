@@ -1,4 +1,4 @@
-#include "state/durable.h"
+#include "durable/durable.h"
 #include "stream/backlog.h"
 #include "stream/output.h"
 #include "tests/support/ring_rig.h"

@@ -1,10 +1,10 @@
 /* Units, containers and cgroup targets, on made-up hosts of each kind. A folder's inode stands for its id. */
 #include "base/clock.h"
+#include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "proto/spec.h"
 #include "source/cgroup_target.h"
 #include "state/cgroup_tree.h"
-#include "state/durable.h"
 #include "tests/support/made_up_host.h"
 
 #include <poll.h>

@@ -1,7 +1,7 @@
 /* Pipes stand in for events, since no test can make the kernel multiplex on cue. */
+#include "durable/durable.h"
 #include "proto/spec.h"
 #include "source/counters.h"
-#include "state/durable.h"
 #include "stream/encode.h"
 #include "stream/output.h"
 

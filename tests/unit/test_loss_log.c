@@ -1,5 +1,5 @@
+#include "durable/durable.h"
 #include "session/loss_log.h"
-#include "state/durable.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,5 +1,5 @@
+#include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "state/durable.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

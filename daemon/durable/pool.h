@@ -2,7 +2,7 @@
  * begins with a uint32_t, which links it while it is free. */
 #pragma once
 
-#include "state/durable.h"
+#include "durable/durable.h"
 
 struct cell_list {
 	uint32_t free, used;

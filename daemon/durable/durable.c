@@ -1,4 +1,4 @@
-#include "state/durable.h"
+#include "durable/durable.h"
 
 #include <errno.h>
 #include <stdatomic.h>
