@@ -1,6 +1,6 @@
 #include "analyze/condition.h"
 
-#include "decode/constant.h"
+#include "decode/tracepoint/constant.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

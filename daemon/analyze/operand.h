@@ -3,7 +3,7 @@
 #pragma once
 
 #include "analyze/selection.h"
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 #include "enrich/context.h"
 
 /* A sample or a switch record, or what an open pair kept of one. */

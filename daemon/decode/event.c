@@ -1,6 +1,6 @@
 #include "decode/event.h"
 
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 
 #include <stdlib.h>
 #include <string.h>

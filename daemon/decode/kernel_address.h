@@ -3,7 +3,7 @@
  * value decides. */
 #pragma once
 
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 
 /* The kernel's half of the address space begins here with five levels of page tables. On arm64, four of these
  * bits may hold a tag. */

@@ -1,7 +1,7 @@
 #include "decode/pt_code.h"
 
 #include "decode/branch.h"
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 
 #include <intel-pt.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "decode/record.h"
 
 #include "decode/abi.h"
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 #include "session/pipeline.h"
 
 #include "analyze/analysis.h"
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"

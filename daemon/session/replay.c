@@ -1,8 +1,8 @@
 #include "session/replay.h"
 
 #include "base/clock.h"
-#include "decode/plan.h"
 #include "decode/record.h"
+#include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"

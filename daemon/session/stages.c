@@ -3,7 +3,7 @@
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"

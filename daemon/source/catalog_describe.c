@@ -1,5 +1,5 @@
 /* What an event holds: its compiled format, and the answers to `event.list` and `event.describe`. */
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "keeper/link.h"
 #include "proto/spec.h"
 #include "source/catalog_parts.h"

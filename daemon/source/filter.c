@@ -1,6 +1,6 @@
 #include "source/filter.h"
 
-#include "decode/constant.h"
+#include "decode/tracepoint/constant.h"
 #include "proto/suggest.h"
 
 #include <arpa/inet.h>

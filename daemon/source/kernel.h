@@ -4,7 +4,7 @@
  * any thread. */
 #pragma once
 
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 
 /* For compiling this host's tracepoint formats. It is never NULL and never freed. */
 const struct plan_kernel *kernel_host(void);

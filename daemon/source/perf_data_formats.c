@@ -1,6 +1,6 @@
 /* The tracepoint formats that a recording carries, and how far this host may help to read them. */
-#include "decode/plan.h"
 #include "decode/reader.h"
+#include "decode/tracepoint/plan.h"
 #include "keeper/link.h"
 #include "keeper/mapped_elf.h"
 #include "source/kernel.h"

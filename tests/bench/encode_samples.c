@@ -2,7 +2,7 @@
  *
  * It prints "NAME NANOSECONDS BYTES" for each event, from the quickest of several rounds. */
 #include "base/clock.h"
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "source/sampling.h"
 #include "stream/encode.h"
 #include "tests/support/record_writer.h"

@@ -1,5 +1,5 @@
 /* A tracepoint's format, and then, behind a NUL, raw data to read by it. */
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "stream/encode.h"
 
 #include <json.h>

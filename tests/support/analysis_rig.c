@@ -1,6 +1,6 @@
 #include "analysis_rig.h"
 
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "proto/spec.h"
 #include "stream/encode.h"

@@ -1,7 +1,7 @@
 #include "tests/support/ring_rig.h"
 
 #include "base/clock.h"
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/tasks.h"
 #include "source/sampling.h"

@@ -5,7 +5,7 @@
  * Each path ends in SYSTEM/NAME/format. The first word is the running kernel, or another one's size of a
  *long. It prints a JSON line for each format: its fields, and the names and libtraceevent's text for some
  *values. */
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 #include "source/kernel.h"
 #include "tests/support/dice.h"
 

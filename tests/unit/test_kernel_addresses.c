@@ -1,5 +1,5 @@
 /* Kernel addresses in places that no event of a test machine fills: each is shown, and then hidden. */
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "enrich/frame.h"
 #include "stream/encode.h"
 

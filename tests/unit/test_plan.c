@@ -1,5 +1,5 @@
 /* Tracepoint formats: each sort of field and of name, as a line shows it. In this file ` stands for ". */
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 #include "stream/encode.h"
 
 #include <errno.h>

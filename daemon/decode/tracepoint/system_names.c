@@ -1,4 +1,4 @@
-#include "decode/system_names.h"
+#include "decode/tracepoint/system_names.h"
 
 #include <errno.h>
 #include <fnmatch.h>

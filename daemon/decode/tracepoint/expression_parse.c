@@ -1,6 +1,6 @@
-#include "decode/expression.h"
+#include "decode/tracepoint/expression.h"
 
-#include "decode/c_type.h"
+#include "decode/tracepoint/c_type.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "decode/text_limits.h"
+#include "decode/tracepoint/text_limits.h"
 
 #include <fnmatch.h>
 #include <sys/param.h>

@@ -63,7 +63,8 @@ size_t plan_field_count(const struct plan *plan);
 const struct field_info *plan_field_info(const struct plan *plan, size_t field);
 int plan_field_find(const struct plan *plan, const char *name);
 
-/* How a field is laid out, for a reader that cannot afford a call per value. See decode/field.h. */
+/* How a field is laid out, for a reader that cannot afford a call per value. See decode/tracepoint/field.h.
+ */
 struct field;
 const struct field *plan_field(const struct plan *plan, size_t field);
 

@@ -1,8 +1,8 @@
 /* One field of a tracepoint: where its bytes lie in the raw data, and what they stand for. */
 #pragma once
 
-#include "decode/plan.h"
-#include "decode/text.h"
+#include "decode/tracepoint/plan.h"
+#include "decode/tracepoint/text_buffer.h"
 
 /* The kernel's own dev_t, which is not the one that stat() gives. */
 #define DEVICE_MINOR_BITS 20

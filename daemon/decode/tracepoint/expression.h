@@ -4,8 +4,8 @@
  * is bounded, and it has no loops, so evaluating a stranger's format is safe. */
 #pragma once
 
-#include "decode/field.h"
-#include "decode/lexer.h"
+#include "decode/tracepoint/field.h"
+#include "decode/tracepoint/lexer.h"
 
 #define NODE_NONE 0 /* what could not be understood */
 

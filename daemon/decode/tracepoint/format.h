@@ -1,7 +1,7 @@
 /* The text of a tracepoint's format file, read into its fields. */
 #pragma once
 
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 
 struct format {
 	char *name;

@@ -1,7 +1,7 @@
 /* What a C type is in any Linux kernel, without asking that kernel. */
 #pragma once
 
-#include "decode/lexer.h"
+#include "decode/tracepoint/lexer.h"
 
 #include <stdint.h>
 

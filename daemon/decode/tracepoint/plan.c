@@ -1,10 +1,10 @@
-#include "decode/plan.h"
+#include "decode/tracepoint/plan.h"
 
-#include "decode/c_type.h"
 #include "decode/kernel_address.h"
-#include "decode/print_format.h"
-#include "decode/system_names.h"
-#include "decode/text_limits.h"
+#include "decode/tracepoint/c_type.h"
+#include "decode/tracepoint/print_format.h"
+#include "decode/tracepoint/system_names.h"
+#include "decode/tracepoint/text_limits.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Holds and evaluates the trees. expression_parse.c builds them. */
-#include "decode/expression.h"
+#include "decode/tracepoint/expression.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
-#include "decode/format.h"
+#include "decode/tracepoint/format.h"
 
-#include "decode/c_type.h"
-#include "decode/expression.h"
+#include "decode/tracepoint/c_type.h"
+#include "decode/tracepoint/expression.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "decode/lexer.h"
+#include "decode/tracepoint/lexer.h"
 
 #include <ctype.h>
 #include <string.h>

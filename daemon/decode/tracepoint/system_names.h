@@ -1,7 +1,7 @@
 /* The names of errno values, signals and system calls. An architecture is spelled as by `uname -m`. */
 #pragma once
 
-#include "decode/text.h"
+#include "decode/tracepoint/text_buffer.h"
 
 /* Whether errno values and signals have this program's numbers there. NULL counts as an ordinary one. */
 bool system_numbers_are_generic(const char *arch);

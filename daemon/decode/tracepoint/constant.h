@@ -1,7 +1,7 @@
 /* Whether a field can ever hold the constant that a filter or a condition compares it with. */
 #pragma once
 
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 
 /* Why it cannot, and what to write instead. It is worded to follow the field's name. */
 struct constant_fault {

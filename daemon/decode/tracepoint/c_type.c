@@ -1,4 +1,4 @@
-#include "decode/c_type.h"
+#include "decode/tracepoint/c_type.h"
 
 #include <stdio.h>
 #include <string.h>

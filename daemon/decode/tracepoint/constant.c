@@ -1,6 +1,6 @@
-#include "decode/constant.h"
+#include "decode/tracepoint/constant.h"
 
-#include "decode/system_names.h"
+#include "decode/tracepoint/system_names.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

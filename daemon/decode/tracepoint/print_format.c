@@ -1,4 +1,4 @@
-#include "decode/print_format.h"
+#include "decode/tracepoint/print_format.h"
 
 #include <ctype.h>
 #include <stdlib.h>

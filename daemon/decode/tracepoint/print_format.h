@@ -1,8 +1,8 @@
 /* What a tracepoint's print format says about its fields: their notations, and the names of their values. */
 #pragma once
 
-#include "decode/expression.h"
-#include "decode/format.h"
+#include "decode/tracepoint/expression.h"
+#include "decode/tracepoint/format.h"
 
 /* Sets the form and the naming of the fields it understands, and keeps the trees for their names in
  * `expressions`. Each argument stands alone, so one that is not understood costs nothing else. Returns

@@ -1,4 +1,4 @@
-#include "decode/field.h"
+#include "decode/tracepoint/field.h"
 
 #include <arpa/inet.h>
 
