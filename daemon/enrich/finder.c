@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "keeper/link.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 
 #include <elf.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "enrich/kernel_names.h"
 
 #include "base/clock.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 #include "state/kallsyms.h"
 
 #include <errno.h>

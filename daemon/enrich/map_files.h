@@ -2,7 +2,7 @@
 #pragma once
 
 #include "durable/pool.h"
-#include "keeper/mapped.h"
+#include "privsep/process_files.h"
 
 /* The path of executable memory that no file backs. */
 #define MAP_FILE_ANONYMOUS "[anon]"

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "keeper/link.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 
 #include <errno.h>
 #include <stdio.h>

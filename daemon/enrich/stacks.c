@@ -3,7 +3,7 @@
 #include "enrich/places.h"
 #include "enrich/unwind.h"
 #include "keeper/link.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "keeper/channels.h"
 
 #include "keeper/events.h"
-#include "keeper/files.h"
 #include "keeper/store.h"
-#include "keeper/tracefs.h"
+#include "privsep/file_policy.h"
+#include "privsep/tracefs.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -85,12 +85,12 @@ static int answer_file(struct channel *channel, const struct wire_request *reque
 	if (channel->kind == WIRE_MAPPED && request->verb == WIRE_OPEN_MAPPED)
 		return mapped_open(&request->mapped, given_fd);
 	if (channel->kind == WIRE_MAPPED && request->verb == WIRE_OPEN_ELF)
-		return request->text[0] == '/' ? files_open_elf(request->text) : -EINVAL;
+		return request->text[0] == '/' ? file_policy_open_elf(request->text) : -EINVAL;
 
 	if (channel->kind == WIRE_FILES && request->verb == WIRE_OPEN_FILE) {
 		if (request->root == KEEPER_ROOT_TRACEFS)
 			tracefs_burst_begin(&channel->burst);
-		return files_open(request->root, request->text);
+		return file_policy_open(request->root, request->text);
 	}
 	if (channel->kind == WIRE_FILES && request->verb == WIRE_OPEN_STATE) {
 		int fd;

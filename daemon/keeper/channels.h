@@ -1,7 +1,7 @@
 /* Serves one worker's requests, with a thread for each channel. The worker is not trusted. */
 #pragma once
 
-#include "keeper/wire.h"
+#include "privsep/wire.h"
 
 struct channels;
 struct store;

@@ -1,7 +1,7 @@
 /* One worker as the keeper sees it: a process, its control socket and its channels. */
 #pragma once
 
-#include "keeper/wire.h"
+#include "privsep/wire.h"
 
 struct channels;
 struct store;

@@ -1,7 +1,7 @@
 #include "keeper/closer.h"
 
 #include "base/log.h"
-#include "keeper/tracefs.h"
+#include "privsep/tracefs.h"
 #include "proto/quantity.h"
 
 #include <errno.h>

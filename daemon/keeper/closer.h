@@ -1,7 +1,7 @@
 /* Closes perf events and removes probes on a thread of its own.
  *
  * Only a tracepoint's last close is slow. So all other descriptors go first, and one for each tracepoint is
- * left to be closed when nobody is opening events; see keeper/tracefs.h. Safe from any thread. */
+ * left to be closed when nobody is opening events; see privsep/tracefs.h. Safe from any thread. */
 #pragma once
 
 #include "keeper/probes.h"

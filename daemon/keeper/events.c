@@ -1,7 +1,7 @@
 #include "keeper/events.h"
 
-#include "keeper/files.h"
 #include "keeper/store.h"
+#include "privsep/file_policy.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,13 +17,13 @@
 /* Where it cannot tell, it says yes. */
 static bool pmu_has_type(const char *type_path, uint32_t type)
 {
-	int fd = files_open(KEEPER_ROOT_SYS, type_path);
+	int fd = file_policy_open(KEEPER_ROOT_SYS, type_path);
 	char *text = NULL;
 	bool same;
 
 	if (fd < 0)
 		return fd != -ENOENT;
-	same = files_read(fd, 32, &text, NULL) < 0 || strtoul(text, NULL, 10) == type;
+	same = file_policy_read(fd, 32, &text, NULL) < 0 || strtoul(text, NULL, 10) == type;
 	free(text);
 	close(fd);
 	return same;

@@ -1,7 +1,7 @@
 /* Checks a worker's request for a perf event or for shared memory, and makes it in the store. */
 #pragma once
 
-#include "keeper/wire.h"
+#include "privsep/wire.h"
 
 struct store;
 

@@ -3,13 +3,13 @@
 #include "base/log.h"
 #include "keeper/child.h"
 #include "keeper/closer.h"
-#include "keeper/files.h"
 #include "keeper/listener.h"
 #include "keeper/privileges.h"
 #include "keeper/resources.h"
 #include "keeper/state_dir.h"
 #include "keeper/store.h"
 #include "keeper/supervisor.h"
+#include "privsep/file_policy.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,7 +61,7 @@ static int plan_complete(struct keeper *keeper, const struct options *options)
 		return -1;
 	}
 	memcpy(plan->setup.keeper_program.path, plan->program, sizeof(plan->program));
-	files_set_config_dir(options->config_dir);
+	file_policy_set_config_dir(options->config_dir);
 	probes_init();
 
 	result = closer_new(&keeper->closer);

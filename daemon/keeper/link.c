@@ -1,7 +1,7 @@
 #include "keeper/link.h"
 
-#include "keeper/files.h"
-#include "keeper/wire.h"
+#include "privsep/file_policy.h"
+#include "privsep/wire.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -210,7 +210,7 @@ int keeper_open(enum keeper_root root, const char *path)
 
 	if (!request_set_text(&request, path))
 		return -ENAMETOOLONG;
-	return has_keeper() ? call_for_file(WIRE_FILES, &request, -1) : files_open(root, path);
+	return has_keeper() ? call_for_file(WIRE_FILES, &request, -1) : file_policy_open(root, path);
 }
 
 int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)
@@ -219,7 +219,7 @@ int keeper_read(enum keeper_root root, const char *path, size_t limit, char **te
 
 	if (fd < 0)
 		return fd;
-	result = files_read(fd, limit, text, size);
+	result = file_policy_read(fd, limit, text, size);
 	close(fd);
 	return result;
 }
@@ -230,7 +230,7 @@ int keeper_open_elf(const char *path)
 
 	if (!request_set_text(&request, path))
 		return -ENAMETOOLONG;
-	return has_keeper() ? call_for_file(WIRE_MAPPED, &request, -1) : files_open_elf(path);
+	return has_keeper() ? call_for_file(WIRE_MAPPED, &request, -1) : file_policy_open_elf(path);
 }
 
 int keeper_open_state(void)

@@ -89,7 +89,7 @@ int keeper_open_elf(const char *path);
 /* The state directory, which the worker may write to. -ENOENT where the daemon has none. */
 int keeper_open_state(void);
 
-/* Sends any request on the channel for traced processes' files; see keeper/mapped.h. */
+/* Sends any request on the channel for traced processes' files; see privsep/process_files.h. */
 struct mapped_request;
 int keeper_open_mapped(const struct mapped_request *mapped, int given_fd);
 
@@ -102,5 +102,5 @@ void keeper_heartbeat(void);
 /* Tells the keeper, and so systemd, that requests are being served, with a line of status. Never blocks. */
 void keeper_ready(const char *status);
 
-/* Connects this process to a keeper, through the control socket and the channels of keeper/wire.h. */
+/* Connects this process to a keeper, through the control socket and the channels of privsep/wire.h. */
 void keeper_attach(int control_fd, const int *channel_fds);

@@ -1,7 +1,7 @@
 /* Who the worker is, and how it becomes that. */
 #pragma once
 
-#include "keeper/wire.h"
+#include "privsep/wire.h"
 
 /* Fills in the setup's `owner`, `user`, `group` and `control_group`. */
 void privileges_choose(struct wire_setup *setup);

@@ -1,7 +1,7 @@
 #include "keeper/probes.h"
 
-#include "keeper/files.h"
-#include "keeper/tracefs.h"
+#include "privsep/file_policy.h"
+#include "privsep/tracefs.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -80,7 +80,7 @@ static void remove_stale(bool in_kernel)
 
 	if (fd < 0)
 		return;
-	files_read(fd, LIST_BYTES_MAX, &list, NULL);
+	file_policy_read(fd, LIST_BYTES_MAX, &list, NULL);
 	close(fd);
 
 	for (rest = list; (line = strsep(&rest, "\n"));) {
@@ -134,7 +134,7 @@ int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, 
 	} else {
 		/* Named by its descriptor, the file cannot be swapped, and its path needs no quoting. */
 		snprintf(file, sizeof(file), "/proc/self/fd/%d", file_fd);
-		result = files_open_elf(file);
+		result = file_policy_open_elf(file);
 		if (result < 0)
 			return result;
 		close(result);

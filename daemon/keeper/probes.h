@@ -4,7 +4,7 @@
  * the byte of that number in the root of tracefs. Unlike a pid, that is right across namespaces and reuse. */
 #pragma once
 
-#include "keeper/wire.h"
+#include "privsep/wire.h"
 
 /* 0 is no probe. */
 struct probe {

@@ -1,6 +1,6 @@
 #include "keeper/resources.h"
 
-#include "keeper/files.h"
+#include "privsep/file_policy.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -30,7 +30,7 @@ static char *read_text(const char *path)
 	char *text = NULL;
 
 	if (fd >= 0) {
-		files_read(fd, 1 << 16, &text, NULL);
+		file_policy_read(fd, 1 << 16, &text, NULL);
 		close(fd);
 	}
 	return text;

@@ -2,7 +2,7 @@
 #include "decode/reader.h"
 #include "decode/tracepoint/plan.h"
 #include "keeper/link.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 #include "source/kernel.h"
 #include "source/perf_data_parts.h"
 #include "state/kallsyms.h"

@@ -2,7 +2,7 @@
 #include "enrich/image.h"
 #include "enrich/jit_map.h"
 #include "enrich/unwind.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 
 #include <errno.h>
 #include <stdlib.h>

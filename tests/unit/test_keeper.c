@@ -1,9 +1,9 @@
 /* Both ends of the link in one process, against the real kernel. */
 #include "keeper/channels.h"
 #include "keeper/closer.h"
-#include "keeper/files.h"
 #include "keeper/store.h"
-#include "keeper/tracefs.h"
+#include "privsep/file_policy.h"
+#include "privsep/tracefs.h"
 #include "proto/quantity.h"
 
 #include <dirent.h>
@@ -144,7 +144,7 @@ static bool probe_is_registered(const char *tracepoint)
 	char *list, word[256];
 	bool found;
 
-	assert_int_equal(files_read(fd, 1 << 24, &list, NULL), 0);
+	assert_int_equal(file_policy_read(fd, 1 << 24, &list, NULL), 0);
 	snprintf(word, sizeof(word), ":%s ", tracepoint);
 	found = strstr(list, word);
 	free(list);

@@ -1,6 +1,6 @@
 /* What the keeper hands over, and what it refuses, with this process as the traced one. */
-#include "keeper/mapped.h"
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
+#include "privsep/process_files.h"
 
 #include <elf.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* The little that privileged code reads of a stranger's ELF file: fixed-size headers, into the stack. */
 #pragma once
 
-#include "keeper/mapped.h"
+#include "privsep/process_files.h"
 
 #include <stddef.h>
 

@@ -1,7 +1,7 @@
-#include "keeper/files.h"
+#include "privsep/file_policy.h"
 
-#include "keeper/mapped_elf.h"
-#include "keeper/tracefs.h"
+#include "privsep/build_id.h"
+#include "privsep/tracefs.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -59,7 +59,7 @@ static const struct rule {
 
 static const char *config_dir;
 
-void files_set_config_dir(const char *path)
+void file_policy_set_config_dir(const char *path)
 {
 	config_dir = path;
 }
@@ -124,7 +124,7 @@ static int first_word_copy(int fd)
 	return result;
 }
 
-int files_open(enum keeper_root root, const char *path)
+int file_policy_open(enum keeper_root root, const char *path)
 {
 	const struct rule *rule = rule_find(root, path);
 	const char *root_path = root == KEEPER_ROOT_PROC  ? "/proc"
@@ -147,7 +147,7 @@ int files_open(enum keeper_root root, const char *path)
 	return fd >= 0 && (rule->flags & RULE_FIRST_WORD) ? first_word_copy(fd) : fd;
 }
 
-int files_open_elf(const char *path)
+int file_policy_open_elf(const char *path)
 {
 	int handle = open(path, O_PATH | O_CLOEXEC);
 	int fd = handle < 0 ? -errno : mapped_open_handle(handle);
@@ -159,7 +159,7 @@ int files_open_elf(const char *path)
 	return fd == -ESTALE ? -ENOEXEC : fd;
 }
 
-int files_read(int fd, size_t limit, char **text, size_t *size)
+int file_policy_read(int fd, size_t limit, char **text, size_t *size)
 {
 	size_t length = 0, capacity = 0;
 	char *buffer = NULL;

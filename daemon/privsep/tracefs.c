@@ -1,4 +1,4 @@
-#include "keeper/tracefs.h"
+#include "privsep/tracefs.h"
 
 #include "proto/quantity.h"
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "keeper/link.h"
-#include "keeper/mapped.h"
 #include "keeper/upgrade.h"
+#include "privsep/process_files.h"
 
 #include <limits.h>
 

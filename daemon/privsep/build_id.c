@@ -1,4 +1,4 @@
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 
 #include <elf.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "keeper/wire.h"
+#include "privsep/wire.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,6 +1,6 @@
-#include "keeper/mapped.h"
+#include "privsep/process_files.h"
 
-#include "keeper/mapped_elf.h"
+#include "privsep/build_id.h"
 
 #include <errno.h>
 #include <fcntl.h>
