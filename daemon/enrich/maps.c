@@ -31,7 +31,7 @@ struct space {
 	uint64_t serial, began, ended, known, doubt;
 };
 
-struct store {
+struct held_fds {
 	uint64_t serial;
 	uint64_t gap_times[GAPS_MAX];
 	uint32_t gaps, ended_first, ended_count, victim;
@@ -44,18 +44,18 @@ struct store {
 
 struct maps {
 	struct journal journal;
-	struct store *store;
+	struct held_fds *store;
 	struct map_files *files;
 };
 
 size_t maps_durable_size(void)
 {
-	return sizeof(struct store) + map_files_size();
+	return sizeof(struct held_fds) + map_files_size();
 }
 
 int maps_new(struct durable *durable, struct maps **maps)
 {
-	struct store *store = durable_part(durable, maps_durable_size());
+	struct held_fds *store = durable_part(durable, maps_durable_size());
 	struct maps *self = store ? malloc(sizeof(*self)) : NULL;
 
 	if (!self)
@@ -78,13 +78,13 @@ static uint64_t serial_next(struct maps *maps)
 	return ++maps->store->serial;
 }
 
-static uint32_t *bucket_of(struct store *store, int32_t pid)
+static uint32_t *bucket_of(struct held_fds *store, int32_t pid)
 {
 	return &store->buckets[(uint32_t)pid % BUCKETS];
 }
 
 /* NULL where that space has been dropped, and its cell perhaps used again. */
-static const struct space *space_leap(const struct store *store, const struct space *space)
+static const struct space *space_leap(const struct held_fds *store, const struct space *space)
 {
 	const struct space *older = &store->spaces[space->leap];
 
@@ -93,7 +93,7 @@ static const struct space *space_leap(const struct store *store, const struct sp
 
 /* Two leaps of equal length make one of twice that plus 1, so lengths run 1, 1, 3, 1, 1, 3, 7. Any of a pid's
  * n spaces is then about log n steps away, however often it has executed a program. */
-static void space_link_leap(const struct store *store, struct space *space, const struct space *before)
+static void space_link_leap(const struct held_fds *store, struct space *space, const struct space *before)
 {
 	const struct space *far = space_leap(store, before);
 	bool joins = far && far->leap_length == before->leap_length && space_leap(store, far);
@@ -117,7 +117,7 @@ struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time)
 	return NULL;
 }
 
-static uint64_t space_version(const struct store *store, const struct space *space, uint64_t time)
+static uint64_t space_version(const struct held_fds *store, const struct space *space, uint64_t time)
 {
 	uint32_t i = space->head;
 
@@ -126,7 +126,7 @@ static uint64_t space_version(const struct store *store, const struct space *spa
 	return store->nodes[i].version;
 }
 
-static uint64_t space_doubt(const struct store *store, const struct space *space)
+static uint64_t space_doubt(const struct held_fds *store, const struct space *space)
 {
 	uint32_t missed = store->gaps - space->gaps_seen;
 
@@ -151,7 +151,7 @@ struct space_state maps_state(const struct maps *maps, const struct space *space
 
 void maps_doubt(struct maps *maps, uint64_t time)
 {
-	struct store *store = maps->store;
+	struct held_fds *store = maps->store;
 	uint64_t *slot = &store->gap_times[store->gaps % GAPS_MAX];
 
 	journal_touch(&maps->journal, slot, sizeof(*slot));
@@ -183,7 +183,7 @@ static void list_release(struct maps *maps, uint32_t index)
 
 static void space_end(struct maps *maps, struct space *space, uint64_t time)
 {
-	struct store *store = maps->store;
+	struct held_fds *store = maps->store;
 
 	if (!space || space->ended != NEVER)
 		return;
@@ -197,7 +197,7 @@ static void space_end(struct maps *maps, struct space *space, uint64_t time)
 /* Drops the space that ended first, or else any, which is read again if its process still runs. */
 static bool space_reclaim(struct maps *maps, const struct space *spare)
 {
-	struct store *store = maps->store;
+	struct held_fds *store = maps->store;
 	struct space *space;
 	uint32_t index, *link;
 
@@ -226,7 +226,7 @@ static bool space_reclaim(struct maps *maps, const struct space *spare)
 
 struct space *maps_begin(struct maps *maps, int32_t pid, uint64_t time, uint64_t known)
 {
-	struct store *store = maps->store;
+	struct held_fds *store = maps->store;
 	struct space *before = maps_find_space(maps, pid, NEVER);
 	int32_t parent = before ? before->parent : 0;
 	uint32_t index;

@@ -1,14 +1,14 @@
 #include "keeper/keeper.h"
 
 #include "base/log.h"
-#include "keeper/child.h"
 #include "keeper/closer.h"
+#include "keeper/held_fds.h"
+#include "keeper/limits.h"
 #include "keeper/listener.h"
 #include "keeper/privileges.h"
-#include "keeper/resources.h"
 #include "keeper/state_dir.h"
-#include "keeper/store.h"
 #include "keeper/supervisor.h"
+#include "keeper/worker_process.h"
 #include "privsep/file_policy.h"
 
 #include <errno.h>
@@ -26,7 +26,7 @@
 #define OWN_DESCRIPTORS 32
 
 struct keeper {
-	struct child_plan plan;
+	struct worker_process_plan plan;
 	struct listener listener;
 	struct state_dir state;
 	struct closer *closer;
@@ -35,9 +35,9 @@ struct keeper {
 static int setup_fill(const struct options *options, struct wire_setup *setup)
 {
 	setup->keeper_pid = getpid();
-	setup->descriptor_limit = resources_raise_limit(RLIMIT_NOFILE);
-	setup->locked_limit = resources_raise_limit(RLIMIT_MEMLOCK);
-	setup->memory_budget = options->memory_budget ?: resources_default_budget();
+	setup->descriptor_limit = limits_raise_limit(RLIMIT_NOFILE);
+	setup->locked_limit = limits_raise_limit(RLIMIT_MEMLOCK);
+	setup->memory_budget = options->memory_budget ?: limits_default_budget();
 	snprintf(setup->config_dir, sizeof(setup->config_dir), "%s", options->config_dir ?: "");
 	privileges_choose(setup);
 	if (setup->descriptor_limit <= OWN_DESCRIPTORS) {
@@ -52,7 +52,7 @@ static int setup_fill(const struct options *options, struct wire_setup *setup)
 /* What any worker needs, whether it serves or checks. */
 static int plan_complete(struct keeper *keeper, const struct options *options)
 {
-	struct child_plan *plan = &keeper->plan;
+	struct worker_process_plan *plan = &keeper->plan;
 	int result;
 
 	/* By path and not by descriptor, so that a reload runs what an upgrade has put there. */
@@ -66,8 +66,8 @@ static int plan_complete(struct keeper *keeper, const struct options *options)
 
 	result = closer_new(&keeper->closer);
 	if (result >= 0)
-		result = store_new(keeper->closer, plan->setup.descriptor_limit - OWN_DESCRIPTORS,
-				   &plan->store);
+		result = held_fds_new(keeper->closer, plan->setup.descriptor_limit - OWN_DESCRIPTORS,
+				      &plan->store);
 	if (result < 0)
 		log_error("cannot start: %s", strerror(-result));
 	return result;
@@ -75,7 +75,7 @@ static int plan_complete(struct keeper *keeper, const struct options *options)
 
 static int keeper_start(struct keeper *keeper, const struct options *options)
 {
-	struct child_plan *plan = &keeper->plan;
+	struct worker_process_plan *plan = &keeper->plan;
 
 	if (listener_open(options, &keeper->listener) < 0 || setup_fill(options, &plan->setup) < 0)
 		return -1;
@@ -93,7 +93,7 @@ static int keeper_start(struct keeper *keeper, const struct options *options)
 /* This can take many seconds. */
 static void keeper_close_events(struct keeper *keeper)
 {
-	store_free(keeper->plan.store);
+	held_fds_free(keeper->plan.store);
 	while (keeper->closer && !closer_wait(keeper->closer))
 		sd_notify(false, "WATCHDOG=1\nEXTEND_TIMEOUT_USEC=10000000\nSTATUS=Closing events");
 	closer_free(keeper->closer);

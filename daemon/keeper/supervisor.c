@@ -1,7 +1,7 @@
 #include "keeper/supervisor.h"
 
 #include "base/log.h"
-#include "keeper/child.h"
+#include "keeper/worker_process.h"
 #include "proto/quantity.h"
 
 #include <errno.h>
@@ -36,8 +36,8 @@ enum phase {
 };
 
 struct supervisor {
-	struct child_plan *plan;
-	struct child child;
+	struct worker_process_plan *plan;
+	struct worker_process child;
 	enum phase phase;
 	unsigned int phase_ticks, silent_ticks;
 	uint64_t tick_at, start_at, back_off_ms;
@@ -98,7 +98,7 @@ static void worker_start(struct supervisor *supervisor)
 
 	supervisor->plan->setup.reloaded |= supervisor->reload_wanted;
 	upgrade_look(&supervisor->plan->setup.keeper_program);
-	result = child_start(supervisor->plan, &supervisor->child);
+	result = worker_process_start(supervisor->plan, &supervisor->child);
 	if (result < 0) {
 		log_error("cannot start %s as the worker: %s", supervisor->plan->program, strerror(-result));
 		start_failed(supervisor);
@@ -151,8 +151,9 @@ static bool worker_is_overdue(const struct supervisor *supervisor)
 {
 	switch (supervisor->phase) {
 	case PHASE_STARTING:
-		return supervisor->silent_ticks >
-		       (child_is_stopped(&supervisor->child) ? SILENT_TICKS_MAX : STARTING_TICKS_MAX);
+		return supervisor->silent_ticks > (worker_process_is_stopped(&supervisor->child)
+							   ? SILENT_TICKS_MAX
+							   : STARTING_TICKS_MAX);
 	case PHASE_SERVING:
 		return supervisor->silent_ticks > SILENT_TICKS_MAX;
 	case PHASE_LEAVING:
@@ -176,7 +177,7 @@ static void tick(struct supervisor *supervisor)
 		return;
 
 	/* SIGABRT marks what a hung worker was busy with. One that somebody stopped is not at fault. */
-	if (supervisor->phase == PHASE_ABORTING || child_is_stopped(&supervisor->child)) {
+	if (supervisor->phase == PHASE_ABORTING || worker_process_is_stopped(&supervisor->child)) {
 		log_warning("the worker is stopped or stuck; killing it");
 		kill(supervisor->child.pid, SIGKILL);
 	} else {
@@ -259,9 +260,9 @@ static void turn(struct supervisor *supervisor, int signal_fd, int lifeline_fd)
 		want_stop(supervisor);
 	read_signals(supervisor, signal_fd);
 	/* Bounded, so that a flood cannot keep the keeper from its signals. */
-	for (int i = 0; i < 1024 && child_read_report(&supervisor->child, &report); i++)
+	for (int i = 0; i < 1024 && worker_process_read_report(&supervisor->child, &report); i++)
 		worker_reported(supervisor, &report);
-	if (child_reap(&supervisor->child, &status))
+	if (worker_process_reap(&supervisor->child, &status))
 		worker_ended(supervisor, status);
 	if (monotonic_ms() >= supervisor->tick_at)
 		tick(supervisor);
@@ -269,9 +270,9 @@ static void turn(struct supervisor *supervisor, int signal_fd, int lifeline_fd)
 		advance(supervisor);
 }
 
-enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd)
+enum supervisor_outcome supervisor_run(struct worker_process_plan *plan, int lifeline_fd)
 {
-	struct supervisor supervisor = { .plan = plan, .child = CHILD_NONE };
+	struct supervisor supervisor = { .plan = plan, .child = WORKER_PROCESS_NONE };
 	sigset_t signals = handled_signals();
 	int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 
@@ -285,17 +286,17 @@ enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd)
 	return supervisor.outcome;
 }
 
-int supervisor_run_once(const struct child_plan *plan)
+int supervisor_run_once(const struct worker_process_plan *plan)
 {
-	struct child child = CHILD_NONE;
+	struct worker_process child = WORKER_PROCESS_NONE;
 	sigset_t signals = handled_signals();
-	int status, result = child_start(plan, &child);
+	int status, result = worker_process_start(plan, &child);
 
 	if (result < 0) {
 		log_error("cannot start %s as the worker: %s", plan->program, strerror(-result));
 		return EXIT_FAILURE;
 	}
-	while (!child_reap(&child, &status)) {
+	while (!worker_process_reap(&child, &status)) {
 		int received = sigwaitinfo(&signals, NULL);
 
 		if (received > 0 && received != SIGCHLD)

@@ -1,7 +1,7 @@
 /* The keeper's loop: keeps one worker alive, replaces it on SIGHUP, and keeps systemd informed. */
 #pragma once
 
-struct child_plan;
+struct worker_process_plan;
 
 enum supervisor_outcome {
 	SUPERVISOR_STOPPED,
@@ -13,7 +13,7 @@ enum supervisor_outcome {
 void supervisor_block_signals(void);
 
 /* Returns with no worker left. It also stops when `lifeline_fd`, unless that is -1, reaches its end. */
-enum supervisor_outcome supervisor_run(struct child_plan *plan, int lifeline_fd);
+enum supervisor_outcome supervisor_run(struct worker_process_plan *plan, int lifeline_fd);
 
 /* Runs one worker to its end, and kills it on a signal. Returns EXIT_SUCCESS only if the worker did. */
-int supervisor_run_once(const struct child_plan *plan);
+int supervisor_run_once(const struct worker_process_plan *plan);

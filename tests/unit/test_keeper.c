@@ -1,7 +1,7 @@
 /* Both ends of the link in one process, against the real kernel. */
-#include "keeper/channels.h"
 #include "keeper/closer.h"
-#include "keeper/store.h"
+#include "keeper/held_fds.h"
+#include "keeper/requests.h"
 #include "privsep/file_policy.h"
 #include "privsep/tracefs.h"
 #include "proto/quantity.h"
@@ -26,28 +26,28 @@
 #define PATIENCE_MS 60000
 
 static struct closer *closer;
-static struct store *store;
-static struct channels *channels;
+static struct held_fds *store;
+static struct requests *channels;
 static struct wire_fds worker_fds;
 static int control[2];
 
 static void worker_arrive(void)
 {
-	assert_int_equal(channels_new(store, -1, &worker_fds, &channels), 0);
+	assert_int_equal(requests_new(store, -1, &worker_fds, &channels), 0);
 	keeper_attach(control[0], worker_fds.fds);
 }
 
 static void worker_die(void)
 {
 	wire_fds_close(&worker_fds);
-	channels_free(channels);
+	requests_free(channels);
 }
 
 static int set_up(void **state)
 {
 	(void)state;
 	assert_int_equal(closer_new(&closer), 0);
-	assert_int_equal(store_new(closer, CAPACITY, &store), 0);
+	assert_int_equal(held_fds_new(closer, CAPACITY, &store), 0);
 	worker_arrive();
 	return 0;
 }
@@ -56,7 +56,7 @@ static int tear_down(void **state)
 {
 	(void)state;
 	worker_die();
-	store_free(store);
+	held_fds_free(store);
 	closer_free(closer);
 	return 0;
 }

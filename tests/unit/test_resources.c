@@ -1,4 +1,4 @@
-#include "keeper/resources.h"
+#include "keeper/limits.h"
 
 #include <ftw.h>
 #include <setjmp.h>
@@ -31,7 +31,7 @@ static uint64_t limit_of(const char *membership)
 	char text[256];
 
 	snprintf(text, sizeof(text), "%s", membership);
-	return resources_cgroup_limit(text, mounts);
+	return limits_cgroup_limit(text, mounts);
 }
 
 static void tightest_ancestor_decides(void **state)

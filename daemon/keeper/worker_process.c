@@ -1,6 +1,6 @@
-#include "keeper/child.h"
+#include "keeper/worker_process.h"
 
-#include "keeper/channels.h"
+#include "keeper/requests.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 #define VARIABLES_MAX 64
 
 /* A session of its own keeps the terminal's signals from the worker, and the terminal from it. */
-static int spawn(const struct child_plan *plan, int control_fd, pid_t *pid)
+static int spawn(const struct worker_process_plan *plan, int control_fd, pid_t *pid)
 {
 	char *arguments[] = { (char *)plan->program, (char *)plan->argument, NULL };
 	char *variables[VARIABLES_MAX + 1] = { NULL };
@@ -45,21 +45,21 @@ static int spawn(const struct child_plan *plan, int control_fd, pid_t *pid)
 	return -code;
 }
 
-static void control_close(struct child *child)
+static void control_close(struct worker_process *child)
 {
 	if (child->control_fd >= 0)
 		close(child->control_fd);
 	child->control_fd = -1;
 }
 
-static void child_clear(struct child *child)
+static void child_clear(struct worker_process *child)
 {
 	control_close(child);
-	channels_free(child->channels);
-	*child = CHILD_NONE;
+	requests_free(child->channels);
+	*child = WORKER_PROCESS_NONE;
 }
 
-int child_start(const struct child_plan *plan, struct child *child)
+int worker_process_start(const struct worker_process_plan *plan, struct worker_process *child)
 {
 	struct wire_fds channel_fds = { 0 };
 	int control[2], result;
@@ -68,7 +68,7 @@ int child_start(const struct child_plan *plan, struct child *child)
 		return -errno;
 	child->control_fd = control[0];
 
-	result = channels_new(plan->store, plan->state_fd, &channel_fds, &child->channels);
+	result = requests_new(plan->store, plan->state_fd, &channel_fds, &child->channels);
 	if (result >= 0) {
 		struct wire_fds all = channel_fds;
 
@@ -87,7 +87,7 @@ int child_start(const struct child_plan *plan, struct child *child)
 	return result;
 }
 
-bool child_read_report(struct child *child, struct wire_report *report)
+bool worker_process_read_report(struct worker_process *child, struct wire_report *report)
 {
 	ssize_t size;
 
@@ -107,14 +107,14 @@ bool child_read_report(struct child *child, struct wire_report *report)
 	return true;
 }
 
-bool child_is_stopped(const struct child *child)
+bool worker_process_is_stopped(const struct worker_process *child)
 {
 	siginfo_t info = { 0 };
 
 	return waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
 }
 
-bool child_reap(struct child *child, int *status)
+bool worker_process_reap(struct worker_process *child, int *status)
 {
 	if (!child->pid || waitpid(child->pid, status, WNOHANG) <= 0)
 		return false;

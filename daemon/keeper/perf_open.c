@@ -1,6 +1,6 @@
-#include "keeper/events.h"
+#include "keeper/perf_open.h"
 
-#include "keeper/store.h"
+#include "keeper/held_fds.h"
 #include "privsep/file_policy.h"
 
 #include <errno.h>
@@ -55,7 +55,7 @@ static int event_check(const struct wire_event *event)
 	return 0;
 }
 
-static int event_open(const struct store *store, const struct wire_request *request, int cgroup_fd)
+static int event_open(const struct held_fds *store, const struct wire_request *request, int cgroup_fd)
 {
 	const struct wire_event *event = &request->event;
 	struct perf_event_attr attr = event->attr;
@@ -70,7 +70,7 @@ static int event_open(const struct store *store, const struct wire_request *requ
 		return -EINVAL;
 	}
 	if (event->group_handle) {
-		group_fd = store_find_event(store, request->session, event->group_handle);
+		group_fd = held_fds_find_event(store, request->session, event->group_handle);
 		if (group_fd < 0)
 			return group_fd;
 	}
@@ -102,7 +102,7 @@ static int event_map(const struct wire_event *event, struct holding *holding)
 	return area_map(holding->item.fd, ring_size, event->aux_bytes, event->aux_overwrite, &holding->aux);
 }
 
-int events_open(struct store *store, const struct wire_request *request, int cgroup_fd,
+int events_open(struct held_fds *store, const struct wire_request *request, int cgroup_fd,
 		struct keeper_item *item, enum keeper_step *step)
 {
 	const struct wire_event *event = &request->event;
@@ -113,7 +113,7 @@ int events_open(struct store *store, const struct wire_request *request, int cgr
 	*step = KEEPER_STEP_OPEN;
 	if (result < 0)
 		return result;
-	result = store_reserve(store);
+	result = held_fds_reserve(store);
 	if (result < 0)
 		return result;
 	holding.item.fd = event_open(store, request, cgroup_fd);
@@ -130,14 +130,14 @@ int events_open(struct store *store, const struct wire_request *request, int cgr
 		result = event_map(event, &holding);
 	}
 	if (result < 0) {
-		store_discard(store, &holding);
+		held_fds_discard(store, &holding);
 		return result;
 	}
-	*item = store_add(store, &holding);
+	*item = held_fds_add(store, &holding);
 	return 0;
 }
 
-int events_create_memory(struct store *store, const struct wire_request *request, struct keeper_item *item)
+int events_create_memory(struct held_fds *store, const struct wire_request *request, struct keeper_item *item)
 {
 	struct holding holding = { .kind = HOLDING_MEMORY,
 				   .item = { .session = request->session, .tag = request->tag } };
@@ -145,7 +145,7 @@ int events_create_memory(struct store *store, const struct wire_request *request
 
 	if (!request->size || request->size > MEMORY_BYTES_MAX)
 		return -EINVAL;
-	result = store_reserve(store);
+	result = held_fds_reserve(store);
 	if (result < 0)
 		return result;
 	holding.item.fd = memfd_create("perfstream", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -154,9 +154,9 @@ int events_create_memory(struct store *store, const struct wire_request *request
 	if (ftruncate(holding.item.fd, (off_t)request->size) < 0 ||
 	    fcntl(holding.item.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
 		result = -errno;
-		store_discard(store, &holding);
+		held_fds_discard(store, &holding);
 		return result;
 	}
-	*item = store_add(store, &holding);
+	*item = held_fds_add(store, &holding);
 	return 0;
 }

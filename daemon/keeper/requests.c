@@ -1,7 +1,7 @@
-#include "keeper/channels.h"
+#include "keeper/requests.h"
 
-#include "keeper/events.h"
-#include "keeper/store.h"
+#include "keeper/held_fds.h"
+#include "keeper/perf_open.h"
 #include "privsep/file_policy.h"
 #include "privsep/tracefs.h"
 
@@ -20,26 +20,27 @@
 struct channel {
 	enum wire_channel kind;
 	int fd, state_fd;
-	struct store *store;
+	struct held_fds *store;
 	struct tracefs_burst burst;
 };
 
-struct channels {
-	struct store *store;
+struct requests {
+	struct held_fds *store;
 	pthread_t events_thread;
 	int events_fd;
 };
 
-static int add_probe(struct store *store, const struct wire_request *request, int file_fd, char *tracepoint)
+static int add_probe(struct held_fds *store, const struct wire_request *request, int file_fd,
+		     char *tracepoint)
 {
 	struct holding holding = { .kind = HOLDING_PROBE, .item = { .session = request->session, .fd = -1 } };
-	int result = store_reserve(store);
+	int result = held_fds_reserve(store);
 
 	if (result >= 0)
 		result = probe_add(file_fd, request->probe.offset, request->text, request->probe.on_return,
 				   &holding.probe, tracepoint);
 	if (result >= 0)
-		store_add(store, &holding);
+		held_fds_add(store, &holding);
 	return result;
 }
 
@@ -69,10 +70,10 @@ static int answer_events(struct channel *channel, const struct wire_request *req
 	case WIRE_LIST:
 		reply->list_cursor = request->list_cursor;
 		reply->item_count =
-			store_list(channel->store, &reply->list_cursor, reply->items, WIRE_FDS_MAX);
+			held_fds_list(channel->store, &reply->list_cursor, reply->items, WIRE_FDS_MAX);
 		return 0;
 	case WIRE_RELEASE:
-		store_release(channel->store, request->session, request->handle);
+		held_fds_release(channel->store, request->session, request->handle);
 		return 0;
 	default:
 		return -EINVAL;
@@ -150,7 +151,7 @@ static bool serve_one(struct channel *channel)
 	if (size < 0) {
 		/* The worker never learns of what was made, and if it lives it still waits for a reply. */
 		if (reply.item_count && request.verb != WIRE_LIST)
-			store_release(channel->store, request.session, reply.items[0].handle);
+			held_fds_release(channel->store, request.session, reply.items[0].handle);
 		reply = (struct wire_reply){ .status = (int32_t)size };
 		wire_send(channel->fd, &reply, offsetof(struct wire_reply, items), NULL);
 	}
@@ -198,9 +199,9 @@ static int channel_start(const struct channel *model, struct wire_fds *worker_fd
 	return code ? -code : ends[0];
 }
 
-int channels_new(struct store *store, int state_fd, struct wire_fds *worker_fds, struct channels **result)
+int requests_new(struct held_fds *store, int state_fd, struct wire_fds *worker_fds, struct requests **result)
 {
-	struct channels *channels = calloc(1, sizeof(*channels));
+	struct requests *channels = calloc(1, sizeof(*channels));
 
 	if (!channels)
 		return -ENOMEM;
@@ -226,7 +227,7 @@ int channels_new(struct store *store, int state_fd, struct wire_fds *worker_fds,
 	return 0;
 }
 
-void channels_free(struct channels *channels)
+void requests_free(struct requests *channels)
 {
 	if (!channels)
 		return;
@@ -234,6 +235,6 @@ void channels_free(struct channels *channels)
 	shutdown(channels->events_fd, SHUT_RDWR);
 	pthread_join(channels->events_thread, NULL);
 	close(channels->events_fd);
-	store_release_orphans(channels->store);
+	held_fds_release_orphans(channels->store);
 	free(channels);
 }

@@ -5,7 +5,7 @@
 #include "keeper/probes.h"
 
 struct closer;
-struct store;
+struct held_fds;
 
 struct mapping {
 	void *at; /* or NULL */
@@ -28,28 +28,29 @@ struct holding {
 };
 
 /* It holds at most `capacity` things, counting those that `closer` has yet to close. */
-int store_new(struct closer *closer, size_t capacity, struct store **store);
+int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **store);
 /* Releases everything. */
-void store_free(struct store *store);
+void held_fds_free(struct held_fds *store);
 
-/* Makes room for one more, or fails with -EMFILE or -ENOMEM. Follow it with `store_add` or `store_discard`.
+/* Makes room for one more, or fails with -EMFILE or -ENOMEM. Follow it with `held_fds_add` or
+ * `held_fds_discard`.
  */
-int store_reserve(struct store *store);
+int held_fds_reserve(struct held_fds *store);
 
 /* Takes what `holding` has, and gives it a handle. */
-struct keeper_item store_add(struct store *store, const struct holding *holding);
+struct keeper_item held_fds_add(struct held_fds *store, const struct holding *holding);
 
 /* Lets go of a holding that was never added. */
-void store_discard(struct store *store, const struct holding *holding);
+void held_fds_discard(struct held_fds *store, const struct holding *holding);
 
 /* The descriptor of one of the session's events, which stays the store's, or -EBADF. */
-int store_find_event(const struct store *store, uint32_t session, uint32_t handle);
+int held_fds_find_event(const struct held_fds *store, uint32_t session, uint32_t handle);
 
 /* Up to `most` items after `*cursor`, which starts at 0 and is moved on. */
-size_t store_list(const struct store *store, uint64_t *cursor, struct keeper_item *items, size_t most);
+size_t held_fds_list(const struct held_fds *store, uint64_t *cursor, struct keeper_item *items, size_t most);
 
 /* As `keeper_release`. Memory is free when this returns; events are disabled. */
-void store_release(struct store *store, uint32_t session, uint32_t handle);
+void held_fds_release(struct held_fds *store, uint32_t session, uint32_t handle);
 
 /* Releases the probes of sessions that have nothing else, since the next worker cannot learn of those. */
-void store_release_orphans(struct store *store);
+void held_fds_release_orphans(struct held_fds *store);

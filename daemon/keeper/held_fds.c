@@ -1,4 +1,4 @@
-#include "keeper/store.h"
+#include "keeper/held_fds.h"
 
 #include "keeper/closer.h"
 
@@ -8,16 +8,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct store {
+struct held_fds {
 	struct closer *closer;
 	struct holding *holdings; /* by rising serial */
 	size_t count, allocated, capacity;
 	uint64_t last_serial;
 };
 
-int store_new(struct closer *closer, size_t capacity, struct store **store)
+int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **store)
 {
-	struct store *made = calloc(1, sizeof(*made));
+	struct held_fds *made = calloc(1, sizeof(*made));
 
 	if (!made)
 		return -ENOMEM;
@@ -27,17 +27,17 @@ int store_new(struct closer *closer, size_t capacity, struct store **store)
 	return 0;
 }
 
-void store_free(struct store *store)
+void held_fds_free(struct held_fds *store)
 {
 	if (!store)
 		return;
 	while (store->count)
-		store_release(store, store->holdings[0].item.session, 0);
+		held_fds_release(store, store->holdings[0].item.session, 0);
 	free(store->holdings);
 	free(store);
 }
 
-int store_reserve(struct store *store)
+int held_fds_reserve(struct held_fds *store)
 {
 	if (store->count >= store->capacity)
 		return -EMFILE;
@@ -56,7 +56,7 @@ int store_reserve(struct store *store)
 }
 
 /* From the end, because a group's leader was added just before its members. */
-static const struct holding *find(const struct store *store, uint32_t handle)
+static const struct holding *find(const struct held_fds *store, uint32_t handle)
 {
 	for (size_t i = store->count; i--;)
 		if (store->holdings[i].item.handle == handle)
@@ -64,7 +64,7 @@ static const struct holding *find(const struct store *store, uint32_t handle)
 	return NULL;
 }
 
-struct keeper_item store_add(struct store *store, const struct holding *holding)
+struct keeper_item held_fds_add(struct held_fds *store, const struct holding *holding)
 {
 	struct holding *added = &store->holdings[store->count];
 
@@ -78,7 +78,7 @@ struct keeper_item store_add(struct store *store, const struct holding *holding)
 	return added->item;
 }
 
-void store_discard(struct store *store, const struct holding *holding)
+void held_fds_discard(struct held_fds *store, const struct holding *holding)
 {
 	switch (holding->kind) {
 	case HOLDING_EVENT:
@@ -98,7 +98,7 @@ void store_discard(struct store *store, const struct holding *holding)
 	}
 }
 
-int store_find_event(const struct store *store, uint32_t session, uint32_t handle)
+int held_fds_find_event(const struct held_fds *store, uint32_t session, uint32_t handle)
 {
 	const struct holding *holding = find(store, handle);
 
@@ -107,7 +107,7 @@ int store_find_event(const struct store *store, uint32_t session, uint32_t handl
 	return holding->item.fd;
 }
 
-size_t store_list(const struct store *store, uint64_t *cursor, struct keeper_item *items, size_t most)
+size_t held_fds_list(const struct held_fds *store, uint64_t *cursor, struct keeper_item *items, size_t most)
 {
 	size_t low = 0, high = store->count, listed = 0;
 
@@ -134,7 +134,7 @@ static bool has_handle(const struct holding *holding, uint32_t handle)
 	return !handle || holding->item.handle == handle;
 }
 
-static void release_matching(struct store *store, uint32_t session, uint32_t handle, bool probes)
+static void release_matching(struct held_fds *store, uint32_t session, uint32_t handle, bool probes)
 {
 	size_t kept = 0;
 
@@ -143,21 +143,21 @@ static void release_matching(struct store *store, uint32_t session, uint32_t han
 
 		if (holding->item.session == session && has_handle(holding, handle) &&
 		    (holding->kind == HOLDING_PROBE) == probes)
-			store_discard(store, holding);
+			held_fds_discard(store, holding);
 		else if (kept++ != i)
 			store->holdings[kept - 1] = *holding;
 	}
 	store->count = kept;
 }
 
-void store_release(struct store *store, uint32_t session, uint32_t handle)
+void held_fds_release(struct held_fds *store, uint32_t session, uint32_t handle)
 {
 	release_matching(store, session, handle, false);
 	if (!handle)
 		release_matching(store, session, 0, true);
 }
 
-static bool has_only_probes(const struct store *store, uint32_t session)
+static bool has_only_probes(const struct held_fds *store, uint32_t session)
 {
 	for (size_t i = 0; i < store->count; i++)
 		if (store->holdings[i].item.session == session && store->holdings[i].kind != HOLDING_PROBE)
@@ -165,13 +165,13 @@ static bool has_only_probes(const struct store *store, uint32_t session)
 	return true;
 }
 
-void store_release_orphans(struct store *store)
+void held_fds_release_orphans(struct held_fds *store)
 {
 	for (size_t i = 0; i < store->count;) {
 		const struct holding *holding = &store->holdings[i];
 
 		if (holding->kind == HOLDING_PROBE && has_only_probes(store, holding->item.session))
-			store_release(store, holding->item.session, 0);
+			held_fds_release(store, holding->item.session, 0);
 		else
 			i++;
 	}

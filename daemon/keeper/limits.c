@@ -1,4 +1,4 @@
-#include "keeper/resources.h"
+#include "keeper/limits.h"
 
 #include "privsep/file_policy.h"
 
@@ -14,7 +14,7 @@
 
 #define BUDGET_MAX (UINT64_C(8) << 30)
 
-uint64_t resources_raise_limit(int resource)
+uint64_t limits_raise_limit(int resource)
 {
 	struct rlimit limit = { 0 };
 
@@ -53,7 +53,7 @@ static uint64_t tightest_upwards(const char *mounts, const char *hierarchy, char
 	return tightest;
 }
 
-uint64_t resources_cgroup_limit(char *membership, const char *mounts)
+uint64_t limits_cgroup_limit(char *membership, const char *mounts)
 {
 	uint64_t tightest = UINT64_MAX;
 	char *line;
@@ -72,11 +72,11 @@ uint64_t resources_cgroup_limit(char *membership, const char *mounts)
 }
 
 /* Half of a cgroup's limit is left for what the budget does not count, such as symbol tables. */
-uint64_t resources_default_budget(void)
+uint64_t limits_default_budget(void)
 {
 	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
 	char *membership = read_text("/proc/self/cgroup");
-	uint64_t limit = resources_cgroup_limit(membership, "/sys/fs/cgroup");
+	uint64_t limit = limits_cgroup_limit(membership, "/sys/fs/cgroup");
 
 	free(membership);
 	return MIN(BUDGET_MAX, MIN(ram / 4, limit / 2));
