@@ -1,7 +1,7 @@
 #include "analyze/labels.h"
 
+#include "host/cgroup_tree.h"
 #include "proto/text.h"
-#include "state/cgroup_tree.h"
 #include "stream/json.h"
 
 #include <json.h>

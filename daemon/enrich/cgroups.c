@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "durable/durable.h"
-#include "enrich/cgroup_index.h"
-#include "state/cgroup_tree.h"
+#include "host/cgroup_index.h"
+#include "host/cgroup_tree.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "privsep/build_id.h"
 
 #include <elf.h>

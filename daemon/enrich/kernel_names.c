@@ -1,8 +1,8 @@
 #include "enrich/kernel_names.h"
 
 #include "base/clock.h"
+#include "host/kallsyms.h"
 #include "privsep/build_id.h"
-#include "state/kallsyms.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "enrich/processes.h"
 
 #include "base/clock.h"
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "privsep/build_id.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 
 #include "enrich/places.h"
 #include "enrich/unwind.h"
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "privsep/build_id.h"
 
 #include <errno.h>

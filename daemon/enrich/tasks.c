@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "durable/durable.h"
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 
 #include <assert.h>
 #include <fcntl.h>

@@ -5,7 +5,7 @@
  * WIRE_EXIT_MISMATCH if VERSIONS are not its own. */
 #pragma once
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "keeper/upgrade.h"
 #include "privsep/process_files.h"
 

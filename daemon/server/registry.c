@@ -3,11 +3,11 @@
 #include "analyze/recipe.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "host/cpus.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "server/peer.h"
 #include "session/describe.h"
-#include "source/host.h"
 #include "stream/backlog.h"
 
 #include <errno.h>

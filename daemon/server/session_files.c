@@ -1,6 +1,6 @@
 #include "server/session_files.h"
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "proto/json_get.h"
 #include "proto/json_parse.h"
 #include "server/registry.h"

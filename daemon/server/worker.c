@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
+#include "host/threads.h"
 #include "server/check.h"
 #include "server/methods.h"
 #include "server/metrics.h"
 #include "server/startup.h"
 #include "session/snapshots.h"
-#include "source/threads.h"
 
 #include <errno.h>
 #include <event2/event.h>

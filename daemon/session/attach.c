@@ -2,13 +2,13 @@
 
 #include "base/clock.h"
 #include "enrich/cgroups.h"
+#include "host/cgroup_watch.h"
+#include "host/cpus.h"
+#include "host/threads.h"
 #include "session/attach_threads.h"
 #include "session/aux_capture.h"
 #include "session/switching.h"
-#include "source/cgroup_target.h"
 #include "source/counters.h"
-#include "source/host.h"
-#include "source/threads.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -143,16 +143,16 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 static bool engine_follows_cgroup(const struct engine *engine)
 {
 	return (engine->spec->cgroup || engine->spec->unit) &&
-	       !(engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target));
+	       !(engine->cgroup_target && cgroup_watch_is_wide(engine->cgroup_target));
 }
 
 /* Returns the descriptor of the cgroup, or a negative number while there is none. */
 static int cgroup_find(struct engine *engine, uint64_t *id)
 {
-	int fd = engine->cgroup_target ? cgroup_target_find(engine->cgroup_target, id) : -1;
+	int fd = engine->cgroup_target ? cgroup_watch_find(engine->cgroup_target, id) : -1;
 
 	if (fd >= 0 && engine->pipeline.cgroups)
-		cgroups_add(engine->pipeline.cgroups, *id, cgroup_target_path(engine->cgroup_target));
+		cgroups_add(engine->pipeline.cgroups, *id, cgroup_watch_path(engine->cgroup_target));
 	return fd;
 }
 
@@ -247,8 +247,8 @@ int attach_again(struct engine *engine, struct error *error)
 		return -1;
 	if (host_cpus_online(&online) < 0)
 		online = attachment.all;
-	if (engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target))
-		cgroup_target_look(engine->cgroup_target);
+	if (engine->cgroup_target && cgroup_watch_is_wide(engine->cgroup_target))
+		cgroup_watch_look(engine->cgroup_target);
 	if (engine_follows_cgroup(engine) && (cgroup_fd = cgroup_find(engine, &cgroup_id)) < 0)
 		return 0;
 	new_cgroup = cgroup_id != engine->state->control.cgroup_id;

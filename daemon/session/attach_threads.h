@@ -7,8 +7,8 @@
  * the feed drops the repeated samples. It blocks. */
 #pragma once
 
+#include "host/threads.h"
 #include "session/engine.h"
-#include "source/threads.h"
 
 struct thread_attachment {
 	struct engine *engine;

@@ -9,7 +9,7 @@
  * reading. */
 #pragma once
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "session/copies.h"
 #include "source/bindings.h"
 #include "source/catalog.h"

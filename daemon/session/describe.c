@@ -1,10 +1,10 @@
 #include "session/describe.h"
 
 #include "base/clock.h"
+#include "host/cgroup_watch.h"
+#include "host/cpus.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
-#include "source/cgroup_target.h"
-#include "source/host.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -121,7 +121,7 @@ void describe_waiting(const struct engine *engine, struct json_object *info)
 {
 	struct error absence;
 
-	if (engine->cgroup_target && cgroup_target_check_present(engine->cgroup_target, &absence) < 0)
+	if (engine->cgroup_target && cgroup_watch_check_present(engine->cgroup_target, &absence) < 0)
 		describe_warning(info, "%s", absence.message);
 }
 

@@ -5,10 +5,10 @@
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "host/cgroup_watch.h"
 #include "session/aux_capture.h"
 #include "session/lookahead.h"
 #include "session/renames.h"
-#include "source/cgroup_target.h"
 #include "source/counters.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
@@ -112,7 +112,7 @@ void engine_free(struct engine *engine, bool release)
 	aux_capture_free(engine->aux);
 	capture_free(engine->capture);
 	counters_free(engine->counters);
-	cgroup_target_free(engine->cgroup_target);
+	cgroup_watch_free(engine->cgroup_target);
 	analysis_free(engine->pipeline.analysis);
 	stacks_free(engine->pipeline.stacks);
 	cgroups_free(engine->pipeline.cgroups);

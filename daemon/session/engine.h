@@ -12,7 +12,7 @@
 #include <sys/types.h>
 
 struct aux_capture;
-struct cgroup_target;
+struct cgroup_watch;
 struct counters;
 struct json_object;
 
@@ -60,7 +60,7 @@ struct engine_control {
 /* The start of a session's durable memory. Only `control` changes once `ready` is set. */
 struct engine_state {
 	bool ready, restarted;
-	bool wide; /* see `cgroup_target_is_wide` */
+	bool wide; /* see `cgroup_watch_is_wide` */
 	enum session_origin origin;
 	char file[NAME_MAX + 1]; /* in sessions.d, for a session from there */
 	uint64_t id;
@@ -118,7 +118,7 @@ struct engine {
 	struct aux_capture *aux; /* NULL without a hardware trace */
 	struct feed *feed;
 	size_t fed_rings;
-	struct cgroup_target *cgroup_target;
+	struct cgroup_watch *cgroup_target;
 };
 
 /* Opens a session with its events disabled, or waiting for an exec. On failure nothing is left open, and

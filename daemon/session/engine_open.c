@@ -3,12 +3,12 @@
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "durable/durable.h"
+#include "host/cgroup_watch.h"
+#include "host/groups.h"
+#include "host/threads.h"
 #include "session/attach.h"
-#include "session/readers.h"
 #include "session/saved.h"
 #include "session/sizes.h"
-#include "source/cgroup_target.h"
-#include "source/threads.h"
 #include "stream/backlog.h"
 
 #include <string.h>
@@ -63,7 +63,7 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 {
 	const struct spec *spec = engine->spec;
 
-	if (readers_resolve(&spec->readers, state->readers, ENGINE_READERS_MAX, &state->reader_count, error) <
+	if (groups_resolve(&spec->readers, state->readers, ENGINE_READERS_MAX, &state->reader_count, error) <
 		    0 ||
 	    catalog_resolve(spec, engine->number, &engine->defs, &engine->event_count, error) < 0 ||
 	    sampling_configure(spec, engine->defs, engine->event_count, &state->sampling, error) < 0)
@@ -71,7 +71,7 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 	if (stages_load_events(engine, &state->sampling, error) < 0 ||
 	    stages_load_target(engine, NULL, error) < 0)
 		return -1;
-	state->wide = engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target);
+	state->wide = engine->cgroup_target && cgroup_watch_is_wide(engine->cgroup_target);
 	if (engine->pipeline.analysis && analysis_has_triggers(engine->pipeline.analysis) &&
 	    engine->host->state_fd < 0)
 		return error_set(

@@ -10,8 +10,8 @@
 #pragma once
 
 #include "base/clock.h"
+#include "host/threads.h"
 #include "session/capture.h"
-#include "source/threads.h"
 
 /* How long a start or a switch keeps trying while it gets nowhere. */
 #define FORKS_PATIENCE (3 * NS_PER_SECOND)

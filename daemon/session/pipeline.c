@@ -5,8 +5,8 @@
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "host/threads.h"
 #include "session/loss_log.h"
-#include "source/threads.h"
 #include "stream/encode.h"
 
 #include <errno.h>

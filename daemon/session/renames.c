@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "enrich/tasks.h"
+#include "host/cgroup_watch.h"
 #include "session/engine.h"
-#include "source/cgroup_target.h"
 
 #include <sys/param.h>
 
@@ -15,7 +15,7 @@ bool renames_are_polled(const struct engine *engine)
 {
 	return !engine->spec->count &&
 	       (engine->spec->tid_count ||
-		(engine->cgroup_target && cgroup_target_hides_renames(engine->cgroup_target)));
+		(engine->cgroup_target && cgroup_watch_hides_renames(engine->cgroup_target)));
 }
 
 bool renames_are_due(const struct engine *engine)
@@ -44,7 +44,7 @@ bool renames_look(struct engine *engine)
 		names_poll(engine->spec, tasks);
 	if (engine->spec->count || !engine->cgroup_target || renames_are_polled(engine))
 		return false;
-	joined = cgroup_target_last_joined(engine->cgroup_target);
+	joined = cgroup_watch_last_joined(engine->cgroup_target);
 	if (joined > tasks_doubted(tasks))
 		tasks_doubt(tasks, joined);
 	/* A recorder's samples are read long afterwards, when the task may be gone. */

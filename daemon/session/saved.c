@@ -3,10 +3,10 @@
 #include "base/atomic_file.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "host/cpus.h"
+#include "host/threads.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
-#include "source/host.h"
-#include "source/threads.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "session/sizes.h"
 
 #include "analyze/analysis.h"
+#include "host/cpus.h"
 #include "proto/quantity.h"
-#include "source/host.h"
 
 #include <sys/param.h>
 #include <unistd.h>

@@ -8,14 +8,14 @@
 #include "enrich/cgroups.h"
 #include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "host/btf.h"
+#include "host/cgroup_watch.h"
+#include "host/cpus.h"
 #include "session/aux_capture.h"
 #include "session/lookahead.h"
 #include "session/loss_log.h"
 #include "session/recorder.h"
-#include "source/cgroup_target.h"
 #include "source/counters.h"
-#include "source/host.h"
-#include "source/kernel.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 
@@ -43,8 +43,8 @@ static bool engine_is_own(void *context, int32_t pid, uint64_t ts)
 
 static bool engine_is_targeted(void *context, const struct cgroup *cgroup)
 {
-	return cgroup_target_covers(((const struct engine *)context)->cgroup_target,
-				    cgroup ? cgroup->path : "/");
+	return cgroup_watch_covers(((const struct engine *)context)->cgroup_target,
+				   cgroup ? cgroup->path : "/");
 }
 
 static bool engine_finds_rename(void *context, int32_t tid)
@@ -241,7 +241,7 @@ static int pipeline_build(struct engine *engine)
 	pipeline->context = engine;
 	if (!engine_follows_threads(engine))
 		pipeline->is_own = engine_is_own;
-	if (engine->cgroup_target && cgroup_target_is_wide(engine->cgroup_target))
+	if (engine->cgroup_target && cgroup_watch_is_wide(engine->cgroup_target))
 		pipeline->is_targeted = engine_is_targeted;
 	if (pipeline->analysis) {
 		analysis_attach(pipeline->analysis,
@@ -298,5 +298,5 @@ int stages_load_target(struct engine *engine, const bool *was_wide, struct error
 {
 	if (!engine->spec->cgroup && !engine->spec->unit)
 		return 0;
-	return cgroup_target_new(engine->spec, was_wide, &engine->cgroup_target, error);
+	return cgroup_watch_new(engine->spec, was_wide, &engine->cgroup_target, error);
 }

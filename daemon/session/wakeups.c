@@ -1,8 +1,8 @@
 #include "session/wakeups.h"
 
 #include "base/clock.h"
+#include "host/cgroup_watch.h"
 #include "session/engine.h"
-#include "source/cgroup_target.h"
 
 #include <event2/event.h>
 #include <stdlib.h>
@@ -110,7 +110,7 @@ void wakeups_watch(struct wakeups *wakeups, const struct engine *engine)
 		rings[wakeups->ring_count] = event;
 	}
 	if (!wakeups->cgroup && engine->cgroup_target)
-		wakeups->cgroup = event_new(wakeups->base, cgroup_target_watch_fd(engine->cgroup_target),
+		wakeups->cgroup = event_new(wakeups->base, cgroup_watch_watch_fd(engine->cgroup_target),
 					    EV_READ, on_cgroup, wakeups);
 	if (wakeups->cgroup)
 		event_add(wakeups->cgroup, NULL);

@@ -1,6 +1,6 @@
 #include "source/address_filter.h"
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "source/catalog_parts.h"
 
 #include <inttypes.h>

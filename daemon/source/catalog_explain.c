@@ -1,5 +1,5 @@
 /* The kernel answers a bad event with a bare errno. These work out the likely cause. */
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "proto/suggest.h"
 #include "source/catalog_parts.h"
 

@@ -1,4 +1,4 @@
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "source/catalog_parts.h"
 
 #include <dirent.h>

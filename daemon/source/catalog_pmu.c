@@ -1,5 +1,5 @@
 /* Events of the PMUs that describe themselves in sysfs. */
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "proto/suggest.h"
 #include "source/catalog_parts.h"
 

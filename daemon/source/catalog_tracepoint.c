@@ -1,5 +1,5 @@
 /* Tracepoints, as tracefs lists them. */
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "source/catalog_parts.h"
 
 #include <errno.h>

@@ -1,11 +1,11 @@
 /* The tracepoint formats that a recording carries, and how far this host may help to read them. */
 #include "decode/reader.h"
 #include "decode/tracepoint/plan.h"
-#include "keeper/link.h"
+#include "host/btf.h"
+#include "host/kallsyms.h"
+#include "host/keeper_client.h"
 #include "privsep/build_id.h"
-#include "source/kernel.h"
 #include "source/perf_data_parts.h"
-#include "state/kallsyms.h"
 
 #include <errno.h>
 #include <stdio.h>

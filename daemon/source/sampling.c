@@ -1,7 +1,7 @@
 #include "source/sampling.h"
 
 #include "decode/record.h"
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "proto/spec.h"
 #include "proto/suggest.h"
 

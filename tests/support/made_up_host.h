@@ -4,7 +4,7 @@
  * It defines the keeper's calls, so a program includes it once, and it cannot be part of the library. */
 #pragma once
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 
 #include <errno.h>
 #include <fcntl.h>

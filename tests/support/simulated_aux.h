@@ -5,7 +5,7 @@
  * library. */
 #pragma once
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "source/sampling.h"
 #include "tests/support/pt_toy.h"
 #include "tests/support/record_writer.h"

@@ -6,7 +6,7 @@
  *long. It prints a JSON line for each format: its fields, and the names and libtraceevent's text for some
  *values. */
 #include "decode/tracepoint/field.h"
-#include "source/kernel.h"
+#include "host/btf.h"
 #include "tests/support/dice.h"
 
 #include <err.h>

@@ -2,9 +2,9 @@
 #include "base/clock.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
+#include "host/cgroup_tree.h"
+#include "host/cgroup_watch.h"
 #include "proto/spec.h"
-#include "source/cgroup_target.h"
-#include "state/cgroup_tree.h"
 #include "tests/support/made_up_host.h"
 
 #include <poll.h>
@@ -20,7 +20,7 @@
 
 static struct durable *durable;
 static struct cgroups *cgroups;
-static struct cgroup_target *target;
+static struct cgroup_watch *target;
 static struct error error;
 static int memory_fd;
 
@@ -173,15 +173,15 @@ static void with_perf_event_on_v1_tasks_are_followed_instead_of_ids(void **state
 
 static int target_make(struct spec spec)
 {
-	cgroup_target_free(target);
+	cgroup_watch_free(target);
 	target = NULL;
-	return cgroup_target_new(&spec, NULL, &target, &error);
+	return cgroup_watch_new(&spec, NULL, &target, &error);
 }
 
 static uint64_t target_id(void)
 {
 	uint64_t id = 0;
-	int fd = cgroup_target_find(target, &id);
+	int fd = cgroup_watch_find(target, &id);
 
 	assert_true(fd == -ENOENT || !close(fd));
 	return id;
@@ -189,7 +189,7 @@ static uint64_t target_id(void)
 
 static bool target_is_due(void)
 {
-	return poll(&(struct pollfd){ cgroup_target_watch_fd(target), POLLIN }, 1, 0);
+	return poll(&(struct pollfd){ cgroup_watch_watch_fd(target), POLLIN }, 1, 0);
 }
 
 static void a_unit_is_found_when_it_starts_and_restarts(void **state)
@@ -208,7 +208,7 @@ static void a_unit_is_found_when_it_starts_and_restarts(void **state)
 		id = cgroup_put(V2 "/system.slice/system-web.slice/web@a\\x20b.service/");
 		assert_true(target_is_due());
 		assert_int_equal(target_id(), id);
-		assert_string_equal(cgroup_target_path(target),
+		assert_string_equal(cgroup_watch_path(target),
 				    "/system.slice/system-web.slice/web@a\\x20b.service");
 		host_remove(V2 "/system.slice/system-web.slice/web@a\\x20b.service");
 		assert_true(target_is_due());
@@ -239,15 +239,15 @@ static void with_perf_event_on_v1_only_its_own_cgroups_confine_events(void **sta
 	host_make_hybrid(true);
 	cgroup_put(V2 "/unified/a/");
 	assert_int_equal(target_make((struct spec){ .cgroup = "/a" }), 0);
-	assert_true(cgroup_target_is_wide(target) && cgroup_target_covers(target, "/a/b"));
-	assert_false(cgroup_target_covers(target, "/ab"));
+	assert_true(cgroup_watch_is_wide(target) && cgroup_watch_covers(target, "/a/b"));
+	assert_false(cgroup_watch_covers(target, "/ab"));
 	assert_int_equal(target_make((struct spec){ .unit = "user.slice" }), 0);
-	assert_true(cgroup_target_is_wide(target) && cgroup_target_covers(target, "/user.slice/x.scope"));
-	assert_false(cgroup_target_covers(target, "/x.service/user.slice"));
+	assert_true(cgroup_watch_is_wide(target) && cgroup_watch_covers(target, "/user.slice/x.scope"));
+	assert_false(cgroup_watch_covers(target, "/x.service/user.slice"));
 	assert_int_equal(target_make((struct spec){ .unit = "a", .count = true }), -1);
 	cgroup_put(V2 "/perf_event/docker/");
 	assert_int_equal(target_make((struct spec){ .cgroup = "docker" }), 0);
-	assert_true(!cgroup_target_is_wide(target) && target_id());
+	assert_true(!cgroup_watch_is_wide(target) && target_id());
 }
 
 static void bad_targets_say_what_is_wrong(void **state)

@@ -1,4 +1,4 @@
-#include "state/kallsyms.h"
+#include "host/kallsyms.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 
 #include "privsep/file_policy.h"
 #include "privsep/wire.h"

@@ -1,4 +1,4 @@
-#include "source/host.h"
+#include "host/cpus.h"
 
 #include "base/clock.h"
 

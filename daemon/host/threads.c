@@ -1,6 +1,6 @@
-#include "source/threads.h"
+#include "host/threads.h"
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 #include "proto/spec.h"
 
 #include <dirent.h>

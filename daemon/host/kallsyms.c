@@ -1,6 +1,6 @@
-#include "state/kallsyms.h"
+#include "host/kallsyms.h"
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 
 #include <errno.h>
 #include <pthread.h>

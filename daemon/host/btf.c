@@ -1,7 +1,7 @@
-#include "source/kernel.h"
+#include "host/btf.h"
 
-#include "keeper/link.h"
-#include "state/kallsyms.h"
+#include "host/kallsyms.h"
+#include "host/keeper_client.h"
 
 #include <bpf/btf.h>
 #include <dirent.h>

@@ -1,4 +1,4 @@
-#include "session/readers.h"
+#include "host/groups.h"
 
 #include <grp.h>
 #include <stdlib.h>
@@ -22,8 +22,8 @@ static bool group_find(const char *name, gid_t *gid)
 	return true;
 }
 
-int readers_resolve(const struct spec_words *words, gid_t *groups, size_t room, uint32_t *count,
-		    struct error *error)
+int groups_resolve(const struct spec_words *words, gid_t *groups, size_t room, uint32_t *count,
+		   struct error *error)
 {
 	if (words->count > room)
 		return error_set(error, ERROR_LIMIT, "readers: at most %zu groups may be named", room);

@@ -1,4 +1,4 @@
-#include "source/unit_name.h"
+#include "host/unit_name.h"
 
 #include <ctype.h>
 #include <dirent.h>

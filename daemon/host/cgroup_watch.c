@@ -1,10 +1,10 @@
 /* A unit's cgroup is looked for in the slices themselves, so neither D-Bus nor a running unit is needed. */
-#include "source/cgroup_target.h"
+#include "host/cgroup_watch.h"
 
 #include "base/clock.h"
+#include "host/cgroup_joins.h"
+#include "host/unit_name.h"
 #include "proto/spec.h"
-#include "source/cgroup_joins.h"
-#include "source/unit_name.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -23,7 +23,7 @@ enum presence {
 	PRESENCE_UNKNOWN_UNIT, /* it has neither a cgroup nor a unit file */
 };
 
-struct cgroup_target {
+struct cgroup_watch {
 	struct cgroup_tree tree;
 	int watch_fd;
 	bool wide, found;
@@ -82,7 +82,7 @@ static int path_check(const char *mount, const char *path)
 	return is_folder ? 0 : -ENOTDIR;
 }
 
-static int target_parse(struct cgroup_target *target, const struct spec *spec, const bool *was_wide,
+static int target_parse(struct cgroup_watch *target, const struct spec *spec, const bool *was_wide,
 			struct error *error)
 {
 	const struct cgroup_tree *tree = &target->tree;
@@ -113,7 +113,7 @@ static int target_parse(struct cgroup_target *target, const struct spec *spec, c
 			 strerror(-code));
 }
 
-static int target_prepare(struct cgroup_target *target, const struct spec *spec, const bool *was_wide,
+static int target_prepare(struct cgroup_watch *target, const struct spec *spec, const bool *was_wide,
 			  struct error *error)
 {
 	cgroup_tree_find(&target->tree);
@@ -139,10 +139,10 @@ static int target_prepare(struct cgroup_target *target, const struct spec *spec,
 	return 0;
 }
 
-int cgroup_target_new(const struct spec *spec, const bool *was_wide, struct cgroup_target **target,
-		      struct error *error)
+int cgroup_watch_new(const struct spec *spec, const bool *was_wide, struct cgroup_watch **target,
+		     struct error *error)
 {
-	struct cgroup_target *self = calloc(1, sizeof(*self));
+	struct cgroup_watch *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return error_no_memory(error);
@@ -150,14 +150,14 @@ int cgroup_target_new(const struct spec *spec, const bool *was_wide, struct cgro
 		free(self);
 		return -1;
 	}
-	cgroup_target_look(self);
+	cgroup_watch_look(self);
 	if (self->presence == PRESENCE_UNKNOWN_UNIT)
 		unit_name_suggest(self->unit, self->tree.units, self->nearest);
 	*target = self;
 	return 0;
 }
 
-void cgroup_target_free(struct cgroup_target *target)
+void cgroup_watch_free(struct cgroup_watch *target)
 {
 	if (!target)
 		return;
@@ -165,18 +165,18 @@ void cgroup_target_free(struct cgroup_target *target)
 	free(target);
 }
 
-int cgroup_target_watch_fd(const struct cgroup_target *target)
+int cgroup_watch_watch_fd(const struct cgroup_watch *target)
 {
 	return target->watch_fd;
 }
 
-static const char *target_mount(const struct cgroup_target *target)
+static const char *target_mount(const struct cgroup_watch *target)
 {
 	return target->wide ? target->tree.units : target->tree.perf;
 }
 
 /* A cgroup is watched before it is read, so that no child can appear unnoticed in between. */
-static void children_watch(struct cgroup_target *target, const char *path)
+static void children_watch(struct cgroup_watch *target, const char *path)
 {
 	int fd = cgroup_tree_open(target_mount(target), path);
 	char link[32];
@@ -190,7 +190,7 @@ static void children_watch(struct cgroup_target *target, const char *path)
 
 static bool unit_visit(void *context, const char *path, uint64_t id)
 {
-	struct cgroup_target *target = context;
+	struct cgroup_watch *target = context;
 
 	(void)id;
 	if (cgroup_path_in_unit(path, target->unit)) {
@@ -204,7 +204,7 @@ static bool unit_visit(void *context, const char *path, uint64_t id)
 	return true;
 }
 
-static void ancestors_watch(struct cgroup_target *target)
+static void ancestors_watch(struct cgroup_watch *target)
 {
 	for (char *slash = target->path; (slash = strchr(slash + 1, '/'));) {
 		*slash = '\0';
@@ -214,7 +214,7 @@ static void ancestors_watch(struct cgroup_target *target)
 }
 
 /* Returns whether anything happened. */
-static bool changes_read(struct cgroup_target *target)
+static bool changes_read(struct cgroup_watch *target)
 {
 	_Alignas(struct inotify_event) char changes[4096];
 	bool any = false;
@@ -234,7 +234,7 @@ static bool changes_read(struct cgroup_target *target)
 	return any;
 }
 
-static void joins_follow(struct cgroup_target *target, int fd, uint64_t id)
+static void joins_follow(struct cgroup_watch *target, int fd, uint64_t id)
 {
 	/* No task is ever outside the root, and a wide session sees every rename. */
 	if (id == target->joins_id || target->wide || !strcmp(target->path, "/"))
@@ -246,7 +246,7 @@ static void joins_follow(struct cgroup_target *target, int fd, uint64_t id)
 	target->last_joined = clock_now();
 }
 
-int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
+int cgroup_watch_find(struct cgroup_watch *target, uint64_t *id)
 {
 	struct stat status;
 	int fd;
@@ -277,16 +277,16 @@ int cgroup_target_find(struct cgroup_target *target, uint64_t *id)
 	return fd;
 }
 
-void cgroup_target_look(struct cgroup_target *target)
+void cgroup_watch_look(struct cgroup_watch *target)
 {
 	uint64_t id;
-	int fd = cgroup_target_find(target, &id);
+	int fd = cgroup_watch_find(target, &id);
 
 	if (fd >= 0)
 		close(fd);
 }
 
-int cgroup_target_check_present(const struct cgroup_target *target, struct error *error)
+int cgroup_watch_check_present(const struct cgroup_watch *target, struct error *error)
 {
 	enum presence presence = target->presence;
 
@@ -305,27 +305,27 @@ int cgroup_target_check_present(const struct cgroup_target *target, struct error
 			 target->unit);
 }
 
-uint64_t cgroup_target_last_joined(const struct cgroup_target *target)
+uint64_t cgroup_watch_last_joined(const struct cgroup_watch *target)
 {
 	return target->last_joined;
 }
 
-bool cgroup_target_hides_renames(const struct cgroup_target *target)
+bool cgroup_watch_hides_renames(const struct cgroup_watch *target)
 {
 	return target->hides_renames;
 }
 
-const char *cgroup_target_path(const struct cgroup_target *target)
+const char *cgroup_watch_path(const struct cgroup_watch *target)
 {
 	return target->path;
 }
 
-bool cgroup_target_is_wide(const struct cgroup_target *target)
+bool cgroup_watch_is_wide(const struct cgroup_watch *target)
 {
 	return target->wide;
 }
 
-bool cgroup_target_covers(const struct cgroup_target *target, const char *path)
+bool cgroup_watch_covers(const struct cgroup_watch *target, const char *path)
 {
 	return target->unit[0] ? cgroup_path_in_unit(path, target->unit) : path_is_within(path, target->path);
 }

@@ -1,7 +1,7 @@
-#include "enrich/cgroup_index.h"
+#include "host/cgroup_index.h"
 
 #include "base/clock.h"
-#include "state/cgroup_tree.h"
+#include "host/cgroup_tree.h"
 
 #include <stdlib.h>
 #include <string.h>

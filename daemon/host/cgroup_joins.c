@@ -1,4 +1,4 @@
-#include "source/cgroup_joins.h"
+#include "host/cgroup_joins.h"
 
 #include <dirent.h>
 #include <errno.h>

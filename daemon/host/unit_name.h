@@ -1,9 +1,9 @@
 /* The names of systemd's units, and which of them have a unit file on this host. Calls may block. */
 #pragma once
 
+#include "host/cgroup_tree.h"
 #include "proto/error.h"
 #include "proto/suggest.h"
-#include "state/cgroup_tree.h"
 
 /* Completes a name as systemctl does: ".service" where it has no type, \xNN for what a name cannot hold, and
  * the real name for an alias. */

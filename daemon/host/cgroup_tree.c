@@ -1,6 +1,6 @@
-#include "state/cgroup_tree.h"
+#include "host/cgroup_tree.h"
 
-#include "keeper/link.h"
+#include "host/keeper_client.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -4,5 +4,5 @@
 #include "proto/spec.h"
 
 /* Takes names and numbers. It may block, since groups can live on another host. */
-int readers_resolve(const struct spec_words *words, gid_t *groups, size_t room, uint32_t *count,
-		    struct error *error);
+int groups_resolve(const struct spec_words *words, gid_t *groups, size_t room, uint32_t *count,
+		   struct error *error);
