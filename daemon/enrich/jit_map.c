@@ -1,6 +1,6 @@
 #include "enrich/jit_map.h"
 
-#include "enrich/demangle.h"
+#include "elf/demangle.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * entries overlap, the later one counts. */
 #pragma once
 
-#include "enrich/symbols.h"
+#include "elf/symbols.h"
 
 /* Of a larger file only the end is read. Whatever hides an entry comes after it, so those are still right. */
 #define JIT_MAP_BYTES_MAX (16U << 20)

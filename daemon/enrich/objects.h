@@ -5,8 +5,8 @@
  * that is left on keeps no file system busy. */
 #pragma once
 
+#include "elf/image.h"
 #include "enrich/finder.h"
-#include "enrich/image.h"
 
 struct objects;
 

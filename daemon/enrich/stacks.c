@@ -1,7 +1,7 @@
 #include "enrich/stacks.h"
 
+#include "elf/unwind.h"
 #include "enrich/places.h"
-#include "enrich/unwind.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
 

@@ -1,7 +1,7 @@
 /* A traced process's file: its build id, symbols and call frame information, and a JIT's map in its place. */
-#include "enrich/image.h"
+#include "elf/image.h"
+#include "elf/unwind.h"
 #include "enrich/jit_map.h"
-#include "enrich/unwind.h"
 #include "privsep/build_id.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Names from the map files of JIT runtimes, and from mangled symbols. */
-#include "enrich/demangle.h"
+#include "elf/demangle.h"
 #include "enrich/jit_map.h"
 
 #include <setjmp.h>

@@ -1,7 +1,7 @@
-#include "enrich/symbols.h"
+#include "elf/symbols.h"
 
-#include "enrich/demangle.h"
-#include "enrich/stubs.h"
+#include "elf/demangle.h"
+#include "elf/plt.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -178,7 +178,7 @@ struct symbols *symbols_read(Elf *elf, int fd, Elf_Scn *table)
 struct symbols *symbols_read_stubs(Elf *elf, int fd, Elf_Scn *table)
 {
 	size_t capacity, count = 0, stub_count = 0;
-	struct stub *stubs = table ? stubs_read(elf, &stub_count) : NULL;
+	struct stub *stubs = table ? plt_read(elf, &stub_count) : NULL;
 	struct symbols *symbols = stub_count ? symbols_new(elf, fd, table, &capacity) : NULL;
 	GElf_Sym symbol;
 

@@ -12,4 +12,4 @@ struct stub {
 };
 
 /* Knows x86-64 and arm64. The caller frees the result, which may be NULL. */
-struct stub *stubs_read(Elf *elf, size_t *count);
+struct stub *plt_read(Elf *elf, size_t *count);

@@ -1,4 +1,4 @@
-#include "enrich/demangle.h"
+#include "elf/demangle.h"
 
 #include <libiberty/demangle.h>
 #include <setjmp.h>

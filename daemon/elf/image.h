@@ -1,7 +1,7 @@
 /* What stacks need of one ELF file, copied into memory: its layout, symbols and call frame information. */
 #pragma once
 
-#include "enrich/symbols.h"
+#include "elf/symbols.h"
 
 #include <limits.h>
 

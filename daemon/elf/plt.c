@@ -1,6 +1,6 @@
-#include "enrich/stubs.h"
+#include "elf/plt.h"
 
-#include "enrich/sections.h"
+#include "elf/elf_open.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
@@ -104,7 +104,7 @@ static void name_stubs(struct found *found, Elf *elf, const char *relocations)
 	}
 }
 
-struct stub *stubs_read(Elf *elf, size_t *count)
+struct stub *plt_read(Elf *elf, size_t *count)
 {
 	struct found found = { malloc(STUBS_MAX * sizeof(struct stub)),
 			       malloc(STUBS_MAX * sizeof(struct slot)), 0, READ_BYTES_MAX };

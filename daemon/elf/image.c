@@ -1,7 +1,7 @@
-#include "enrich/image.h"
+#include "elf/image.h"
 
-#include "enrich/sections.h"
-#include "enrich/unwind.h"
+#include "elf/elf_open.h"
+#include "elf/unwind.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
-#include "enrich/unwind.h"
+#include "elf/unwind.h"
 
-#include "enrich/unwind_expression.h"
+#include "elf/unwind_expression.h"
 
 #include <dwarf.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "enrich/unwind_expression.h"
+#include "elf/unwind_expression.h"
 
 #include <dwarf.h>
 

@@ -1,7 +1,7 @@
 /* The DWARF expressions of call frame information. Those that branch, which compilers do not emit, fail. */
 #pragma once
 
-#include "enrich/unwind.h"
+#include "elf/unwind.h"
 
 /* `cfa` is NULL for the expression that computes it. Any other gives a location, whose content is the result.
  */

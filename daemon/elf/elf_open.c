@@ -1,4 +1,4 @@
-#include "enrich/sections.h"
+#include "elf/elf_open.h"
 
 #include <pthread.h>
 #include <stdbool.h>
