@@ -1,10 +1,10 @@
 /* perfstream-replay, which `perfstream replay` runs. */
+#include "catalog/attrs.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "proto/standard_streams.h"
 #include "proto/text.h"
 #include "session/replay.h"
-#include "source/sampling.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "session/capture_table.h"
 
+#include "catalog/attrs.h"
 #include "durable/durable.h"
 #include "proto/spec.h"
-#include "source/sampling.h"
 
 #include <errno.h>
 #include <poll.h>

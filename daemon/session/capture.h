@@ -9,10 +9,10 @@
  * reading. */
 #pragma once
 
+#include "catalog/catalog.h"
 #include "host/keeper_client.h"
 #include "session/copies.h"
 #include "source/bindings.h"
-#include "source/catalog.h"
 #include "source/ring.h"
 
 struct durable;

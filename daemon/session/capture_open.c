@@ -1,9 +1,9 @@
 #include "session/capture_table.h"
 
 #include "base/log.h"
+#include "catalog/kernel_filter.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
-#include "source/filter.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -235,7 +235,7 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 	for (uint32_t i = 0; i < plan->count; i++) {
 		struct event_def *def = &plan->defs[i];
 		const char *typed = plan->spec->events[def->origin].filter;
-		char filter[FILTER_MAX];
+		char filter[KERNEL_FILTER_MAX];
 		struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
 		struct held_tag tag = { .ring_kind = kind, .event = i, .cpu = cpu };
 		size_t opened = capture->held_count;
@@ -245,7 +245,7 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
 		    (kind == RING_SAMPLES && !plan->drained[i]))
 			continue;
-		if (typed && filter_translate(plan->events[i], typed, filter, error) < 0)
+		if (typed && kernel_filter_translate(plan->events[i], typed, filter, error) < 0)
 			return -1;
 		request.group_handle = leader_handle(capture, first, def);
 		request.attr.enable_on_exec = plan->spec->on_exec && !capture->state->generations[0];
@@ -257,7 +257,7 @@ static int events_open(struct capture *capture, const struct capture_target *tar
 			result = event_open(capture, target, &request, tag, &step);
 		}
 		if (result < 0 && step == KEEPER_STEP_FILTER)
-			return filter_explain(plan->events[i], typed, result, error);
+			return kernel_filter_explain(plan->events[i], typed, result, error);
 		if (result == -ESRCH)
 			return 0;
 		if (result == -ENOENT && target->cgroup_fd >= 0 &&

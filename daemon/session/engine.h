@@ -4,9 +4,9 @@
 #pragma once
 
 #include "base/budget.h"
+#include "catalog/attrs.h"
 #include "proto/spec.h"
 #include "session/feed.h"
-#include "source/sampling.h"
 
 #include <limits.h>
 #include <sys/types.h>

@@ -1,7 +1,7 @@
 #include "source/address_filter.h"
 
+#include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "source/catalog_parts.h"
 
 #include <inttypes.h>
 #include <stdio.h>

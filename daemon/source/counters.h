@@ -7,7 +7,7 @@
  * only then do the kernel's times say how long an event was multiplexed out. One thread at a time. */
 #pragma once
 
-#include "source/catalog.h"
+#include "catalog/catalog.h"
 
 struct counters;
 struct durable;

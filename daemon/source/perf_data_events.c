@@ -1,6 +1,6 @@
 /* A recording's events: which one a record belongs to, and what it is called. */
+#include "catalog/catalog.h"
 #include "decode/reader.h"
-#include "source/catalog.h"
 #include "source/perf_data_parts.h"
 
 #include <errno.h>

@@ -2,8 +2,8 @@
  *
  * It prints "NAME NANOSECONDS BYTES" for each event, from the quickest of several rounds. */
 #include "base/clock.h"
+#include "catalog/attrs.h"
 #include "decode/tracepoint/plan.h"
-#include "source/sampling.h"
 #include "stream/encode.h"
 #include "tests/support/record_writer.h"
 

@@ -1,7 +1,7 @@
 /* A list of events, and after a newline a filter, on the made-up host. */
+#include "catalog/attrs.h"
+#include "catalog/kernel_filter.h"
 #include "proto/spec.h"
-#include "source/filter.h"
-#include "source/sampling.h"
 #include "tests/support/made_up_host.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -26,10 +26,11 @@ static void defs_check(const struct spec *spec, struct event_def *defs, size_t c
 	sampling_configure(spec, defs, count, &sampling, &error);
 	catalog_explain_open(&defs[0], -EINVAL, &error);
 	if (filter && !catalog_load(&defs[0], 0, &event, &error)) {
-		char translated[FILTER_MAX];
+		char translated[KERNEL_FILTER_MAX];
 
 		error.code = 0;
-		if (event->plan && filter_translate(event, filter, translated, &error) < 0 && !error.code)
+		if (event->plan && kernel_filter_translate(event, filter, translated, &error) < 0 &&
+		    !error.code)
 			abort();
 		event_destroy(event);
 	}

@@ -1,10 +1,10 @@
 #include "tests/support/ring_rig.h"
 
 #include "base/clock.h"
+#include "catalog/attrs.h"
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "source/sampling.h"
 #include "stream/encode.h"
 
 #include <stdlib.h>

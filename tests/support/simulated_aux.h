@@ -5,8 +5,8 @@
  * library. */
 #pragma once
 
+#include "catalog/attrs.h"
 #include "host/keeper_client.h"
-#include "source/sampling.h"
 #include "tests/support/pt_toy.h"
 #include "tests/support/record_writer.h"
 

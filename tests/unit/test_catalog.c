@@ -1,8 +1,8 @@
 /* Event names and the attrs they become. The expected numbers follow from linux/perf_event.h and the formats.
  */
+#include "catalog/attrs.h"
+#include "catalog/kernel_filter.h"
 #include "proto/spec.h"
-#include "source/filter.h"
-#include "source/sampling.h"
 #include "tests/support/made_up_host.h"
 
 #include <json.h>
@@ -323,13 +323,13 @@ static void a_bad_filter_is_explained(void **state)
 		{ "((", "write comparisons such as" },
 	};
 	struct traced_event *event;
-	char filter[FILTER_MAX];
+	char filter[KERNEL_FILTER_MAX];
 
 	(void)state;
 	resolve("sched:sched_switch");
 	assert_int_equal(catalog_load(&defs[0], 0, &event, &error), 0);
 	for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-		assert_int_equal(filter_translate(event, cases[i][0], filter, &error), -1);
+		assert_int_equal(kernel_filter_translate(event, cases[i][0], filter, &error), -1);
 		assert_says(cases[i][1]);
 	}
 	event_destroy(event);

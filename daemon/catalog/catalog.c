@@ -1,9 +1,9 @@
 /* Lists and groups of events: finds the resolver of each name, and joins what they give. */
-#include "source/catalog.h"
+#include "catalog/catalog.h"
 
+#include "catalog/catalog_internal.h"
 #include "proto/spec.h"
 #include "proto/suggest.h"
-#include "source/catalog_parts.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

@@ -1,5 +1,5 @@
 /* The events whose numbers are part of the kernel's ABI, under the names that perf gave them. */
-#include "source/catalog_parts.h"
+#include "catalog/catalog_internal.h"
 
 #include <linux/hw_breakpoint.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* Turns what a spec asks to see into attrs. */
 #pragma once
 
-#include "source/catalog.h"
+#include "catalog/catalog.h"
 
 /* What a live sample always starts with, so that its id and time are found without knowing its event. */
 #define SAMPLING_BASE (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)

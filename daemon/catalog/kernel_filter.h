@@ -8,11 +8,11 @@
 #include "decode/event.h"
 #include "proto/error.h"
 
-#define FILTER_MAX 4096 /* the kernel's limit, with the NUL */
+#define KERNEL_FILTER_MAX 4096 /* the kernel's limit, with the NUL */
 
 /* `event` has a plan. */
-int filter_translate(const struct traced_event *event, const char *typed, char filter[FILTER_MAX],
-		     struct error *error);
+int kernel_filter_translate(const struct traced_event *event, const char *typed,
+			    char filter[KERNEL_FILTER_MAX], struct error *error);
 
 /* For a filter that the kernel refused all the same, with the negative `code`. Returns -1. */
-int filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error);
+int kernel_filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error);

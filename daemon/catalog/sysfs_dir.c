@@ -1,5 +1,5 @@
+#include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "source/catalog_parts.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* The grammar that all kinds of events share: lists, terms and modifiers. */
+#include "catalog/catalog_internal.h"
 #include "proto/suggest.h"
-#include "source/catalog_parts.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 /* uprobes and kprobes. The keeper makes each a tracepoint for as long as its session lasts. The uprobe PMU
  * would need no tracefs, but an inherited event of that PMU reads its path again, in the task that forks. */
+#include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
 #include "proto/suggest.h"
-#include "source/catalog_parts.h"
 
 #include <elfutils/libdwelf.h>
 #include <errno.h>

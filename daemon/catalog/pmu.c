@@ -1,7 +1,7 @@
 /* Events of the PMUs that describe themselves in sysfs. */
+#include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
 #include "proto/suggest.h"
-#include "source/catalog_parts.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

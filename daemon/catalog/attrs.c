@@ -1,4 +1,4 @@
-#include "source/sampling.h"
+#include "catalog/attrs.h"
 
 #include "decode/record.h"
 #include "host/keeper_client.h"

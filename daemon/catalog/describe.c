@@ -1,9 +1,9 @@
 /* What an event holds: its compiled format, and the answers to `event.list` and `event.describe`. */
+#include "catalog/catalog_internal.h"
 #include "decode/tracepoint/plan.h"
 #include "host/btf.h"
 #include "host/keeper_client.h"
 #include "proto/spec.h"
-#include "source/catalog_parts.h"
 
 #include <errno.h>
 #include <fnmatch.h>

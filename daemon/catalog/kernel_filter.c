@@ -1,4 +1,4 @@
-#include "source/filter.h"
+#include "catalog/kernel_filter.h"
 
 #include "decode/tracepoint/constant.h"
 #include "proto/suggest.h"
@@ -421,10 +421,10 @@ static int comparison_translate(struct translation *self)
 	return 0;
 }
 
-int filter_translate(const struct traced_event *event, const char *typed, char filter[FILTER_MAX],
-		     struct error *error)
+int kernel_filter_translate(const struct traced_event *event, const char *typed,
+			    char filter[KERNEL_FILTER_MAX], struct error *error)
 {
-	struct translation self = { event, typed, typed, text_in(filter, FILTER_MAX - 1), error };
+	struct translation self = { event, typed, typed, text_in(filter, KERNEL_FILTER_MAX - 1), error };
 	size_t depth = 0;
 
 	do {
@@ -443,12 +443,12 @@ int filter_translate(const struct traced_event *event, const char *typed, char f
 	if (self.out.full)
 		return fail(&self,
 			    "spelled out for the kernel it takes more than %d bytes; use fewer comparisons",
-			    FILTER_MAX - 1);
+			    KERNEL_FILTER_MAX - 1);
 	*self.out.at = '\0';
 	return 0;
 }
 
-int filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error)
+int kernel_filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error)
 {
 	/* Other codes are its parser's own, and only look like errno values. */
 	return fail(&(struct translation){ .event = event, .typed = typed, .error = error }, "%s",

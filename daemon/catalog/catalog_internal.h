@@ -1,7 +1,7 @@
 /* What the files of the catalog share. Each kind of event has a file that resolves and lists its names. */
 #pragma once
 
-#include "source/catalog.h"
+#include "catalog/catalog.h"
 
 #define EVENT_NAME_MAX sizeof(((struct event_def *)0)->name)
 

@@ -1,6 +1,6 @@
 /* Tracepoints, as tracefs lists them. */
+#include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "source/catalog_parts.h"
 
 #include <errno.h>
 #include <fnmatch.h>
