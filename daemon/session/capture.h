@@ -12,8 +12,8 @@
 #include "catalog/catalog.h"
 #include "host/keeper_client.h"
 #include "session/copies.h"
-#include "source/bindings.h"
-#include "source/ring.h"
+#include "source/ring/bindings.h"
+#include "source/ring/ring.h"
 
 struct durable;
 struct spec;

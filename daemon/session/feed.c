@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "source/merge.h"
+#include "source/ring/merge.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 

@@ -9,7 +9,7 @@
 #include "session/describe.h"
 #include "session/loss_log.h"
 #include "session/snapshots.h"
-#include "source/merge.h"
+#include "source/ring/merge.h"
 #include "stream/encode.h"
 
 #include <errno.h>

@@ -25,8 +25,8 @@
 
 struct replay {
 	const struct replay_options *options;
-	struct perf_data *data;
-	const struct perf_data_info *info;
+	struct perfdata *data;
+	const struct perfdata_info *info;
 	struct pipeline pipeline;
 	struct durable *durable;
 	struct replay_aux *aux;
@@ -57,7 +57,7 @@ static void replay_on_unverified(void *context, const char *path)
 static void replay_report(const struct replay *replay)
 {
 	if (replay->options->progress && replay->data)
-		replay->options->progress(replay->options->context, perf_data_progress(replay->data),
+		replay->options->progress(replay->options->context, perfdata_progress(replay->data),
 					  replay->info->size,
 					  output_totals(replay->pipeline.output)->samples);
 }
@@ -92,7 +92,7 @@ static bool trace_is_wanted(const void *options, const struct traced_event *even
 
 static int event_add(struct replay *replay, const struct traced_event *event)
 {
-	const struct perf_data_info *info = replay->info;
+	const struct perfdata_info *info = replay->info;
 	struct stacks_replay origin = { info->arch, info->same_kernel, replay->written, replay_on_unverified,
 					replay };
 	struct pipeline *pipeline = &replay->pipeline;
@@ -111,7 +111,7 @@ static int event_add(struct replay *replay, const struct traced_event *event)
 /* Tells the stages about the events and build ids that the recording has named since the last call. */
 static int replay_catch_up(struct replay *replay)
 {
-	const struct perf_data_info *info = replay->info;
+	const struct perfdata_info *info = replay->info;
 	bool *wanted = realloc(replay->wanted, info->event_count + 1);
 
 	if (!wanted)
@@ -121,7 +121,7 @@ static int replay_catch_up(struct replay *replay)
 		if (event_add(replay, info->events[replay->event_count++]) < 0)
 			return -1;
 	while (replay->build_id_count < info->build_id_count) {
-		const struct perf_data_build_id *entry = &info->build_ids[replay->build_id_count++];
+		const struct perfdata_build_id *entry = &info->build_ids[replay->build_id_count++];
 
 		if (replay->pipeline.stacks &&
 		    stacks_add_build_id(replay->pipeline.stacks, entry->path,
@@ -143,7 +143,7 @@ static void member_write(struct json *json, const char *key, const char *text)
 
 static void session_write(const struct replay *replay)
 {
-	const struct perf_data_info *info = replay->info;
+	const struct perfdata_info *info = replay->info;
 	struct json *json = output_begin_session(replay->pipeline.output);
 	const struct perf_event_attr *attr = NULL;
 	size_t name_bytes = 0;
@@ -239,8 +239,8 @@ static void replay_take(struct replay *replay, const struct source_record *recor
 
 static int replay_stream(struct replay *replay, struct error *error)
 {
-	struct source *source = perf_data_source(replay->data);
-	const struct perf_data_info *info = replay->info;
+	struct source *source = perfdata_source(replay->data);
+	const struct perfdata_info *info = replay->info;
 	struct output *output = replay->pipeline.output;
 	const struct error *damage;
 	struct source_record record;
@@ -266,7 +266,7 @@ static int replay_stream(struct replay *replay, struct error *error)
 			      &(struct loss){ .where = LOSS_KERNEL,
 					      .count = replay->lost_in_all - replay->lost_in_rings,
 					      .cpu = -1 });
-	damage = perf_data_damage(replay->data);
+	damage = perfdata_damage(replay->data);
 	output_totals(output)->unknown_records += info->unknown_records;
 	output_finish(output, damage ? "error" : "eof");
 	if (output_totals(output)->lost) {
@@ -291,7 +291,7 @@ static int replay_stream(struct replay *replay, struct error *error)
 
 static int events_check(const struct replay *replay, struct error *error)
 {
-	const struct perf_data_info *info = replay->info;
+	const struct perfdata_info *info = replay->info;
 	bool any = !replay->options->glob_count || !info->event_count;
 
 	for (size_t i = 0; i < info->event_count; i++) {
@@ -318,19 +318,19 @@ static int events_check(const struct replay *replay, struct error *error)
 static void mappings_foresee(const struct replay *replay, int input_fd)
 {
 	struct source_record each;
-	struct perf_data *data;
+	struct perfdata *data;
 	struct source *source;
 	struct record record;
 	struct error ignored;
 
 	if (!replay->pipeline.stacks || !replay->info->build_id_count || !replay->written ||
-	    !replay->info->size || perf_data_open(input_fd, NULL, NULL, &data, &ignored) < 0)
+	    !replay->info->size || perfdata_open(input_fd, NULL, NULL, &data, &ignored) < 0)
 		return;
-	for (source = perf_data_source(data); source->next(source, &each);)
+	for (source = perfdata_source(data); source->next(source, &each);)
 		if (each.header->type == PERF_RECORD_MMAP2 && each.event &&
 		    record_decode(each.event, each.header, &record) == 0)
 			stacks_foresee(replay->pipeline.stacks, &record);
-	perf_data_free(data);
+	perfdata_free(data);
 }
 
 static int replay_prepare(struct replay *replay, int input_fd, struct error *error)
@@ -343,9 +343,9 @@ static int replay_prepare(struct replay *replay, int input_fd, struct error *err
 	    durable_attach(-1, durable_file_size(tasks_durable_size() + cgroups_durable_size()),
 			   &replay->durable) < 0)
 		return error_no_memory(error);
-	if (perf_data_open(input_fd, replay_on_wait, replay, &replay->data, &cause) < 0)
+	if (perfdata_open(input_fd, replay_on_wait, replay, &replay->data, &cause) < 0)
 		return error_set(error, cause.code, "%s: %s", replay->options->name, cause.message);
-	replay->info = perf_data_info(replay->data);
+	replay->info = perfdata_info(replay->data);
 	if (!fstat(input_fd, &status) && !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))
 		replay->written =
 			(int64_t)((uint64_t)status.st_mtim.tv_sec * NS_PER_SECOND) + status.st_mtim.tv_nsec;
@@ -380,7 +380,7 @@ int replay_run(int input_fd, int output_fd, const struct replay_options *options
 	encoder_free(replay.pipeline.encoder);
 	output_free(replay.pipeline.output);
 	durable_free(replay.durable);
-	perf_data_free(replay.data);
+	perfdata_free(replay.data);
 	free(replay.wanted);
 	return result;
 }

@@ -35,7 +35,7 @@ enum pt_info {
 
 struct replay_aux {
 	struct pipeline *pipeline;
-	const struct perf_data_info *info;
+	const struct perfdata_info *info;
 	bool (*wanted)(const void *context, const struct traced_event *event);
 	const void *context;
 	struct running *running;
@@ -50,7 +50,7 @@ static const char *const trace_names[] = {
 	NULL, "intel_pt", "intel_bts", "cs_etm", "arm_spe", "s390_cpumsf", "hisi_ptt",
 };
 
-struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perf_data_info *info,
+struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perfdata_info *info,
 				  bool (*wanted)(const void *context, const struct traced_event *event),
 				  const void *context)
 {
@@ -215,11 +215,11 @@ bool replay_aux_take(struct replay_aux *aux, const struct source_record *record)
 	struct reader body = reader_of(
 		(struct bytes){ (const unsigned char *)(header + 1), header->size - sizeof(*header) });
 
-	if (header->type == PERF_DATA_AUXTRACE_INFO) {
+	if (header->type == PERFDATA_AUXTRACE_INFO) {
 		take_info(aux, &body);
-	} else if (header->type == PERF_DATA_AUXTRACE) {
+	} else if (header->type == PERFDATA_AUXTRACE) {
 		take_buffer(aux, &body, record->payload);
-	} else if (header->type != PERF_DATA_TIME_CONV) {
+	} else if (header->type != PERFDATA_TIME_CONV) {
 		if (!aux->sink || aux->unwanted)
 			return false;
 		if (record->time > aux->latest && record->time != UINT64_MAX) {

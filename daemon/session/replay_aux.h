@@ -2,13 +2,13 @@
 #pragma once
 
 #include "session/pipeline.h"
-#include "source/perf_data.h"
+#include "source/perfdata/perfdata.h"
 
 struct replay_aux;
 
 /* The arguments outlive it. `wanted` says whether the user asked for an event. Returns NULL for lack of
  * memory. */
-struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perf_data_info *info,
+struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perfdata_info *info,
 				  bool (*wanted)(const void *context, const struct traced_event *event),
 				  const void *context);
 void replay_aux_free(struct replay_aux *aux);

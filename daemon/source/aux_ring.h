@@ -4,7 +4,7 @@
  * `event` and no `time`, because they are on a clock of their own. */
 #pragma once
 
-#include "source/ring.h"
+#include "source/ring/ring.h"
 #include "source/source.h"
 
 /* Not a kernel record: its payload is trace, which began at `offset`. */

@@ -1,4 +1,4 @@
-#include "source/perf_data_parts.h"
+#include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-int damage_set(struct perf_data *data, const char *format, ...)
+int damage_set(struct perfdata *data, const char *format, ...)
 {
 	char *message = data->damage.message;
 	va_list arguments;
@@ -25,7 +25,7 @@ int damage_set(struct perf_data *data, const char *format, ...)
 	return -1;
 }
 
-int damage_set_errno(struct perf_data *data, int code)
+int damage_set_errno(struct perfdata *data, int code)
 {
 	return damage_set(data, "cannot read beyond offset %" PRIu64 ": %s", data->input.offset,
 			  code == -ENODATA ? "the file has shrunk" : strerror(-code));
@@ -33,7 +33,7 @@ int damage_set_errno(struct perf_data *data, int code)
 
 static bool perf_data_next(struct source *source, struct source_record *record)
 {
-	struct perf_data *data = (struct perf_data *)source;
+	struct perfdata *data = (struct perfdata *)source;
 
 	while (!runs_next(data, record)) {
 		if (data->scanned)
@@ -44,10 +44,10 @@ static bool perf_data_next(struct source *source, struct source_record *record)
 	return true;
 }
 
-int perf_data_open(int fd, void (*on_wait)(void *context), void *context, struct perf_data **data,
-		   struct error *error)
+int perfdata_open(int fd, void (*on_wait)(void *context), void *context, struct perfdata **data,
+		  struct error *error)
 {
-	struct perf_data *self = calloc(1, sizeof(*self) + WINDOW_BYTES);
+	struct perfdata *self = calloc(1, sizeof(*self) + WINDOW_BYTES);
 
 	if (!self)
 		return error_no_memory(error);
@@ -66,14 +66,14 @@ int perf_data_open(int fd, void (*on_wait)(void *context), void *context, struct
 	}
 	if (self->damage.code && !(self->runs && runs_has_due(self->runs))) {
 		*error = self->damage;
-		perf_data_free(self);
+		perfdata_free(self);
 		return -1;
 	}
 	*data = self;
 	return 0;
 }
 
-void perf_data_free(struct perf_data *data)
+void perfdata_free(struct perfdata *data)
 {
 	if (!data)
 		return;
@@ -95,17 +95,17 @@ void perf_data_free(struct perf_data *data)
 	free(data);
 }
 
-const struct perf_data_info *perf_data_info(const struct perf_data *data)
+const struct perfdata_info *perfdata_info(const struct perfdata *data)
 {
 	return &data->info;
 }
 
-struct source *perf_data_source(struct perf_data *data)
+struct source *perfdata_source(struct perfdata *data)
 {
 	return &data->source;
 }
 
-uint64_t perf_data_progress(const struct perf_data *data)
+uint64_t perfdata_progress(const struct perfdata *data)
 {
 	/* What waits is counted decompressed, so take its share of what was scanned. */
 	double total = (double)MAX(data->spool.head, data->bytes_scanned) + 1;
@@ -114,7 +114,7 @@ uint64_t perf_data_progress(const struct perf_data *data)
 	return waiting < 1 ? (uint64_t)((double)data->bytes_scanned * (1 - waiting)) : 0;
 }
 
-const struct error *perf_data_damage(const struct perf_data *data)
+const struct error *perfdata_damage(const struct perfdata *data)
 {
 	return data->damage.code ? &data->damage : NULL;
 }

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "source/bindings.h"
-#include "source/ring.h"
+#include "source/ring/bindings.h"
+#include "source/ring/ring.h"
 #include "source/source.h"
 
 struct durable;

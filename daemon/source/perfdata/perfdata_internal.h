@@ -4,8 +4,8 @@
  * records are in order already. The merge then reads those runs a second time, side by side. */
 #pragma once
 
-#include "source/perf_data.h"
-#include "source/perf_data_spool.h"
+#include "source/perfdata/perfdata.h"
+#include "source/perfdata/spool.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -66,9 +66,9 @@ struct id_entry {
 	int cpu;
 };
 
-struct perf_data {
+struct perfdata {
 	struct source source;
-	struct perf_data_info info;
+	struct perfdata_info info;
 	struct error damage; /* code 0 while there is none */
 	bool damage_is_final;
 	void (*on_wait)(void *context);
@@ -111,43 +111,43 @@ static inline uint64_t word_at(const unsigned char *bytes, size_t index)
 
 /* These keep the first fault, but for one in the feature sections, which yields to one in the records. They
  * return -1. */
-int damage_set(struct perf_data *data, const char *format, ...) __attribute__((format(printf, 2, 3)));
-int damage_set_errno(struct perf_data *data, int code);
+int damage_set(struct perfdata *data, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int damage_set_errno(struct perfdata *data, int code);
 
 /* perf_data_scan.c */
 /* Makes `size` bytes readable, up to RECORD_BYTES_MAX. Returns how many are: fewer at the end. */
-size_t input_fill(struct perf_data *data, size_t size);
-void input_skip(struct perf_data *data, size_t size);
+size_t input_fill(struct perfdata *data, size_t size);
+void input_skip(struct perfdata *data, size_t size);
 /* Scans until some records are due, or to the end. */
-void scan_continue(struct perf_data *data);
-void scan_free(struct perf_data *data);
+void scan_continue(struct perfdata *data);
+void scan_free(struct perfdata *data);
 
 /* perf_data_header.c. These return 0, or -1 with the damage set. */
-int header_read(struct perf_data *data, int fd);
+int header_read(struct perfdata *data, int fd);
 /* For a second recording that begins at `offset`, as after `cat a.data b.data`. */
-int header_explain_second(struct perf_data *data, uint64_t offset);
+int header_explain_second(struct perfdata *data, uint64_t offset);
 /* Turns the input to the next file of a directory. False where there is none. */
-bool header_open_part(struct perf_data *data);
-int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes bytes, uint64_t offset);
-int header_take_build_ids(struct perf_data *data, struct bytes records, uint64_t offset);
+bool header_open_part(struct perfdata *data);
+int header_take_feature(struct perfdata *data, uint64_t feature, struct bytes bytes, uint64_t offset);
+int header_take_build_ids(struct perfdata *data, struct bytes records, uint64_t offset);
 
 /* perf_data_events.c */
-int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids);
-void events_take_id_index(struct perf_data *data, struct bytes body);
-void events_take_update(struct perf_data *data, struct bytes body);
-void events_take_types(struct perf_data *data, struct bytes types);
+int events_add(struct perfdata *data, struct bytes bytes, struct bytes ids);
+void events_take_id_index(struct perfdata *data, struct bytes body);
+void events_take_update(struct perfdata *data, struct bytes body);
+void events_take_types(struct perfdata *data, struct bytes types);
 /* Names an event that has no name yet. */
 void events_name_after(struct traced_event *event, const char *name);
 /* Gives the events that lack them their names and plans. */
-void events_complete(struct perf_data *data);
+void events_complete(struct perfdata *data);
 /* Fills the event, time and cpu of a kernel record, whose bytes need not be aligned. */
-void events_identify(const struct perf_data *data, const unsigned char *bytes, struct source_record *record);
-void events_free(struct perf_data *data);
+void events_identify(const struct perfdata *data, const unsigned char *bytes, struct source_record *record);
+void events_free(struct perfdata *data);
 
 /* perf_data_formats.c: compiles the formats of the events from `first` on. */
-void formats_compile(struct perf_data *data, size_t first);
-bool formats_kernel_is_same(const struct perf_data_info *info);
-void formats_free(struct perf_data *data);
+void formats_compile(struct perfdata *data, size_t first);
+bool formats_kernel_is_same(const struct perfdata_info *info);
+void formats_free(struct perfdata *data);
 
 /* perf_data_runs.c */
 struct runs *runs_new(void);
@@ -163,4 +163,4 @@ uint64_t runs_waiting_bytes(const struct runs *runs);
 bool runs_has_due(const struct runs *runs);
 /* The first position in the spool that is still needed, or `head`. */
 uint64_t runs_spool_start(const struct runs *runs, uint64_t head);
-bool runs_next(struct perf_data *data, struct source_record *record);
+bool runs_next(struct perfdata *data, struct source_record *record);

@@ -1,4 +1,4 @@
-#include "source/ring.h"
+#include "source/ring/ring.h"
 
 #include <errno.h>
 #include <string.h>

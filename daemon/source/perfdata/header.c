@@ -1,6 +1,6 @@
 /* What surrounds the records: the file header, the table of attrs and the feature sections. */
 #include "decode/reader.h"
-#include "source/perf_data_parts.h"
+#include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +38,7 @@ static void text_take(struct reader *reader, char **text)
 					    : NULL;
 }
 
-static int bytes_keep(struct perf_data *data, struct bytes bytes, struct bytes *kept)
+static int bytes_keep(struct perfdata *data, struct bytes bytes, struct bytes *kept)
 {
 	unsigned char *copy = malloc(bytes.size + 1);
 
@@ -49,16 +49,16 @@ static int bytes_keep(struct perf_data *data, struct bytes bytes, struct bytes *
 	return 0;
 }
 
-static int feature_explain_malformed(struct perf_data *data, uint64_t feature, uint64_t offset)
+static int feature_explain_malformed(struct perfdata *data, uint64_t feature, uint64_t offset)
 {
 	return damage_set(data, "corrupt at offset %" PRIu64 ": feature section %" PRIu64 " is malformed",
 			  offset, feature);
 }
 
-static int build_id_add(struct perf_data *data, struct bytes id, struct bytes path)
+static int build_id_add(struct perfdata *data, struct bytes id, struct bytes path)
 {
-	struct perf_data_info *info = &data->info;
-	struct perf_data_build_id *entry = info->build_ids;
+	struct perfdata_info *info = &data->info;
+	struct perfdata_build_id *entry = info->build_ids;
 	size_t count = info->build_id_count;
 
 	if (!(count & (count - 1)))
@@ -76,7 +76,7 @@ static int build_id_add(struct perf_data *data, struct bytes id, struct bytes pa
 	return 0;
 }
 
-int header_take_build_ids(struct perf_data *data, struct bytes records, uint64_t offset)
+int header_take_build_ids(struct perfdata *data, struct bytes records, uint64_t offset)
 {
 	struct reader all = reader_of(records);
 
@@ -100,7 +100,7 @@ int header_take_build_ids(struct perf_data *data, struct bytes records, uint64_t
 }
 
 /* u32 version, u32 clock, and one moment by the wall clock and by that one. */
-static void clock_take(struct perf_data_info *info, struct reader *reader)
+static void clock_take(struct perfdata_info *info, struct reader *reader)
 {
 	uint32_t version = (uint32_t)reader_u64(reader);
 	uint64_t wall = reader_u64(reader), own = reader_u64(reader);
@@ -117,10 +117,10 @@ static bool feature_is_used(uint64_t feature)
 				 1U << FEATURE_CPUID | 1U << FEATURE_EVENT_DESC | 1U << FEATURE_CLOCK_DATA));
 }
 
-int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes bytes, uint64_t offset)
+int header_take_feature(struct perfdata *data, uint64_t feature, struct bytes bytes, uint64_t offset)
 {
 	struct reader reader = reader_of(bytes);
-	struct perf_data_info *info = &data->info;
+	struct perfdata_info *info = &data->info;
 
 	if (!bytes.size)
 		return 0;
@@ -154,7 +154,7 @@ int header_take_feature(struct perf_data *data, uint64_t feature, struct bytes b
 }
 
 /* Also notes that the section belongs to the recording. */
-static int section_check(struct perf_data *data, struct section section, const char *what)
+static int section_check(struct perfdata *data, struct section section, const char *what)
 {
 	if (section.offset <= data->file_size && section.size <= data->file_size - section.offset) {
 		data->extent = MAX(data->extent, section.offset + section.size);
@@ -166,7 +166,7 @@ static int section_check(struct perf_data *data, struct section section, const c
 }
 
 /* The caller frees the result, which is NULL on failure. */
-static unsigned char *section_read(struct perf_data *data, struct section section, const char *what)
+static unsigned char *section_read(struct perfdata *data, struct section section, const char *what)
 {
 	unsigned char *bytes;
 	int code;
@@ -188,7 +188,7 @@ static bool header_has(const struct file_header *header, unsigned int feature)
 }
 
 /* Their table follows the records. One bad section does not spoil the others. */
-static void features_read(struct perf_data *data, const struct file_header *header)
+static void features_read(struct perfdata *data, const struct file_header *header)
 {
 	struct section entry = { header->data.offset + header->data.size, sizeof(entry) }, section;
 
@@ -211,7 +211,7 @@ static void features_read(struct perf_data *data, const struct file_header *head
 }
 
 /* Each entry is an attr, and the section that holds its ids. */
-static int attrs_take(struct perf_data *data, const struct file_header *header, const unsigned char *table)
+static int attrs_take(struct perfdata *data, const struct file_header *header, const unsigned char *table)
 {
 	size_t attr_size = header->attr_size - sizeof(struct section);
 	uint64_t id_bytes = 0;
@@ -238,7 +238,7 @@ static int attrs_take(struct perf_data *data, const struct file_header *header, 
 	return result;
 }
 
-static int attrs_read(struct perf_data *data, const struct file_header *header)
+static int attrs_read(struct perfdata *data, const struct file_header *header)
 {
 	unsigned char *bytes;
 	int result;
@@ -259,7 +259,7 @@ static int attrs_read(struct perf_data *data, const struct file_header *header)
 }
 
 /* perf writes the size of the data last. Where that is rightly 0, the table of features is there instead. */
-static bool header_is_unfinished(const struct perf_data *data, const struct file_header *header)
+static bool header_is_unfinished(const struct perfdata *data, const struct file_header *header)
 {
 	struct section first;
 
@@ -268,7 +268,7 @@ static bool header_is_unfinished(const struct perf_data *data, const struct file
 		first.offset > data->file_size);
 }
 
-static int fd_keep(struct perf_data *data, int fd)
+static int fd_keep(struct perfdata *data, int fd)
 {
 	int *fds = reallocarray(data->fds, data->fd_count + 1, sizeof(*fds));
 
@@ -281,13 +281,13 @@ static int fd_keep(struct perf_data *data, int fd)
 	return 0;
 }
 
-static void input_turn(struct perf_data *data, int fd, uint64_t offset, uint64_t end)
+static void input_turn(struct perfdata *data, int fd, uint64_t offset, uint64_t end)
 {
 	data->input = (struct input){ fd, true, offset, end, { data->input.window.bytes } };
 }
 
 /* The file form has its formats at the end, so one that comes through a pipe is kept until that arrives. */
-static int input_make_seekable(struct perf_data *data)
+static int input_make_seekable(struct perfdata *data)
 {
 	struct window *window = &data->input.window;
 	int fd = spool_create_file(), code = MIN(fd, 0);
@@ -306,7 +306,7 @@ static int input_make_seekable(struct perf_data *data)
 	return 0;
 }
 
-static void parts_measure(struct perf_data *data)
+static void parts_measure(struct perfdata *data)
 {
 	struct stat status;
 	char name[32];
@@ -319,7 +319,7 @@ static void parts_measure(struct perf_data *data)
 	}
 }
 
-bool header_open_part(struct perf_data *data)
+bool header_open_part(struct perfdata *data)
 {
 	char name[32];
 	int fd;
@@ -336,7 +336,7 @@ bool header_open_part(struct perf_data *data)
 	return true;
 }
 
-int header_explain_second(struct perf_data *data, uint64_t offset)
+int header_explain_second(struct perfdata *data, uint64_t offset)
 {
 	return damage_set(data,
 			  "a second recording begins at offset %" PRIu64 ", and only the first was read; "
@@ -346,7 +346,7 @@ int header_explain_second(struct perf_data *data, uint64_t offset)
 
 /* The header leads to every part of the file form, so nothing else would notice bytes behind the last.
  * perf itself leaves some there, when it gives up on a feature section that it has begun to write. */
-static void trailer_check(struct perf_data *data, const struct file_header *header)
+static void trailer_check(struct perfdata *data, const struct file_header *header)
 {
 	uint64_t records_end = header->data.offset + header->data.size, end = MAX(data->extent, records_end);
 	const unsigned char *second;
@@ -370,7 +370,7 @@ static void trailer_check(struct perf_data *data, const struct file_header *head
 	free(bytes);
 }
 
-static int file_read(struct perf_data *data, uint64_t header_size)
+static int file_read(struct perfdata *data, uint64_t header_size)
 {
 	struct file_header header = { 0 };
 
@@ -400,7 +400,7 @@ static int file_read(struct perf_data *data, uint64_t header_size)
 	return 0;
 }
 
-static int magic_explain(struct perf_data *data, const unsigned char *bytes, size_t size)
+static int magic_explain(struct perfdata *data, const unsigned char *bytes, size_t size)
 {
 	static const struct {
 		const char *magic, *kind;
@@ -428,7 +428,7 @@ static int magic_explain(struct perf_data *data, const unsigned char *bytes, siz
 	return damage_set(data, "not a perf.data file: it does not begin with PERFILE2");
 }
 
-int header_read(struct perf_data *data, int fd)
+int header_read(struct perfdata *data, int fd)
 {
 	const unsigned char *bytes = data->input.window.bytes;
 	struct stat status;

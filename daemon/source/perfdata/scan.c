@@ -1,6 +1,6 @@
 /* The walk over a recording's records, in the order they were written. */
 #include "decode/reader.h"
-#include "source/perf_data_parts.h"
+#include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -45,7 +45,7 @@ static void window_compact(struct window *window)
 	window->at = 0;
 }
 
-static ssize_t input_read(struct perf_data *data)
+static ssize_t input_read(struct perfdata *data)
 {
 	struct input *input = &data->input;
 	struct window *window = &input->window;
@@ -63,7 +63,7 @@ static ssize_t input_read(struct perf_data *data)
 	return read(input->fd, window->bytes + window->size, room);
 }
 
-size_t input_fill(struct perf_data *data, size_t size)
+size_t input_fill(struct perfdata *data, size_t size)
 {
 	struct window *window = &data->input.window;
 
@@ -83,14 +83,14 @@ size_t input_fill(struct perf_data *data, size_t size)
 	return window->size - window->at;
 }
 
-void input_skip(struct perf_data *data, size_t size)
+void input_skip(struct perfdata *data, size_t size)
 {
 	data->input.window.at += size;
 	data->input.offset += size;
 	data->bytes_scanned += size;
 }
 
-static int header_check(struct perf_data *data, const struct scanned *record)
+static int header_check(struct perfdata *data, const struct scanned *record)
 {
 	const struct perf_event_header *header = &record->header;
 
@@ -104,7 +104,7 @@ static int header_check(struct perf_data *data, const struct scanned *record)
 			  record->inflated ? " (once decompressed)" : "");
 }
 
-static int truncation_set(struct perf_data *data, uint64_t offset)
+static int truncation_set(struct perfdata *data, uint64_t offset)
 {
 	if (data->unfinished)
 		return damage_set(data,
@@ -116,7 +116,7 @@ static int truncation_set(struct perf_data *data, uint64_t offset)
 }
 
 /* These return 1 for a record, 0 where there is none, and -1 for damage. */
-static int input_next(struct perf_data *data, struct scanned *record)
+static int input_next(struct perfdata *data, struct scanned *record)
 {
 	struct input *input = &data->input;
 	size_t size = input_fill(data, HEADER_BYTES);
@@ -136,7 +136,7 @@ static int input_next(struct perf_data *data, struct scanned *record)
 	return 1;
 }
 
-static int inflater_next(struct perf_data *data, struct scanned *record)
+static int inflater_next(struct perfdata *data, struct scanned *record)
 {
 	struct inflater *inflater = data->inflater;
 	struct window *window = &inflater->window;
@@ -170,13 +170,13 @@ static int inflater_next(struct perf_data *data, struct scanned *record)
 	}
 }
 
-static int record_explain_malformed(struct perf_data *data, const struct scanned *record)
+static int record_explain_malformed(struct perfdata *data, const struct scanned *record)
 {
 	return damage_set(data, "corrupt at offset %" PRIu64 ": a record of type %u is malformed",
 			  record->offset, record->header.type);
 }
 
-static int inflater_start(struct perf_data *data, const struct scanned *record, struct bytes body)
+static int inflater_start(struct perfdata *data, const struct scanned *record, struct bytes body)
 {
 	struct reader reader = reader_of(body);
 
@@ -199,7 +199,7 @@ static int inflater_start(struct perf_data *data, const struct scanned *record, 
 	return 0;
 }
 
-void scan_free(struct perf_data *data)
+void scan_free(struct perfdata *data)
 {
 	if (data->inflater)
 		ZSTD_freeDStream(data->inflater->stream);
@@ -207,7 +207,7 @@ void scan_free(struct perf_data *data)
 	data->inflater = NULL;
 }
 
-static int spool_take(struct perf_data *data, const void *bytes, size_t size)
+static int spool_take(struct perfdata *data, const void *bytes, size_t size)
 {
 	int code = spool_append(&data->spool, bytes, size);
 
@@ -222,7 +222,7 @@ static int spool_take(struct perf_data *data, const void *bytes, size_t size)
 
 /* Passes over what follows a record, into `copy` or the spool. Nothing is allocated for bytes that never
  * come. */
-static int payload_read(struct perf_data *data, const struct scanned *record, uint64_t size, FILE *copy)
+static int payload_read(struct perfdata *data, const struct scanned *record, uint64_t size, FILE *copy)
 {
 	struct window *window = &data->input.window;
 
@@ -240,7 +240,7 @@ static int payload_read(struct perf_data *data, const struct scanned *record, ui
 	return 0;
 }
 
-static int tracing_read(struct perf_data *data, const struct scanned *record, struct bytes body)
+static int tracing_read(struct perfdata *data, const struct scanned *record, struct bytes body)
 {
 	struct reader reader = reader_of(body);
 	uint32_t size = reader_u32(&reader);
@@ -270,7 +270,7 @@ static int tracing_read(struct perf_data *data, const struct scanned *record, st
 	return result;
 }
 
-static inline int record_queue(struct perf_data *data, const struct scanned *record, uint64_t time,
+static inline int record_queue(struct perfdata *data, const struct scanned *record, uint64_t time,
 			       uint64_t payload)
 {
 	bool in_file = data->input.seekable && !record->inflated;
@@ -287,7 +287,7 @@ static inline int record_queue(struct perf_data *data, const struct scanned *rec
 }
 
 /* perf describes the kernel as a mapping named after one symbol, with that symbol's address as its offset. */
-static void kernel_anchor_note(struct perf_data *data, const struct scanned *record)
+static void kernel_anchor_note(struct perfdata *data, const struct scanned *record)
 {
 	size_t at = record->header.type == PERF_RECORD_MMAP ? MMAP_PATH_OFFSET : MMAP2_PATH_OFFSET;
 	size_t name = at + strlen(KERNEL_MAP_NAME);
@@ -300,7 +300,7 @@ static void kernel_anchor_note(struct perf_data *data, const struct scanned *rec
 	data->kernel_anchor_address = word_at(record->bytes, 4);
 }
 
-static int kernel_record_take(struct perf_data *data, const struct scanned *record)
+static int kernel_record_take(struct perfdata *data, const struct scanned *record)
 {
 	struct source_record identity;
 
@@ -314,7 +314,7 @@ static int kernel_record_take(struct perf_data *data, const struct scanned *reco
 	return record_queue(data, record, identity.time, 0);
 }
 
-static int attr_take(struct perf_data *data, const struct scanned *record, struct bytes body)
+static int attr_take(struct perfdata *data, const struct scanned *record, struct bytes body)
 {
 	struct reader reader = reader_of(body), sizes = reader;
 	uint32_t size = (uint32_t)(reader_u64(&sizes) >> 32);
@@ -327,7 +327,7 @@ static int attr_take(struct perf_data *data, const struct scanned *record, struc
 
 /* After a round, perf has read every ring once more. So nothing older than the round before can still come.
  */
-static int round_finish(struct perf_data *data)
+static int round_finish(struct perfdata *data)
 {
 	uint64_t due = data->round_time;
 
@@ -338,7 +338,7 @@ static int round_finish(struct perf_data *data)
 }
 
 /* Returns 1 where records may be due now. */
-static int perf_record_take(struct perf_data *data, const struct scanned *record)
+static int perf_record_take(struct perfdata *data, const struct scanned *record)
 {
 	struct bytes body = { record->bytes + HEADER_BYTES, record->header.size - HEADER_BYTES };
 
@@ -369,12 +369,12 @@ static int perf_record_take(struct perf_data *data, const struct scanned *record
 	case TYPE_COMPRESSED:
 	case TYPE_COMPRESSED2:
 		return inflater_start(data, record, body);
-	case PERF_DATA_AUXTRACE:
+	case PERFDATA_AUXTRACE:
 		if (record->header.size < AUXTRACE_RECORD_BYTES || record->inflated)
 			return record_explain_malformed(data, record);
 		return record_queue(data, record, 0, word_at(body.data, 0));
-	case PERF_DATA_AUXTRACE_INFO:
-	case PERF_DATA_TIME_CONV:
+	case PERFDATA_AUXTRACE_INFO:
+	case PERFDATA_TIME_CONV:
 		return record_queue(data, record, 0, 0);
 	case TYPE_STAT_CONFIG:
 		return damage_set(
@@ -390,7 +390,7 @@ static int perf_record_take(struct perf_data *data, const struct scanned *record
 	}
 }
 
-static int record_next(struct perf_data *data, struct scanned *record)
+static int record_next(struct perfdata *data, struct scanned *record)
 {
 	for (;;) {
 		int result = data->inflater ? inflater_next(data, record) : 0;
@@ -407,7 +407,7 @@ static int record_next(struct perf_data *data, struct scanned *record)
 	}
 }
 
-void scan_continue(struct perf_data *data)
+void scan_continue(struct perfdata *data)
 {
 	struct scanned record;
 

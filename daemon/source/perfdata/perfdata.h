@@ -8,18 +8,18 @@
 #include "proto/error.h"
 #include "source/source.h"
 
-#define PERF_DATA_AUXTRACE_INFO 70
-#define PERF_DATA_AUXTRACE 71 /* with a payload */
-#define PERF_DATA_TIME_CONV 79
+#define PERFDATA_AUXTRACE_INFO 70
+#define PERFDATA_AUXTRACE 71 /* with a payload */
+#define PERFDATA_TIME_CONV 79
 
-struct perf_data_build_id {
+struct perfdata_build_id {
 	char *path;
 	unsigned char id[20];
 	size_t size;
 };
 
 /* What a recording says about itself. A string is NULL where it does not say. */
-struct perf_data_info {
+struct perfdata_info {
 	char *host, *release, *arch, *cpuid;
 	bool same_kernel; /* as the one that runs here */
 	bool has_wall_offset;
@@ -28,7 +28,7 @@ struct perf_data_info {
 	/* A pipe may add to these two later. An event keeps its address. */
 	struct traced_event **events;
 	size_t event_count;
-	struct perf_data_build_id *build_ids;
+	struct perfdata_build_id *build_ids;
 	size_t build_id_count;
 
 	uint64_t long_attrs, unknown_records; /* skipped by their size */
@@ -36,19 +36,19 @@ struct perf_data_info {
 	uint64_t size;			      /* of all its records, or 0 for a pipe */
 };
 
-struct perf_data;
+struct perfdata;
 
 /* Reads up to the first record that is due. `fd` stays the caller's. `on_wait`, which may be NULL, is called
  * before waiting for a pipe. Fails only where there is no record to give. */
-int perf_data_open(int fd, void (*on_wait)(void *context), void *context, struct perf_data **data,
-		   struct error *error);
-void perf_data_free(struct perf_data *data);
+int perfdata_open(int fd, void (*on_wait)(void *context), void *context, struct perfdata **data,
+		  struct error *error);
+void perfdata_free(struct perfdata *data);
 
-const struct perf_data_info *perf_data_info(const struct perf_data *data);
-struct source *perf_data_source(struct perf_data *data);
+const struct perfdata_info *perfdata_info(const struct perfdata *data);
+struct source *perfdata_source(struct perfdata *data);
 
 /* How many of the recording's bytes are dealt with, roughly. */
-uint64_t perf_data_progress(const struct perf_data *data);
+uint64_t perfdata_progress(const struct perfdata *data);
 
 /* Once the source has run dry: why that was before the recording's proper end, or NULL. */
-const struct error *perf_data_damage(const struct perf_data *data);
+const struct error *perfdata_damage(const struct perfdata *data);

@@ -1,4 +1,4 @@
-#include "source/merge.h"
+#include "source/ring/merge.h"
 
 #include "durable/durable.h"
 

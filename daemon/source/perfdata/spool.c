@@ -1,4 +1,4 @@
-#include "source/perf_data_spool.h"
+#include "source/perfdata/spool.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* A recording's events: which one a record belongs to, and what it is called. */
 #include "catalog/catalog.h"
 #include "decode/reader.h"
-#include "source/perf_data_parts.h"
+#include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -23,14 +23,14 @@ static inline struct id_entry *id_slot(struct id_entry *ids, size_t mask, uint64
 	return &ids[at];
 }
 
-static inline struct id_entry *id_find(const struct perf_data *data, uint64_t id)
+static inline struct id_entry *id_find(const struct perfdata *data, uint64_t id)
 {
 	struct id_entry *entry = id && data->ids ? id_slot(data->ids, data->id_mask, id) : NULL;
 
 	return entry && entry->id ? entry : NULL;
 }
 
-static int id_add(struct perf_data *data, uint64_t id, struct traced_event *event)
+static int id_add(struct perfdata *data, uint64_t id, struct traced_event *event)
 {
 	if (!id || id_find(data, id))
 		return 0;
@@ -53,7 +53,7 @@ static int id_add(struct perf_data *data, uint64_t id, struct traced_event *even
 }
 
 /* All events of a recording keep their id in the same place, or else no reader could tell them apart. */
-static void id_place_find(struct perf_data *data, const struct perf_event_attr *attr)
+static void id_place_find(struct perfdata *data, const struct perf_event_attr *attr)
 {
 	uint64_t before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
 	uint64_t after = PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
@@ -67,7 +67,7 @@ static void id_place_find(struct perf_data *data, const struct perf_event_attr *
 		data->record_id_word = 1 + (unsigned int)__builtin_popcountll(attr->sample_type & after);
 }
 
-int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids)
+int events_add(struct perfdata *data, struct bytes bytes, struct bytes ids)
 {
 	struct perf_event_attr attr = { 0 };
 	struct traced_event **events = data->info.events, *event;
@@ -96,7 +96,7 @@ int events_add(struct perf_data *data, struct bytes bytes, struct bytes ids)
 	return 0;
 }
 
-void events_identify(const struct perf_data *data, const unsigned char *bytes, struct source_record *record)
+void events_identify(const struct perfdata *data, const unsigned char *bytes, struct source_record *record)
 {
 	const struct id_entry *entry = NULL;
 	struct perf_event_header header;
@@ -125,7 +125,7 @@ void events_identify(const struct perf_data *data, const unsigned char *bytes, s
 }
 
 /* u64 count, then for each an id, a ring's index, its CPU and its thread. */
-void events_take_id_index(struct perf_data *data, struct bytes body)
+void events_take_id_index(struct perfdata *data, struct bytes body)
 {
 	struct reader reader = reader_of(body);
 	struct bytes entries = reader_array(&reader, reader_u64(&reader), 4 * sizeof(uint64_t));
@@ -152,7 +152,7 @@ static void event_name(struct traced_event *event, struct bytes name)
 	}
 }
 
-void events_take_update(struct perf_data *data, struct bytes body)
+void events_take_update(struct perfdata *data, struct bytes body)
 {
 	struct reader reader = reader_of(body);
 	uint64_t kind = reader_u64(&reader);
@@ -163,7 +163,7 @@ void events_take_update(struct perf_data *data, struct bytes body)
 }
 
 /* Old files name events by their config alone, which only tracepoints can be told apart by. */
-void events_take_types(struct perf_data *data, struct bytes types)
+void events_take_types(struct perfdata *data, struct bytes types)
 {
 	struct reader reader = reader_of(types);
 
@@ -179,7 +179,7 @@ void events_take_types(struct perf_data *data, struct bytes types)
 }
 
 /* u32 count and attr size, then for each an attr, a number of ids, its name and those ids. */
-static void descriptions_apply(struct perf_data *data)
+static void descriptions_apply(struct perfdata *data)
 {
 	struct reader reader = reader_of(data->descriptions);
 	uint32_t count = reader_u32(&reader), attr_size = reader_u32(&reader);
@@ -223,7 +223,7 @@ static void event_name_by_attr(struct traced_event *event)
 	events_name_after(event, name);
 }
 
-void events_complete(struct perf_data *data)
+void events_complete(struct perfdata *data)
 {
 	size_t first = data->info.event_count;
 
@@ -240,7 +240,7 @@ void events_complete(struct perf_data *data)
 	data->info.event_count = data->attr_count;
 }
 
-void events_free(struct perf_data *data)
+void events_free(struct perfdata *data)
 {
 	for (size_t i = 0; i < data->attr_count; i++)
 		event_destroy(data->info.events[i]);

@@ -5,7 +5,7 @@
 #include "host/kallsyms.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
-#include "source/perf_data_parts.h"
+#include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,11 +22,11 @@ struct recorded_kernel {
 	char arch[64];
 	struct kernel_symbols *symbols;
 	uint64_t shift; /* from the recording's addresses to this boot's */
-	const struct perf_data *data;
+	const struct perfdata *data;
 	bool symbols_tried;
 };
 
-static bool build_id_is_running(const struct perf_data_build_id *recorded)
+static bool build_id_is_running(const struct perfdata_build_id *recorded)
 {
 	struct build_id running, wanted = build_id_from_bytes(recorded->id, recorded->size);
 	char *notes;
@@ -41,7 +41,7 @@ static bool build_id_is_running(const struct perf_data_build_id *recorded)
 }
 
 /* Distributions give one release to many builds, so without a build id it has to be this very host. */
-bool formats_kernel_is_same(const struct perf_data_info *info)
+bool formats_kernel_is_same(const struct perfdata_info *info)
 {
 	struct utsname host;
 
@@ -56,7 +56,7 @@ bool formats_kernel_is_same(const struct perf_data_info *info)
 static void *functions_load(void *context)
 {
 	struct recorded_kernel *kernel = context;
-	const struct perf_data *data = kernel->data;
+	const struct perfdata *data = kernel->data;
 
 	if (!kernel->symbols_tried && data->kernel_anchor_address && !kernel_symbols_get(&kernel->symbols)) {
 		if (!kernel_symbols_address(kernel->symbols, data->kernel_anchor, &kernel->shift)) {
@@ -92,7 +92,7 @@ static bool enum_value(void *context, const char *name, int64_t *value)
 	return kernel_host()->enum_value(kernel_host()->context, name, value);
 }
 
-static struct recorded_kernel *kernel_describe(struct perf_data *data, unsigned int long_size)
+static struct recorded_kernel *kernel_describe(struct perfdata *data, unsigned int long_size)
 {
 	struct recorded_kernel *kernel = calloc(1, sizeof(*kernel));
 
@@ -125,7 +125,7 @@ static uint64_t number_after(struct bytes text, const char *label)
 	return number;
 }
 
-static void format_offer(struct perf_data *data, size_t first, const char *system, struct bytes format)
+static void format_offer(struct perfdata *data, size_t first, const char *system, struct bytes format)
 {
 	uint64_t id = number_after(format, "\nID: ");
 	char name[512];
@@ -145,7 +145,7 @@ static void format_offer(struct perf_data *data, size_t first, const char *syste
 	}
 }
 
-static void system_read(struct perf_data *data, size_t first, const char *system, struct reader *reader)
+static void system_read(struct perfdata *data, size_t first, const char *system, struct reader *reader)
 {
 	for (uint32_t count = reader_u32(reader); count && !reader->overrun; count--)
 		format_offer(data, first, system, reader_bytes(reader, reader_u64(reader)));
@@ -153,7 +153,7 @@ static void system_read(struct perf_data *data, size_t first, const char *system
 
 /* The magic, a version, the byte order, the size of perf's long and of a page, two named layouts, ftrace's
  * formats, and the formats of each system. Symbols and printk strings follow, and are not used. */
-static bool tracing_parse(struct perf_data *data, size_t first)
+static bool tracing_parse(struct perfdata *data, size_t first)
 {
 	struct reader reader = reader_of(data->tracing);
 	struct bytes magic = reader_bytes(&reader, strlen(TRACING_MAGIC)), page;
@@ -182,7 +182,7 @@ static bool tracing_parse(struct perf_data *data, size_t first)
 	return !reader.overrun;
 }
 
-void formats_compile(struct perf_data *data, size_t first)
+void formats_compile(struct perfdata *data, size_t first)
 {
 	if (data->tracing.size && !tracing_parse(data, first) && !data->damage.code) {
 		damage_set(data, "corrupt at offset %" PRIu64 ": the tracepoint formats cannot be read",
@@ -194,7 +194,7 @@ void formats_compile(struct perf_data *data, size_t first)
 	kernel_host_trim();
 }
 
-void formats_free(struct perf_data *data)
+void formats_free(struct perfdata *data)
 {
 	if (data->kernel && data->kernel->symbols)
 		kernel_symbols_put(data->kernel->symbols);

@@ -1,5 +1,5 @@
 /* Merges runs by time. A run that waits costs one heap entry; only those being read have a buffer. */
-#include "source/perf_data_parts.h"
+#include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -151,7 +151,7 @@ static void run_drop_buffer(struct runs *runs, struct run *run)
 }
 
 /* Reads from the run's next record on: `size` bytes or more. */
-static bool run_fill(struct perf_data *data, struct run *run, uint64_t size)
+static bool run_fill(struct perfdata *data, struct run *run, uint64_t size)
 {
 	struct runs *runs = data->runs;
 	uint64_t left = run->end - run->position;
@@ -187,7 +187,7 @@ static bool run_fill(struct perf_data *data, struct run *run, uint64_t size)
 	return !code;
 }
 
-static inline const void *run_view(struct perf_data *data, struct run *run, uint64_t size)
+static inline const void *run_view(struct perfdata *data, struct run *run, uint64_t size)
 {
 	if ((!run->buffer || run->buffer->size - run->buffer->at < size) && !run_fill(data, run, size))
 		return NULL;
@@ -195,7 +195,7 @@ static inline const void *run_view(struct perf_data *data, struct run *run, uint
 }
 
 /* The run's next record and its size, or 0. The scan checked it, but a file can change since. */
-static inline size_t run_peek(struct perf_data *data, struct run *run, struct source_record *record)
+static inline size_t run_peek(struct perfdata *data, struct run *run, struct source_record *record)
 {
 	const struct perf_event_header *header = run_view(data, run, sizeof(*header));
 	uint64_t size = 0;
@@ -230,7 +230,7 @@ static void heap_remove_top(struct runs *runs)
 	heap_sink_top(runs);
 }
 
-bool runs_next(struct perf_data *data, struct source_record *record)
+bool runs_next(struct perfdata *data, struct source_record *record)
 {
 	struct runs *runs = data->runs;
 	struct run *top = runs->heap;

@@ -1,4 +1,4 @@
-#include "source/bindings.h"
+#include "source/ring/bindings.h"
 
 #include <errno.h>
 #include <stdlib.h>
