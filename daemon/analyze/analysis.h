@@ -6,7 +6,7 @@
 
 #include "decode/record.h"
 #include "decode/sample.h"
-#include "enrich/context.h"
+#include "enrich/sample_context.h"
 #include "proto/error.h"
 
 struct analysis;

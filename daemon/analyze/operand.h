@@ -4,7 +4,7 @@
 
 #include "analyze/selection.h"
 #include "decode/tracepoint/field.h"
-#include "enrich/context.h"
+#include "enrich/sample_context.h"
 
 /* A sample or a switch record, or what an open pair kept of one. */
 struct moment {

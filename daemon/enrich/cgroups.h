@@ -3,7 +3,7 @@
 
 #include "decode/record.h"
 #include "decode/sample.h"
-#include "enrich/context.h"
+#include "enrich/sample_context.h"
 
 struct cgroups;
 struct durable;

@@ -6,8 +6,8 @@
 
 #include "decode/record.h"
 #include "decode/sample.h"
-#include "enrich/context.h"
 #include "enrich/frame.h"
+#include "enrich/sample_context.h"
 
 struct durable;
 struct stacks;

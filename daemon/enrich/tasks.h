@@ -5,7 +5,7 @@
 #pragma once
 
 #include "decode/record.h"
-#include "enrich/context.h"
+#include "enrich/sample_context.h"
 
 struct durable;
 struct tasks;
