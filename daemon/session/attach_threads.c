@@ -1,11 +1,11 @@
 #include "session/attach_threads.h"
 
 #include "durable/durable.h"
-#include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "session/aux_capture.h"
 #include "session/forks.h"
 #include "session/switching.h"
+#include "stacks/stacks.h"
 
 #include <errno.h>
 #include <stdlib.h>

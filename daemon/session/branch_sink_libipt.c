@@ -5,8 +5,8 @@
 #include "decode/pt_join.h"
 #include "decode/tsc.h"
 #include "enrich/running.h"
-#include "enrich/stacks.h"
 #include "enrich/tasks.h"
+#include "stacks/stacks.h"
 #include "stream/encode_branch.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "session/lookahead.h"
 
-#include "enrich/stacks.h"
+#include "stacks/stacks.h"
 
 #include <limits.h>
 #include <sys/param.h>

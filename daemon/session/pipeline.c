@@ -3,10 +3,10 @@
 #include "analyze/analysis.h"
 #include "decode/tracepoint/plan.h"
 #include "enrich/cgroups.h"
-#include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "host/threads.h"
 #include "session/loss_log.h"
+#include "stacks/stacks.h"
 #include "stream/encode.h"
 
 #include <errno.h>

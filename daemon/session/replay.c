@@ -5,9 +5,9 @@
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
-#include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "session/replay_aux.h"
+#include "stacks/stacks.h"
 #include "stream/encode.h"
 
 #include <fnmatch.h>

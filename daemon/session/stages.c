@@ -6,7 +6,6 @@
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
-#include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "host/btf.h"
 #include "host/cgroup_watch.h"
@@ -16,6 +15,7 @@
 #include "session/loss_log.h"
 #include "session/recorder.h"
 #include "source/counters.h"
+#include "stacks/stacks.h"
 #include "stream/backlog.h"
 #include "stream/encode.h"
 

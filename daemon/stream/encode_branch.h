@@ -2,7 +2,7 @@
 #pragma once
 
 #include "decode/branch.h"
-#include "enrich/frame.h"
+#include "stacks/frame.h"
 #include "stream/encode.h"
 
 /* Says which code an address stands for, so that its text can be kept. With 0 for `file` it is not. */

@@ -1,7 +1,7 @@
 /* A call stack as members of a stream line. */
 #pragma once
 
-#include "enrich/frame.h"
+#include "stacks/frame.h"
 #include "stream/json.h"
 
 /* Writes ,"stack":[...] and, where it was cut short, ,"stack_truncated":true. With

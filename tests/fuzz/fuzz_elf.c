@@ -1,8 +1,8 @@
 /* A traced process's file: its build id, symbols and call frame information, and a JIT's map in its place. */
 #include "elf/image.h"
 #include "elf/unwind.h"
-#include "enrich/jit_map.h"
 #include "privsep/build_id.h"
+#include "stacks/jit_map.h"
 
 #include <errno.h>
 #include <stdlib.h>

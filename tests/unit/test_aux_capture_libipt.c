@@ -3,11 +3,11 @@
 #include "base/clock.h"
 #include "durable/durable.h"
 #include "enrich/running.h"
-#include "enrich/stacks.h"
 #include "enrich/tasks.h"
 #include "proto/spec.h"
 #include "session/aux_capture.h"
 #include "source/perf_clock.h"
+#include "stacks/stacks.h"
 #include "stream/encode.h"
 #include "tests/support/simulated_aux.h"
 

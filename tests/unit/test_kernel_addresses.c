@@ -1,6 +1,6 @@
 /* Kernel addresses in places that no event of a test machine fills: each is shown, and then hidden. */
 #include "decode/tracepoint/plan.h"
-#include "enrich/frame.h"
+#include "stacks/frame.h"
 #include "stream/encode.h"
 
 #include <setjmp.h>

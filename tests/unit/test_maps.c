@@ -1,5 +1,5 @@
 /* Address spaces over time, held against a model that forgets nothing. */
-#include "enrich/maps.h"
+#include "stacks/maps.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

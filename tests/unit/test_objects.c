@@ -1,5 +1,5 @@
 /* The bounds of the cache of files, filled with this program under many spellings of its path. */
-#include "enrich/objects.h"
+#include "stacks/image_cache.h"
 
 #include <dirent.h>
 #include <setjmp.h>
@@ -10,15 +10,15 @@
 
 #include <cmocka.h>
 
-static struct finder *finder;
-static struct objects *objects;
-static struct objects_clock calls;
+static struct file_search *finder;
+static struct image_cache *objects;
+static struct image_cache_clock calls;
 static const struct process process = { .pid = 1 };
 
 static void start(bool live, size_t budget)
 {
-	objects_free(objects);
-	assert_int_equal(objects_new(finder, &calls, live, budget, &objects), 0);
+	image_cache_free(objects);
+	assert_int_equal(image_cache_new(finder, &calls, live, budget, &objects), 0);
 }
 
 static const struct mapping *spelling(unsigned int number)
@@ -38,7 +38,7 @@ static size_t load(unsigned int number)
 {
 	struct image *image;
 
-	assert_string_equal(objects_load(objects, &process, spelling(number), &image)->path,
+	assert_string_equal(image_cache_load(objects, &process, spelling(number), &image)->path,
 			    spelling(number)->file.path);
 	return image ? image_memory(image) : 0;
 }
@@ -72,10 +72,10 @@ static void the_least_recently_used_image_makes_room(void **state)
 	struct image *first, *again;
 
 	(void)state;
-	objects_load(objects, &process, spelling(0), &first);
+	image_cache_load(objects, &process, spelling(0), &first);
 	for (unsigned int i = 1; i < 40; i++) {
 		calls.call++;
-		objects_load(objects, &process, spelling(0), &again);
+		image_cache_load(objects, &process, spelling(0), &again);
 		assert_ptr_equal(again, first);
 		assert_int_equal(load(i), size);
 	}
@@ -112,7 +112,7 @@ static void many_mappings_hold_few_descriptors(void **state)
 	start(true, SIZE_MAX);
 	before = open_descriptors();
 	for (unsigned int i = 0; i < 5000; i++, calls.call++)
-		objects_hold(objects, &process, spelling(i));
+		image_cache_hold(objects, &process, spelling(i));
 	assert_in_range(open_descriptors() - before, 1, 48);
 	assert_true(load(0) && load(4999));
 	start(true, SIZE_MAX);
@@ -130,9 +130,9 @@ int main(void)
 	int failed;
 
 	calls.call = 1;
-	failed = finder_new(NULL, &(struct stacks_replay){ 0 }, &finder) ||
+	failed = file_search_new(NULL, &(struct stacks_replay){ 0 }, &finder) ||
 		 cmocka_run_group_tests(tests, NULL, NULL);
-	objects_free(objects);
-	finder_free(finder);
+	image_cache_free(objects);
+	file_search_free(finder);
 	return failed;
 }

@@ -1,7 +1,7 @@
 /* Stacks from made-up records and samples, with this program as the traced one. */
 #include "base/clock.h"
 #include "durable/durable.h"
-#include "enrich/stacks.h"
+#include "stacks/stacks.h"
 #include "stream/stack.h"
 
 #include <dlfcn.h>

@@ -1,6 +1,6 @@
 /* Names from the map files of JIT runtimes, and from mangled symbols. */
 #include "elf/demangle.h"
-#include "enrich/jit_map.h"
+#include "stacks/jit_map.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "enrich/processes.h"
+#include "stacks/maps_update.h"
 
 #include "base/clock.h"
 #include "host/keeper_client.h"

@@ -1,9 +1,9 @@
-#include "enrich/places.h"
+#include "stacks/frame_cache.h"
 
 #include "base/hash.h"
-#include "enrich/jits.h"
-#include "enrich/kernel_names.h"
-#include "enrich/objects.h"
+#include "stacks/image_cache.h"
+#include "stacks/jit_cache.h"
+#include "stacks/kernel_frames.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -27,36 +27,37 @@ struct slot {
 	struct frame_memo memo;
 };
 
-struct places {
-	struct objects *objects;
-	struct jits *jits;
-	struct kernel_names *kernel;
-	struct objects_clock clock;
+struct frame_cache {
+	struct image_cache *objects;
+	struct jit_cache *jits;
+	struct kernel_frames *kernel;
+	struct image_cache_clock clock;
 	uint64_t serial;
 	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
 	struct slot slots[SLOTS];
 };
 
-size_t places_durable_size(void)
+size_t frame_cache_durable_size(void)
 {
-	return kernel_names_durable_size();
+	return kernel_frames_durable_size();
 }
 
-size_t places_memory_size(void)
+size_t frame_cache_memory_size(void)
 {
-	return (size_t)LIVE_IMAGE_BYTES + JITS_BYTES_MAX + OTHER_BYTES;
+	return (size_t)LIVE_IMAGE_BYTES + JIT_CACHE_BYTES_MAX + OTHER_BYTES;
 }
 
-int places_new(struct durable *durable, struct finder *finder, bool live, struct places **places)
+int frame_cache_new(struct durable *durable, struct file_search *finder, bool live,
+		    struct frame_cache **places)
 {
-	struct places *self = calloc(1, sizeof(*self));
+	struct frame_cache *self = calloc(1, sizeof(*self));
 
 	if (!self ||
-	    objects_new(finder, &self->clock, live, live ? LIVE_IMAGE_BYTES : REPLAY_IMAGE_BYTES,
-			&self->objects) < 0 ||
-	    jits_new(finder, live, &self->jits) < 0 ||
-	    kernel_names_new(durable, finder, live, &self->kernel) < 0) {
-		places_free(self);
+	    image_cache_new(finder, &self->clock, live, live ? LIVE_IMAGE_BYTES : REPLAY_IMAGE_BYTES,
+			    &self->objects) < 0 ||
+	    jit_cache_new(finder, live, &self->jits) < 0 ||
+	    kernel_frames_new(durable, finder, live, &self->kernel) < 0) {
+		frame_cache_free(self);
 		return -ENOMEM;
 	}
 	self->clock.call = 1;
@@ -64,45 +65,46 @@ int places_new(struct durable *durable, struct finder *finder, bool live, struct
 	return 0;
 }
 
-void places_free(struct places *places)
+void frame_cache_free(struct frame_cache *places)
 {
 	if (!places)
 		return;
 	for (size_t i = 0; i < SLOTS; i++)
 		free(places->slots[i].rule);
-	objects_free(places->objects);
-	jits_free(places->jits);
-	kernel_names_free(places->kernel);
+	image_cache_free(places->objects);
+	jit_cache_free(places->jits);
+	kernel_frames_free(places->kernel);
 	free(places);
 }
 
-void places_record(struct places *places, const struct record *record)
+void frame_cache_record(struct frame_cache *places, const struct record *record)
 {
-	kernel_names_record(places->kernel, record);
+	kernel_frames_record(places->kernel, record);
 }
 
-void places_begin(struct places *places, bool unwind)
+void frame_cache_begin(struct frame_cache *places, bool unwind)
 {
 	if (unwind)
-		objects_want_unwinding(places->objects);
+		image_cache_want_unwinding(places->objects);
 	places->clock.call++;
 	places->jit_map = NULL;
-	kernel_names_begin(places->kernel);
+	kernel_frames_begin(places->kernel);
 }
 
-void places_hold(struct places *places, const struct process *process, const struct mapping *mapping)
+void frame_cache_hold(struct frame_cache *places, const struct process *process,
+		      const struct mapping *mapping)
 {
-	places_begin(places, false);
-	objects_hold(places->objects, process, mapping);
+	frame_cache_begin(places, false);
+	image_cache_hold(places->objects, process, mapping);
 }
 
-void places_tick(struct places *places)
+void frame_cache_tick(struct frame_cache *places)
 {
-	objects_tick(places->objects);
-	jits_tick(places->jits);
+	image_cache_tick(places->objects);
+	jit_cache_tick(places->jits);
 }
 
-static struct slot *slot_for(struct places *places, uint64_t version, uint64_t address)
+static struct slot *slot_for(struct frame_cache *places, uint64_t version, uint64_t address)
 {
 	return &places->slots[hash_word(version << 44, address) % SLOTS];
 }
@@ -115,24 +117,24 @@ static void slot_reset(struct slot *slot, uint64_t address)
 	slot->address = slot->place.frame.ip = address;
 }
 
-static void slot_keep(struct places *places, struct slot *slot, uint64_t version)
+static void slot_keep(struct frame_cache *places, struct slot *slot, uint64_t version)
 {
 	slot->version = version;
 	slot->place.frame.serial = ++places->serial;
 	slot->place.frame.memo = &slot->memo;
 }
 
-const struct place *places_find_kernel(struct places *places, uint64_t time, uint64_t address)
+const struct place *frame_cache_find_kernel(struct frame_cache *places, uint64_t time, uint64_t address)
 {
 	struct slot *slot = slot_for(places, KERNEL_VERSION, address);
 
 	if (slot->version == KERNEL_VERSION && slot->address == address &&
-	    slot->generation == kernel_names_generation(places->kernel))
+	    slot->generation == kernel_frames_generation(places->kernel))
 		return &slot->place;
 	slot_reset(slot, address);
-	if (kernel_names_find(places->kernel, time, &slot->place.frame))
+	if (kernel_frames_find(places->kernel, time, &slot->place.frame))
 		slot_keep(places, slot, KERNEL_VERSION);
-	slot->generation = kernel_names_generation(places->kernel);
+	slot->generation = kernel_frames_generation(places->kernel);
 	return &slot->place;
 }
 
@@ -143,12 +145,12 @@ static void frame_name(struct frame *frame, const struct symbol *symbol, uint64_
 	frame->symbol_offset = at - symbol->address;
 }
 
-static void find_compiled_code(struct places *places, const struct process *process, struct frame *frame)
+static void find_compiled_code(struct frame_cache *places, const struct process *process, struct frame *frame)
 {
 	struct symbol symbol;
 
 	if (!places->jit_map)
-		places->jit_map = jits_find(places->jits, process);
+		places->jit_map = jit_cache_find(places->jits, process);
 	if (!jit_map_find(places->jit_map, frame->ip, &symbol))
 		return;
 	frame_name(frame, &symbol, frame->ip);
@@ -158,7 +160,7 @@ static void find_compiled_code(struct places *places, const struct process *proc
 }
 
 /* Returns whether the answer lasts: a file that is missing now may turn up, and a JIT reuses its memory. */
-static bool slot_fill(struct places *places, struct slot *slot, const struct process *process,
+static bool slot_fill(struct frame_cache *places, struct slot *slot, const struct process *process,
 		      const struct mapping *mapping, bool unwind)
 {
 	struct frame *frame = &slot->place.frame;
@@ -171,7 +173,7 @@ static bool slot_fill(struct places *places, struct slot *slot, const struct pro
 		find_compiled_code(places, process, frame);
 		return false;
 	}
-	slot->object = objects_load(places->objects, process, mapping, &image);
+	slot->object = image_cache_load(places->objects, process, mapping, &image);
 	if (!slot->object)
 		return false;
 	frame->dso = slot->object->path;
@@ -193,7 +195,7 @@ static bool slot_fill(struct places *places, struct slot *slot, const struct pro
 }
 
 /* Out of line, so that a hit does not pay for the room that a mapping takes on the stack. */
-__attribute__((noinline)) static const struct place *slot_renew(struct places *places, struct slot *slot,
+__attribute__((noinline)) static const struct place *slot_renew(struct frame_cache *places, struct slot *slot,
 								const struct process *process,
 								uint64_t address, bool unwind)
 {
@@ -208,8 +210,8 @@ __attribute__((noinline)) static const struct place *slot_renew(struct places *p
 	return &slot->place;
 }
 
-const struct place *places_find_user(struct places *places, const struct process *process, uint64_t address,
-				     bool unwind)
+const struct place *frame_cache_find_user(struct frame_cache *places, const struct process *process,
+					  uint64_t address, bool unwind)
 {
 	uint64_t version = process->space ? process->state.version : 0;
 	struct slot *slot = slot_for(places, version, address);
@@ -221,8 +223,8 @@ const struct place *places_find_user(struct places *places, const struct process
 	return &slot->place;
 }
 
-bool places_find_code(struct places *places, const struct process *process, uint64_t address,
-		      struct code *code)
+bool frame_cache_find_code(struct frame_cache *places, const struct process *process, uint64_t address,
+			   struct code *code)
 {
 	struct mapping mapping;
 	uint64_t serial;
@@ -230,7 +232,7 @@ bool places_find_code(struct places *places, const struct process *process, uint
 
 	if (!process->space || !maps_find(process->maps, process->space, process->time, address, &mapping))
 		return false;
-	fd = objects_open(places->objects, process, &mapping, &serial);
+	fd = image_cache_open(places->objects, process, &mapping, &serial);
 	if (fd >= 0)
 		*code = (struct code){ mapping.start, mapping.end, mapping.offset, serial, fd };
 	return fd >= 0;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decode/record.h"
-#include "enrich/maps.h"
+#include "stacks/maps.h"
 
 #define PROCESS_ANCESTORS_MAX 4
 

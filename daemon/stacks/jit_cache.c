@@ -1,4 +1,4 @@
-#include "enrich/jits.h"
+#include "stacks/jit_cache.h"
 
 #include "base/clock.h"
 
@@ -20,17 +20,17 @@ struct jit {
 	struct jit_map map;
 };
 
-struct jits {
-	struct finder *finder;
+struct jit_cache {
+	struct file_search *finder;
 	bool live;
 	size_t held, count;
 	uint64_t calls;
 	struct jit all[JITS_MAX];
 };
 
-int jits_new(struct finder *finder, bool live, struct jits **jits)
+int jit_cache_new(struct file_search *finder, bool live, struct jit_cache **jits)
 {
-	struct jits *self = calloc(1, sizeof(*self));
+	struct jit_cache *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return -ENOMEM;
@@ -40,7 +40,7 @@ int jits_new(struct finder *finder, bool live, struct jits **jits)
 	return 0;
 }
 
-static void jit_close(struct jits *jits, struct jit *jit)
+static void jit_close(struct jit_cache *jits, struct jit *jit)
 {
 	if (jit->fd < 0)
 		return;
@@ -49,7 +49,7 @@ static void jit_close(struct jits *jits, struct jit *jit)
 	jits->held--;
 }
 
-void jits_free(struct jits *jits)
+void jit_cache_free(struct jit_cache *jits)
 {
 	for (size_t i = 0; jits && i < jits->count; i++) {
 		jit_close(jits, &jits->all[i]);
@@ -58,7 +58,7 @@ void jits_free(struct jits *jits)
 	free(jits);
 }
 
-static struct jit *jit_get(struct jits *jits, uint64_t space)
+static struct jit *jit_get(struct jit_cache *jits, uint64_t space)
 {
 	struct jit *jit = &jits->all[0];
 
@@ -80,7 +80,7 @@ static struct jit *jit_get(struct jits *jits, uint64_t space)
 
 /* An emptied map keeps its `fresh_until`, so that those which do not fit together cannot take turns quickly.
  */
-static void jits_trim(struct jits *jits)
+static void jits_trim(struct jit_cache *jits)
 {
 	for (;;) {
 		struct jit *oldest = NULL;
@@ -93,19 +93,19 @@ static void jits_trim(struct jits *jits)
 			if (own && (!oldest || jits->all[i].used < oldest->used))
 				oldest = &jits->all[i];
 		}
-		if (!oldest || bytes <= JITS_BYTES_MAX)
+		if (!oldest || bytes <= JIT_CACHE_BYTES_MAX)
 			return;
 		jit_map_clear(&oldest->map);
 		oldest->fresh_until = jits->live ? clock_now() + HOLD_NS : 0;
 	}
 }
 
-static void jit_update(struct jits *jits, struct jit *jit, const struct process *process)
+static void jit_update(struct jit_cache *jits, struct jit *jit, const struct process *process)
 {
 	uint64_t now = clock_now(), began = clock_read(CLOCK_THREAD_CPUTIME_ID);
 
 	if (jit->fd < 0) {
-		jit->fd = finder_open_jit(jits->finder, process);
+		jit->fd = file_search_open_jit(jits->finder, process);
 		jits->held += jit->fd >= 0;
 		jit->held_until = now + HOLD_NS;
 	}
@@ -120,7 +120,7 @@ static void jit_update(struct jits *jits, struct jit *jit, const struct process 
 	jits_trim(jits);
 }
 
-const struct jit_map *jits_find(struct jits *jits, const struct process *process)
+const struct jit_map *jit_cache_find(struct jit_cache *jits, const struct process *process)
 {
 	struct jit *jit = jit_get(jits, process->state.serial);
 
@@ -130,7 +130,7 @@ const struct jit_map *jits_find(struct jits *jits, const struct process *process
 	return &jit->map;
 }
 
-void jits_tick(struct jits *jits)
+void jit_cache_tick(struct jit_cache *jits)
 {
 	for (size_t i = 0; jits->held && i < jits->count; i++)
 		if (jits->all[i].fd >= 0 && clock_now() >= jits->all[i].held_until)

@@ -6,9 +6,9 @@
 #pragma once
 
 #include "elf/image.h"
-#include "enrich/finder.h"
+#include "stacks/file_search.h"
 
-struct objects;
+struct image_cache;
 
 struct object {
 	uint64_t serial; /* of its content */
@@ -18,29 +18,30 @@ struct object {
 };
 
 /* What a cache of pointers into objects needs to know. */
-struct objects_clock {
+struct image_cache_clock {
 	uint64_t call;	     /* Count it up for each stack. What has this in `used` stays as it is. */
 	uint64_t generation; /* changes when an object or an image goes away */
 };
 
 /* Borrows `finder` and `clock`. In a `live` session it rather leaves a file unread than drop one in use. */
-int objects_new(struct finder *finder, struct objects_clock *clock, bool live, size_t budget,
-		struct objects **objects);
-void objects_free(struct objects *objects);
+int image_cache_new(struct file_search *finder, struct image_cache_clock *clock, bool live, size_t budget,
+		    struct image_cache **objects);
+void image_cache_free(struct image_cache *objects);
 
 /* From now on images have their call frame information. Those that were read without it go away. */
-void objects_want_unwinding(struct objects *objects);
+void image_cache_want_unwinding(struct image_cache *objects);
 
 /* Opens the file unless that is done already. */
-void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping);
+void image_cache_hold(struct image_cache *objects, const struct process *process,
+		      const struct mapping *mapping);
 
 /* NULL only for lack of memory. `*image` is NULL where the right file cannot be had now. */
-struct object *objects_load(struct objects *objects, const struct process *process,
-			    const struct mapping *mapping, struct image **image);
+struct object *image_cache_load(struct image_cache *objects, const struct process *process,
+				const struct mapping *mapping, struct image **image);
 
 /* Returns a descriptor that is borrowed until the next call, or -1. */
-int objects_open(struct objects *objects, const struct process *process, const struct mapping *mapping,
-		 uint64_t *serial);
+int image_cache_open(struct image_cache *objects, const struct process *process,
+		     const struct mapping *mapping, uint64_t *serial);
 
 /* Closes the files that have been held for long enough. */
-void objects_tick(struct objects *objects);
+void image_cache_tick(struct image_cache *objects);

@@ -1,4 +1,4 @@
-#include "enrich/objects.h"
+#include "stacks/image_cache.h"
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -42,9 +42,9 @@ struct entry {
 	char path[];
 };
 
-struct objects {
-	struct finder *finder;
-	struct objects_clock *clock;
+struct image_cache {
+	struct file_search *finder;
+	struct image_cache_clock *clock;
 	bool live, unwind;
 	size_t budget, count, next_held;
 	uint64_t serial;
@@ -62,15 +62,15 @@ struct objects {
 
 /* One call of `image_load`. */
 struct load {
-	struct objects *objects;
+	struct image_cache *objects;
 	struct entry *entry;
 	const struct process *process;
 };
 
-int objects_new(struct finder *finder, struct objects_clock *clock, bool live, size_t budget,
-		struct objects **objects)
+int image_cache_new(struct file_search *finder, struct image_cache_clock *clock, bool live, size_t budget,
+		    struct image_cache **objects)
 {
-	struct objects *self = calloc(1, sizeof(*self));
+	struct image_cache *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return -ENOMEM;
@@ -82,7 +82,7 @@ int objects_new(struct finder *finder, struct objects_clock *clock, bool live, s
 	return 0;
 }
 
-static void entry_close(struct objects *objects, struct entry *entry)
+static void entry_close(struct image_cache *objects, struct entry *entry)
 {
 	if (!entry || entry->fd < 0)
 		return;
@@ -93,14 +93,14 @@ static void entry_close(struct objects *objects, struct entry *entry)
 			objects->held[i] = NULL;
 }
 
-static void entry_unload(struct objects *objects, struct entry *entry)
+static void entry_unload(struct image_cache *objects, struct entry *entry)
 {
 	image_free(entry->image);
 	entry->image = NULL;
 	objects->clock->generation++;
 }
 
-static void entry_free(struct objects *objects, struct entry *entry)
+static void entry_free(struct image_cache *objects, struct entry *entry)
 {
 	struct entry **link = &objects->buckets[entry->hash % BUCKETS];
 
@@ -114,7 +114,7 @@ static void entry_free(struct objects *objects, struct entry *entry)
 	free(entry);
 }
 
-void objects_free(struct objects *objects)
+void image_cache_free(struct image_cache *objects)
 {
 	while (objects && objects->count)
 		entry_free(objects, objects->all[0]);
@@ -122,7 +122,7 @@ void objects_free(struct objects *objects)
 }
 
 /* The one that has gone unused for longest, if that is since `call` or before. */
-static struct entry *entry_oldest(const struct objects *objects, uint64_t call, bool loaded)
+static struct entry *entry_oldest(const struct image_cache *objects, uint64_t call, bool loaded)
 {
 	struct entry *oldest = NULL;
 
@@ -136,7 +136,7 @@ static struct entry *entry_oldest(const struct objects *objects, uint64_t call, 
 	return oldest;
 }
 
-static struct entry *entry_new(struct objects *objects, const struct map_file *file, struct stamp stamp)
+static struct entry *entry_new(struct image_cache *objects, const struct map_file *file, struct stamp stamp)
 {
 	struct entry *entry;
 
@@ -170,7 +170,7 @@ static bool entry_is_of(const struct entry *entry, const struct map_file *file)
 	       memcmp(&entry->identity, &file->identity, sizeof(file->identity)) == 0;
 }
 
-static struct entry *entry_get(struct objects *objects, const struct map_file *file, struct stamp stamp)
+static struct entry *entry_get(struct image_cache *objects, const struct map_file *file, struct stamp stamp)
 {
 	struct entry *entry = objects->buckets[file->hash % BUCKETS];
 
@@ -199,7 +199,7 @@ static bool entry_is_intact(const struct entry *entry)
 	return entry->path[0] != '/' || memcmp(&now, &entry->stamp, sizeof(now)) == 0;
 }
 
-static void entry_hold(struct objects *objects, struct entry *entry, int fd)
+static void entry_hold(struct image_cache *objects, struct entry *entry, int fd)
 {
 	entry->held_until = clock_now() + HOLD_NS;
 	if (entry->fd >= 0) {
@@ -215,7 +215,7 @@ static void entry_hold(struct objects *objects, struct entry *entry, int fd)
 
 /* The same in a child, and for each part of a mapping. In a replay, and for the vDSO, only the file counts.
  */
-static uint64_t mapping_key(const struct objects *objects, const struct mapping *mapping)
+static uint64_t mapping_key(const struct image_cache *objects, const struct mapping *mapping)
 {
 	uint64_t key = hash_bytes(mapping->file.hash, mapping->file.path, mapping->file.path_size);
 
@@ -224,7 +224,7 @@ static uint64_t mapping_key(const struct objects *objects, const struct mapping 
 	return hash_word(hash_word(key, mapping->start - mapping->offset), mapping->time);
 }
 
-static struct entry *entry_bound(struct objects *objects, const struct mapping *mapping)
+static struct entry *entry_bound(struct image_cache *objects, const struct mapping *mapping)
 {
 	uint64_t key = mapping_key(objects, mapping);
 	const struct binding *binding = &objects->bindings[key % BINDINGS_MAX];
@@ -232,7 +232,7 @@ static struct entry *entry_bound(struct objects *objects, const struct mapping *
 	return binding->key == key ? entry_get(objects, &mapping->file, binding->stamp) : NULL;
 }
 
-static void entry_bind(struct objects *objects, const struct entry *entry, const struct mapping *mapping)
+static void entry_bind(struct image_cache *objects, const struct entry *entry, const struct mapping *mapping)
 {
 	uint64_t key = mapping_key(objects, mapping);
 
@@ -240,17 +240,17 @@ static void entry_bind(struct objects *objects, const struct entry *entry, const
 }
 
 /* Finds the file and binds the mapping to it. It stays open if it is yet to be read, or for the caller. */
-static struct entry *entry_open(struct objects *objects, const struct process *process,
+static struct entry *entry_open(struct image_cache *objects, const struct process *process,
 				const struct mapping *mapping, bool keep_open)
 {
-	uint64_t attempt = hash_word(finder_reach(objects->finder, process), mapping->file.hash);
+	uint64_t attempt = hash_word(file_search_reach(objects->finder, process), mapping->file.hash);
 	struct failure *failure = &objects->failures[attempt % FAILURES_MAX];
 	struct entry *entry;
 	int fd;
 
 	if (failure->key == attempt && (!objects->live || clock_now() < failure->until))
 		return NULL;
-	fd = finder_open(objects->finder, process, mapping);
+	fd = file_search_open(objects->finder, process, mapping);
 	if (fd < 0) {
 		*failure = (struct failure){ attempt, clock_now() + RETRY_NS };
 		return NULL;
@@ -272,7 +272,7 @@ static bool entry_is_at_hand(const struct entry *entry)
 
 /* An inode that was open here before it was mapped, and has not changed since, is what was mapped. That
  * spares the keeper a request for libc at every exec. */
-static struct entry *entry_held(struct objects *objects, const struct mapping *mapping)
+static struct entry *entry_held(struct image_cache *objects, const struct mapping *mapping)
 {
 	struct entry *entry = objects->buckets[mapping->file.hash % BUCKETS];
 
@@ -282,7 +282,8 @@ static struct entry *entry_held(struct objects *objects, const struct mapping *m
 	return entry;
 }
 
-void objects_hold(struct objects *objects, const struct process *process, const struct mapping *mapping)
+void image_cache_hold(struct image_cache *objects, const struct process *process,
+		      const struct mapping *mapping)
 {
 	struct entry *held;
 
@@ -301,13 +302,13 @@ static int load_open_debug(void *context, const char *link)
 {
 	const struct load *load = context;
 
-	return finder_open_debug(load->objects->finder, load->process, load->entry->path, load->entry->fd,
-				 link);
+	return file_search_open_debug(load->objects->finder, load->process, load->entry->path,
+				      load->entry->fd, link);
 }
 
 static int load_reserve(void *context, uint64_t bytes)
 {
-	struct objects *objects = ((const struct load *)context)->objects;
+	struct image_cache *objects = ((const struct load *)context)->objects;
 	uint64_t idle = objects->live ? objects->idle_call : objects->clock->call - 1;
 
 	if (bytes > objects->budget)
@@ -325,7 +326,7 @@ static int load_reserve(void *context, uint64_t bytes)
 	return 0;
 }
 
-static void entry_load(struct objects *objects, struct entry *entry, const struct process *process)
+static void entry_load(struct image_cache *objects, struct entry *entry, const struct process *process)
 {
 	struct load load = { objects, entry, process };
 	struct image_source source = { entry->fd, objects->unwind, load_open_debug, load_reserve, &load };
@@ -338,8 +339,8 @@ static void entry_load(struct objects *objects, struct entry *entry, const struc
 	}
 }
 
-struct object *objects_load(struct objects *objects, const struct process *process,
-			    const struct mapping *mapping, struct image **image)
+struct object *image_cache_load(struct image_cache *objects, const struct process *process,
+				const struct mapping *mapping, struct image **image)
 {
 	struct entry *entry = entry_bound(objects, mapping);
 
@@ -358,8 +359,8 @@ struct object *objects_load(struct objects *objects, const struct process *proce
 	return &entry->object;
 }
 
-int objects_open(struct objects *objects, const struct process *process, const struct mapping *mapping,
-		 uint64_t *serial)
+int image_cache_open(struct image_cache *objects, const struct process *process,
+		     const struct mapping *mapping, uint64_t *serial)
 {
 	struct entry *entry = entry_bound(objects, mapping);
 
@@ -372,14 +373,14 @@ int objects_open(struct objects *objects, const struct process *process, const s
 	return entry->fd;
 }
 
-void objects_want_unwinding(struct objects *objects)
+void image_cache_want_unwinding(struct image_cache *objects)
 {
 	for (size_t i = 0; !objects->unwind && i < objects->count; i++)
 		entry_unload(objects, objects->all[i]);
 	objects->unwind = true;
 }
 
-void objects_tick(struct objects *objects)
+void image_cache_tick(struct image_cache *objects)
 {
 	uint64_t now = clock_now();
 

@@ -1,4 +1,4 @@
-#include "enrich/jit_map.h"
+#include "stacks/jit_map.h"
 
 #include "elf/demangle.h"
 

@@ -5,7 +5,7 @@
  * samples that are resolved late, until their room is needed. */
 #pragma once
 
-#include "enrich/map_files.h"
+#include "stacks/map_files.h"
 
 #define MAPS_PER_SPACE 4096U
 

@@ -1,9 +1,9 @@
-#include "enrich/stacks.h"
+#include "stacks/stacks.h"
 
 #include "elf/unwind.h"
-#include "enrich/places.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
+#include "stacks/frame_cache.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,8 +21,8 @@
 struct stacks {
 	struct durable *own_durable; /* of a replay */
 	struct processes *processes;
-	struct finder *finder;
-	struct places *places;
+	struct file_search *finder;
+	struct frame_cache *places;
 	bool live;
 	enum unwind_machine machine;
 	size_t kernel_depth; /* at which the kernel stops following a chain, unless the event chose another */
@@ -45,12 +45,12 @@ struct walk {
 
 size_t stacks_durable_size(void)
 {
-	return maps_durable_size() + places_durable_size() + PARTS_SLACK;
+	return maps_durable_size() + frame_cache_durable_size() + PARTS_SLACK;
 }
 
 size_t stacks_memory_size(void)
 {
-	return stacks_durable_size() + places_memory_size();
+	return stacks_durable_size() + frame_cache_memory_size();
 }
 
 static enum unwind_machine own_machine(void)
@@ -80,8 +80,8 @@ static int stacks_new(struct durable *durable, const struct stacks_replay *repla
 	    durable_attach(-1, durable_file_size(stacks_durable_size()), &self->own_durable) == 0)
 		durable = self->own_durable;
 	if (!self || !durable || processes_new(durable, !replay, &self->processes) < 0 ||
-	    finder_new(self->processes, replay, &self->finder) < 0 ||
-	    places_new(durable, self->finder, !replay, &self->places) < 0) {
+	    file_search_new(self->processes, replay, &self->finder) < 0 ||
+	    frame_cache_new(durable, self->finder, !replay, &self->places) < 0) {
 		stacks_free(self);
 		return -ENOMEM;
 	}
@@ -106,8 +106,8 @@ void stacks_free(struct stacks *stacks)
 {
 	if (!stacks)
 		return;
-	places_free(stacks->places);
-	finder_free(stacks->finder);
+	frame_cache_free(stacks->places);
+	file_search_free(stacks->finder);
 	processes_free(stacks->processes);
 	durable_free(stacks->own_durable);
 	free(stacks);
@@ -117,7 +117,7 @@ int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes bu
 {
 	struct build_id id = build_id_from_bytes(build_id.data, build_id.size);
 
-	return id.size ? finder_add_build_id(stacks->finder, path, &id) : 0;
+	return id.size ? file_search_add_build_id(stacks->finder, path, &id) : 0;
 }
 
 void stacks_foresee(struct stacks *stacks, const struct record *record)
@@ -125,7 +125,7 @@ void stacks_foresee(struct stacks *stacks, const struct record *record)
 	struct mapping mapping;
 
 	if (mapping_from_record(record, &mapping))
-		finder_foresee(stacks->finder, &mapping.file);
+		file_search_foresee(stacks->finder, &mapping.file);
 }
 
 void stacks_add_process(struct stacks *stacks, int32_t pid, int32_t tid, uint64_t now)
@@ -138,14 +138,15 @@ void stacks_peek(struct stacks *stacks, const struct record *record)
 	struct mapping mapping;
 
 	if (stacks->live && mapping_from_record(record, &mapping))
-		places_hold(stacks->places,
-			    &(struct process){ .pid = record->mmap.pid, .tid = record->mmap.tid }, &mapping);
+		frame_cache_hold(stacks->places,
+				 &(struct process){ .pid = record->mmap.pid, .tid = record->mmap.tid },
+				 &mapping);
 }
 
 void stacks_record(struct stacks *stacks, const struct record *record)
 {
 	processes_record(stacks->processes, record);
-	places_record(stacks->places, record);
+	frame_cache_record(stacks->places, record);
 	stacks_peek(stacks, record);
 }
 
@@ -156,7 +157,7 @@ void stacks_gap(struct stacks *stacks)
 
 void stacks_tick(struct stacks *stacks)
 {
-	places_tick(stacks->places);
+	frame_cache_tick(stacks->places);
 }
 
 /* `frame` may describe the byte before `ip`. */
@@ -183,11 +184,11 @@ static const struct place *walk_begin(struct stacks *stacks, struct walk *walk, 
 
 	walk->began = true;
 	walk->process = processes_find(stacks->processes, sample->pid, sample->tid, sample->time);
-	place = places_find_user(stacks->places, &walk->process, ip, unwind);
+	place = frame_cache_find_user(stacks->places, &walk->process, ip, unwind);
 	if (!place->mapped &&
 	    (processes_read_again(stacks->processes, &walk->process) ||
 	     (stacks->stack.count && processes_step_back(stacks->processes, &walk->process))))
-		place = places_find_user(stacks->places, &walk->process, ip, unwind);
+		place = frame_cache_find_user(stacks->places, &walk->process, ip, unwind);
 	return place;
 }
 
@@ -197,7 +198,7 @@ static inline const struct place *walk_find(struct stacks *stacks, struct walk *
 {
 	if (!walk->began)
 		return walk_begin(stacks, walk, ip, unwind);
-	return places_find_user(stacks->places, &walk->process, ip - !exact, unwind);
+	return frame_cache_find_user(stacks->places, &walk->process, ip - !exact, unwind);
 }
 
 static bool could_be_code(uint64_t ip)
@@ -236,7 +237,8 @@ static inline void stack_add_user(struct stacks *stacks, struct walk *walk, uint
 static inline void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
 {
 	if (context == PERF_CONTEXT_KERNEL)
-		stack_push(stacks, &places_find_kernel(stacks->places, walk->sample->time, ip)->frame, ip);
+		stack_push(stacks, &frame_cache_find_kernel(stacks->places, walk->sample->time, ip)->frame,
+			   ip);
 	else if (context == PERF_CONTEXT_USER)
 		stack_add_user(stacks, walk, ip);
 	else
@@ -333,7 +335,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 
 	if (!event_has_frames(&sample->event->attr))
 		return NULL;
-	places_begin(stacks->places, fields & PERF_SAMPLE_STACK_USER);
+	frame_cache_begin(stacks->places, fields & PERF_SAMPLE_STACK_USER);
 	stacks->stack = (struct stack){ .frames = stacks->frames };
 	stacks->text_size = 0;
 	stacks->ended = false;
@@ -359,17 +361,17 @@ const struct frame *stacks_locate(struct stacks *stacks, int32_t pid, uint64_t t
 {
 	struct process process;
 
-	places_begin(stacks->places, false);
+	frame_cache_begin(stacks->places, false);
 	if (kernel)
-		return &places_find_kernel(stacks->places, time, address)->frame;
+		return &frame_cache_find_kernel(stacks->places, time, address)->frame;
 	process = processes_find(stacks->processes, pid, pid, time);
-	return &places_find_user(stacks->places, &process, address, false)->frame;
+	return &frame_cache_find_user(stacks->places, &process, address, false)->frame;
 }
 
 bool stacks_find_code(struct stacks *stacks, int32_t pid, uint64_t time, uint64_t address, struct code *code)
 {
 	struct process process = processes_find(stacks->processes, pid, pid, time);
 
-	places_begin(stacks->places, false);
-	return places_find_code(stacks->places, &process, address, code);
+	frame_cache_begin(stacks->places, false);
+	return frame_cache_find_code(stacks->places, &process, address, code);
 }

@@ -1,4 +1,4 @@
-#include "enrich/kernel_names.h"
+#include "stacks/kernel_frames.h"
 
 #include "base/clock.h"
 #include "host/kallsyms.h"
@@ -38,10 +38,10 @@ struct regions {
 	struct region ring[REGIONS_MAX];
 };
 
-struct kernel_names {
+struct kernel_frames {
 	struct durable *durable;
 	struct regions *regions;
-	struct finder *finder;
+	struct file_search *finder;
 	bool live, tried;
 
 	struct kernel_symbols *table, *previous;
@@ -62,15 +62,16 @@ struct kernel_names {
 	char modules[STACK_FRAMES_MAX][MODULE_BYTES];
 };
 
-size_t kernel_names_durable_size(void)
+size_t kernel_frames_durable_size(void)
 {
 	return sizeof(struct regions);
 }
 
-int kernel_names_new(struct durable *durable, struct finder *finder, bool live, struct kernel_names **names)
+int kernel_frames_new(struct durable *durable, struct file_search *finder, bool live,
+		      struct kernel_frames **names)
 {
 	struct regions *regions = durable_part(durable, sizeof(*regions));
-	struct kernel_names *self = regions ? calloc(1, sizeof(*self)) : NULL;
+	struct kernel_frames *self = regions ? calloc(1, sizeof(*self)) : NULL;
 
 	if (!self)
 		return -ENOMEM;
@@ -85,7 +86,7 @@ int kernel_names_new(struct durable *durable, struct finder *finder, bool live, 
 	return 0;
 }
 
-void kernel_names_free(struct kernel_names *names)
+void kernel_frames_free(struct kernel_frames *names)
 {
 	if (!names)
 		return;
@@ -105,7 +106,8 @@ static struct region *region_find(struct regions *regions, uint64_t address, uin
 	return NULL;
 }
 
-static struct region *region_add(struct kernel_names *names, uint64_t address, uint64_t length, uint64_t time)
+static struct region *region_add(struct kernel_frames *names, uint64_t address, uint64_t length,
+				 uint64_t time)
 {
 	struct regions *regions = names->regions;
 	struct region *region = &regions->ring[regions->added % REGIONS_MAX];
@@ -117,7 +119,7 @@ static struct region *region_add(struct kernel_names *names, uint64_t address, u
 	return region;
 }
 
-static void record_ksymbol(struct kernel_names *names, const struct record *record)
+static void record_ksymbol(struct kernel_frames *names, const struct record *record)
 {
 	struct region *region;
 
@@ -134,7 +136,7 @@ static void record_ksymbol(struct kernel_names *names, const struct record *reco
 
 /* perf describes the kernel as "[kernel.kallsyms]SYMBOL" with that symbol's address for an offset, and a
  * module by its file, or as "[NAME]". */
-static void record_kernel_mapping(struct kernel_names *names, const struct record *record)
+static void record_kernel_mapping(struct kernel_frames *names, const struct record *record)
 {
 	const char *path = record->mmap.path, *slash = strrchr(path, '/');
 	const char *name = slash ? slash + 1 : path + (path[0] == '[');
@@ -153,7 +155,7 @@ static void record_kernel_mapping(struct kernel_names *names, const struct recor
 	}
 }
 
-void kernel_names_record(struct kernel_names *names, const struct record *record)
+void kernel_frames_record(struct kernel_frames *names, const struct record *record)
 {
 	if (record->type == PERF_RECORD_KSYMBOL)
 		record_ksymbol(names, record);
@@ -162,7 +164,7 @@ void kernel_names_record(struct kernel_names *names, const struct record *record
 		record_kernel_mapping(names, record);
 }
 
-void kernel_names_begin(struct kernel_names *names)
+void kernel_frames_begin(struct kernel_frames *names)
 {
 	if (names->previous)
 		kernel_symbols_put(names->previous);
@@ -170,17 +172,17 @@ void kernel_names_begin(struct kernel_names *names)
 	names->module_count = 0;
 }
 
-uint64_t kernel_names_generation(const struct kernel_names *names)
+uint64_t kernel_frames_generation(const struct kernel_frames *names)
 {
 	return names->generation;
 }
 
 /* The same kernel lies elsewhere after each boot. */
-static void table_load_for_replay(struct kernel_names *names)
+static void table_load_for_replay(struct kernel_frames *names)
 {
 	uint64_t address;
 
-	if (!names->anchor_address || !finder_is_this_kernel(names->finder, &names->build_id) ||
+	if (!names->anchor_address || !file_search_is_this_kernel(names->finder, &names->build_id) ||
 	    kernel_symbols_get(&names->table) < 0)
 		return;
 	if (kernel_symbols_address(names->table, names->anchor, &address)) {
@@ -192,7 +194,7 @@ static void table_load_for_replay(struct kernel_names *names)
 }
 
 /* The texts of the table before it stay until the stack ends, so there is one change per stack at most. */
-static void table_replace(struct kernel_names *names, int (*get)(struct kernel_symbols **))
+static void table_replace(struct kernel_frames *names, int (*get)(struct kernel_symbols **))
 {
 	struct kernel_symbols *table;
 
@@ -207,7 +209,7 @@ static void table_replace(struct kernel_names *names, int (*get)(struct kernel_s
 	names->generation++;
 }
 
-static void table_check_modules(struct kernel_names *names, uint64_t time)
+static void table_check_modules(struct kernel_frames *names, uint64_t time)
 {
 	if (time <= names->modules_at + MODULES_CHECK_NS)
 		return;
@@ -215,7 +217,7 @@ static void table_check_modules(struct kernel_names *names, uint64_t time)
 	table_replace(names, kernel_symbols_get);
 }
 
-static void table_read_again(struct kernel_names *names, uint64_t time)
+static void table_read_again(struct kernel_frames *names, uint64_t time)
 {
 	uint64_t now = clock_now();
 
@@ -228,7 +230,7 @@ static void table_read_again(struct kernel_names *names, uint64_t time)
 	table_replace(names, kernel_symbols_get_fresh);
 }
 
-static bool table_find(const struct kernel_names *names, uint64_t address, struct kernel_symbol *symbol)
+static bool table_find(const struct kernel_frames *names, uint64_t address, struct kernel_symbol *symbol)
 {
 	return names->table && kernel_symbols_find(names->table, address + names->shift, symbol);
 }
@@ -238,7 +240,7 @@ static bool is_bpf(const struct kernel_symbol *symbol)
 	return symbol->module && strcmp(symbol->module, "bpf") == 0;
 }
 
-static bool program_is_proven(struct kernel_names *names, const struct kernel_symbol *symbol,
+static bool program_is_proven(struct kernel_frames *names, const struct kernel_symbol *symbol,
 			      uint64_t address, uint64_t time)
 {
 	struct proven *proven = &names->proven[symbol->address / 64 % PROVEN_MAX];
@@ -253,7 +255,7 @@ static bool program_is_proven(struct kernel_names *names, const struct kernel_sy
 }
 
 /* Only a session on whole CPUs gets records of BPF programs, and none gets records of modules. */
-static bool find_loaded_live(struct kernel_names *names, uint64_t address, uint64_t time,
+static bool find_loaded_live(struct kernel_frames *names, uint64_t address, uint64_t time,
 			     struct kernel_symbol *symbol)
 {
 	bool found = table_find(names, address, symbol);
@@ -281,7 +283,7 @@ static void frame_set_symbol(struct frame *frame, const char *name, uint64_t add
 	frame->symbol_offset = frame->ip - address;
 }
 
-static const char *module_dso(struct kernel_names *names, const char *module)
+static const char *module_dso(struct kernel_frames *names, const char *module)
 {
 	char *text = names->modules[names->module_count++ % STACK_FRAMES_MAX];
 
@@ -289,7 +291,7 @@ static const char *module_dso(struct kernel_names *names, const char *module)
 	return text;
 }
 
-static void find_loaded(struct kernel_names *names, uint64_t time, struct frame *frame)
+static void find_loaded(struct kernel_frames *names, uint64_t time, struct frame *frame)
 {
 	const struct region *region = region_find(names->regions, frame->ip, time);
 	struct kernel_symbol symbol;
@@ -310,7 +312,7 @@ static void find_loaded(struct kernel_names *names, uint64_t time, struct frame 
 	}
 }
 
-bool kernel_names_find(struct kernel_names *names, uint64_t time, struct frame *frame)
+bool kernel_frames_find(struct kernel_frames *names, uint64_t time, struct frame *frame)
 {
 	struct kernel_symbol symbol;
 

@@ -6,8 +6,8 @@
 
 #include "decode/record.h"
 #include "decode/sample.h"
-#include "enrich/frame.h"
 #include "enrich/sample_context.h"
+#include "stacks/frame.h"
 
 struct durable;
 struct stacks;

@@ -1,4 +1,4 @@
-#include "enrich/finder.h"
+#include "stacks/file_search.h"
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -32,16 +32,17 @@ struct recorded {
 	char text[];
 };
 
-struct finder {
+struct file_search {
 	struct processes *processes;
 	bool live, noted;
 	struct stacks_replay replay;
 	void *recorded; /* a tsearch tree */
 };
 
-int finder_new(struct processes *processes, const struct stacks_replay *replay, struct finder **finder)
+int file_search_new(struct processes *processes, const struct stacks_replay *replay,
+		    struct file_search **finder)
 {
-	struct finder *self = calloc(1, sizeof(*self));
+	struct file_search *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return -ENOMEM;
@@ -53,7 +54,7 @@ int finder_new(struct processes *processes, const struct stacks_replay *replay, 
 	return 0;
 }
 
-void finder_free(struct finder *finder)
+void file_search_free(struct file_search *finder)
 {
 	if (!finder)
 		return;
@@ -66,7 +67,7 @@ static int recorded_compare(const void *a, const void *b)
 	return strcmp(((const struct recorded *)a)->path, ((const struct recorded *)b)->path);
 }
 
-int finder_add_build_id(struct finder *finder, const char *path, const struct build_id *id)
+int file_search_add_build_id(struct file_search *finder, const char *path, const struct build_id *id)
 {
 	size_t size = strlen(path) + 1;
 	struct recorded *entry = malloc(sizeof(*entry) + size), **found;
@@ -85,7 +86,7 @@ int finder_add_build_id(struct finder *finder, const char *path, const struct bu
 	return found ? 0 : -ENOMEM;
 }
 
-static struct recorded *recorded_find(const struct finder *finder, const char *path)
+static struct recorded *recorded_find(const struct file_search *finder, const char *path)
 {
 	struct recorded **found =
 		tfind(&(struct recorded){ .path = path }, &finder->recorded, recorded_compare);
@@ -93,14 +94,14 @@ static struct recorded *recorded_find(const struct finder *finder, const char *p
 	return found ? *found : NULL;
 }
 
-static struct build_id recorded_id(const struct finder *finder, const char *path)
+static struct build_id recorded_id(const struct file_search *finder, const char *path)
 {
 	const struct recorded *recorded = recorded_find(finder, path);
 
 	return recorded ? recorded->id : (struct build_id){ 0 };
 }
 
-void finder_foresee(struct finder *finder, const struct map_file *file)
+void file_search_foresee(struct file_search *finder, const struct map_file *file)
 {
 	struct recorded *recorded = recorded_find(finder, file->path);
 
@@ -109,7 +110,7 @@ void finder_foresee(struct finder *finder, const struct map_file *file)
 }
 
 /* perf fills its table from the files that are there when it ends, which need not be those that ran. */
-static bool has_successor(const struct finder *finder, const struct map_file *file)
+static bool has_successor(const struct file_search *finder, const struct map_file *file)
 {
 	const struct recorded *recorded = recorded_find(finder, file->path);
 	const struct file_identity *own = &file->identity, *last = recorded ? &recorded->last : own;
@@ -119,14 +120,14 @@ static bool has_successor(const struct finder *finder, const struct map_file *fi
 		(own->generation && last->generation && own->generation != last->generation));
 }
 
-static void note_unverified(struct finder *finder, const char *path)
+static void note_unverified(struct file_search *finder, const char *path)
 {
 	if (!finder->noted && finder->replay.unverified)
 		finder->replay.unverified(finder->replay.context, path);
 	finder->noted = true;
 }
 
-bool finder_is_this_kernel(struct finder *finder, const struct build_id *recorded)
+bool file_search_is_this_kernel(struct file_search *finder, const struct build_id *recorded)
 {
 	struct build_id wanted = recorded && recorded->size ? *recorded : recorded_id(finder, KERNEL_PATH);
 	struct build_id running = { 0 };
@@ -148,7 +149,7 @@ bool finder_is_this_kernel(struct finder *finder, const struct build_id *recorde
 }
 
 /* The root of the process, and then those that are likely to be the same, for when it is gone. */
-static size_t roots_of(struct finder *finder, const struct process *process, int32_t roots[ROOTS_MAX])
+static size_t roots_of(struct file_search *finder, const struct process *process, int32_t roots[ROOTS_MAX])
 {
 	size_t count = 0;
 
@@ -163,7 +164,7 @@ static size_t roots_of(struct finder *finder, const struct process *process, int
 	return count;
 }
 
-uint64_t finder_reach(struct finder *finder, const struct process *process)
+uint64_t file_search_reach(struct file_search *finder, const struct process *process)
 {
 	int32_t roots[ROOTS_MAX];
 	uint64_t hash = 0;
@@ -173,7 +174,7 @@ uint64_t finder_reach(struct finder *finder, const struct process *process)
 	return hash;
 }
 
-static int ask(const struct finder *finder, const struct mapped_request *request, int given_fd)
+static int ask(const struct file_search *finder, const struct mapped_request *request, int given_fd)
 {
 	return finder->live ? keeper_open_mapped(request, given_fd) : mapped_open(request, given_fd);
 }
@@ -200,7 +201,7 @@ static int keep_if_unchanged(int fd, int64_t since, bool more_evidence)
 	return -ESTALE;
 }
 
-static int open_live(struct finder *finder, const struct process *process, const struct mapping *mapping)
+static int open_live(struct file_search *finder, const struct process *process, const struct mapping *mapping)
 {
 	struct mapped_request request = { MAPPED_MEMORY, process->tid, mapping->start, mapping->end,
 					  mapping->file.identity };
@@ -243,7 +244,7 @@ static int open_from_perf_cache(const struct build_id *id, const char *name)
 }
 
 /* For a successor that never ran, only the file itself tells. */
-static bool was_replaced_while_recording(const struct finder *finder, int fd,
+static bool was_replaced_while_recording(const struct file_search *finder, int fd,
 					 const struct file_identity *mapped)
 {
 	struct stat file;
@@ -253,7 +254,7 @@ static bool was_replaced_while_recording(const struct finder *finder, int fd,
 	       time_ns(file.st_ctim) <= finder->replay.written && !mapped_has_identity(fd, mapped);
 }
 
-static int open_replay(struct finder *finder, const struct map_file *file)
+static int open_replay(struct file_search *finder, const struct map_file *file)
 {
 	struct mapped_request request = { MAPPED_PATH, .identity = file->identity };
 	struct build_id *id = &request.identity.build_id;
@@ -299,19 +300,19 @@ static int open_own_vdso(void)
 	return -EIO;
 }
 
-static int open_vdso(struct finder *finder, const struct mapping *mapping)
+static int open_vdso(struct file_search *finder, const struct mapping *mapping)
 {
 	struct file_identity identity = { recorded_id(finder, VDSO_PATH) };
 	int fd = mapping->start > UINT32_MAX ? open_own_vdso() : -ENOENT;
 
 	if (fd < 0 || (identity.build_id.size ? mapped_has_identity(fd, &identity)
-					      : finder_is_this_kernel(finder, NULL)))
+					      : file_search_is_this_kernel(finder, NULL)))
 		return fd;
 	close(fd);
 	return identity.build_id.size ? open_from_perf_cache(&identity.build_id, "vdso") : -ESTALE;
 }
 
-int finder_open(struct finder *finder, const struct process *process, const struct mapping *mapping)
+int file_search_open(struct file_search *finder, const struct process *process, const struct mapping *mapping)
 {
 	if (strcmp(mapping->file.path, VDSO_PATH) == 0)
 		return open_vdso(finder, mapping);
@@ -337,8 +338,8 @@ static bool debug_path(char text[PATH_MAX], size_t place, const struct build_id 
 			around[place - 1][1], link) < PATH_MAX;
 }
 
-int finder_open_debug(struct finder *finder, const struct process *process, const char *path, int fd,
-		      const char *link)
+int file_search_open_debug(struct file_search *finder, const struct process *process, const char *path,
+			   int fd, const char *link)
 {
 	struct mapped_request request = { MAPPED_DEBUG };
 	int32_t roots[ROOTS_MAX];
@@ -361,7 +362,7 @@ int finder_open_debug(struct finder *finder, const struct process *process, cons
 	return -ENOENT;
 }
 
-int finder_open_jit(struct finder *finder, const struct process *process)
+int file_search_open_jit(struct file_search *finder, const struct process *process)
 {
 	char path[32];
 	int fd;

@@ -1,4 +1,4 @@
-#include "enrich/map_files.h"
+#include "stacks/map_files.h"
 
 #include "base/hash.h"
 

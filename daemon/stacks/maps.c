@@ -1,4 +1,4 @@
-#include "enrich/maps.h"
+#include "stacks/maps.h"
 
 #include <errno.h>
 #include <stdlib.h>

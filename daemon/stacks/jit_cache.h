@@ -1,0 +1,19 @@
+/* A bounded cache of the map files of JIT runtimes, each kept up to date with its process. */
+#pragma once
+
+#include "stacks/file_search.h"
+#include "stacks/jit_map.h"
+
+#define JIT_CACHE_BYTES_MAX (32U << 20)
+
+struct jit_cache;
+
+/* Borrows `finder`. */
+int jit_cache_new(struct file_search *finder, bool live, struct jit_cache **jits);
+void jit_cache_free(struct jit_cache *jits);
+
+/* The map as of the process's time or later, which may be empty. It is valid until the next call. */
+const struct jit_map *jit_cache_find(struct jit_cache *jits, const struct process *process);
+
+/* Closes the files that are no longer asked about. */
+void jit_cache_tick(struct jit_cache *jits);
