@@ -2,7 +2,7 @@
 
 #include "host/cgroup_tree.h"
 #include "proto/text.h"
-#include "stream/json.h"
+#include "stream/encode/writer.h"
 
 #include <json.h>
 #include <string.h>

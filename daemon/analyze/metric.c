@@ -4,7 +4,7 @@
 #include "base/hash.h"
 #include "durable/durable.h"
 #include "proto/quantity.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "stream/output.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analyze/labels.h"
-#include "stream/digits.h"
+#include "stream/encode/digits.h"
 
 #define METRIC_BOUNDS_MAX 64
 #define METRIC_NUMBER_MAX DIGITS_ROOM

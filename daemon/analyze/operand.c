@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 #include "decode/kernel_address.h"
-#include "stream/digits.h"
+#include "stream/encode/digits.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "analyze/analysis.h"
 #include "analyze/metric.h"
 #include "base/hash.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "stream/output.h"
 
 const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };

@@ -4,7 +4,7 @@
 #include "analyze/metric.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
-#include "stream/json.h"
+#include "stream/encode/writer.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

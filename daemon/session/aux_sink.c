@@ -2,7 +2,7 @@
 #include "session/aux_sink.h"
 
 #include "decode/reader.h"
-#include "stream/json.h"
+#include "stream/encode/writer.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

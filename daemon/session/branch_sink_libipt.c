@@ -7,7 +7,7 @@
 #include "enrich/running.h"
 #include "enrich/tasks.h"
 #include "stacks/stacks.h"
-#include "stream/encode_branch.h"
+#include "stream/encode/branch.h"
 
 #include <inttypes.h>
 #include <stdio.h>

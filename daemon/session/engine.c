@@ -11,7 +11,7 @@
 #include "source/counters.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #include "enrich/tasks.h"
 #include "source/ring/merge.h"
 #include "stream/backlog.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <inttypes.h>
 #include <stdio.h>

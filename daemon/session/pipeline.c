@@ -5,9 +5,9 @@
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
 #include "host/threads.h"
-#include "session/loss_log.h"
 #include "stacks/stacks.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
+#include "stream/loss_log.h"
 
 #include <errno.h>
 

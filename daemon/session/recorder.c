@@ -7,10 +7,10 @@
 #include "proto/rpc.h"
 #include "session/aux_capture.h"
 #include "session/describe.h"
-#include "session/loss_log.h"
 #include "session/snapshots.h"
 #include "source/ring/merge.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
+#include "stream/loss_log.h"
 
 #include <errno.h>
 #include <stdio.h>

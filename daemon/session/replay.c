@@ -8,7 +8,7 @@
 #include "enrich/tasks.h"
 #include "session/replay_aux.h"
 #include "stacks/stacks.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <fnmatch.h>
 #include <limits.h>

@@ -12,12 +12,12 @@
 #include "host/cpus.h"
 #include "session/aux_capture.h"
 #include "session/lookahead.h"
-#include "session/loss_log.h"
 #include "session/recorder.h"
 #include "source/counters.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
+#include "stream/loss_log.h"
 
 #include <errno.h>
 #include <json-c/json.h>

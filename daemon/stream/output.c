@@ -2,8 +2,8 @@
 
 #include "decode/event.h"
 #include "stream/backlog.h"
-#include "stream/digits.h"
-#include "stream/json.h"
+#include "stream/encode/digits.h"
+#include "stream/encode/writer.h"
 
 #include <errno.h>
 #include <poll.h>

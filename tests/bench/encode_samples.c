@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "catalog/attrs.h"
 #include "decode/tracepoint/plan.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "tests/support/record_writer.h"
 
 #include <err.h>

@@ -1,6 +1,6 @@
 /* A tracepoint's format, and then, behind a NUL, raw data to read by it. */
 #include "decode/tracepoint/plan.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <json.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* One record under any attr: the first 40 bytes choose the attr, and the rest is the record. */
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <json.h>
 #include <stdlib.h>

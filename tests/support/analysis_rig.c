@@ -3,7 +3,7 @@
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "proto/spec.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "stream/output.h"
 
 #include <json.h>

@@ -5,7 +5,7 @@
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <stdlib.h>
 #include <string.h>

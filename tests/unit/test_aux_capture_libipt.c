@@ -8,7 +8,7 @@
 #include "session/aux_capture.h"
 #include "source/perf_clock.h"
 #include "stacks/stacks.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "tests/support/simulated_aux.h"
 
 #include <json.h>

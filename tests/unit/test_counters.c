@@ -2,7 +2,7 @@
 #include "durable/durable.h"
 #include "proto/spec.h"
 #include "source/counters.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "stream/output.h"
 
 #include <fcntl.h>

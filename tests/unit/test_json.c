@@ -1,5 +1,5 @@
 /* The line writer against printf, gmtime and json-c, and the members that every line has. */
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "tests/support/dice.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Kernel addresses in places that no event of a test machine fills: each is shown, and then hidden. */
 #include "decode/tracepoint/plan.h"
 #include "stacks/frame.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

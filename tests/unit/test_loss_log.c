@@ -1,5 +1,5 @@
 #include "durable/durable.h"
-#include "session/loss_log.h"
+#include "stream/loss_log.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

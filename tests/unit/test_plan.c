@@ -1,6 +1,6 @@
 /* Tracepoint formats: each sort of field and of name, as a line shows it. In this file ` stands for ". */
 #include "decode/tracepoint/plan.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,6 +1,6 @@
 /* Samples: random ones through the test writer and back, and their optional fields as JSON. */
 #include "decode/abi.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 #include "tests/support/dice.h"
 #include "tests/support/record_writer.h"
 

@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "durable/durable.h"
 #include "stacks/stacks.h"
-#include "stream/stack.h"
+#include "stream/encode/stack.h"
 
 #include <dlfcn.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "stream/digits.h"
+#include "stream/encode/digits.h"
 
 char *digits_long(char *at, uint64_t value)
 {

@@ -1,4 +1,4 @@
-#include "session/loss_log.h"
+#include "stream/loss_log.h"
 
 #include "durable/durable.h"
 

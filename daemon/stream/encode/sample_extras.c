@@ -1,5 +1,5 @@
 /* The sample fields that only some events carry. Bit layouts are those of <linux/perf_event.h>. */
-#include "stream/encode_parts.h"
+#include "stream/encode/encode_internal.h"
 
 #include "decode/abi.h"
 

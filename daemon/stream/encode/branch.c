@@ -1,7 +1,7 @@
-#include "stream/encode_branch.h"
+#include "stream/encode/branch.h"
 
 #include "proto/branch.h"
-#include "stream/encode_parts.h"
+#include "stream/encode/encode_internal.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* A tracepoint's `fields`, `names` and `cut`. */
-#include "stream/encode_parts.h"
+#include "stream/encode/encode_internal.h"
 
-#include "stream/digits.h"
+#include "stream/encode/digits.h"
 
 static inline uint64_t load_u64(const unsigned char *at)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "decode/kernel_address.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 /* Text that was encoded ahead of time. It is copied in whole blocks, so PHRASE_BLOCK bytes behind it may be
  * read, and as many behind its copy overwritten. */

@@ -1,6 +1,6 @@
-#include "stream/json.h"
+#include "stream/encode/writer.h"
 
-#include "stream/digits.h"
+#include "stream/encode/digits.h"
 
 static const char hex_digits[] = "0123456789abcdef";
 

@@ -4,7 +4,7 @@
 #include "decode/record.h"
 #include "decode/sample.h"
 #include "enrich/sample_context.h"
-#include "stream/json.h"
+#include "stream/encode/writer.h"
 
 /* Holds what makes a line cheap: each event's keys, the last tasks and the current second, already encoded.
  */

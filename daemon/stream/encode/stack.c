@@ -1,6 +1,6 @@
-#include "stream/stack.h"
+#include "stream/encode/stack.h"
 
-#include "stream/encode_parts.h"
+#include "stream/encode/encode_internal.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "stacks/frame.h"
-#include "stream/json.h"
+#include "stream/encode/writer.h"
 
 /* Writes ,"stack":[...] and, where it was cut short, ,"stack_truncated":true. With
  * `hides_kernel`, the `ip` of a kernel frame is 0x0. */

@@ -1,8 +1,8 @@
 /* The encoder's set-up, and the members that every line has. */
-#include "stream/encode_parts.h"
+#include "stream/encode/encode_internal.h"
 
-#include "stream/digits.h"
-#include "stream/stack.h"
+#include "stream/encode/digits.h"
+#include "stream/encode/stack.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "decode/branch.h"
 #include "stacks/frame.h"
-#include "stream/encode.h"
+#include "stream/encode/encode.h"
 
 /* Says which code an address stands for, so that its text can be kept. With 0 for `file` it is not. */
 struct branch_place {

@@ -1,5 +1,5 @@
 /* The lines of records that are not samples. */
-#include "stream/encode_parts.h"
+#include "stream/encode/encode_internal.h"
 
 #include "decode/abi.h"
 
