@@ -1,4 +1,4 @@
-#include "analyze/analysis_parts.h"
+#include "analyze/analysis_internal.h"
 
 #include "durable/durable.h"
 
@@ -17,7 +17,7 @@ size_t analysis_durable_size(const struct analysis *analysis)
 	for (size_t i = 0; i < analysis->world.metric_count; i++)
 		size += metric_durable_size(&analysis->world.metrics[i]);
 	for (size_t i = 0; i < analysis->world.pair_count; i++)
-		size += open_table_durable_size(&analysis->world.pairs[i].table);
+		size += open_pairs_durable_size(&analysis->world.pairs[i].table);
 	return size;
 }
 
@@ -43,7 +43,7 @@ void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wi
 	}
 	for (size_t i = 0; i < analysis->world.pair_count; i++) {
 		pair_attach(&analysis->world.pairs[i], memory, &analysis->events, analysis->drops);
-		memory += open_table_durable_size(&analysis->world.pairs[i].table);
+		memory += open_pairs_durable_size(&analysis->world.pairs[i].table);
 	}
 	analysis_unlock(analysis);
 }

@@ -43,7 +43,7 @@ struct condition {
 
 struct parser {
 	const struct scope *scope;
-	const struct place *place;
+	const struct json_path *place;
 	const char *at;
 	unsigned int nodes;
 };
@@ -65,8 +65,9 @@ static bool parser_takes(struct parser *parser, const char *sign)
 static int parser_spend(struct parser *parser)
 {
 	if (++parser->nodes > CONDITION_NODES_MAX)
-		return place_fail(parser->place, "has more than %d comparisons, operators and parentheses",
-				  CONDITION_NODES_MAX);
+		return json_path_fail(parser->place,
+				      "has more than %d comparisons, operators and parentheses",
+				      CONDITION_NODES_MAX);
 	return 0;
 }
 
@@ -190,8 +191,8 @@ static int constant_check(const struct parser *parser, const struct condition *n
 	if (value_allows(parser->scope, &node->left, node->relation, &node->right, &fault) &&
 	    value_allows(parser->scope, &node->right, relation_mirror(node->relation), &node->left, &fault))
 		return 0;
-	return place_fail(parser->place, "%.*s asks for a value that the field cannot hold: it %s",
-			  (int)MIN(parser->at - begin, 400), begin, fault.text);
+	return json_path_fail(parser->place, "%.*s asks for a value that the field cannot hold: it %s",
+			      (int)MIN(parser->at - begin, 400), begin, fault.text);
 }
 
 static int types_check(const struct parser *parser, const struct condition *node, const char *begin)
@@ -209,7 +210,8 @@ static int types_check(const struct parser *parser, const struct condition *node
 		fault = "needs text before the ~ and a pattern in quotes after it";
 	else if (lacks_unit(left, right) || lacks_unit(right, left))
 		fault = "compares a time with a bare number; add a unit, as in 10ms";
-	return fault ? place_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin, fault)
+	return fault ? json_path_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin,
+				      fault)
 		     : constant_check(parser, node, begin);
 }
 
@@ -256,19 +258,20 @@ static int level_parse(struct parser *parser, enum relation level, struct condit
 		return -1;
 	return parser_takes(parser, ")")
 		       ? 0
-		       : place_fail(parser->place, "expected \")\" at \"%.40s\"", parser->at);
+		       : json_path_fail(parser->place, "expected \")\" at \"%.40s\"", parser->at);
 }
 
-int condition_read(const struct scope *scope, const struct place *place, struct condition **condition)
+int condition_read(const struct scope *scope, const struct json_path *place, struct condition **condition)
 {
 	struct parser parser = { scope, place, "" };
 
 	if (!place->json)
 		return 0;
-	if (place_string(place, &parser.at) < 0 || level_parse(&parser, RELATION_OR, condition) < 0)
+	if (json_path_string(place, &parser.at) < 0 || level_parse(&parser, RELATION_OR, condition) < 0)
 		return -1;
 	if (*parser.at)
-		return place_fail(place, "expected one of == != < <= > >= & ~ && || at \"%.40s\"", parser.at);
+		return json_path_fail(place, "expected one of == != < <= > >= & ~ && || at \"%.40s\"",
+				      parser.at);
 	return 0;
 }
 

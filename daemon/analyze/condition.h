@@ -6,7 +6,7 @@
 struct condition;
 
 /* `*condition` stays NULL where the place holds nothing, and needs freeing also after a failure. */
-int condition_read(const struct scope *scope, const struct place *place, struct condition **condition);
+int condition_read(const struct scope *scope, const struct json_path *place, struct condition **condition);
 void condition_free(struct condition *condition);
 
 /* A comparison with an unknown value is false. */

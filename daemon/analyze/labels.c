@@ -13,31 +13,32 @@ static const char replacement[] = "\xef\xbf\xbd";
 
 _Static_assert(PLAN_TEXT_MAX >= CGROUP_NAME_BYTES, "a unit's pattern fits where a value's text does");
 
-static int name_check(const struct place *label, const char *name)
+static int name_check(const struct json_path *label, const char *name)
 {
 	static const char *const reserved[] = { "session", "overflow", "le", "quantile" };
 
-	if (place_check_name(label, name, false) < 0)
+	if (json_path_check_name(label, name, false) < 0)
 		return -1;
 	for (size_t i = 0; i < sizeof(reserved) / sizeof(*reserved); i++)
 		if (!strcmp(name, reserved[i]) || !strncmp(name, "__", 2))
-			return place_fail(label, "the label name \"%s\" is reserved; choose another", name);
+			return json_path_fail(label, "the label name \"%s\" is reserved; choose another",
+					      name);
 	return 0;
 }
 
-int labels_read(const struct scope *scope, const struct place *place, struct labels *labels)
+int labels_read(const struct scope *scope, const struct json_path *place, struct labels *labels)
 {
 	struct json_object_iter entry;
 
 	if (!place->json)
 		return 0;
 	if (!json_object_is_type(place->json, json_type_object))
-		return place_fail(place, "must be an object, such as {\"program\": \"comm\"}");
+		return json_path_fail(place, "must be an object, such as {\"program\": \"comm\"}");
 	if (json_object_object_length(place->json) > LABELS_MAX)
-		return place_fail(place, "has more than %d labels", LABELS_MAX);
+		return json_path_fail(place, "has more than %d labels", LABELS_MAX);
 	json_object_object_foreachC(place->json, entry)
 	{
-		struct place label = place_member(place, entry.key);
+		struct json_path label = json_path_member(place, entry.key);
 		struct operand *value = &labels->values[labels->names.count];
 
 		labels->names.names[labels->names.count++] = entry.key;

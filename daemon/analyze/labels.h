@@ -26,7 +26,7 @@ struct labels {
 
 /* Reads an object from names to operands. The labels start zeroed, and need releasing also after a failure.
  */
-int labels_read(const struct scope *scope, const struct place *place, struct labels *labels);
+int labels_read(const struct scope *scope, const struct json_path *place, struct labels *labels);
 void labels_release(struct labels *labels);
 
 /* Returns the key's size. The values are the bytes that the kernel gave. */

@@ -2,7 +2,7 @@
  * against the events that it will be read from, and then read without any look-up by name. */
 #pragma once
 
-#include "analyze/selection.h"
+#include "analyze/compile/event_set.h"
 #include "decode/tracepoint/field.h"
 #include "enrich/sample_context.h"
 
@@ -30,11 +30,11 @@ struct keepsake {
 
 /* What words mean at some place in the spec. All but `end` are for spans alone. */
 struct scope {
-	const struct selection *end, *start;
+	const struct event_set *end, *start;
 	struct keepsake *keepsake;
 	/* Whose `pid`, `tid`, `comm` and so on the bare words are: "start", "end", or an object of operands.
 	 */
-	const struct place *task;
+	const struct json_path *task;
 };
 
 enum operand_source {
@@ -76,12 +76,12 @@ struct operand {
 
 /* Compiles the operand that `*text` begins with, and moves `*text` past it. `place` is for messages. The
  * operand needs releasing also after a failure. */
-int operand_parse(const struct scope *scope, const struct place *place, const char **text,
+int operand_parse(const struct scope *scope, const struct json_path *place, const char **text,
 		  struct operand *operand);
 /* The same for a string that must hold one operand and nothing else. */
-int operand_compile(const struct scope *scope, const struct place *place, const char *text,
+int operand_compile(const struct scope *scope, const struct json_path *place, const char *text,
 		    struct operand *operand);
-int operand_read(const struct scope *scope, const struct place *place, struct operand *operand);
+int operand_read(const struct scope *scope, const struct json_path *place, struct operand *operand);
 void operand_release(struct operand *operand);
 
 /* Mixes into `*print` something cheap from which the operand's text follows. False where there is no such

@@ -10,7 +10,7 @@ const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };
 
 size_t pair_allocate(struct pair *pair, uint64_t seed)
 {
-	return open_table_init(&pair->table, pair->max_open, &pair->keepsake, seed);
+	return open_pairs_init(&pair->table, pair->max_open, &pair->keepsake, seed);
 }
 
 /* The reasons get their series while they stand at zero: Prometheus cannot see the increase that begins one.
@@ -20,7 +20,7 @@ void pair_attach(struct pair *pair, void *memory, const struct event_list *event
 	static const char *const reasons[PAIR_DROPS] = { "gap", "expired", "full", "ambiguous" };
 	char key[LABELS_KEY_MAX];
 
-	open_table_attach(&pair->table, drops->durable, memory, events);
+	open_pairs_attach(&pair->table, drops->durable, memory, events);
 	pair->drops = drops;
 	for (size_t i = 0; i < PAIR_DROPS; i++) {
 		char *end = stpcpy(stpcpy(key, pair->name) + 1, reasons[i]) + 1;
@@ -92,7 +92,7 @@ static __attribute__((noinline)) void drops_count(struct pair *pair, enum pair_d
 static void pair_drop_oldest(struct pair *pair, enum pair_drop reason)
 {
 	drops_count(pair, reason, pair->table.oldest->depth);
-	open_table_remove_oldest(&pair->table);
+	open_pairs_remove_oldest(&pair->table);
 }
 
 void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted)
@@ -103,16 +103,16 @@ void pair_start(const struct pair_side *side, const struct moment *moment, bool 
 
 	if (!side_key(side, moment, &key))
 		return;
-	bucket = open_table_bucket(&pair->table, key);
-	open = open_table_find(bucket, key);
+	bucket = open_pairs_bucket(&pair->table, key);
+	open = open_pairs_find(bucket, key);
 	if (open && pair->concurrent) {
-		open_table_touch(&pair->table, open);
+		open_pairs_touch(&pair->table, open);
 		open->ambiguous = true;
 		open->depth++;
 		return;
 	}
 	if (open && open->start.time <= moment->time)
-		open_table_remove(&pair->table, open);
+		open_pairs_remove(&pair->table, open);
 	else if (open)
 		trusted = false;
 	if (!trusted) {
@@ -121,7 +121,7 @@ void pair_start(const struct pair_side *side, const struct moment *moment, bool 
 	}
 	if (pair->table.count == pair->max_open)
 		pair_drop_oldest(pair, PAIR_DROP_FULL);
-	open_table_add(&pair->table, bucket, key, moment);
+	open_pairs_add(&pair->table, bucket, key, moment);
 }
 
 const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment)
@@ -132,13 +132,13 @@ const struct moment *pair_stop(const struct pair_side *side, const struct moment
 
 	if (!side_key(side, moment, &key))
 		return NULL;
-	open = open_table_find(open_table_bucket(&pair->table, key), key);
+	open = open_pairs_find(open_pairs_bucket(&pair->table, key), key);
 	if (!open || open->start.time > moment->time)
 		return NULL;
 	if (open->depth == 1) {
-		open_table_remove(&pair->table, open);
+		open_pairs_remove(&pair->table, open);
 	} else {
-		open_table_touch(&pair->table, open);
+		open_pairs_touch(&pair->table, open);
 		open->depth--;
 	}
 	if (side->role == PAIR_CANCEL)
@@ -153,10 +153,10 @@ void pair_forget_thread(struct pair *pair, int32_t tid)
 {
 	struct open_key key = { (uint64_t)tid };
 	struct open_pair *open =
-		pair->sides[0].by_thread ? open_table_find(open_table_bucket(&pair->table, key), key) : NULL;
+		pair->sides[0].by_thread ? open_pairs_find(open_pairs_bucket(&pair->table, key), key) : NULL;
 
 	if (open)
-		open_table_remove(&pair->table, open);
+		open_pairs_remove(&pair->table, open);
 }
 
 void pair_expire(struct pair *pair, uint64_t ts)

@@ -3,7 +3,7 @@
 
 #include "analyze/condition.h"
 #include "analyze/labels.h"
-#include "analyze/open_table.h"
+#include "analyze/open_pairs.h"
 #include "proto/quantity.h"
 
 #define PAIR_KEY_MAX 4
@@ -32,7 +32,7 @@ enum pair_drop {
 struct pair_side {
 	struct pair *pair;
 	enum pair_role role;
-	struct selection events;
+	struct event_set events;
 	struct condition *where;
 	struct operand key[PAIR_KEY_MAX];
 	size_t key_count;
@@ -47,7 +47,7 @@ struct pair {
 	const char *name;
 	struct pair_side sides[PAIR_SIDES_MAX];
 	size_t side_count;
-	struct selection events[PAIR_ROLES];
+	struct event_set events[PAIR_ROLES];
 	uint64_t timeout_ns;
 	uint32_t max_open;
 	bool concurrent;
@@ -55,7 +55,7 @@ struct pair {
 	/* For whatever reads its spans. */
 	struct scope scope;
 	struct keepsake keepsake;
-	struct place task;
+	struct json_path task;
 	struct json_object *default_task;
 
 	uint64_t threshold_ns; /* UINT64_MAX where it has no `span` lines */
@@ -64,17 +64,18 @@ struct pair {
 	bool task_spelled_out, task_of_end;
 	struct operand span_task[SPAN_TASK_WORDS];
 
-	struct open_table table;
+	struct open_pairs table;
 	struct metric *drops; /* counts what is given up, in a series for each reason */
 	uint32_t drop_series[PAIR_DROPS];
 };
 
 /* The pair starts zeroed, must not move, and needs releasing also after a failure. `some_cpus` says that the
  * session is blind to what happens on the others. */
-int pair_read(struct pair *pair, const struct place *place, const struct event_list *events, bool some_cpus);
+int pair_read(struct pair *pair, const struct json_path *place, const struct event_list *events,
+	      bool some_cpus);
 void pair_release(struct pair *pair);
 
-/* Comes after everything has been compiled in the pair's scope. Returns as `open_table_init` does. */
+/* Comes after everything has been compiled in the pair's scope. Returns as `open_pairs_init` does. */
 size_t pair_allocate(struct pair *pair, uint64_t seed);
 /* `memory` is for its table, and `drops` is attached already. */
 void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops);

@@ -15,35 +15,35 @@
  */
 #define TRIGGER_MARGIN_NS (10 * NS_PER_MS)
 
-static int pair_find(struct rule *rule, const struct place *place, const struct rule_world *world)
+static int pair_find(struct rule *rule, const struct json_path *place, const struct rule_world *world)
 {
 	const char *name = "";
 
-	if (place_string(place, &name) < 0)
+	if (json_path_string(place, &name) < 0)
 		return -1;
 	for (size_t i = 0; i < world->pair_count; i++) {
 		rule->pair = &world->pairs[i];
 		if (!strcmp(name, rule->pair->name))
 			return 0;
 	}
-	place_fail(place, "no pair is named \"%.200s\"; the spec has%s", name,
-		   world->pair_count ? "" : " none");
+	json_path_fail(place, "no pair is named \"%.200s\"; the spec has%s", name,
+		       world->pair_count ? "" : " none");
 	for (size_t i = 0; i < world->pair_count; i++)
-		place_list_word(place, i, world->pairs[i].name);
+		json_path_list_word(place, i, world->pairs[i].name);
 	return -1;
 }
 
-static int subject_read(struct rule *rule, const struct place *place, const struct rule_world *world,
+static int subject_read(struct rule *rule, const struct json_path *place, const struct rule_world *world,
 			struct scope *scope)
 {
-	struct place event = place_member(place, "event"), pair = place_member(place, "pair");
-	struct place where = place_member(place, "where");
+	struct json_path event = json_path_member(place, "event"), pair = json_path_member(place, "pair");
+	struct json_path where = json_path_member(place, "where");
 
 	if (!event.json == !pair.json)
-		return place_fail(place, "needs either \"event\" or \"pair\"");
+		return json_path_fail(place, "needs either \"event\" or \"pair\"");
 	if (pair.json ? pair_find(rule, &pair, world) < 0
-		      : selection_init(&rule->events, world->events, place->error) < 0 ||
-				selection_read(&rule->events, &event) < 0)
+		      : event_set_init(&rule->events, world->events, place->error) < 0 ||
+				event_set_read(&rule->events, &event) < 0)
 		return -1;
 	*scope = rule->pair ? rule->pair->scope : (struct scope){ &rule->events };
 	return condition_read(scope, &where, &rule->where);
@@ -55,28 +55,29 @@ static bool ends_in(const char *text, const char *suffix)
 }
 
 /* The name alone decides a metric's type in Prometheus, so sessions that share a name cannot disagree. */
-static int metric_name_check(const struct metric *metric, const struct place *place)
+static int metric_name_check(const struct metric *metric, const struct json_path *place)
 {
 	static const char *const reserved[] = { "perfstream_daemon_", "perfstream_session_" };
 	static const char *const suffixes[] = { "_total", "_count", "_sum", "_bucket" };
-	struct place name = place_member(place, "name");
+	struct json_path name = json_path_member(place, "name");
 
 	for (size_t i = 0; i < sizeof(reserved) / sizeof(*reserved); i++)
 		if (!strncmp(metric->name, reserved[i], strlen(reserved[i])))
-			return place_fail(&name, "names that begin with %s are the daemon's own",
-					  reserved[i]);
+			return json_path_fail(&name, "names that begin with %s are the daemon's own",
+					      reserved[i]);
 	if (metric->kind != METRIC_HISTOGRAM && !ends_in(metric->name, "_total"))
-		return place_fail(&name, "the name of a %s must end in _total, as in \"%s_total\"",
-				  metric_kind_names[metric->kind], metric->name);
+		return json_path_fail(&name, "the name of a %s must end in _total, as in \"%s_total\"",
+				      metric_kind_names[metric->kind], metric->name);
 	for (size_t i = 0; metric->kind == METRIC_HISTOGRAM && i < sizeof(suffixes) / sizeof(*suffixes); i++)
 		if (ends_in(metric->name, suffixes[i]))
-			return place_fail(&name, "the name of a histogram must not end in %s", suffixes[i]);
+			return json_path_fail(&name, "the name of a histogram must not end in %s",
+					      suffixes[i]);
 	return 0;
 }
 
-static int kind_read(struct metric *metric, const struct place *place)
+static int kind_read(struct metric *metric, const struct json_path *place)
 {
-	int kind = 0, result = value_choice(PLACE_SOURCE(place), "kind", metric_kind_names, &kind);
+	int kind = 0, result = value_choice(JSON_PATH_SOURCE(place), "kind", metric_kind_names, &kind);
 
 	metric->kind = (enum metric_kind)kind;
 	return result;
@@ -87,25 +88,25 @@ static bool is_nearly_whole(double value)
 	return fabs(value - round(value)) <= fabs(value) * 1e-15;
 }
 
-static int value_read(struct rule *rule, struct metric *metric, const struct place *place,
+static int value_read(struct rule *rule, struct metric *metric, const struct json_path *place,
 		      const struct scope *scope)
 {
-	struct place value = place_member(place, "value"), scale = place_member(place, "scale");
+	struct json_path value = json_path_member(place, "value"), scale = json_path_member(place, "scale");
 	const char *text = metric->kind == METRIC_COUNTER ? "1" : "duration";
 	double factor = 1;
 
 	if (metric->kind == METRIC_COUNTER && (value.json || scale.json))
-		return place_fail(value.json ? &value : &scale,
-				  "a counter counts events; to add values up, use a sum");
+		return json_path_fail(value.json ? &value : &scale,
+				      "a counter counts events; to add values up, use a sum");
 	if (metric->kind != METRIC_COUNTER && !value.json && !rule->pair)
-		return place_fail(place, "needs a \"value\", such as \"fields.bytes\"");
-	if (value_string(PLACE_SOURCE(place), "value", &text) < 0 ||
+		return json_path_fail(place, "needs a \"value\", such as \"fields.bytes\"");
+	if (value_string(JSON_PATH_SOURCE(place), "value", &text) < 0 ||
 	    operand_compile(scope, &value, text, &rule->value) < 0 ||
-	    value_number(PLACE_SOURCE(place), "scale", 1e-18, 1e18, &factor) < 0)
+	    value_number(JSON_PATH_SOURCE(place), "scale", 1e-18, 1e18, &factor) < 0)
 		return -1;
 	if (rule->value.is_text)
-		return place_fail(&value, "%s is text, and a %s needs a number", text,
-				  metric_kind_names[metric->kind]);
+		return json_path_fail(&value, "%s is text, and a %s needs a number", text,
+				      metric_kind_names[metric->kind]);
 	/* Dividing by 1e9 is exact where multiplying by 1e-9 is not, but 1 / 1e-9 is a little off 1e9. */
 	metric->divisor = (rule->value.is_time ? 1e9 : 1) / factor;
 	if (is_nearly_whole(metric->divisor))
@@ -115,7 +116,7 @@ static int value_read(struct rule *rule, struct metric *metric, const struct pla
 	return 0;
 }
 
-static int bound_add(struct metric *metric, const struct place *place, double shown)
+static int bound_add(struct metric *metric, const struct json_path *place, double shown)
 {
 	/* Values are whole, so a bound is rounded down, but not for a mere error of binary fractions. */
 	double exact = shown * metric->divisor;
@@ -123,18 +124,18 @@ static int bound_add(struct metric *metric, const struct place *place, double sh
 	size_t index = metric->bucket_count++;
 
 	if (fabs(bound) >= 0x1p63)
-		return place_fail(place, "is beyond the range of 64-bit values");
+		return json_path_fail(place, "is beyond the range of 64-bit values");
 	metric->bounds[index] = (int64_t)bound;
 	metric_format_real(shown, metric->bound_texts[index]);
 	if (index && (metric->bounds[index] <= metric->bounds[index - 1] ||
 		      !strcmp(metric->bound_texts[index], metric->bound_texts[index - 1])))
-		return place_fail(place,
-				  "must be above the bound before it, by at least one of the value's units");
+		return json_path_fail(
+			place, "must be above the bound before it, by at least one of the value's units");
 	return 0;
 }
 
 /* 1, 2, 5, 10 and so on: from a microsecond to 100 seconds, or from 1 to a thousand million. */
-static int bounds_default(struct metric *metric, const struct place *place, bool is_time)
+static int bounds_default(struct metric *metric, const struct json_path *place, bool is_time)
 {
 	static const uint64_t steps[] = { 1, 2, 5 };
 	uint64_t last = is_time ? 100 * NS_PER_SECOND : 1000000000;
@@ -146,17 +147,17 @@ static int bounds_default(struct metric *metric, const struct place *place, bool
 	return 0;
 }
 
-static int buckets_read(struct metric *metric, const struct place *place, bool is_time)
+static int buckets_read(struct metric *metric, const struct json_path *place, bool is_time)
 {
-	struct place buckets = place_member(place, "buckets");
+	struct json_path buckets = json_path_member(place, "buckets");
 
 	if (metric->kind != METRIC_HISTOGRAM)
-		return buckets.json ? place_fail(&buckets, "only a histogram has buckets") : 0;
-	if (value_array(PLACE_SOURCE(place), "buckets", METRIC_BOUNDS_MAX, &buckets.json) < 0 ||
+		return buckets.json ? json_path_fail(&buckets, "only a histogram has buckets") : 0;
+	if (value_array(JSON_PATH_SOURCE(place), "buckets", METRIC_BOUNDS_MAX, &buckets.json) < 0 ||
 	    (!buckets.json && bounds_default(metric, &buckets, is_time) < 0))
 		return -1;
-	for (size_t i = 0; i < place_count(&buckets); i++) {
-		struct place item = place_item(&buckets, i);
+	for (size_t i = 0; i < json_path_count(&buckets); i++) {
+		struct json_path item = json_path_item(&buckets, i);
 		double bound = json_object_get_double(item.json);
 		uint64_t ns;
 
@@ -165,8 +166,8 @@ static int buckets_read(struct metric *metric, const struct place *place, bool i
 			bound = (double)ns / metric->divisor;
 		else if (!json_object_is_type(item.json, json_type_int) &&
 			 !json_object_is_type(item.json, json_type_double))
-			return place_fail(&item, "must be a number%s",
-					  is_time ? ", or a time such as \"10ms\"" : "");
+			return json_path_fail(&item, "must be a number%s",
+					      is_time ? ", or a time such as \"10ms\"" : "");
 		if (bound_add(metric, &item, bound) < 0)
 			return -1;
 	}
@@ -186,7 +187,7 @@ static bool metrics_agree(const struct metric *one, const struct metric *other)
 	return true;
 }
 
-static int metric_share(struct rule *rule, const struct metric *wanted, const struct place *place,
+static int metric_share(struct rule *rule, const struct metric *wanted, const struct json_path *place,
 			struct rule_world *world)
 {
 	for (size_t i = 0; i < world->metric_count; i++) {
@@ -195,7 +196,7 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 		if (strcmp(metric->name, wanted->name) != 0)
 			continue;
 		if (!metrics_agree(metric, wanted))
-			return place_fail(
+			return json_path_fail(
 				place,
 				"an earlier metric is named %s too, with another kind, scale, buckets or list of labels",
 				metric->name);
@@ -211,7 +212,7 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 }
 
 /* Samples of a clock may well be counted, but a tracepoint's total is taken for that of its hits. */
-static int total_check(const struct rule *rule, const struct metric *metric, const struct place *place)
+static int total_check(const struct rule *rule, const struct metric *metric, const struct json_path *place)
 {
 	if (rule->pair || metric->kind == METRIC_HISTOGRAM || rule->value.source == OPERAND_PERIOD)
 		return 0;
@@ -219,7 +220,7 @@ static int total_check(const struct rule *rule, const struct metric *metric, con
 		const struct traced_event *event = rule->events.list->events[i];
 
 		if (rule->events.chosen[i] && event->plan && event_skips_hits(&event->attr))
-			return place_fail(
+			return json_path_fail(
 				place,
 				"%s needs every hit of %s, but a period or frequency skips some; a sum of \"period\" makes up for them",
 				metric->name, event->name);
@@ -227,31 +228,31 @@ static int total_check(const struct rule *rule, const struct metric *metric, con
 	return 0;
 }
 
-int rule_read_metric(struct rule *rule, const struct place *place, struct rule_world *world)
+int rule_read_metric(struct rule *rule, const struct json_path *place, struct rule_world *world)
 {
 	static const char *const keys[] = { "name",   "kind",	    "event",	"pair",	   "where",
 					    "labels", "value",	    "scale",	"buckets", "help",
 					    "unit",   "max_series", "max_idle", NULL };
-	struct place labels = place_member(place, "labels"), help = place_member(place, "help");
-	struct place unit = place_member(place, "unit");
-	const struct value_source *source = PLACE_SOURCE(place);
+	struct json_path labels = json_path_member(place, "labels"), help = json_path_member(place, "help");
+	struct json_path unit = json_path_member(place, "unit");
+	const struct value_source *source = JSON_PATH_SOURCE(place);
 	uint64_t max_series = SERIES_DEFAULT, max_idle_ns = IDLE_DEFAULT_NS;
 	struct metric metric = { .help = "" };
 	struct scope scope;
 
-	if (place_object(place, keys, 2) < 0 || place_name(place, false, &metric.name) < 0 ||
+	if (json_path_object(place, keys, 2) < 0 || json_path_name(place, false, &metric.name) < 0 ||
 	    kind_read(&metric, place) < 0 || metric_name_check(&metric, place) < 0 ||
 	    subject_read(rule, place, world, &scope) < 0 || labels_read(&scope, &labels, &rule->labels) < 0 ||
 	    value_read(rule, &metric, place, &scope) < 0 || total_check(rule, &metric, place) < 0 ||
 	    buckets_read(&metric, place, rule->value.is_time) < 0 ||
 	    value_string(source, "help", &metric.help) < 0 ||
 	    value_string(source, "unit", &metric.unit) < 0 ||
-	    (unit.json && place_check_name(&unit, metric.unit, true) < 0) ||
+	    (unit.json && json_path_check_name(&unit, metric.unit, true) < 0) ||
 	    value_unsigned(source, "max_series", 1, SERIES_MAX, &max_series) < 0 ||
 	    value_duration(source, "max_idle", NS_PER_MS, SPAN_MAX_NS, &max_idle_ns) < 0)
 		return -1;
 	if (strlen(metric.help) > METRIC_HELP_MAX)
-		return place_fail(&help, "is longer than %d bytes", METRIC_HELP_MAX);
+		return json_path_fail(&help, "is longer than %d bytes", METRIC_HELP_MAX);
 	metric.labels = rule->labels.names;
 	metric.key_max = rule->labels.key_max;
 	metric.max_series = metric.labels.count ? (uint32_t)max_series : 1;
@@ -260,12 +261,12 @@ int rule_read_metric(struct rule *rule, const struct place *place, struct rule_w
 	return metric_share(rule, &metric, place, world);
 }
 
-int rule_read_trigger(struct rule *rule, const struct place *place, const struct rule_world *world)
+int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_world *world)
 {
 	static const char *const keys[] = { "name",   "event", "pair",	   "where", "over",
 					    "before", "after", "cooldown", NULL };
-	struct place over = place_member(place, "over");
-	const struct value_source *source = PLACE_SOURCE(place);
+	struct json_path over = json_path_member(place, "over");
+	const struct value_source *source = JSON_PATH_SOURCE(place);
 	struct trigger *trigger = &rule->trigger;
 	struct scope scope;
 
@@ -274,7 +275,7 @@ int rule_read_trigger(struct rule *rule, const struct place *place, const struct
 		.after_ns = NS_PER_SECOND / 10,
 		.cooldown_ns = 60 * NS_PER_SECOND,
 	};
-	if (place_object(place, keys, 1) < 0 || place_name(place, true, &trigger->name) < 0 ||
+	if (json_path_object(place, keys, 1) < 0 || json_path_name(place, true, &trigger->name) < 0 ||
 	    subject_read(rule, place, world, &scope) < 0 ||
 	    value_duration(source, "over", 0, SPAN_MAX_NS, &trigger->over_ns) < 0 ||
 	    value_duration(source, "before", 0, SPAN_MAX_NS, &trigger->before_ns) < 0 ||
@@ -282,13 +283,13 @@ int rule_read_trigger(struct rule *rule, const struct place *place, const struct
 	    value_duration(source, "cooldown", 0, SPAN_MAX_NS, &trigger->cooldown_ns) < 0)
 		return -1;
 	if (over.json && !rule->pair)
-		return place_fail(&over, "only the spans of a \"pair\" have a length");
+		return json_path_fail(&over, "only the spans of a \"pair\" have a length");
 	return 0;
 }
 
 void rule_release(struct rule *rule)
 {
-	selection_release(&rule->events);
+	event_set_release(&rule->events);
 	condition_free(rule->where);
 	labels_release(&rule->labels);
 	operand_release(&rule->value);

@@ -14,7 +14,7 @@ struct trigger {
 
 struct rule {
 	struct pair *pair; /* whose spans it watches, or NULL where it watches `events` */
-	struct selection events;
+	struct event_set events;
 	struct condition *where;
 
 	struct metric *metric; /* NULL in a trigger; the rules of one name share it */
@@ -39,8 +39,8 @@ struct rule_world {
 };
 
 /* The rule starts zeroed, and needs releasing also after a failure. */
-int rule_read_metric(struct rule *rule, const struct place *place, struct rule_world *world);
-int rule_read_trigger(struct rule *rule, const struct place *place, const struct rule_world *world);
+int rule_read_metric(struct rule *rule, const struct json_path *place, struct rule_world *world);
+int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_world *world);
 void rule_release(struct rule *rule);
 
 void rule_apply(struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring);

@@ -1,4 +1,4 @@
-#include "analyze/analysis_parts.h"
+#include "analyze/analysis_internal.h"
 
 #include "proto/spec.h"
 
@@ -31,20 +31,20 @@ static int events_list(struct analysis *self, const struct spec *spec, struct tr
 	return 0;
 }
 
-static int name_repeated(const struct place *item, const char *name)
+static int name_repeated(const struct json_path *item, const char *name)
 {
-	struct place place = place_member(item, "name");
+	struct json_path place = json_path_member(item, "name");
 
-	return place_fail(&place, "\"%s\" is the name of an earlier one too", name);
+	return json_path_fail(&place, "\"%s\" is the name of an earlier one too", name);
 }
 
-static int pairs_read(struct analysis *self, const struct place *list, bool some_cpus)
+static int pairs_read(struct analysis *self, const struct json_path *list, bool some_cpus)
 {
 	struct rule_world *world = &self->world;
 
-	for (size_t i = 0; i < place_count(list); i++) {
+	for (size_t i = 0; i < json_path_count(list); i++) {
 		struct pair *pair = &world->pairs[world->pair_count++];
-		struct place item = place_item(list, i);
+		struct json_path item = json_path_item(list, i);
 
 		if (pair_read(pair, &item, &self->events, some_cpus) < 0)
 			return -1;
@@ -56,11 +56,12 @@ static int pairs_read(struct analysis *self, const struct place *list, bool some
 }
 
 /* The triggers come first among the rules. */
-static int rules_read(struct analysis *self, const struct place *triggers, const struct place *metrics)
+static int rules_read(struct analysis *self, const struct json_path *triggers,
+		      const struct json_path *metrics)
 {
-	for (size_t i = 0; i < place_count(triggers); i++) {
+	for (size_t i = 0; i < json_path_count(triggers); i++) {
 		struct rule *rule = &self->rules[self->rule_count++];
-		struct place item = place_item(triggers, i);
+		struct json_path item = json_path_item(triggers, i);
 
 		if (rule_read_trigger(rule, &item, &self->world) < 0)
 			return -1;
@@ -69,8 +70,8 @@ static int rules_read(struct analysis *self, const struct place *triggers, const
 				return name_repeated(&item, rule->trigger.name);
 	}
 	self->trigger_count = self->rule_count;
-	for (size_t i = 0; i < place_count(metrics); i++) {
-		struct place item = place_item(metrics, i);
+	for (size_t i = 0; i < json_path_count(metrics); i++) {
+		struct json_path item = json_path_item(metrics, i);
 
 		if (rule_read_metric(&self->rules[self->rule_count++], &item, &self->world) < 0)
 			return -1;
@@ -158,28 +159,28 @@ static bool tables_allocate(struct analysis *self)
 	return true;
 }
 
-static int pairs_check_used(const struct analysis *self, const struct place *list)
+static int pairs_check_used(const struct analysis *self, const struct json_path *list)
 {
 	for (size_t i = 0; i < self->world.pair_count; i++) {
-		struct place item = place_item(list, i);
+		struct json_path item = json_path_item(list, i);
 
 		if (!self->span_steps[i] && self->world.pairs[i].threshold_ns == UINT64_MAX)
-			return place_fail(
+			return json_path_fail(
 				&item, "nothing would show its spans; give it a \"threshold\" (0 shows all), "
 				       "or name it in a metric or a trigger");
 	}
 	return 0;
 }
 
-static int analysis_read(struct analysis *self, const struct spec *spec, const struct place *root)
+static int analysis_read(struct analysis *self, const struct spec *spec, const struct json_path *root)
 {
-	struct place pairs = place_member(root, "pairs"), metrics = place_member(root, "metrics");
-	struct place triggers = place_member(root, "triggers");
-	const struct value_source *source = PLACE_SOURCE(root);
+	struct json_path pairs = json_path_member(root, "pairs"), metrics = json_path_member(root, "metrics");
+	struct json_path triggers = json_path_member(root, "triggers");
+	const struct value_source *source = JSON_PATH_SOURCE(root);
 
 	/* Only samples have stacks, and a recorder's are in its snapshots. */
-	self->streams =
-		(!place_count(&pairs) && !place_count(&metrics)) || (spec->call_graph && !spec->recorder);
+	self->streams = (!json_path_count(&pairs) && !json_path_count(&metrics)) ||
+			(spec->call_graph && !spec->recorder);
 	self->exposed = true;
 	if (value_array(source, "pairs", PAIRS_MAX, &pairs.json) < 0 ||
 	    value_array(source, "metrics", METRICS_MAX, &metrics.json) < 0 ||
@@ -187,17 +188,17 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 	    value_bool(source, "stream", &self->streams) < 0 ||
 	    value_bool(source, "expose", &self->exposed) < 0)
 		return -1;
-	self->exposed &= place_count(&metrics) > 0;
-	if (place_count(&triggers) && !spec->recorder)
-		return place_fail(&triggers,
-				  "a trigger takes snapshots of a flight recorder; add \"recorder\": true");
-	if (spec->count && (place_count(&pairs) || place_count(&metrics)))
-		return place_fail(place_count(&pairs) ? &pairs : &metrics,
-				  "these need samples, and a session with \"count\" takes none");
+	self->exposed &= json_path_count(&metrics) > 0;
+	if (json_path_count(&triggers) && !spec->recorder)
+		return json_path_fail(
+			&triggers, "a trigger takes snapshots of a flight recorder; add \"recorder\": true");
+	if (spec->count && (json_path_count(&pairs) || json_path_count(&metrics)))
+		return json_path_fail(json_path_count(&pairs) ? &pairs : &metrics,
+				      "these need samples, and a session with \"count\" takes none");
 
-	self->world.pairs = calloc(place_count(&pairs) + 1, sizeof(struct pair));
-	self->world.metrics = calloc(place_count(&metrics) + 1, sizeof(struct metric));
-	self->rules = calloc(place_count(&metrics) + place_count(&triggers) + 1, sizeof(struct rule));
+	self->world.pairs = calloc(json_path_count(&pairs) + 1, sizeof(struct pair));
+	self->world.metrics = calloc(json_path_count(&metrics) + 1, sizeof(struct metric));
+	self->rules = calloc(json_path_count(&metrics) + json_path_count(&triggers) + 1, sizeof(struct rule));
 	if (!self->world.pairs || !self->world.metrics || !self->rules)
 		return error_no_memory(root->error);
 	if (pairs_read(self, &pairs, spec->has_cpus) < 0 || rules_read(self, &triggers, &metrics) < 0)
@@ -210,7 +211,7 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 int analysis_new(const struct spec *spec, struct traced_event *const *events, size_t count, bool threaded,
 		 struct analysis **analysis, struct error *error)
 {
-	struct place root = { spec->json, error };
+	struct json_path root = { spec->json, error };
 	struct analysis *self = calloc(1, sizeof(*self));
 	int result;
 

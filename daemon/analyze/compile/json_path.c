@@ -1,4 +1,4 @@
-#include "analyze/place.h"
+#include "analyze/compile/json_path.h"
 
 #include <json.h>
 #include <stdarg.h>
@@ -7,9 +7,9 @@
 
 #define NAME_BYTES_MAX 100
 
-struct place place_member(const struct place *object, const char *key)
+struct json_path json_path_member(const struct json_path *object, const char *key)
 {
-	struct place member = { .error = object->error };
+	struct json_path member = { .error = object->error };
 
 	json_object_object_get_ex(object->json, key, &member.json);
 	snprintf(member.path, sizeof(member.path), "%.120s%s%.64s", object->path, object->path[0] ? "." : "",
@@ -17,16 +17,16 @@ struct place place_member(const struct place *object, const char *key)
 	return member;
 }
 
-size_t place_count(const struct place *list)
+size_t json_path_count(const struct json_path *list)
 {
 	if (json_object_is_type(list->json, json_type_array))
 		return json_object_array_length(list->json);
 	return list->json ? 1 : 0;
 }
 
-struct place place_item(const struct place *list, size_t index)
+struct json_path json_path_item(const struct json_path *list, size_t index)
 {
-	struct place item = *list;
+	struct json_path item = *list;
 
 	if (json_object_is_type(list->json, json_type_array)) {
 		item.json = json_object_array_get_idx(list->json, index);
@@ -35,7 +35,7 @@ struct place place_item(const struct place *list, size_t index)
 	return item;
 }
 
-int place_fail(const struct place *place, const char *format, ...)
+int json_path_fail(const struct json_path *place, const char *format, ...)
 {
 	char message[ERROR_MESSAGE_MAX];
 	va_list arguments;
@@ -46,7 +46,7 @@ int place_fail(const struct place *place, const char *format, ...)
 	return error_set(place->error, ERROR_PARAMS, "%s: %s", place->path, message);
 }
 
-void place_list_word(const struct place *place, size_t index, const char *word)
+void json_path_list_word(const struct json_path *place, size_t index, const char *word)
 {
 	char *message = place->error->message;
 	size_t used = strlen(message);
@@ -54,41 +54,41 @@ void place_list_word(const struct place *place, size_t index, const char *word)
 	snprintf(message + used, ERROR_MESSAGE_MAX - used, "%s %s", index ? "," : "", word);
 }
 
-int place_object(const struct place *place, const char *const *keys, size_t required)
+int json_path_object(const struct json_path *place, const char *const *keys, size_t required)
 {
-	if (value_check_keys(PLACE_SOURCE(place), keys) < 0)
+	if (value_check_keys(JSON_PATH_SOURCE(place), keys) < 0)
 		return -1;
 	for (size_t i = 0; i < required; i++)
-		if (value_require(PLACE_SOURCE(place), keys[i]) < 0)
+		if (value_require(JSON_PATH_SOURCE(place), keys[i]) < 0)
 			return -1;
 	return 0;
 }
 
-int place_string(const struct place *place, const char **text)
+int json_path_string(const struct json_path *place, const char **text)
 {
 	if (!json_object_is_type(place->json, json_type_string))
-		return place_fail(place, "must be a string");
+		return json_path_fail(place, "must be a string");
 	*text = json_object_get_string(place->json);
 	return 0;
 }
 
-int place_check_name(const struct place *place, const char *name, bool dashed)
+int json_path_check_name(const struct json_path *place, const char *name, bool dashed)
 {
 	static const char allowed[] = "-._0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 	if (strchr("-.0123456789", name[0]) || name[strspn(name, dashed ? allowed : allowed + 2)] ||
 	    strlen(name) > NAME_BYTES_MAX)
-		return place_fail(
+		return json_path_fail(
 			place,
 			"\"%.200s\" is not a valid name; use up to %d letters, digits%s and \"_\", and begin with a letter",
 			name, NAME_BYTES_MAX, dashed ? ", \"-\", \".\"" : "");
 	return 0;
 }
 
-int place_name(const struct place *object, bool dashed, const char **name)
+int json_path_name(const struct json_path *object, bool dashed, const char **name)
 {
-	struct place place = place_member(object, "name");
+	struct json_path place = json_path_member(object, "name");
 
 	*name = "";
-	return place_string(&place, name) < 0 ? -1 : place_check_name(&place, *name, dashed);
+	return json_path_string(&place, name) < 0 ? -1 : json_path_check_name(&place, *name, dashed);
 }

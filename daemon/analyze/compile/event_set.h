@@ -1,7 +1,7 @@
 /* The events that a pair, a metric or a trigger names, out of those that the session has. */
 #pragma once
 
-#include "analyze/place.h"
+#include "analyze/compile/json_path.h"
 #include "decode/event.h"
 
 /* The session's events, each at its `index`, and after them the two that stand for switch records. */
@@ -16,14 +16,14 @@ enum {
 	SWITCH_OUT_FROM_END = 1,
 };
 
-struct selection {
+struct event_set {
 	const struct event_list *list;
 	bool *chosen; /* by an event's index */
 };
 
-int selection_init(struct selection *selection, const struct event_list *list, struct error *error);
-void selection_release(struct selection *selection);
+int event_set_init(struct event_set *selection, const struct event_list *list, struct error *error);
+void event_set_release(struct event_set *selection);
 
 /* Adds the events that a name, a glob or a list of them matches. Each must match one. */
-int selection_read(struct selection *selection, const struct place *place);
-void selection_add(struct selection *selection, const struct selection *other);
+int event_set_read(struct event_set *selection, const struct json_path *place);
+void event_set_add(struct event_set *selection, const struct event_set *other);

@@ -27,7 +27,7 @@ struct open_pair {
 	unsigned char kept[]; /* what `start.raw` and `cgroup` point into */
 };
 
-struct open_table {
+struct open_pairs {
 	struct keepsake keepsake;
 	struct open_pair **buckets, *oldest, *newest, *spare;
 	struct durable *durable;
@@ -38,23 +38,23 @@ struct open_table {
 };
 
 /* Pages are touched only as pairs open. Returns the most heap that it will use, or 0 without memory. */
-size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake,
+size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct keepsake *keepsake,
 		       uint64_t seed);
-void open_table_release(struct open_table *table);
+void open_pairs_release(struct open_pairs *table);
 
-size_t open_table_durable_size(const struct open_table *table);
+size_t open_pairs_durable_size(const struct open_pairs *table);
 /* `memory` is zero, or as another worker left it. */
-void open_table_attach(struct open_table *table, struct durable *durable, void *memory,
+void open_pairs_attach(struct open_pairs *table, struct durable *durable, void *memory,
 		       const struct event_list *events);
 
-static inline struct open_pair **open_table_bucket(const struct open_table *table, struct open_key key)
+static inline struct open_pair **open_pairs_bucket(const struct open_pairs *table, struct open_key key)
 {
 	uint64_t seed = key.rest ? table->seed + hash_word(table->seed, key.rest) : table->seed;
 
 	return &table->buckets[hash_word(seed, key.first) & table->bucket_mask];
 }
 
-static inline struct open_pair *open_table_find(struct open_pair **bucket, struct open_key key)
+static inline struct open_pair *open_pairs_find(struct open_pair **bucket, struct open_key key)
 {
 	struct open_pair *open = *bucket;
 
@@ -63,18 +63,18 @@ static inline struct open_pair *open_table_find(struct open_pair **bucket, struc
 	return open;
 }
 
-void open_table_log(const struct open_table *table, struct open_pair *open);
+void open_pairs_log(const struct open_pairs *table, struct open_pair *open);
 
 /* Comes before a change of `depth` or `ambiguous`. */
-static inline void open_table_touch(const struct open_table *table, struct open_pair *open)
+static inline void open_pairs_touch(const struct open_pairs *table, struct open_pair *open)
 {
 	if (__builtin_expect(open->transaction != durable_transaction(table->durable), false))
-		open_table_log(table, open);
+		open_pairs_log(table, open);
 }
 
 /* The table must have room, and must not hold the key, whose bucket this is. */
-void open_table_add(struct open_table *table, struct open_pair **bucket, struct open_key key,
+void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
 		    const struct moment *start);
-void open_table_remove(struct open_table *table, struct open_pair *open);
+void open_pairs_remove(struct open_pairs *table, struct open_pair *open);
 /* However often this comes in one transaction, it adds only a few bytes to the undo log. */
-void open_table_remove_oldest(struct open_table *table);
+void open_pairs_remove_oldest(struct open_pairs *table);

@@ -33,12 +33,12 @@ static bool prefix_skip(char **text, const char *prefix)
 	return true;
 }
 
-static int string_parse(const struct place *place, const char **text, struct operand *operand)
+static int string_parse(const struct json_path *place, const char **text, struct operand *operand)
 {
 	const char *close = strchr(*text + 1, **text);
 
 	if (!close)
-		return place_fail(place, "the quote in %.40s is not closed", *text);
+		return json_path_fail(place, "the quote in %.40s is not closed", *text);
 	operand->source = OPERAND_LITERAL;
 	operand->is_text = true;
 	operand->text_max = (size_t)(close - *text - 1);
@@ -47,7 +47,7 @@ static int string_parse(const struct place *place, const char **text, struct ope
 	return operand->text ? 0 : error_no_memory(place->error);
 }
 
-static int number_compile(const struct place *place, const char *word, struct operand *operand)
+static int number_compile(const struct json_path *place, const char *word, struct operand *operand)
 {
 	const char *digits = word + (word[0] == '-');
 	uint64_t value;
@@ -66,7 +66,7 @@ static int number_compile(const struct place *place, const char *word, struct op
 		valid = is_size || operand->is_time;
 	}
 	if (!valid || !isdigit((unsigned char)digits[0]))
-		return place_fail(
+		return json_path_fail(
 			place, "\"%s\" is neither a 64-bit integer nor a time or a size, such as 10ms or 4K",
 			word);
 	operand->source = OPERAND_LITERAL;
@@ -74,17 +74,18 @@ static int number_compile(const struct place *place, const char *word, struct op
 	return 0;
 }
 
-static int field_missing(const struct place *place, const struct traced_event *event, const char *name,
+static int field_missing(const struct json_path *place, const struct traced_event *event, const char *name,
 			 bool named)
 {
 	size_t count = event->plan ? plan_field_count(event->plan) : 0, listed = 0;
 
-	place_fail(place, "%s has no field \"%s\"%s; it has", event->name, name, named ? " with names" : "");
+	json_path_fail(place, "%s has no field \"%s\"%s; it has", event->name, name,
+		       named ? " with names" : "");
 	for (size_t i = 0; i < count; i++)
 		if (!named || plan_field_info(event->plan, i)->named)
-			place_list_word(place, listed++, plan_field_info(event->plan, i)->name);
+			json_path_list_word(place, listed++, plan_field_info(event->plan, i)->name);
 	if (!listed)
-		place_list_word(place, 0, "none");
+		json_path_list_word(place, 0, "none");
 	return -1;
 }
 
@@ -102,29 +103,29 @@ static void keepsake_cover(struct keepsake *keepsake, const struct plan *plan, c
 	}
 }
 
-static int field_check(const struct place *place, const struct traced_event *event, const struct field *field,
-		       const struct operand *operand)
+static int field_check(const struct json_path *place, const struct traced_event *event,
+		       const struct field *field, const struct operand *operand)
 {
 	const struct field_info *info = &field->info;
 
 	if (operand->source == OPERAND_NAME && !info->named)
 		return field_missing(place, event, info->name, true);
 	if (operand->source == OPERAND_FIELD && info->kind == VALUE_ARRAY)
-		return place_fail(place, "\"%s\" of %s is an array; name one element, as in fields.%s[0]",
-				  info->name, event->name, info->name);
+		return json_path_fail(place, "\"%s\" of %s is an array; name one element, as in fields.%s[0]",
+				      info->name, event->name, info->name);
 	if (operand->source == OPERAND_ELEMENT && info->kind != VALUE_ARRAY)
-		return place_fail(place, "\"%s\" of %s is not an array", info->name, event->name);
+		return json_path_fail(place, "\"%s\" of %s is not an array", info->name, event->name);
 	if (operand->source == OPERAND_ELEMENT && field->place == PLACE_FIXED &&
 	    operand->element >= info->size / field->width)
-		return place_fail(place, "\"%s\" of %s has only %u elements", info->name, event->name,
-				  info->size / field->width);
+		return json_path_fail(place, "\"%s\" of %s has only %u elements", info->name, event->name,
+				      info->size / field->width);
 	return 0;
 }
 
-static int fields_bind(const struct scope *scope, const struct place *place, const char *name, bool optional,
-		       struct operand *operand)
+static int fields_bind(const struct scope *scope, const struct json_path *place, const char *name,
+		       bool optional, struct operand *operand)
 {
-	const struct selection *selection = operand->of_start ? scope->start : scope->end;
+	const struct event_set *selection = operand->of_start ? scope->start : scope->end;
 	const struct traced_event *first = NULL;
 
 	operand->fields = calloc(selection->list->count, sizeof(*operand->fields));
@@ -145,8 +146,8 @@ static int fields_bind(const struct scope *scope, const struct place *place, con
 			return -1;
 		is_text = operand->source == OPERAND_NAME || info->kind == VALUE_STRING;
 		if (first && is_text != operand->is_text)
-			return place_fail(place, "\"%s\" is text in only one of %s and %s", name, first->name,
-					  event->name);
+			return json_path_fail(place, "\"%s\" is text in only one of %s and %s", name,
+					      first->name, event->name);
 		first = event;
 		operand->is_text = is_text;
 		operand->guarded |= plan_field(event->plan, (size_t)field)->guarded;
@@ -163,7 +164,7 @@ static int fields_bind(const struct scope *scope, const struct place *place, con
 	return 0;
 }
 
-static int field_compile(const struct scope *scope, const struct place *place, char *name,
+static int field_compile(const struct scope *scope, const struct json_path *place, char *name,
 			 struct operand *operand)
 {
 	char *suffix = name + strcspn(name, "[?"), *rest = suffix;
@@ -173,13 +174,13 @@ static int field_compile(const struct scope *scope, const struct place *place, c
 		unsigned long element = strtoul(suffix + 1, &rest, 10);
 
 		if (element > UINT16_MAX || !prefix_skip(&rest, "]"))
-			return place_fail(place, "\"%s\" has a bad index", name);
+			return json_path_fail(place, "\"%s\" has a bad index", name);
 		operand->source = OPERAND_ELEMENT;
 		operand->element = (uint32_t)element;
 	}
 	optional = prefix_skip(&rest, "?");
 	if (*rest)
-		return place_fail(place, "\"%s\" is not a field's name", name);
+		return json_path_fail(place, "\"%s\" is not a field's name", name);
 	*suffix = '\0';
 	return fields_bind(scope, place, name, optional, operand);
 }
@@ -187,7 +188,7 @@ static int field_compile(const struct scope *scope, const struct place *place, c
 /* A span's task may be spelled out, as where it is neither of the two that were running. */
 static int task_word_compile(const struct scope *scope, const char *word, struct operand *operand)
 {
-	struct place given = place_member(scope->task, word);
+	struct json_path given = json_path_member(scope->task, word);
 	struct scope plain = *scope;
 	bool is_text = operand->is_text;
 
@@ -199,34 +200,34 @@ static int task_word_compile(const struct scope *scope, const char *word, struct
 	if (operand_read(&plain, &given, operand) < 0)
 		return -1;
 	if (operand->is_text != is_text)
-		return place_fail(&given, "must be %s", is_text ? "text" : "a number");
+		return json_path_fail(&given, "must be %s", is_text ? "text" : "a number");
 	return 0;
 }
 
-static int word_unknown(const struct scope *scope, const struct place *place, const char *word)
+static int word_unknown(const struct scope *scope, const struct json_path *place, const char *word)
 {
 	const struct event_list *list = scope->end->list;
 	size_t listed = 0;
 
-	place_fail(place, "\"%s\" means nothing here; put text in quotes, or use", word);
+	json_path_fail(place, "\"%s\" means nothing here; put text in quotes, or use", word);
 	for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
-		place_list_word(place, listed++, words[i].word);
+		json_path_list_word(place, listed++, words[i].word);
 	if (scope->start)
-		place_list_word(place, listed++, "duration, start.WORD");
-	place_list_word(place, listed, "names.FIELD or fields.FIELD, where the fields are");
+		json_path_list_word(place, listed++, "duration, start.WORD");
+	json_path_list_word(place, listed, "names.FIELD or fields.FIELD, where the fields are");
 	listed = 0;
 	for (size_t i = 0; i < list->count && !listed; i++) {
 		const struct plan *plan = scope->end->chosen[i] ? list->events[i]->plan : NULL;
 
 		for (; plan && listed < plan_field_count(plan); listed++)
-			place_list_word(place, listed, plan_field_info(plan, listed)->name);
+			json_path_list_word(place, listed, plan_field_info(plan, listed)->name);
 	}
 	if (!listed)
-		place_list_word(place, 0, "none");
+		json_path_list_word(place, 0, "none");
 	return -1;
 }
 
-static int word_compile(const struct scope *scope, const struct place *place, char *word,
+static int word_compile(const struct scope *scope, const struct json_path *place, char *word,
 			struct operand *operand)
 {
 	bool sided = false;
@@ -266,7 +267,7 @@ static int word_compile(const struct scope *scope, const struct place *place, ch
 	return 0;
 }
 
-int operand_parse(const struct scope *scope, const struct place *place, const char **text,
+int operand_parse(const struct scope *scope, const struct json_path *place, const char **text,
 		  struct operand *operand)
 {
 	const char *at = *text + strspn(*text, " \t\r\n");
@@ -280,9 +281,9 @@ int operand_parse(const struct scope *scope, const struct place *place, const ch
 	while (isalnum((unsigned char)at[size]) || (at[size] && strchr("_.[]?", at[size])))
 		size++;
 	if (!size && !*at)
-		return place_fail(place, "a value is missing at the end");
+		return json_path_fail(place, "a value is missing at the end");
 	if (!size || size >= sizeof(word))
-		return place_fail(place, "expected a value at \"%.40s\"", at);
+		return json_path_fail(place, "expected a value at \"%.40s\"", at);
 	memcpy(word, at, size);
 	word[size] = '\0';
 	*text = at + size;
@@ -291,21 +292,21 @@ int operand_parse(const struct scope *scope, const struct place *place, const ch
 	return word_compile(scope, place, word, operand);
 }
 
-int operand_compile(const struct scope *scope, const struct place *place, const char *text,
+int operand_compile(const struct scope *scope, const struct json_path *place, const char *text,
 		    struct operand *operand)
 {
 	if (operand_parse(scope, place, &text, operand) < 0)
 		return -1;
 	if (text[strspn(text, " \t\r\n")])
-		return place_fail(place, "expected one value, but \"%.40s\" follows it", text);
+		return json_path_fail(place, "expected one value, but \"%.40s\" follows it", text);
 	return 0;
 }
 
-int operand_read(const struct scope *scope, const struct place *place, struct operand *operand)
+int operand_read(const struct scope *scope, const struct json_path *place, struct operand *operand)
 {
 	const char *text = "";
 
-	return place_string(place, &text) < 0 ? -1 : operand_compile(scope, place, text, operand);
+	return json_path_string(place, &text) < 0 ? -1 : operand_compile(scope, place, text, operand);
 }
 
 void operand_release(struct operand *operand)

@@ -1,4 +1,4 @@
-#include "analyze/open_table.h"
+#include "analyze/open_pairs.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
@@ -17,13 +17,13 @@ struct open_file {
 	_Alignas(struct open_pair) unsigned char pool[];
 };
 
-size_t open_table_init(struct open_table *table, uint32_t capacity, const struct keepsake *keepsake,
+size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct keepsake *keepsake,
 		       uint64_t seed)
 {
 	size_t kept = keepsake->raw_bytes + (keepsake->cgroup ? KEPT_CGROUP_BYTES : 0);
 	size_t buckets = hash_slot_count(capacity);
 
-	*table = (struct open_table){
+	*table = (struct open_pairs){
 		.keepsake = *keepsake,
 		.stride = roundup(sizeof(struct open_pair) + kept, _Alignof(struct open_pair)),
 		.seed = seed,
@@ -34,17 +34,17 @@ size_t open_table_init(struct open_table *table, uint32_t capacity, const struct
 	return table->buckets ? buckets * sizeof(void *) : 0;
 }
 
-void open_table_release(struct open_table *table)
+void open_pairs_release(struct open_pairs *table)
 {
 	free(table->buckets);
 }
 
-size_t open_table_durable_size(const struct open_table *table)
+size_t open_pairs_durable_size(const struct open_pairs *table)
 {
 	return sizeof(struct open_file) + table->capacity * table->stride;
 }
 
-static struct open_pair *pool_at(const struct open_table *table, size_t index)
+static struct open_pair *pool_at(const struct open_pairs *table, size_t index)
 {
 	return (struct open_pair *)(table->file->pool + index * table->stride);
 }
@@ -116,7 +116,7 @@ static void start_find_again(struct open_pair *open, const struct event_list *ev
 	}
 }
 
-static inline void link_newest(struct open_table *table, struct open_pair **bucket, struct open_pair *open)
+static inline void link_newest(struct open_pairs *table, struct open_pair **bucket, struct open_pair *open)
 {
 	open->bucket = bucket;
 	open->chain = *bucket;
@@ -128,7 +128,7 @@ static inline void link_newest(struct open_table *table, struct open_pair **buck
 	table->count++;
 }
 
-static inline void unlink_and_spare(struct open_table *table, struct open_pair *open)
+static inline void unlink_and_spare(struct open_pairs *table, struct open_pair *open)
 {
 	struct open_pair **link = open->bucket;
 
@@ -152,7 +152,7 @@ static int arrival_compare(const void *left, const void *right)
 
 /* Returns the oldest of the pool's pairs, chained to the others by `newer`. The buckets are still empty, and
  * lend their room for sorting. */
-static struct open_pair *pool_sort(struct open_table *table)
+static struct open_pair *pool_sort(struct open_pairs *table)
 {
 	struct open_pair **found = table->buckets, *oldest = NULL;
 	size_t count = 0;
@@ -176,7 +176,7 @@ static struct open_pair *pool_sort(struct open_table *table)
 	return oldest;
 }
 
-void open_table_attach(struct open_table *table, struct durable *durable, void *memory,
+void open_pairs_attach(struct open_pairs *table, struct durable *durable, void *memory,
 		       const struct event_list *events)
 {
 	table->durable = durable;
@@ -188,19 +188,19 @@ void open_table_attach(struct open_table *table, struct durable *durable, void *
 	for (struct open_pair *open = pool_sort(table), *newer; open; open = newer) {
 		newer = open->newer;
 		start_find_again(open, events);
-		link_newest(table, open_table_bucket(table, open->key), open);
+		link_newest(table, open_pairs_bucket(table, open->key), open);
 		table->arrivals = open->arrival;
 	}
 }
 
 /* To roll a free place back, it is enough to make it free again. */
-__attribute__((noinline)) void open_table_log(const struct open_table *table, struct open_pair *open)
+__attribute__((noinline)) void open_pairs_log(const struct open_pairs *table, struct open_pair *open)
 {
 	durable_touch(table->durable, open, open->depth ? table->stride : offsetof(struct open_pair, key));
 	open->transaction = durable_transaction(table->durable);
 }
 
-void open_table_add(struct open_table *table, struct open_pair **bucket, struct open_key key,
+void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
 		    const struct moment *start)
 {
 	struct open_pair *open = table->spare;
@@ -209,7 +209,7 @@ void open_table_add(struct open_table *table, struct open_pair **bucket, struct 
 		table->spare = open->chain;
 	else
 		open = pool_at(table, table->file->used++);
-	open_table_touch(table, open);
+	open_pairs_touch(table, open);
 	open->depth = 1;
 	open->ambiguous = false;
 	open->key = key;
@@ -218,14 +218,14 @@ void open_table_add(struct open_table *table, struct open_pair **bucket, struct 
 	start_keep(&table->keepsake, open, start);
 }
 
-void open_table_remove(struct open_table *table, struct open_pair *open)
+void open_pairs_remove(struct open_pairs *table, struct open_pair *open)
 {
-	open_table_touch(table, open);
+	open_pairs_touch(table, open);
 	open->depth = 0;
 	unlink_and_spare(table, open);
 }
 
-void open_table_remove_oldest(struct open_table *table)
+void open_pairs_remove_oldest(struct open_pairs *table)
 {
 	struct open_file *file = table->file;
 	uint64_t transaction = durable_transaction(table->durable);
