@@ -1,11 +1,11 @@
 #include "server/call.h"
 
-#include "analyze/recipe.h"
 #include "base/clock.h"
 #include "keeper/upgrade.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/suggest.h"
+#include "recipes/recipe.h"
 #include "server/audit.h"
 #include "server/rehearsal.h"
 #include "server/startup.h"

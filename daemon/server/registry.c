@@ -1,11 +1,11 @@
 #include "server/registry.h"
 
-#include "analyze/recipe.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "host/cpus.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
+#include "recipes/recipe.h"
 #include "server/peer.h"
 #include "session/describe.h"
 #include "stream/backlog.h"

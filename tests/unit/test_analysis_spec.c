@@ -1,6 +1,6 @@
-#include "analyze/recipe.h"
 #include "proto/json_get.h"
 #include "proto/spec.h"
+#include "recipes/recipe.h"
 #include "tests/support/analysis_rig.h"
 
 #include <setjmp.h>

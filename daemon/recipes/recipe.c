@@ -1,4 +1,4 @@
-#include "analyze/recipe.h"
+#include "recipes/recipe.h"
 
 #include "proto/json_check.h"
 #include "proto/json_get.h"
