@@ -9,8 +9,8 @@
  * Calls block. One thread at a time uses it, except that `aux_capture_switch` may run beside reading. */
 #pragma once
 
+#include "pipeline/pipeline.h"
 #include "session/capture.h"
-#include "session/pipeline.h"
 
 struct aux_capture;
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "decode/pt_stream.h"
-#include "session/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #define AUX_SINK_TRUNCATED "the trace was cut short, because its AUX area was full"
 

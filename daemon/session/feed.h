@@ -5,8 +5,8 @@
  * and the next one does it again. One thread at a time uses it. */
 #pragma once
 
+#include "pipeline/pipeline.h"
 #include "session/capture.h"
-#include "session/pipeline.h"
 
 struct backlog;
 struct feed;

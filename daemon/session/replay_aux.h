@@ -1,7 +1,7 @@
 /* What a replay does with the hardware traces in a recording. */
 #pragma once
 
-#include "session/pipeline.h"
+#include "pipeline/pipeline.h"
 #include "source/perfdata/perfdata.h"
 
 struct replay_aux;

@@ -1,4 +1,4 @@
-#include "session/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include "analyze/analysis.h"
 #include "decode/tracepoint/plan.h"
