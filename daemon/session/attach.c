@@ -5,10 +5,10 @@
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
 #include "host/threads.h"
+#include "producer/hwtrace/aux_capture.h"
+#include "producer/perf/counters.h"
+#include "producer/perf/switching.h"
 #include "session/attach_threads.h"
-#include "session/aux_capture.h"
-#include "session/switching.h"
-#include "source/counters.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -169,7 +169,7 @@ static int attach_conclude(struct attachment *attachment, int result, struct err
 	if (result == 0)
 		capture_keep(engine->capture, &attachment->cpus, engine->counters ? counter_retire : NULL,
 			     engine->counters);
-	feed_commit(engine->feed);
+	drain_commit(engine->drain);
 	if ((capture_abandon(engine->capture) | engine_feed_rings(engine)) < 0 && result == 0)
 		result = error_no_memory(error);
 	budget_charge(engine->host->budget, &engine->charge,
@@ -221,14 +221,14 @@ static void gaps_add(struct attachment *attachment, bool new_cgroup, uint64_t at
 	const struct spec *spec = attachment->engine->spec;
 
 	if (new_cgroup) {
-		feed_add_gap(attachment->engine->feed, &gap);
+		drain_add_gap(attachment->engine->drain, &gap);
 		return;
 	}
 	gap.where = LOSS_OFFLINE;
 	gap.side_band_too = true;
 	while ((gap.cpu = cpu_set_next(&attachment->cpus, gap.cpu)) >= 0) {
 		if (!spec->has_cpus || cpu_set_has(&spec->cpus, gap.cpu))
-			feed_add_gap(attachment->engine->feed, &gap);
+			drain_add_gap(attachment->engine->drain, &gap);
 		else
 			pipeline_lost_side_band(&attachment->engine->pipeline, at, at);
 	}

@@ -2,9 +2,9 @@
 
 #include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "session/aux_capture.h"
-#include "session/forks.h"
-#include "session/switching.h"
+#include "producer/hwtrace/aux_capture.h"
+#include "producer/perf/forks.h"
+#include "producer/perf/switching.h"
 #include "stacks/stacks.h"
 
 #include <errno.h>
@@ -40,7 +40,7 @@ void attach_learn_thread(struct engine *engine, const struct thread *thread)
 	if (engine->pipeline.stacks)
 		stacks_add_process(engine->pipeline.stacks, thread->pid, thread->tid, clock_now());
 	if (durable_is_full(engine->durable))
-		feed_commit(engine->feed);
+		drain_commit(engine->drain);
 }
 
 /* No pass runs meanwhile, and a long attach must not lose FORK records to a full ring. */
@@ -49,7 +49,7 @@ static void rings_drain(void *context)
 	struct engine *engine = context;
 
 	if (capture_index(engine->capture) == 0 && engine_feed_rings(engine) == 0)
-		while (feed_pass(engine->feed, 0))
+		while (drain_pass(engine->drain, 0))
 			;
 }
 
@@ -108,7 +108,7 @@ static bool offspring_outlasts(struct progress *progress, const struct fork_span
 static void copies_accept(struct progress *progress)
 {
 	progress->copies = true;
-	feed_expect_copies(progress->engine->feed, RING_SAMPLES);
+	drain_expect_copies(progress->engine->drain, RING_SAMPLES);
 	/* What a copy has counted cannot be told from the rest. */
 	progress->unsure |= progress->engine->spec->count;
 }
@@ -262,7 +262,7 @@ static int look(struct progress *progress, struct error *error)
 	} else if (batch.count) {
 		/* A thread that a later look finds may have inherited a part of the side-band. */
 		if (progress->done.count)
-			feed_expect_copies(progress->engine->feed, RING_SIDE_BAND);
+			drain_expect_copies(progress->engine->drain, RING_SIDE_BAND);
 		if (attachment->prepare(attachment->context, batch.count, error) < 0 ||
 		    batch_attach(progress, &batch, spans, results, error) < 0)
 			result = -1;

@@ -1,10 +1,10 @@
 /* Puts a session's events on every thread of its processes exactly once, while they go on starting more.
  *
  * A thread gets events of its own unless it has inherited them, which the FORK records tell; see
- * session/forks.h. One that was born while its parent's events were being opened may have inherited any part
- * of them. Closing the parent's events takes those copies away too, so they are opened again until no such
- * thread is left. If the parent forks too often for that, such threads get events of their own after all, and
- * the feed drops the repeated samples. It blocks. */
+ * producer/perf/forks.h. One that was born while its parent's events were being opened may have inherited any
+ * part of them. Closing the parent's events takes those copies away too, so they are opened again until no
+ * such thread is left. If the parent forks too often for that, such threads get events of their own after
+ * all, and the drain drops the repeated samples. It blocks. */
 #pragma once
 
 #include "host/threads.h"

@@ -5,10 +5,10 @@
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
 #include "host/cgroup_watch.h"
-#include "session/aux_capture.h"
-#include "session/lookahead.h"
-#include "session/renames.h"
-#include "source/counters.h"
+#include "producer/hwtrace/aux_capture.h"
+#include "producer/perf/counters.h"
+#include "producer/perf/renames.h"
+#include "producer/perf/sideband_peek.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
 #include "stream/encode/encode.h"
@@ -48,12 +48,13 @@ bool engine_pass(struct engine *engine, uint64_t limit)
 	bool names_left = renames_look(engine), more;
 
 	if (stacks)
-		lookahead_show_mappings(engine->capture, stacks);
-	more = feed_pass(engine->feed, limit);
+		sideband_peek_show_mappings(engine->capture, stacks);
+	more = drain_pass(engine->drain, limit);
 	if (engine->aux && !more) {
 		more = aux_capture_drain(engine->aux, &engine->pipeline,
-					 limit == FEED_EVERYTHING ? UINT64_MAX : feed_horizon(engine->feed));
-		feed_commit(engine->feed);
+					 limit == DRAIN_EVERYTHING ? UINT64_MAX
+								   : drain_horizon(engine->drain));
+		drain_commit(engine->drain);
 	}
 	if (stacks)
 		stacks_tick(stacks);
@@ -62,7 +63,7 @@ bool engine_pass(struct engine *engine, uint64_t limit)
 
 bool engine_has_work(const struct engine *engine)
 {
-	return engine->aux || feed_has_work(engine->feed) || renames_are_due(engine);
+	return engine->aux || drain_has_work(engine->drain) || renames_are_due(engine);
 }
 
 size_t engine_descriptors(const struct engine *engine)
@@ -73,11 +74,11 @@ size_t engine_descriptors(const struct engine *engine)
 
 int engine_feed_rings(struct engine *engine)
 {
-	feed_rewind(engine->feed);
+	drain_rewind(engine->drain);
 	for (; engine->fed_rings < capture_ring_count(engine->capture); engine->fed_rings++) {
 		struct capture_ring *ring = capture_ring_at(engine->capture, engine->fed_rings);
 
-		if (ring->kind != RING_RECORDER && feed_add_ring(engine->feed, ring) < 0)
+		if (ring->kind != RING_RECORDER && drain_add_ring(engine->drain, ring) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -108,7 +109,7 @@ void engine_free(struct engine *engine, bool release)
 {
 	if (!engine)
 		return;
-	feed_free(engine->feed);
+	drain_free(engine->drain);
 	aux_capture_free(engine->aux);
 	capture_free(engine->capture);
 	counters_free(engine->counters);

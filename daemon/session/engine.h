@@ -1,12 +1,12 @@
-/* One session's machinery: its events, stages, feed and backlog, wired together over durable memory.
+/* One session's machinery: its events, stages, drain and backlog, wired together over durable memory.
  *
  * It knows nothing of the loop. Making and freeing one blocks, and one thread at a time uses it. */
 #pragma once
 
 #include "base/budget.h"
 #include "catalog/attrs.h"
+#include "producer/perf/drain.h"
 #include "proto/spec.h"
-#include "session/feed.h"
 
 #include <limits.h>
 #include <sys/types.h>
@@ -116,7 +116,7 @@ struct engine {
 	struct counters *counters;
 	struct capture *capture; /* NULL once the events are closed */
 	struct aux_capture *aux; /* NULL without a hardware trace */
-	struct feed *feed;
+	struct drain *drain;
 	size_t fed_rings;
 	struct cgroup_watch *cgroup_target;
 };
@@ -146,13 +146,13 @@ void engine_add_own(struct engine *engine, pid_t pid);
 /* Enables or disables the events. It may run beside a pass. */
 void engine_switch(const struct engine *engine, bool enabled);
 
-/* One pass of every stage; see `feed_pass`. */
+/* One pass of every stage; see `drain_pass`. */
 bool engine_pass(struct engine *engine, uint64_t limit);
 bool engine_has_work(const struct engine *engine);
 
 size_t engine_descriptors(const struct engine *engine);
 
-/* Hands new rings to the feed, after the capture has changed. */
+/* Hands new rings to the drain, after the capture has changed. */
 int engine_feed_rings(struct engine *engine);
 
 /* The memory that the session may use with rings on this many CPUs. */

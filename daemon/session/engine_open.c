@@ -149,7 +149,7 @@ static int engine_try_open(struct engine *engine, const struct engine_request *r
 	control_begin(engine, request);
 	durable_touch(engine->durable, &engine->state->ready, sizeof(engine->state->ready));
 	engine->state->ready = true;
-	feed_commit(engine->feed);
+	drain_commit(engine->drain);
 	return 0;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "durable/durable.h"
-#include "session/aux_capture.h"
+#include "producer/hwtrace/aux_capture.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -83,7 +83,7 @@ static int events_recover(struct engine *engine, struct keeper_item *items, size
 	engine_add_own(engine, getpid());
 	if (engine->aux && control->armed != ARMED_YES)
 		aux_capture_switch(engine->aux, false);
-	feed_commit(engine->feed);
+	drain_commit(engine->drain);
 	return 0;
 }
 

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "durable/durable.h"
+#include "producer/hwtrace/aux_capture.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
-#include "session/aux_capture.h"
 #include "session/describe.h"
 #include "session/snapshots.h"
 #include "source/ring/merge.h"
@@ -32,7 +32,7 @@ struct reading {
 	struct ring_copy {
 		struct ring ring;
 		int cpu;
-		struct copies repeats;
+		struct duplicates repeats;
 	} * rings;
 	size_t ring_count;
 	struct bindings bindings;
@@ -127,12 +127,12 @@ static int reading_copy(struct reading *reading)
 /* Names and mappings must be known up to the last sample, and so must each gap that has ended by now. */
 static void side_band_catch_up(const struct reading *reading)
 {
-	struct feed *feed = reading->engine->feed;
+	struct drain *drain = reading->engine->drain;
 	uint64_t now = clock_now();
 
-	while (!reading->engine->state->control.ended && feed_horizon(feed) < now)
-		if (!engine_pass(reading->engine, 0) && feed_horizon(feed) < now)
-			usleep(FEED_SLACK / 4000);
+	while (!reading->engine->state->control.ended && drain_horizon(drain) < now)
+		if (!engine_pass(reading->engine, 0) && drain_horizon(drain) < now)
+			usleep(DRAIN_SLACK / 4000);
 }
 
 static int reading_copy_losses(struct reading *reading)
@@ -165,7 +165,7 @@ static int reading_rewind(struct reading *reading)
 	for (struct ring_copy *copy = reading->rings; copy < reading->rings + reading->ring_count; copy++) {
 		uint64_t *tail = (uint64_t *)&copy->ring.page->data_tail;
 
-		copy->repeats = (struct copies){ 0 };
+		copy->repeats = (struct duplicates){ 0 };
 		if (merge_add_ring(reading->merge, &copy->ring, copy->cpu, tail, &copy->repeats) < 0)
 			return -ENOMEM;
 	}
@@ -225,7 +225,7 @@ static bool piece_has_room(struct reading *reading)
 {
 	/* Looking up a task may have added it to the table. */
 	if (durable_is_full(reading->engine->durable))
-		feed_commit(reading->engine->feed);
+		drain_commit(reading->engine->drain);
 	return output_size(reading->pipeline.output) < reading->piece_end;
 }
 
@@ -263,9 +263,9 @@ static bool samples_write(struct reading *reading, uint64_t until)
 			return true;
 		if (!branches_write(reading, reading->record.time))
 			return false;
-		if (!feed_expects_copies(reading->engine->feed) ||
-		    !copies_is_repeat(place->owner, NULL, reading->pipeline.tasks, &reading->record,
-				      place->root))
+		if (!drain_expects_copies(reading->engine->drain) ||
+		    !duplicates_is_repeat(place->owner, NULL, reading->pipeline.tasks, &reading->record,
+					  place->root))
 			pipeline_feed(&reading->pipeline, &reading->record);
 		reading->has_record = false;
 	}
@@ -305,7 +305,7 @@ static int piece_write(struct reading *reading)
 		return result;
 	reading->piece_end = output_size(reading->pipeline.output) + PIECE_BYTES;
 	reading->done = stream_write(reading);
-	feed_commit(reading->engine->feed);
+	drain_commit(reading->engine->drain);
 	return output_flush(reading->pipeline.output);
 }
 
@@ -441,5 +441,5 @@ void recorder_serve_trigger(struct engine *engine)
 	recorder_close(reading);
 	control = engine_change(engine);
 	memmove(control->triggers, control->triggers + 1, --control->trigger_count * sizeof(trigger));
-	feed_commit(engine->feed);
+	drain_commit(engine->drain);
 }

@@ -6,7 +6,7 @@
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
-#include "session/replay_aux.h"
+#include "producer/hwtrace/recorded.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 

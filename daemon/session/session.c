@@ -2,8 +2,8 @@
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
+#include "producer/perf/renames.h"
 #include "session/describe.h"
-#include "session/renames.h"
 #include "stream/backlog.h"
 
 #include <stdlib.h>
@@ -269,7 +269,7 @@ bool session_has_reached(struct session *session, uint64_t time)
 		return session->phase != SESSION_STARTING;
 	if (!session->reach) {
 		session->reach = time;
-		wakeups_after(session->wakeups, FEED_SLACK);
+		wakeups_after(session->wakeups, DRAIN_SLACK);
 	}
 	return false;
 }

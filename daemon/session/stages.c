@@ -10,10 +10,10 @@
 #include "host/btf.h"
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
-#include "session/aux_capture.h"
-#include "session/lookahead.h"
+#include "producer/hwtrace/aux_capture.h"
+#include "producer/perf/counters.h"
+#include "producer/perf/sideband_peek.h"
 #include "session/recorder.h"
-#include "source/counters.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
 #include "stream/encode/encode.h"
@@ -51,7 +51,7 @@ static bool engine_finds_rename(void *context, int32_t tid)
 {
 	const struct engine *engine = context;
 
-	return engine->capture && lookahead_finds_rename(engine->capture, tid);
+	return engine->capture && sideband_peek_finds_rename(engine->capture, tid);
 }
 
 static bool engine_read_lost(void *context, const struct capture_ring *ring, struct ring_losses *lost)
@@ -158,7 +158,7 @@ size_t stages_durable_size(const struct engine *engine, const struct engine_stat
 	return durable_file_size(sizeof(*state) + state->given_size + state->expanded_size +
 				 engine->event_count * sizeof(struct event_def) + backlog_durable_size() +
 				 tasks_durable_size() + cgroups_durable_size() + capture_durable_size() +
-				 feed_durable_size() + (engine->spec->recorder ? loss_log_size() : 0) +
+				 drain_durable_size() + (engine->spec->recorder ? loss_log_size() : 0) +
 				 (engine_has_stacks(engine) ? stacks_durable_size() : 0) +
 				 (analysis ? analysis_durable_size(analysis) : 0) +
 				 (engine->spec->count ? counters_durable_size(engine->event_count) : 0));
@@ -266,7 +266,7 @@ int stages_build(struct engine *engine, int backlog_fd, struct error *error)
 		.eager_side_band = engine_has_stacks(engine),
 		.locked_limit = engine->host->locked_limit,
 	};
-	struct feed_wiring wiring = {
+	struct drain_wiring wiring = {
 		.durable = engine->durable,
 		.pipeline = &engine->pipeline,
 		.pass_ns = engine->threaded ? PASS_ON_THREAD : PASS_ON_LOOP,
@@ -286,8 +286,8 @@ int stages_build(struct engine *engine, int backlog_fd, struct error *error)
 	wiring.before_sample = engine->aux ? engine_before_sample : NULL;
 	wiring.backlog = engine->backlog;
 	wiring.bindings = capture_bindings(engine->capture);
-	engine->feed = feed_new(&wiring, engine->host->after_crash);
-	if (!engine->feed ||
+	engine->drain = drain_new(&wiring, engine->host->after_crash);
+	if (!engine->drain ||
 	    (engine->spec->count && counters_new(engine->spec, engine->defs, engine->event_count,
 						 engine->durable, clock_now(), &engine->counters) < 0))
 		return error_no_memory(error);

@@ -3,10 +3,10 @@
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "producer/hwtrace/aux_capture.h"
+#include "producer/perf/counters.h"
 #include "session/attach.h"
-#include "session/aux_capture.h"
 #include "session/recorder.h"
-#include "source/counters.h"
 #include "stream/backlog.h"
 
 #include <stdio.h>
@@ -69,7 +69,7 @@ static void pass_finish(struct session *session)
 	/* Looking at quiet rings is not the session's doing, and would keep a small budget spent for ever. */
 	if (output_totals(session->engine->pipeline.output)->samples != session->totals.samples)
 		cpu_budget_spend(&session->cpu_budget, session->pass_cost);
-	session->drained = session->pass_limit == FEED_EVERYTHING && !session->more;
+	session->drained = session->pass_limit == DRAIN_EVERYTHING && !session->more;
 	if (session->more)
 		wakeups_after(session->wakeups, 0);
 }
@@ -92,7 +92,7 @@ static void count_work(void *context)
 	struct engine *engine = ((struct session *)context)->engine;
 
 	counters_report(engine);
-	feed_commit(engine->feed);
+	drain_commit(engine->drain);
 }
 
 static void switch_work(void *context)
@@ -123,9 +123,9 @@ static void gap_change(struct session *session, enum loss_kind where, uint64_t n
 	if (control->gap_where == where)
 		return;
 	if (control->gap_where != LOSS_NONE)
-		feed_add_gap(session->engine->feed,
-			     &(struct gap){ control->gap_where, -1, control->gap_from, now,
-					    session->resumed ? session->resumed : now });
+		drain_add_gap(session->engine->drain,
+			      &(struct gap){ control->gap_where, -1, control->gap_from, now,
+					     session->resumed ? session->resumed : now });
 	session->resumed = 0;
 	control->gap_where = where;
 	control->gap_from = now;
@@ -173,7 +173,7 @@ static void control_follow(struct session *session, uint64_t now)
 		control->armed == ARMED_UNKNOWN && (!session->ending || session->engine->spec->recorder)
 			? switching_prepare(session->engine)
 			: NULL;
-	feed_commit(session->engine->feed);
+	drain_commit(session->engine->drain);
 
 	session->switch_to = enabled;
 	session->switching = true;
@@ -190,7 +190,7 @@ static void switch_conclude(struct session *session)
 	if (session->switch_to && session->switch_unsure)
 		switching_report_unsure(session->engine);
 	session->switch_unsure = false;
-	feed_commit(session->engine->feed);
+	drain_commit(session->engine->drain);
 }
 
 /* Passes wait for a resume, so that its `lost` line can both precede the samples and say when the gap ended.
@@ -252,7 +252,7 @@ static void probes_finish(struct session *session)
 				      .cpu = -1,
 				      .ts = MAX(session->probes_looked, engine->state->started),
 				      .reason = reason });
-	feed_commit(engine->feed);
+	drain_commit(engine->drain);
 }
 
 static void trigger_work(void *context)
@@ -291,7 +291,7 @@ static void stream_end(struct session *session)
 		if (!session->saving.has_file || strcmp(control->ending, "shutdown") != 0)
 			output_finish(engine->pipeline.output, control->ending);
 		engine_change(engine)->ended = true;
-		feed_commit(engine->feed);
+		drain_commit(engine->drain);
 	}
 }
 
@@ -337,7 +337,7 @@ static bool probes_are_due(const struct session *session, uint64_t now)
 static void step_ending(struct session *session)
 {
 	if (!session->drained && !control_of(session)->ended) {
-		pass_begin(session, FEED_EVERYTHING);
+		pass_begin(session, DRAIN_EVERYTHING);
 		wakeups_after(session->wakeups, 0);
 	} else if (trigger_is_due(session)) {
 		session_begin_job(session, trigger_work, NULL);
@@ -398,12 +398,12 @@ static void session_note_progress(struct session *session)
 
 	session->totals = *output_totals(engine->pipeline.output);
 	session->totals_seq = backlog_next_seq(engine->backlog) - 1;
-	session->horizon = feed_horizon(engine->feed);
+	session->horizon = drain_horizon(engine->drain);
 	if (session->horizon >= session->reach)
 		session->reach = 0;
 	else if (!session->more && !session->ending)
 		wakeups_after(session->wakeups,
-			      MAX(session->reach + FEED_SLACK, clock_now() + NS_PER_MS) - clock_now());
+			      MAX(session->reach + DRAIN_SLACK, clock_now() + NS_PER_MS) - clock_now());
 }
 
 void session_step(struct session *session)
@@ -417,7 +417,7 @@ void session_step(struct session *session)
 					       engine_change(engine)->client_pid = session->leave_out);
 			engine_change(engine)->stopped = session->stopped;
 			session->leave_out = 0;
-			feed_commit(engine->feed);
+			drain_commit(engine->drain);
 		}
 		session_note_progress(session);
 		if (!session->snapshot_jobs || !session->snapshot_turn)

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "base/thread_pool.h"
+#include "producer/perf/switching.h"
 #include "session/cpu_budget.h"
 #include "session/saving.h"
 #include "session/session.h"
-#include "session/switching.h"
 #include "session/wakeups.h"
 
 struct session {

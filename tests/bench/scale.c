@@ -44,7 +44,7 @@ int main(int argc, char **argv)
 		return 1;
 	began = clock_read(CLOCK_THREAD_CPUTIME_ID);
 	for (int look = 0; look < LOOKS; look++)
-		feed_pass(rig->feed, 0);
+		drain_pass(rig->drain, 0);
 	printf("%.1f %.1f\n", (double)spent * (ROUNDS_WARMING + ROUNDS) / ROUNDS / (double)number,
 	       (double)(clock_read(CLOCK_THREAD_CPUTIME_ID) - began) / LOOKS);
 	ring_rig_free(rig);

@@ -7,8 +7,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 #ifdef HAVE_LIBIPT
 
-#include "decode/pt_stream.h"
 #include "decode/reader.h"
+#include "producer/hwtrace/pt/stream.h"
 #include "tests/support/pt_toy.h"
 
 #include <sys/param.h>

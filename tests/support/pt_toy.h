@@ -2,7 +2,7 @@
 #pragma once
 
 #include "decode/branch.h"
-#include "decode/pt_code.h"
+#include "producer/hwtrace/pt/code.h"
 #include "tests/support/dice.h"
 #include "tests/support/pt_writer.h"
 

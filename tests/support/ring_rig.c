@@ -40,7 +40,7 @@ static uint64_t sample_id(int cpu)
 
 static size_t state_size(const struct ring_rig *rig)
 {
-	return durable_file_size(backlog_durable_size() + tasks_durable_size() + feed_durable_size() +
+	return durable_file_size(backlog_durable_size() + tasks_durable_size() + drain_durable_size() +
 				 2 * (size_t)rig->cpu_count * sizeof(struct ring_book));
 }
 
@@ -63,22 +63,22 @@ static void worker_begin(struct ring_rig *rig, bool after_crash)
 	rig->pipeline.encoder = encoder_new(0);
 	must(rig->pipeline.output && rig->pipeline.tasks && rig->pipeline.encoder);
 	must(encoder_add_event(rig->pipeline.encoder, rig->event) == 0);
-	rig->feed = feed_new(&(struct feed_wiring){ rig->durable, rig->backlog, &rig->pipeline,
-						    &rig->bindings, NS_PER_MS, read_lost, .context = rig },
-			     after_crash);
+	rig->drain = drain_new(&(struct drain_wiring){ rig->durable, rig->backlog, &rig->pipeline,
+						       &rig->bindings, NS_PER_MS, read_lost, .context = rig },
+			       after_crash);
 	books = durable_part(rig->durable, 2 * (size_t)rig->cpu_count * sizeof(*books));
-	must(rig->feed && books);
+	must(rig->drain && books);
 	for (struct simulated_cpu *cpu = rig->cpus; cpu < rig->cpus + rig->cpu_count; cpu++) {
 		cpu->samples.book = books++;
 		cpu->side_band.book = books++;
-		must(feed_add_ring(rig->feed, &cpu->samples) == 0 &&
-		     feed_add_ring(rig->feed, &cpu->side_band) == 0);
+		must(drain_add_ring(rig->drain, &cpu->samples) == 0 &&
+		     drain_add_ring(rig->drain, &cpu->side_band) == 0);
 	}
 }
 
 static void worker_end(struct ring_rig *rig)
 {
-	feed_free(rig->feed);
+	drain_free(rig->drain);
 	encoder_free(rig->pipeline.encoder);
 	tasks_free(rig->pipeline.tasks);
 	output_free(rig->pipeline.output);
@@ -237,6 +237,6 @@ void ring_rig_rename(struct ring_rig *rig, int cpu, uint64_t ts, int32_t tid, co
 
 void ring_rig_drain(struct ring_rig *rig)
 {
-	while (feed_pass(rig->feed, 0))
+	while (drain_pass(rig->drain, 0))
 		continue;
 }

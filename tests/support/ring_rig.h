@@ -1,10 +1,10 @@
-/* A live session's real feed, pipeline and backlog, over rings that a simulated kernel fills.
+/* A live session's real drain, pipeline and backlog, over rings that a simulated kernel fills.
  *
  * Its one event has the format of syscalls:sys_enter_lseek, and each sample's `offset` is the number it was
  * given. The functions abort where the machine fails them. */
 #pragma once
 
-#include "session/feed.h"
+#include "producer/perf/drain.h"
 #include "stream/backlog.h"
 
 #define RING_RIG_SAMPLE_BYTES 96 /* without padding */
@@ -26,7 +26,7 @@ struct ring_rig {
 	struct durable *durable;
 	struct backlog *backlog;
 	struct pipeline pipeline;
-	struct feed *feed;
+	struct drain *drain;
 };
 
 struct ring_rig *ring_rig_new(int cpus, uint64_t ring_bytes, uint64_t backlog_bytes);

@@ -2,11 +2,11 @@
  */
 #include "base/clock.h"
 #include "durable/durable.h"
-#include "enrich/running.h"
 #include "enrich/tasks.h"
+#include "producer/hwtrace/aux_capture.h"
+#include "producer/hwtrace/perf_clock.h"
+#include "producer/hwtrace/switch_log.h"
 #include "proto/spec.h"
-#include "session/aux_capture.h"
-#include "source/perf_clock.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "tests/support/simulated_aux.h"
@@ -421,7 +421,7 @@ static void the_time_before_a_thread_comes_in_is_its_own(void **state)
 		uint64_t time;
 		int32_t tid, next; /* 0 on the way in */
 	} switches[] = { { 100, 1, 9 }, { 200, 2 }, { 300, 2, -1 } };
-	struct running *running = running_new(8);
+	struct switch_log *running = switch_log_new(8);
 	struct record record = { .type = PERF_RECORD_SWITCH_CPU_WIDE };
 	int32_t pid, tid;
 
@@ -431,17 +431,17 @@ static void the_time_before_a_thread_comes_in_is_its_own(void **state)
 		record.tid = switches[i].tid;
 		record.context_switch.out = switches[i].next != 0;
 		record.context_switch.other_tid = switches[i].next;
-		running_record(running, &record);
+		switch_log_record(running, &record);
 	}
-	assert_true(running_find(running, 0, 50, &pid, &tid) == RUNNING_KNOWN && tid == 1);
-	assert_true(running_find(running, 0, 199, &pid, &tid) == RUNNING_KNOWN && tid == 2);
-	assert_int_equal(running_find(running, 0, 301, &pid, &tid), RUNNING_NOT_YET);
+	assert_true(switch_log_find(running, 0, 50, &pid, &tid) == RUNNING_KNOWN && tid == 1);
+	assert_true(switch_log_find(running, 0, 199, &pid, &tid) == RUNNING_KNOWN && tid == 2);
+	assert_int_equal(switch_log_find(running, 0, 301, &pid, &tid), RUNNING_NOT_YET);
 	record.context_switch.out = false;
 	for (record.time = 400; record.time < 500; record.time++, record.tid++)
-		running_record(running, &record);
-	assert_int_equal(running_find(running, 0, 199, &pid, &tid), RUNNING_UNKNOWN);
-	assert_true(running_find(running, 0, 495, &pid, &tid) == RUNNING_KNOWN && tid == 97);
-	running_free(running);
+		switch_log_record(running, &record);
+	assert_int_equal(switch_log_find(running, 0, 199, &pid, &tid), RUNNING_UNKNOWN);
+	assert_true(switch_log_find(running, 0, 495, &pid, &tid) == RUNNING_KNOWN && tid == 97);
+	switch_log_free(running);
 }
 
 static void assert_refused(const char *cause)

@@ -47,7 +47,7 @@ static void lines_write(struct ring_rig *rig, int count, bool commit)
 		backlog_append(rig->backlog, size_of(seq), tag_of(seq), weight_of(seq));
 	}
 	if (commit)
-		feed_commit(rig->feed);
+		drain_commit(rig->drain);
 }
 
 struct reader {

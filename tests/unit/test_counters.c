@@ -1,7 +1,7 @@
 /* Pipes stand in for events, since no test can make the kernel multiplex on cue. */
 #include "durable/durable.h"
+#include "producer/perf/counters.h"
 #include "proto/spec.h"
-#include "source/counters.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"
 

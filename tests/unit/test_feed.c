@@ -124,7 +124,7 @@ static void rings_merge_into_one_order_despite_interrupts(void **state)
 			/* A limit in the middle ends passes where records are out of order. */
 			for (uint64_t limit = seen.latest + 1; limit < 1000 + number;
 			     limit += 1 + (uint64_t)rand_r(&seed) % 90)
-				feed_pass(rig->feed, limit);
+				drain_pass(rig->drain, limit);
 			ring_rig_drain(rig);
 			lines_see(rig, &seen);
 		}
@@ -195,7 +195,7 @@ static void old_kernel_ends_a_full_ring_with_a_gap_of_unknown_size(void **state)
 		for (uint64_t number = 0; number < (overflows ? 1000 : 100); number++)
 			ring_rig_sample(rig, 0, 1000 + number, TID, number, 0);
 		ring_rig_drain(rig);
-		while (feed_pass(rig->feed, FEED_EVERYTHING))
+		while (drain_pass(rig->drain, DRAIN_EVERYTHING))
 			continue;
 		lines_see(rig, &seen);
 		assert_int_equal(seen.unknown_gaps, overflows);

@@ -1,7 +1,7 @@
 /* Intel PT from packets to branches, on a toy program: the flow, the stream and the join. */
-#include "decode/pt_join.h"
-#include "decode/pt_stream.h"
-#include "decode/tsc.h"
+#include "producer/hwtrace/pt/join.h"
+#include "producer/hwtrace/pt/stream.h"
+#include "producer/hwtrace/tsc.h"
 #include "proto/branch.h"
 #include "tests/support/pt_toy.h"
 

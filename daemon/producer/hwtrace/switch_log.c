@@ -1,0 +1,167 @@
+#include "producer/hwtrace/switch_log.h"
+
+#include "proto/cpu_set.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define TID_BETWEEN (-1) /* no traced thread */
+#define TID_UNKNOWN (-2)
+
+struct turn {
+	uint64_t since;
+	int32_t pid, tid;
+};
+
+_Static_assert(sizeof(struct turn) == SWITCH_LOG_SWITCH_BYTES, "the budget counts on it");
+
+struct turns {
+	struct turn *all;
+	size_t count, room;
+	bool expected; /* the last turn is only the one that a switch out announced */
+};
+
+struct switch_log {
+	size_t limit, cpu_count;
+	struct turns *cpus;
+};
+
+struct switch_log *switch_log_new(size_t limit)
+{
+	struct switch_log *running = calloc(1, sizeof(*running));
+
+	if (running)
+		running->limit = limit;
+	return running;
+}
+
+void switch_log_free(struct switch_log *running)
+{
+	if (!running)
+		return;
+	for (size_t cpu = 0; cpu < running->cpu_count; cpu++)
+		free(running->cpus[cpu].all);
+	free(running->cpus);
+	free(running);
+}
+
+static struct turns *turns_of(struct switch_log *running, size_t cpu)
+{
+	if (cpu >= running->cpu_count) {
+		struct turns *cpus = reallocarray(running->cpus, cpu + 1, sizeof(*cpus));
+
+		if (!cpus)
+			return NULL;
+		memset(cpus + running->cpu_count, 0, (cpu + 1 - running->cpu_count) * sizeof(*cpus));
+		running->cpus = cpus;
+		running->cpu_count = cpu + 1;
+	}
+	return &running->cpus[cpu];
+}
+
+struct switch_log *switch_log_copy(const struct switch_log *running)
+{
+	struct switch_log *copy = switch_log_new(running->limit);
+
+	for (size_t cpu = 0; copy && cpu < running->cpu_count; cpu++) {
+		const struct turns *from = &running->cpus[cpu];
+		struct turns *to = turns_of(copy, cpu);
+
+		if (to)
+			to->all = calloc(from->count + 1, sizeof(struct turn));
+		if (!to || !to->all) {
+			switch_log_free(copy);
+			return NULL;
+		}
+		to->count = to->room = from->count;
+		to->expected = from->expected;
+		if (from->count)
+			memcpy(to->all, from->all, from->count * sizeof(struct turn));
+	}
+	return copy;
+}
+
+/* When it cannot grow, the older half gives way to one turn that says so. */
+static bool make_room(struct turns *turns, size_t limit)
+{
+	size_t room = turns->room ? 2 * turns->room : 16, dropped = turns->count / 2;
+	struct turn *all;
+
+	if (turns->count < turns->room)
+		return true;
+	all = room <= 2 * limit ? reallocarray(turns->all, room, sizeof(*all)) : NULL;
+	if (all) {
+		turns->all = all;
+		turns->room = room;
+	} else if (dropped) {
+		turns->count -= dropped;
+		memmove(turns->all, turns->all + dropped, turns->count * sizeof(*all));
+		turns->all[0] = (struct turn){ 0, -1, TID_UNKNOWN };
+	}
+	return turns->count < turns->room;
+}
+
+static void add_turn(struct switch_log *running, struct turns *turns, struct turn turn)
+{
+	if (turns->count && turns->all[turns->count - 1].tid == turn.tid)
+		return;
+	if (make_room(turns, running->limit))
+		turns->all[turns->count++] = turn;
+}
+
+void switch_log_record(struct switch_log *running, const struct record *record)
+{
+	const uint32_t type = record->type;
+	struct turn turn = { record->time, record->pid, record->tid };
+	const bool leaves = (type == PERF_RECORD_SWITCH || type == PERF_RECORD_SWITCH_CPU_WIDE) &&
+			    record->context_switch.out;
+	struct turns *turns;
+
+	if (type != PERF_RECORD_SWITCH && type != PERF_RECORD_SWITCH_CPU_WIDE &&
+	    type != PERF_RECORD_ITRACE_START && type != PERF_RECORD_LOST)
+		return;
+	turns = record->cpu >= 0 && record->cpu < CPU_SET_MAX ? turns_of(running, (size_t)record->cpu) : NULL;
+	if (!turns)
+		return;
+	if (type == PERF_RECORD_LOST) {
+		turn = (struct turn){ turns->count ? turns->all[turns->count - 1].since : 0, -1,
+				      TID_UNKNOWN };
+	} else if (type == PERF_RECORD_ITRACE_START) {
+		turn = (struct turn){ record->time, record->itrace_start.pid, record->itrace_start.tid };
+	} else if (leaves) {
+		if (!turns->count)
+			add_turn(running, turns, turn);
+		turn = (struct turn){ record->time, record->context_switch.other_pid,
+				      record->context_switch.other_tid };
+	}
+	/* Whoever ran in between was not traced, or it would have been seen coming in. */
+	if (turns->expected && turns->count && type != PERF_RECORD_LOST && !leaves)
+		turn.since = turns->all[--turns->count].since;
+	turns->expected = leaves;
+	add_turn(running, turns, turn);
+}
+
+enum switch_log_answer switch_log_find(const struct switch_log *running, int cpu, uint64_t time, int32_t *pid,
+				       int32_t *tid)
+{
+	const struct turns *turns = cpu >= 0 && (size_t)cpu < running->cpu_count ? &running->cpus[cpu] : NULL;
+	size_t low = 0, high = turns ? turns->count : 0;
+
+	if (!high)
+		return RUNNING_NOT_YET;
+	while (high - low > 1) {
+		size_t middle = low + (high - low) / 2;
+
+		if (turns->all[middle].since <= time)
+			low = middle;
+		else
+			high = middle;
+	}
+	if (turns->all[low].tid == TID_BETWEEN && ++low == turns->count)
+		return RUNNING_NOT_YET;
+	if (turns->all[low].tid < 0)
+		return RUNNING_UNKNOWN;
+	*pid = turns->all[low].pid;
+	*tid = turns->all[low].tid;
+	return RUNNING_KNOWN;
+}

@@ -1,0 +1,385 @@
+#include "producer/perf/drain.h"
+
+#include "analyze/analysis.h"
+#include "base/clock.h"
+#include "durable/durable.h"
+#include "enrich/tasks.h"
+#include "source/ring/merge.h"
+#include "stream/backlog.h"
+#include "stream/encode/encode.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define GAPS_MAX 1024U
+#define CRASHES_TO_SKIP 2
+#define RECORDS_PER_CLOCK_READ 128
+#define CLOCK_STEP_MIN 100000 /* ns; less than that is the jitter of reading two clocks */
+#define FULL_MARGIN 1024      /* a ring with less room than this has probably refused a record */
+
+struct feed_state {
+	struct output_totals totals;
+	struct {
+		uint64_t added, reported;
+	} gap_counts;
+	bool copies[RING_KINDS];
+	struct gap gaps[GAPS_MAX];
+	/* These are never rolled back: they are about the pass that was lost. */
+	uint64_t current, blamed;
+	uint32_t crashes;
+};
+
+struct drain {
+	struct drain_wiring wiring;
+	struct feed_state *state;
+	struct merge *merge;
+	struct source *source;
+	uint64_t poison; /* the record to skip, or 0 */
+
+	bool in_round, last_round;
+	uint64_t round_horizon, horizon;
+	uint64_t tiny_rings_checked;
+
+	int64_t wall_offset;
+	uint64_t wall_checked;
+	uint64_t wall_step_at; /* the offset is `wall_offset` for records after this time; 0 once that is
+				  applied */
+};
+
+size_t drain_durable_size(void)
+{
+	return sizeof(struct feed_state);
+}
+
+static void feed_blame(struct drain *drain, bool after_crash)
+{
+	struct feed_state *state = drain->state;
+
+	if (after_crash && state->current) {
+		state->crashes = state->current == state->blamed ? state->crashes + 1 : 1;
+		state->blamed = state->current;
+	}
+	state->current = 0;
+	drain->poison = state->crashes >= CRASHES_TO_SKIP ? state->blamed : 0;
+}
+
+struct drain *drain_new(const struct drain_wiring *wiring, bool after_crash)
+{
+	struct drain *drain = calloc(1, sizeof(*drain));
+
+	if (!drain)
+		return NULL;
+	drain->wiring = *wiring;
+	drain->state = durable_part(wiring->durable, sizeof(*drain->state));
+	drain->merge = merge_new(wiring->bindings);
+	if (!drain->state || !drain->merge) {
+		drain_free(drain);
+		return NULL;
+	}
+	drain->source = merge_source(drain->merge);
+	feed_blame(drain, after_crash);
+	*output_totals(wiring->pipeline->output) = drain->state->totals;
+	drain->wall_offset = clock_offset(CLOCK_REALTIME);
+	drain->wall_checked = clock_now();
+	encoder_set_wall_offset(wiring->pipeline->encoder, drain->wall_offset);
+	return drain;
+}
+
+void drain_free(struct drain *drain)
+{
+	if (!drain)
+		return;
+	merge_free(drain->merge);
+	free(drain);
+}
+
+int drain_add_ring(struct drain *drain, struct capture_ring *ring)
+{
+	return merge_add_ring(drain->merge, &ring->ring, ring->cpu, &ring->book->tail, ring);
+}
+
+void drain_rewind(struct drain *drain)
+{
+	merge_rewind(drain->merge);
+	drain->in_round = false;
+}
+
+void drain_expect_copies(struct drain *drain, enum ring_kind kind)
+{
+	drain->state->copies[kind] = true;
+}
+
+bool drain_expects_copies(const struct drain *drain)
+{
+	return drain->state->copies[RING_SAMPLES];
+}
+
+void drain_commit(struct drain *drain)
+{
+	struct feed_state *state = drain->state;
+
+	durable_touch(drain->wiring.durable, &state->totals, sizeof(state->totals));
+	state->totals = *output_totals(drain->wiring.pipeline->output);
+	merge_save(drain->merge, drain->wiring.durable);
+	backlog_prepare(drain->wiring.backlog);
+	durable_commit(drain->wiring.durable);
+	backlog_publish(drain->wiring.backlog);
+	merge_publish(drain->merge);
+}
+
+static const struct gap *gap_pending(const struct drain *drain)
+{
+	const struct feed_state *state = drain->state;
+
+	return state->gap_counts.reported < state->gap_counts.added
+		       ? &state->gaps[state->gap_counts.reported % GAPS_MAX]
+		       : NULL;
+}
+
+static void gap_report(struct drain *drain)
+{
+	const struct gap *gap = gap_pending(drain);
+
+	pipeline_lost(drain->wiring.pipeline,
+		      &(struct loss){ gap->where, LOST_UNKNOWN, gap->cpu, gap->from, gap->until });
+	if (gap->side_band_too)
+		pipeline_lost_side_band(drain->wiring.pipeline, gap->from ? gap->from : gap->at, gap->at);
+	durable_touch(drain->wiring.durable, &drain->state->gap_counts, sizeof(drain->state->gap_counts));
+	drain->state->gap_counts.reported++;
+}
+
+void drain_add_gap(struct drain *drain, const struct gap *gap)
+{
+	struct feed_state *state = drain->state;
+	struct gap *slot = &state->gaps[state->gap_counts.added % GAPS_MAX];
+
+	if (state->gap_counts.added - state->gap_counts.reported == GAPS_MAX)
+		gap_report(drain);
+	durable_touch(drain->wiring.durable, &state->gap_counts, sizeof(state->gap_counts));
+	durable_touch(drain->wiring.durable, slot, sizeof(*slot));
+	state->gap_counts.added++;
+	*slot = *gap;
+}
+
+/* LOST records and the events' own counters tell of the same drops, and either may tell first. So each gives
+ * a total, and only what goes beyond the total reported so far is new. */
+static void ring_report_loss(struct drain *drain, struct capture_ring *ring, uint64_t total, uint64_t from,
+			     uint64_t until)
+{
+	struct loss loss = { LOSS_KERNEL, total - ring->book->reported, ring->cpu, from, until };
+	bool is_first = !ring->book->reported;
+	char reason[64];
+
+	if (total <= ring->book->reported)
+		return;
+	durable_touch(drain->wiring.durable, &ring->book->reported, sizeof(ring->book->reported));
+	ring->book->reported = total;
+	if (ring->kind == RING_SIDE_BAND) {
+		snprintf(reason, sizeof(reason), "%" PRIu64 " side-band records", loss.count);
+		loss.count = 0;
+		loss.reason = reason;
+		pipeline_lost_side_band(drain->wiring.pipeline, from, until);
+	}
+	pipeline_lost(drain->wiring.pipeline, &loss);
+	/* The doubt has no end, so it need not be told again. */
+	if (ring->kind == RING_SIDE_BAND && is_first)
+		pipeline_doubt_execs(drain->wiring.pipeline, from);
+}
+
+/* Reports by the events' own counters. Returns false where the kernel has none. */
+static bool ring_count_loss(struct drain *drain, struct capture_ring *ring, uint64_t from)
+{
+	struct ring_losses lost;
+	char reason[128];
+
+	if (!drain->wiring.read_lost(drain->wiring.context, ring, &lost))
+		return false;
+	ring_report_loss(drain, ring, lost.certain, from, clock_now());
+	if (lost.doubtful <= ring->book->doubted)
+		return true;
+	snprintf(reason, sizeof(reason),
+		 "up to %" PRIu64 " more, of threads that began while their process was being attached",
+		 lost.doubtful - ring->book->doubted);
+	durable_touch(drain->wiring.durable, &ring->book->doubted, sizeof(ring->book->doubted));
+	ring->book->doubted = lost.doubtful;
+	pipeline_lost(drain->wiring.pipeline,
+		      &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, ring->cpu, from, clock_now(), reason });
+	return true;
+}
+
+static void feed_lost_record(struct drain *drain, struct capture_ring *ring,
+			     const struct source_record *source)
+{
+	bool counts_copies = ring->kind == RING_SAMPLES && drain_expects_copies(drain);
+	struct record record;
+
+	if (counts_copies && ring_count_loss(drain, ring, source->time))
+		return;
+	if (counts_copies || !source->event || record_decode(source->event, source->header, &record) < 0) {
+		pipeline_lost(drain->wiring.pipeline,
+			      &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, ring->cpu, source->time });
+		return;
+	}
+	durable_touch(drain->wiring.durable, &ring->book->announced, sizeof(ring->book->announced));
+	ring->book->announced += record.lost.count;
+	ring_report_loss(drain, ring, ring->book->announced, source->time, record.time);
+}
+
+static void feed_check_ring(struct drain *drain, struct capture_ring *ring,
+			    const struct source_record *source)
+{
+	/* Before Linux 6.0 only a LOST record tells, and after the last round none can follow. */
+	if (ring_count_loss(drain, ring, source->time) || !drain->last_round ||
+	    !merge_was_full(drain->merge, FULL_MARGIN))
+		return;
+	pipeline_lost(drain->wiring.pipeline,
+		      &(struct loss){ LOSS_KERNEL, ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0, ring->cpu,
+				      source->time, 0, "the ring was full at the end" });
+	if (ring->kind == RING_SIDE_BAND)
+		pipeline_doubt_execs(drain->wiring.pipeline, source->time);
+}
+
+/* Returns true where it skipped the record, which should be committed before another can crash the worker. */
+static bool feed_record(struct drain *drain, const struct source_record *record,
+			const struct merge_place *place)
+{
+	struct capture_ring *ring = place->owner;
+	uint64_t name = ((uint64_t)(ring->cpu * RING_KINDS + (int)ring->kind + 1) << 48) ^ place->position;
+
+	if (name == drain->poison && record->header->type != MERGE_RECORD_CHECK) {
+		pipeline_skip(drain->wiring.pipeline, record,
+			      "a record that kept crashing the worker was skipped");
+		return true;
+	}
+	*(volatile uint64_t *)&drain->state->current = name;
+	if (drain->state->copies[ring->kind] && record->header->type != PERF_RECORD_LOST &&
+	    duplicates_is_repeat(&ring->book->copies, drain->wiring.durable, drain->wiring.pipeline->tasks,
+				 record, place->root))
+		return false;
+	switch (record->header->type) {
+	case PERF_RECORD_SAMPLE:
+		if (drain->wiring.before_sample)
+			drain->wiring.before_sample(drain->wiring.context, record->time);
+		pipeline_feed(drain->wiring.pipeline, record);
+		break;
+	case PERF_RECORD_LOST:
+		feed_lost_record(drain, ring, record);
+		break;
+	case MERGE_RECORD_CHECK:
+		feed_check_ring(drain, ring, record);
+		break;
+	case MERGE_RECORD_DAMAGE:
+		pipeline_lost(drain->wiring.pipeline,
+			      &(struct loss){ LOSS_DECODER, LOST_UNKNOWN, ring->cpu, record->time, 0,
+					      "the ring held bytes that are no record" });
+		break;
+	default:
+		pipeline_feed(drain->wiring.pipeline, record);
+	}
+	return false;
+}
+
+/* Returns whether it got to the source's limit. */
+static bool feed_records(struct drain *drain, uint64_t deadline)
+{
+	const struct merge_place *place = merge_place(drain->merge);
+	struct source_record record;
+	unsigned int count = 0, look_mask = drain->wiring.pipeline->stacks ? 0 : 7;
+	bool enough = false;
+
+	while (drain->source->next(drain->source, &record)) {
+		enough |= feed_record(drain, &record, place);
+		/* A plain sample is quick, and adds little to the backlog and to the undo log. */
+		if (record.header->type != PERF_RECORD_SAMPLE || (++count & look_mask) == 0)
+			enough |= backlog_wants_publishing(drain->wiring.backlog) ||
+				  durable_is_full(drain->wiring.durable);
+		if (record.header->type != PERF_RECORD_SAMPLE || count % RECORDS_PER_CLOCK_READ == 0)
+			enough |= clock_now() > deadline;
+		if (enough && merge_is_clean(drain->merge))
+			break;
+	}
+	*(volatile uint64_t *)&drain->state->current = 0;
+	return !enough;
+}
+
+/* The clock stepped at some moment since the last look. Records from before that look keep the old offset. */
+static void wall_clock_look(struct drain *drain, uint64_t now)
+{
+	int64_t offset = clock_offset(CLOCK_REALTIME);
+
+	if (llabs(offset - drain->wall_offset) >= CLOCK_STEP_MIN) {
+		drain->wall_offset = offset;
+		drain->wall_step_at = drain->wall_checked;
+	}
+	drain->wall_checked = now;
+}
+
+static void round_begin(struct drain *drain, uint64_t now, uint64_t limit)
+{
+	wall_clock_look(drain, now);
+	drain->last_round = limit == DRAIN_EVERYTHING;
+	if (drain->last_round || !drain->tiny_rings_checked) {
+		merge_suspect(drain->merge, UINT64_MAX);
+		drain->tiny_rings_checked = now;
+	} else if (now - drain->tiny_rings_checked >= NS_PER_SECOND) {
+		/* A record can be larger than such a ring, and be dropped without moving its head. */
+		merge_suspect(drain->merge, RING_RECORD_MAX);
+		drain->tiny_rings_checked = now;
+	}
+	drain->round_horizon = merge_begin(drain->merge, now, drain->last_round ? 0 : DRAIN_SLACK);
+	if (limit)
+		drain->round_horizon = drain->last_round ? limit : MIN(drain->round_horizon, limit);
+	drain->in_round = true;
+}
+
+/* Returns whether the round is over. */
+static bool round_continue(struct drain *drain, uint64_t deadline)
+{
+	for (;;) {
+		const struct gap *gap = gap_pending(drain);
+		uint64_t limit = MIN(drain->round_horizon, gap ? gap->at : UINT64_MAX);
+
+		limit = MIN(limit, drain->wall_step_at ? drain->wall_step_at : UINT64_MAX);
+		merge_set_limit(drain->merge, limit);
+		if (!feed_records(drain, deadline))
+			return false;
+		if (drain->wall_step_at == limit) {
+			encoder_set_wall_offset(drain->wiring.pipeline->encoder, drain->wall_offset);
+			drain->wall_step_at = 0;
+		} else if (gap && gap->at == limit) {
+			gap_report(drain);
+		} else {
+			return true;
+		}
+	}
+}
+
+bool drain_pass(struct drain *drain, uint64_t limit)
+{
+	struct analysis *analysis = drain->wiring.pipeline->analysis;
+	uint64_t now = clock_now();
+
+	if (!drain->in_round || (limit == DRAIN_EVERYTHING && !drain->last_round))
+		round_begin(drain, now, limit);
+	if (round_continue(drain, now + drain->wiring.pass_ns)) {
+		drain->in_round = false;
+		drain->horizon = MAX(drain->horizon, MIN(drain->round_horizon, now));
+		if (analysis && !drain->last_round)
+			analysis_advance(analysis, drain->horizon);
+	}
+	drain_commit(drain);
+	return drain->in_round;
+}
+
+bool drain_has_work(const struct drain *drain)
+{
+	return drain->in_round || gap_pending(drain) || merge_has_work(drain->merge);
+}
+
+uint64_t drain_horizon(const struct drain *drain)
+{
+	return drain->horizon;
+}
