@@ -5,7 +5,7 @@
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "session/recorder.h"
-#include "session/snapshots.h"
+#include "session/snapshot_store.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -235,7 +235,7 @@ static void list_work(void *context)
 {
 	struct call *call = context;
 
-	call->result = snapshots_list(call->methods->registry->host.engine.state_fd);
+	call->result = snapshot_store_list(call->methods->registry->host.engine.state_fd);
 }
 
 static void list_done(void *context)
@@ -266,8 +266,8 @@ static void fetch_work(void *context)
 {
 	struct call *call = context;
 
-	call->status =
-		snapshots_open(call->methods->registry->host.engine.state_fd, call->argument, &call->result);
+	call->status = snapshot_store_open(call->methods->registry->host.engine.state_fd, call->argument,
+					   &call->result);
 }
 
 static void fetch_done(void *context)

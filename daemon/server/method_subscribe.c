@@ -4,7 +4,7 @@
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/suggest.h"
-#include "session/describe.h"
+#include "session/status_json.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

@@ -9,8 +9,8 @@
 #include "server/audit.h"
 #include "server/rehearsal.h"
 #include "server/startup.h"
-#include "session/describe.h"
-#include "session/saved.h"
+#include "session/state_file.h"
+#include "session/status_json.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -109,8 +109,8 @@ static void failed_unsave(void *context)
 	uint64_t id;
 
 	if (cursor_parse_id(member_string(call->result, "id"), &id) == 0)
-		saved_remove(call->methods->registry->host.engine.state_fd,
-			     member_string(call->result, "name"), id);
+		state_file_remove(call->methods->registry->host.engine.state_fd,
+				  member_string(call->result, "name"), id);
 }
 
 static void method_stop(struct call *call)

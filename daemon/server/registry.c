@@ -7,7 +7,7 @@
 #include "proto/json_get.h"
 #include "recipes/recipe.h"
 #include "server/peer.h"
-#include "session/describe.h"
+#include "session/status_json.h"
 #include "stream/backlog.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "server/rehearsal.h"
 
 #include "proto/json_get.h"
-#include "session/describe.h"
+#include "session/status_json.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include "proto/json_get.h"
 #include "server/audit.h"
 #include "server/session_files.h"
-#include "session/saved.h"
+#include "session/state_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -174,7 +174,7 @@ static const struct session_file *file_defining(const struct startup *startup, c
 	return NULL;
 }
 
-static void startup_restore(void *context, const struct saved_session *saved)
+static void startup_restore(void *context, const struct state_file_session *saved)
 {
 	struct startup *startup = context;
 	const struct session_file *file =
@@ -203,7 +203,7 @@ static void startup_restore(void *context, const struct saved_session *saved)
 	} else if (saved->origin == ORIGIN_FILE || saved->over) {
 		if (saved->over)
 			log_session(LOG_INFO, saved->name, "not started again, because %s", saved->over);
-		saved_remove(startup->registry->host.engine.state_fd, saved->name, saved->id);
+		state_file_remove(startup->registry->host.engine.state_fd, saved->name, saved->id);
 	} else {
 		request.id = saved->id;
 		request.paused = saved->paused;
@@ -321,7 +321,7 @@ void startup_apply(struct startup *startup, bool restore)
 		file_refuse(startup, NULL, &error);
 	startup->first = restore;
 	if (state_fd >= 0 && (restore || refusals_next(startup->registry->refusals, NULL)))
-		saved_list(state_fd, startup_restore, startup);
+		state_file_list(state_fd, startup_restore, startup);
 	if (read)
 		removed_stop(startup);
 	for (size_t i = 0; i < startup->files.count; i++) {

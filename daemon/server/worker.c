@@ -8,7 +8,7 @@
 #include "server/methods.h"
 #include "server/metrics.h"
 #include "server/startup.h"
-#include "session/snapshots.h"
+#include "session/snapshot_store.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -275,7 +275,7 @@ int worker_run(const struct worker_options *options)
 		worker_free(worker);
 		return EXIT_FAILURE;
 	}
-	snapshots_sweep(worker->state_fd);
+	snapshot_store_sweep(worker->state_fd);
 	if (!options->restarts || options->reloaded)
 		startup_apply(worker->methods.startup, !options->restarts);
 	else

@@ -1,4 +1,4 @@
-#include "session/stages.h"
+#include "session/build.h"
 
 #include "analyze/analysis.h"
 #include "durable/durable.h"

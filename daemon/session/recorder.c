@@ -6,8 +6,8 @@
 #include "producer/hwtrace/aux_capture.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
-#include "session/describe.h"
-#include "session/snapshots.h"
+#include "session/snapshot_store.h"
+#include "session/status_json.h"
 #include "source/ring/merge.h"
 #include "stream/encode/encode.h"
 #include "stream/loss_log.h"
@@ -372,22 +372,22 @@ static int reading_shorten(struct reading *reading, double share)
 static int reading_store(struct reading *reading, struct snapshot_draft *draft, struct snapshot_id *id)
 {
 	struct engine *engine = reading->engine;
-	int result = snapshots_begin(engine->host->state_fd, draft);
+	int result = snapshot_store_begin(engine->host->state_fd, draft);
 
 	if (result < 0)
 		return result;
 	while (result == 0 && !reading->done) {
 		result = piece_write(reading);
 		if (result == 0)
-			result = snapshots_append(draft, reading->fd,
-						  (uint64_t)lseek(reading->fd, 0, SEEK_END));
+			result = snapshot_store_append(draft, reading->fd,
+						       (uint64_t)lseek(reading->fd, 0, SEEK_END));
 		/* The rings that triggers and metrics read must not overflow meanwhile. */
 		if (!engine->state->control.ending[0])
 			engine_pass(engine, 0);
 	}
 	if (result == 0)
-		return snapshots_commit(draft, engine->state->id, reading->trigger->noted, id);
-	snapshots_discard(draft);
+		return snapshot_store_commit(draft, engine->state->id, reading->trigger->noted, id);
+	snapshot_store_discard(draft);
 	return result;
 }
 

@@ -1,9 +1,9 @@
-#include "session/steps.h"
+#include "session/lifecycle.h"
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "producer/perf/renames.h"
-#include "session/describe.h"
+#include "session/status_json.h"
 #include "stream/backlog.h"
 
 #include <stdlib.h>
@@ -195,7 +195,7 @@ uint64_t session_totals_seq(const struct session *session)
 void session_describe_saving(const struct session *session, struct json_object *info)
 {
 	const struct engine *engine = session->engine;
-	const struct saving *saving = &session->saving;
+	const struct state_saver *saving = &session->saving;
 
 	if (session->ending || engine->state->origin == ORIGIN_EPHEMERAL)
 		return;
@@ -338,7 +338,7 @@ void session_tick(struct session *session, uint64_t now)
 	if (since >= (engine->threaded || !engine->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
 		session->pass_due = true;
 	if (session->pass_due || session->attach_due || session_is_punctual(session) ||
-	    saving_is_due(&session->saving, now) || (session->probes_due && now >= session->probes_due))
+	    state_saver_is_due(&session->saving, now) || (session->probes_due && now >= session->probes_due))
 		session_step(session);
 }
 

@@ -2,7 +2,7 @@
  * which BUSY make events in random order. Prints the CPU time in ns per event, and that of one look at quiet
  * rings. */
 #include "base/clock.h"
-#include "session/sizes.h"
+#include "session/ring_sizes.h"
 #include "tests/support/ring_rig.h"
 
 #include <stdio.h>
@@ -25,7 +25,7 @@ int main(int argc, char **argv)
 		fputs("usage: scale CPUS BUSY\n", stderr);
 		return 2;
 	}
-	rig = ring_rig_new(cpus, sizes_default_ring(cpus, UINT64_MAX), 64 << 20);
+	rig = ring_rig_new(cpus, ring_sizes_default_ring(cpus, UINT64_MAX), 64 << 20);
 	for (int cpu = 0; cpu < busy; cpu++)
 		ring_rig_rename(rig, cpu, 1, 1000 + cpu, "workload");
 	for (int round = 0; round < ROUNDS_WARMING + ROUNDS; round++) {

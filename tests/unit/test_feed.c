@@ -1,5 +1,5 @@
 #include "proto/json_get.h"
-#include "session/sizes.h"
+#include "session/ring_sizes.h"
 #include "tests/support/ring_rig.h"
 
 #include <setjmp.h>
@@ -306,11 +306,12 @@ static void default_rings_lock_under_256_mib_on_any_host(void **state)
 {
 	(void)state;
 	for (int cpus = 1; cpus <= 1024; cpus++) {
-		uint64_t ring = sizes_default_ring(cpus, UINT64_MAX);
+		uint64_t ring = ring_sizes_default_ring(cpus, UINT64_MAX);
 
-		assert_true((ring + sizes_side_band_ring(ring) + 2ULL * 4096) * (uint64_t)cpus < 256 << 20);
+		assert_true((ring + ring_sizes_side_band_ring(ring) + 2ULL * 4096) * (uint64_t)cpus <
+			    256 << 20);
 	}
-	assert_int_equal(sizes_default_ring(256, UINT64_MAX), 512 << 10);
+	assert_int_equal(ring_sizes_default_ring(256, UINT64_MAX), 512 << 10);
 }
 
 int main(void)

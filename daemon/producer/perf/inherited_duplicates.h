@@ -1,5 +1,5 @@
 /* A thread that starts while its process is being attached can end up with two copies of an event: its own,
- * and one that it inherited. For samples that is a last resort; see session/attach_threads.h. Both then write
+ * and one that it inherited. For samples that is a last resort; see session/thread_targets.h. Both then write
  * each hit into the same ring, one right after the other. Of the copies that a task is seen to have, the
  * first to write is kept.
  *

@@ -1,4 +1,4 @@
-#include "session/saved.h"
+#include "session/state_file.h"
 
 #include "base/atomic_file.h"
 #include "base/clock.h"
@@ -97,7 +97,7 @@ static struct json_object *saved_describe(const struct engine *engine)
 	char boot_id[HOST_BOOT_ID_BYTES];
 
 	host_boot_id(boot_id);
-	member_set_unsigned(json, "version", SAVED_VERSION);
+	member_set_unsigned(json, "version", STATE_FILE_VERSION);
 	member_set_string(json, "id", cursor_id_text(state->id).text);
 	member_set_string(json, "origin", state->origin == ORIGIN_FILE ? "file" : "api");
 	member_set_string(json, "boot_id", boot_id);
@@ -113,12 +113,12 @@ static struct json_object *saved_describe(const struct engine *engine)
 	return json;
 }
 
-bool saved_applies(const struct engine *engine)
+bool state_file_applies(const struct engine *engine)
 {
 	return engine->host->state_fd >= 0 && engine->state->origin != ORIGIN_EPHEMERAL;
 }
 
-int saved_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found)
+int state_file_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found)
 {
 	const struct engine_state *state = engine->state;
 	struct file_name file = file_name(engine->spec->name);
@@ -148,7 +148,7 @@ int saved_write(const struct engine *engine, bool paused, uint64_t traced_until,
 	return result;
 }
 
-int saved_note_time(const struct engine *engine, uint64_t traced_until)
+int state_file_note_time(const struct engine *engine, uint64_t traced_until)
 {
 	int folder_fd = folder_open(engine->host->state_fd, FOLDER), result;
 
@@ -159,12 +159,12 @@ int saved_note_time(const struct engine *engine, uint64_t traced_until)
 	return result;
 }
 
-struct saved_run saved_last_run(int state_fd, const char *name)
+struct state_file_run state_file_last_run(int state_fd, const char *name)
 {
 	struct file_name file = file_name(name);
 	int folder_fd = folder_open(state_fd, FOLDER);
 	char boot_id[HOST_BOOT_ID_BYTES];
-	struct saved_run run = { 0 };
+	struct state_file_run run = { 0 };
 	struct json_object *json;
 	struct stat status;
 
@@ -182,7 +182,7 @@ struct saved_run saved_last_run(int state_fd, const char *name)
 	return run;
 }
 
-void saved_remove(int state_fd, const char *name, uint64_t id)
+void state_file_remove(int state_fd, const char *name, uint64_t id)
 {
 	struct file_name file = file_name(name);
 	int folder_fd = folder_open(state_fd, FOLDER);
@@ -223,7 +223,7 @@ static size_t ids_filter(struct json_object *spec, const char *key, struct json_
 	return count;
 }
 
-static const char *saved_judge(struct json_object *json, struct saved_session *saved)
+static const char *saved_judge(struct json_object *json, struct state_file_session *saved)
 {
 	uint64_t ends_ms = member_unsigned(json, "ends_ms"), now_ms = clock_read(CLOCK_REALTIME) / NS_PER_MS;
 	struct json_object *times = member(json, "start_times");
@@ -244,17 +244,17 @@ static const char *saved_judge(struct json_object *json, struct saved_session *s
 }
 
 static void saved_load(int folder_fd, const char *file,
-		       void (*found)(void *context, const struct saved_session *saved), void *context)
+		       void (*found)(void *context, const struct state_file_session *saved), void *context)
 {
 	struct json_object *json = file_read(folder_fd, file);
-	struct saved_session saved = {
+	struct state_file_session saved = {
 		.given = member(json, "spec"),
 		.name = member_string(member(json, "spec"), "name"),
 		.origin = strcmp(member_string(json, "origin"), "file") == 0 ? ORIGIN_FILE : ORIGIN_API,
 		.paused = member_bool(json, "paused"),
 	};
 
-	if (member_unsigned(json, "version") > SAVED_VERSION) {
+	if (member_unsigned(json, "version") > STATE_FILE_VERSION) {
 		log_warning("the saved session " FOLDER
 			    "/%s is from a later version of perfstream, and is left alone",
 			    file);
@@ -271,7 +271,8 @@ static void saved_load(int folder_fd, const char *file,
 	json_object_put(json);
 }
 
-void saved_list(int state_fd, void (*found)(void *context, const struct saved_session *saved), void *context)
+void state_file_list(int state_fd, void (*found)(void *context, const struct state_file_session *saved),
+		     void *context)
 {
 	struct dirent **entries = NULL;
 	int folder_fd = folder_open(state_fd, FOLDER);

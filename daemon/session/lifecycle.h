@@ -5,8 +5,8 @@
 #include "base/thread_pool.h"
 #include "producer/perf/switching.h"
 #include "session/cpu_budget.h"
-#include "session/saving.h"
 #include "session/session.h"
+#include "session/state_saver.h"
 #include "session/wakeups.h"
 
 struct session {
@@ -49,7 +49,7 @@ struct session {
 	uint64_t stirred;      /* when its rings last held something, or a subscriber came */
 	uint64_t pass_limit, passed, horizon, counted, pass_cost;
 	struct cpu_budget cpu_budget;
-	struct saving saving;
+	struct state_saver saving;
 };
 
 static inline const struct engine_control *control_of(const struct session *session)

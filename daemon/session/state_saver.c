@@ -1,9 +1,9 @@
-#include "session/saving.h"
+#include "session/state_saver.h"
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "session/saved.h"
-#include "session/steps.h"
+#include "session/lifecycle.h"
+#include "session/state_file.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -16,24 +16,26 @@ static void saving_work(void *context)
 {
 	struct session *session = context;
 	const struct engine *engine = session->engine;
-	struct saving *saving = &session->saving;
+	struct state_saver *saving = &session->saving;
 
 	saving->found = saving->task != SAVING_REMOVE;
 	saving->result = 0;
 	if (saving->task == SAVING_REMOVE) {
-		saved_remove(engine->host->state_fd, engine->spec->name, engine->state->id);
+		state_file_remove(engine->host->state_fd, engine->spec->name, engine->state->id);
 		/* If it could never be saved, the file that it was restored from is still there. */
 		if (engine->state->earlier_id)
-			saved_remove(engine->host->state_fd, engine->spec->name, engine->state->earlier_id);
-	} else if (saving->task == SAVING_WRITE || saved_note_time(engine, saving->traced_until) < 0) {
-		saving->result = saved_write(engine, saving->paused, saving->traced_until, &saving->found);
+			state_file_remove(engine->host->state_fd, engine->spec->name,
+					  engine->state->earlier_id);
+	} else if (saving->task == SAVING_WRITE || state_file_note_time(engine, saving->traced_until) < 0) {
+		saving->result =
+			state_file_write(engine, saving->paused, saving->traced_until, &saving->found);
 	}
 }
 
 static void saving_done(void *context)
 {
 	struct session *session = context;
-	struct saving *saving = &session->saving;
+	struct state_saver *saving = &session->saving;
 	const char *name = session->engine->spec->name;
 
 	if (saving->result < 0 && saving->result != saving->error)
@@ -62,12 +64,12 @@ static uint64_t traced_until(const struct session *session)
 	return MAX(session->horizon, session->engine->state->started);
 }
 
-void saving_step(struct session *session, uint64_t now)
+void state_saver_step(struct session *session, uint64_t now)
 {
 	const struct engine_control *control = control_of(session);
-	struct saving *saving = &session->saving;
+	struct state_saver *saving = &session->saving;
 
-	if (!saving_is_due(saving, now))
+	if (!state_saver_is_due(saving, now))
 		return;
 	if (control->ending[0] && strcmp(control->ending, "shutdown") != 0)
 		saving->task = SAVING_REMOVE;
@@ -75,7 +77,7 @@ void saving_step(struct session *session, uint64_t now)
 		saving->task = saving->due || saving->error ? SAVING_WRITE : SAVING_NOTE_TIME;
 	saving->due = false;
 	saving->next = 0;
-	if (!saved_applies(session->engine))
+	if (!state_file_applies(session->engine))
 		return;
 	saving->paused = control->paused;
 	saving->traced_until = traced_until(session) + (uint64_t)clock_offset(CLOCK_REALTIME);

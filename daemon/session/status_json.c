@@ -1,4 +1,4 @@
-#include "session/describe.h"
+#include "session/status_json.h"
 
 #include "base/clock.h"
 #include "host/cgroup_watch.h"

@@ -1,4 +1,4 @@
-#include "session/snapshots.h"
+#include "session/snapshot_store.h"
 
 #include "base/clock.h"
 #include "proto/cursor.h"
@@ -49,7 +49,7 @@ static uint64_t disk_free(int fd)
 	struct statvfs disk;
 
 	return fstatvfs(fd, &disk) == 0 && disk.f_blocks ? disk.f_bavail * disk.f_frsize
-							 : SNAPSHOTS_BYTES_MAX;
+							 : SNAPSHOT_STORE_BYTES_MAX;
 }
 
 /* Makes room for the draft to grow by `more`. */
@@ -67,10 +67,10 @@ static int snapshots_prune(struct snapshot_draft *draft, uint64_t more)
 		old.bytes += file.bytes;
 		old.disk_bytes += file.disk_bytes;
 	}
-	draft->room = MIN(SNAPSHOTS_BYTES_MAX, draft->bytes + free_bytes + old.disk_bytes);
+	draft->room = MIN(SNAPSHOT_STORE_BYTES_MAX, draft->bytes + free_bytes + old.disk_bytes);
 	for (int i = 0; i < count; i++) {
-		if (size <= draft->room && (old.bytes + size > SNAPSHOTS_BYTES_MAX ||
-					    count - i >= SNAPSHOTS_COUNT_MAX || free_bytes < more)) {
+		if (size <= draft->room && (old.bytes + size > SNAPSHOT_STORE_BYTES_MAX ||
+					    count - i >= SNAPSHOT_STORE_COUNT_MAX || free_bytes < more)) {
 			struct usage file = file_usage(folder_fd, entries[i]->d_name);
 
 			unlinkat(folder_fd, entries[i]->d_name, 0);
@@ -83,7 +83,7 @@ static int snapshots_prune(struct snapshot_draft *draft, uint64_t more)
 	return size <= draft->room ? 0 : -ENOSPC;
 }
 
-int snapshots_begin(int state_fd, struct snapshot_draft *draft)
+int snapshot_store_begin(int state_fd, struct snapshot_draft *draft)
 {
 	int folder_fd = folder_open(state_fd, FOLDER);
 	int result = folder_fd < 0 ? folder_fd : draft_open(folder_fd, &draft->file);
@@ -94,7 +94,7 @@ int snapshots_begin(int state_fd, struct snapshot_draft *draft)
 	return result;
 }
 
-int snapshots_append(struct snapshot_draft *draft, int fd, uint64_t size)
+int snapshot_store_append(struct snapshot_draft *draft, int fd, uint64_t size)
 {
 	int result = snapshots_prune(draft, size);
 
@@ -111,7 +111,8 @@ int snapshots_append(struct snapshot_draft *draft, int fd, uint64_t size)
 	return result;
 }
 
-int snapshots_commit(struct snapshot_draft *draft, uint64_t session_id, uint64_t wall, struct snapshot_id *id)
+int snapshot_store_commit(struct snapshot_draft *draft, uint64_t session_id, uint64_t wall,
+			  struct snapshot_id *id)
 {
 	char file[sizeof(id->text) + sizeof(SUFFIX)];
 	int result;
@@ -123,7 +124,7 @@ int snapshots_commit(struct snapshot_draft *draft, uint64_t session_id, uint64_t
 	return result;
 }
 
-void snapshots_discard(struct snapshot_draft *draft)
+void snapshot_store_discard(struct snapshot_draft *draft)
 {
 	draft_discard(&draft->file);
 	close(draft->file.folder_fd);
@@ -151,7 +152,7 @@ static struct json_object *snapshot_describe(int fd, const char *id)
 	return about;
 }
 
-int snapshots_open(int state_fd, const char *id, struct json_object **about)
+int snapshot_store_open(int state_fd, const char *id, struct json_object **about)
 {
 	char path[PATH_MAX];
 	int fd;
@@ -166,7 +167,7 @@ int snapshots_open(int state_fd, const char *id, struct json_object **about)
 	return fd;
 }
 
-struct json_object *snapshots_list(int state_fd)
+struct json_object *snapshot_store_list(int state_fd)
 {
 	struct json_object *list = json_object_new_array(), *about = NULL;
 	int folder_fd = openat(state_fd, FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -178,7 +179,7 @@ struct json_object *snapshots_list(int state_fd)
 		int fd;
 
 		id[strlen(id) - strlen(SUFFIX)] = '\0';
-		fd = snapshots_open(state_fd, id, &about);
+		fd = snapshot_store_open(state_fd, id, &about);
 		if (fd >= 0) {
 			json_object_array_add(list, about);
 			close(fd);
@@ -191,7 +192,7 @@ struct json_object *snapshots_list(int state_fd)
 	return list;
 }
 
-void snapshots_sweep(int state_fd)
+void snapshot_store_sweep(int state_fd)
 {
 	int folder_fd = openat(state_fd, FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 

@@ -1,4 +1,4 @@
-#include "session/attach.h"
+#include "session/targets.h"
 
 #include "base/clock.h"
 #include "enrich/cgroups.h"
@@ -8,7 +8,7 @@
 #include "producer/hwtrace/aux_capture.h"
 #include "producer/perf/counters.h"
 #include "producer/perf/switching.h"
-#include "session/attach_threads.h"
+#include "session/thread_targets.h"
 
 #include <string.h>
 #include <sys/param.h>

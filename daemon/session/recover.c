@@ -1,4 +1,4 @@
-#include "session/stages.h"
+#include "session/build.h"
 
 #include "base/clock.h"
 #include "durable/durable.h"

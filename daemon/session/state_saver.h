@@ -7,7 +7,7 @@
 
 struct session;
 
-struct saving {
+struct state_saver {
 	bool due;      /* the session has changed since the last job began */
 	bool busy;     /* a job runs */
 	bool has_file; /* a restart would bring the session back */
@@ -27,14 +27,14 @@ struct saving {
 };
 
 /* Begins a job if one is due. The loop must have the engine. */
-void saving_step(struct session *session, uint64_t now);
+void state_saver_step(struct session *session, uint64_t now);
 
-static inline bool saving_is_due(const struct saving *saving, uint64_t now)
+static inline bool state_saver_is_due(const struct state_saver *saving, uint64_t now)
 {
 	return !saving->busy && (saving->due || (saving->next && now >= saving->next));
 }
 
-static inline bool saving_is_done(const struct saving *saving)
+static inline bool state_saver_is_done(const struct state_saver *saving)
 {
 	return !saving->due && !saving->busy;
 }

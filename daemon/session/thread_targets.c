@@ -1,4 +1,4 @@
-#include "session/attach_threads.h"
+#include "session/thread_targets.h"
 
 #include "durable/durable.h"
 #include "enrich/tasks.h"

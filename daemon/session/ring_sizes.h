@@ -4,10 +4,10 @@
 #include "session/engine.h"
 
 /* Sets `ring_bytes` and `backlog_bytes`. Each step of `shrink` quarters the default rings. */
-int sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
-		 struct error *error);
+int ring_sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
+		      struct error *error);
 
 /* The default ring for samples, per CPU. */
-uint64_t sizes_default_ring(int cpus, uint64_t memory_budget);
+uint64_t ring_sizes_default_ring(int cpus, uint64_t memory_budget);
 /* The side-band ring that goes with it. */
-uint64_t sizes_side_band_ring(uint64_t default_ring);
+uint64_t ring_sizes_side_band_ring(uint64_t default_ring);

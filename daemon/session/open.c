@@ -1,4 +1,4 @@
-#include "session/stages.h"
+#include "session/build.h"
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
@@ -6,9 +6,9 @@
 #include "host/cgroup_watch.h"
 #include "host/groups.h"
 #include "host/threads.h"
-#include "session/attach.h"
-#include "session/saved.h"
-#include "session/sizes.h"
+#include "session/ring_sizes.h"
+#include "session/state_file.h"
+#include "session/targets.h"
 #include "stream/backlog.h"
 
 #include <string.h>
@@ -79,12 +79,12 @@ static int engine_prepare(struct engine *engine, struct engine_state *state, uns
 			"triggers keep their snapshots in the state directory, and this daemon has none; "
 			"use the service, or start perfstreamd with --state-dir");
 	state->event_count = (uint32_t)engine->event_count;
-	return sizes_choose(engine, shrink, state, error);
+	return ring_sizes_choose(engine, shrink, state, error);
 }
 
 static void restart_report(struct engine *engine)
 {
-	struct saved_run earlier = saved_last_run(engine->host->state_fd, engine->spec->name);
+	struct state_file_run earlier = state_file_last_run(engine->host->state_fd, engine->spec->name);
 	struct engine_state *state = engine->state;
 	struct loss loss = {
 		.where = LOSS_RESTART, .count = LOST_UNKNOWN, .cpu = -1, .until = state->started

@@ -1,12 +1,12 @@
-#include "session/steps.h"
+#include "session/lifecycle.h"
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "producer/hwtrace/aux_capture.h"
 #include "producer/perf/counters.h"
-#include "session/attach.h"
 #include "session/recorder.h"
+#include "session/targets.h"
 #include "stream/backlog.h"
 
 #include <stdio.h>
@@ -341,7 +341,7 @@ static void step_ending(struct session *session)
 		wakeups_after(session->wakeups, 0);
 	} else if (trigger_is_due(session)) {
 		session_begin_job(session, trigger_work, NULL);
-	} else if (saving_is_done(&session->saving)) {
+	} else if (state_saver_is_done(&session->saving)) {
 		/* Only a threaded session's metrics may change on another thread than the scrapes'. */
 		if (!session->engine->threaded)
 			stream_end(session);
@@ -361,7 +361,7 @@ static bool step_running(struct session *session)
 		switch_conclude(session);
 	if (!session->switching)
 		control_follow(session, now);
-	saving_step(session, now);
+	state_saver_step(session, now);
 	if (!session->switching) {
 		/* A CPU that came back just now has left a gap, which the stream must show even as it ends.
 		 */
@@ -382,7 +382,7 @@ static bool step_running(struct session *session)
 	}
 	if (!session->busy && session->pass_due && !session->drained && !resume_holds_passes(session, now))
 		pass_begin(session, session->reach);
-	return !session->switching && !session->ending && saving_is_done(&session->saving);
+	return !session->switching && !session->ending && state_saver_is_done(&session->saving);
 }
 
 static bool step_ended(struct session *session)

@@ -1,4 +1,4 @@
-#include "session/sizes.h"
+#include "session/ring_sizes.h"
 
 #include "analyze/analysis.h"
 #include "host/cpus.h"
@@ -19,7 +19,7 @@
 #define BACKLOG_DEFAULT (64 * MIB)
 #define BACKLOG_DEFAULT_QUIET (8 * MIB) /* for a session that streams no samples */
 
-uint64_t sizes_default_ring(int cpus, uint64_t memory_budget)
+uint64_t ring_sizes_default_ring(int cpus, uint64_t memory_budget)
 {
 	uint64_t total = MIN(RINGS_DEFAULT_TOTAL, memory_budget / 16), size = RING_DEFAULT_MAX;
 
@@ -28,7 +28,7 @@ uint64_t sizes_default_ring(int cpus, uint64_t memory_budget)
 	return size;
 }
 
-uint64_t sizes_side_band_ring(uint64_t default_ring)
+uint64_t ring_sizes_side_band_ring(uint64_t default_ring)
 {
 	return MIN(default_ring / 4, SIDE_BAND_MAX);
 }
@@ -44,8 +44,8 @@ static uint64_t ring_least(const struct engine *engine)
 	return size;
 }
 
-int sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
-		 struct error *error)
+int ring_sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
+		      struct error *error)
 {
 	const struct analysis *analysis = engine->pipeline.analysis;
 	const struct spec *spec = engine->spec;
@@ -60,14 +60,14 @@ int sizes_choose(const struct engine *engine, unsigned int shrink, struct engine
 			"ring: %s is too small for samples that carry a copy of the stack; pass -m %s or more",
 			size_text(spec->ring_bytes).text, size_text(ring_least(engine)).text);
 	host_cpus_present(&cpus);
-	ring = sizes_default_ring(cpu_set_count(&cpus), budget) >> (2 * shrink);
+	ring = ring_sizes_default_ring(cpu_set_count(&cpus), budget) >> (2 * shrink);
 	for (size_t i = 0; i < engine->event_count; i++)
 		drains |= engine->drained[i];
 	/* A recorder with triggers has two rings for samples, within the same total. */
 	if (spec->recorder && drains && ring < RING_DEFAULT_MAX)
 		ring /= 2;
 	/* Context switches come as often as samples do. */
-	side_band = state->sampling.side_band.context_switch ? ring / 2 : sizes_side_band_ring(ring);
+	side_band = state->sampling.side_band.context_switch ? ring / 2 : ring_sizes_side_band_ring(ring);
 	if (spec->ring_bytes) {
 		side_band = MAX(MIN(side_band, 256 * KIB),
 				spec->ring_bytes / (state->sampling.side_band.context_switch ? 2 : 8));

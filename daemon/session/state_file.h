@@ -7,31 +7,31 @@
 
 #include "session/engine.h"
 
-#define SAVED_VERSION 1
+#define STATE_FILE_VERSION 1
 
 /* Whether this session is one that is saved. */
-bool saved_applies(const struct engine *engine);
+bool state_file_applies(const struct engine *engine);
 
 /* Writes its file, or brings `paused` up to date. `traced_until` is on the wall clock. Returns 0 or a
  * negative errno; `*found` says whether there is a file for it now, even an outdated one. */
-int saved_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found);
+int state_file_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found);
 
 /* Brings only the time up to date. */
-int saved_note_time(const struct engine *engine, uint64_t traced_until);
+int state_file_note_time(const struct engine *engine, uint64_t traced_until);
 
-struct saved_run {
+struct state_file_run {
 	uint64_t id;
 	uint64_t traced_until; /* on the wall clock, or 0 where the file does not say */
 	bool rebooted;	       /* the host, since then */
 };
 
 /* What the file of `name` says of the session that wrote it. All is zero if there is none. */
-struct saved_run saved_last_run(int state_fd, const char *name);
+struct state_file_run state_file_last_run(int state_fd, const char *name);
 
 /* Removes the file of `name` if it is that of the session `id`, and not of one that has replaced it. */
-void saved_remove(int state_fd, const char *name, uint64_t id);
+void state_file_remove(int state_fd, const char *name, uint64_t id);
 
-struct saved_session {
+struct state_file_session {
 	const char *name;
 	uint64_t id;
 	enum session_origin origin;
@@ -43,4 +43,5 @@ struct saved_session {
 };
 
 /* Calls `found` for each saved session. What it is given lasts until it returns. */
-void saved_list(int state_fd, void (*found)(void *context, const struct saved_session *saved), void *context);
+void state_file_list(int state_fd, void (*found)(void *context, const struct state_file_session *saved),
+		     void *context);
