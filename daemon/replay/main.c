@@ -4,7 +4,7 @@
 #include "proto/spec.h"
 #include "proto/standard_streams.h"
 #include "proto/text.h"
-#include "session/replay.h"
+#include "replay/replay.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* A whole replay, from a file and from a pipe. The seeds were built with tests/system/recording.py. */
 #include "decode/record.h"
-#include "session/replay.h"
+#include "replay/replay.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

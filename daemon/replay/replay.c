@@ -1,4 +1,4 @@
-#include "session/replay.h"
+#include "replay/replay.h"
 
 #include "base/clock.h"
 #include "decode/record.h"
