@@ -4,7 +4,7 @@
 #include "proto/connection.h"
 #include "proto/json_get.h"
 #include "proto/text.h"
-#include "server/rehearsal.h"
+#include "server/methods/rehearsal.h"
 #include "server/session_files.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "server/connection_table.h"
+#include "server/server_internal.h"
 
 #include "base/clock.h"
 #include "base/log.h"

@@ -1,5 +1,5 @@
 /* Keeps what all connections hold within their share of the memory budget. */
-#include "server/connection_table.h"
+#include "server/server_internal.h"
 
 #include "base/budget.h"
 #include "base/clock.h"

@@ -5,8 +5,8 @@
 #include "base/thread_pool.h"
 #include "host/threads.h"
 #include "server/check.h"
-#include "server/methods.h"
-#include "server/metrics.h"
+#include "server/methods/dispatch.h"
+#include "server/prometheus/http.h"
 #include "server/startup.h"
 #include "session/snapshot_store.h"
 

@@ -1,5 +1,5 @@
 /* The input is the members of a spec, as the rig takes them. What it accepts is fed, finished and scraped. */
-#include "server/metrics_text.h"
+#include "server/prometheus/exposition.h"
 #include "tests/support/analysis_rig.h"
 
 #include <event2/buffer.h>

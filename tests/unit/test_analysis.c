@@ -1,7 +1,7 @@
 #include "durable/durable.h"
 #include "proto/json_get.h"
 #include "proto/quantity.h"
-#include "server/metrics_text.h"
+#include "server/prometheus/exposition.h"
 #include "tests/support/analysis_rig.h"
 
 #include <event2/buffer.h>

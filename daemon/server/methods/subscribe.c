@@ -1,4 +1,4 @@
-#include "server/call.h"
+#include "server/methods/call.h"
 
 #include "analyze/analysis.h"
 #include "proto/cursor.h"

@@ -1,4 +1,4 @@
-#include "server/metrics_text.h"
+#include "server/prometheus/exposition.h"
 
 #include "analyze/analysis.h"
 #include "analyze/metric.h"

@@ -1,7 +1,7 @@
-#include "server/metrics.h"
+#include "server/prometheus/http.h"
 
 #include "base/log.h"
-#include "server/metrics_text.h"
+#include "server/prometheus/exposition.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>

@@ -3,7 +3,7 @@
 
 #include "base/thread_pool.h"
 #include "proto/json_check.h"
-#include "server/methods.h"
+#include "server/methods/dispatch.h"
 
 struct rehearsal;
 

@@ -2,7 +2,7 @@
  * scrape holds the loop for long or needs much memory. Sessions may come and go between the pieces. */
 #pragma once
 
-#include "server/metrics.h"
+#include "server/prometheus/http.h"
 
 struct evbuffer;
 

@@ -1,4 +1,4 @@
-#include "server/call.h"
+#include "server/methods/call.h"
 
 #include "base/clock.h"
 #include "keeper/upgrade.h"
@@ -7,7 +7,7 @@
 #include "proto/suggest.h"
 #include "recipes/recipe.h"
 #include "server/audit.h"
-#include "server/rehearsal.h"
+#include "server/methods/rehearsal.h"
 #include "server/startup.h"
 #include "session/state_file.h"
 #include "session/status_json.h"

@@ -1,4 +1,4 @@
-#include "server/rehearsal.h"
+#include "server/methods/rehearsal.h"
 
 #include "proto/json_get.h"
 #include "session/status_json.h"

@@ -1,4 +1,4 @@
-#include "server/call.h"
+#include "server/methods/call.h"
 
 #include "base/clock.h"
 #include "base/log.h"
