@@ -3,7 +3,7 @@
 #include "keeper/options.h"
 #include "keeper/privileges.h"
 #include "proto/standard_streams.h"
-#include "server/worker.h"
+#include "worker/worker.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -8,9 +8,9 @@
 #include "recipes/recipe.h"
 #include "server/audit.h"
 #include "server/methods/rehearsal.h"
-#include "server/startup.h"
 #include "session/state_file.h"
 #include "session/status_json.h"
+#include "worker/autostart.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -231,7 +231,7 @@ static void method_daemon_status(struct call *call)
 	member_set_unsigned(limits, "backlog_bytes", SPEC_BACKLOG_MAX);
 	json_object_object_add(result, "limits", limits);
 	json_object_object_add(result, "config_errors",
-			       call->peer->controls ? startup_errors(methods->startup)
+			       call->peer->controls ? autostart_errors(methods->startup)
 						    : json_object_new_array());
 	call_reply(call, result);
 }

@@ -2,16 +2,16 @@
 #pragma once
 
 #include "server/connection.h"
-#include "server/worker.h"
+#include "worker/worker.h"
 
-struct startup;
+struct autostart;
 
 /* Everything is borrowed. */
 struct methods {
 	const struct worker_options *options;
 	struct registry *registry;
 	struct connections *connections;
-	struct startup *startup;
+	struct autostart *startup;
 	size_t connection_limit;
 	uint64_t started;
 	uint64_t readers_snapshot_bytes; /* that their snapshots take of the budget */

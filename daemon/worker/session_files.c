@@ -1,4 +1,4 @@
-#include "server/session_files.h"
+#include "worker/session_files.h"
 
 #include "host/keeper_client.h"
 #include "proto/json_get.h"

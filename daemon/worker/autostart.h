@@ -3,24 +3,24 @@
 
 #include "server/registry.h"
 
-struct startup;
+struct autostart;
 
 /* `config_dir` may be NULL. Returns NULL for lack of memory. */
-struct startup *startup_new(struct registry *registry, const char *config_dir);
-void startup_free(struct startup *startup);
+struct autostart *autostart_new(struct registry *registry, const char *config_dir);
+void autostart_free(struct autostart *startup);
 
 /* Makes the running sessions match the files: what is unchanged or broken runs on as it is. With `restore`,
  * for the first worker of a daemon, the saved sessions come back first; otherwise only those that were
  * refused. Reading blocks; the sessions start as jobs. */
-void startup_apply(struct startup *startup, bool restore);
+void autostart_apply(struct autostart *startup, bool restore);
 
 /* For a worker that follows a crash: changes nothing, and only finds out again which files are not in effect.
  */
-void startup_review(struct startup *startup);
+void autostart_review(struct autostart *startup);
 
 /* Whether any session that it began is still starting. */
-bool startup_is_pending(const struct startup *startup);
+bool autostart_is_pending(const struct autostart *startup);
 
 /* An array of what went wrong, as text, for the caller to own. */
-struct json_object *startup_errors(const struct startup *startup);
-size_t startup_error_count(const struct startup *startup);
+struct json_object *autostart_errors(const struct autostart *startup);
+size_t autostart_error_count(const struct autostart *startup);

@@ -1,11 +1,11 @@
-#include "server/check.h"
+#include "worker/check.h"
 
 #include "base/log.h"
 #include "proto/connection.h"
 #include "proto/json_get.h"
 #include "proto/text.h"
 #include "server/methods/rehearsal.h"
-#include "server/session_files.h"
+#include "worker/session_files.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
-#include "server/startup.h"
+#include "worker/autostart.h"
 
 #include "base/log.h"
 #include "proto/json_get.h"
 #include "server/audit.h"
-#include "server/session_files.h"
 #include "session/state_file.h"
+#include "worker/session_files.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,13 +13,13 @@
 /* A session that is starting, with nobody to answer to. */
 struct launch {
 	struct watcher watcher;
-	struct startup *startup;
+	struct autostart *startup;
 	const struct session_file *file; /* or NULL for a saved session */
 	uint64_t saved_id;
 	SLIST_ENTRY(launch) link;
 };
 
-struct startup {
+struct autostart {
 	struct registry *registry;
 	const char *dir;
 	struct session_files files;
@@ -30,18 +30,18 @@ struct startup {
 	SLIST_HEAD(, launch) launches;
 };
 
-struct startup *startup_new(struct registry *registry, const char *config_dir)
+struct autostart *autostart_new(struct registry *registry, const char *config_dir)
 {
-	struct startup *startup = calloc(1, sizeof(*startup));
+	struct autostart *startup = calloc(1, sizeof(*startup));
 
 	if (startup)
-		*startup = (struct startup){ registry, config_dir, .errors = json_object_new_array(),
-					     .handled = json_object_new_object(),
-					     .tried = json_object_new_object() };
+		*startup = (struct autostart){ registry, config_dir, .errors = json_object_new_array(),
+					       .handled = json_object_new_object(),
+					       .tried = json_object_new_object() };
 	return startup;
 }
 
-void startup_free(struct startup *startup)
+void autostart_free(struct autostart *startup)
 {
 	if (!startup)
 		return;
@@ -57,7 +57,7 @@ void startup_free(struct startup *startup)
 	free(startup);
 }
 
-bool startup_is_pending(const struct startup *startup)
+bool autostart_is_pending(const struct autostart *startup)
 {
 	struct launch *launch;
 
@@ -67,7 +67,7 @@ bool startup_is_pending(const struct startup *startup)
 	return false;
 }
 
-struct json_object *startup_errors(const struct startup *startup)
+struct json_object *autostart_errors(const struct autostart *startup)
 {
 	struct json_object *errors = json_object_new_array();
 
@@ -79,16 +79,16 @@ struct json_object *startup_errors(const struct startup *startup)
 	return errors;
 }
 
-size_t startup_error_count(const struct startup *startup)
+size_t autostart_error_count(const struct autostart *startup)
 {
-	struct json_object *errors = startup_errors(startup);
+	struct json_object *errors = autostart_errors(startup);
 	size_t count = array_length(errors);
 
 	json_object_put(errors);
 	return count;
 }
 
-static void startup_refuse(struct startup *startup, const char *session, enum session_origin origin,
+static void startup_refuse(struct autostart *startup, const char *session, enum session_origin origin,
 			   uint64_t id, const char *reason)
 {
 	log_session(LOG_ERR, session, "%s", reason);
@@ -101,7 +101,7 @@ static void startup_refuse(struct startup *startup, const char *session, enum se
 }
 
 /* `session` is NULL where the fault is no one session's. */
-static void file_refuse(struct startup *startup, const char *session, const struct error *error)
+static void file_refuse(struct autostart *startup, const char *session, const struct error *error)
 {
 	startup_refuse(startup, session, ORIGIN_FILE, 0, error->message);
 }
@@ -140,7 +140,7 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 }
 
 /* For a saved session, `file` is NULL and `request` has the id that it was saved with. */
-static void startup_launch(struct startup *startup, const struct session_file *file,
+static void startup_launch(struct autostart *startup, const struct session_file *file,
 			   struct json_object *given, struct engine_request request, bool replacing)
 {
 	struct launch wanted = { .startup = startup, .file = file, .saved_id = request.id };
@@ -166,7 +166,7 @@ static void startup_launch(struct startup *startup, const struct session_file *f
 	entry_watch(entry, &launch->watcher);
 }
 
-static const struct session_file *file_defining(const struct startup *startup, const char *name)
+static const struct session_file *file_defining(const struct autostart *startup, const char *name)
 {
 	for (size_t i = 0; i < startup->files.count; i++)
 		if (startup->files.files[i].spec && strcmp(startup->files.files[i].spec->name, name) == 0)
@@ -176,7 +176,7 @@ static const struct session_file *file_defining(const struct startup *startup, c
 
 static void startup_restore(void *context, const struct state_file_session *saved)
 {
-	struct startup *startup = context;
+	struct autostart *startup = context;
 	const struct session_file *file =
 		saved->origin == ORIGIN_FILE ? file_defining(startup, saved->name) : NULL;
 	struct engine_request request = { .restarted = true };
@@ -214,7 +214,7 @@ static void startup_restore(void *context, const struct state_file_session *save
 
 /* A broken file does not say which session it means. It is the one that came from it; and where that
  * session's file is gone, a broken one that mentions the session is it under a new name. */
-static bool file_is_broken(const struct startup *startup, const char *name, const char *session)
+static bool file_is_broken(const struct autostart *startup, const char *name, const char *session)
 {
 	bool any = false;
 
@@ -228,7 +228,7 @@ static bool file_is_broken(const struct startup *startup, const char *name, cons
 	return any;
 }
 
-static void removed_stop(struct startup *startup)
+static void removed_stop(struct autostart *startup)
 {
 	struct entry *entry;
 
@@ -244,7 +244,7 @@ static void removed_stop(struct startup *startup)
 	}
 }
 
-static void file_apply(struct startup *startup, const struct session_file *file)
+static void file_apply(struct autostart *startup, const struct session_file *file)
 {
 	bool replacing;
 
@@ -261,7 +261,7 @@ static void file_apply(struct startup *startup, const struct session_file *file)
 
 /* The session that a broken file stands for: the one that came from it, the one that it names, or the one
  * that is called after it. It is never one that a good file defines. */
-static void broken_refuse(struct startup *startup, const struct session_file *file)
+static void broken_refuse(struct autostart *startup, const struct session_file *file)
 {
 	const char *name = member_string(file->given, "name");
 	struct error ignored;
@@ -279,14 +279,14 @@ static void broken_refuse(struct startup *startup, const struct session_file *fi
 }
 
 /* A refusal that was not tried again is one whose file is gone, or says again what runs. */
-static void outdated_forget(struct startup *startup)
+static void outdated_forget(struct autostart *startup)
 {
 	for (struct refusal *refusal = NULL; (refusal = refusals_next(startup->registry->refusals, refusal));)
 		if (!member(startup->tried, refusal->name))
 			refusal_remove(refusal);
 }
 
-void startup_review(struct startup *startup)
+void autostart_review(struct autostart *startup)
 {
 	struct error error;
 	bool has_version;
@@ -311,7 +311,7 @@ void startup_review(struct startup *startup)
 	}
 }
 
-void startup_apply(struct startup *startup, bool restore)
+void autostart_apply(struct autostart *startup, bool restore)
 {
 	int state_fd = startup->registry->host.engine.state_fd;
 	struct error error;

@@ -1,14 +1,14 @@
-#include "server/worker.h"
+#include "worker/worker.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "host/threads.h"
-#include "server/check.h"
 #include "server/methods/dispatch.h"
 #include "server/prometheus/http.h"
-#include "server/startup.h"
 #include "session/snapshot_store.h"
+#include "worker/autostart.h"
+#include "worker/check.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -56,7 +56,7 @@ struct worker {
 static void status_report(struct worker *worker)
 {
 	size_t sessions = registry_count(worker->methods.registry),
-	       errors = startup_error_count(worker->methods.startup);
+	       errors = autostart_error_count(worker->methods.startup);
 	char status[sizeof(worker->status)];
 	int size = snprintf(status, sizeof(status), "%zu session%s", sessions, sessions == 1 ? "" : "s");
 
@@ -93,7 +93,7 @@ static void on_progress(evutil_socket_t fd, short what, void *context)
 	bool settled = registry_is_settled(worker->methods.registry), late = clock_now() >= worker->deadline;
 
 	(void)fd, (void)what;
-	if (worker->phase == WORKER_STARTING && !startup_is_pending(worker->methods.startup)) {
+	if (worker->phase == WORKER_STARTING && !autostart_is_pending(worker->methods.startup)) {
 		worker->phase = WORKER_SERVING;
 		event_del(worker->progress);
 		connections_accept(connections, true);
@@ -214,7 +214,7 @@ static bool server_build(struct worker *worker)
 	methods->options = options;
 	if (!registry_build(worker))
 		return false;
-	methods->startup = startup_new(methods->registry, options->config_dir);
+	methods->startup = autostart_new(methods->registry, options->config_dir);
 	methods->connections = connections_new(&(struct connections_options){
 		worker->base, methods->registry, options->listen_fd, options->owner, options->control_group,
 		methods->connection_limit, methods_dispatch, methods });
@@ -248,7 +248,7 @@ static void worker_free(struct worker *worker)
 	if (worker->metrics)
 		metrics_server_free(worker->metrics);
 	connections_free(worker->methods.connections);
-	startup_free(worker->methods.startup);
+	autostart_free(worker->methods.startup);
 	registry_free(worker->methods.registry);
 	for (size_t i = 0; i < sizeof(events) / sizeof(events[0]); i++)
 		if (events[i])
@@ -277,9 +277,9 @@ int worker_run(const struct worker_options *options)
 	}
 	snapshot_store_sweep(worker->state_fd);
 	if (!options->restarts || options->reloaded)
-		startup_apply(worker->methods.startup, !options->restarts);
+		autostart_apply(worker->methods.startup, !options->restarts);
 	else
-		startup_review(worker->methods.startup);
+		autostart_review(worker->methods.startup);
 	/* A first worker's clients wait until its sessions are there to be asked for. */
 	connections_accept(worker->methods.connections, options->restarts > 0);
 	phase_enter(worker, WORKER_STARTING, 0);
