@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/draft.h"
-#include "proto/subscription.h"
+#include "client/lib/subscription.h"
 
 struct ephemeral;
 

@@ -1,7 +1,7 @@
 /* The command line. One table holds every option, and a command names the groups that it takes. */
 #pragma once
 
-#include "proto/connection.h"
+#include "client/lib/connection.h"
 
 #include <stdio.h>
 

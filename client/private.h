@@ -1,7 +1,7 @@
 /* A daemon for one client, where no service runs. It ends when this process does, however that happens. */
 #pragma once
 
-#include "proto/connection.h"
+#include "client/lib/connection.h"
 
 struct private_daemon;
 

@@ -1,8 +1,8 @@
 #include "client/sink.h"
 
-#include "client/output_mode.h"
+#include "client/lib/output_mode.h"
+#include "client/lib/stream_reader.h"
 #include "client/view/render.h"
-#include "proto/stream.h"
 #include "proto/text.h"
 
 #include <errno.h>

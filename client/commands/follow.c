@@ -1,8 +1,8 @@
 #include "client/command.h"
 #include "client/cursor_file.h"
+#include "client/lib/subscription.h"
 #include "client/sink.h"
 #include "client/wake.h"
-#include "proto/subscription.h"
 #include "proto/text.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "client/command.h"
+#include "client/lib/stream_reader.h"
 #include "client/report.h"
 #include "client/sink.h"
 #include "proto/json_get.h"
-#include "proto/stream.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "client/export/outfile.h"
 
 #include "client/export/table.h"
-#include "client/output_mode.h"
+#include "client/lib/output_mode.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "client/forward/positions.h"
 
+#include "client/lib/stream_reader.h"
 #include "proto/json_get.h"
-#include "proto/stream.h"
 #include "proto/text.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
  * that counts what an outage costs. */
 #pragma once
 
-#include "proto/subscription.h"
+#include "client/lib/subscription.h"
 
 /* Set the first member, and zero the rest. */
 struct queue {

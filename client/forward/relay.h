@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/forward/store.h"
-#include "proto/connection.h"
+#include "client/lib/connection.h"
 
 /* `host` is NULL for the one that the session names. Status goes to standard error. */
 int relay_run(struct store *store, const struct endpoint *endpoint, const char *session, const char *host,

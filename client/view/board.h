@@ -1,8 +1,8 @@
 /* The text of `top`'s page. */
 #pragma once
 
+#include "client/lib/stream_reader.h"
 #include "client/view/tally.h"
-#include "proto/stream.h"
 
 #include <stdio.h>
 

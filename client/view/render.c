@@ -1,10 +1,10 @@
 #include "client/view/render.h"
 
+#include "client/lib/stream_reader.h"
 #include "client/view/metric.h"
 #include "client/view/table.h"
 #include "proto/json_get.h"
 #include "proto/quantity.h"
-#include "proto/stream.h"
 #include "proto/text.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "client/view/screen.h"
 
-#include "proto/stream.h"
+#include "client/lib/stream_reader.h"
 #include "proto/text.h"
 
 #include <sys/ioctl.h>

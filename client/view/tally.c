@@ -1,7 +1,7 @@
 #include "client/view/tally.h"
 
+#include "client/lib/stream_reader.h"
 #include "proto/json_get.h"
-#include "proto/stream.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "worker/check.h"
 
 #include "base/log.h"
-#include "proto/connection.h"
+#include "client/lib/connection.h"
 #include "proto/json_get.h"
 #include "proto/text.h"
 #include "server/methods/rehearsal.h"

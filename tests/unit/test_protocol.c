@@ -1,7 +1,7 @@
+#include "client/lib/stream_reader.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
-#include "proto/stream.h"
 #include "proto/text.h"
 
 #include <errno.h>

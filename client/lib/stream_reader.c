@@ -1,4 +1,4 @@
-#include "proto/stream.h"
+#include "client/lib/stream_reader.h"
 
 #include "proto/json_get.h"
 

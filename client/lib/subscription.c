@@ -1,4 +1,4 @@
-#include "proto/subscription.h"
+#include "client/lib/subscription.h"
 
 #include "proto/json_get.h"
 #include "proto/quantity.h"

@@ -5,9 +5,9 @@
  * apart from the rare `session`, `lost` and `end`. */
 #pragma once
 
-#include "proto/connection.h"
+#include "client/lib/connection.h"
+#include "client/lib/stream_reader.h"
 #include "proto/cursor.h"
-#include "proto/stream.h"
 
 struct subscription;
 

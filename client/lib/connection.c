@@ -1,4 +1,4 @@
-#include "proto/connection.h"
+#include "client/lib/connection.h"
 
 #include "proto/json_get.h"
 #include "proto/quantity.h"
