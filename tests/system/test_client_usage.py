@@ -22,7 +22,7 @@ def options(client, command):
 def complete(sandbox, *words):
     script = ('source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _perfstream; '
               'printf "%s\\n" "${COMPREPLY[@]}"')
-    return sandbox.run("bash", "-c", script, "bash", SOURCE / "client/perfstream.bash", PERFSTREAM,
+    return sandbox.run("bash", "-c", script, "bash", SOURCE / "client/cli/perfstream.bash", PERFSTREAM,
                        *words).text.split()
 
 

@@ -1,0 +1,67 @@
+/* The far end of -H: ssh runs this, and it joins its standard input and output to the daemon's socket. */
+#include "client/cli/command.h"
+#include "proto/json_get.h"
+#include "proto/rpc.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define BUFFER_SIZE (128 << 10)
+
+/* Returns -1 when `from` has ended, and 0 when `to` takes no more. */
+static int bytes_move(int from, int to)
+{
+	char buffer[BUFFER_SIZE];
+	ssize_t size = read(from, buffer, sizeof(buffer));
+
+	for (ssize_t done = 0, written; done < size; done += written) {
+		written = write(to, buffer + done, (size_t)(size - done));
+		if (written < 0)
+			return 0;
+	}
+	return size > 0 ? 1 : -1;
+}
+
+/* In the protocol's own form, so that the near end shows it as it would any refusal. */
+static int unreachable_report(const struct error *error)
+{
+	struct json_object *data = json_object_new_object();
+	char *line;
+
+	member_set_bool(data, "unreachable", true);
+	line = rpc_error_line(NULL, error, data);
+	fputs(line ? line : "", stdout);
+	free(line);
+	return EXIT_FAILURE;
+}
+
+/* The near end never closes half of its connection, so the end of input means that it is gone. A daemon that
+ * takes no more may still have a refusal to be read. */
+static int bridge_run(struct options *options)
+{
+	struct error error;
+	int fd = connection_dial(options->endpoint.socket, &error), status = EXIT_SUCCESS;
+	struct pollfd fds[] = { { STDIN_FILENO, POLLIN }, { fd, POLLIN } };
+
+	if (fd < 0)
+		return unreachable_report(&error);
+	signal(SIGPIPE, SIG_IGN);
+	while (TEMP_FAILURE_RETRY(poll(fds, 2, -1)) > 0) {
+		int moved = fds[1].revents ? bytes_move(fd, STDOUT_FILENO) : 1;
+
+		if (moved == 0 && errno != EPIPE && errno != ECONNRESET) {
+			error_set(&error, ERROR_SYSTEM, "cannot write standard output: %s", strerror(errno));
+			status = command_fail(&error);
+		}
+		if (moved <= 0 || (fds[0].revents && bytes_move(STDIN_FILENO, fd) < 0))
+			break;
+	}
+	close(fd);
+	return status;
+}
+
+const struct command command_bridge = { .name = "bridge", .run = bridge_run };

@@ -1,0 +1,44 @@
+#include "client/cli/command.h"
+#include "client/cli/print_reply.h"
+#include "client/cli/spec_from_flags.h"
+#include "proto/json_get.h"
+
+static void event_print(FILE *out, struct json_object *result)
+{
+	static const struct column heading[] = { { "event", "name" }, { "kind", "kind" }, { NULL } };
+	static const struct column columns[] = {
+		{ "FIELD", "name" },
+		{ "JSON TYPE", "json_type" },
+		{ "C TYPE", "c_type" },
+		{ "OFFSET", "offset", CELL_NUMBER },
+		{ "SIZE", "size", CELL_NUMBER },
+		{ "IN NAMES", "named" },
+		{ NULL },
+	};
+
+	table_print_details(out, result, heading);
+	fputc('\n', out);
+	table_print(out, member(result, "fields"), columns, "It has no fields of its own.");
+}
+
+static int describe_run(struct options *options)
+{
+	struct json_object *params = json_object_new_object();
+
+	json_object_object_add(params, "name",
+			       draft_event_names(options->arguments[0], options->endpoint.host));
+	return report_print(options, command_look_up(options, "event.describe", params), NULL, event_print);
+}
+
+const struct command command_describe = {
+	.name = "describe",
+	.synopsis = "EVENT",
+	.summary = "show an event's fields",
+	.help = "Shows the fields that an event's samples carry, which filters and metrics can use.\n\n"
+		"Example:\n"
+		"  perfstream describe sched:sched_switch\n",
+	.option_groups = OPTIONS_OUTPUT,
+	.min_arguments = 1,
+	.max_arguments = 1,
+	.run = describe_run,
+};

@@ -1,0 +1,40 @@
+#include "client/cli/command.h"
+#include "client/cli/print_reply.h"
+#include "proto/json_get.h"
+#include "proto/text.h"
+
+#include <stdlib.h>
+
+static void events_print(FILE *out, struct json_object *result)
+{
+	static const struct column columns[] = { { "KIND", "kind" }, { "EVENT", "name" }, { NULL } };
+
+	table_print(out, member(result, "events"), columns, "No events.");
+}
+
+static int events_run(struct options *options)
+{
+	const char *glob = options->arguments[0];
+	struct json_object *result = command_look_up(options, "event.list", command_params("glob", glob));
+
+	if (result && glob && !array_length(member(result, "events"))) {
+		text_complain("no event matches \"%s\"", glob);
+		json_object_put(result);
+		return EXIT_FAILURE;
+	}
+	return report_print(options, result, "events", events_print);
+}
+
+const struct command command_events = {
+	.name = "events",
+	.synopsis = "[GLOB]",
+	.summary = "list the events of this host",
+	.help = "Lists the events that -e accepts by name: all, or those that match a glob or\n"
+		"contain a word.\n\n"
+		"Examples:\n"
+		"  perfstream events 'sched:*'\n"
+		"  perfstream events open\n",
+	.option_groups = OPTIONS_OUTPUT,
+	.max_arguments = 1,
+	.run = events_run,
+};

@@ -1,0 +1,141 @@
+#include "client/cli/command.h"
+#include "client/cli/cursor_file.h"
+#include "client/cli/interrupts.h"
+#include "client/cli/output.h"
+#include "client/lib/subscription.h"
+#include "proto/text.h"
+
+#include <stdlib.h>
+
+struct follower {
+	struct sink sink;
+	struct cursor_file position; /* its path is NULL without --cursor-file */
+	struct cursor_text resumed;
+	const char **globs;
+	struct subscription *subscription;
+	bool interrupted;
+};
+
+static void notice_print(const char *message)
+{
+	text_complain("%s", message);
+}
+
+static int follower_open(struct follower *follower, const struct options *options, struct error *error)
+{
+	const char *cursor_path = options_get(options, OPTION_CURSOR_FILE);
+	struct subscription_options wanted = {
+		.endpoint = options->endpoint,
+		.name = options->arguments[0],
+		.from = options_get(options, OPTION_FROM),
+		.patient = options_get(options, OPTION_WAIT),
+		.notice = notice_print,
+	};
+
+	if (sink_open(&follower->sink, options, cursor_path, error) < 0)
+		return -1;
+	wanted.wake_fd = wake_start(follower->sink.path ? WAKE_QUIT | WAKE_REOPEN : WAKE_QUIT, 1, error);
+	if (wanted.wake_fd < 0 ||
+	    (cursor_path && cursor_file_open(&follower->position, cursor_path, &follower->sink, error) < 0))
+		return -1;
+	follower->resumed = cursor_text(follower->position.cursor);
+	wanted.resumed = follower->position.cursor.id != 0;
+	if (wanted.resumed)
+		wanted.from = follower->resumed.text;
+	else if (cursor_path && !wanted.from)
+		wanted.from = "start";
+
+	wanted.events = follower->globs = calloc(options->use_count + 1, sizeof(*follower->globs));
+	if (!follower->globs)
+		return error_no_memory(error);
+	for (size_t i = 0; i < options->use_count; i++)
+		if (options->uses[i].entry->id == OPTION_EVENT)
+			follower->globs[wanted.event_count++] = options->uses[i].value;
+	return subscription_open(&wanted, NULL, &follower->subscription, error);
+}
+
+static int position_save(struct follower *follower, struct error *error)
+{
+	return follower->position.path ? cursor_file_save(&follower->position, &follower->sink, error) : 0;
+}
+
+static int news_apply(struct follower *follower, struct error *error)
+{
+	unsigned causes = wake_take(0).causes;
+
+	follower->interrupted = causes & WAKE_QUIT;
+	follower->sink.closed |= (causes & WAKE_OUTPUT_CLOSED) != 0;
+	if (!(causes & WAKE_REOPEN))
+		return 0;
+	return sink_reopen(&follower->sink, error) < 0 ? -1 : position_save(follower, error);
+}
+
+static int chunk_write(struct follower *follower, const struct stream_chunk *chunk, struct error *error)
+{
+	if (sink_write_lines(&follower->sink, chunk->lines, chunk->size, error) < 0)
+		return -1;
+	if (follower->sink.closed)
+		return 0;
+	follower->position.cursor = chunk->cursor;
+	return position_save(follower, error);
+}
+
+static int stream_copy(struct follower *follower, struct error *error)
+{
+	const struct stream_totals *totals = subscription_totals(follower->subscription);
+	int result = 0;
+
+	wake_watch_output(follower->sink.fd);
+	while (result == 0 && !totals->ended && !follower->interrupted && !follower->sink.closed) {
+		struct stream_chunk chunk;
+
+		result = subscription_read(follower->subscription, -1, &chunk, error);
+		if (result >= 0)
+			result = result ? chunk_write(follower, &chunk, error) : news_apply(follower, error);
+	}
+	sink_sum_up(&follower->sink, totals, follower->interrupted || follower->sink.table);
+	if (follower->interrupted && !follower->position.path && follower->position.cursor.id)
+		text_complain("to go on from here: --from %s", cursor_text(follower->position.cursor).text);
+	if (result == 0 && strcmp(totals->end_reason, "error") == 0)
+		return error_set(error, ERROR_STATE, "the session failed; the daemon's log says why");
+	return result;
+}
+
+static int follow_run(struct options *options)
+{
+	const char *from = options_get(options, OPTION_FROM);
+	struct follower follower = { 0 };
+	struct cursor cursor;
+	struct error error;
+	int status = EXIT_SUCCESS;
+
+	if (from && strcmp(from, "now") != 0 && strcmp(from, "start") != 0 && cursor_parse(from, &cursor) < 0)
+		return command_misuse(
+			options,
+			"--from: expected now, start or a cursor such as 9f2c41d07a6be318:41, not \"%s\"",
+			from);
+	if (follower_open(&follower, options, &error) < 0 || stream_copy(&follower, &error) < 0)
+		status = command_fail(&error);
+	subscription_close(follower.subscription);
+	cursor_file_close(&follower.position);
+	sink_close(&follower.sink);
+	free(follower.globs);
+	return status;
+}
+
+const struct command command_follow = {
+	.name = "follow",
+	.synopsis = "NAME [OPTIONS]",
+	.summary = "stream a named session",
+	.help = "Streams a session until it ends, and reconnects by itself without a gap or a\n"
+		"repeat. With --cursor-file that also holds across its own restarts, and the\n"
+		"first run begins at the backlog's start. SIGHUP reopens the file of -o.\n\n"
+		"Examples:\n"
+		"  perfstream follow web --from start -e 'syscalls:sys_exit_*'\n"
+		"  perfstream follow web --cursor-file web.cursor -o web.json\n"
+		"  perfstream -H db1 follow web | jq .comm\n",
+	.option_groups = OPTIONS_FOLLOW | OPTIONS_OUTPUT,
+	.min_arguments = 1,
+	.max_arguments = 1,
+	.run = follow_run,
+};

@@ -1,0 +1,95 @@
+#include "client/cli/command.h"
+#include "client/cli/print_reply.h"
+#include "proto/json_get.h"
+
+/* Prints nothing for an empty list. */
+static void list_print(FILE *out, const char *title, struct json_object *list)
+{
+	if (array_length(list))
+		fprintf(out, "\n%s:\n", title);
+	for (size_t i = 0; i < array_length(list); i++) {
+		fputs("  ", out);
+		cell_print(out, json_object_array_get_idx(list, i), CELL_TEXT, SIZE_MAX);
+		fputc('\n', out);
+	}
+}
+
+static void session_print(FILE *out, struct json_object *info)
+{
+	static const struct column columns[] = {
+		{ "name", "name" },
+		{ "description", "spec.description" },
+		{ "id", "id" },
+		{ "state", "state" },
+		{ "reason", "reason" },
+		{ "started", "started" },
+		{ "origin", "origin" },
+		{ "recipe", "spec.recipe" },
+		{ "target", "target" },
+		{ "events", "events" },
+		{ "flight recorder", "spec.recorder" },
+		{ "readers", "spec.readers" },
+		{ "samples", "samples" },
+		{ "lost", "lost" },
+		{ "uncounted losses", "uncounted" },
+		{ "late", "late" },
+		{ "unknown records", "unknown_records" },
+		{ "subscribers", "subscribers" },
+		{ "ring per CPU", "ring", CELL_SIZE },
+		{ "backlog", "backlog", CELL_SIZE },
+		{ "oldest line", "first_seq" },
+		{ "newest line", "last_seq" },
+		{ NULL },
+	};
+
+	table_print_details(out, info, columns);
+	list_print(out, "Warnings", member(info, "warnings"));
+}
+
+static void daemon_print(FILE *out, struct json_object *status)
+{
+	static const struct column columns[] = {
+		{ "version", "version" },
+		{ "pid", "pid" },
+		{ "worker", "worker_pid" },
+		{ "worker restarts", "worker_restarts" },
+		{ "uptime", "uptime", CELL_SECONDS },
+		{ "sessions", "sessions" },
+		{ "connections", "connections" },
+		{ "memory used", "memory.used", CELL_SIZE },
+		{ "memory budget", "memory.budget", CELL_SIZE },
+		{ "descriptors used", "descriptors.used" },
+		{ "descriptor limit", "descriptors.limit" },
+		{ NULL },
+	};
+
+	table_print_details(out, status, columns);
+	if (member_bool(status, "restart_needed"))
+		fputs("\nperfstreamd was upgraded, and its keeper is still the old one; restart the daemon:\n"
+		      "  systemctl restart perfstream\n",
+		      out);
+	list_print(out, "Could not start", member(status, "config_errors"));
+}
+
+static int status_run(struct options *options)
+{
+	const char *name = options->arguments[0];
+
+	return report_print(options,
+			    command_call(options, name ? "session.status" : "daemon.status",
+					 command_params("name", name)),
+			    NULL, name ? session_print : daemon_print);
+}
+
+const struct command command_status = {
+	.name = "status",
+	.synopsis = "[NAME]",
+	.summary = "show the daemon or one session",
+	.help = "Shows the daemon's health and budget, or a session's counts and settings.\n\n"
+		"Examples:\n"
+		"  perfstream status\n"
+		"  perfstream status web | jq .spec\n",
+	.option_groups = OPTIONS_OUTPUT,
+	.max_arguments = 1,
+	.run = status_run,
+};

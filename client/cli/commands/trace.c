@@ -1,0 +1,33 @@
+#include "client/cli/command.h"
+#include "client/cli/run_trace.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+
+static int trace_run(struct options *options)
+{
+	struct draft draft;
+	int status = draft_read(&draft, options);
+
+	if (status == EXIT_SUCCESS)
+		status = tracing_run(&draft);
+	draft_clear(&draft);
+	return status;
+}
+
+const struct command command_trace = {
+	.name = "trace",
+	.synopsis = "OPTIONS [-- COMMAND...]",
+	.summary = "stream events until Ctrl-C, or while a command runs",
+	.help = "Streams events for as long as it runs. The target is the command and its\n"
+		"children, or else the whole system. With -a, -p, -t, -C, --cgroup or --unit, a\n"
+		"command only sets how long. Where no service runs, it starts a private daemon.\n\n"
+		"Examples:\n"
+		"  perfstream trace -e 'syscalls:sys_enter_*' -- ls | jq .\n"
+		"  perfstream trace -e syscalls:sys_exit_openat --filter 'ret < 0' -p 1234\n"
+		"  perfstream trace -e cpu-clock -F 99 -g --duration 30s -o cpu.json\n"
+		"  perfstream trace --recipe syscall-latency --unit nginx.service\n",
+	.option_groups = OPTIONS_TARGET | OPTIONS_SAMPLING | OPTIONS_OUTPUT | OPTIONS_PROGRAM,
+	.max_arguments = SIZE_MAX,
+	.run = trace_run,
+};

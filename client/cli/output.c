@@ -1,0 +1,156 @@
+#include "client/cli/output.h"
+
+#include "client/cli/view/lines.h"
+#include "client/lib/output_mode.h"
+#include "client/lib/stream_reader.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PIPE_SIZE (1 << 20)
+
+static int file_open(struct sink *sink, struct error *error)
+{
+	int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | (sink->append ? O_APPEND : 0);
+	int fd = open(sink->path, flags | O_EXCL, OUTPUT_FILE_MODE);
+
+	sink->created = fd >= 0;
+	if (fd < 0 && errno == EEXIST)
+		fd = open(sink->path, flags, OUTPUT_FILE_MODE);
+	if (fd < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot write %s: %s", sink->path, strerror(errno));
+	if (sink->fd >= 0)
+		close(sink->fd);
+	sink->fd = fd;
+	return 0;
+}
+
+int sink_open(struct sink *sink, const struct options *options, bool append, struct error *error)
+{
+	const char *path = options_get(options, OPTION_OUTPUT);
+
+	if (path && (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0))
+		path = NULL;
+	*sink = (struct sink){ .path = path, .fd = path ? -1 : STDOUT_FILENO, .append = append };
+	if (path && file_open(sink, error) < 0)
+		return -1;
+	sink->table = options_get(options, OPTION_TABLE) ||
+		      (!options_get(options, OPTION_JSON) && isatty(sink->fd));
+	return 0;
+}
+
+int sink_reopen(struct sink *sink, struct error *error)
+{
+	sink->append = sink->written = true;
+	return sink->path ? file_open(sink, error) : 0;
+}
+
+void sink_close(struct sink *sink)
+{
+	if (sink->created && !sink->written)
+		unlink(sink->path);
+	if (sink->path && sink->fd >= 0)
+		close(sink->fd);
+	renderer_free(sink->renderer);
+}
+
+/* Signals are ignored only now, so that no program started earlier inherits that. A larger pipe saves most
+ * switches between us and the reader, and a refusal costs only that. */
+static int first_write_prepare(struct sink *sink)
+{
+	struct stat status;
+
+	sink->written = true;
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	if (fstat(sink->fd, &status) < 0)
+		return -1;
+	if (S_ISFIFO(status.st_mode))
+		fcntl(sink->fd, F_SETPIPE_SZ, PIPE_SIZE);
+	return sink->path && !sink->append && S_ISREG(status.st_mode) ? ftruncate(sink->fd, 0) : 0;
+}
+
+int sink_write(struct sink *sink, const char *text, size_t size, struct error *error)
+{
+	int result = sink->written ? 0 : first_write_prepare(sink);
+
+	while (result == 0 && size && !sink->closed) {
+		ssize_t written = write(sink->fd, text, size);
+
+		if (written >= 0) {
+			text += written;
+			size -= (size_t)written;
+		} else if (errno == EAGAIN) {
+			poll(&(struct pollfd){ sink->fd, POLLOUT }, 1, -1);
+		} else if (errno == EPIPE) {
+			sink->closed = true;
+		} else if (errno != EINTR) {
+			result = -1;
+		}
+	}
+	if (result < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot write %s: %s",
+				 sink->path ? sink->path : "the output", strerror(errno));
+	return 0;
+}
+
+int sink_write_lines(struct sink *sink, const char *lines, size_t size, struct error *error)
+{
+	char *text = NULL;
+	size_t text_size = 0;
+	FILE *out;
+	int result;
+
+	if (!sink->table)
+		return sink_write(sink, lines, size, error);
+	if (!sink->renderer)
+		sink->renderer = renderer_new();
+	out = sink->renderer ? open_memstream(&text, &text_size) : NULL;
+	if (!out)
+		return error_no_memory(error);
+	renderer_print(sink->renderer, out, lines, size);
+	result = fclose(out) == 0 ? sink_write(sink, text, text_size, error) : error_no_memory(error);
+	free(text);
+	return result;
+}
+
+void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bool wanted)
+{
+	char places[LOSS_KINDS * 128] = "", samples[48] = "";
+	size_t used = 0;
+
+	if (sink->closed || !(wanted || totals->loss_count))
+		return;
+	for (enum loss_kind kind = 0; kind < LOSS_KINDS; kind++) {
+		const struct stream_loss *loss = &totals->losses[kind];
+		const char *remedy = kind == LOSS_KERNEL       ? "; a larger -m may help"
+				     : kind == LOSS_SUBSCRIBER ? "; read faster or raise --backlog"
+							       : "";
+
+		if (!loss->seen)
+			continue;
+		used += (size_t)snprintf(places + used, sizeof(places) - used, "%s%s: ", used ? ", " : " (",
+					 loss_kind_names[kind]);
+		if (loss->count)
+			used += (size_t)snprintf(places + used, sizeof(places) - used, "%" PRIu64 "%s",
+						 loss->count, loss->gaps ? " and " : "");
+		used += (size_t)snprintf(places + used, sizeof(places) - used, "%s%s",
+					 loss->gaps    ? "an unknown number"
+					 : loss->count ? ""
+						       : "only other records than samples",
+					 remedy);
+	}
+	if (stream_totals_count_samples(totals))
+		snprintf(samples, sizeof(samples), "%" PRIu64 " sample%s, ", totals->samples,
+			 totals->samples == 1 ? "" : "s");
+	text_complain("%s%s%" PRIu64 " lost%s%s", samples, totals->gaps ? "at least " : "", totals->lost,
+		      places, used ? ")" : "");
+}

@@ -1,0 +1,106 @@
+#include "client/cli/print_reply.h"
+
+#include "client/cli/command.h"
+#include "client/cli/output.h"
+#include "proto/json_get.h"
+#include "proto/rpc.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool json_print(FILE *out, struct json_object *json)
+{
+	char *line = rpc_line(json);
+	bool printed = line && fputs(line, out) >= 0;
+
+	free(line);
+	return printed;
+}
+
+struct form {
+	const char *key;
+	void (*print_table)(FILE *out, struct json_object *result);
+	const char *outcome;
+};
+
+static void change_print(FILE *out, struct json_object *info, const char *outcome)
+{
+	fprintf(out, "%s ", outcome);
+	cell_print(out, member(info, "name"), CELL_TEXT, SIZE_MAX);
+	if (member(info, "reason")) {
+		fputs(", which had failed to start\n", out);
+		return;
+	}
+	fputs(": ", out);
+	if (array_length(member(info, "events")) > 3)
+		fprintf(out, "%zu events", array_length(member(info, "events")));
+	else
+		cell_print(out, member(info, "events"), CELL_TEXT, SIZE_MAX);
+	fputs(" on ", out);
+	cell_print(out, member(info, "target"), CELL_TEXT, SIZE_MAX);
+	if (member_unsigned(info, "samples") || member_unsigned(info, "lost") ||
+	    member_unsigned(info, "uncounted"))
+		fprintf(out, "; %" PRIu64 " samples, %s%" PRIu64 " lost", member_unsigned(info, "samples"),
+			member_unsigned(info, "uncounted") ? "at least " : "", member_unsigned(info, "lost"));
+	fputc('\n', out);
+}
+
+static int form_write(struct sink *sink, struct json_object *result, const struct form *form,
+		      struct error *error)
+{
+	char *text = NULL;
+	size_t size = 0;
+	FILE *out = open_memstream(&text, &size);
+	bool whole = true;
+	int status;
+
+	if (!out)
+		return error_no_memory(error);
+	if (sink->table && form->outcome)
+		change_print(out, result, form->outcome);
+	else if (sink->table && form->print_table)
+		form->print_table(out, result);
+	else if (!form->key)
+		whole = json_print(out, result);
+	else
+		for (size_t i = 0; i < array_length(member(result, form->key)); i++)
+			whole &= json_print(out, json_object_array_get_idx(member(result, form->key), i));
+	status = fclose(out) == 0 && whole ? sink_write(sink, text, size, error) : error_no_memory(error);
+	free(text);
+	return status;
+}
+
+static int report(const struct options *options, struct json_object *result, const struct form *form)
+{
+	struct error error;
+	struct sink sink;
+	int status = EXIT_SUCCESS;
+
+	if (!result)
+		return EXIT_FAILURE;
+	if (sink_open(&sink, options, false, &error) < 0 || form_write(&sink, result, form, &error) < 0)
+		status = command_fail(&error);
+	sink_close(&sink);
+	json_object_put(result);
+	return status;
+}
+
+int report_print(const struct options *options, struct json_object *result, const char *key,
+		 void (*print_table)(FILE *out, struct json_object *result))
+{
+	return report(options, result, &(struct form){ .key = key, .print_table = print_table });
+}
+
+int report_change(const struct options *options, struct json_object *result, const char *outcome)
+{
+	return report(options, result, &(struct form){ .outcome = outcome });
+}
+
+void report_warnings(struct json_object *info)
+{
+	struct json_object *warnings = member(info, "warnings");
+
+	for (size_t i = 0; i < array_length(warnings); i++)
+		text_complain("%s", json_object_get_string(json_object_array_get_idx(warnings, i)));
+}

@@ -1,0 +1,140 @@
+#include "client/cli/run_trace.h"
+
+#include "client/cli/command.h"
+#include "client/cli/ephemeral.h"
+#include "client/cli/interrupts.h"
+#include "client/cli/output.h"
+#include "client/cli/traced_command.h"
+#include "proto/json_get.h"
+#include "proto/quantity.h"
+#include "proto/text.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The daemon ends the stream by itself once a command and all its children are gone. It is stopped only if
+ * that has not happened this long after the command. */
+#define EXIT_GRACE_MS 100
+
+struct tracing {
+	struct sink sink;
+	struct traced_command child;
+	struct ephemeral *session;
+	bool child_is_target;
+	int quit_requests;
+	uint64_t stop_at_ms; /* 0 while no stop is due */
+};
+
+static int child_prepare(struct tracing *tracing, struct draft *draft, struct error *error)
+{
+	struct json_object *pids;
+
+	if (traced_command_fork(&tracing->child, draft->options->arguments,
+				!tracing->sink.path && !tracing->sink.table, error) < 0)
+		return -1;
+	tracing->child_is_target = !draft_has_target(draft);
+	if (tracing->child_is_target) {
+		pids = json_object_new_array();
+		json_object_array_add(pids, json_object_new_int(tracing->child.pid));
+		json_object_object_add(draft->json, "pids", pids);
+		member_set_bool(draft->json, "on_exec", true);
+	}
+	return 0;
+}
+
+/* The first request to quit is the command's to answer, and its last moments are traced too. */
+static void news_apply(struct tracing *tracing, struct wake_news news)
+{
+	bool ran = tracing->child.pid;
+
+	tracing->sink.closed |= (news.causes & WAKE_OUTPUT_CLOSED) != 0;
+	if (ran && !traced_command_runs(&tracing->child))
+		tracing->stop_at_ms = monotonic_ms() + (tracing->child_is_target ? EXIT_GRACE_MS : 0);
+	if (!(news.causes & WAKE_QUIT))
+		return;
+	if (tracing->quit_requests++ == 0 && ran) {
+		traced_command_signal(&tracing->child, news.relay);
+	} else {
+		traced_command_terminate(&tracing->child);
+		tracing->stop_at_ms = monotonic_ms();
+	}
+}
+
+static int stream_copy(struct tracing *tracing, struct error *error)
+{
+	struct stream_chunk chunk = { 0 };
+
+	while (!chunk.ended && !tracing->sink.closed) {
+		uint64_t now = monotonic_ms();
+		int timeout_ms = tracing->stop_at_ms > now ? (int)(tracing->stop_at_ms - now) : -1, result;
+
+		if (tracing->stop_at_ms && timeout_ms < 0 && ephemeral_stop(tracing->session, error) < 0)
+			return -1;
+		result = ephemeral_read(tracing->session, timeout_ms, &chunk, error);
+		if (result < 0 ||
+		    (result > 0 && sink_write_lines(&tracing->sink, chunk.lines, chunk.size, error) < 0))
+			return -1;
+		if (result == 0)
+			news_apply(tracing, wake_take(0));
+	}
+	return 0;
+}
+
+static int stream_run(struct tracing *tracing, const struct draft *draft)
+{
+	const struct stream_totals *totals = ephemeral_totals(tracing->session);
+	struct error error;
+	int result;
+
+	if (tracing->sink.table && !tracing->child.pid && isatty(STDERR_FILENO))
+		text_complain("tracing; Ctrl-C ends it");
+	wake_watch_output(tracing->sink.fd);
+	result = stream_copy(tracing, &error);
+	if (result == 0 && strcmp(totals->end_reason, "shutdown") == 0)
+		result = error_set(&error, ERROR_STATE, "the daemon was shut down, which ended the trace");
+	if (result == 0 && strcmp(totals->end_reason, "error") == 0)
+		result = error_set(&error, ERROR_STATE, "the session failed; the daemon's log says why");
+	if (result < 0)
+		command_fail(&error);
+	if (tracing->sink.closed || strcmp(totals->end_reason, "duration") == 0)
+		traced_command_terminate(&tracing->child);
+	sink_sum_up(&tracing->sink, totals,
+		    !member_bool(draft->json, "count") &&
+			    (tracing->quit_requests || (tracing->sink.table && totals->samples) ||
+			     tracing->sink.path ||
+			     (!totals->samples && stream_totals_count_samples(totals))));
+	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int tracing_run(struct draft *draft)
+{
+	bool has_command = draft->options->argument_count > 0, runs;
+	struct tracing tracing = { 0 };
+	struct error error;
+	int status, wake_fd = -1;
+
+	if (has_command && draft->options->endpoint.host)
+		return command_misuse(
+			draft->options,
+			"-H cannot be combined with a command, which would run here and not there");
+	status = draft_check(draft);
+	if (status != EXIT_SUCCESS)
+		return status;
+
+	if (sink_open(&tracing.sink, draft->options, false, &error) == 0 &&
+	    (!has_command || child_prepare(&tracing, draft, &error) == 0))
+		wake_fd =
+			wake_start(has_command ? WAKE_QUIT | WAKE_CHILD : WAKE_QUIT, 1 + has_command, &error);
+	status = wake_fd < 0 ? command_fail(&error) : ephemeral_start(draft, wake_fd, &tracing.session);
+	runs = status == EXIT_SUCCESS;
+	if (tracing.child.pid)
+		runs = traced_command_release(&tracing.child, runs);
+	if (runs)
+		status = stream_run(&tracing, draft);
+	ephemeral_close(tracing.session);
+	sink_close(&tracing.sink);
+
+	while (wake_fd >= 0 && traced_command_runs(&tracing.child))
+		news_apply(&tracing, wake_take(-1));
+	return status == EXIT_SUCCESS ? tracing.child.status : status;
+}

@@ -1,0 +1,319 @@
+#include "client/cli/spec_from_flags.h"
+
+#include "client/cli/command.h"
+#include "proto/json_get.h"
+#include "proto/json_parse.h"
+#include "proto/spec.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DIGITS "0123456789"
+
+static int file_read(struct draft *draft, const char *path, struct error *error)
+{
+	FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+	int cause = errno;
+
+	if (file) {
+		draft->file_text = malloc(DOCUMENT_SIZE_MAX + 1);
+		if (draft->file_text)
+			draft->file_size = fread(draft->file_text, 1, DOCUMENT_SIZE_MAX + 1, file);
+		cause = !draft->file_text || ferror(file) ? errno : 0;
+		if (file != stdin)
+			fclose(file);
+	}
+	if (!file || cause)
+		return error_set(error, ERROR_SYSTEM, "cannot read %s: %s", path, strerror(cause));
+	return spec_read_text(draft->file_text, draft->file_size, path, &draft->json, error);
+}
+
+/* What is no number stays a string, for the validator to name. */
+static struct json_object *number_from(const char *text, size_t size)
+{
+	struct json_object *json = NULL;
+	struct error ignored;
+	unsigned line;
+
+	if (document_parse(text, size, DOCUMENT_STRICT, &json, &line, &ignored) == 0 &&
+	    (json_object_is_type(json, json_type_int) || json_object_is_type(json, json_type_double)))
+		return json;
+	json_object_put(json);
+	return json_object_new_string_len(text, (int)size);
+}
+
+static struct json_object *list_of(struct json_object *flags, const char *key)
+{
+	if (!member(flags, key))
+		json_object_object_add(flags, key, json_object_new_array());
+	return member(flags, key);
+}
+
+/* Spaces separate too, so that -p "$(pidof nginx)" works. */
+static void items_add(struct json_object *list, const char *text, bool numbers)
+{
+	const char *separators = ", \t\r\n";
+
+	for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+		size_t size = strcspn(text, separators);
+
+		json_object_array_add(list, numbers ? number_from(text, size)
+						    : json_object_new_string_len(text, (int)size));
+		text += size;
+	}
+}
+
+/* Looks in the working directory, and then for a bare name along PATH. */
+static bool probe_file_find(const char *name, int size, char resolved[static PATH_MAX])
+{
+	const char *directories = memchr(name, '/', (size_t)size) ? NULL : getenv("PATH");
+	char file[PATH_MAX];
+
+	if (snprintf(file, sizeof(file), "%.*s", size, name) >= (int)sizeof(file))
+		return false;
+	while (!realpath(file, resolved)) {
+		size_t length = directories ? strcspn(directories, ":") : 0;
+
+		if (!directories || !*directories || !size)
+			return false;
+		if (snprintf(file, sizeof(file), "%.*s/%.*s", (int)length, directories, size, name) >=
+		    (int)sizeof(file))
+			file[0] = '\0';
+		directories += length + (directories[length] == ':');
+	}
+	return true;
+}
+
+struct json_object *draft_event_names(const char *text, bool remote)
+{
+	char *names = NULL, resolved[PATH_MAX];
+	struct json_object *json;
+	size_t size;
+	FILE *out = open_memstream(&names, &size);
+
+	if (!out)
+		return NULL;
+	for (const char *at = text; *at;) {
+		size_t length = strcspn(at, ":,{");
+		bool probe = strncmp(at, "uprobe:", 7) == 0 || strncmp(at, "uretprobe:", 10) == 0;
+
+		length += at[length] != '\0';
+		fwrite(at, 1, length, out);
+		at += length;
+		length = strcspn(at, ":");
+		if (probe && !remote && *at != '/' && probe_file_find(at, (int)length, resolved)) {
+			fputs(resolved, out);
+			at += length;
+		}
+	}
+	fclose(out);
+	json = json_object_new_string(names);
+	free(names);
+	return json;
+}
+
+static int filter_add(const struct options *options, struct json_object *flags, const char *filter)
+{
+	struct json_object *events = member(flags, "events"), *last, *event;
+
+	if (!events)
+		return command_misuse(options, "--filter must follow the -e that it is for");
+	last = json_object_array_get_idx(events, array_length(events) - 1);
+	if (json_object_is_type(last, json_type_object))
+		return command_misuse(options, "an -e takes one --filter; join the conditions with &&");
+	event = command_params("event", json_object_get_string(last));
+	member_set_string(event, "filter", filter);
+	json_object_array_put_idx(events, array_length(events) - 1, event);
+	return EXIT_SUCCESS;
+}
+
+/* As for perf, a bare number counts pages. */
+static void pages_set(struct json_object *flags, const char *key, const char *text, size_t size)
+{
+	if (size && size < 10 && strspn(text, DIGITS) == size)
+		member_set_unsigned(flags, key, strtoull(text, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE));
+	else if (size)
+		json_object_object_add(flags, key, json_object_new_string_len(text, (int)size));
+}
+
+static bool is_utf8(const char *text)
+{
+	uint32_t c;
+
+	for (size_t size = strlen(text), length; size; text += length, size -= length) {
+		length = text_decode(text, size, &c);
+		if (!length)
+			return false;
+	}
+	return true;
+}
+
+/* A second one would be meant to add to the first, not to replace it. */
+static bool names_one_thing(const char *key)
+{
+	return !strcmp(key, "recipe") || !strcmp(key, "cpus") || !strcmp(key, "cgroup") ||
+	       !strcmp(key, "unit");
+}
+
+static int flag_apply(const struct options *options, struct json_object *flags, const struct option_use *use)
+{
+	const char *key = use->entry->key, *value = use->value, *comma = strchrnul(value, ',');
+	size_t size = strlen(value), first = (size_t)(comma - value);
+	char text[64];
+
+	if ((key || use->entry->id == OPTION_FILTER) && !is_utf8(value))
+		return command_misuse(options, "%s: \"%s\" is not UTF-8", option_name(use->entry).text,
+				      value);
+	switch (use->entry->id) {
+	case OPTION_EVENT:
+		json_object_array_add(list_of(flags, key), draft_event_names(value, options->endpoint.host));
+		break;
+	case OPTION_FILTER:
+		return filter_add(options, flags, value);
+	case OPTION_TASKS:
+	case OPTION_KEY_LIST:
+		items_add(list_of(flags, key), value, use->entry->id == OPTION_TASKS);
+		break;
+	case OPTION_PAGES:
+		pages_set(flags, key, value, first);
+		if (*comma)
+			pages_set(flags, "aux", comma + 1, strlen(comma + 1));
+		break;
+	case OPTION_CALL_GRAPH:
+		if (size || !member(flags, key))
+			json_object_object_add(flags, key,
+					       size ? json_object_new_string_len(value, (int)first)
+						    : json_object_new_string("fp"));
+		if (*comma)
+			member_set_string(flags, "stack_size", comma + 1);
+		break;
+	case OPTION_MILLISECONDS:
+		if (snprintf(text, sizeof(text), "%s%s", value, strspn(value, DIGITS) == size ? "ms" : "") >=
+		    (int)sizeof(text))
+			return command_misuse(options, "%s: \"%s\" is too long for a duration",
+					      option_name(use->entry).text, value);
+		member_set_string(flags, key, text);
+		break;
+	case OPTION_KEY_TEXT:
+		if (key && member(flags, key) && names_one_thing(key))
+			return command_misuse(
+				options, "a session takes one %s; %s", option_name(use->entry).text,
+				strcmp(key, "cpus") ? "start one for each" : "list the CPUs with commas");
+		member_set_string(flags, key, value);
+		break;
+	case OPTION_KEY_NUMBER:
+		size -= strcmp(use->entry->argument, "PERCENT") == 0 && value[size - 1] == '%';
+		json_object_object_add(flags, key, number_from(value, size));
+		break;
+	case OPTION_KEY_TRUE:
+		member_set_bool(flags, key, true);
+		break;
+	default:
+		break;
+	}
+	return EXIT_SUCCESS;
+}
+
+static bool names_tasks(struct json_object *json)
+{
+	return member(json, "pids") || member(json, "tids") || member(json, "cgroup") || member(json, "unit");
+}
+
+/* An option also displaces the file's keys that it could not be combined with. */
+static void flags_merge(struct draft *draft, struct json_object *flags)
+{
+	static const char *const target_keys[] = { "pids", "tids", "on_exec", "cgroup", "unit", NULL };
+
+	if (names_tasks(flags) || options_get(draft->options, OPTION_ALL))
+		for (const char *const *key = target_keys; *key; key++)
+			json_object_object_del(draft->json, *key);
+	if (member(flags, "frequency") || member(flags, "period")) {
+		json_object_object_del(draft->json, "frequency");
+		json_object_object_del(draft->json, "period");
+	}
+	/* Nothing in a recipe's metrics would show an event that is added to it. */
+	if (member(flags, "events") && (member(flags, "recipe") || member(draft->json, "recipe")) &&
+	    !member(draft->json, "stream"))
+		member_set_bool(draft->json, "stream", true);
+	json_object_object_foreach(flags, key, value)
+		json_object_object_add(draft->json, key, json_object_get(value));
+}
+
+int draft_read(struct draft *draft, const struct options *options)
+{
+	const char *path = options_get(options, OPTION_SPEC);
+	struct json_object *flags;
+	struct error error;
+	int status = EXIT_SUCCESS;
+
+	*draft = (struct draft){ .options = options, .json = path ? NULL : json_object_new_object() };
+	if (path && file_read(draft, path, &error) < 0)
+		return command_fail(&error);
+	flags = json_object_new_object();
+	for (size_t i = 0; i < options->use_count && status == EXIT_SUCCESS; i++)
+		status = flag_apply(options, flags, &options->uses[i]);
+	if (status == EXIT_SUCCESS && names_tasks(flags) && options_get(options, OPTION_ALL))
+		status = command_misuse(options, "-a cannot be combined with -p, -t, --cgroup or --unit");
+	flags_merge(draft, flags);
+	json_object_put(flags);
+	return status;
+}
+
+void draft_clear(struct draft *draft)
+{
+	json_object_put(draft->json);
+	free(draft->file_text);
+}
+
+bool draft_has_events(const struct draft *draft)
+{
+	return member(draft->json, "events") || member(draft->json, "recipe");
+}
+
+bool draft_has_target(const struct draft *draft)
+{
+	return names_tasks(draft->json) || member(draft->json, "cpus") ||
+	       options_get(draft->options, OPTION_ALL);
+}
+
+int draft_check(const struct draft *draft)
+{
+	struct error error;
+	struct spec *spec;
+
+	if (!draft->file_text && !draft_has_events(draft))
+		return command_misuse(
+			draft->options,
+			"say what to trace with -e EVENT or --recipe NAME; \"perfstream events\" and \"perfstream recipes\" list them");
+	if (spec_parse(draft->json, &spec, &error) < 0) {
+		int status = draft_fail(draft, &error);
+
+		return draft->file_text ? status : EXIT_USAGE;
+	}
+	spec_free(spec);
+	return EXIT_SUCCESS;
+}
+
+int draft_fail(const struct draft *draft, struct error *error)
+{
+	const struct options *options = draft->options;
+	size_t key_size = strcspn(error->message, ":");
+
+	for (size_t i = 0; i < options->use_count && error->code == ERROR_PARAMS; i++) {
+		const struct option_entry *entry = options->uses[i].entry;
+
+		if (entry->key && strlen(entry->key) == key_size &&
+		    memcmp(entry->key, error->message, key_size) == 0)
+			return command_misuse(options, "%s%s", option_name(entry).text,
+					      error->message + key_size);
+	}
+	if (draft->file_text && (error->code == ERROR_PARAMS ||
+				 (error->code == ERROR_NO_EVENT && !options_get(options, OPTION_EVENT))))
+		spec_locate_error(draft->file_text, draft->file_size, options_get(options, OPTION_SPEC),
+				  error);
+	return command_fail(error);
+}

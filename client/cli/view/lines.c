@@ -1,0 +1,352 @@
+#include "client/cli/view/lines.h"
+
+#include "client/cli/view/metric.h"
+#include "client/cli/view/table.h"
+#include "client/lib/stream_reader.h"
+#include "proto/json_get.h"
+#include "proto/quantity.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+
+#define TIME_WIDTH 15
+#define COMM_WIDTH 15
+#define EVENT_WIDTH_MAX 32
+#define METRIC_COLUMNS 79
+
+enum heading {
+	HEADING_NONE,
+	HEADING_EVENTS,
+	HEADING_COUNTERS,
+};
+
+struct renderer {
+	enum heading heading; /* the one that the last rows stand under */
+	size_t event_width;
+	uint64_t metric_ts;
+	uint64_t complete_from;	      /* of a snapshot, until it is passed */
+	struct json_object *counters; /* each event's last `counter` line */
+};
+
+struct renderer *renderer_new(void)
+{
+	struct renderer *renderer = calloc(1, sizeof(*renderer));
+
+	if (renderer)
+		renderer->counters = json_object_new_object();
+	return renderer;
+}
+
+void renderer_free(struct renderer *renderer)
+{
+	if (renderer)
+		json_object_put(renderer->counters);
+	free(renderer);
+}
+
+static void text_of(FILE *out, struct json_object *value)
+{
+	cell_print(out, value, CELL_TEXT, SIZE_MAX);
+}
+
+/* The local time of day, or the seconds of `ts` where the stream has no wall clock. */
+static void time_print(FILE *out, struct json_object *line)
+{
+	struct tm parts = { 0 };
+	const char *fraction = strptime(member_string(line, "time"), "%Y-%m-%dT%H:%M:%S.", &parts);
+	uint64_t ts = member_unsigned(line, "ts");
+	time_t seconds = timegm(&parts);
+
+	if (fraction && strspn(fraction, "0123456789") >= 6 && localtime_r(&seconds, &parts))
+		fprintf(out, "%02d:%02d:%02d.%.6s", parts.tm_hour, parts.tm_min, parts.tm_sec, fraction);
+	else if (member(line, "ts"))
+		fprintf(out, "%8" PRIu64 ".%06" PRIu64, (uint64_t)(ts / NS_PER_SECOND),
+			(uint64_t)(ts % NS_PER_SECOND / 1000));
+	else
+		fprintf(out, "%*s", TIME_WIDTH, "");
+}
+
+static void number_print(FILE *out, struct json_object *value, int width)
+{
+	if (value)
+		fprintf(out, " %*" PRId64, width, json_object_get_int64(value));
+	else
+		fprintf(out, " %*s", width, "-");
+}
+
+static void heading_print(struct renderer *renderer, FILE *out, enum heading heading)
+{
+	if (renderer->heading == heading)
+		return;
+	renderer->heading = heading;
+	if (heading == HEADING_EVENTS)
+		fprintf(out, "%-*s %3s %7s %7s %-*s %-*s DETAILS\n", TIME_WIDTH, "TIME", "CPU", "PID", "TID",
+			COMM_WIDTH, "COMM", (int)renderer->event_width, "EVENT");
+	else
+		fprintf(out, "%-*s %20s  EVENT\n", TIME_WIDTH, "TIME", "COUNT");
+}
+
+static void row_begin(struct renderer *renderer, FILE *out, struct json_object *line, const char *event)
+{
+	renderer->event_width = MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
+	if (renderer->complete_from && member_unsigned(line, "ts") >= renderer->complete_from) {
+		if (renderer->heading == HEADING_EVENTS)
+			fputs("--- complete from here on; before, some CPUs' samples were overwritten\n",
+			      out);
+		renderer->complete_from = 0;
+	}
+	heading_print(renderer, out, HEADING_EVENTS);
+	time_print(out, line);
+	number_print(out, member(line, "cpu"), 3);
+	number_print(out, member(line, "pid"), 7);
+	number_print(out, member(line, "tid"), 7);
+	fputc(' ', out);
+	cell_print_padded(out, member(line, "comm") ? member_string(line, "comm") : "-", COMM_WIDTH);
+	fputc(' ', out);
+	cell_print_padded(out, event, renderer->event_width);
+}
+
+/* A string is quoted where it could be taken for more than one value, or for none. */
+static void value_print(FILE *out, struct json_object *value)
+{
+	const char *text = json_object_get_string(value);
+
+	if (!json_object_is_type(value, json_type_string) || !*text || strpbrk(text, " =\""))
+		text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+	text_print(out, text, strlen(text), SIZE_MAX);
+}
+
+/* `skipped` lists keys between spaces. */
+static void pairs_print(FILE *out, struct json_object *object, struct json_object *names, const char *skipped)
+{
+	if (!json_object_is_type(object, json_type_object))
+		return;
+	json_object_object_foreach(object, key, value)
+	{
+		char word[32];
+
+		snprintf(word, sizeof(word), " %s ", key);
+		if (strstr(skipped, word))
+			continue;
+		fputc(' ', out);
+		cell_print_padded(out, key, 0);
+		fputc('=', out);
+		value_print(out, value);
+		if (cell_print(NULL, member(names, key), CELL_TEXT, SIZE_MAX)) {
+			fputc('(', out);
+			text_of(out, member(names, key));
+			fputc(')', out);
+		}
+	}
+}
+
+static void place_print(FILE *out, struct json_object *address, struct json_object *symbol,
+			struct json_object *dso)
+{
+	text_of(out, symbol ? symbol : address);
+	if (dso) {
+		fputs(" (", out);
+		text_of(out, dso);
+		fputc(')', out);
+	}
+}
+
+static void stack_print(FILE *out, struct json_object *line)
+{
+	struct json_object *stack = member(line, "stack");
+
+	for (size_t i = 0; i < array_length(stack); i++) {
+		struct json_object *frame = json_object_array_get_idx(stack, i);
+
+		fputs("        ", out);
+		place_print(out, member(frame, "ip"), member(frame, "symbol"), member(frame, "dso"));
+		fputc('\n', out);
+	}
+	if (member_bool(line, "stack_truncated"))
+		fputs("        ... (the stack is cut short)\n", out);
+}
+
+#define ROW_KEYS                                                                                             \
+	" type seq ts time cpu pid tid comm event fields names bytes stack stack_truncated unit cgroup container "
+
+static void record_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	row_begin(renderer, out, line, member_string(line, member(line, "event") ? "event" : "type"));
+	pairs_print(out, member(line, "fields"), member(line, "names"), " __syscall_nr ");
+	pairs_print(out, line, NULL, member(line, "stack") ? ROW_KEYS "ip " : ROW_KEYS);
+	fputc('\n', out);
+	stack_print(out, line);
+}
+
+static void span_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	row_begin(renderer, out, line, member_string(line, "name"));
+	fprintf(out, " took %s", duration_text(member_unsigned(line, "duration")).text);
+	pairs_print(out, member(line, "labels"), NULL, "");
+	pairs_print(out, line, NULL, ROW_KEYS "name start duration labels ");
+	fputc('\n', out);
+	stack_print(out, line);
+}
+
+static void branch_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	row_begin(renderer, out, line, member_string(line, "kind"));
+	fputc(' ', out);
+	place_print(out, member(line, "from"), member(line, "from_symbol"), NULL);
+	fputs(" => ", out);
+	place_print(out, member(line, "to"), member(line, "to_symbol"), member(line, "to_dso"));
+	fputc('\n', out);
+}
+
+static void lost_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	(void)renderer;
+	if (member_bool(line, "uncounted"))
+		fprintf(out, "--- lost at least %" PRIu64 " samples: ", member_unsigned(line, "count"));
+	else if (member(line, "count") && !member_unsigned(line, "count"))
+		fputs("--- lost records, but no samples: ", out);
+	else if (member(line, "count"))
+		fprintf(out, "--- lost %" PRIu64 " samples: ", member_unsigned(line, "count"));
+	else
+		fputs("--- lost an unknown number of samples: ", out);
+	text_of(out, member(line, "where"));
+	pairs_print(out, line, NULL, " type seq where count uncounted ts until from_seq to_seq ");
+	fputc('\n', out);
+}
+
+static void snapshot_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	(void)renderer;
+	fputs("--- the trigger ", out);
+	text_of(out, member(line, "trigger"));
+	if (member(line, "error")) {
+		fputs(" could not take a snapshot: ", out);
+		text_of(out, member(line, "error"));
+		fputc('\n', out);
+		return;
+	}
+	fprintf(out, " took a snapshot of %s: perfstream snapshot --fetch ",
+		size_text(member_unsigned(line, "bytes")).text);
+	value_print(out, member(line, "snapshot"));
+	fputc('\n', out);
+}
+
+/* With a comma between thousands. */
+static void count_print(FILE *out, struct json_object *line, const char *key)
+{
+	char digits[24], grouped[32], *at = grouped;
+	int size = snprintf(digits, sizeof(digits), "%" PRIu64, member_unsigned(line, key));
+
+	for (int i = 0; i < size; i++) {
+		if (i && (size - i) % 3 == 0)
+			*at++ = ',';
+		*at++ = digits[i];
+	}
+	*at = '\0';
+	if (json_object_is_type(member(line, key), json_type_double))
+		fprintf(out, " %20.2f  ", json_object_get_double(member(line, key)));
+	else
+		fprintf(out, " %20s  ", member(line, key) ? grouped : "not counted");
+	text_of(out, member(line, "event"));
+	if (member(line, "unit")) {
+		fputs(" (", out);
+		text_of(out, member(line, "unit"));
+		fputc(')', out);
+	}
+	if (member_bool(line, "scaled") && member_unsigned(line, "enabled"))
+		fprintf(out, ", scaled: it ran %.0f%% of the time",
+			100.0 * (double)member_unsigned(line, "running") /
+				(double)member_unsigned(line, "enabled"));
+	fputc('\n', out);
+}
+
+static void counter_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	heading_print(renderer, out, HEADING_COUNTERS);
+	time_print(out, line);
+	count_print(out, line, "value");
+	json_object_object_add(renderer->counters, member_string(line, "event"), json_object_get(line));
+}
+
+static void metric_line_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	if (renderer->metric_ts != member_unsigned(line, "ts")) {
+		renderer->metric_ts = member_unsigned(line, "ts");
+		fputs("\n--- totals at ", out);
+		time_print(out, line);
+		fputc('\n', out);
+	}
+	renderer->heading = HEADING_NONE;
+	metric_print(out, line, METRIC_COLUMNS);
+}
+
+static void session_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	struct json_object *events = member(line, "events");
+
+	renderer->event_width = strlen("EVENT");
+	for (size_t i = 0; i < array_length(events); i++) {
+		size_t width = (size_t)json_object_get_string_len(json_object_array_get_idx(events, i));
+
+		renderer->event_width = MAX(renderer->event_width, MIN(width, EVENT_WIDTH_MAX));
+	}
+	renderer->complete_from = member_unsigned(line, "complete_from");
+	if (member_bool(line, "recorder") && strcmp(member_string(line, "source"), "live") == 0)
+		fputs("--- a flight recorder: \"perfstream snapshot\" reads out its samples\n", out);
+}
+
+/* The totals of counters are worth a row each only if there was more than one interval. */
+static void end_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	bool repeats = true;
+
+	(void)line;
+	json_object_object_foreach(renderer->counters, name, last)
+	{
+		(void)name;
+		repeats &= json_object_equal(member(last, "total"), member(last, "value"));
+	}
+	if (repeats)
+		return;
+	fputc('\n', out);
+	json_object_object_foreach(renderer->counters, event, counter)
+	{
+		(void)event;
+		fprintf(out, "%-*s", TIME_WIDTH, "total");
+		count_print(out, counter, "total");
+	}
+}
+
+static const struct {
+	const char *type;
+	void (*print)(struct renderer *renderer, FILE *out, struct json_object *line);
+} printers[] = {
+	{ "session", session_print }, { "end", end_print },
+	{ "lost", lost_print },	      { "span", span_print },
+	{ "branch", branch_print },   { "snapshot", snapshot_print },
+	{ "counter", counter_print }, { "metric", metric_line_print },
+	{ NULL, record_print },
+};
+
+void renderer_print(struct renderer *renderer, FILE *out, const char *lines, size_t size)
+{
+	for (size_t length; size; lines += length, size -= length) {
+		struct json_object *line;
+		size_t i = 0;
+
+		length = stream_line_size(lines, size);
+		line = stream_line_parse(lines, length);
+		while (printers[i].type && strcmp(printers[i].type, member_string(line, "type")) != 0)
+			i++;
+		if (line) {
+			printers[i].print(renderer, out, line);
+		} else {
+			text_print(out, lines, length - 1, SIZE_MAX);
+			fputc('\n', out);
+		}
+		json_object_put(line);
+	}
+}

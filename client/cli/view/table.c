@@ -1,0 +1,136 @@
+#include "client/cli/view/table.h"
+
+#include "proto/json_get.h"
+#include "proto/quantity.h"
+#include "proto/text.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#define COLUMNS_MAX 16
+#define GUTTER 2
+#define BRIEF_ITEMS_MAX 2
+
+static size_t string_print(FILE *out, const char *text, size_t max_columns)
+{
+	return text_print(out, text, strlen(text), max_columns);
+}
+
+static size_t scalar_print(FILE *out, struct json_object *value, size_t max_columns)
+{
+	if (json_object_is_type(value, json_type_string))
+		return text_print(out, json_object_get_string(value),
+				  (size_t)json_object_get_string_len(value), max_columns);
+	if (json_object_is_type(value, json_type_boolean))
+		return string_print(out, json_object_get_boolean(value) ? "yes" : "", max_columns);
+	return value ? string_print(out, json_object_get_string(value), max_columns) : 0;
+}
+
+size_t cell_print(FILE *out, struct json_object *value, enum cell_format format, size_t max_columns)
+{
+	size_t count = array_length(value), used = 0;
+	char more[48] = "";
+
+	if (value && format == CELL_SIZE)
+		return string_print(out, size_text(json_object_get_uint64(value)).text, max_columns);
+	if (value && format == CELL_SECONDS)
+		return string_print(
+			out,
+			json_object_get_uint64(value)
+				? duration_text(json_object_get_uint64(value) * NS_PER_SECOND).text
+				: "0 s",
+			max_columns);
+	if (!json_object_is_type(value, json_type_array))
+		return scalar_print(out, value, max_columns);
+	if (format == CELL_BRIEF && count > BRIEF_ITEMS_MAX) {
+		snprintf(more, sizeof(more), " and %zu more", count - 1);
+		count = 1;
+	}
+	for (size_t i = 0; i < count; i++) {
+		used += string_print(out, i ? ", " : "", max_columns - used);
+		used += scalar_print(out, json_object_array_get_idx(value, i), max_columns - used);
+	}
+	return used + string_print(out, more, max_columns - used);
+}
+
+void cell_print_padded(FILE *out, const char *text, size_t width)
+{
+	size_t used = string_print(out, text, SIZE_MAX);
+
+	fprintf(out, "%*s", used < width ? (int)(width - used) : 0, "");
+}
+
+static struct json_object *cell_value(struct json_object *row, const struct column *column)
+{
+	const char *dot = strchr(column->key, '.');
+	char outer[32];
+
+	if (!dot)
+		return member(row, column->key);
+	snprintf(outer, sizeof(outer), "%.*s", (int)(dot - column->key), column->key);
+	return member(member(row, outer), dot + 1);
+}
+
+/* A NULL row is that of the titles. */
+static size_t row_cell_print(FILE *out, struct json_object *row, const struct column *column)
+{
+	return row ? cell_print(out, cell_value(row, column), column->format, SIZE_MAX)
+		   : string_print(out, column->title, SIZE_MAX);
+}
+
+/* Spaces are owed until something follows them, so that no row ends in any. */
+static void row_print(FILE *out, struct json_object *row, const struct column *columns, const size_t *widths)
+{
+	size_t owed = 0;
+
+	for (size_t i = 0; i < COLUMNS_MAX && columns[i].title; i++) {
+		size_t width = row_cell_print(NULL, row, &columns[i]);
+		size_t before = columns[i].format >= CELL_NUMBER ? widths[i] - width : 0;
+
+		if (width) {
+			fprintf(out, "%*s", (int)(owed + before), "");
+			row_cell_print(out, row, &columns[i]);
+			owed = widths[i] - width - before + GUTTER;
+		} else {
+			owed += widths[i] + GUTTER;
+		}
+	}
+	fputc('\n', out);
+}
+
+void table_print(FILE *out, struct json_object *rows, const struct column *columns, const char *if_empty)
+{
+	size_t widths[COLUMNS_MAX] = { 0 }, count = array_length(rows);
+
+	if (!count) {
+		fprintf(out, "%s\n", if_empty);
+		return;
+	}
+	for (size_t i = 0; i < COLUMNS_MAX && columns[i].title; i++) {
+		widths[i] = strlen(columns[i].title);
+		for (size_t row = 0; row < count; row++) {
+			size_t width =
+				row_cell_print(NULL, json_object_array_get_idx(rows, row), &columns[i]);
+
+			widths[i] = MAX(widths[i], width);
+		}
+	}
+	row_print(out, NULL, columns, widths);
+	for (size_t row = 0; row < count; row++)
+		row_print(out, json_object_array_get_idx(rows, row), columns, widths);
+}
+
+void table_print_details(FILE *out, struct json_object *object, const struct column *columns)
+{
+	size_t width = 0;
+
+	for (const struct column *column = columns; column->title; column++)
+		width = MAX(width, strlen(column->title));
+	for (const struct column *column = columns; column->title; column++) {
+		if (!row_cell_print(NULL, object, column))
+			continue;
+		cell_print_padded(out, column->title, width + GUTTER);
+		row_cell_print(out, object, column);
+		fputc('\n', out);
+	}
+}

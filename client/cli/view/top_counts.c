@@ -1,0 +1,244 @@
+#include "client/cli/view/top_counts.h"
+
+#include "client/lib/stream_reader.h"
+#include "proto/json_get.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define HALF_LIFE_SECONDS 3.0
+#define COLD 0.2 /* samples per second */
+#define NAME_SIZE_MAX 1024
+
+struct top_counts {
+	struct lh_table *views[TALLY_VIEWS];
+};
+
+/* A value as it is written in the line. */
+struct span {
+	const char *text;
+	size_t size;
+};
+
+#define SPAN(literal) ((struct span){ literal, sizeof(literal) - 1 })
+
+static void entry_free(struct lh_entry *entry)
+{
+	struct top_counts_row *row = lh_entry_v(entry);
+
+	json_object_put(row->line);
+	free(row);
+}
+
+struct top_counts *top_counts_new(void)
+{
+	struct top_counts *tally = calloc(1, sizeof(*tally));
+
+	for (int view = 0; tally && view < TALLY_VIEWS; view++) {
+		tally->views[view] = lh_kchar_table_new(256, entry_free);
+		if (!tally->views[view]) {
+			top_counts_free(tally);
+			return NULL;
+		}
+	}
+	return tally;
+}
+
+void top_counts_free(struct top_counts *tally)
+{
+	for (int view = 0; tally && view < TALLY_VIEWS && tally->views[view]; view++)
+		lh_table_free(tally->views[view]);
+	free(tally);
+}
+
+/* Returns the comma, colon or closing bracket that follows the value or key at `at`, or `end`. */
+static const char *value_skip(const char *at, const char *end)
+{
+	for (int depth = 0; at < end; at++) {
+		if (*at == '"') {
+			for (at++; at < end && *at != '"'; at++)
+				at += *at == '\\';
+			if (at >= end)
+				break;
+		} else if (*at == '{' || *at == '[') {
+			depth++;
+		} else if (*at == '}' || *at == ']') {
+			if (depth-- == 0)
+				return at;
+		} else if (depth == 0 && (*at == ',' || *at == ':')) {
+			return at;
+		}
+	}
+	return end;
+}
+
+/* Finds the values of some keys in an object without spaces. json-c would take ten times as long, and fall
+ * behind any busy tracepoint. */
+static void members_find(struct span object, const struct span *keys, struct span *values, size_t count)
+{
+	const char *at = object.text, *end = at + object.size;
+
+	while (at < end && (*at == '{' || *at == ',')) {
+		const char *key = at + 1, *colon = value_skip(key, end);
+
+		if (colon == end)
+			return;
+		at = value_skip(colon + 1, end);
+		for (size_t i = 0; i < count; i++)
+			if ((size_t)(colon - key) == keys[i].size &&
+			    memcmp(key, keys[i].text, keys[i].size) == 0)
+				values[i] = (struct span){ colon + 1, (size_t)(at - colon - 1) };
+	}
+}
+
+static struct top_counts_row *row_get(struct lh_table *rows, const char *key)
+{
+	struct top_counts_row *row;
+	void *found;
+
+	if (lh_table_lookup_ex(rows, key, &found))
+		return found;
+	row = calloc(1, sizeof(*row) + strlen(key) + 1);
+	if (!row)
+		return NULL;
+	memcpy(row->key, key, strlen(key) + 1);
+	if (lh_table_insert(rows, row->key, row) == 0)
+		return row;
+	free(row);
+	return NULL;
+}
+
+static void row_count(struct lh_table *rows, struct span name, struct span detail)
+{
+	char key[2 * NAME_SIZE_MAX + 4] = "[", *at = key + 1;
+	struct top_counts_row *row;
+
+	if (!name.size || name.size > NAME_SIZE_MAX)
+		name = SPAN("\"(unknown)\"");
+	if (!detail.size || detail.size > NAME_SIZE_MAX)
+		detail = SPAN("null");
+	at = mempcpy(at, name.text, name.size);
+	*at++ = ',';
+	memcpy(mempcpy(at, detail.text, detail.size), "]", 2);
+	if (lh_table_length(rows) >= TOP_COUNTS_ROWS_MAX && !lh_table_lookup_ex(rows, key, NULL))
+		row = row_get(rows, "[\"(others)\",null]");
+	else
+		row = row_get(rows, key);
+	if (row) {
+		row->total++;
+		row->unticked++;
+	}
+}
+
+static void sample_add(struct top_counts *tally, struct span line)
+{
+	enum {
+		EVENT,
+		NAME,
+		PID,
+		COMM,
+		UNIT,
+		CGROUP,
+		STACK,
+		KEYS
+	};
+	const struct span keys[KEYS] = { SPAN("\"event\""), SPAN("\"name\""), SPAN("\"pid\""),
+					 SPAN("\"comm\""),  SPAN("\"unit\""), SPAN("\"cgroup\""),
+					 SPAN("\"stack\"") };
+	const struct span frame_keys[] = { SPAN("\"symbol\""), SPAN("\"dso\"") }, none = { 0 };
+	struct span values[KEYS] = { 0 }, frame[2] = { 0 };
+
+	members_find(line, keys, values, KEYS);
+	row_count(tally->views[TALLY_EVENTS], values[values[EVENT].size ? EVENT : NAME], none);
+	row_count(tally->views[TALLY_TASKS], values[COMM], values[PID]);
+	row_count(tally->views[TALLY_UNITS], values[values[UNIT].size ? UNIT : CGROUP], none);
+	if (values[STACK].size) {
+		members_find((struct span){ values[STACK].text + 1, values[STACK].size - 1 }, frame_keys,
+			     frame, 2);
+		row_count(tally->views[TALLY_SYMBOLS], frame[0], frame[1]);
+	}
+}
+
+/* The daemon bounds the number of series that are not retired. */
+static void metric_add(struct top_counts *tally, struct json_object *line)
+{
+	struct top_counts_row *row = NULL;
+	char *key;
+
+	if (line && asprintf(&key, "[%s,%s]", json_object_to_json_string(member(line, "name")),
+			     json_object_to_json_string(member(line, "labels"))) >= 0) {
+		if (member(line, "retired"))
+			lh_table_delete(tally->views[TALLY_METRICS], key);
+		else
+			row = row_get(tally->views[TALLY_METRICS], key);
+		free(key);
+	}
+	if (row) {
+		json_object_put(row->line);
+		row->line = json_object_get(line);
+		row->heat = json_object_get_double(member(line, member(line, "count") ? "count" : "value"));
+	}
+	json_object_put(line);
+}
+
+void top_counts_add(struct top_counts *tally, const char *lines, size_t size)
+{
+	for (size_t length; size; lines += length, size -= length) {
+		length = stream_line_size(lines, size);
+		if (stream_line_is(lines, length, "sample") || stream_line_is(lines, length, "span"))
+			sample_add(tally, (struct span){ lines, length });
+		else if (stream_line_is(lines, length, "metric"))
+			metric_add(tally, stream_line_parse(lines, length));
+	}
+}
+
+void top_counts_tick(struct top_counts *tally, double seconds)
+{
+	double kept = exp2(-seconds / HALF_LIFE_SECONDS);
+
+	for (int view = 0; view < TALLY_METRICS; view++) {
+		struct lh_table *rows = tally->views[view];
+		bool crowded = lh_table_length(rows) >= TOP_COUNTS_ROWS_MAX;
+
+		for (struct lh_entry *entry = rows->head, *next; entry; entry = next) {
+			struct top_counts_row *row = lh_entry_v(entry);
+
+			next = entry->next;
+			row->rate = (double)row->unticked / seconds;
+			row->heat = row->heat * kept + row->rate * (1 - kept);
+			row->unticked = 0;
+			if (crowded && row->rate == 0 && row->heat < COLD)
+				lh_table_delete_entry(rows, entry);
+		}
+	}
+}
+
+static int row_compare(const void *left, const void *right)
+{
+	const struct top_counts_row *a = *(struct top_counts_row *const *)left,
+				    *b = *(struct top_counts_row *const *)right;
+
+	if (a->heat != b->heat)
+		return a->heat < b->heat ? 1 : -1;
+	return strcmp(a->key, b->key);
+}
+
+struct top_counts_row **top_counts_rows(const struct top_counts *tally, enum top_counts_view view,
+					size_t *count)
+{
+	struct top_counts_row **rows = calloc((size_t)lh_table_length(tally->views[view]) + 1, sizeof(*rows));
+
+	*count = 0;
+	if (!rows)
+		return NULL;
+	for (struct lh_entry *entry = tally->views[view]->head; entry; entry = entry->next)
+		rows[(*count)++] = lh_entry_v(entry);
+	qsort(rows, *count, sizeof(*rows), row_compare);
+	return rows;
+}
+
+bool top_counts_has_rows(const struct top_counts *tally, enum top_counts_view view)
+{
+	return lh_table_length(tally->views[view]) > 0;
+}

@@ -1,0 +1,44 @@
+/* What `top` has counted of a stream: samples by symbol, task, unit and event, and the latest metrics. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct json_object;
+struct top_counts;
+
+enum top_counts_view {
+	TALLY_SYMBOLS,
+	TALLY_TASKS,
+	TALLY_UNITS,
+	TALLY_EVENTS,
+	TALLY_METRICS,
+	TALLY_VIEWS,
+};
+
+/* Beyond this many in a view, samples are gathered in one row, until rows that have gone quiet make room. */
+#define TOP_COUNTS_ROWS_MAX 20000
+
+struct top_counts_row {
+	uint64_t total, unticked;
+	double rate;		  /* per second, over the last tick */
+	double heat;		  /* the same, smoothed over the last few; for a metric, its count or value */
+	struct json_object *line; /* a metric's latest */
+	char key[];		  /* a JSON array: the row's name, and its file or pid or null */
+};
+
+/* NULL without memory. */
+struct top_counts *top_counts_new(void);
+void top_counts_free(struct top_counts *tally);
+
+/* Takes whole lines. */
+void top_counts_add(struct top_counts *tally, const char *lines, size_t size);
+/* Turns what was added in the last `seconds` into rates. */
+void top_counts_tick(struct top_counts *tally, double seconds);
+
+/* The rows, hottest first. The caller frees the array, which holds until the next tick. NULL without memory.
+ */
+struct top_counts_row **top_counts_rows(const struct top_counts *tally, enum top_counts_view view,
+					size_t *count);
+bool top_counts_has_rows(const struct top_counts *tally, enum top_counts_view view);
