@@ -1,7 +1,7 @@
 /* Writes names so that they stay text. */
 #pragma once
 
-#include "client/export/table.h"
+#include "client/export/containers.h"
 
 #include <stdio.h>
 

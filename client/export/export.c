@@ -1,6 +1,6 @@
 #include "client/export/export.h"
 
-#include "client/export/pieces.h"
+#include "client/export/read/pieces.h"
 #include "proto/text.h"
 
 #include <fnmatch.h>

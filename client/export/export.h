@@ -1,9 +1,9 @@
 /* One export: the lines of an input, fed to a format. */
 #pragma once
 
-#include "client/export/input.h"
-#include "client/export/line.h"
 #include "client/export/outfile.h"
+#include "client/export/read/input.h"
+#include "client/export/read/line.h"
 
 struct export
 {

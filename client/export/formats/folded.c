@@ -1,0 +1,54 @@
+/* Folded stacks: "task;outermost;...;leaf COUNT", one line for each distinct stack. */
+#include "client/export/escape.h"
+#include "client/export/formats/stack_tree.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct folder {
+	FILE *file;
+	struct text *path;
+	size_t capacity;
+};
+
+static void folded_visit(void *context, const struct node *node)
+{
+	struct folder *folder = context;
+
+	memory_reserve(folder->path, folder->capacity, node->depth + 1);
+	folder->path[node->depth] = node->name;
+	if (!node->self)
+		return;
+	for (size_t i = 0; i <= node->depth; i++) {
+		escape_write(folder->file, folder->path[i], ESCAPE_FOLDED);
+		putc_unlocked(i < node->depth ? ';' : ' ', folder->file);
+	}
+	fprintf(folder->file, "%" PRIu64 "\n", node->self);
+}
+
+static int folded_finish(void *state, struct error *error)
+{
+	struct stack_tree *profile = state;
+	struct folder folder = { .file = profile->export->output.file };
+
+	(void)error;
+	stack_tree_walk(profile, folded_visit, &folder);
+	free(folder.path);
+	/* The format has no comments. A stack without weight is valid to every reader, and changes no sum. */
+	if (profile->export->loss) {
+		fputs("[incomplete: ", folder.file);
+		escape_write(folder.file, text_of(profile->export->loss), ESCAPE_FOLDED);
+		fputs("] 0\n", folder.file);
+	}
+	return 0;
+}
+
+const struct format format_folded = {
+	.name = "folded",
+	.takes = "samples",
+	.wants_stacks = true,
+	.open = stack_tree_open,
+	.add = stack_tree_add,
+	.finish = folded_finish,
+	.free = stack_tree_free,
+};

@@ -1,0 +1,41 @@
+/* Samples added up by their stacks, as a tree: for the folded and the flame graph formats.
+ *
+ * Below the root come the events if there are several, since their counts do not add up to anything; then the
+ * tasks' names; then the frames, outermost first. */
+#pragma once
+
+#include "client/export/export.h"
+
+enum node_kind {
+	NODE_LABEL, /* an event, a task, or the mark of a truncated stack */
+	NODE_USER,
+	NODE_KERNEL,
+	NODE_UNKNOWN, /* no symbol: it is named after its file */
+};
+
+/* What a walk shows of a node. */
+struct node {
+	struct text name;
+	enum node_kind kind;
+	size_t depth;	/* 0 for the root's children */
+	uint64_t start; /* the weight of everything to its left */
+	uint64_t total, self;
+};
+
+struct stack_tree {
+	struct export *export;
+	struct table names, nodes;
+	uint64_t total;
+	/* Both are set by stack_tree_walk. */
+	struct text event; /* absent unless there is exactly one */
+	struct order *order;
+};
+
+/* These three fit `struct format`. */
+void *stack_tree_open(struct export *export);
+int stack_tree_add(void *state, const struct line *line, struct error *error);
+void stack_tree_free(void *state);
+
+/* Visits each node but the root before its children, and those by name. No sample may be added afterwards. */
+void stack_tree_walk(struct stack_tree *profile, void (*visit)(void *context, const struct node *node),
+		     void *context);

@@ -1,0 +1,33 @@
+/* A subscriber that begins late is told the totals of a stream's earlier losses, in `lost` lines without
+ * `seq`. Other pieces may tell of the same losses, one by one or in totals of their own. This finds what the
+ * totals add, in whatever order the pieces come. A zeroed struct is ready. */
+#pragma once
+
+#include "client/export/read/loss.h"
+#include "proto/loss_kind.h"
+
+struct earlier_total {
+	uint64_t samples;
+	bool uncounted;
+	uint64_t before; /* it covers the lines before this `seq`; 0 while there is no total */
+};
+
+struct earlier {
+	/* For each kind: the latest total, and one whose place the next numbered line will show. */
+	struct earlier_total latest[LOSS_SUBSCRIBER], unplaced[LOSS_SUBSCRIBER];
+	bool has_unplaced;
+	struct numbered_loss *losses;
+	size_t count, capacity;
+};
+
+/* A negative count is unknown. `earlier_add_total` returns false for a `where` that has no totals. */
+bool earlier_add_total(struct earlier *earlier, struct text where, int64_t count, bool uncounted);
+void earlier_add_numbered(struct earlier *earlier, struct text where, int64_t count, uint64_t seq);
+
+/* The totals that were just added precede line `seq`, which is UINT64_MAX if their piece has no more lines.
+ */
+void earlier_place(struct earlier *earlier, uint64_t seq);
+
+/* Adds to `loss` what only the totals tell, and returns how many samples that is. */
+uint64_t earlier_settle(struct earlier *earlier, struct loss *loss);
+void earlier_release(struct earlier *earlier);

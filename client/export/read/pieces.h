@@ -1,0 +1,33 @@
+/* Puts streams together from the pieces that an input holds, which may overlap and come in any order. It lets
+ * each line through once, and tells in the end what is missing. A zeroed struct is ready.
+ *
+ * A line is known by its stream and its `seq`. A `session` line says which stream follows. A piece without
+ * one continues the stream before it, or at the start of the input, the first one that is named. */
+#pragma once
+
+#include "client/export/read/loss.h"
+#include "client/export/read/overlap.h"
+
+struct pieces {
+	struct table streams, recorders;
+	struct stream *current;
+	struct header *header; /* of a replay whose first line is still to come */
+	struct overlap overlap;
+	struct loss loss;
+	uint32_t sessions;
+	/* Of the last line that was let through. */
+	const struct stream *last_stream;
+	uint64_t last_seq;
+	bool at_seam; /* a new piece has begun since */
+
+	uint64_t repeats; /* the lines that were held back, other than `session` lines */
+};
+
+/* The next line is the first of a file. */
+void pieces_begin_file(struct pieces *pieces);
+/* False for a line that came before. Otherwise it sets the line's `session` and `after_gap`. */
+bool pieces_take(struct pieces *pieces, struct line *line);
+/* Call it once, at the end. Returns a sentence about all that the input lacks, which the caller frees, or
+ * NULL where it is whole. */
+char *pieces_describe(struct pieces *pieces);
+void pieces_release(struct pieces *pieces);
