@@ -33,8 +33,8 @@ static const char usage[] =
 
 struct settings {
 	struct endpoint endpoint;
-	struct link_options link;
-	struct store_options store;
+	struct nats_link_options link;
+	struct jetstream_options store;
 	const char *session, *host, *max_bytes, *replicas;
 };
 
@@ -106,8 +106,8 @@ static int settings_check(struct settings *settings, struct error *error)
 		return error_set(error, ERROR_PARAMS,
 				 "a stream's name has 1 to %d letters, digits, \"_\" or \"-\", unlike \"%s\"",
 				 SPEC_NAME_MAX, stream);
-	if (settings->host && (!*settings->host || strlen(settings->host) > STORE_NAME_MAX))
-		return error_set(error, ERROR_PARAMS, "--host takes 1 to %d bytes", STORE_NAME_MAX);
+	if (settings->host && (!*settings->host || strlen(settings->host) > JETSTREAM_NAME_MAX))
+		return error_set(error, ERROR_PARAMS, "--host takes 1 to %d bytes", JETSTREAM_NAME_MAX);
 	if (size_parse(settings->max_bytes, &bytes) < 0 || bytes < STREAM_BYTES_MIN || bytes > INT64_MAX)
 		return error_set(error, ERROR_PARAMS, "--max-bytes takes a size of at least 64K, not \"%s\"",
 				 settings->max_bytes);
@@ -127,13 +127,13 @@ int main(int argc, char **argv)
 	standard_streams_guard();
 	signal(SIGPIPE, SIG_IGN);
 	if (settings_read(&settings, argc, argv, &error) == 0 && settings_check(&settings, &error) == 0) {
-		struct link link;
-		struct store store = { &link, settings.store };
+		struct nats_link link;
+		struct jetstream store = { &link, settings.store };
 
-		if (link_init(&link, &settings.link, &error) == 0)
+		if (nats_link_init(&link, &settings.link, &error) == 0)
 			result = relay_run(&store, &settings.endpoint, settings.session, settings.host,
 					   &error);
-		link_release(&link);
+		nats_link_release(&link);
 	}
 	if (result == 0)
 		return EXIT_SUCCESS;

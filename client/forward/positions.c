@@ -23,14 +23,14 @@ static enum outcome positions_check(struct positions *positions, enum outcome ou
 		      "session's messages",
 		      error->message);
 	/* libnats would blame every later failure of this connection on a refused permission. */
-	link_disconnect(positions->store.link);
+	nats_link_disconnect(positions->store.link);
 	return OUTCOME_RETRY;
 }
 
-enum outcome positions_read(struct positions *positions, const struct store *lines, const char *host,
+enum outcome positions_read(struct positions *positions, const struct jetstream *lines, const char *host,
 			    const char *session, uint64_t id, struct error *error)
 {
-	struct store *store = &positions->store;
+	struct jetstream *store = &positions->store;
 	struct json_object *body;
 	enum outcome outcome;
 
@@ -39,12 +39,13 @@ enum outcome positions_read(struct positions *positions, const struct store *lin
 		return OUTCOME_DONE;
 	snprintf(positions->stream, sizeof(positions->stream), "%s-positions", lines->options.stream);
 	store->link = lines->link;
-	store->options = (struct store_options){ positions->stream, POSITIONS_BYTES, lines->replicas, true };
-	outcome = store_prepare(store, error);
+	store->options =
+		(struct jetstream_options){ positions->stream, POSITIONS_BYTES, lines->replicas, true };
+	outcome = jetstream_prepare(store, error);
 	if (outcome == OUTCOME_DONE) {
 		positions->id = id;
-		positions->subject = store_subject(store, host, session, cursor_id_text(id).text);
-		outcome = store_find_end(store, positions->subject.text, &positions->end, error);
+		positions->subject = jetstream_subject(store, host, session, cursor_id_text(id).text);
+		outcome = jetstream_find_end(store, positions->subject.text, &positions->end, error);
 	}
 	if (outcome != OUTCOME_DONE || !positions->end.sequence)
 		return positions_check(positions, outcome, error);
@@ -59,12 +60,12 @@ enum outcome positions_read(struct positions *positions, const struct store *lin
 enum outcome positions_find_any(struct positions *positions, const char *host, const char *session,
 				struct log_end *end, struct error *error)
 {
-	struct subject any = store_subject(&positions->store, host, session, "*");
+	struct subject any = jetstream_subject(&positions->store, host, session, "*");
 
 	*end = (struct log_end){ 0 };
 	if (positions->unusable)
 		return OUTCOME_DONE;
-	return positions_check(positions, store_find_end(&positions->store, any.text, end, error), error);
+	return positions_check(positions, jetstream_find_end(&positions->store, any.text, end, error), error);
 }
 
 enum outcome positions_write(struct positions *positions, struct position position, int failures,
@@ -81,8 +82,8 @@ enum outcome positions_write(struct positions *positions, struct position positi
 	size = snprintf(next.body, sizeof(next.body),
 			"{\"stored\":%" PRId64 ",\"sent\":%" PRId64 ",\"after\":%" PRIu64 "}\n",
 			position.stored, position.sent, position.after);
-	outcome = store_append(&positions->store, positions->subject.text, next.body, (size_t)size,
-			       &positions->end, &next, failures, error);
+	outcome = jetstream_append(&positions->store, positions->subject.text, next.body, (size_t)size,
+				   &positions->end, &next, failures, error);
 	if (outcome != OUTCOME_DONE)
 		return positions_check(positions, outcome, error);
 	positions->end = next;

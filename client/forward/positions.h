@@ -5,7 +5,7 @@
  * forwarder came between. */
 #pragma once
 
-#include "client/forward/store.h"
+#include "client/forward/jetstream.h"
 
 #define POSITION_NONE (-1)
 
@@ -24,15 +24,15 @@ struct positions {
 	bool unusable;
 	struct error cause;
 
-	struct store store;
-	char stream[STORE_NAME_MAX + 1];
+	struct jetstream store;
+	char stream[JETSTREAM_NAME_MAX + 1];
 	struct subject subject;
 	uint64_t id;
 	struct log_end end;
 };
 
 /* Turns to a session and sets `known`. `lines` is the store of its lines, and has been prepared. */
-enum outcome positions_read(struct positions *positions, const struct store *lines, const char *host,
+enum outcome positions_read(struct positions *positions, const struct jetstream *lines, const char *host,
 			    const char *session, uint64_t id, struct error *error);
 /* The latest position of any session of this name. */
 enum outcome positions_find_any(struct positions *positions, const char *host, const char *session,

@@ -20,7 +20,7 @@
 #define CLOCK_SKEW_SECONDS 60
 
 struct relay {
-	struct store *store;
+	struct jetstream *store;
 	struct positions positions;
 	struct queue queue;
 	const char *session, *host_option;
@@ -28,7 +28,7 @@ struct relay {
 	/* Of the session that is being forwarded. */
 	uint64_t id;
 	time_t started;
-	char host[STORE_NAME_MAX + 1];
+	char host[JETSTREAM_NAME_MAX + 1];
 	struct subject subject;
 	struct log_end end;
 	bool located;	  /* the queue's first line is the one that belongs after `end` */
@@ -74,9 +74,9 @@ static void relay_begin(struct relay *relay, uint64_t id)
 /* An earlier session of this name may have vanished, with its last lines, while no forwarder ran. */
 static enum outcome relay_check_gap(struct relay *relay, struct error *error)
 {
-	struct subject any = store_subject(relay->store, relay->host, relay->session, "*");
+	struct subject any = jetstream_subject(relay->store, relay->host, relay->session, "*");
 	struct log_end earlier;
-	enum outcome outcome = store_find_end(relay->store, any.text, &earlier, error);
+	enum outcome outcome = jetstream_find_end(relay->store, any.text, &earlier, error);
 
 	if (outcome == OUTCOME_DONE && !earlier.sequence)
 		outcome = positions_find_any(&relay->positions, relay->host, relay->session, &earlier, error);
@@ -144,8 +144,8 @@ static enum outcome relay_append(struct relay *relay, const char *lines, size_t 
 	outcome = positions_write(&relay->positions, announced, relay->failures, error);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
-	outcome = store_append(relay->store, relay->subject.text, lines, size, &relay->end, next,
-			       relay->failures, error);
+	outcome = jetstream_append(relay->store, relay->subject.text, lines, size, &relay->end, next,
+				   relay->failures, error);
 	if (outcome == OUTCOME_DONE)
 		relay->end = *next;
 	else if (relay->store->refused)
@@ -165,13 +165,13 @@ static enum outcome relay_recall(struct relay *relay, struct log_end *end, bool 
 					 .ended = position.ended && position.stored == position.sent };
 	if (position.sent > MAX(position.stored, 0)) {
 		/* Only a look at the stream after the one at the subject covers all that was removed. */
-		outcome = store_prepare(relay->store, error);
-		*in_doubt = store_lost_after(relay->store, position.after);
+		outcome = jetstream_prepare(relay->store, error);
+		*in_doubt = jetstream_lost_after(relay->store, position.after);
 	}
 	if (outcome != OUTCOME_DONE || position.stored != POSITION_NONE || *in_doubt)
 		return outcome;
 	if (relay->positions.unusable &&
-	    store_lost_since(relay->store, (relay->started - CLOCK_SKEW_SECONDS) * 1000000000LL)) {
+	    jetstream_lost_since(relay->store, (relay->started - CLOCK_SKEW_SECONDS) * 1000000000LL)) {
 		error_set(
 			error, ERROR_STATE,
 			"the server may have stored and removed lines of \"%s\", and they must not be sent again; "
@@ -214,7 +214,7 @@ static enum outcome relay_pass_over(struct relay *relay, struct error *error)
 /* Asks the server how far it is, and goes there. */
 static enum outcome relay_locate(struct relay *relay, struct error *error)
 {
-	enum outcome outcome = store_prepare(relay->store, error);
+	enum outcome outcome = jetstream_prepare(relay->store, error);
 	bool moved, in_doubt = false;
 	struct log_end end;
 
@@ -224,8 +224,8 @@ static enum outcome relay_locate(struct relay *relay, struct error *error)
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	relay->subject =
-		store_subject(relay->store, relay->host, relay->session, cursor_id_text(relay->id).text);
-	outcome = store_find_end(relay->store, relay->subject.text, &end, error);
+		jetstream_subject(relay->store, relay->host, relay->session, cursor_id_text(relay->id).text);
+	outcome = jetstream_find_end(relay->store, relay->subject.text, &end, error);
 	if (outcome == OUTCOME_DONE && !end.sequence)
 		outcome = relay_recall(relay, &end, &in_doubt, error);
 	if (outcome != OUTCOME_DONE)
@@ -285,7 +285,7 @@ static size_t relay_stand_in(const struct relay *relay, const struct cut *cut, s
 
 static enum outcome relay_send(struct relay *relay, struct error *error)
 {
-	size_t capacity = store_capacity(relay->store, relay->subject.text);
+	size_t capacity = jetstream_capacity(relay->store, relay->subject.text);
 	struct cut cut = relay_cut(relay, MIN(capacity, MESSAGE_BYTES));
 	const char *lines = relay->queue.lines;
 	size_t size = cut.size;
@@ -333,7 +333,7 @@ static enum outcome relay_step(struct relay *relay, struct error *error)
 		relay_begin(relay, next.id);
 		return OUTCOME_DONE;
 	}
-	outcome = link_ready(relay->store->link, error);
+	outcome = nats_link_ready(relay->store->link, error);
 	return outcome == OUTCOME_DONE ? relay_send(relay, error) : outcome;
 }
 
@@ -349,7 +349,7 @@ static void relay_back_off(struct relay *relay, const struct error *error)
 		relay->complained_ms = now;
 		relay->announced = false;
 	}
-	poll(NULL, 0, (int)link_backoff_ms(relay->failures));
+	poll(NULL, 0, (int)nats_link_backoff_ms(relay->failures));
 	relay->failures += relay->failures < INT16_MAX;
 	relay->located = false;
 }
@@ -375,7 +375,7 @@ static int relay_loop(struct relay *relay, struct error *error)
 	return 0;
 }
 
-int relay_run(struct store *store, const struct endpoint *endpoint, const char *session, const char *host,
+int relay_run(struct jetstream *store, const struct endpoint *endpoint, const char *session, const char *host,
 	      struct error *error)
 {
 	struct relay relay = {

@@ -1,4 +1,4 @@
-#include "client/forward/store.h"
+#include "client/forward/jetstream.h"
 
 #include "proto/quantity.h"
 
@@ -21,10 +21,10 @@
 #define SILENCES_MAX 4
 #define REFUSALS_MAX 4
 
-static enum outcome store_failure(struct store *store, natsStatus status, jsErrCode code, const char *verb,
-				  struct error *error)
+static enum outcome store_failure(struct jetstream *store, natsStatus status, jsErrCode code,
+				  const char *verb, struct error *error)
 {
-	char action[STORE_NAME_MAX + 64];
+	char action[JETSTREAM_NAME_MAX + 64];
 	bool absent =
 		status == NATS_NO_RESPONDERS || code == JSNotEnabledErr || code == JSNotEnabledForAccountErr;
 
@@ -37,12 +37,12 @@ static enum outcome store_failure(struct store *store, natsStatus status, jsErrC
 	}
 	store->silences = 0;
 	snprintf(action, sizeof(action), "%s the stream %s", verb, store->options.stream);
-	return link_failure(store->link, status, action, error);
+	return nats_link_failure(store->link, status, action, error);
 }
 
 /* libnats does not tell. A lone server refuses replicas, but only after it has counted their bytes against
  * the account's limit. So this asks for next to none, in a place that keeps a cluster from creating it. */
-static bool server_is_alone(struct store *store, jsStreamConfig config)
+static bool server_is_alone(struct jetstream *store, jsStreamConfig config)
 {
 	jsPlacement nowhere = { .Cluster = "no such cluster" };
 	jsErrCode code = 0;
@@ -53,9 +53,9 @@ static bool server_is_alone(struct store *store, jsStreamConfig config)
 	return code == JSStreamReplicasNotSupportedErr;
 }
 
-static enum outcome store_create(struct store *store, jsStreamInfo **info, struct error *error)
+static enum outcome store_create(struct jetstream *store, jsStreamInfo **info, struct error *error)
 {
-	char everything[STORE_NAME_MAX + 3];
+	char everything[JETSTREAM_NAME_MAX + 3];
 	const char *subjects[] = { everything };
 	jsStreamConfig config;
 	jsErrCode code = 0;
@@ -100,7 +100,7 @@ static enum outcome store_create(struct store *store, jsStreamInfo **info, struc
 	return ++store->refusals < REFUSALS_MAX ? OUTCOME_RETRY : OUTCOME_FATAL;
 }
 
-static enum outcome store_adopt(struct store *store, const jsStreamConfig *config, struct error *error)
+static enum outcome store_adopt(struct jetstream *store, const jsStreamConfig *config, struct error *error)
 {
 	if (config->Retention != js_LimitsPolicy || config->NoAck || config->Sealed) {
 		error_set(
@@ -117,7 +117,7 @@ static enum outcome store_adopt(struct store *store, const jsStreamConfig *confi
 		const char *subject = config->Subjects[i];
 		size_t size = strcspn(subject, "*>\"\\");
 
-		if (size < 2 || size > STORE_NAME_MAX || strcmp(subject + size - 1, ".>") != 0)
+		if (size < 2 || size > JETSTREAM_NAME_MAX || strcmp(subject + size - 1, ".>") != 0)
 			continue;
 		snprintf(store->prefix, sizeof(store->prefix), "%.*s", (int)size - 1, subject);
 		return OUTCOME_DONE;
@@ -137,9 +137,9 @@ static jsOptions request_options(void)
 	return options;
 }
 
-enum outcome store_prepare(struct store *store, struct error *error)
+enum outcome jetstream_prepare(struct jetstream *store, struct error *error)
 {
-	enum outcome outcome = link_ready(store->link, error);
+	enum outcome outcome = nats_link_ready(store->link, error);
 	jsOptions options = request_options();
 	jsStreamInfo *info = NULL;
 	jsErrCode code = 0;
@@ -166,7 +166,7 @@ enum outcome store_prepare(struct store *store, struct error *error)
 static char *token_append(char *at, const char *name)
 {
 	at = stpcpy(at, *name ? "." : ".%");
-	for (size_t i = 0; name[i] && i < STORE_NAME_MAX; i++) {
+	for (size_t i = 0; name[i] && i < JETSTREAM_NAME_MAX; i++) {
 		unsigned char byte = (unsigned char)name[i];
 
 		at += sprintf(at,
@@ -176,7 +176,8 @@ static char *token_append(char *at, const char *name)
 	return at;
 }
 
-struct subject store_subject(const struct store *store, const char *host, const char *session, const char *id)
+struct subject jetstream_subject(const struct jetstream *store, const char *host, const char *session,
+				 const char *id)
 {
 	struct subject subject;
 
@@ -184,7 +185,7 @@ struct subject store_subject(const struct store *store, const char *host, const 
 	return subject;
 }
 
-size_t store_capacity(const struct store *store, const char *subject)
+size_t jetstream_capacity(const struct jetstream *store, const char *subject)
 {
 	int64_t limit = natsConnection_GetMaxPayload(store->link->connection);
 
@@ -196,7 +197,7 @@ size_t store_capacity(const struct store *store, const char *subject)
 	return (size_t)MAX(limit - HEADERS_MAX, 0);
 }
 
-bool store_lost_after(const struct store *store, uint64_t sequence)
+bool jetstream_lost_after(const struct jetstream *store, uint64_t sequence)
 {
 	const jsStreamState *state = &store->state;
 
@@ -205,11 +206,12 @@ bool store_lost_after(const struct store *store, uint64_t sequence)
 	       (state->LastSeq > sequence && (state->FirstSeq > sequence + 1 || state->NumDeleted));
 }
 
-bool store_lost_since(const struct store *store, int64_t ns)
+bool jetstream_lost_since(const struct jetstream *store, int64_t ns)
 {
 	const jsStreamState *state = &store->state;
 
-	return store_lost_after(store, 0) && (!state->Msgs || state->NumDeleted || state->FirstTime >= ns);
+	return jetstream_lost_after(store, 0) &&
+	       (!state->Msgs || state->NumDeleted || state->FirstTime >= ns);
 }
 
 static const char *header(natsMsg *message, const char *key)
@@ -219,8 +221,8 @@ static const char *header(natsMsg *message, const char *key)
 	return natsMsgHeader_Get(message, key, &value) == NATS_OK ? value : "";
 }
 
-enum outcome store_find_end(struct store *store, const char *subject, struct log_end *end,
-			    struct error *error)
+enum outcome jetstream_find_end(struct jetstream *store, const char *subject, struct log_end *end,
+				struct error *error)
 {
 	jsOptions options = request_options();
 	natsMsg *message = NULL;
@@ -255,8 +257,9 @@ enum outcome store_find_end(struct store *store, const char *subject, struct log
 	return OUTCOME_FATAL;
 }
 
-enum outcome store_append(struct store *store, const char *subject, const char *lines, size_t size,
-			  const struct log_end *last, struct log_end *next, int failures, struct error *error)
+enum outcome jetstream_append(struct jetstream *store, const char *subject, const char *lines, size_t size,
+			      const struct log_end *last, struct log_end *next, int failures,
+			      struct error *error)
 {
 	char place[64];
 	jsPubOptions options = {

@@ -6,14 +6,14 @@
  * message id names the place and not the content: whichever comes second is a duplicate. */
 #pragma once
 
-#include "client/forward/link.h"
+#include "client/forward/nats_link.h"
 #include "proto/cursor.h"
 
-#define STORE_NAME_MAX 255
+#define JETSTREAM_NAME_MAX 255
 /* Room for a prefix, a host and a session, all escaped, and an id. */
-#define STORE_SUBJECT_MAX 2048
+#define JETSTREAM_SUBJECT_MAX 2048
 
-struct store_options {
+struct jetstream_options {
 	const char *stream;
 	int64_t max_bytes;
 	int replicas;	  /* 0 for three on a cluster, and else one */
@@ -21,10 +21,10 @@ struct store_options {
 };
 
 /* Set the first two members, and zero the rest. */
-struct store {
-	struct link *link;
-	struct store_options options;
-	char prefix[STORE_NAME_MAX + 1];
+struct jetstream {
+	struct nats_link *link;
+	struct jetstream_options options;
+	char prefix[JETSTREAM_NAME_MAX + 1];
 	int64_t message_max, stream_max; /* from the stream's configuration; not positive for none */
 	bool answered;			 /* JetStream has been seen to work */
 	int replicas;
@@ -43,30 +43,31 @@ struct log_end {
 };
 
 struct subject {
-	char text[STORE_SUBJECT_MAX];
+	char text[JETSTREAM_SUBJECT_MAX];
 };
 
 /* Connects, and finds or makes the stream. Call it first, and again after any other call has failed. */
-enum outcome store_prepare(struct store *store, struct error *error);
+enum outcome jetstream_prepare(struct jetstream *store, struct error *error);
 
-/* PREFIX.HOST.SESSION.ID. The names have at most STORE_NAME_MAX bytes; `id` is used as it is, and may be "*".
+/* PREFIX.HOST.SESSION.ID. The names have at most JETSTREAM_NAME_MAX bytes; `id` is used as it is, and may be
+ * "*".
  */
-struct subject store_subject(const struct store *store, const char *host, const char *session,
-			     const char *id);
+struct subject jetstream_subject(const struct jetstream *store, const char *host, const char *session,
+				 const char *id);
 
 /* The most bytes of lines that a message to `subject` can have. */
-size_t store_capacity(const struct store *store, const char *subject);
+size_t jetstream_capacity(const struct jetstream *store, const char *subject);
 
 /* Whether the stream, when it was last prepared, may have lost a message with a higher number than
  * `sequence`, or one that was stored after the wall time `ns`. */
-bool store_lost_after(const struct store *store, uint64_t sequence);
-bool store_lost_since(const struct store *store, int64_t ns);
+bool jetstream_lost_after(const struct jetstream *store, uint64_t sequence);
+bool jetstream_lost_since(const struct jetstream *store, int64_t ns);
 
-enum outcome store_find_end(struct store *store, const char *subject, struct log_end *end,
-			    struct error *error);
+enum outcome jetstream_find_end(struct jetstream *store, const char *subject, struct log_end *end,
+				struct error *error);
 
 /* Appends after `last`, and sets `next->sequence`. After a failure the message may be stored all the same.
  * More `failures` in a row give the server more time. */
-enum outcome store_append(struct store *store, const char *subject, const char *lines, size_t size,
-			  const struct log_end *last, struct log_end *next, int failures,
-			  struct error *error);
+enum outcome jetstream_append(struct jetstream *store, const char *subject, const char *lines, size_t size,
+			      const struct log_end *last, struct log_end *next, int failures,
+			      struct error *error);

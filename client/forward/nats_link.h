@@ -7,7 +7,7 @@
 #include <nats/nats.h>
 
 /* The strings outlive the link. All but `urls` may be NULL. */
-struct link_options {
+struct nats_link_options {
 	const char *urls; /* separated by commas, and without credentials */
 	const char *user, *password, *token, *credentials_file;
 	const char *ca_file, *certificate_file, *key_file;
@@ -20,7 +20,7 @@ enum outcome {
 	OUTCOME_FATAL,
 };
 
-struct link {
+struct nats_link {
 	const char *credentials_file;
 	int credentials_copy; /* or -1 */
 	const char *urls;
@@ -30,18 +30,19 @@ struct link {
 };
 
 /* Checks the options and loads their files, but does not connect. */
-int link_init(struct link *link, const struct link_options *options, struct error *error);
-void link_release(struct link *link);
+int nats_link_init(struct nats_link *link, const struct nats_link_options *options, struct error *error);
+void nats_link_release(struct nats_link *link);
 
 /* Done once there is a connection. After the first one, libnats moves between a cluster's servers by itself.
  */
-enum outcome link_ready(struct link *link, struct error *error);
+enum outcome nats_link_ready(struct nats_link *link, struct error *error);
 
-/* The next link_ready connects anew. */
-void link_disconnect(struct link *link);
+/* The next nats_link_ready connects anew. */
+void nats_link_disconnect(struct nats_link *link);
 
 /* Describes the failure of the libnats call just made. `action` reads like "publish to X". */
-enum outcome link_failure(struct link *link, natsStatus status, const char *action, struct error *error);
+enum outcome nats_link_failure(struct nats_link *link, natsStatus status, const char *action,
+			       struct error *error);
 
 /* The pause before the next attempt: it doubles up to a few seconds, with jitter to spread a fleet's. */
-int64_t link_backoff_ms(int failures);
+int64_t nats_link_backoff_ms(int failures);

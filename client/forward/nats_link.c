@@ -1,4 +1,4 @@
-#include "client/forward/link.h"
+#include "client/forward/nats_link.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -19,7 +19,7 @@
 #define PING_INTERVAL_MS 5000
 #define WRITE_DEADLINE_MS 30000
 
-int64_t link_backoff_ms(int failures)
+int64_t nats_link_backoff_ms(int failures)
 {
 	int64_t limit = failures < 7 ? BACKOFF_MIN_MS << failures : BACKOFF_MAX_MS;
 
@@ -29,7 +29,7 @@ int64_t link_backoff_ms(int failures)
 static int64_t reconnect_delay(natsConnection *connection, int attempts, void *closure)
 {
 	(void)connection, (void)closure;
-	return link_backoff_ms(attempts);
+	return nats_link_backoff_ms(attempts);
 }
 
 /* libnats would print these itself. They are reported with the request that they fail. */
@@ -48,7 +48,7 @@ static const char *last_error(natsStatus status)
 	return place_end && last == status ? place_end + 3 : natsStatus_GetText(status);
 }
 
-static int link_set_servers(struct link *link, bool *secure, struct error *error)
+static int link_set_servers(struct nats_link *link, bool *secure, struct error *error)
 {
 	char *copy = strdup(link->urls), *rest = copy;
 	const char *servers[SERVERS_MAX];
@@ -82,7 +82,7 @@ static int link_set_servers(struct link *link, bool *secure, struct error *error
 	return result;
 }
 
-static int link_set_secrets(struct link *link, const struct link_options *options, bool secure,
+static int link_set_secrets(struct nats_link *link, const struct nats_link_options *options, bool secure,
 			    struct error *error)
 {
 	const char *files[] = { options->ca_file, options->certificate_file, options->key_file };
@@ -112,7 +112,7 @@ static int link_set_secrets(struct link *link, const struct link_options *option
 }
 
 /* libnats would take a carriage return for a part of the secret, so it gets a copy without any. */
-static int link_load_credentials(struct link *link, struct error *error)
+static int link_load_credentials(struct nats_link *link, struct error *error)
 {
 	char text[CREDENTIALS_MAX], path[32];
 	size_t size = 0;
@@ -143,13 +143,13 @@ static int link_load_credentials(struct link *link, struct error *error)
 		       : error_no_memory(error);
 }
 
-int link_init(struct link *link, const struct link_options *options, struct error *error)
+int nats_link_init(struct nats_link *link, const struct nats_link_options *options, struct error *error)
 {
 	bool secure = false;
 
-	*link = (struct link){ .urls = options->urls,
-			       .credentials_file = options->credentials_file,
-			       .credentials_copy = -1 };
+	*link = (struct nats_link){ .urls = options->urls,
+				    .credentials_file = options->credentials_file,
+				    .credentials_copy = -1 };
 	if (strchr(options->urls, '@'))
 		return error_set(error, ERROR_PARAMS,
 				 "credentials in the server's URL would show in process lists and logs; "
@@ -169,7 +169,7 @@ int link_init(struct link *link, const struct link_options *options, struct erro
 	return link_load_credentials(link, error);
 }
 
-void link_disconnect(struct link *link)
+void nats_link_disconnect(struct nats_link *link)
 {
 	jsCtx_Destroy(link->jetstream);
 	natsConnection_Destroy(link->connection);
@@ -177,16 +177,16 @@ void link_disconnect(struct link *link)
 	link->connection = NULL;
 }
 
-void link_release(struct link *link)
+void nats_link_release(struct nats_link *link)
 {
-	link_disconnect(link);
+	nats_link_disconnect(link);
 	natsOptions_Destroy(link->options);
 	if (link->credentials_copy >= 0)
 		close(link->credentials_copy);
 	nats_CloseAndWait(CONNECT_TIMEOUT_MS);
 }
 
-static enum outcome link_connect_failure(const struct link *link, natsStatus status, struct error *error)
+static enum outcome link_connect_failure(const struct nats_link *link, natsStatus status, struct error *error)
 {
 	const char *cause = last_error(status);
 
@@ -218,14 +218,14 @@ static enum outcome link_connect_failure(const struct link *link, natsStatus sta
 	}
 }
 
-enum outcome link_ready(struct link *link, struct error *error)
+enum outcome nats_link_ready(struct nats_link *link, struct error *error)
 {
 	natsStatus status;
 
 	/* libnats gives up when its credentials are refused. They may have been renewed, and otherwise a new
 	 * connection finds out why. */
 	if (link->connection && natsConnection_IsClosed(link->connection)) {
-		link_disconnect(link);
+		nats_link_disconnect(link);
 		if (link_load_credentials(link, error) < 0)
 			return OUTCOME_FATAL;
 	}
@@ -240,11 +240,12 @@ enum outcome link_ready(struct link *link, struct error *error)
 		status = natsConnection_JetStream(&link->jetstream, link->connection, NULL);
 	if (status == NATS_OK)
 		return OUTCOME_DONE;
-	link_disconnect(link);
+	nats_link_disconnect(link);
 	return link_connect_failure(link, status, error);
 }
 
-enum outcome link_failure(struct link *link, natsStatus status, const char *action, struct error *error)
+enum outcome nats_link_failure(struct nats_link *link, natsStatus status, const char *action,
+			       struct error *error)
 {
 	const char *cause = last_error(status), *refusal;
 
