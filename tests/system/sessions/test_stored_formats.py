@@ -13,7 +13,7 @@ from harness.exports import need_sqlite
 from harness.metrics import total
 from harness.scripted import ScriptedDaemon
 
-STORED = Path(__file__).parent / "stored/version-1"
+STORED = Path(__file__).parents[1] / "stored/version-1"
 STREAM = STORED / "stream.jsonl"
 SNAPSHOT = STORED / "data/snapshots/20261231T105300.976179Z-7388be9f.jsonl"
 
