@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -20,6 +21,16 @@ def state(pid):
 
 def is_alive(pid):
     return state(pid) not in "ZX"
+
+
+def wait_for_sleeps(pid, count):
+    """Waits until the main thread has gone to sleep that many more times. A loop that spins never does."""
+    def sleeps():
+        return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(),
+                             re.M)[1])
+
+    goal = sleeps() + count
+    wait_until(lambda: sleeps() >= goal, f"{pid} to sleep")
 
 
 def children(pid):

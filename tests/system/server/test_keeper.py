@@ -14,7 +14,7 @@ import pytest
 
 from harness import (PATIENCE, PERFSTREAMD, SOURCE, Connection, descriptors, frozen, is_alive, need_tool,
                      numbers, of_type, wait_until)
-from harness.process import children
+from harness.process import children, wait_for_sleeps
 
 
 def process_status(pid):
@@ -262,6 +262,7 @@ def test_time_that_both_were_frozen_is_not_held_against_the_worker(daemon):
     with frozen(daemon.pid):
         os.kill(worker, signal.SIGSTOP)
         time.sleep(13)
-    time.sleep(0.5)
+    # Between two sleeps the keeper has looked at its watchdog, with the worker still silent.
+    wait_for_sleeps(daemon.pid, 2)
     os.kill(worker, signal.SIGCONT)
     assert daemon.status()["worker_pid"] == worker

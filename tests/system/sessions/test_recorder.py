@@ -73,7 +73,8 @@ def test_snapshots_of_a_running_workload_have_no_holes_and_make_none(daemon, wor
 
 def test_a_slow_call_fires_a_trigger_whose_snapshot_holds_its_neighbours(daemon, workload):
     daemon.start("s", workload, recorder=True, events=[LSEEK, SLEEP_ENTER, SLEEP_EXIT],
-                 pairs=[{"name": "sleep", "start": SLEEP_ENTER, "end": SLEEP_EXIT, "key": "tid"}],
+                 pairs=[{"name": "sleep", "start": SLEEP_ENTER, "end": SLEEP_EXIT, "key": "tid",
+                         "threshold": 0}],
                  metrics=[{"name": "sleeps_total", "kind": "counter", "pair": "sleep"}],
                  triggers=[{"name": "slow", "pair": "sleep", "over": "50ms", "before": "400ms",
                             "after": "400ms"}])
@@ -85,11 +86,17 @@ def test_a_slow_call_fires_a_trigger_whose_snapshot_holds_its_neighbours(daemon,
     workload.run("calls=100")
 
     lines = snapshot(daemon, "--fetch", announced["snapshot"])
-    assert [line["fields"].get("offset", line["event"]) for line in samples(lines)] == [
-        *range(100, 200), SLEEP_ENTER, SLEEP_EXIT, *range(200, 300)]
-    began = samples(lines)[100]
+    everything = samples(snapshot(daemon, "s"))
+    assert [line["fields"].get("offset", line["event"]) for line in everything] == [
+        *range(200), SLEEP_ENTER, SLEEP_EXIT, *range(200, 400)]
+    # That is calls 100 to 299, unless a busy machine has pushed some of them out of the window.
+    [span] = of_type(stream.lines, "span")
+    inside = [line for line in everything if span["start"] - 400e6 <= line["ts"] <= span["ts"] + 400e6]
+    assert [(line["ts"], line["fields"]) for line in samples(lines)] == [
+        (line["ts"], line["fields"]) for line in inside]
+    assert everything[200] in inside and everything[99] not in inside and everything[302] not in inside
     assert announced["trigger"] == "slow"
-    assert began["ts"] < announced["ts"] < samples(lines)[102]["ts"]
+    assert everything[200]["ts"] < announced["ts"] < everything[202]["ts"]
     assert announced["complete_from"] == lines[0]["complete_from"] < samples(lines)[0]["ts"]
     assert announced["snapshot"] in daemon.client("snapshot", "s", "--list").text
     daemon.stop("s")

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import (LSEEK, Code, RpcError, cpu_seconds, descriptors, lost, numbers, of_type, refused,
                      samples, wait_until)
+from harness.process import wait_for_sleeps
 
 
 def test_status_counts_what_the_stream_holds(daemon, workload):
@@ -100,7 +101,7 @@ def test_ended_session_does_not_spin(daemon, workload):
     workload.exit()
     daemon.subscribe("over").finish()
     before = cpu_seconds(daemon.worker_pid)
-    time.sleep(0.3)
+    wait_for_sleeps(daemon.worker_pid, 2)
     assert cpu_seconds(daemon.worker_pid) - before < 0.05
 
 
