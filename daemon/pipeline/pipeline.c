@@ -2,8 +2,8 @@
 
 #include "analyze/analysis.h"
 #include "decode/tracepoint/plan.h"
+#include "durable/durable.h"
 #include "enrich/cgroups.h"
-#include "enrich/tasks.h"
 #include "host/threads.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
@@ -11,9 +11,53 @@
 
 #include <errno.h>
 
-/* In the third byte of a tracepoint's data: it fired in a hard interrupt, a soft one or an NMI. */
+/* A tracepoint's `common_flags` byte, and its bits for a hard interrupt, a soft one and an NMI. */
 #define COMMON_FLAGS_OFFSET 2
 #define COMMON_FLAGS_INTERRUPT (0x08 | 0x10 | 0x40)
+
+int pipeline_init(struct pipeline *pipeline, const struct pipeline_setup *setup)
+{
+	pipeline->output = setup->output;
+	pipeline->durable = setup->durable;
+	pipeline->tasks = tasks_new(setup->durable, setup->tasks_mode);
+	pipeline->encoder = encoder_new(setup->show);
+	if (!pipeline->output || !pipeline->tasks || !pipeline->encoder ||
+	    (setup->live_cgroups && cgroups_new(setup->durable, true, &pipeline->cgroups) < 0) ||
+	    (setup->live_stacks && stacks_new_live(setup->durable, &pipeline->stacks) < 0))
+		return -ENOMEM;
+	if (setup->hides_kernel_addresses)
+		encoder_hide_kernel_addresses(pipeline->encoder);
+	for (size_t i = 0; i < setup->event_count; i++)
+		if (encoder_add_event(pipeline->encoder, setup->events[i]) < 0)
+			return -ENOMEM;
+	if (setup->tasks_mode == TASKS_HISTORY &&
+	    !(pipeline->losses = durable_part(setup->durable, loss_log_size())))
+		return -ENOMEM;
+	return 0;
+}
+
+int pipeline_init_snapshot(struct pipeline *pipeline, const struct pipeline *live, int fd)
+{
+	*pipeline = *live;
+	pipeline->shares_stages = true;
+	pipeline->output = output_new_file(fd);
+	pipeline->analysis = NULL;
+	pipeline->losses = NULL;
+	pipeline->quiet = false;
+	return pipeline->output ? 0 : -ENOMEM;
+}
+
+void pipeline_release(struct pipeline *pipeline)
+{
+	if (!pipeline->shares_stages) {
+		analysis_free(pipeline->analysis);
+		stacks_free(pipeline->stacks);
+		cgroups_free(pipeline->cgroups);
+		encoder_free(pipeline->encoder);
+		tasks_free(pipeline->tasks);
+	}
+	output_free(pipeline->output);
+}
 
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss)
 {
@@ -58,7 +102,8 @@ void pipeline_skip(struct pipeline *pipeline, const struct source_record *record
 						.reason = reason });
 }
 
-/* What an interrupt does is not the doing of the task that it happens to interrupt. */
+/* Whether the daemon or the client caused the sample. A tracepoint that fires in an interrupt only happens to
+ * have their pid, so it is kept. */
 static bool sample_is_own(const struct pipeline *pipeline, const struct sample *sample)
 {
 	if (!pipeline->is_own || !pipeline->is_own(pipeline->context, sample->pid, sample->time))
@@ -80,7 +125,8 @@ static void pipeline_sample(struct pipeline *pipeline, const struct source_recor
 	}
 	if (sample.cpu < 0)
 		sample.cpu = record->cpu;
-	/* In its last moments a task has no ids, but tracepoints still hold its thread's. */
+	/* Late in a task's exit the kernel gives -1 for its ids. A tracepoint's `common_pid` still has the
+	 * tid. */
 	if (sample.tid < 0 && pipeline->global_tids && sample.event->plan)
 		sample.tid = plan_read_common_pid(sample.event->plan, sample.raw);
 	/* Outside the first pid namespace, 0 stands for every task that has no number in ours. */

@@ -2,6 +2,7 @@
  * replays all go through it. It is synchronous, and belongs to one thread at a time. */
 #pragma once
 
+#include "enrich/tasks.h"
 #include "source/source.h"
 #include "stream/output.h"
 
@@ -12,9 +13,8 @@ struct durable;
 struct encoder;
 struct loss_log;
 struct stacks;
-struct tasks;
 
-/* It borrows all of these. */
+/* It owns its stages, also those that are set after `pipeline_init`. */
 struct pipeline {
 	struct output *output;
 	struct tasks *tasks;
@@ -23,31 +23,54 @@ struct pipeline {
 	struct stacks *stacks;	   /* or NULL */
 	struct analysis *analysis; /* or NULL */
 	struct loss_log *losses;   /* a recorder's, in `durable`; or NULL */
-	struct durable *durable;
-	uint64_t records;     /* the record types that become lines, as bits */
-	bool quiet;	      /* samples are counted and analysed, but become no lines */
-	bool follows_threads; /* its events are on running threads of this host */
+	struct durable *durable;   /* borrowed */
+	bool shares_stages;	   /* it is a snapshot's, and owns only `output` */
+	uint64_t records;	   /* bit N is set if records of type N become lines */
+	bool quiet;		   /* samples are counted and analysed, but become no lines */
+	bool follows_threads; /* the session traces live threads, rather than CPUs, a cgroup or a recording */
 	bool global_tids;     /* tids are those of the first pid namespace, as in tracepoints */
 
-	/* Says whether a pid is the daemon's or the client's. May be NULL. */
+	/* Says whether a pid is the daemon's or the client's, whose samples are left out. May be NULL. */
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
-	/* Says whether a cgroup's samples belong to the session. NULL where the kernel has seen to that. */
+	/* Says whether a cgroup's samples belong to the session. NULL if the kernel filters by cgroup. */
 	bool (*is_targeted)(void *context, const struct cgroup *cgroup);
 	void *context;
 };
 
-/* Handles one record. LOST and LOST_SAMPLES records become `lost` lines, so a source that accounts for loss
- * by other means keeps them to itself. */
+struct pipeline_setup {
+	struct output *output; /* is taken over; NULL counts as a lack of memory */
+	struct durable *durable;
+	enum tasks_mode tasks_mode;	/* TASKS_HISTORY, a recorder's, also keeps a log of losses */
+	uint64_t show;			/* the PERF_SAMPLE_* fields that lines show */
+	bool live_cgroups, live_stacks; /* name the cgroups, and resolve the stacks, of this host */
+	bool hides_kernel_addresses;
+	struct traced_event *const *events;
+	size_t event_count;
+};
+
+/* Makes the stages, and leaves the other members as they are. Returns 0 or -ENOMEM. In both cases, call
+ * `pipeline_release` later; that also accepts a zeroed pipeline. */
+int pipeline_init(struct pipeline *pipeline, const struct pipeline_setup *setup);
+void pipeline_release(struct pipeline *pipeline);
+
+/* Makes a pipeline that writes a snapshot's samples to `fd`. It shares the task names, cgroups, stacks and
+ * encoder of `live`, and analyses nothing: metrics and triggers have seen these samples before. */
+int pipeline_init_snapshot(struct pipeline *pipeline, const struct pipeline *live, int fd);
+
+/* Handles one record. LOST and LOST_SAMPLES records become `lost` lines, so a source that counts its losses
+ * in another way must not pass them in. */
 void pipeline_feed(struct pipeline *pipeline, const struct source_record *record);
 
 /* Reports samples that are missing, and tells the stages that need to know. */
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);
 
-/* The same for side-band records that went missing between two times. It writes no line. */
+/* Tells the stages that side-band records (forks, exits, names, mappings) were lost between two times. It
+ * writes no line. */
 void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t until);
 
-/* Side-band records are the only evidence that the kernel took its events off a task. Where that can happen,
- * this tells that some were dropped after `from`, so that samples may be missing from then on. */
+/* The kernel detaches our events from a task that runs a set-id program, and only side-band records show
+ * that. Call this when some were dropped after `from`. If the session traces threads, it writes a `lost`
+ * line, because such a task may have left unnoticed. */
 void pipeline_doubt_execs(struct pipeline *pipeline, uint64_t from);
 
 /* Reports a record as lost in the decoder. */

@@ -11,7 +11,9 @@
 #include "stream/encode/encode.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +22,7 @@
 #define PROGRESS_RECORDS 4096U
 #define SESSION_NAMES_BYTES (OUTPUT_LINE_MAX / 8)
 #define LOST_SAMPLES_FILTERED (1U << 15) /* in misc: dropped on purpose, by perf's BPF filter */
-/* An id only serves to find the event. */
+/* Lines show every field of a sample but its id, which only serves to find the event. */
 #define SHOW (~(uint64_t)(PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER))
 
 struct replay {
@@ -30,19 +32,22 @@ struct replay {
 	struct pipeline pipeline;
 	struct durable *durable;
 	struct replay_aux *aux;
-	int64_t written;
-	size_t event_count, build_id_count; /* that the stages know of */
+	int64_t written;		    /* the file's modification time, or 0 for a pipe */
+	size_t event_count, build_id_count; /* how many of the recording's the pipeline has been told about */
 	bool *wanted;			    /* by event */
 	bool namespace_known, in_namespace;
-	uint64_t lost_in_rings, lost_in_all;
+	uint64_t lost_in_rings, lost_in_all; /* by LOST records, and by perf's final totals: see loss_take */
 };
 
-static void replay_notice(const struct replay *replay, const char *before, const char *name,
-			  const char *after)
+static __attribute__((format(printf, 2, 3))) void replay_notice(const struct replay *replay,
+								const char *format, ...)
 {
 	char message[PATH_MAX + 256];
+	va_list arguments;
 
-	snprintf(message, sizeof(message), "%s%s%s", before, name, after);
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
 	if (replay->options->notice)
 		replay->options->notice(replay->options->context, message);
 }
@@ -50,8 +55,9 @@ static void replay_notice(const struct replay *replay, const char *before, const
 static void replay_on_unverified(void *context, const char *path)
 {
 	replay_notice(
-		context, "the recording has no build id for ", path,
-		"; symbols from such files are unverified: they are taken from the files as they are now");
+		context,
+		"the recording has no build id for %s; symbols from such files are unverified: they are taken from the files as they are now",
+		path);
 }
 
 static void replay_report(const struct replay *replay)
@@ -199,9 +205,10 @@ static bool loss_take(struct replay *replay, const struct source_record *source)
 	return true;
 }
 
-/* Whether tid 0 is the idle task, or any task outside the recorder's pid namespace. No header says; but a
- * tracepoint holds its thread's global id, which differs inside a namespace. A task that has given up its ids
- * stays without them, as in the file. */
+/* Whether perf ran in the first pid namespace. There, tid 0 is the idle task; in another namespace it is any
+ * task outside. No header says which, but a tracepoint's `common_pid` is always the global tid, so we compare
+ * that with the sample's. It is false for an exiting task, whose tid of -1 is then shown as the file has it.
+ */
 static bool tids_are_global(struct replay *replay, const struct source_record *record)
 {
 	const struct traced_event *event = record->event;
@@ -269,20 +276,16 @@ static int replay_stream(struct replay *replay, struct error *error)
 	damage = perfdata_damage(replay->data);
 	output_totals(output)->unknown_records += info->unknown_records;
 	output_finish(output, damage ? "error" : "eof");
-	if (output_totals(output)->lost) {
-		char count[32];
-
-		snprintf(count, sizeof(count), "%llu", (unsigned long long)output_totals(output)->lost);
-		replay_notice(replay, "", count,
-			      " samples are missing from the recording; its \"lost\" lines say where");
-	}
-	if (info->trailing_bytes) {
-		char count[32];
-
-		snprintf(count, sizeof(count), "%llu", (unsigned long long)info->trailing_bytes);
-		replay_notice(replay, "the recording is whole; the last ", count,
-			      " bytes of the file are no part of it, and were not read");
-	}
+	if (output_totals(output)->lost)
+		replay_notice(replay,
+			      "%" PRIu64
+			      " samples are missing from the recording; its \"lost\" lines say where",
+			      output_totals(output)->lost);
+	if (info->trailing_bytes)
+		replay_notice(replay,
+			      "the recording is whole; the last %" PRIu64
+			      " bytes of the file are no part of it, and were not read",
+			      info->trailing_bytes);
 	if (output_flush(output) < 0)
 		return error_set(error, ERROR_SYSTEM, "cannot write the stream: %s",
 				 strerror(-output_error(output)));
@@ -300,13 +303,16 @@ static int events_check(const struct replay *replay, struct error *error)
 		any |= replay->wanted[i];
 		if (replay->wanted[i] && event->attr.type == PERF_TYPE_TRACEPOINT && !event->plan &&
 		    (event->attr.sample_type & PERF_SAMPLE_RAW))
-			replay_notice(replay, "the recording has no usable format for ", event->name,
-				      ", so its samples have \"raw\" instead of \"fields\"");
+			replay_notice(
+				replay,
+				"the recording has no usable format for %s, so its samples have \"raw\" instead of \"fields\"",
+				event->name);
 		if (replay->wanted[i] && !event->attr.sample_period &&
 		    (event->attr.sample_type & PERF_SAMPLE_READ))
 			replay_notice(
-				replay, "", event->name,
-				" has no samples of its own; its counts are under \"read\" in those of its group's leader");
+				replay,
+				"%s has no samples of its own; its counts are under \"read\" in those of its group's leader",
+				event->name);
 	}
 	if (any)
 		return 0;
@@ -314,7 +320,8 @@ static int events_check(const struct replay *replay, struct error *error)
 			 replay->options->name, replay->options->globs[0], info->events[0]->name);
 }
 
-/* A pass of its own, which only a file allows. The main one reports any damage. */
+/* Reads the recording once beforehand, so that the stack resolver knows all mapped files before the first
+ * sample. A pipe cannot be read twice. Damage is ignored here, because the replay itself reports it. */
 static void mappings_foresee(const struct replay *replay, int input_fd)
 {
 	struct source_record each;
@@ -333,15 +340,16 @@ static void mappings_foresee(const struct replay *replay, int input_fd)
 	perfdata_free(data);
 }
 
-static int replay_prepare(struct replay *replay, int input_fd, struct error *error)
+static int replay_prepare(struct replay *replay, int input_fd, int output_fd, struct error *error)
 {
 	struct pipeline *pipeline = &replay->pipeline;
 	struct error cause;
 	struct stat status;
 
-	if (!pipeline->output || !pipeline->encoder ||
-	    durable_attach(-1, durable_file_size(tasks_durable_size() + cgroups_durable_size()),
-			   &replay->durable) < 0)
+	if (durable_attach(-1, durable_file_size(tasks_durable_size() + cgroups_durable_size()),
+			   &replay->durable) < 0 ||
+	    pipeline_init(pipeline, &(struct pipeline_setup){ output_new_file(output_fd), replay->durable,
+							      TASKS_RECORDED, SHOW }) < 0)
 		return error_no_memory(error);
 	if (perfdata_open(input_fd, replay_on_wait, replay, &replay->data, &cause) < 0)
 		return error_set(error, cause.code, "%s: %s", replay->options->name, cause.message);
@@ -352,9 +360,8 @@ static int replay_prepare(struct replay *replay, int input_fd, struct error *err
 	encoder_set_arch(pipeline->encoder, replay->info->arch);
 	if (replay->info->has_wall_offset)
 		encoder_set_wall_offset(pipeline->encoder, replay->info->wall_offset);
-	pipeline->tasks = tasks_new(replay->durable, TASKS_RECORDED);
 	replay->aux = replay_aux_new(pipeline, replay->info, trace_is_wanted, replay->options);
-	if (!pipeline->tasks || !replay->aux || replay_catch_up(replay) < 0)
+	if (!replay->aux || replay_catch_up(replay) < 0)
 		return error_no_memory(error);
 	mappings_foresee(replay, input_fd);
 	return events_check(replay, error);
@@ -364,21 +371,14 @@ int replay_run(int input_fd, int output_fd, const struct replay_options *options
 {
 	struct replay replay = {
 		.options = options,
-		.pipeline = { .output = output_new_file(output_fd),
-			      .encoder = encoder_new(SHOW),
-			      .records = options->records,
-			      .global_tids = true },
+		.pipeline = { .records = options->records, .global_tids = true },
 	};
-	int result = replay_prepare(&replay, input_fd, error);
+	int result = replay_prepare(&replay, input_fd, output_fd, error);
 
 	if (!result)
 		result = replay_stream(&replay, error);
 	replay_aux_free(replay.aux);
-	stacks_free(replay.pipeline.stacks);
-	cgroups_free(replay.pipeline.cgroups);
-	tasks_free(replay.pipeline.tasks);
-	encoder_free(replay.pipeline.encoder);
-	output_free(replay.pipeline.output);
+	pipeline_release(&replay.pipeline);
 	durable_free(replay.durable);
 	perfdata_free(replay.data);
 	free(replay.wanted);

@@ -8,8 +8,8 @@
 
 struct replay_options {
 	const char *name;   /* for the `session` line */
-	uint64_t records;   /* the record types that become lines, as bits */
-	char *const *globs; /* with any, only the samples of matching events do */
+	uint64_t records;   /* bit N is set if records of type N become lines */
+	char *const *globs; /* if there are any, only samples of matching events are written */
 	size_t glob_count;
 
 	/* Each may be NULL. `total` is 0 for a pipe. */
@@ -18,5 +18,5 @@ struct replay_options {
 	void *context;
 };
 
-/* Where the recording is damaged, the stream holds what came before that, and then this fails. */
+/* If the recording is damaged, this writes the lines for everything before the damage, and then fails. */
 int replay_run(int input_fd, int output_fd, const struct replay_options *options, struct error *error);

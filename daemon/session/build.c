@@ -16,7 +16,6 @@
 #include "session/recorder.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
-#include "stream/encode/encode.h"
 #include "stream/loss_log.h"
 
 #include <errno.h>
@@ -217,21 +216,19 @@ static int pipeline_build(struct engine *engine)
 {
 	struct pipeline *pipeline = &engine->pipeline;
 	const struct spec *spec = engine->spec;
+	const struct pipeline_setup setup = {
+		.output = output_new_backlog(engine->backlog),
+		.durable = engine->durable,
+		.tasks_mode = spec->recorder ? TASKS_HISTORY : TASKS_LIVE,
+		.show = engine->state->sampling.show,
+		.live_cgroups = !spec->count,
+		.live_stacks = engine_has_stacks(engine),
+		.hides_kernel_addresses = spec->hides_kernel_addresses,
+		.events = engine->events,
+		.event_count = engine->event_count,
+	};
 
-	pipeline->output = output_new_backlog(engine->backlog);
-	pipeline->tasks = tasks_new(engine->durable, spec->recorder ? TASKS_HISTORY : TASKS_LIVE);
-	pipeline->encoder = encoder_new(engine->state->sampling.show);
-	if (!pipeline->output || !pipeline->tasks || !pipeline->encoder ||
-	    (!spec->count && cgroups_new(engine->durable, true, &pipeline->cgroups) < 0) ||
-	    (engine_has_stacks(engine) && stacks_new_live(engine->durable, &pipeline->stacks) < 0))
-		return -ENOMEM;
-	if (spec->hides_kernel_addresses)
-		encoder_hide_kernel_addresses(pipeline->encoder);
-	for (size_t i = 0; i < engine->event_count; i++)
-		if (encoder_add_event(pipeline->encoder, engine->events[i]) < 0)
-			return -ENOMEM;
-	pipeline->durable = engine->durable;
-	if (spec->recorder && !(pipeline->losses = durable_part(engine->durable, loss_log_size())))
+	if (pipeline_init(pipeline, &setup) < 0)
 		return -ENOMEM;
 	tasks_set_lookahead(pipeline->tasks, engine_finds_rename, engine);
 	pipeline->records = engine->state->sampling.records;

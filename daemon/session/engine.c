@@ -1,9 +1,6 @@
 #include "session/build.h"
 
-#include "analyze/analysis.h"
 #include "durable/durable.h"
-#include "enrich/cgroups.h"
-#include "enrich/tasks.h"
 #include "host/cgroup_watch.h"
 #include "producer/hwtrace/aux_capture.h"
 #include "producer/perf/counters.h"
@@ -11,7 +8,6 @@
 #include "producer/perf/sideband_peek.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
-#include "stream/encode/encode.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -114,12 +110,7 @@ void engine_free(struct engine *engine, bool release)
 	capture_free(engine->capture);
 	counters_free(engine->counters);
 	cgroup_watch_free(engine->cgroup_target);
-	analysis_free(engine->pipeline.analysis);
-	stacks_free(engine->pipeline.stacks);
-	cgroups_free(engine->pipeline.cgroups);
-	encoder_free(engine->pipeline.encoder);
-	tasks_free(engine->pipeline.tasks);
-	output_free(engine->pipeline.output);
+	pipeline_release(&engine->pipeline);
 	backlog_free(engine->backlog);
 	for (size_t i = 0; engine->events && i < engine->event_count; i++)
 		event_destroy(engine->events[i]);

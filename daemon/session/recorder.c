@@ -69,7 +69,7 @@ void recorder_close(struct reading *reading)
 	free(reading->rings);
 	bindings_release(&reading->bindings);
 	free(reading->losses);
-	output_free(reading->pipeline.output);
+	pipeline_release(&reading->pipeline);
 	if (reading->fd >= 0)
 		close(reading->fd);
 	free(reading);
@@ -153,14 +153,10 @@ static int reading_copy_losses(struct reading *reading)
 static int reading_rewind(struct reading *reading)
 {
 	merge_free(reading->merge);
-	output_free(reading->pipeline.output);
-	reading->pipeline = reading->engine->pipeline;
-	reading->pipeline.output = output_new_file(reading->fd);
-	reading->pipeline.analysis = NULL;
-	reading->pipeline.losses = NULL;
-	reading->pipeline.quiet = false;
+	pipeline_release(&reading->pipeline);
 	reading->merge = merge_new(&reading->bindings);
-	if (!reading->merge || !reading->pipeline.output)
+	if (pipeline_init_snapshot(&reading->pipeline, &reading->engine->pipeline, reading->fd) < 0 ||
+	    !reading->merge)
 		return -ENOMEM;
 	for (struct ring_copy *copy = reading->rings; copy < reading->rings + reading->ring_count; copy++) {
 		uint64_t *tail = (uint64_t *)&copy->ring.page->data_tail;
