@@ -9,25 +9,13 @@
  * reading. */
 #pragma once
 
-#include "catalog/catalog.h"
-#include "host/keeper_client.h"
+#include "pipeline/producer.h"
 #include "producer/perf/inherited_duplicates.h"
 #include "source/ring/bindings.h"
 #include "source/ring/ring.h"
 
 struct durable;
 struct spec;
-
-/* The first word of a keeper tag. */
-enum held_role {
-	HELD_STATE = 1,
-	HELD_BACKLOG,
-	HELD_RING,
-	HELD_EVENT,
-	HELD_WATCH,	/* counts time on one CPU, and stops for good if that goes offline */
-	HELD_BRIEFLY,	/* while events are opened or switched; the next worker releases it */
-	HELD_AUX = 100, /* and above: producer/hwtrace/aux_capture.h */
-};
 
 enum ring_kind {
 	RING_SAMPLES,
