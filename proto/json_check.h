@@ -8,7 +8,6 @@
 #pragma once
 
 #include "proto/error.h"
-#include "proto/spec.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -20,6 +19,12 @@ struct value_source {
 	struct json_object *object;
 	const char *place;
 	struct error *error;
+};
+
+/* A list of strings in a spec or a request. */
+struct spec_words {
+	const char **words;
+	size_t count;
 };
 
 /* Fails with ERROR_PARAMS and "PLACE.KEY: " before the message. `key` may be NULL. Returns -1. */

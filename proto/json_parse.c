@@ -342,3 +342,15 @@ unsigned document_locate(const char *text, size_t size, const char *message)
 	free(copy);
 	return line;
 }
+
+struct json_object *json_parse_trusted(const char *line, size_t size)
+{
+	struct json_tokener *tokener = json_tokener_new_ex(2 * DOCUMENT_DEPTH_MAX);
+	struct json_object *json;
+
+	if (!tokener)
+		return NULL;
+	json = json_tokener_parse_ex(tokener, line, (int)size);
+	json_tokener_free(tokener);
+	return json;
+}

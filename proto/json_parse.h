@@ -25,3 +25,7 @@ int document_parse(const char *text, size_t size, enum document_dialect dialect,
 /* The line of a parsed file that a message is about: that of the path it begins with ("events[1]: ..."), or
  * of the first word it quotes. */
 unsigned document_locate(const char *text, size_t size, const char *message);
+
+/* For a reply or a stream line, which a daemon wrote: json-c alone, without the checks above. The caller owns
+ * the result, which is NULL for a line that is not JSON. */
+struct json_object *json_parse_trusted(const char *line, size_t size);

@@ -4,10 +4,10 @@
 #include "proto/text.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-
-#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
+#include <sys/socket.h>
+#include <unistd.h>
 
 static int envelope_read(struct rpc_request *request, struct error *error)
 {
@@ -62,31 +62,15 @@ void rpc_request_clear(struct rpc_request *request)
 	*request = (struct rpc_request){ 0 };
 }
 
-/* json-c writes a string's bytes as they are. Returns the size of the result; `out` may be NULL. */
-static size_t utf8_repair(const char *text, size_t size, char *out)
-{
-	size_t used = 0;
-
-	for (size_t i = 0; i < size;) {
-		uint32_t c;
-		size_t length = text_decode(text + i, size - i, &c);
-
-		if (out)
-			memcpy(out + used, length ? text + i : REPLACEMENT_CHARACTER, length ? length : 3);
-		used += length ? length : 3;
-		i += length ? length : 1;
-	}
-	return used;
-}
-
+/* json-c writes a string's bytes as they are, so invalid UTF-8 is repaired here. */
 char *rpc_line(struct json_object *json)
 {
 	size_t size = 0;
 	const char *text = json_object_to_json_string_length(json, JSON_C_TO_STRING_NOSLASHESCAPE, &size);
-	char *line = text ? malloc(utf8_repair(text, size, NULL) + 2) : NULL;
+	char *line = text ? malloc(text_repair(text, size, NULL, SIZE_MAX) + 2) : NULL;
 
 	if (line)
-		memcpy(line + utf8_repair(text, size, line), "\n", 2);
+		memcpy(line + text_repair(text, size, line, SIZE_MAX), "\n", 2);
 	return line;
 }
 
@@ -112,11 +96,6 @@ static char *message_line(struct json_object *id, const char *method, const char
 	return line;
 }
 
-char *rpc_request_line(int id, const char *method, struct json_object *params)
-{
-	return message_line(json_object_new_int(id), method, "params", params);
-}
-
 char *rpc_result_line(struct json_object *id, struct json_object *result)
 {
 	return message_line(json_object_get(id), NULL, "result", result);
@@ -135,4 +114,39 @@ char *rpc_error_line(struct json_object *id, const struct error *error, struct j
 	if (data)
 		json_object_object_add(body, "data", data);
 	return message_line(json_object_get(id), NULL, "error", body);
+}
+
+int rpc_request_send(int fd, int id, const char *method, struct json_object *params, struct error *error)
+{
+	char *line = message_line(json_object_new_int(id), method, "params", params);
+	ssize_t size = 0;
+
+	if (!line)
+		return error_no_memory(error);
+	for (size_t sent = 0, total = strlen(line); sent < total && size >= 0; sent += (size_t)size)
+		size = TEMP_FAILURE_RETRY(send(fd, line + sent, total - sent, MSG_NOSIGNAL));
+	free(line);
+	return 0;
+}
+
+int rpc_reply_parse(const char *line, size_t size, int id, bool over_ssh, struct json_object **result,
+		    struct json_object **refusal, struct error *error)
+{
+	struct json_object *reply = json_parse_trusted(line, size), *fault = member(reply, "error");
+	int status = 0;
+
+	if (fault) {
+		if (refusal)
+			*refusal = json_object_get(fault);
+		status = error_set(error, json_object_get_int(member(fault, "code")), "%s",
+				   member_string(fault, "message"));
+	} else if (!member(reply, "result") || json_object_get_int(member(reply, "id")) != id) {
+		status = error_set(error, ERROR_PARSE, "the answer is not a perfstream daemon's%s: %.*s",
+				   over_ssh ? " (does a login script print something?)" : "",
+				   size < 100 ? (int)size - 1 : 100, line);
+	} else if (result) {
+		*result = json_object_get(member(reply, "result"));
+	}
+	json_object_put(reply);
+	return status;
 }

@@ -27,9 +27,16 @@ int rpc_request_parse(const char *line, size_t size, struct rpc_request *request
 void rpc_request_clear(struct rpc_request *request);
 
 /* Each returns a line of valid UTF-8 with its newline and a NUL, which the caller frees, or NULL without
- * memory. They take over `params`, `result` and `data` (which may be NULL), and only borrow `id` and `json`.
+ * memory. They take over `result` and `data` (which may be NULL), and only borrow `id` and `json`.
  */
-char *rpc_request_line(int id, const char *method, struct json_object *params);
 char *rpc_result_line(struct json_object *id, struct json_object *result);
 char *rpc_error_line(struct json_object *id, const struct error *error, struct json_object *data);
 char *rpc_line(struct json_object *json);
+
+/* The caller's half of a call. Takes over `params`, and fails only without memory. A failed write is not
+ * reported: the daemon may have said why it closed the connection, and reading the reply will tell. */
+int rpc_request_send(int fd, int id, const char *method, struct json_object *params, struct error *error);
+/* Parses the reply to request `id`. Sets `*result`, or if the daemon refused, `*refusal` to the reply's
+ * `error` object. The caller owns what is set, and either pointer may be NULL. */
+int rpc_reply_parse(const char *line, size_t size, int id, bool over_ssh, struct json_object **result,
+		    struct json_object **refusal, struct error *error);

@@ -1,6 +1,5 @@
 #include "proto/spec.h"
 
-#include "proto/json_check.h"
 #include "proto/json_get.h"
 #include "proto/json_parse.h"
 #include "proto/quantity.h"

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "proto/cpu_set.h"
-#include "proto/error.h"
+#include "proto/json_check.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/types.h>
-
-struct json_object;
 
 #define SPEC_VERSION 1
 #define SPEC_NAME_MAX 64
@@ -25,11 +20,6 @@ struct json_object;
 struct spec_event {
 	const char *names;  /* as typed: it may be a list, a glob or a group */
 	const char *filter; /* or NULL */
-};
-
-struct spec_words {
-	const char **words;
-	size_t count;
 };
 
 enum spec_call_graph {

@@ -1,33 +1,42 @@
 #include "proto/text.h"
 
 #include "proto/error.h"
+#include "proto/utf8.h"
 
 #include <stdarg.h>
-#include <string.h>
 #include <wchar.h>
 
 size_t text_decode(const char *text, size_t size, uint32_t *code_point)
 {
-	static const uint32_t lowest[] = { 0, 0, 0x80, 0x800, 0x10000 };
 	const unsigned char *bytes = (const unsigned char *)text;
-	size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
-	uint32_t value = bytes[0] & (0x7fU >> length);
+	bool whole = true;
+	size_t length = *bytes < 0x80 ? 1 : utf8_sequence_length(bytes, size, &whole);
 
-	if (bytes[0] < 0x80) {
-		*code_point = bytes[0];
-		return 1;
-	}
-	if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || length > size)
+	if (!whole)
 		return 0;
-	for (size_t i = 1; i < length; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		value = value << 6 | (bytes[i] & 0x3f);
-	}
-	if (value < lowest[length] || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff))
-		return 0;
-	*code_point = value;
+	*code_point = length == 1 ? *bytes : *bytes & (0x7fU >> length);
+	for (size_t i = 1; i < length; i++)
+		*code_point = *code_point << 6 | (bytes[i] & 0x3f);
 	return length;
+}
+
+size_t text_repair(const char *text, size_t size, char *out, size_t room)
+{
+	size_t used = 0;
+
+	for (const char *end = text + size; text < end;) {
+		uint32_t c;
+		size_t valid = text_decode(text, (size_t)(end - text), &c),
+		       written = valid ?: UTF8_REPLACEMENT_BYTES;
+
+		if (written > room - used)
+			break;
+		if (out)
+			memcpy(out + used, valid ? text : UTF8_REPLACEMENT, written);
+		used += written;
+		text += valid ?: 1;
+	}
+	return used;
 }
 
 /* C0, DEL and C1; then the line and paragraph separators, and the overrides and isolates of direction. */

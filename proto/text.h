@@ -2,12 +2,21 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Returns the length of the character at `text`, or 0 if the bytes are not UTF-8. `size` is at least 1. */
 size_t text_decode(const char *text, size_t size, uint32_t *code_point);
+
+/* Copies text to `out` with U+FFFD for each byte that is not UTF-8, up to the last whole character that fits
+ * into `room`. Returns the size of the copy. With a NULL `out` it only measures. */
+size_t text_repair(const char *text, size_t size, char *out, size_t room);
+
+static inline bool text_is_utf8(const char *text)
+{
+	return text_repair(text, strlen(text), NULL, SIZE_MAX) == strlen(text);
+}
 
 /* Whether it is UTF-8 without anything that `text_print` would escape. */
 bool text_is_printable(const char *text);

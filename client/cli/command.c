@@ -3,30 +3,6 @@
 #include "client/cli/print_reply.h"
 #include "client/cli/private_daemon.h"
 #include "proto/json_get.h"
-#include "proto/text.h"
-
-#include <stdarg.h>
-#include <stdlib.h>
-
-int command_fail(const struct error *error)
-{
-	text_complain("%s", error->message);
-	return EXIT_FAILURE;
-}
-
-int command_misuse(const struct options *options, const char *format, ...)
-{
-	char message[ERROR_MESSAGE_MAX];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
-	text_complain("%s", message);
-	fprintf(stderr, "Try \"perfstream %s%s--help\".\n", options->command ? options->command->name : "",
-		options->command ? " " : "");
-	return EXIT_USAGE;
-}
 
 struct json_object *command_params(const char *key, const char *value)
 {
@@ -41,22 +17,22 @@ static struct json_object *call(const struct options *options, bool any_daemon, 
 				struct json_object *params)
 {
 	struct endpoint endpoint = options->endpoint;
-	struct private_daemon_daemon *daemon = NULL;
+	struct private_daemon *daemon = NULL;
 	struct connection *connection = NULL;
 	struct json_object *result = NULL;
 	struct error error;
 
-	if ((any_daemon ? private_daemon_daemon_connect(&endpoint, &daemon, &connection, &error)
+	if ((any_daemon ? private_daemon_connect(&endpoint, &daemon, &connection, &error)
 			: connection_open(&endpoint, &connection, &error)) < 0) {
 		json_object_put(params);
-		command_fail(&error);
+		fail_with(&error);
 	} else if (connection_call(connection, method, params, &result, &error) < 0) {
 		if (daemon && !connection_refused(connection))
-			private_daemon_daemon_explain(daemon, &error);
-		command_fail(&error);
+			private_daemon_explain(daemon, &error);
+		fail_with(&error);
 	}
 	connection_close(connection);
-	private_daemon_daemon_release(daemon);
+	private_daemon_release(daemon);
 	return result;
 }
 

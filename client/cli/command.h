@@ -2,9 +2,6 @@
 #pragma once
 
 #include "client/cli/options.h"
-#include "proto/error.h"
-
-#define EXIT_USAGE 2
 
 struct command {
 	const char *name;
@@ -20,11 +17,6 @@ extern const struct command command_bridge, command_describe, command_doctor, co
 	command_follow, command_forward, command_pause, command_recipes, command_replay, command_resume,
 	command_sessions, command_snapshot, command_start, command_stat, command_status, command_stop,
 	command_top, command_trace;
-
-/* Both print the message and return the exit status. */
-int command_fail(const struct error *error);
-int command_misuse(const struct options *options, const char *format, ...)
-	__attribute__((format(printf, 2, 3)));
 
 /* An object with one string in it, or an empty one if `value` is NULL. */
 struct json_object *command_params(const char *key, const char *value);

@@ -18,7 +18,7 @@
 
 struct ephemeral {
 	struct endpoint endpoint;
-	struct private_daemon_daemon *daemon;
+	struct private_daemon *daemon;
 	struct subscription *subscription;
 	char name[SPEC_NAME_MAX + 1];
 	char warning[ERROR_MESSAGE_MAX];
@@ -55,14 +55,14 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	struct connection *connection;
 	struct json_object *info;
 
-	if (private_daemon_daemon_connect(&session->endpoint, &session->daemon, &connection, error) < 0)
+	if (private_daemon_connect(&session->endpoint, &session->daemon, &connection, error) < 0)
 		return -1;
 	/* A local start is quick, so an early Ctrl-C waits for it and ends the session in good order. */
 	connection_set_wake_fd(connection, session->endpoint.host ? wake_fd : -1);
 	member_set_bool(draft->json, "ephemeral", true);
 	if (connection_call(connection, "session.start", json_object_get(draft->json), &info, error) < 0) {
 		if (session->daemon && !connection_refused(connection))
-			private_daemon_daemon_explain(session->daemon, error);
+			private_daemon_explain(session->daemon, error);
 		connection_close(connection);
 		return -1;
 	}
@@ -87,13 +87,13 @@ int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session
 
 	if (is_plain_recorder(spec) && (member(spec, "recipe") || member(spec, "pairs") ||
 					member(spec, "metrics") || member(spec, "records")))
-		return command_misuse(
+		return options_misuse(
 			draft->options,
 			"a recorder with a recipe, pairs, metrics or records has both a stream and a snapshot, and this command shows one; use start, then follow and snapshot");
 	result = calloc(1, sizeof(*result));
 	if (!result) {
 		error_no_memory(&error);
-		return command_fail(&error);
+		return fail_with(&error);
 	}
 	result->endpoint = draft->options->endpoint;
 	result->cancel_fd = -1;
@@ -123,7 +123,7 @@ void ephemeral_close(struct ephemeral *session)
 	}
 	subscription_close(session->subscription);
 	connection_close(session->recorder);
-	private_daemon_daemon_release(session->daemon);
+	private_daemon_release(session->daemon);
 	free(session);
 }
 
@@ -171,9 +171,9 @@ int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chun
 	int result = session->recorder ? recorder_read(session, timeout_ms, chunk, error)
 				       : subscription_read(session->subscription, timeout_ms, chunk, error);
 
-	if (result > 0 || !session->daemon || private_daemon_daemon_runs(session->daemon))
+	if (result > 0 || !session->daemon || private_daemon_runs(session->daemon))
 		return result;
-	private_daemon_daemon_explain(session->daemon, error);
+	private_daemon_explain(session->daemon, error);
 	return -1;
 }
 

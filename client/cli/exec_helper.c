@@ -1,7 +1,5 @@
 #include "client/cli/exec_helper.h"
 
-#include "client/cli/command.h"
-
 #include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
@@ -65,7 +63,7 @@ int program_exec_helper(const struct options *options, const char *name, bool wi
 		}
 		if (extra)
 			words[count++] = extra;
-		if (!(options->command->option_groups & OPTIONS_FOREIGN))
+		if (!(options->groups & OPTIONS_FOREIGN))
 			words[count++] = "--";
 		memcpy(words + count, options->arguments, options->argument_count * sizeof(*words));
 		execv(path, (char **)words);
@@ -73,5 +71,5 @@ int program_exec_helper(const struct options *options, const char *name, bool wi
 	}
 	free(words);
 	free(names);
-	return command_fail(&error);
+	return fail_with(&error);
 }

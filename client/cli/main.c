@@ -42,26 +42,28 @@ static int help_print(const struct command *command)
 	return EXIT_SUCCESS;
 }
 
-static int command_find(struct options *options, const char *name)
+static int command_find(struct options *options, const char *name, const struct command **found)
 {
 	struct suggestion suggestion = { .typed = name };
 
 	for (const struct command *const *command = commands; *command; command++) {
 		if (strcmp(name, (*command)->name) == 0) {
-			options->command = *command;
+			*found = *command;
+			options->command_name = (*command)->name;
+			options->groups = (*command)->option_groups;
 			return EXIT_SUCCESS;
 		}
 		if ((*command)->summary)
 			suggestion_offer(&suggestion, (*command)->name);
 	}
 	if (suggestion.best[0])
-		return command_misuse(options, "no command \"%s\"; did you mean \"%s\"?", name,
+		return options_misuse(options, "no command \"%s\"; did you mean \"%s\"?", name,
 				      suggestion.best);
-	return command_misuse(options, "no command \"%s\"", name);
+	return options_misuse(options, "no command \"%s\"", name);
 }
 
 /* "help COMMAND" becomes "COMMAND --help". */
-static int command_choose(struct options *options)
+static int command_choose(struct options *options, const struct command **command)
 {
 	char **words = options->arguments;
 	int status;
@@ -70,23 +72,22 @@ static int command_choose(struct options *options)
 		words[0] = words[1];
 		words[1] = "--help";
 	}
-	status = command_find(options, words[0]);
+	status = command_find(options, words[0], command);
 	return status ? status : options_parse(options, (int)options->argument_count, words);
 }
 
 static int run(struct options *options, int argc, char **argv)
 {
-	const struct command *command;
+	const struct command *command = NULL;
 	int status = options_parse(options, argc, argv);
 
 	if (status == EXIT_SUCCESS && options->argument_count == 1 &&
 	    strcmp(options->arguments[0], "help") == 0)
 		return help_print(NULL);
 	if (status == EXIT_SUCCESS && options->argument_count)
-		status = command_choose(options);
+		status = command_choose(options, &command);
 	if (status != EXIT_SUCCESS)
 		return status;
-	command = options->command;
 	if (options_get(options, OPTION_HELP))
 		return help_print(command && command->help ? command : NULL);
 	if (options_get(options, OPTION_VERSION)) {
@@ -98,12 +99,12 @@ static int run(struct options *options, int argc, char **argv)
 		return EXIT_USAGE;
 	}
 	if (options_get(options, OPTION_JSON) && options_get(options, OPTION_TABLE))
-		return command_misuse(options, "give --json or --table, not both");
+		return options_misuse(options, "give --json or --table, not both");
 	if (options->argument_count < command->min_arguments)
-		return command_misuse(options, "an argument is missing: perfstream %s %s", command->name,
+		return options_misuse(options, "an argument is missing: perfstream %s %s", command->name,
 				      command->synopsis);
 	if (options->argument_count > command->max_arguments)
-		return command_misuse(options, "unexpected argument \"%s\": perfstream %s %s",
+		return options_misuse(options, "unexpected argument \"%s\": perfstream %s %s",
 				      options->arguments[command->max_arguments], command->name,
 				      command->synopsis);
 	return command->run(options);

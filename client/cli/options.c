@@ -1,11 +1,10 @@
 #include "client/cli/options.h"
 
-#include "client/cli/command.h"
 #include "proto/rpc.h"
 #include "proto/suggest.h"
 
 #include <getopt.h>
-#include <stdlib.h>
+#include <stdarg.h>
 #include <string.h>
 
 #define LONG_BASE 256 /* getopt_long returns this plus the index in the table */
@@ -98,28 +97,42 @@ static void getopt_tables_fill(struct getopt_tables *tables, unsigned groups)
 	}
 }
 
+int options_misuse(const struct options *options, const char *format, ...)
+{
+	char message[ERROR_MESSAGE_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	text_complain("%s", message);
+	fprintf(stderr, "Try \"perfstream %s%s--help\".\n", options->command_name ?: "",
+		options->command_name ? " " : "");
+	return EXIT_USAGE;
+}
+
 static int option_unknown(const struct options *options, const struct getopt_tables *tables, const char *word)
 {
 	char typed[64];
 	struct suggestion suggestion = { .typed = typed };
 
 	if (optopt >= LONG_BASE)
-		return command_misuse(options, "--%s takes no value", table[optopt - LONG_BASE].name);
+		return options_misuse(options, "--%s takes no value", table[optopt - LONG_BASE].name);
 	if (optopt)
-		return command_misuse(options, "unknown option -%c", optopt);
+		return options_misuse(options, "unknown option -%c", optopt);
 	snprintf(typed, sizeof(typed), "%.*s", (int)strcspn(word + 2, "="), word + 2);
 	for (const struct option *name = tables->names; name->name; name++)
 		suggestion_offer(&suggestion, name->name);
 	if (suggestion.best[0])
-		return command_misuse(options, "unknown option --%s; did you mean --%s?", typed,
+		return options_misuse(options, "unknown option --%s; did you mean --%s?", typed,
 				      suggestion.best);
-	return command_misuse(options, "unknown option --%s", typed);
+	return options_misuse(options, "unknown option --%s", typed);
 }
 
 static int words_read(struct options *options, int argc, char **argv)
 {
-	unsigned groups = OPTIONS_GLOBAL | (options->command ? options->command->option_groups
-							     : OPTIONS_OUTPUT | OPTIONS_PROGRAM);
+	unsigned groups =
+		OPTIONS_GLOBAL | (options->command_name ? options->groups : OPTIONS_OUTPUT | OPTIONS_PROGRAM);
 	struct getopt_tables tables = { 0 };
 	int code, next = 1;
 
@@ -140,7 +153,7 @@ static int words_read(struct options *options, int argc, char **argv)
 			continue;
 		entry = code >= LONG_BASE ? &table[code - LONG_BASE] : tables.by_letter[code];
 		if (code == ':' || (entry->argument && !*optarg))
-			return command_misuse(options, "%s needs a value",
+			return options_misuse(options, "%s needs a value",
 					      entry ? option_name(entry).text : argv[optind - 1]);
 		options->uses[options->use_count++] =
 			(struct option_use){ entry, entry->argument ? optarg : "" };
@@ -169,7 +182,7 @@ int options_parse(struct options *options, int argc, char **argv)
 		status = words_read(options, argc, argv);
 	} else {
 		error_no_memory(&error);
-		status = command_fail(&error);
+		status = fail_with(&error);
 	}
 	free(previous);
 

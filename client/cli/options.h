@@ -2,10 +2,9 @@
 #pragma once
 
 #include "client/lib/connection.h"
+#include "client/lib/exit_status.h"
 
 #include <stdio.h>
-
-struct command;
 
 enum option_group {
 	OPTIONS_GLOBAL = 1 << 0,
@@ -66,7 +65,8 @@ struct option_use {
 };
 
 struct options {
-	const struct command *command;
+	const char *command_name; /* NULL until the command is known */
+	unsigned groups;	  /* the option groups that the command takes */
 	struct endpoint endpoint;
 	struct option_use *uses; /* in the order they were typed */
 	size_t use_count;
@@ -78,6 +78,10 @@ struct options {
  * once without and once with. Returns an exit status. */
 int options_parse(struct options *options, int argc, char **argv);
 void options_clear(struct options *options);
+
+/* Prints a complaint about the command line and points to --help. Returns EXIT_USAGE. */
+int options_misuse(const struct options *options, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 
 /* The value of the option's last use, or NULL. */
 const char *options_get(const struct options *options, enum option_id id);

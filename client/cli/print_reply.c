@@ -1,6 +1,5 @@
 #include "client/cli/print_reply.h"
 
-#include "client/cli/command.h"
 #include "client/cli/output.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
@@ -80,7 +79,7 @@ static int report(const struct options *options, struct json_object *result, con
 	if (!result)
 		return EXIT_FAILURE;
 	if (sink_open(&sink, options, false, &error) < 0 || form_write(&sink, result, form, &error) < 0)
-		status = command_fail(&error);
+		status = fail_with(&error);
 	sink_close(&sink);
 	json_object_put(result);
 	return status;

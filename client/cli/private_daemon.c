@@ -16,7 +16,7 @@
 
 #define LISTEN_FD 3
 
-struct private_daemon_daemon {
+struct private_daemon {
 	int lifeline; /* the other end is its standard input */
 	int log;
 	struct sockaddr_un address;
@@ -67,9 +67,9 @@ static int daemon_spawn(char *path, int lifeline, int log, int listener)
 	return result;
 }
 
-static int daemon_start(struct private_daemon_daemon **daemon, struct error *error)
+static int daemon_start(struct private_daemon **daemon, struct error *error)
 {
-	struct private_daemon_daemon *result;
+	struct private_daemon *result;
 	int lifeline[2] = { -1, -1 }, listener = -1, cause;
 	char path[PATH_MAX];
 
@@ -88,14 +88,14 @@ static int daemon_start(struct private_daemon_daemon **daemon, struct error *err
 	if (listener >= 0)
 		close(listener);
 	if (cause) {
-		private_daemon_daemon_release(result);
+		private_daemon_release(result);
 		return error_set(error, ERROR_SYSTEM, "cannot start %s: %s", path, strerror(cause));
 	}
 	*daemon = result;
 	return 0;
 }
 
-void private_daemon_daemon_release(struct private_daemon_daemon *daemon)
+void private_daemon_release(struct private_daemon *daemon)
 {
 	if (!daemon)
 		return;
@@ -106,8 +106,8 @@ void private_daemon_daemon_release(struct private_daemon_daemon *daemon)
 	free(daemon);
 }
 
-int private_daemon_daemon_connect(struct endpoint *endpoint, struct private_daemon_daemon **daemon,
-				  struct connection **connection, struct error *error)
+int private_daemon_connect(struct endpoint *endpoint, struct private_daemon **daemon,
+			   struct connection **connection, struct error *error)
 {
 	int result = connection_open(endpoint, connection, error);
 
@@ -118,17 +118,17 @@ int private_daemon_daemon_connect(struct endpoint *endpoint, struct private_daem
 	endpoint->socket = (*daemon)->address.sun_path;
 	result = connection_open(endpoint, connection, error);
 	if (result < 0)
-		private_daemon_daemon_explain(*daemon, error);
+		private_daemon_explain(*daemon, error);
 	return result;
 }
 
 /* A pipe without a reader polls as an error. */
-bool private_daemon_daemon_runs(const struct private_daemon_daemon *daemon)
+bool private_daemon_runs(const struct private_daemon *daemon)
 {
 	return poll(&(struct pollfd){ daemon->lifeline }, 1, 0) <= 0;
 }
 
-void private_daemon_daemon_explain(const struct private_daemon_daemon *daemon, struct error *error)
+void private_daemon_explain(const struct private_daemon *daemon, struct error *error)
 {
 	char tail[1024];
 	const char *line;

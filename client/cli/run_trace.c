@@ -95,7 +95,7 @@ static int stream_run(struct tracing *tracing, const struct draft *draft)
 	if (result == 0 && strcmp(totals->end_reason, "error") == 0)
 		result = error_set(&error, ERROR_STATE, "the session failed; the daemon's log says why");
 	if (result < 0)
-		command_fail(&error);
+		fail_with(&error);
 	if (tracing->sink.closed || strcmp(totals->end_reason, "duration") == 0)
 		traced_command_terminate(&tracing->child);
 	sink_sum_up(&tracing->sink, totals,
@@ -114,7 +114,7 @@ int tracing_run(struct draft *draft)
 	int status, wake_fd = -1;
 
 	if (has_command && draft->options->endpoint.host)
-		return command_misuse(
+		return options_misuse(
 			draft->options,
 			"-H cannot be combined with a command, which would run here and not there");
 	status = draft_check(draft);
@@ -125,7 +125,7 @@ int tracing_run(struct draft *draft)
 	    (!has_command || child_prepare(&tracing, draft, &error) == 0))
 		wake_fd =
 			wake_start(has_command ? WAKE_QUIT | WAKE_CHILD : WAKE_QUIT, 1 + has_command, &error);
-	status = wake_fd < 0 ? command_fail(&error) : ephemeral_start(draft, wake_fd, &tracing.session);
+	status = wake_fd < 0 ? fail_with(&error) : ephemeral_start(draft, wake_fd, &tracing.session);
 	runs = status == EXIT_SUCCESS;
 	if (tracing.child.pid)
 		runs = traced_command_release(&tracing.child, runs);

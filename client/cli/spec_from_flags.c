@@ -121,10 +121,10 @@ static int filter_add(const struct options *options, struct json_object *flags, 
 	struct json_object *events = member(flags, "events"), *last, *event;
 
 	if (!events)
-		return command_misuse(options, "--filter must follow the -e that it is for");
+		return options_misuse(options, "--filter must follow the -e that it is for");
 	last = json_object_array_get_idx(events, array_length(events) - 1);
 	if (json_object_is_type(last, json_type_object))
-		return command_misuse(options, "an -e takes one --filter; join the conditions with &&");
+		return options_misuse(options, "an -e takes one --filter; join the conditions with &&");
 	event = command_params("event", json_object_get_string(last));
 	member_set_string(event, "filter", filter);
 	json_object_array_put_idx(events, array_length(events) - 1, event);
@@ -140,18 +140,6 @@ static void pages_set(struct json_object *flags, const char *key, const char *te
 		json_object_object_add(flags, key, json_object_new_string_len(text, (int)size));
 }
 
-static bool is_utf8(const char *text)
-{
-	uint32_t c;
-
-	for (size_t size = strlen(text), length; size; text += length, size -= length) {
-		length = text_decode(text, size, &c);
-		if (!length)
-			return false;
-	}
-	return true;
-}
-
 /* A second one would be meant to add to the first, not to replace it. */
 static bool names_one_thing(const char *key)
 {
@@ -165,8 +153,8 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 	size_t size = strlen(value), first = (size_t)(comma - value);
 	char text[64];
 
-	if ((key || use->entry->id == OPTION_FILTER) && !is_utf8(value))
-		return command_misuse(options, "%s: \"%s\" is not UTF-8", option_name(use->entry).text,
+	if ((key || use->entry->id == OPTION_FILTER) && !text_is_utf8(value))
+		return options_misuse(options, "%s: \"%s\" is not UTF-8", option_name(use->entry).text,
 				      value);
 	switch (use->entry->id) {
 	case OPTION_EVENT:
@@ -194,13 +182,13 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 	case OPTION_MILLISECONDS:
 		if (snprintf(text, sizeof(text), "%s%s", value, strspn(value, DIGITS) == size ? "ms" : "") >=
 		    (int)sizeof(text))
-			return command_misuse(options, "%s: \"%s\" is too long for a duration",
+			return options_misuse(options, "%s: \"%s\" is too long for a duration",
 					      option_name(use->entry).text, value);
 		member_set_string(flags, key, text);
 		break;
 	case OPTION_KEY_TEXT:
 		if (key && member(flags, key) && names_one_thing(key))
-			return command_misuse(
+			return options_misuse(
 				options, "a session takes one %s; %s", option_name(use->entry).text,
 				strcmp(key, "cpus") ? "start one for each" : "list the CPUs with commas");
 		member_set_string(flags, key, value);
@@ -252,12 +240,12 @@ int draft_read(struct draft *draft, const struct options *options)
 
 	*draft = (struct draft){ .options = options, .json = path ? NULL : json_object_new_object() };
 	if (path && file_read(draft, path, &error) < 0)
-		return command_fail(&error);
+		return fail_with(&error);
 	flags = json_object_new_object();
 	for (size_t i = 0; i < options->use_count && status == EXIT_SUCCESS; i++)
 		status = flag_apply(options, flags, &options->uses[i]);
 	if (status == EXIT_SUCCESS && names_tasks(flags) && options_get(options, OPTION_ALL))
-		status = command_misuse(options, "-a cannot be combined with -p, -t, --cgroup or --unit");
+		status = options_misuse(options, "-a cannot be combined with -p, -t, --cgroup or --unit");
 	flags_merge(draft, flags);
 	json_object_put(flags);
 	return status;
@@ -286,7 +274,7 @@ int draft_check(const struct draft *draft)
 	struct spec *spec;
 
 	if (!draft->file_text && !draft_has_events(draft))
-		return command_misuse(
+		return options_misuse(
 			draft->options,
 			"say what to trace with -e EVENT or --recipe NAME; \"perfstream events\" and \"perfstream recipes\" list them");
 	if (spec_parse(draft->json, &spec, &error) < 0) {
@@ -308,12 +296,12 @@ int draft_fail(const struct draft *draft, struct error *error)
 
 		if (entry->key && strlen(entry->key) == key_size &&
 		    memcmp(entry->key, error->message, key_size) == 0)
-			return command_misuse(options, "%s%s", option_name(entry).text,
+			return options_misuse(options, "%s%s", option_name(entry).text,
 					      error->message + key_size);
 	}
 	if (draft->file_text && (error->code == ERROR_PARAMS ||
 				 (error->code == ERROR_NO_EVENT && !options_get(options, OPTION_EVENT))))
 		spec_locate_error(draft->file_text, draft->file_size, options_get(options, OPTION_SPEC),
 				  error);
-	return command_fail(error);
+	return fail_with(error);
 }

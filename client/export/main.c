@@ -1,7 +1,7 @@
 /* perfstream-export, which `perfstream export` runs. */
 #include "client/export/export.h"
 #include "proto/standard_streams.h"
-#include "proto/text.h"
+#include "client/lib/exit_status.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -10,8 +10,6 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define EXIT_USAGE 2
 
 static const char usage[] =
 	"Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE...]\n"

@@ -3,14 +3,13 @@
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "proto/standard_streams.h"
-#include "proto/text.h"
+#include "client/lib/exit_status.h"
 
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define EXIT_USAGE 2
 #define STREAM_BYTES_MIN (64U << 10)
 
 static const char usage[] =

@@ -49,7 +49,7 @@ enum outcome positions_read(struct positions *positions, const struct jetstream 
 	}
 	if (outcome != OUTCOME_DONE || !positions->end.sequence)
 		return positions_check(positions, outcome, error);
-	body = stream_line_parse(positions->end.body, strlen(positions->end.body));
+	body = json_parse_trusted(positions->end.body, strlen(positions->end.body));
 	positions->known = (struct position){ json_object_get_int64(member(body, "stored")),
 					      json_object_get_int64(member(body, "sent")),
 					      member_unsigned(body, "after"), positions->end.ended };

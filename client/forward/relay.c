@@ -55,8 +55,8 @@ static enum outcome fatal_if(int result)
 /* Turns to the session whose `session` line is the queue's first. */
 static void relay_begin(struct relay *relay, uint64_t id)
 {
-	struct json_object *line = stream_line_parse(relay->queue.lines,
-						     stream_line_size(relay->queue.lines, relay->queue.size));
+	struct json_object *line = json_parse_trusted(
+		relay->queue.lines, stream_line_size(relay->queue.lines, relay->queue.size));
 	struct tm started = { 0 };
 
 	relay->started = strptime(member_string(line, "started"), "%Y-%m-%dT%H:%M:%S", &started)

@@ -298,64 +298,24 @@ int connection_read(struct connection *connection, int timeout_ms, const char **
 	return lines_take(connection, true, timeout_ms, lines, size, error);
 }
 
-/* A failed write is not reported: the daemon may have said why it closed, and reading will tell. */
-static void line_send(struct connection *connection, const char *line)
-{
-	for (size_t left = strlen(line); left;) {
-		ssize_t size = TEMP_FAILURE_RETRY(send(connection->fd, line, left, MSG_NOSIGNAL));
-
-		if (size < 0)
-			return;
-		line += size;
-		left -= (size_t)size;
-	}
-}
-
-static int reply_read(struct connection *connection, const char *line, size_t size,
-		      struct json_object **result, struct error *error)
-{
-	struct json_tokener *tokener = json_tokener_new_ex(2 * DOCUMENT_DEPTH_MAX);
-	struct json_object *reply;
-	int status = 0;
-
-	if (!tokener)
-		return error_no_memory(error);
-	reply = json_tokener_parse_ex(tokener, line, (int)size);
-	json_tokener_free(tokener);
-	if (member(reply, "error")) {
-		connection->refusal = json_object_get(member(reply, "error"));
-		status = error_set(error, json_object_get_int(member(connection->refusal, "code")), "%s",
-				   member_string(connection->refusal, "message"));
-	} else if (!member(reply, "result") ||
-		   json_object_get_int(member(reply, "id")) != connection->last_id) {
-		status = error_set(error, ERROR_PARSE, "the answer is not a perfstream daemon's%s: %.*s",
-				   connection->host ? " (does a login script print something?)" : "",
-				   size < 100 ? (int)size - 1 : 100, line);
-	} else if (result) {
-		*result = json_object_get(member(reply, "result"));
-	}
-	json_object_put(reply);
-	return status;
-}
-
 int connection_call(struct connection *connection, const char *method, struct json_object *params,
 		    struct json_object **result, struct error *error)
 {
-	char *request = rpc_request_line(++connection->last_id, method, params);
 	const char *line;
 	size_t size;
 	int status;
 
 	json_object_put(connection->refusal);
 	connection->refusal = NULL;
-	if (!request)
-		return error_no_memory(error);
-	line_send(connection, request);
-	free(request);
+	if (rpc_request_send(connection->fd, ++connection->last_id, method, params, error) < 0)
+		return -1;
 	status = lines_take(connection, false, -1, &line, &size, error);
 	if (status == 0)
 		return error_set(error, ERROR_SYSTEM, "interrupted while waiting for the daemon");
-	return status < 0 ? -1 : reply_read(connection, line, size, result, error);
+	if (status < 0)
+		return -1;
+	return rpc_reply_parse(line, size, connection->last_id, connection->host, result,
+			       &connection->refusal, error);
 }
 
 /* The bridge answers for a daemon that it cannot reach, and says so in `data`. */

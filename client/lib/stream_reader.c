@@ -4,18 +4,6 @@
 
 #include <stdio.h>
 
-struct json_object *stream_line_parse(const char *line, size_t size)
-{
-	struct json_tokener *tokener = json_tokener_new();
-	struct json_object *json;
-
-	if (!tokener)
-		return NULL;
-	json = json_tokener_parse_ex(tokener, line, (int)size);
-	json_tokener_free(tokener);
-	return json;
-}
-
 static void loss_add(struct stream_totals *totals, struct json_object *line)
 {
 	struct stream_loss *loss = &totals->losses[loss_kind_parse(member_string(line, "where"))];
@@ -43,11 +31,11 @@ void stream_totals_add(struct stream_totals *totals, const char *lines, size_t s
 			   stream_line_is(lines, length, "snapshot")) {
 			totals->has_results = true;
 		} else if (stream_line_is(lines, length, "lost")) {
-			line = stream_line_parse(lines, length);
+			line = json_parse_trusted(lines, length);
 			loss_add(totals, line);
 			json_object_put(line);
 		} else if (stream_line_is(lines, length, "end")) {
-			line = stream_line_parse(lines, length);
+			line = json_parse_trusted(lines, length);
 			snprintf(totals->end_reason, sizeof(totals->end_reason), "%s",
 				 member_string(line, "reason"));
 			totals->ended = true;

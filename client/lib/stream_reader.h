@@ -2,13 +2,12 @@
 #pragma once
 
 #include "proto/loss_kind.h"
+#include "proto/json_parse.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
-
-struct json_object;
 
 /* Every line begins with its type. `type` is a string literal. */
 #define stream_line_is(line, size, type)                                                                     \
@@ -22,9 +21,6 @@ static inline size_t stream_line_size(const char *lines, size_t size)
 
 	return newline ? (size_t)(newline + 1 - lines) : size;
 }
-
-/* The caller owns the result, which is NULL for a line that is not JSON. */
-struct json_object *stream_line_parse(const char *line, size_t size);
 
 struct stream_loss {
 	uint64_t count;

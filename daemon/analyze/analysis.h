@@ -8,12 +8,10 @@
 #include "decode/sample.h"
 #include "enrich/sample_context.h"
 #include "proto/error.h"
+#include "analyze/wiring.h"
 
 struct analysis;
-struct durable;
-struct encoder;
 struct metric;
-struct output;
 struct spec;
 
 /* Compiles the spec's analysis against the session's events, which outlive it. `*analysis` is NULL where the
@@ -26,20 +24,6 @@ void analysis_free(struct analysis *analysis);
  */
 size_t analysis_durable_size(const struct analysis *analysis);
 size_t analysis_memory_size(const struct analysis *analysis);
-
-/* A trigger that fired: a snapshot should cover `ts - before_ns` to `ts + after_ns`. */
-struct trigger_hit {
-	const char *name;
-	uint64_t ts, before_ns, after_ns;
-};
-
-struct analysis_wiring {
-	struct durable *durable;
-	struct output *output;
-	struct encoder *encoder;
-	void (*triggered)(void *context, const struct trigger_hit *hit);
-	void *context;
-};
 
 /* Comes once, before the first sample. It takes one part of the durable memory. */
 void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wiring);

@@ -1,15 +1,13 @@
 #include "analyze/labels.h"
 
-#include "host/cgroup_tree.h"
+#include "base/cgroup_name.h"
 #include "proto/text.h"
 #include "stream/encode/writer.h"
+#include "proto/utf8.h"
 
 #include <json.h>
 #include <string.h>
 #include <sys/param.h>
-
-static const char replacement[] = "\xef\xbf\xbd";
-#define REPLACEMENT_BYTES (sizeof(replacement) - 1)
 
 _Static_assert(PLAN_TEXT_MAX >= CGROUP_NAME_BYTES, "a unit's pattern fits where a value's text does");
 
@@ -44,8 +42,9 @@ int labels_read(const struct scope *scope, const struct json_path *place, struct
 		labels->names.names[labels->names.count++] = entry.key;
 		if (name_check(&label, entry.key) < 0 || operand_read(scope, &label, value) < 0)
 			return -1;
-		labels->key_max +=
-			MIN(value->text_max * (value->is_text ? REPLACEMENT_BYTES : 1), LABEL_VALUE_MAX) + 1;
+		labels->key_max += MIN(value->text_max * (value->is_text ? UTF8_REPLACEMENT_BYTES : 1),
+				       LABEL_VALUE_MAX) +
+				   1;
 	}
 	return 0;
 }
@@ -76,31 +75,15 @@ size_t labels_key(const struct labels *labels, const struct facts *facts, char k
 	return (size_t)(at - key);
 }
 
-static char *value_clean(const char *value, size_t size, char *to)
-{
-	const char *limit = to + LABEL_VALUE_MAX, *end = value + size;
-
-	while (value < end) {
-		uint32_t code_point;
-		size_t valid = text_decode(value, (size_t)(end - value), &code_point);
-		size_t written = valid ? valid : REPLACEMENT_BYTES;
-
-		if (written > (size_t)(limit - to))
-			break;
-		to = mempcpy(to, valid ? value : replacement, written);
-		value += valid ? valid : 1;
-	}
-	*to = '\0';
-	return to + 1;
-}
-
 size_t labels_key_clean(char key[LABELS_KEY_MAX], size_t size)
 {
 	char original[LABELS_KEY_MAX], *to = key;
 
 	memcpy(original, key, size);
-	for (const char *value = original; value < original + size; value += strlen(value) + 1)
-		to = value_clean(value, strlen(value), to);
+	for (const char *value = original; value < original + size; value += strlen(value) + 1) {
+		to += text_repair(value, strlen(value), to, LABEL_VALUE_MAX);
+		*to++ = '\0';
+	}
 	return (size_t)(to - key);
 }
 

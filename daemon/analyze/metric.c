@@ -1,6 +1,5 @@
 #include "analyze/metric.h"
 
-#include "analyze/analysis.h"
 #include "base/hash.h"
 #include "durable/durable.h"
 #include "proto/quantity.h"

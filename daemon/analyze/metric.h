@@ -3,13 +3,11 @@
 
 #include "analyze/labels.h"
 #include "stream/encode/digits.h"
+#include "analyze/wiring.h"
 
 #define METRIC_BOUNDS_MAX 64
 #define METRIC_NUMBER_MAX DIGITS_ROOM
 #define METRIC_HELP_MAX 500
-
-struct analysis_wiring;
-struct durable;
 
 enum metric_kind {
 	METRIC_COUNTER,

@@ -1,6 +1,5 @@
 #include "analyze/pair.h"
 
-#include "analyze/analysis.h"
 #include "analyze/metric.h"
 #include "base/hash.h"
 #include "stream/encode/encode.h"

@@ -5,12 +5,12 @@
 #include "analyze/labels.h"
 #include "analyze/open_pairs.h"
 #include "proto/quantity.h"
+#include "analyze/wiring.h"
 
 #define PAIR_KEY_MAX 4
 #define PAIR_SIDES_MAX 12
 #define SPAN_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
 
-struct analysis_wiring;
 struct metric;
 
 /* In the order in which they act where one event has several. */

@@ -1,6 +1,5 @@
 #include "analyze/rule.h"
 
-#include "analyze/analysis.h"
 #include "durable/durable.h"
 
 #include <json.h>

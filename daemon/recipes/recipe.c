@@ -1,6 +1,6 @@
 #include "recipes/recipe.h"
 
-#include "proto/json_check.h"
+#include "proto/spec.h"
 #include "proto/json_get.h"
 
 #include <stdlib.h>

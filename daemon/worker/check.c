@@ -1,7 +1,7 @@
 #include "worker/check.h"
 
 #include "base/log.h"
-#include "client/lib/connection.h"
+#include "proto/rpc.h"
 #include "proto/json_get.h"
 #include "proto/text.h"
 #include "server/methods/rehearsal.h"
@@ -11,10 +11,29 @@
 #include <string.h>
 
 struct check {
-	struct connection *daemon; /* or NULL */
+	FILE *daemon; /* the socket of the running daemon, or NULL */
 	struct registry *registry;
 	struct json_object *planned; /* as the last good verdict gave it */
 };
+
+static int daemon_ask(FILE *daemon, struct json_object *params, struct json_object **verdict,
+		      struct error *error)
+{
+	char *line = NULL;
+	size_t capacity = 0;
+	ssize_t size;
+	int result;
+
+	if (rpc_request_send(fileno(daemon), 1, "session.check", json_object_get(params), error) < 0)
+		return -1;
+	size = getline(&line, &capacity, daemon);
+	if (size > 0 && line[size - 1] == '\n')
+		result = rpc_reply_parse(line, (size_t)size, 1, false, verdict, NULL, error);
+	else
+		result = error_set(error, ERROR_SYSTEM, "the daemon closed the connection");
+	free(line);
+	return result;
+}
 
 static int verdict_get(struct check *check, struct json_object *params, struct json_object **verdict,
 		       struct error *error)
@@ -22,8 +41,7 @@ static int verdict_get(struct check *check, struct json_object *params, struct j
 	struct rehearsal *rehearsal;
 
 	if (check->daemon) {
-		if (connection_call(check->daemon, "session.check", json_object_get(params), verdict,
-				    error) == 0)
+		if (daemon_ask(check->daemon, params, verdict, error) == 0)
 			return 0;
 		/* Between an upgrade and its reload, the files are meant for this version and not the one
 		 * that runs. */
@@ -72,10 +90,11 @@ static bool file_rehearse(struct check *check, struct session_file *file)
 
 int check_run(const char *config_dir, int daemon_fd, struct registry *registry)
 {
-	struct check check = { .registry = registry };
+	struct check check = { .daemon = daemon_fd < 0 ? NULL : fdopen(daemon_fd, "r"),
+			       .registry = registry };
 	struct session_files files = { 0 };
 	struct error error;
-	bool good = (daemon_fd < 0 || connection_adopt(daemon_fd, &check.daemon, &error) == 0) &&
+	bool good = (daemon_fd < 0 || check.daemon || error_no_memory(&error) == 0) &&
 		    session_files_read(config_dir, &files, &error) == 0;
 
 	setlinebuf(stdout);
@@ -92,6 +111,7 @@ int check_run(const char *config_dir, int daemon_fd, struct registry *registry)
 	good &= !ferror(stdout);
 	session_files_release(&files);
 	json_object_put(check.planned);
-	connection_close(check.daemon);
+	if (check.daemon)
+		fclose(check.daemon);
 	return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -55,7 +55,7 @@ static int bridge_run(struct options *options)
 
 		if (moved == 0 && errno != EPIPE && errno != ECONNRESET) {
 			error_set(&error, ERROR_SYSTEM, "cannot write standard output: %s", strerror(errno));
-			status = command_fail(&error);
+			status = fail_with(&error);
 		}
 		if (moved <= 0 || (fds[0].revents && bytes_move(STDIN_FILENO, fd) < 0))
 			break;

@@ -110,12 +110,12 @@ static int follow_run(struct options *options)
 	int status = EXIT_SUCCESS;
 
 	if (from && strcmp(from, "now") != 0 && strcmp(from, "start") != 0 && cursor_parse(from, &cursor) < 0)
-		return command_misuse(
+		return options_misuse(
 			options,
 			"--from: expected now, start or a cursor such as 9f2c41d07a6be318:41, not \"%s\"",
 			from);
 	if (follower_open(&follower, options, &error) < 0 || stream_copy(&follower, &error) < 0)
-		status = command_fail(&error);
+		status = fail_with(&error);
 	subscription_close(follower.subscription);
 	cursor_file_close(&follower.position);
 	sink_close(&follower.sink);

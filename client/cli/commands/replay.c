@@ -48,7 +48,7 @@ static int helper_read(const struct options *options, struct sink *sink)
 
 	if (pid < 0) {
 		error_set(&error, ERROR_SYSTEM, "cannot run " HELPER ": %s", strerror(errno));
-		return command_fail(&error);
+		return fail_with(&error);
 	}
 	if (pid == 0)
 		_exit(dup2(fds[1], STDOUT_FILENO) < 0
@@ -63,7 +63,7 @@ static int helper_read(const struct options *options, struct sink *sink)
 		kill(pid, SIGKILL);
 	waitpid(pid, &status, 0);
 	if (result < 0)
-		return command_fail(&error);
+		return fail_with(&error);
 	if (sink->closed)
 		return EXIT_SUCCESS;
 	return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
@@ -76,11 +76,11 @@ static int replay_run(struct options *options)
 	int status;
 
 	if (options->endpoint.host)
-		return command_misuse(options, "-H cannot be combined with replay, which needs no daemon");
+		return options_misuse(options, "-H cannot be combined with replay, which needs no daemon");
 	if (sink_open(&sink, options, false, &error) < 0)
-		status = command_fail(&error);
+		status = fail_with(&error);
 	else if (output_is_input(options, &sink))
-		status = command_misuse(options, "the output would overwrite the recording");
+		status = options_misuse(options, "the output would overwrite the recording");
 	else if (sink.table || sink.path)
 		status = helper_read(options, &sink);
 	else

@@ -46,20 +46,20 @@ static int snapshot_run(struct options *options)
 	int status = EXIT_SUCCESS;
 
 	if (options_get(options, OPTION_LIST) && id)
-		return command_misuse(options, "give --list or --fetch, not both");
+		return options_misuse(options, "give --list or --fetch, not both");
 	if (options_get(options, OPTION_LIST))
 		return report_print(options,
 				    command_call(options, "snapshot.list", command_params("name", name)),
 				    "snapshots", snapshots_print);
 	if (!name && !id)
-		return command_misuse(options, "name the session to take a snapshot of");
+		return options_misuse(options, "name the session to take a snapshot of");
 	if (sink_open(&sink, options, false, &error) < 0 ||
 	    connection_open(&options->endpoint, &connection, &error) < 0 ||
 	    connection_call(connection, id ? "snapshot.fetch" : "session.snapshot",
 			    id ? command_params("snapshot", id) : command_params("name", name), NULL,
 			    &error) < 0 ||
 	    lines_copy(connection, &sink, &error) < 0)
-		status = command_fail(&error);
+		status = fail_with(&error);
 	connection_close(connection);
 	sink_close(&sink);
 	return status;

@@ -31,7 +31,7 @@ static int start_run(struct options *options)
 	int status;
 
 	if (spec_check_name(options->arguments[0], &error) < 0)
-		return command_misuse(options, "%s", error.message);
+		return options_misuse(options, "%s", error.message);
 	status = draft_read(&draft, options);
 	if (status == EXIT_SUCCESS) {
 		member_set_string(draft.json, "name", options->arguments[0]);

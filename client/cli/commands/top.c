@@ -163,7 +163,7 @@ static int top_show(struct top *top)
 		top->board.notice = "The session has ended.";
 		top_page_print(stdout, &top->board, top->screen.rows - 1, top->screen.columns);
 	}
-	return result < 0 ? command_fail(&error) : EXIT_SUCCESS;
+	return result < 0 ? fail_with(&error) : EXIT_SUCCESS;
 }
 
 static int own_session_start(struct top *top, struct draft *draft, int wake_fd)
@@ -190,18 +190,17 @@ static int top_open(struct top *top, struct draft *draft)
 	wanted->name = draft->options->arguments[0];
 	wanted->notice = notice_keep;
 	if (wanted->name && (json_object_object_length(draft->json) || draft_has_target(draft)))
-		return command_misuse(draft->options,
+		return options_misuse(draft->options,
 				      "name a session, or describe a new one with options, not both");
 	top->board.title = wanted->name ? wanted->name : "perfstream top";
 	top->board.tally = top->tally = top_counts_new();
 	wanted->wake_fd = top->tally ? wake_start(WAKE_QUIT | WAKE_RESIZE | WAKE_SUSPEND, 1, &error)
 				     : error_no_memory(&error);
 	if (wanted->wake_fd < 0)
-		return command_fail(&error);
+		return fail_with(&error);
 	if (!wanted->name)
 		return own_session_start(top, draft, wanted->wake_fd);
-	return subscription_open(wanted, NULL, &top->followed, &error) < 0 ? command_fail(&error)
-									   : EXIT_SUCCESS;
+	return subscription_open(wanted, NULL, &top->followed, &error) < 0 ? fail_with(&error) : EXIT_SUCCESS;
 }
 
 static int top_run(struct options *options)
@@ -214,11 +213,11 @@ static int top_run(struct options *options)
 	while (view && top.board.view < TALLY_VIEWS && strcmp(view, board_view_names[top.board.view]) != 0)
 		top.board.view++;
 	if (top.board.view == TALLY_VIEWS)
-		return command_misuse(options,
+		return options_misuse(options,
 				      "--view: expected symbols, tasks, units, events or metrics, not \"%s\"",
 				      view);
 	if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
-		return command_misuse(options,
+		return options_misuse(options,
 				      "top needs a terminal; follow and trace write to pipes and files");
 	status = draft_read(&draft, options);
 	if (status == EXIT_SUCCESS)

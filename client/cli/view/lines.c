@@ -338,7 +338,7 @@ void renderer_print(struct renderer *renderer, FILE *out, const char *lines, siz
 		size_t i = 0;
 
 		length = stream_line_size(lines, size);
-		line = stream_line_parse(lines, length);
+		line = json_parse_trusted(lines, length);
 		while (printers[i].type && strcmp(printers[i].type, member_string(line, "type")) != 0)
 			i++;
 		if (line) {

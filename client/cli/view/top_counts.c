@@ -189,7 +189,7 @@ void top_counts_add(struct top_counts *tally, const char *lines, size_t size)
 		if (stream_line_is(lines, length, "sample") || stream_line_is(lines, length, "span"))
 			sample_add(tally, (struct span){ lines, length });
 		else if (stream_line_is(lines, length, "metric"))
-			metric_add(tally, stream_line_parse(lines, length));
+			metric_add(tally, json_parse_trusted(lines, length));
 	}
 }
 

@@ -1,6 +1,7 @@
 #include "stream/encode/writer.h"
 
 #include "stream/encode/digits.h"
+#include "proto/utf8.h"
 
 static const char hex_digits[] = "0123456789abcdef";
 
@@ -85,27 +86,6 @@ static size_t plain_length(const unsigned char *text, size_t size)
 	return length;
 }
 
-/* How many bytes from a first one above 0x7f on belong together, and whether they are a whole character. A
- * broken one is as long as Unicode's "maximal subpart", so other decoders count the same U+FFFDs. */
-static size_t sequence_length(const unsigned char *text, size_t size, bool *whole)
-{
-	unsigned char first = text[0];
-	unsigned char low = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
-	unsigned char high = first == 0xed ? 0x9f : first == 0xf4 ? 0x8f : 0xbf;
-	size_t wanted = first < 0xc2 || first > 0xf4 ? 0
-			: first < 0xe0		     ? 2
-			: first < 0xf0		     ? 3
-						     : 4,
-	       length = 1;
-
-	for (; length < wanted && length < size && text[length] >= low && text[length] <= high; length++) {
-		low = 0x80;
-		high = 0xbf;
-	}
-	*whole = length == wanted;
-	return length;
-}
-
 static void write_escape(struct json *json, unsigned char code)
 {
 	static const char shorts[0x60] = {
@@ -131,9 +111,9 @@ bool json_string(struct json *json, const void *text, size_t size)
 		bool whole = true;
 
 		if (!length && *at >= 0x80)
-			length = sequence_length(at, size, &whole);
+			length = utf8_sequence_length(at, size, &whole);
 		if (!whole)
-			json_literal(json, "\xef\xbf\xbd");
+			json_literal(json, UTF8_REPLACEMENT);
 		else if (!length)
 			write_escape(json, at[length++]);
 		else if (*at == 0xc2 && at[1] < 0xa0)

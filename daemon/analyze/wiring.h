@@ -1,0 +1,19 @@
+/* What an analysis is connected to: the memory that holds its state, the stream that takes its lines, and the
+ * function to call when a trigger fires. */
+#pragma once
+
+#include <stdint.h>
+
+/* A trigger that fired: a snapshot should cover `ts - before_ns` to `ts + after_ns`. */
+struct trigger_hit {
+	const char *name;
+	uint64_t ts, before_ns, after_ns;
+};
+
+struct analysis_wiring {
+	struct durable *durable;
+	struct output *output;
+	struct encoder *encoder;
+	void (*triggered)(void *context, const struct trigger_hit *hit);
+	void *context;
+};
