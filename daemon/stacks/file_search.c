@@ -33,33 +33,33 @@ struct recorded {
 };
 
 struct file_search {
-	struct processes *processes;
+	struct maps_update *update;
 	bool live, noted;
 	struct stacks_replay replay;
 	void *recorded; /* a tsearch tree */
 };
 
-int file_search_new(struct processes *processes, const struct stacks_replay *replay,
-		    struct file_search **finder)
+int file_search_new(struct maps_update *update, const struct stacks_replay *replay,
+		    struct file_search **search)
 {
 	struct file_search *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return -ENOMEM;
-	self->processes = processes;
+	self->update = update;
 	self->live = !replay;
 	if (replay)
 		self->replay = *replay;
-	*finder = self;
+	*search = self;
 	return 0;
 }
 
-void file_search_free(struct file_search *finder)
+void file_search_free(struct file_search *search)
 {
-	if (!finder)
+	if (!search)
 		return;
-	tdestroy(finder->recorded, free);
-	free(finder);
+	tdestroy(search->recorded, free);
+	free(search);
 }
 
 static int recorded_compare(const void *a, const void *b)
@@ -67,7 +67,7 @@ static int recorded_compare(const void *a, const void *b)
 	return strcmp(((const struct recorded *)a)->path, ((const struct recorded *)b)->path);
 }
 
-int file_search_add_build_id(struct file_search *finder, const char *path, const struct build_id *id)
+int file_search_add_build_id(struct file_search *search, const char *path, const struct build_id *id)
 {
 	size_t size = strlen(path) + 1;
 	struct recorded *entry = malloc(sizeof(*entry) + size), **found;
@@ -77,7 +77,7 @@ int file_search_add_build_id(struct file_search *finder, const char *path, const
 	entry->path = memcpy(entry->text, path, size);
 	entry->id = *id;
 	entry->last = (struct file_identity){ 0 };
-	found = tsearch(entry, &finder->recorded, recorded_compare);
+	found = tsearch(entry, &search->recorded, recorded_compare);
 	if (found && *found == entry)
 		return 0;
 	free(entry);
@@ -86,33 +86,34 @@ int file_search_add_build_id(struct file_search *finder, const char *path, const
 	return found ? 0 : -ENOMEM;
 }
 
-static struct recorded *recorded_find(const struct file_search *finder, const char *path)
+static struct recorded *recorded_find(const struct file_search *search, const char *path)
 {
 	struct recorded **found =
-		tfind(&(struct recorded){ .path = path }, &finder->recorded, recorded_compare);
+		tfind(&(struct recorded){ .path = path }, &search->recorded, recorded_compare);
 
 	return found ? *found : NULL;
 }
 
-static struct build_id recorded_id(const struct file_search *finder, const char *path)
+static struct build_id recorded_id(const struct file_search *search, const char *path)
 {
-	const struct recorded *recorded = recorded_find(finder, path);
+	const struct recorded *recorded = recorded_find(search, path);
 
 	return recorded ? recorded->id : (struct build_id){ 0 };
 }
 
-void file_search_foresee(struct file_search *finder, const struct map_file *file)
+void file_search_note_mapped(struct file_search *search, const struct map_file *file)
 {
-	struct recorded *recorded = recorded_find(finder, file->path);
+	struct recorded *recorded = recorded_find(search, file->path);
 
 	if (recorded && file->identity.inode)
 		recorded->last = file->identity;
 }
 
-/* perf fills its table from the files that are there when it ends, which need not be those that ran. */
-static bool has_successor(const struct file_search *finder, const struct map_file *file)
+/* Whether the recording maps another file from the same path later. perf reads build ids when it ends, so
+ * its table then describes that later file. */
+static bool was_replaced_later(const struct file_search *search, const struct map_file *file)
 {
-	const struct recorded *recorded = recorded_find(finder, file->path);
+	const struct recorded *recorded = recorded_find(search, file->path);
 	const struct file_identity *own = &file->identity, *last = recorded ? &recorded->last : own;
 
 	return own->inode && last->inode && own->major == last->major && own->minor == last->minor &&
@@ -120,26 +121,26 @@ static bool has_successor(const struct file_search *finder, const struct map_fil
 		(own->generation && last->generation && own->generation != last->generation));
 }
 
-static void note_unverified(struct file_search *finder, const char *path)
+static void note_unverified(struct file_search *search, const char *path)
 {
-	if (!finder->noted && finder->replay.unverified)
-		finder->replay.unverified(finder->replay.context, path);
-	finder->noted = true;
+	if (!search->noted && search->replay.unverified)
+		search->replay.unverified(search->replay.context, path);
+	search->noted = true;
 }
 
-bool file_search_is_this_kernel(struct file_search *finder, const struct build_id *recorded)
+bool file_search_is_this_kernel(struct file_search *search, const struct build_id *recorded)
 {
-	struct build_id wanted = recorded && recorded->size ? *recorded : recorded_id(finder, KERNEL_PATH);
+	struct build_id wanted = recorded && recorded->size ? *recorded : recorded_id(search, KERNEL_PATH);
 	struct build_id running = { 0 };
 	char *notes;
 	size_t size;
 
-	if (finder->live)
+	if (search->live)
 		return true;
 	if (!wanted.size) {
-		if (finder->replay.same_release)
-			note_unverified(finder, KERNEL_PATH);
-		return finder->replay.same_release;
+		if (search->replay.same_release)
+			note_unverified(search, KERNEL_PATH);
+		return search->replay.same_release;
 	}
 	if (keeper_read(KEEPER_ROOT_SYS, "kernel/notes", NOTES_BYTES_MAX, &notes, &size) < 0)
 		return false;
@@ -148,35 +149,37 @@ bool file_search_is_this_kernel(struct file_search *finder, const struct build_i
 	return build_id_equal(&running, &wanted);
 }
 
-/* The root of the process, and then those that are likely to be the same, for when it is gone. */
-static size_t roots_of(struct file_search *finder, const struct process *process, int32_t roots[ROOTS_MAX])
+/* The pids in whose root directories to look: the process, then its ancestors, which likely share its root
+ * and may outlive it. 0 stands for our own root. */
+static size_t roots_of(struct file_search *search, const struct process *process, int32_t roots[ROOTS_MAX])
 {
 	size_t count = 0;
 
-	if (finder->live) {
+	if (search->live) {
 		roots[count++] = process->tid;
-		count += processes_ancestors(finder->processes, process->pid, roots + count);
+		count += maps_update_ancestors(search->update, process->pid, roots + count);
 	}
 	roots[count++] = 0;
-	/* A service's own view lacks folders such as /home and /tmp. */
-	if (finder->live)
+	/* systemd hides folders such as /home and /tmp from the service, but not from pid 1. */
+	if (search->live)
 		roots[count++] = 1;
 	return count;
 }
 
-uint64_t file_search_reach(struct file_search *finder, const struct process *process)
+uint64_t file_search_roots_hash(struct file_search *search, const struct process *process)
 {
 	int32_t roots[ROOTS_MAX];
 	uint64_t hash = 0;
 
-	for (size_t i = roots_of(finder, process, roots); i; i--)
+	for (size_t i = roots_of(search, process, roots); i; i--)
 		hash = hash_word(hash, (uint32_t)roots[i - 1]);
 	return hash;
 }
 
-static int ask(const struct file_search *finder, const struct mapped_request *request, int given_fd)
+static int open_requested(const struct file_search *search, const struct mapped_request *request,
+			  int given_fd)
 {
-	return finder->live ? keeper_open_mapped(request, given_fd) : mapped_open(request, given_fd);
+	return search->live ? keeper_open_mapped(request, given_fd) : mapped_open(request, given_fd);
 }
 
 static int64_t time_ns(struct timespec time)
@@ -188,8 +191,9 @@ static int64_t time_ns(struct timespec time)
 		       : ns + time.tv_nsec;
 }
 
-/* A file keeps its inode when it is overwritten. Its change time tells, but also moves when it is linked or
- * unlinked. So where there is `more_evidence`, it is doubted only if its modification time has moved too. */
+/* Closes `fd` if the file was overwritten after `since`, which keeps its inode. The change time shows
+ * that, but also moves when the file is only linked or unlinked. So with `more_evidence` that it is the
+ * right file, it is rejected only if its modification time has moved too. */
 static int keep_if_unchanged(int fd, int64_t since, bool more_evidence)
 {
 	struct stat file;
@@ -201,23 +205,23 @@ static int keep_if_unchanged(int fd, int64_t since, bool more_evidence)
 	return -ESTALE;
 }
 
-static int open_live(struct file_search *finder, const struct process *process, const struct mapping *mapping)
+static int open_live(struct file_search *search, const struct process *process, const struct mapping *mapping)
 {
 	struct mapped_request request = { MAPPED_MEMORY, process->tid, mapping->start, mapping->end,
 					  mapping->file.identity };
 	int64_t since = (int64_t)mapping->time + clock_offset(CLOCK_REALTIME);
-	int fd = keep_if_unchanged(ask(finder, &request, -1), since, true);
+	int fd = keep_if_unchanged(open_requested(search, &request, -1), since, true);
 	int32_t roots[ROOTS_MAX];
 	size_t count;
 
 	if (fd >= 0)
 		return fd;
-	count = roots_of(finder, process, roots);
+	count = roots_of(search, process, roots);
 	request.kind = MAPPED_PATH;
 	memcpy(request.path, mapping->file.path, mapping->file.path_size);
 	for (size_t i = 0; fd < 0 && i < count; i++) {
 		request.pid = roots[i];
-		fd = keep_if_unchanged(ask(finder, &request, -1), since, false);
+		fd = keep_if_unchanged(open_requested(search, &request, -1), since, false);
 	}
 	return fd;
 }
@@ -243,45 +247,47 @@ static int open_from_perf_cache(const struct build_id *id, const char *name)
 	return mapped_open(&request, -1);
 }
 
-/* For a successor that never ran, only the file itself tells. */
-static bool was_replaced_while_recording(const struct file_search *finder, int fd,
+/* A file that replaced the mapped one and never ran leaves no record, yet perf's table has its build id.
+ * Only its inode shows that it is another file. */
+static bool was_replaced_while_recording(const struct file_search *search, int fd,
 					 const struct file_identity *mapped)
 {
 	struct stat file;
 
-	return finder->replay.same_release && mapped->inode && fstat(fd, &file) == 0 &&
+	return search->replay.same_release && mapped->inode && fstat(fd, &file) == 0 &&
 	       file.st_dev == makedev(mapped->major, mapped->minor) &&
-	       time_ns(file.st_ctim) <= finder->replay.written && !mapped_has_identity(fd, mapped);
+	       time_ns(file.st_ctim) <= search->replay.written && !mapped_has_identity(fd, mapped);
 }
 
-static int open_replay(struct file_search *finder, const struct map_file *file)
+static int open_replay(struct file_search *search, const struct map_file *file)
 {
 	struct mapped_request request = { MAPPED_PATH, .identity = file->identity };
 	struct build_id *id = &request.identity.build_id;
 	int fd;
 
 	memcpy(request.path, file->path, file->path_size);
-	if (!id->size && !has_successor(finder, file))
-		*id = recorded_id(finder, file->path);
+	if (!id->size && !was_replaced_later(search, file))
+		*id = recorded_id(search, file->path);
 	if (id->size) {
 		fd = mapped_open(&request, -1);
 		if (fd < 0)
 			return open_from_perf_cache(id, "elf");
-		if (!was_replaced_while_recording(finder, fd, &file->identity))
+		if (!was_replaced_while_recording(search, fd, &file->identity))
 			return fd;
 		close(fd);
 		return -ESTALE;
 	}
 	if (request.identity.inode)
 		return keep_if_unchanged(mapped_open(&request, -1),
-					 finder->replay.written ? finder->replay.written : INT64_MAX, false);
-	fd = recorded_find(finder, file->path) ? -ESTALE : mapped_open_unverified(file->path);
+					 search->replay.written ? search->replay.written : INT64_MAX, false);
+	fd = recorded_find(search, file->path) ? -ESTALE : mapped_open_unverified(file->path);
 	if (fd >= 0)
-		note_unverified(finder, file->path);
+		note_unverified(search, file->path);
 	return fd;
 }
 
-/* Every 64-bit process on a kernel has the same one, and its section headers come last. */
+/* Copies our own vDSO into a file. Every 64-bit process on a kernel has the same vDSO. Its section headers
+ * come last, which gives its size. */
 static int open_own_vdso(void)
 {
 	const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
@@ -300,58 +306,59 @@ static int open_own_vdso(void)
 	return -EIO;
 }
 
-static int open_vdso(struct file_search *finder, const struct mapping *mapping)
+static int open_vdso(struct file_search *search, const struct mapping *mapping)
 {
-	struct file_identity identity = { recorded_id(finder, VDSO_PATH) };
+	struct file_identity identity = { recorded_id(search, VDSO_PATH) };
 	int fd = mapping->start > UINT32_MAX ? open_own_vdso() : -ENOENT;
 
 	if (fd < 0 || (identity.build_id.size ? mapped_has_identity(fd, &identity)
-					      : file_search_is_this_kernel(finder, NULL)))
+					      : file_search_is_this_kernel(search, NULL)))
 		return fd;
 	close(fd);
 	return identity.build_id.size ? open_from_perf_cache(&identity.build_id, "vdso") : -ESTALE;
 }
 
-int file_search_open(struct file_search *finder, const struct process *process, const struct mapping *mapping)
+int file_search_open(struct file_search *search, const struct process *process, const struct mapping *mapping)
 {
 	if (strcmp(mapping->file.path, VDSO_PATH) == 0)
-		return open_vdso(finder, mapping);
+		return open_vdso(search, mapping);
 	if (mapping->file.path[0] != '/')
 		return -ENOENT;
-	return finder->live ? open_live(finder, process, mapping) : open_replay(finder, &mapping->file);
+	return search->live ? open_live(search, process, mapping) : open_replay(search, &mapping->file);
 }
 
 /* The places that gdb looks in. Returns false after the last one. */
-static bool debug_path(char text[PATH_MAX], size_t place, const struct build_id *id, const char *path,
+static bool debug_path(char text[PATH_MAX], size_t attempt, const struct build_id *id, const char *path,
 		       const char *link)
 {
 	static const char *const around[][2] = { { "", "" }, { "", "/.debug" }, { DEBUG_ROOT, "" } };
 	const char *slash = strrchr(path, '/');
 	char name[ID_PATH_BYTES];
 
-	if (place == 0) {
+	if (attempt == 0) {
 		id_path(id, name);
 		return snprintf(text, PATH_MAX, DEBUG_ROOT "/.build-id/%s.debug", name) > 0;
 	}
-	return link && slash && place <= sizeof(around) / sizeof(around[0]) &&
-	       snprintf(text, PATH_MAX, "%s%.*s%s/%s", around[place - 1][0], (int)(slash - path), path,
-			around[place - 1][1], link) < PATH_MAX;
+	return link && slash && attempt <= sizeof(around) / sizeof(around[0]) &&
+	       snprintf(text, PATH_MAX, "%s%.*s%s/%s", around[attempt - 1][0], (int)(slash - path), path,
+			around[attempt - 1][1], link) < PATH_MAX;
 }
 
-int file_search_open_debug(struct file_search *finder, const struct process *process, const char *path,
+int file_search_open_debug(struct file_search *search, const struct process *process, const char *path,
 			   int fd, const char *link)
 {
 	struct mapped_request request = { MAPPED_DEBUG };
 	int32_t roots[ROOTS_MAX];
-	size_t count = roots_of(finder, process, roots);
+	size_t count = roots_of(search, process, roots);
 	struct build_id id;
 
 	if (!build_id_from_file(fd, &id))
 		return -ENOENT;
 	for (size_t root = 0; root < count; root++) {
 		request.pid = roots[root];
-		for (size_t place = 0; debug_path(request.path, place, &id, path, link); place++) {
-			int debug = strcmp(request.path, path) == 0 ? -ENOENT : ask(finder, &request, fd);
+		for (size_t attempt = 0; debug_path(request.path, attempt, &id, path, link); attempt++) {
+			int debug = strcmp(request.path, path) == 0 ? -ENOENT
+								    : open_requested(search, &request, fd);
 
 			if (debug >= 0)
 				return debug;
@@ -362,16 +369,16 @@ int file_search_open_debug(struct file_search *finder, const struct process *pro
 	return -ENOENT;
 }
 
-int file_search_open_jit(struct file_search *finder, const struct process *process)
+int file_search_open_jit(struct file_search *search, const struct process *process)
 {
 	char path[32];
 	int fd;
 
-	if (finder->live)
+	if (search->live)
 		return keeper_open_mapped(&(struct mapped_request){ MAPPED_JIT, process->tid }, -1);
 	fd = mapped_open_unverified_jit(process->pid);
 	snprintf(path, sizeof(path), "/tmp/perf-%d.map", process->pid);
 	if (fd >= 0)
-		note_unverified(finder, path);
+		note_unverified(search, path);
 	return fd;
 }

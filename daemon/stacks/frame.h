@@ -9,7 +9,8 @@
 #define STACK_FRAMES_MAX 1024
 #define STACK_TEXT_MAX (96U << 10)
 
-/* Room in which whoever writes a frame out can keep the result. Other frames may share it. */
+/* The encoder keeps a frame's JSON here, to copy it when the frame comes again. Different frames may share
+ * a memo, so compare `serial` and `ip` before using it. */
 struct frame_memo {
 	uint64_t serial, ip; /* of the frame that it holds */
 	uint32_t size;
@@ -25,7 +26,7 @@ struct frame {
 	uint64_t symbol_offset; /* of `ip` from the start of `symbol` */
 	uint64_t offset;	/* of `ip` in the file, with `has_offset` */
 	bool has_offset;
-	uint64_t serial;	 /* with `ip`, it stands for all of the above */
+	uint64_t serial;	 /* frames with the same `serial` and `ip` are equal */
 	struct frame_memo *memo; /* or NULL */
 };
 
@@ -33,4 +34,11 @@ struct stack {
 	const struct frame *frames; /* leaf first */
 	size_t count;
 	bool truncated; /* there were more callers */
+};
+
+/* The bytes from `offset` on in the verified file `fd` were mapped from `start` to `end`. */
+struct code {
+	uint64_t start, end, offset;
+	uint64_t file; /* the same number means the same content */
+	int fd;	       /* borrowed until the next call; use pread, since the file may shrink */
 };

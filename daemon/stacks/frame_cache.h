@@ -3,11 +3,12 @@
 #pragma once
 
 #include "stacks/file_search.h"
+#include "stacks/frame.h"
 
 struct frame_cache;
 struct unwind_rule;
 
-struct place {
+struct cached_frame {
 	struct frame frame;
 	const struct unwind_rule *rule; /* or NULL */
 	bool mapped;			/* it is in executable memory that is known */
@@ -17,22 +18,24 @@ struct place {
 size_t frame_cache_durable_size(void);
 size_t frame_cache_memory_size(void);
 
-/* Takes one part of the durable memory, and borrows `finder`. */
-int frame_cache_new(struct durable *durable, struct file_search *finder, bool live,
-		    struct frame_cache **places);
-void frame_cache_free(struct frame_cache *places);
+/* Takes one part of the durable memory, and borrows `search`. */
+int frame_cache_new(struct durable *durable, struct file_search *search, bool live,
+		    struct frame_cache **cache);
+void frame_cache_free(struct frame_cache *cache);
 
-void frame_cache_record(struct frame_cache *places, const struct record *record);
-void frame_cache_hold(struct frame_cache *places, const struct process *process,
+void frame_cache_record(struct frame_cache *cache, const struct record *record);
+void frame_cache_hold(struct frame_cache *cache, const struct process *process,
 		      const struct mapping *mapping);
-void frame_cache_tick(struct frame_cache *places);
+void frame_cache_tick(struct frame_cache *cache);
 
-/* Begins a stack, of one process at one time, that may `unwind`. Texts last until the next stack, and the
- * rest of a place until the next look-up. */
-void frame_cache_begin(struct frame_cache *places, bool unwind);
-const struct place *frame_cache_find_kernel(struct frame_cache *places, uint64_t time, uint64_t address);
-const struct place *frame_cache_find_user(struct frame_cache *places, const struct process *process,
-					  uint64_t address, bool unwind);
+/* Call it before the look-ups for one stack, which are all for one process at one time. `unwind` says that
+ * they may ask for unwind rules. A result is valid until the next look-up, and its strings until the next
+ * stack. */
+void frame_cache_begin(struct frame_cache *cache, bool unwind);
+const struct cached_frame *frame_cache_find_kernel(struct frame_cache *cache, uint64_t time,
+						   uint64_t address);
+const struct cached_frame *frame_cache_find_user(struct frame_cache *cache, const struct process *process,
+						 uint64_t address, bool unwind);
 
-bool frame_cache_find_code(struct frame_cache *places, const struct process *process, uint64_t address,
+bool frame_cache_find_code(struct frame_cache *cache, const struct process *process, uint64_t address,
 			   struct code *code);

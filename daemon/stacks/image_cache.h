@@ -10,38 +10,39 @@
 
 struct image_cache;
 
-struct object {
-	uint64_t serial; /* of its content */
-	uint64_t used;	 /* the last call that needed it */
+struct cached_file {
+	uint64_t serial; /* the same number means the same content */
+	uint64_t used;	 /* the clock's `call` when it was last needed */
 	const char *path;
 	uint32_t path_size;
 };
 
-/* What a cache of pointers into objects needs to know. */
+/* Shared with the frame cache, which keeps pointers to files and into their images. */
 struct image_cache_clock {
-	uint64_t call;	     /* Count it up for each stack. What has this in `used` stays as it is. */
-	uint64_t generation; /* changes when an object or an image goes away */
+	uint64_t call;	     /* counts stacks; a file that the current one has used is not evicted */
+	uint64_t generation; /* changes when a file or image is evicted, which voids all pointers */
 };
 
-/* Borrows `finder` and `clock`. In a `live` session it rather leaves a file unread than drop one in use. */
-int image_cache_new(struct file_search *finder, struct image_cache_clock *clock, bool live, size_t budget,
-		    struct image_cache **objects);
-void image_cache_free(struct image_cache *objects);
+/* Borrows `search` and `clock`. `budget` is in bytes. When it is used up, a `live` cache leaves a new file
+ * unread instead of evicting one that is in use. */
+int image_cache_new(struct file_search *search, struct image_cache_clock *clock, bool live, size_t budget,
+		    struct image_cache **cache);
+void image_cache_free(struct image_cache *cache);
 
 /* From now on images have their call frame information. Those that were read without it go away. */
-void image_cache_want_unwinding(struct image_cache *objects);
+void image_cache_want_unwinding(struct image_cache *cache);
 
 /* Opens the file unless that is done already. */
-void image_cache_hold(struct image_cache *objects, const struct process *process,
+void image_cache_hold(struct image_cache *cache, const struct process *process,
 		      const struct mapping *mapping);
 
 /* NULL only for lack of memory. `*image` is NULL where the right file cannot be had now. */
-struct object *image_cache_load(struct image_cache *objects, const struct process *process,
-				const struct mapping *mapping, struct image **image);
+struct cached_file *image_cache_load(struct image_cache *cache, const struct process *process,
+				     const struct mapping *mapping, struct image **image);
 
 /* Returns a descriptor that is borrowed until the next call, or -1. */
-int image_cache_open(struct image_cache *objects, const struct process *process,
-		     const struct mapping *mapping, uint64_t *serial);
+int image_cache_open(struct image_cache *cache, const struct process *process, const struct mapping *mapping,
+		     uint64_t *serial);
 
 /* Closes the files that have been held for long enough. */
-void image_cache_tick(struct image_cache *objects);
+void image_cache_tick(struct image_cache *cache);

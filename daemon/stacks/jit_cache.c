@@ -10,7 +10,8 @@
 #define HELD_MAX 16U
 #define HOLD_NS (2 * NS_PER_SECOND)
 #define RETRY_NS (100 * NS_PER_MS)
-/* A file that costs much to follow is looked at that much less often. */
+/* After reading a map file, wait this many times the CPU time that it took, which bounds the cost to 5% of
+ * a core. */
 #define REST_FACTOR 20U
 
 struct jit {
@@ -21,118 +22,118 @@ struct jit {
 };
 
 struct jit_cache {
-	struct file_search *finder;
+	struct file_search *search;
 	bool live;
 	size_t held, count;
 	uint64_t calls;
 	struct jit all[JITS_MAX];
 };
 
-int jit_cache_new(struct file_search *finder, bool live, struct jit_cache **jits)
+int jit_cache_new(struct file_search *search, bool live, struct jit_cache **cache)
 {
 	struct jit_cache *self = calloc(1, sizeof(*self));
 
 	if (!self)
 		return -ENOMEM;
-	self->finder = finder;
+	self->search = search;
 	self->live = live;
-	*jits = self;
+	*cache = self;
 	return 0;
 }
 
-static void jit_close(struct jit_cache *jits, struct jit *jit)
+static void jit_close(struct jit_cache *cache, struct jit *jit)
 {
 	if (jit->fd < 0)
 		return;
 	close(jit->fd);
 	jit->fd = -1;
-	jits->held--;
+	cache->held--;
 }
 
-void jit_cache_free(struct jit_cache *jits)
+void jit_cache_free(struct jit_cache *cache)
 {
-	for (size_t i = 0; jits && i < jits->count; i++) {
-		jit_close(jits, &jits->all[i]);
-		jit_map_clear(&jits->all[i].map);
+	for (size_t i = 0; cache && i < cache->count; i++) {
+		jit_close(cache, &cache->all[i]);
+		jit_map_clear(&cache->all[i].map);
 	}
-	free(jits);
+	free(cache);
 }
 
-static struct jit *jit_get(struct jit_cache *jits, uint64_t space)
+static struct jit *jit_get(struct jit_cache *cache, uint64_t space)
 {
-	struct jit *jit = &jits->all[0];
+	struct jit *jit = &cache->all[0];
 
-	for (size_t i = 0; i < jits->count; i++) {
-		if (jits->all[i].space == space)
-			return &jits->all[i];
-		if (jits->all[i].used < jit->used)
-			jit = &jits->all[i];
+	for (size_t i = 0; i < cache->count; i++) {
+		if (cache->all[i].space == space)
+			return &cache->all[i];
+		if (cache->all[i].used < jit->used)
+			jit = &cache->all[i];
 	}
-	if (jits->count < JITS_MAX) {
-		jit = &jits->all[jits->count++];
+	if (cache->count < JITS_MAX) {
+		jit = &cache->all[cache->count++];
 	} else {
-		jit_close(jits, jit);
+		jit_close(cache, jit);
 		jit_map_clear(&jit->map);
 	}
 	*jit = (struct jit){ .space = space, .fd = -1 };
 	return jit;
 }
 
-/* An emptied map keeps its `fresh_until`, so that those which do not fit together cannot take turns quickly.
- */
-static void jits_trim(struct jit_cache *jits)
+/* Empties the least recently used maps until the rest fit. An emptied map is not read again at once, or
+ * maps that do not fit together would evict each other at every sample. */
+static void cache_trim(struct jit_cache *cache)
 {
 	for (;;) {
 		struct jit *oldest = NULL;
 		size_t bytes = 0;
 
-		for (size_t i = 0; i < jits->count; i++) {
-			size_t own = jit_map_memory(&jits->all[i].map);
+		for (size_t i = 0; i < cache->count; i++) {
+			size_t own = jit_map_memory(&cache->all[i].map);
 
 			bytes += own;
-			if (own && (!oldest || jits->all[i].used < oldest->used))
-				oldest = &jits->all[i];
+			if (own && (!oldest || cache->all[i].used < oldest->used))
+				oldest = &cache->all[i];
 		}
 		if (!oldest || bytes <= JIT_CACHE_BYTES_MAX)
 			return;
 		jit_map_clear(&oldest->map);
-		oldest->fresh_until = jits->live ? clock_now() + HOLD_NS : 0;
+		oldest->fresh_until = cache->live ? clock_now() + HOLD_NS : 0;
 	}
 }
 
-static void jit_update(struct jit_cache *jits, struct jit *jit, const struct process *process)
+static void jit_update(struct jit_cache *cache, struct jit *jit, const struct process *process)
 {
 	uint64_t now = clock_now(), began = clock_read(CLOCK_THREAD_CPUTIME_ID);
 
 	if (jit->fd < 0) {
-		jit->fd = file_search_open_jit(jits->finder, process);
-		jits->held += jit->fd >= 0;
+		jit->fd = file_search_open_jit(cache->search, process);
+		cache->held += jit->fd >= 0;
 		jit->held_until = now + HOLD_NS;
 	}
-	jit->fresh_until = jits->live ? now + RETRY_NS : UINT64_MAX;
+	jit->fresh_until = cache->live ? now + RETRY_NS : UINT64_MAX;
 	if (jit->fd < 0)
 		return;
 	jit_map_update(&jit->map, jit->fd);
-	if (jits->live)
+	if (cache->live)
 		jit->fresh_until = now + REST_FACTOR * (clock_read(CLOCK_THREAD_CPUTIME_ID) - began);
-	if (!jits->live || jits->held > HELD_MAX)
-		jit_close(jits, jit);
-	jits_trim(jits);
+	if (!cache->live || cache->held > HELD_MAX)
+		jit_close(cache, jit);
+	cache_trim(cache);
 }
 
-const struct jit_map *jit_cache_find(struct jit_cache *jits, const struct process *process)
+const struct jit_map *jit_cache_find(struct jit_cache *cache, const struct process *process)
 {
-	struct jit *jit = jit_get(jits, process->state.serial);
+	struct jit *jit = jit_get(cache, process->state.serial);
 
-	jit->used = ++jits->calls;
+	jit->used = ++cache->calls;
 	if (!jit->fresh_until || process->time > jit->fresh_until)
-		jit_update(jits, jit, process);
+		jit_update(cache, jit, process);
 	return &jit->map;
 }
 
-void jit_cache_tick(struct jit_cache *jits)
+void jit_cache_tick(struct jit_cache *cache)
 {
-	for (size_t i = 0; jits->held && i < jits->count; i++)
-		if (jits->all[i].fd >= 0 && clock_now() >= jits->all[i].held_until)
-			jit_close(jits, &jits->all[i]);
+	for (size_t i = 0; cache->held && i < cache->count; i++)
+		if (cache->all[i].fd >= 0 && clock_now() >= cache->all[i].held_until)
+			jit_close(cache, &cache->all[i]);
 }

@@ -8,12 +8,12 @@
 
 struct jit_cache;
 
-/* Borrows `finder`. */
-int jit_cache_new(struct file_search *finder, bool live, struct jit_cache **jits);
-void jit_cache_free(struct jit_cache *jits);
+/* Borrows `search`. */
+int jit_cache_new(struct file_search *search, bool live, struct jit_cache **cache);
+void jit_cache_free(struct jit_cache *cache);
 
 /* The map as of the process's time or later, which may be empty. It is valid until the next call. */
-const struct jit_map *jit_cache_find(struct jit_cache *jits, const struct process *process);
+const struct jit_map *jit_cache_find(struct jit_cache *cache, const struct process *process);
 
 /* Closes the files that are no longer asked about. */
-void jit_cache_tick(struct jit_cache *jits);
+void jit_cache_tick(struct jit_cache *cache);

@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-/* More lines than one in this many bytes are not a runtime's, and would take more memory than the text. */
+/* Real lines are longer than this on average. A file of shorter ones is ignored, because its entries would
+ * take more memory than its text. */
 #define LINE_BYTES_MIN 16U
 
 struct jit_entry {
@@ -75,8 +76,7 @@ static bool entry_reaches(const struct jit_entry *entry, uint64_t address)
 
 /* Walks entries in address order, and keeps those that no newer one overlaps. */
 struct sweep {
-	struct jit_entry *kept,
-		*heap; /* the heap has those that were passed, kept or not, the newest on top */
+	struct jit_entry *kept, *heap; /* all entries seen so far, kept or not, the newest on top */
 	size_t kept_count, heap_count;
 };
 
@@ -103,7 +103,7 @@ static void heap_pop(struct sweep *sweep)
 	heap[at] = last;
 }
 
-static void sweep_pass(struct sweep *sweep, struct jit_entry entry)
+static void sweep_add(struct sweep *sweep, struct jit_entry entry)
 {
 	const struct jit_entry *last = sweep->kept_count ? &sweep->kept[sweep->kept_count - 1] : NULL;
 
@@ -127,7 +127,7 @@ static bool entries_merge(struct jit_map *map, struct jit_entry *added, size_t a
 		bool take_old = new == added_count ||
 				(old < map->count && map->entries[old].address <= added[new].address);
 
-		sweep_pass(&sweep, take_old ? map->entries[old++] : added[new ++]);
+		sweep_add(&sweep, take_old ? map->entries[old++] : added[new ++]);
 	}
 	free(sweep.heap);
 	free(map->entries);

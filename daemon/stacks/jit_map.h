@@ -4,7 +4,8 @@
 
 #include "elf/symbols.h"
 
-/* Of a larger file only the end is read. Whatever hides an entry comes after it, so those are still right. */
+/* Of a larger file only the end is read. That loses old names but gives no wrong ones, because a line can
+ * only be overridden by a later line. */
 #define JIT_MAP_BYTES_MAX (16U << 20)
 
 /* All zero is an empty map. */

@@ -10,15 +10,16 @@
 #define NODES_MAX 262144U
 #define BUCKETS 8192U
 #define GAPS_MAX 16U
-/* How many mappings may lie wholly under a new one before their history is given up. */
+/* Once a new mapping covers this many older ones, those are dropped; see `space_prune`. */
 #define HIDDEN_MAX 32U
-/* What one record may have added to the undo log before its last step, which adds less again. */
+/* A record stops making room once it has written this much to the undo log. Its last step writes less than
+ * this again, so the whole record fits into the log. */
 #define LOG_BUDGET (640U << 10)
 #define NEVER UINT64_MAX
 
 struct node {
 	uint32_t next, references, file;
-	uint32_t opaque; /* what was here before it is forgotten */
+	uint32_t pruned; /* older mappings of this range were dropped */
 	uint64_t start, end, offset, time;
 	uint64_t version; /* of the list that begins here */
 };
@@ -26,12 +27,12 @@ struct node {
 struct space {
 	uint32_t next; /* in its bucket, where a pid's newer spaces come first */
 	uint32_t head, depth, gaps_seen;
-	uint32_t leap, leap_length; /* to an older space of this pid, that many back; see `space_link_leap` */
+	uint32_t skip, skip_length; /* an older space of this pid, and how many back it is */
 	int32_t pid, parent;
-	uint64_t serial, began, ended, known, doubt;
+	uint64_t serial, began, ended, known, stale_from;
 };
 
-struct held_fds {
+struct maps_store {
 	uint64_t serial;
 	uint64_t gap_times[GAPS_MAX];
 	uint32_t gaps, ended_first, ended_count, victim;
@@ -44,18 +45,18 @@ struct held_fds {
 
 struct maps {
 	struct journal journal;
-	struct held_fds *store;
+	struct maps_store *store;
 	struct map_files *files;
 };
 
 size_t maps_durable_size(void)
 {
-	return sizeof(struct held_fds) + map_files_size();
+	return sizeof(struct maps_store) + map_files_size();
 }
 
 int maps_new(struct durable *durable, struct maps **maps)
 {
-	struct held_fds *store = durable_part(durable, maps_durable_size());
+	struct maps_store *store = durable_part(durable, maps_durable_size());
 	struct maps *self = store ? malloc(sizeof(*self)) : NULL;
 
 	if (!self)
@@ -78,28 +79,29 @@ static uint64_t serial_next(struct maps *maps)
 	return ++maps->store->serial;
 }
 
-static uint32_t *bucket_of(struct held_fds *store, int32_t pid)
+static uint32_t *bucket_of(struct maps_store *store, int32_t pid)
 {
 	return &store->buckets[(uint32_t)pid % BUCKETS];
 }
 
 /* NULL where that space has been dropped, and its cell perhaps used again. */
-static const struct space *space_leap(const struct held_fds *store, const struct space *space)
+static const struct space *space_skip(const struct maps_store *store, const struct space *space)
 {
-	const struct space *older = &store->spaces[space->leap];
+	const struct space *older = &store->spaces[space->skip];
 
 	return older->serial && older->serial < space->serial ? older : NULL;
 }
 
-/* Two leaps of equal length make one of twice that plus 1, so lengths run 1, 1, 3, 1, 1, 3, 7. Any of a pid's
- * n spaces is then about log n steps away, however often it has executed a program. */
-static void space_link_leap(const struct held_fds *store, struct space *space, const struct space *before)
+/* Gives a space its skip link, as in a skew-binary list: two skips of equal length n are joined into one
+ * of 2n + 1, so lengths run 1, 1, 3, 1, 1, 3, 7. Any of a pid's spaces is then a logarithmic number of
+ * steps away, however often it has executed a program. */
+static void space_link_skip(const struct maps_store *store, struct space *space, const struct space *before)
 {
-	const struct space *far = space_leap(store, before);
-	bool joins = far && far->leap_length == before->leap_length && space_leap(store, far);
+	const struct space *far = space_skip(store, before);
+	bool joins = far && far->skip_length == before->skip_length && space_skip(store, far);
 
-	space->leap = joins ? far->leap : (uint32_t)(before - store->spaces);
-	space->leap_length = joins ? 2 * far->leap_length + 1 : 1;
+	space->skip = joins ? far->skip : (uint32_t)(before - store->spaces);
+	space->skip_length = joins ? 2 * far->skip_length + 1 : 1;
 }
 
 struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time)
@@ -111,13 +113,13 @@ struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time)
 
 		if (spaces[i].pid == pid && spaces[i].began <= time)
 			return &spaces[i];
-		far = spaces[i].pid == pid ? space_leap(maps->store, &spaces[i]) : NULL;
-		i = far && far->began > time ? spaces[i].leap : spaces[i].next;
+		far = spaces[i].pid == pid ? space_skip(maps->store, &spaces[i]) : NULL;
+		i = far && far->began > time ? spaces[i].skip : spaces[i].next;
 	}
 	return NULL;
 }
 
-static uint64_t space_version(const struct held_fds *store, const struct space *space, uint64_t time)
+static uint64_t space_version(const struct maps_store *store, const struct space *space, uint64_t time)
 {
 	uint32_t i = space->head;
 
@@ -126,13 +128,13 @@ static uint64_t space_version(const struct held_fds *store, const struct space *
 	return store->nodes[i].version;
 }
 
-static uint64_t space_doubt(const struct held_fds *store, const struct space *space)
+static uint64_t space_stale_from(const struct maps_store *store, const struct space *space)
 {
 	uint32_t missed = store->gaps - space->gaps_seen;
 
 	if (!missed)
-		return space->doubt;
-	return missed > GAPS_MAX ? 0 : MIN(space->doubt, store->gap_times[space->gaps_seen % GAPS_MAX]);
+		return space->stale_from;
+	return missed > GAPS_MAX ? 0 : MIN(space->stale_from, store->gap_times[space->gaps_seen % GAPS_MAX]);
 }
 
 struct space_state maps_state(const struct maps *maps, const struct space *space, uint64_t time)
@@ -145,13 +147,13 @@ struct space_state maps_state(const struct maps *maps, const struct space *space
 		.ended = space->ended == NEVER ? 0 : space->ended,
 		.pid = space->pid,
 		.parent = space->parent,
-		.doubtful = time >= space_doubt(maps->store, space),
+		.stale = time >= space_stale_from(maps->store, space),
 	};
 }
 
-void maps_doubt(struct maps *maps, uint64_t time)
+void maps_mark_stale(struct maps *maps, uint64_t time)
 {
-	struct held_fds *store = maps->store;
+	struct maps_store *store = maps->store;
 	uint64_t *slot = &store->gap_times[store->gaps % GAPS_MAX];
 
 	journal_touch(&maps->journal, slot, sizeof(*slot));
@@ -183,7 +185,7 @@ static void list_release(struct maps *maps, uint32_t index)
 
 static void space_end(struct maps *maps, struct space *space, uint64_t time)
 {
-	struct held_fds *store = maps->store;
+	struct maps_store *store = maps->store;
 
 	if (!space || space->ended != NEVER)
 		return;
@@ -194,10 +196,11 @@ static void space_end(struct maps *maps, struct space *space, uint64_t time)
 	journal_set(&maps->journal, &store->ended_count, store->ended_count + 1);
 }
 
-/* Drops the space that ended first, or else any, which is read again if its process still runs. */
+/* Drops the space that ended first. If none has ended it drops a running one, which is read from /proc
+ * again when needed. It never drops `spare`. */
 static bool space_reclaim(struct maps *maps, const struct space *spare)
 {
-	struct held_fds *store = maps->store;
+	struct maps_store *store = maps->store;
 	struct space *space;
 	uint32_t index, *link;
 
@@ -226,7 +229,7 @@ static bool space_reclaim(struct maps *maps, const struct space *spare)
 
 struct space *maps_begin(struct maps *maps, int32_t pid, uint64_t time, uint64_t known)
 {
-	struct held_fds *store = maps->store;
+	struct maps_store *store = maps->store;
 	struct space *before = maps_find_space(maps, pid, NEVER);
 	int32_t parent = before ? before->parent : 0;
 	uint32_t index;
@@ -246,12 +249,12 @@ struct space *maps_begin(struct maps *maps, int32_t pid, uint64_t time, uint64_t
 		.began = time,
 		.ended = NEVER,
 		.known = known,
-		.doubt = NEVER,
+		.stale_from = NEVER,
 	};
 	/* Making room may have dropped it. */
 	before = maps_find_space(maps, pid, NEVER);
 	if (before)
-		space_link_leap(store, &store->spaces[index], before);
+		space_link_skip(store, &store->spaces[index], before);
 	journal_set(&maps->journal, bucket_of(store, pid), index);
 	return &store->spaces[index];
 }
@@ -268,7 +271,7 @@ void maps_fork(struct maps *maps, int32_t pid, int32_t parent, uint64_t time)
 	child->head = from->head;
 	child->depth = from->depth;
 	child->known = from->known;
-	child->doubt = space_doubt(maps->store, from);
+	child->stale_from = space_stale_from(maps->store, from);
 	head = &maps->store->nodes[child->head];
 	journal_set(&maps->journal, &head->references, head->references + 1);
 }
@@ -283,8 +286,8 @@ static bool node_is_within(const struct node *node, uint64_t start, uint64_t end
 	return node->start >= start && node->end <= end;
 }
 
-/* A JIT makes the same pages executable over and over. A file, though, may have changed between two mappings.
- */
+/* Whether an anonymous mapping changes nothing: a JIT makes the same pages executable over and over. A
+ * file's mapping always counts as new, because the file may have changed in between. */
 static bool space_has_already(const struct maps *maps, const struct space *space,
 			      const struct mapping *mapping)
 {
@@ -299,7 +302,8 @@ static bool space_has_already(const struct maps *maps, const struct space *space
 	return false;
 }
 
-/* Drops what the newest mapping hides, once that is much. Nodes that another space shares have to stay. */
+/* Drops the mappings that the newest one covers, once there are HIDDEN_MAX of them. Nodes that another
+ * space shares have to stay. */
 static void space_prune(struct maps *maps, struct space *space)
 {
 	struct node *nodes = maps->store->nodes, *head = &nodes[space->head];
@@ -309,7 +313,7 @@ static void space_prune(struct maps *maps, struct space *space)
 		hidden += node_is_within(&nodes[i], head->start, head->end);
 	if (hidden < HIDDEN_MAX)
 		return;
-	head->opaque = true;
+	head->pruned = true;
 	for (uint32_t *link = &head->next; *link && nodes[*link].references == 1;) {
 		uint32_t index = *link;
 
@@ -372,7 +376,7 @@ void maps_add(struct maps *maps, struct space *space, const struct mapping *mapp
 {
 	maps->journal.logged = 0;
 	if (!maps_add_more(maps, space, mapping))
-		space->doubt = MIN(space->doubt, mapping->time);
+		space->stale_from = MIN(space->stale_from, mapping->time);
 }
 
 bool maps_find(const struct maps *maps, const struct space *space, uint64_t time, uint64_t address,
@@ -384,7 +388,7 @@ bool maps_find(const struct maps *maps, const struct space *space, uint64_t time
 	for (uint32_t i = space->head; i; i = nodes[i].next) {
 		const struct node *node = &nodes[i];
 
-		if (node->time > time && !node->opaque)
+		if (node->time > time && !node->pruned)
 			continue;
 		if (node->end <= address) {
 			low = MAX(low, node->end);

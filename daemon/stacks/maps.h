@@ -1,8 +1,9 @@
 /* The executable mappings of processes over time, in durable memory.
  *
- * A space is one process between two execs. Its mappings form a list, newest first, and a newer one hides
- * what it overlaps: the kernel reports no munmap. A fork shares the list. Spaces that ended are kept, for
- * samples that are resolved late, until their room is needed. */
+ * A space is the address space of one process between two execs. Its mappings form a list, newest first.
+ * The kernel reports no munmap, so a newer mapping simply hides what it overlaps. A child shares its
+ * parent's list. Spaces that ended are kept, for samples that are resolved late, until their room is
+ * needed. */
 #pragma once
 
 #include "stacks/map_files.h"
@@ -26,14 +27,14 @@ struct space_state {
 	uint64_t began;
 	uint64_t ended; /* or 0 */
 	int32_t pid, parent;
-	bool doubtful; /* changes to it were missed */
+	bool stale; /* changes to it may have been missed, so its mappings must not be used */
 };
 
 size_t maps_durable_size(void);
 int maps_new(struct durable *durable, struct maps **maps);
 void maps_free(struct maps *maps);
 
-/* A space stays valid until the next call that begins another one or adds to another one. */
+/* A pointer to a space is valid until another space is begun or added to, since that may evict it. */
 struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time);
 struct space_state maps_state(const struct maps *maps, const struct space *space, uint64_t time);
 
@@ -43,14 +44,14 @@ void maps_fork(struct maps *maps, int32_t pid, int32_t parent, uint64_t time);
 
 void maps_end(struct maps *maps, int32_t pid, uint64_t time);
 
-/* Where there is no room, the space becomes doubtful instead. */
+/* Where there is no room, the space becomes stale instead. */
 void maps_add(struct maps *maps, struct space *space, const struct mapping *mapping);
 
 /* Fills a space right after `maps_begin`. Returns false once there is no room, here or in the undo log. */
 bool maps_add_more(struct maps *maps, struct space *space, const struct mapping *mapping);
 
-/* Makes every space doubtful from `time` on. */
-void maps_doubt(struct maps *maps, uint64_t time);
+/* Makes every space stale from `time` on. */
+void maps_mark_stale(struct maps *maps, uint64_t time);
 
 /* Gives the part of the mapping around `address` that nothing hid at `time`. */
 bool maps_find(const struct maps *maps, const struct space *space, uint64_t time, uint64_t address,

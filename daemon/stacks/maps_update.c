@@ -21,7 +21,7 @@
 /* So that one search fits into the undo log. */
 #define SEARCH_FINDS_MAX 64U
 
-struct processes {
+struct maps_update {
 	struct maps *maps;
 	bool live;
 	uint64_t latest; /* the time of the last record or sample */
@@ -36,25 +36,25 @@ struct processes {
 	uint64_t recorded_loss; /* the time of a recording's last LOST record, or 0 */
 };
 
-int processes_new(struct durable *durable, bool live, struct processes **processes)
+int maps_update_new(struct durable *durable, bool live, struct maps_update **update)
 {
-	struct processes *self = calloc(1, sizeof(*self));
+	struct maps_update *self = calloc(1, sizeof(*self));
 
 	if (!self || maps_new(durable, &self->maps) < 0) {
 		free(self);
 		return -ENOMEM;
 	}
 	self->live = live;
-	*processes = self;
+	*update = self;
 	return 0;
 }
 
-void processes_free(struct processes *processes)
+void maps_update_free(struct maps_update *update)
 {
-	if (!processes)
+	if (!update)
 		return;
-	maps_free(processes->maps);
-	free(processes);
+	maps_free(update->maps);
+	free(update);
 }
 
 /* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH", where a newline in the path is written as \012. */
@@ -97,7 +97,7 @@ static FILE *proc_maps_open(int32_t tid)
 }
 
 /* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none. */
-static bool space_read(struct processes *processes, int32_t pid, int32_t tid, uint64_t from)
+static bool space_read(struct maps_update *update, int32_t pid, int32_t tid, uint64_t from)
 {
 	struct mapping mapping = { .time = from };
 	uint64_t now = clock_now();
@@ -112,8 +112,8 @@ static bool space_read(struct processes *processes, int32_t pid, int32_t tid, ui
 		if (!mapping_from_line(line, &mapping))
 			continue;
 		if (!space)
-			space = maps_begin(processes->maps, pid, from, now);
-		if (!maps_add_more(processes->maps, space, &mapping))
+			space = maps_begin(update->maps, pid, from, now);
+		if (!maps_add_more(update->maps, space, &mapping))
 			break;
 	}
 	free(line);
@@ -121,65 +121,67 @@ static bool space_read(struct processes *processes, int32_t pid, int32_t tid, ui
 	return space != NULL;
 }
 
-void processes_add(struct processes *processes, int32_t pid, int32_t tid, uint64_t now)
+void maps_update_add(struct maps_update *update, int32_t pid, int32_t tid, uint64_t now)
 {
-	bool known = maps_find_space(processes->maps, pid, UINT64_MAX);
+	bool known = maps_find_space(update->maps, pid, UINT64_MAX);
 
-	/* A first thread that has exited shows no mappings, but the others do. Older records only repeat what
-	 * is read here, and older samples have nothing better. */
+	/* A main thread that has exited shows no mappings, so another thread is read if nothing is known
+	 * yet. A process's first space begins at time 0, because there is nothing better for older
+	 * samples. */
 	if (tid == pid || !known)
-		space_read(processes, pid, tid, known ? now : 0);
+		space_read(update, pid, tid, known ? now : 0);
 }
 
-static struct process process_at(struct processes *processes, int32_t pid, int32_t tid, uint64_t time)
+static struct process process_at(struct maps_update *update, int32_t pid, int32_t tid, uint64_t time)
 {
-	struct process process = { processes->maps, maps_find_space(processes->maps, pid, time), .pid = pid,
+	struct process process = { update->maps, maps_find_space(update->maps, pid, time), .pid = pid,
 				   .tid = tid > 0 ? tid : pid, .time = time };
 
 	if (process.space)
-		process.state = maps_state(processes->maps, process.space, time);
+		process.state = maps_state(update->maps, process.space, time);
 	return process;
 }
 
-bool processes_read_again(struct processes *processes, struct process *process)
+bool maps_update_reread(struct maps_update *update, struct process *process)
 {
-	const struct space *newest = maps_find_space(processes->maps, process->pid, UINT64_MAX);
-	__auto_type failure = &processes->failures[(uint32_t)process->pid % FAILURES_MAX];
+	const struct space *newest = maps_find_space(update->maps, process->pid, UINT64_MAX);
+	__auto_type failure = &update->failures[(uint32_t)process->pid % FAILURES_MAX];
 	uint64_t now;
 
-	if (!processes->live || process->pid <= 0 ||
-	    newest != maps_find_space(processes->maps, process->pid, process->time))
+	if (!update->live || process->pid <= 0 ||
+	    newest != maps_find_space(update->maps, process->pid, process->time))
 		return false;
-	/* A space that is merely incomplete may be so because an exec is under way. */
+	/* Do not replace a space that was complete a moment ago: an exec may be under way, with its
+	 * mappings yet to be reported. */
 	if (process->space && process->time < process->state.known + READ_INTERVAL_NS)
 		return false;
 	now = clock_now();
 	if (now > process->time + PRESENT_NS ||
 	    (failure->pid == process->pid && now < failure->time + READ_INTERVAL_NS))
 		return false;
-	if (!space_read(processes, process->pid, process->tid, process->time)) {
+	if (!space_read(update, process->pid, process->tid, process->time)) {
 		failure->pid = process->pid;
 		failure->time = now;
 		return false;
 	}
-	*process = process_at(processes, process->pid, process->tid, process->time);
+	*process = process_at(update, process->pid, process->tid, process->time);
 	return true;
 }
 
 /* The space keeps what it has, because /proc may already show the next program. */
-static size_t space_add_missing(struct processes *processes, const struct process *process, FILE *stream)
+static size_t space_add_missing(struct maps_update *update, const struct process *process, FILE *stream)
 {
-	struct space *space = maps_find_space(processes->maps, process->pid, process->time);
+	struct space *space = maps_find_space(update->maps, process->pid, process->time);
 	struct mapping mapping = { .time = process->time }, known;
 	size_t size = 0, found = 0;
 	char *line = NULL;
 
 	while (found < SEARCH_FINDS_MAX && getline(&line, &size, stream) > 0) {
 		if (!mapping_from_line(line, &mapping) ||
-		    (maps_find(processes->maps, space, UINT64_MAX, mapping.start, &known) &&
-		     maps_find(processes->maps, space, UINT64_MAX, mapping.end - 1, &known)))
+		    (maps_find(update->maps, space, UINT64_MAX, mapping.start, &known) &&
+		     maps_find(update->maps, space, UINT64_MAX, mapping.end - 1, &known)))
 			continue;
-		maps_add(processes->maps, space, &mapping);
+		maps_add(update->maps, space, &mapping);
 		found++;
 	}
 	free(line);
@@ -187,13 +189,13 @@ static size_t space_add_missing(struct processes *processes, const struct proces
 }
 
 /* Code without frame pointers asks for this with every sample, so the pause between searches doubles. */
-bool processes_search(struct processes *processes, struct process *process)
+bool maps_update_add_missing(struct maps_update *update, struct process *process)
 {
-	__auto_type search = &processes->searches[(uint32_t)process->pid % FAILURES_MAX];
+	__auto_type search = &update->searches[(uint32_t)process->pid % FAILURES_MAX];
 	FILE *stream;
 	size_t found;
 
-	if (!processes->live || !process->space || process->state.ended ||
+	if (!update->live || !process->space || process->state.ended ||
 	    (search->pid == process->pid && process->time < search->next))
 		return false;
 	search->pause =
@@ -203,36 +205,36 @@ bool processes_search(struct processes *processes, struct process *process)
 	stream = clock_now() > process->time + PRESENT_NS ? NULL : proc_maps_open(process->tid);
 	if (!stream)
 		return false;
-	found = space_add_missing(processes, process, stream);
+	found = space_add_missing(update, process, stream);
 	fclose(stream);
-	*process = process_at(processes, process->pid, process->tid, process->time);
+	*process = process_at(update, process->pid, process->tid, process->time);
 	return found;
 }
 
-bool processes_know_all_code(const struct processes *processes, const struct process *process)
+bool maps_update_knows_all_code(const struct maps_update *update, const struct process *process)
 {
 	if (!process->space)
 		return false;
-	if (processes->live)
+	if (update->live)
 		return process->state.known;
-	return !processes->recorded_loss || processes->recorded_loss < process->state.began;
+	return !update->recorded_loss || update->recorded_loss < process->state.began;
 }
 
-struct process processes_find(struct processes *processes, int32_t pid, int32_t tid, uint64_t time)
+struct process maps_update_find(struct maps_update *update, int32_t pid, int32_t tid, uint64_t time)
 {
-	struct process process = process_at(processes, pid, tid, time);
+	struct process process = process_at(update, pid, tid, time);
 
-	if (time > processes->latest)
-		processes->latest = time;
-	if (process.state.doubtful ||
-	    (processes->live && process.state.ended && time > process.state.ended + EXIT_GRACE_NS))
+	if (time > update->latest)
+		update->latest = time;
+	if (process.state.stale ||
+	    (update->live && process.state.ended && time > process.state.ended + EXIT_GRACE_NS))
 		process.space = NULL;
 	if (!process.space)
-		processes_read_again(processes, &process);
+		maps_update_reread(update, &process);
 	return process;
 }
 
-bool processes_step_back(struct processes *processes, struct process *process)
+bool maps_update_before_exec(struct maps_update *update, struct process *process)
 {
 	uint64_t began = process->state.began;
 	struct process before;
@@ -241,19 +243,20 @@ bool processes_step_back(struct processes *processes, struct process *process)
 	if (!process->space || !began || process->state.known != began ||
 	    process->time > began + READ_INTERVAL_NS)
 		return false;
-	before = process_at(processes, process->pid, process->tid, began - 1);
-	if (!before.space || before.state.doubtful)
+	before = process_at(update, process->pid, process->tid, began - 1);
+	if (!before.space || before.state.stale)
 		return false;
 	*process = before;
 	return true;
 }
 
-size_t processes_ancestors(struct processes *processes, int32_t pid, int32_t ancestors[PROCESS_ANCESTORS_MAX])
+size_t maps_update_ancestors(struct maps_update *update, int32_t pid,
+			     int32_t ancestors[PROCESS_ANCESTORS_MAX])
 {
 	size_t count = 0;
 
 	while (count < PROCESS_ANCESTORS_MAX) {
-		pid = process_at(processes, pid, pid, UINT64_MAX).state.parent;
+		pid = process_at(update, pid, pid, UINT64_MAX).state.parent;
 		if (pid <= 0)
 			break;
 		ancestors[count++] = pid;
@@ -285,56 +288,57 @@ bool mapping_from_record(const struct record *record, struct mapping *mapping)
 	return true;
 }
 
-static void record_mapping(struct processes *processes, const struct record *record)
+static void record_mapping(struct maps_update *update, const struct record *record)
 {
 	struct mapping mapping;
 	struct space *space;
 
 	if (!mapping_from_record(record, &mapping))
 		return;
-	space = maps_find_space(processes->maps, record->mmap.pid, record->time);
+	space = maps_find_space(update->maps, record->mmap.pid, record->time);
 	if (!space)
-		space = maps_begin(processes->maps, record->mmap.pid, record->time, 0);
-	maps_add(processes->maps, space, &mapping);
+		space = maps_begin(update->maps, record->mmap.pid, record->time, 0);
+	maps_add(update->maps, space, &mapping);
 }
 
-static void record_fork(struct processes *processes, const struct record *record)
+static void record_fork(struct maps_update *update, const struct record *record)
 {
 	/* perf makes up a fork for each process that it finds running, and marks it. */
 	if (record->task.pid == record->task.ppid || record->task.pid != record->task.tid ||
 	    (record->misc & PERF_RECORD_MISC_FORK_EXEC))
 		return;
-	processes_find(processes, record->task.ppid, record->task.ptid, record->time);
-	maps_fork(processes->maps, record->task.pid, record->task.ppid, record->time);
+	maps_update_find(update, record->task.ppid, record->task.ptid, record->time);
+	maps_fork(update->maps, record->task.pid, record->task.ppid, record->time);
 }
 
-void processes_record(struct processes *processes, const struct record *record)
+void maps_update_record(struct maps_update *update, const struct record *record)
 {
-	if (record->time > processes->latest)
-		processes->latest = record->time;
+	if (record->time > update->latest)
+		update->latest = record->time;
 	switch (record->type) {
 	case PERF_RECORD_COMM:
 		if (record->comm.exec)
-			maps_begin(processes->maps, record->comm.pid, record->time, record->time);
+			maps_begin(update->maps, record->comm.pid, record->time, record->time);
 		break;
 	case PERF_RECORD_LOST:
-		processes->recorded_loss = processes->latest;
+		update->recorded_loss = update->latest;
 		break;
 	case PERF_RECORD_FORK:
-		record_fork(processes, record);
+		record_fork(update, record);
 		break;
 	case PERF_RECORD_EXIT:
 		if (record->task.pid == record->task.tid)
-			maps_end(processes->maps, record->task.pid, record->time);
+			maps_end(update->maps, record->task.pid, record->time);
 		break;
 	default:
-		record_mapping(processes, record);
+		record_mapping(update, record);
 	}
 }
 
-void processes_gap(struct processes *processes)
+void maps_update_gap(struct maps_update *update)
 {
-	/* A recording's loss is nearly always of samples, and nothing could be read again. */
-	if (processes->live)
-		maps_doubt(processes->maps, processes->latest);
+	/* A replay keeps its spaces: it has no /proc to read them from again, and what a recording loses
+	 * is nearly always samples. */
+	if (update->live)
+		maps_mark_stale(update->maps, update->latest);
 }

@@ -12,7 +12,8 @@
 
 /* The alignment between this stage's two parts of durable memory. */
 #define PARTS_SLACK 128U
-/* Newer than the headers: the user part comes in a record of its own, and a cookie follows instead. */
+/* PERF_CONTEXT_USER_DEFERRED, which older headers lack. A cookie follows it, and the user part of the
+ * chain comes in a record of its own. */
 #define CONTEXT_USER_DEFERRED ((uint64_t)-640)
 /* A program's code lies above the first page. Without asking for more, it gets addresses of 48 bits. */
 #define USER_CODE_MIN 4096U
@@ -20,9 +21,9 @@
 
 struct stacks {
 	struct durable *own_durable; /* of a replay */
-	struct processes *processes;
-	struct file_search *finder;
-	struct frame_cache *places;
+	struct maps_update *maps;
+	struct file_search *search;
+	struct frame_cache *cache;
 	bool live;
 	enum unwind_machine machine;
 	size_t kernel_depth; /* at which the kernel stops following a chain, unless the event chose another */
@@ -38,8 +39,9 @@ struct walk {
 	const struct sample *sample;
 	struct process process;
 	bool began;
-	/* The context of a leaf that was taken from the sample's `ip`, until the entry that it replaces has
-	 * been passed. Otherwise 0. */
+	/* For a precise event, the leaf is the sample's `ip`, and it replaces the stack's own first entry;
+	 * see `walk_skips`. This is the leaf's PERF_CONTEXT_* until that entry has been skipped, and
+	 * otherwise 0. */
 	uint64_t replaced;
 };
 
@@ -79,9 +81,9 @@ static int stacks_new(struct durable *durable, const struct stacks_replay *repla
 	if (self && replay &&
 	    durable_attach(-1, durable_file_size(stacks_durable_size()), &self->own_durable) == 0)
 		durable = self->own_durable;
-	if (!self || !durable || processes_new(durable, !replay, &self->processes) < 0 ||
-	    file_search_new(self->processes, replay, &self->finder) < 0 ||
-	    frame_cache_new(durable, self->finder, !replay, &self->places) < 0) {
+	if (!self || !durable || maps_update_new(durable, !replay, &self->maps) < 0 ||
+	    file_search_new(self->maps, replay, &self->search) < 0 ||
+	    frame_cache_new(durable, self->search, !replay, &self->cache) < 0) {
 		stacks_free(self);
 		return -ENOMEM;
 	}
@@ -106,9 +108,9 @@ void stacks_free(struct stacks *stacks)
 {
 	if (!stacks)
 		return;
-	frame_cache_free(stacks->places);
-	file_search_free(stacks->finder);
-	processes_free(stacks->processes);
+	frame_cache_free(stacks->cache);
+	file_search_free(stacks->search);
+	maps_update_free(stacks->maps);
 	durable_free(stacks->own_durable);
 	free(stacks);
 }
@@ -117,7 +119,7 @@ int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes bu
 {
 	struct build_id id = build_id_from_bytes(build_id.data, build_id.size);
 
-	return id.size ? file_search_add_build_id(stacks->finder, path, &id) : 0;
+	return id.size ? file_search_add_build_id(stacks->search, path, &id) : 0;
 }
 
 void stacks_foresee(struct stacks *stacks, const struct record *record)
@@ -125,12 +127,12 @@ void stacks_foresee(struct stacks *stacks, const struct record *record)
 	struct mapping mapping;
 
 	if (mapping_from_record(record, &mapping))
-		file_search_foresee(stacks->finder, &mapping.file);
+		file_search_note_mapped(stacks->search, &mapping.file);
 }
 
 void stacks_add_process(struct stacks *stacks, int32_t pid, int32_t tid, uint64_t now)
 {
-	processes_add(stacks->processes, pid, tid, now);
+	maps_update_add(stacks->maps, pid, tid, now);
 }
 
 void stacks_peek(struct stacks *stacks, const struct record *record)
@@ -138,26 +140,26 @@ void stacks_peek(struct stacks *stacks, const struct record *record)
 	struct mapping mapping;
 
 	if (stacks->live && mapping_from_record(record, &mapping))
-		frame_cache_hold(stacks->places,
+		frame_cache_hold(stacks->cache,
 				 &(struct process){ .pid = record->mmap.pid, .tid = record->mmap.tid },
 				 &mapping);
 }
 
 void stacks_record(struct stacks *stacks, const struct record *record)
 {
-	processes_record(stacks->processes, record);
-	frame_cache_record(stacks->places, record);
+	maps_update_record(stacks->maps, record);
+	frame_cache_record(stacks->cache, record);
 	stacks_peek(stacks, record);
 }
 
 void stacks_gap(struct stacks *stacks)
 {
-	processes_gap(stacks->processes);
+	maps_update_gap(stacks->maps);
 }
 
 void stacks_tick(struct stacks *stacks)
 {
-	frame_cache_tick(stacks->places);
+	frame_cache_tick(stacks->cache);
 }
 
 /* `frame` may describe the byte before `ip`. */
@@ -177,28 +179,29 @@ static inline void stack_push(struct stacks *stacks, const struct frame *frame, 
 	stacks->stack.count++;
 }
 
-static const struct place *walk_begin(struct stacks *stacks, struct walk *walk, uint64_t ip, bool unwind)
+static const struct cached_frame *walk_begin(struct stacks *stacks, struct walk *walk, uint64_t ip,
+					     bool unwind)
 {
 	const struct sample *sample = walk->sample;
-	const struct place *place;
+	const struct cached_frame *cached;
 
 	walk->began = true;
-	walk->process = processes_find(stacks->processes, sample->pid, sample->tid, sample->time);
-	place = frame_cache_find_user(stacks->places, &walk->process, ip, unwind);
-	if (!place->mapped &&
-	    (processes_read_again(stacks->processes, &walk->process) ||
-	     (stacks->stack.count && processes_step_back(stacks->processes, &walk->process))))
-		place = frame_cache_find_user(stacks->places, &walk->process, ip, unwind);
-	return place;
+	walk->process = maps_update_find(stacks->maps, sample->pid, sample->tid, sample->time);
+	cached = frame_cache_find_user(stacks->cache, &walk->process, ip, unwind);
+	if (!cached->mapped &&
+	    (maps_update_reread(stacks->maps, &walk->process) ||
+	     (stacks->stack.count && maps_update_before_exec(stacks->maps, &walk->process))))
+		cached = frame_cache_find_user(stacks->cache, &walk->process, ip, unwind);
+	return cached;
 }
 
 /* A call may be a function's last instruction, so a return address is looked up by the byte before it. */
-static inline const struct place *walk_find(struct stacks *stacks, struct walk *walk, uint64_t ip, bool exact,
-					    bool unwind)
+static inline const struct cached_frame *walk_find(struct stacks *stacks, struct walk *walk, uint64_t ip,
+						   bool exact, bool unwind)
 {
 	if (!walk->began)
 		return walk_begin(stacks, walk, ip, unwind);
-	return frame_cache_find_user(stacks->places, &walk->process, ip - !exact, unwind);
+	return frame_cache_find_user(stacks->cache, &walk->process, ip - !exact, unwind);
 }
 
 static bool could_be_code(uint64_t ip)
@@ -208,28 +211,28 @@ static bool could_be_code(uint64_t ip)
 
 /* Code without frame pointers leads the kernel to words that are no return addresses, but the program's data.
  * Returns NULL for those. */
-static __attribute__((noinline)) const struct place *
-walk_find_unmapped(struct stacks *stacks, struct walk *walk, const struct place *place, uint64_t ip)
+static __attribute__((noinline)) const struct cached_frame *
+walk_find_unmapped(struct stacks *stacks, struct walk *walk, const struct cached_frame *cached, uint64_t ip)
 {
 	if (!could_be_code(ip))
 		return NULL;
-	if (processes_search(stacks->processes, &walk->process))
-		place = walk_find(stacks, walk, ip, false, false);
-	return place->mapped || !processes_know_all_code(stacks->processes, &walk->process) ? place : NULL;
+	if (maps_update_add_missing(stacks->maps, &walk->process))
+		cached = walk_find(stacks, walk, ip, false, false);
+	return cached->mapped || !maps_update_knows_all_code(stacks->maps, &walk->process) ? cached : NULL;
 }
 
 static inline void stack_add_user(struct stacks *stacks, struct walk *walk, uint64_t ip)
 {
 	bool leaf = !walk->began;
-	const struct place *place = walk_find(stacks, walk, ip, leaf, false);
+	const struct cached_frame *cached = walk_find(stacks, walk, ip, leaf, false);
 
-	if (!place->mapped && !leaf)
-		place = walk_find_unmapped(stacks, walk, place, ip);
+	if (!cached->mapped && !leaf)
+		cached = walk_find_unmapped(stacks, walk, cached, ip);
 	/* The kernel's own threads in a process, such as io_uring's, have an `ip` of 0 in user space. */
-	else if (!place->mapped && stacks->stack.count && !could_be_code(ip))
-		place = NULL;
-	if (place)
-		stack_push(stacks, &place->frame, ip);
+	else if (!cached->mapped && stacks->stack.count && !could_be_code(ip))
+		cached = NULL;
+	if (cached)
+		stack_push(stacks, &cached->frame, ip);
 	else
 		stacks->ended = stacks->stack.truncated = true;
 }
@@ -237,7 +240,7 @@ static inline void stack_add_user(struct stacks *stacks, struct walk *walk, uint
 static inline void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
 {
 	if (context == PERF_CONTEXT_KERNEL)
-		stack_push(stacks, &frame_cache_find_kernel(stacks->places, walk->sample->time, ip)->frame,
+		stack_push(stacks, &frame_cache_find_kernel(stacks->cache, walk->sample->time, ip)->frame,
 			   ip);
 	else if (context == PERF_CONTEXT_USER)
 		stack_add_user(stacks, walk, ip);
@@ -306,23 +309,23 @@ static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
 	if (!unwind_begin(&unwind, stacks->machine, walk->sample))
 		step = UNWIND_STUCK;
 	for (bool leaf = true; step == UNWIND_CALLER && !stacks->ended; leaf = false) {
-		const struct place *place = walk_find(stacks, walk, unwind.ip, unwind.exact, true);
+		const struct cached_frame *cached = walk_find(stacks, walk, unwind.ip, unwind.exact, true);
 		uint64_t ip = unwind.ip;
 
-		if (!place->mapped && !leaf && could_be_code(ip) &&
-		    processes_search(stacks->processes, &walk->process))
-			place = walk_find(stacks, walk, ip, unwind.exact, true);
-		if (!place->mapped && (!leaf || !could_be_code(ip))) {
+		if (!cached->mapped && !leaf && could_be_code(ip) &&
+		    maps_update_add_missing(stacks->maps, &walk->process))
+			cached = walk_find(stacks, walk, ip, unwind.exact, true);
+		if (!cached->mapped && (!leaf || !could_be_code(ip))) {
 			step = UNWIND_STUCK;
 			break;
 		}
 		/* The dynamic linker's entry point has no rule to say that it is the outermost frame. */
-		step = place->entry && !place->rule ? UNWIND_OUTERMOST : unwind_step(&unwind, place->rule);
+		step = cached->entry && !cached->rule ? UNWIND_OUTERMOST : unwind_step(&unwind, cached->rule);
 		/* A signal handler returns to the start of a function, and not to behind a call. */
-		if (unwind_rule_is_signal(place->rule))
-			place = walk_find(stacks, walk, ip, true, true);
+		if (unwind_rule_is_signal(cached->rule))
+			cached = walk_find(stacks, walk, ip, true, true);
 		if (!walk->replaced || !walk_skips(walk, PERF_CONTEXT_USER))
-			stack_push(stacks, &place->frame, ip);
+			stack_push(stacks, &cached->frame, ip);
 	}
 	if (step == UNWIND_STUCK)
 		stacks->stack.truncated = true;
@@ -335,7 +338,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 
 	if (!event_has_frames(&sample->event->attr))
 		return NULL;
-	frame_cache_begin(stacks->places, fields & PERF_SAMPLE_STACK_USER);
+	frame_cache_begin(stacks->cache, fields & PERF_SAMPLE_STACK_USER);
 	stacks->stack = (struct stack){ .frames = stacks->frames };
 	stacks->text_size = 0;
 	stacks->ended = false;
@@ -346,7 +349,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 	}
 	if (!stack_add_chain(stacks, &walk) && (fields & PERF_SAMPLE_STACK_USER) && sample->regs_user.size)
 		stack_add_unwound(stacks, &walk);
-	/* Nothing took the place of the leaf, so its callers are not known. */
+	/* The entry that the leaf replaces never came, so the leaf's callers are not known. */
 	if (walk.replaced)
 		stacks->stack.truncated = true;
 	if (!stacks->stack.count && (fields & PERF_SAMPLE_IP)) {
@@ -361,17 +364,17 @@ const struct frame *stacks_locate(struct stacks *stacks, int32_t pid, uint64_t t
 {
 	struct process process;
 
-	frame_cache_begin(stacks->places, false);
+	frame_cache_begin(stacks->cache, false);
 	if (kernel)
-		return &frame_cache_find_kernel(stacks->places, time, address)->frame;
-	process = processes_find(stacks->processes, pid, pid, time);
-	return &frame_cache_find_user(stacks->places, &process, address, false)->frame;
+		return &frame_cache_find_kernel(stacks->cache, time, address)->frame;
+	process = maps_update_find(stacks->maps, pid, pid, time);
+	return &frame_cache_find_user(stacks->cache, &process, address, false)->frame;
 }
 
 bool stacks_find_code(struct stacks *stacks, int32_t pid, uint64_t time, uint64_t address, struct code *code)
 {
-	struct process process = processes_find(stacks->processes, pid, pid, time);
+	struct process process = maps_update_find(stacks->maps, pid, pid, time);
 
-	frame_cache_begin(stacks->places, false);
-	return frame_cache_find_code(stacks->places, &process, address, code);
+	frame_cache_begin(stacks->cache, false);
+	return frame_cache_find_code(stacks->cache, &process, address, code);
 }

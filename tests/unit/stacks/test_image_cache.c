@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-static struct file_search *finder;
+static struct file_search *search;
 static struct image_cache *objects;
 static struct image_cache_clock calls;
 static const struct process process = { .pid = 1 };
@@ -18,7 +18,7 @@ static const struct process process = { .pid = 1 };
 static void start(bool live, size_t budget)
 {
 	image_cache_free(objects);
-	assert_int_equal(image_cache_new(finder, &calls, live, budget, &objects), 0);
+	assert_int_equal(image_cache_new(search, &calls, live, budget, &objects), 0);
 }
 
 static const struct mapping *spelling(unsigned int number)
@@ -130,9 +130,9 @@ int main(void)
 	int failed;
 
 	calls.call = 1;
-	failed = file_search_new(NULL, &(struct stacks_replay){ 0 }, &finder) ||
+	failed = file_search_new(NULL, &(struct stacks_replay){ 0 }, &search) ||
 		 cmocka_run_group_tests(tests, NULL, NULL);
 	image_cache_free(objects);
-	file_search_free(finder);
+	file_search_free(search);
 	return failed;
 }

@@ -133,12 +133,12 @@ static void a_new_worker_sees_what_was_committed_and_nothing_else(void **state)
 	maps_add(fixture->maps, maps_find_space(fixture->maps, 1, 3), mapping_of("/undone", 1, 2, 3));
 	maps_fork(fixture->maps, 2, 1, 4);
 	maps_begin(fixture->maps, 1, 5, 5);
-	maps_doubt(fixture->maps, 5);
+	maps_mark_stale(fixture->maps, 5);
 	detach(fixture);
 	attach(fixture);
 	assert_string_equal(at(fixture, 1, 9, 2), "/kept+1");
 	assert_null(maps_find_space(fixture->maps, 2, 9));
-	assert_false(maps_state(fixture->maps, maps_find_space(fixture->maps, 1, 9), 9).doubtful);
+	assert_false(maps_state(fixture->maps, maps_find_space(fixture->maps, 1, 9), 9).stale);
 }
 
 static void swapping_two_libraries_for_ever_never_names_the_wrong_one(void **state)
@@ -152,7 +152,7 @@ static void swapping_two_libraries_for_ever_never_names_the_wrong_one(void **sta
 		add(fixture, 1, mapping_of(time % 2 ? "/odd" : "/even", 4, 1, time));
 		assert_string_equal(at(fixture, 1, time, 4), time % 2 ? "/odd+0" : "/even+0");
 	}
-	assert_false(maps_state(fixture->maps, maps_find_space(fixture->maps, 1, last), last).doubtful);
+	assert_false(maps_state(fixture->maps, maps_find_space(fixture->maps, 1, last), last).stale);
 	for (uint64_t time = 1; time <= last; time++) {
 		if (*at(fixture, 1, time, 4))
 			assert_string_equal(at(fixture, 1, time, 4), time % 2 ? "/odd+0" : "/even+0");
@@ -215,7 +215,7 @@ static void one_process_with_the_longest_paths_stays_within_the_undo_log(void **
 
 static bool is_doubtful(struct fixture *fixture, int32_t pid, uint64_t time)
 {
-	return maps_state(fixture->maps, maps_find_space(fixture->maps, pid, time), time).doubtful;
+	return maps_state(fixture->maps, maps_find_space(fixture->maps, pid, time), time).stale;
 }
 
 static void doubt_begins_at_the_gap_is_inherited_and_ends_with_exec(void **state)
@@ -224,8 +224,8 @@ static void doubt_begins_at_the_gap_is_inherited_and_ends_with_exec(void **state
 
 	maps_begin(fixture->maps, 1, 1, 1);
 	add(fixture, 1, mapping_of("/a", 0, 1, 1));
-	maps_doubt(fixture->maps, 10);
-	maps_doubt(fixture->maps, 20);
+	maps_mark_stale(fixture->maps, 10);
+	maps_mark_stale(fixture->maps, 20);
 	maps_fork(fixture->maps, 2, 1, 21);
 	maps_begin(fixture->maps, 2, 30, 30);
 	assert_false(is_doubtful(fixture, 1, 9));
