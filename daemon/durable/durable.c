@@ -15,23 +15,35 @@ struct undo {
 	uint64_t offset, size;
 };
 
+struct part {
+	uint64_t offset, size; /* the offset is 0 until the part is first asked for */
+};
+
 struct durable_file {
+	uint32_t versions[PARTS_MAX]; /* by id. It must stay first, so that any worker can compare it. */
+	struct part parts[PARTS_MAX];
 	uint64_t logged, transactions;
 	_Alignas(PART_ALIGN) unsigned char log[DURABLE_LOG_BYTES];
 };
 
+DURABLE_LAYOUT(DURABLE_HEADER, struct durable_file, struct undo);
+
+#define ROW_VERSION(name, id, version) [id] = (version),
+static const uint32_t versions[PARTS_MAX] = { DURABLE_LAYOUTS(ROW_VERSION) };
+
 struct durable {
 	struct durable_file *file;
-	size_t size, given;
+	size_t size;
+	unsigned positional;
 	bool shared;
 };
 
-/* A worker dies between two instructions, with all earlier stores done. Only the compiler could reorder them.
- */
-static void log_set_length(struct durable_file *file, uint64_t length)
+/* Stores after all earlier stores and before all later ones. A worker dies between two instructions, so only
+ * the compiler could leave them in another order. */
+static void store_in_order(volatile uint64_t *at, uint64_t value)
 {
 	atomic_signal_fence(memory_order_seq_cst);
-	*(volatile uint64_t *)&file->logged = length;
+	*at = value;
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
@@ -52,9 +64,19 @@ static int log_roll_back(struct durable *durable)
 			return -EBADMSG;
 		length -= roundup(undo.size, 8);
 		memcpy((char *)file + undo.offset, file->log + length, undo.size);
-		log_set_length(file, length);
+		store_in_order(&file->logged, length);
 	}
 	return 0;
+}
+
+/* Marks a new file with this worker's versions, or checks those of a file that another worker left. */
+static int versions_agree(struct durable_file *file)
+{
+	static const uint32_t unused[PARTS_MAX];
+
+	if (!memcmp(file->versions, unused, sizeof(unused)))
+		memcpy(file->versions, versions, sizeof(versions));
+	return memcmp(file->versions, versions, sizeof(versions)) ? -EPROTO : 0;
 }
 
 size_t durable_file_size(size_t bytes)
@@ -67,6 +89,7 @@ int durable_attach(int fd, size_t file_size, struct durable **durable)
 	int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
 	struct durable *self;
 	void *file;
+	int result;
 
 	if (file_size < sizeof(struct durable_file))
 		return -EBADMSG;
@@ -78,10 +101,13 @@ int durable_attach(int fd, size_t file_size, struct durable **durable)
 		munmap(file, file_size);
 		return -ENOMEM;
 	}
-	*self = (struct durable){ file, file_size, sizeof(struct durable_file), fd >= 0 };
-	if (log_roll_back(self) < 0) {
+	*self = (struct durable){ file, file_size, 17, fd >= 0 };
+	result = versions_agree(file);
+	if (result == 0)
+		result = log_roll_back(self);
+	if (result < 0) {
 		durable_free(self);
-		return -EBADMSG;
+		return result;
 	}
 	self->file->transactions++;
 	*durable = self;
@@ -96,14 +122,27 @@ void durable_free(struct durable *durable)
 	free(durable);
 }
 
-void *durable_part(struct durable *durable, size_t size)
+void *durable_part_next(struct durable *durable, size_t size)
 {
-	size_t start = roundup(durable->given, PART_ALIGN);
+	return durable_part(durable, durable->positional++, size);
+}
 
-	if (start > durable->size || size > durable->size - start)
+void *(durable_part)(struct durable *durable, enum durable_id id, size_t size)
+{
+	struct part *parts = durable->file->parts, part = parts[id];
+
+	if (!part.offset) {
+		part = (struct part){ sizeof(struct durable_file), size };
+		for (size_t i = 0; i < PARTS_MAX; i++)
+			part.offset = MAX(part.offset, roundup(parts[i].offset + parts[i].size, PART_ALIGN));
+	}
+	if (part.size != size || part.offset < sizeof(struct durable_file) || part.offset > durable->size ||
+	    size > durable->size - part.offset)
 		return NULL;
-	durable->given = start + size;
-	return (char *)durable->file + start;
+	/* The offset comes last, so that a worker that dies here leaves no part without a size. */
+	parts[id].size = size;
+	store_in_order(&parts[id].offset, part.offset);
+	return (char *)durable->file + part.offset;
 }
 
 void durable_touch(struct durable *durable, const void *at, size_t size)
@@ -120,12 +159,12 @@ void durable_touch(struct durable *durable, const void *at, size_t size)
 		abort();
 	memcpy(file->log + file->logged, at, size);
 	memcpy(file->log + end - sizeof(undo), &undo, sizeof(undo));
-	log_set_length(file, end);
+	store_in_order(&file->logged, end);
 }
 
 void durable_commit(struct durable *durable)
 {
-	log_set_length(durable->file, 0);
+	store_in_order(&durable->file->logged, 0);
 	durable->file->transactions++;
 }
 

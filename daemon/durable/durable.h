@@ -2,15 +2,17 @@
  *
  * Call `durable_touch` before changing bytes of it. `durable_commit` makes all changes since the last commit
  * final with a single store; a worker that attaches after a crash rolls the others back. So the ring tails,
- * the backlog's head, the task names and the metrics always describe the same moment. It holds no pointers,
- * because each worker maps it elsewhere. */
+ * the backlog's head, the task names and the metrics always describe the same moment. A pointer stored in
+ * it means nothing to the next worker, which maps it elsewhere. */
 #pragma once
+
+#include "durable/layout.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* The undo log's size, and what a transaction may still add once `durable_is_full` says so. */
+/* The undo log's size, and how much of it is still free when `durable_is_full` turns true. */
 #define DURABLE_LOG_BYTES (4U << 20)
 #define DURABLE_LOG_SLACK (3U << 20)
 
@@ -20,19 +22,26 @@ struct durable;
 size_t durable_file_size(size_t bytes);
 
 /* Maps `fd`, which is all zero or was left by another worker, and rolls back what that one did not commit.
- * With -1 for `fd` the memory is private and nothing is logged. Pages cost nothing until they are used. */
+ * With -1 for `fd` the memory is private and nothing is logged. Pages cost nothing until they are used.
+ * Fails with -EPROTO, and changes nothing, if the file was written under other versions of layout.h, and
+ * with -EBADMSG if it is damaged. */
 int durable_attach(int fd, size_t file_size, struct durable **durable);
 void durable_free(struct durable *durable);
 
-/* The next part, zero at first. Every worker must ask for the same sizes in the same order. NULL if none
- * fits. */
-void *durable_part(struct durable *durable, size_t size);
+/* The part with this id. It is made, all zero, when it is first asked for. Returns NULL if it does not fit,
+ * or was made with another size. */
+void *durable_part(struct durable *durable, enum durable_id id, size_t size);
+
+/* Until every caller names its part. */
+void *durable_part_next(struct durable *durable, size_t size);
+#define DURABLE_FOURTH(a, b, c, d, ...) d
+#define durable_part(...) DURABLE_FOURTH(__VA_ARGS__, durable_part, durable_part_next, )(__VA_ARGS__)
 
 void durable_touch(struct durable *durable, const void *at, size_t size);
 void durable_commit(struct durable *durable);
 
-/* Differs from one transaction to the next, also across workers, and is never zero. Stored beside hot data,
- * it lets that be touched once per transaction. */
+/* Differs from one transaction to the next, also across workers, and is never zero. Keep it beside data
+ * that changes often, and call `durable_touch` for that data only when the number has changed. */
 uint64_t durable_transaction(const struct durable *durable);
 
 /* Whether it is time to commit. */

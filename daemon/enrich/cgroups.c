@@ -43,6 +43,8 @@ struct table {
 	char paths[PATH_BYTES];
 };
 
+DURABLE_LAYOUT(DURABLE_CGROUPS, struct table);
+
 struct cached {
 	uint64_t id;
 	struct cgroup *cgroup; /* one allocation with its strings, or NULL */
@@ -65,7 +67,7 @@ size_t cgroups_durable_size(void)
 
 int cgroups_new(struct durable *durable, bool live, struct cgroups **cgroups)
 {
-	struct table *table = durable_part(durable, sizeof(*table));
+	struct table *table = durable_part(durable, DURABLE_CGROUPS, sizeof(*table));
 	struct cgroups *self = table ? calloc(1, sizeof(*self)) : NULL;
 
 	if (!self)

@@ -56,6 +56,8 @@ struct table {
 	struct name names[NAMES_MAX];
 };
 
+DURABLE_LAYOUT(DURABLE_TASKS, struct table);
+
 struct tasks {
 	struct durable *durable;
 	struct table *table;
@@ -78,7 +80,7 @@ size_t tasks_durable_size(void)
 
 struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode)
 {
-	struct table *table = durable_part(durable, sizeof(*table));
+	struct table *table = durable_part(durable, DURABLE_TASKS, sizeof(*table));
 	struct tasks *tasks = table ? malloc(sizeof(*tasks)) : NULL;
 
 	if (tasks)

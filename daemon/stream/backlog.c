@@ -45,6 +45,11 @@ struct backlog_state {
 	uint64_t last_dropped[BACKLOG_TAG_ALL + 1]; /* the seq, by tag; never rolled back */
 };
 
+/* The backlog's file has the text of the lines and then their index. Their sizes follow from these numbers.
+ */
+DURABLE_LAYOUT(DURABLE_BACKLOG, struct backlog_state, struct line, DURABLE_NUMBER(SHORT_LINE),
+	       DURABLE_NUMBER(OUTPUT_LINE_MAX));
+
 struct backlog {
 	char *data; /* mapped twice in a row, so that no line wraps */
 	struct line *lines;
@@ -128,7 +133,7 @@ static int backlog_map(struct backlog *backlog, int fd)
 int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlog **backlog)
 {
 	struct backlog *self = calloc(1, sizeof(*self));
-	struct backlog_state *state = durable_part(durable, sizeof(*state));
+	struct backlog_state *state = durable_part(durable, DURABLE_BACKLOG, sizeof(*state));
 
 	if (!self)
 		return -ENOMEM;

@@ -22,6 +22,8 @@ struct loss_log {
 	struct logged_loss losses[LOSS_LOG_MAX];
 };
 
+DURABLE_LAYOUT(DURABLE_LOSS_LOG, struct loss_log);
+
 size_t loss_log_size(void)
 {
 	return sizeof(struct loss_log);

@@ -1,12 +1,11 @@
 /* The unprivileged process that runs the loop. */
 #pragma once
 
+#include "durable/layout.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
-
-/* Raise it with any change to the layout of what one worker leaves to the next in the keeper's hands. */
-#define WORKER_STATE_VERSION 3
 
 struct keeper_program;
 
