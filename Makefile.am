@@ -1,14 +1,14 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_builddir)/daemon \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
 	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) $(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS) \
-	$(TRACEEVENT_CFLAGS)
+	$(KEEPER_CFLAGS) $(TRACEEVENT_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,--as-needed $(NO_LTO_LDFLAGS)
 HOT_LINK = -Wl,--as-needed $(LTO_LDFLAGS)
 
 PROTO_LINK = libproto.a $(JSONC_LIBS) -lm
-DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(SECCOMP_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
+DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(KEEPER_LIBS) $(SECCOMP_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
 
 bin_PROGRAMS =
 sbin_PROGRAMS =
@@ -27,7 +27,7 @@ HOT_FILES = analyze/analysis analyze/condition analyze/labels analyze/metric ana
 	enrich/tasks producer/perf/drain pipeline/pipeline source/ring/merge durable/durable stream/backlog stream/encode/encode \
 	stream/encode/fields stream/encode/writer stream/output
 $(HOT_FILES:%=daemon/%.$(OBJEXT)): AM_CFLAGS += $(LTO_CFLAGS)
-perfstreamd_LDFLAGS = $(HOT_LINK)
+perfstream_worker_LDFLAGS = $(HOT_LINK)
 perfstream_replay_LDFLAGS = $(HOT_LINK)
 tests_bench_scale_LDFLAGS = $(HOT_LINK)
 

@@ -32,12 +32,11 @@ AC_DEFUN([NEED_MODULES], [
 	PKG_CHECK_MODULES([$1], [$modules], [], [:])
 ])
 NEED_MODULES([JSONC], [json-c:0.15])
-NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libsystemd:209 libbpf:1.0 libelf:0.165 libdw:0.165
+NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libbpf:1.0 libelf:0.165 libdw:0.165
 	libzstd:1.0 libcap:2.31])
+NEED_MODULES([KEEPER], [libsystemd:209])
 NEED_MODULES([ZLIB], [zlib:1.2])
 NEED_MODULES([SECCOMP], [libseccomp:2.2.1])
-dnl The tests hold the daemon's reading of tracepoint formats against this library's.
-NEED_MODULES([TRACEEVENT], [libtraceevent:1.3])
 AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([DEMANGLE_LIBS], [-liberty])],
 	[LACKS([libiberty, which demangles symbols])])
 AC_CHECK_FUNC([strerrorname_np], [], [LACKS([glibc 2.32 or later])])
@@ -66,6 +65,8 @@ OPTIONAL_LIBRARY([libnats], [3.4], [HAVE_LIBNATS], [forwarding to NATS],
 	[PKG_CHECK_MODULES([LIBNATS], [libnats >= 3.4], [found=yes], [:])])
 OPTIONAL_LIBRARY([cmocka], [1.1], [HAVE_CMOCKA], [the unit tests],
 	[PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1], [found=yes], [:])])
+OPTIONAL_LIBRARY([libtraceevent], [1.3], [HAVE_LIBTRACEEVENT], [the tests that compare tracepoint formats],
+	[PKG_CHECK_MODULES([TRACEEVENT], [libtraceevent >= 1.3], [found=yes], [:])])
 
 dnl The files that every event passes through are optimised as one. Their objects hold ordinary code as well, so
 dnl that the test programs link quickly.

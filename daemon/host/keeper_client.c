@@ -4,6 +4,7 @@
 #include "privsep/wire.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -211,6 +212,13 @@ int keeper_open(enum keeper_root root, const char *path)
 	if (!request_set_text(&request, path))
 		return -ENAMETOOLONG;
 	return has_keeper() ? call_for_file(WIRE_FILES, &request, -1) : file_policy_open(root, path);
+}
+
+int keeper_open_public(const char *proc_path)
+{
+	int fd = open(proc_path, O_RDONLY | O_CLOEXEC);
+
+	return fd >= 0 ? fd : keeper_open(KEEPER_ROOT_PROC, proc_path + strlen("/proc/"));
 }
 
 int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)

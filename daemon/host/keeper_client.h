@@ -7,25 +7,13 @@
  * fail with -ENOTCONN. */
 #pragma once
 
+#include "privsep/request.h"
+
 #include <linux/perf_event.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
-
-/* Opaque to the keeper: it tells the next worker what a descriptor was for. */
-struct keeper_tag {
-	uint32_t words[6];
-};
-
-/* Something the keeper holds for a session, which is any number but 0, until it is released. */
-struct keeper_item {
-	uint32_t session, handle;
-	int fd;
-	struct keeper_tag tag;
-};
-
-#define KEEPER_PID_SELF (-2) /* the keeper: an event bound to it never hangs up */
 
 struct keeper_event {
 	uint32_t session;
@@ -43,12 +31,6 @@ struct keeper_event {
 	bool aux_overwrite;
 };
 
-enum keeper_step {
-	KEEPER_STEP_OPEN,
-	KEEPER_STEP_FILTER,
-	KEEPER_STEP_MAP,
-};
-
 /* On failure nothing stays open, and `*step` says where it happened. */
 int keeper_open_event(const struct keeper_event *event, struct keeper_item *item, enum keeper_step *step);
 
@@ -64,21 +46,16 @@ int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char 
 /* Everything the keeper holds, in the order it was made. The caller frees `*items`. */
 int keeper_list(struct keeper_item **items, size_t *count);
 
-#define KEEPER_HANDLE_EVENTS UINT32_MAX /* all of a session's perf events, but not its memory or probes */
-
 /* Returns at once; the keeper closes in the background. Handle 0 releases the whole session. The caller
  * closes and unmaps its own copies first, because the last close is the slow one. */
 int keeper_release(uint32_t session, uint32_t handle);
 
-enum keeper_root {
-	KEEPER_ROOT_TRACEFS, /* events/... and printk_formats */
-	KEEPER_ROOT_PROC, /* "." and PID/task to list; comm, stat, status, maps, cgroup; kallsyms, modules */
-	KEEPER_ROOT_SYS,  /* event sources, CPUs, BTF, kernel notes, and fs/cgroup */
-	KEEPER_ROOT_CONFIG, /* sessions.d and its files */
-};
-
 /* Opens a file or a folder below a root for reading, if it is one that a worker has a use for. */
 int keeper_open(enum keeper_root root, const char *path);
+
+/* Opens a file that every user may read, such as "/proc/1/stat". It asks the keeper only where /proc hides
+ * other users' tasks, since asking costs several times as much. */
+int keeper_open_public(const char *proc_path);
 
 /* Opens and reads it whole, up to `limit` bytes (-EFBIG beyond), and adds a NUL. `size` may be NULL. */
 int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size);

@@ -1,6 +1,7 @@
 #include "host/threads.h"
 
 #include "host/keeper_client.h"
+#include "privsep/proc_stat.h"
 #include "proto/spec.h"
 
 #include <dirent.h>
@@ -12,10 +13,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define STAT_PARENT 4 /* the numbers of fields in proc(5) */
-#define STAT_FLAGS 9
-#define STAT_THREADS 20
-#define STAT_START_TIME 22
 #define FLAG_EXITING 4 /* the kernel's PF_EXITING */
 #define CGROUP_DEPTH_MAX 32
 #define LISTING_BYTES_FIRST (32U << 10)
@@ -84,30 +81,30 @@ static char *proc_read(int32_t tid, const char *file)
 	return keeper_read(KEEPER_ROOT_PROC, path, 1 << 20, &text, NULL) < 0 ? NULL : text;
 }
 
-/* `state` may be NULL. */
-static bool stat_read(int32_t tid, int field, uint64_t *value, char *state)
+static bool stat_read(int32_t tid, struct proc_stat *stat)
 {
-	char *text = proc_read(tid, "stat");
-	/* The name, which is the second field, may hold spaces and parentheses. */
-	const char *at = text ? strrchr(text, ')') : NULL;
-	bool found;
+	char path[64];
 
-	if (at && at[1] && state)
-		*state = at[2];
-	for (int number = 2; at && number < field; number++)
-		at = strchr(at + 1, ' ');
-	found = at != NULL;
-	if (found)
-		*value = strtoull(at, NULL, 10);
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", tid, tid);
+	return proc_stat_read(keeper_open_public(path), stat);
+}
+
+/* The number on the line of /proc/PID/status that `key` begins, or 0 where the thread is gone. */
+static uint64_t status_number(int32_t tid, const char *key)
+{
+	char *text = proc_read(tid, "status");
+	const char *line = text ? strstr(text, key) : NULL;
+	uint64_t number = line ? strtoull(line + strlen(key), NULL, 10) : 0;
+
 	free(text);
-	return found;
+	return number;
 }
 
 bool thread_is_running(int32_t tid)
 {
-	uint64_t flags;
+	struct proc_stat stat;
 
-	return stat_read(tid, STAT_FLAGS, &flags, NULL) && !(flags & FLAG_EXITING);
+	return stat_read(tid, &stat) && !(stat.flags & FLAG_EXITING);
 }
 
 static bool call_starts_task(long number)
@@ -124,15 +121,14 @@ static bool call_starts_task(long number)
 
 enum thread_activity thread_activity(int32_t tid)
 {
-	char state = 0, *call, *end;
-	uint64_t flags;
+	struct proc_stat stat;
+	char *call, *end;
 	bool forking = true;
 
 	/* A fork sleeps only in state D. */
-	if (!stat_read(tid, STAT_FLAGS, &flags, &state) || (flags & FLAG_EXITING) ||
-	    (state != 'R' && state != 'D'))
+	if (!stat_read(tid, &stat) || (stat.flags & FLAG_EXITING) || (stat.state != 'R' && stat.state != 'D'))
 		return THREAD_NOT_FORKING;
-	if (state == 'R')
+	if (stat.state == 'R')
 		return THREAD_ON_CPU;
 	call = proc_read(tid, "syscall");
 	if (call)
@@ -143,28 +139,23 @@ enum thread_activity thread_activity(int32_t tid)
 
 uint64_t thread_page_table_bytes(int32_t tid)
 {
-	char *text = proc_read(tid, "status");
-	const char *line = text ? strstr(text, "\nVmPTE:") : NULL;
-	uint64_t kilobytes = line ? strtoull(line + strlen("\nVmPTE:"), NULL, 10) : 0;
-
-	free(text);
-	return kilobytes << 10;
+	return status_number(tid, "\nVmPTE:") << 10;
 }
 
 bool thread_start_time(int32_t tid, uint64_t *ticks)
 {
-	return stat_read(tid, STAT_START_TIME, ticks, NULL);
+	struct proc_stat stat;
+
+	if (!stat_read(tid, &stat))
+		return false;
+	*ticks = stat.start_ticks;
+	return true;
 }
 
 /* 0 where the thread is gone. */
 static int32_t process_of(int32_t tid)
 {
-	char *text = proc_read(tid, "status");
-	const char *line = text ? strstr(text, "\nTgid:") : NULL;
-	int32_t pid = line ? (int32_t)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
-
-	free(text);
-	return pid;
+	return (int32_t)status_number(tid, "\nTgid:");
 }
 
 /* Adds each process's id as a tid. */
@@ -319,11 +310,11 @@ static int family_complete(struct family *family, const int32_t *spared)
 
 	for (size_t i = 0; i < all.count; i++) {
 		int32_t pid = all.items[i].tid;
-		uint64_t parent;
+		struct proc_stat stat;
 
 		if (!is_spared(spared, pid) && !threads_have(&family->others, pid) &&
-		    !threads_have(members, pid) && stat_read(pid, STAT_PARENT, &parent, NULL))
-			all.items[i].pid = (int32_t)parent;
+		    !threads_have(members, pid) && stat_read(pid, &stat))
+			all.items[i].pid = stat.parent;
 	}
 	do {
 		threads_release(&children);
@@ -370,14 +361,13 @@ int threads_of_spec(const struct spec *spec, const int32_t *spared, struct famil
 
 static int target_check(const char *kind, int32_t id, struct error *error)
 {
-	uint64_t threads;
-	char state = 0;
+	struct proc_stat stat;
 
-	if (!stat_read(id, STAT_THREADS, &threads, &state))
+	if (!stat_read(id, &stat))
 		return error_set(error, ERROR_NO_TARGET, "no %s %d is running; check the number with ps",
 				 kind, id);
 	/* A leader that has exited stays a zombie while its other threads run. */
-	if (state == 'Z' && threads <= 1)
+	if (stat.state == 'Z' && stat.threads <= 1)
 		return error_set(error, ERROR_NO_TARGET, "%s %d has exited; name one that is running", kind,
 				 id);
 	return 0;

@@ -5,15 +5,17 @@
 #include "keeper/held_fds.h"
 #include "keeper/limits.h"
 #include "keeper/listener.h"
-#include "keeper/privileges.h"
 #include "keeper/state_dir.h"
 #include "keeper/supervisor.h"
 #include "keeper/worker_process.h"
 #include "privsep/file_policy.h"
+#include "proto/program_path.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +26,8 @@
 
 /* For sockets, channels and the files that are on their way to the worker. */
 #define OWN_DESCRIPTORS 32
+#define ACCOUNT "perfstream"
+#define NOBODY_ID 65534
 
 struct keeper {
 	struct worker_process_plan plan;
@@ -32,6 +36,25 @@ struct keeper {
 	struct closer *closer;
 };
 
+/* Chooses the account that workers run as, and the group whose members may control the daemon. */
+static void accounts_choose(struct wire_setup *setup)
+{
+	const struct group *group = getgrnam(ACCOUNT);
+	const struct passwd *user;
+
+	setup->control_group = group ? group->gr_gid : (gid_t)-1;
+	setup->owner = setup->user = geteuid();
+	setup->group = getegid();
+	if (setup->owner != 0)
+		return;
+
+	user = getpwnam(ACCOUNT);
+	if (!user || user->pw_uid == 0)
+		user = getpwnam("nobody");
+	setup->user = user ? user->pw_uid : NOBODY_ID;
+	setup->group = user ? user->pw_gid : NOBODY_ID;
+}
+
 static int setup_fill(const struct options *options, struct wire_setup *setup)
 {
 	setup->keeper_pid = getpid();
@@ -39,7 +62,7 @@ static int setup_fill(const struct options *options, struct wire_setup *setup)
 	setup->locked_limit = limits_raise_limit(RLIMIT_MEMLOCK);
 	setup->memory_budget = options->memory_budget ?: limits_default_budget();
 	snprintf(setup->config_dir, sizeof(setup->config_dir), "%s", options->config_dir ?: "");
-	privileges_choose(setup);
+	accounts_choose(setup);
 	if (setup->descriptor_limit <= OWN_DESCRIPTORS) {
 		log_error("a limit of %" PRIu64
 			  " descriptors leaves none for events; raise ulimit -n or LimitNOFILE",
@@ -53,14 +76,18 @@ static int setup_fill(const struct options *options, struct wire_setup *setup)
 static int plan_complete(struct keeper *keeper, const struct options *options)
 {
 	struct worker_process_plan *plan = &keeper->plan;
+	struct error error;
 	int result;
 
-	/* By path and not by descriptor, so that a reload runs what an upgrade has put there. */
-	if (!realpath("/proc/self/exe", plan->program)) {
+	/* Both programs are kept by path, so that a reload runs what an upgrade has put there. */
+	if (!realpath("/proc/self/exe", plan->setup.keeper_program.path)) {
 		log_error("cannot find this program through /proc/self/exe: %m");
 		return -1;
 	}
-	memcpy(plan->setup.keeper_program.path, plan->program, sizeof(plan->program));
+	if (program_find(PKGLIBEXECDIR, "perfstream-worker", plan->program, &error) < 0) {
+		log_error("cannot start: %s; install the whole package", error.message);
+		return -1;
+	}
 	file_policy_set_config_dir(options->config_dir);
 	probes_init();
 
@@ -102,19 +129,21 @@ static void keeper_close_events(struct keeper *keeper)
 /* Clients queue up at the socket meanwhile. One that was handed to us is handed on. */
 static void keeper_restart(struct keeper *keeper, const struct options *options)
 {
+	const char *path = keeper->plan.setup.keeper_program.path;
+
 	log_info("%s cannot take over the running sessions; restarting in full", keeper->plan.program);
 	keeper_close_events(keeper);
 	if (keeper->listener.path)
 		listener_close(&keeper->listener);
 	else
 		fcntl(keeper->listener.fd, F_SETFD, 0);
-	execv(keeper->plan.program, options->argv);
-	log_error("cannot run %s: %m", keeper->plan.program);
+	execv(path, options->argv);
+	log_error("cannot run %s: %m", path);
 }
 
-int keeper_run(const struct options *options, const char *worker_argument)
+int keeper_run(const struct options *options)
 {
-	struct keeper keeper = { .plan = { .argument = worker_argument, .metrics_fd = -1 },
+	struct keeper keeper = { .plan = { .metrics_fd = -1 },
 				 .listener = { .fd = -1 },
 				 .state = { -1, -1 } };
 	enum supervisor_outcome outcome = SUPERVISOR_FAILED;
@@ -123,7 +152,7 @@ int keeper_run(const struct options *options, const char *worker_argument)
 	supervisor_block_signals();
 	if (keeper_start(&keeper, options) >= 0)
 		outcome = supervisor_run(&keeper.plan, options->private ? STDIN_FILENO : -1);
-	if (outcome == SUPERVISOR_MISMATCH) {
+	if (outcome == SUPERVISOR_RESTART) {
 		keeper_restart(&keeper, options);
 		return EXIT_FAILURE;
 	}
@@ -165,10 +194,9 @@ static int judge_connect(const struct options *options, int *fd)
 	return -1;
 }
 
-int keeper_check(const struct options *options, const char *worker_argument)
+int keeper_check(const struct options *options)
 {
 	struct keeper keeper = { .plan = {
-					 .argument = worker_argument,
 					 .listen_fd = -1,
 					 .metrics_fd = -1,
 					 .state_fd = -1,

@@ -3,9 +3,9 @@
 
 struct options;
 
-/* Workers are this program, run again with `worker_argument`. Returns the exit status. */
-int keeper_run(const struct options *options, const char *worker_argument);
+/* Serves until it is stopped. Returns the exit status. */
+int keeper_run(const struct options *options);
 
 /* `perfstreamd --check`: runs one worker, which does the checking without privileges. Returns the exit
  * status. */
-int keeper_check(const struct options *options, const char *worker_argument);
+int keeper_check(const struct options *options);

@@ -92,15 +92,32 @@ static void start_failed(struct supervisor *supervisor)
 	supervisor->back_off_ms = MIN(MAX(supervisor->back_off_ms * 2, BACK_OFF_FIRST_MS), BACK_OFF_MAX_MS);
 }
 
+static bool worker_spawn(const struct worker_process_plan *plan, struct worker_process *child)
+{
+	int result = worker_process_start(plan, child);
+
+	if (result < 0)
+		log_error("cannot start %s as the worker: %s", plan->program, strerror(-result));
+	return result >= 0;
+}
+
+/* `status` is from wait(2). A worker that exits with EXIT_FAILURE has logged its own reason. */
+static void worker_log_end(const struct worker_process_plan *plan, int status)
+{
+	if (WIFSIGNALED(status))
+		log_warning("the worker died of SIG%s", sigabbrev_np(WTERMSIG(status)) ?: "RT");
+	else if (WEXITSTATUS(status) == WIRE_EXIT_OTHER_VERSION)
+		log_error("%s is from another version of perfstream than %s; install both from one package",
+			  plan->program, plan->setup.keeper_program.path);
+	else if (WEXITSTATUS(status) != EXIT_FAILURE)
+		log_warning("the worker %s exited with status %d", plan->program, WEXITSTATUS(status));
+}
+
 static void worker_start(struct supervisor *supervisor)
 {
-	int result;
-
 	supervisor->plan->setup.reloaded |= supervisor->reload_wanted;
 	upgrade_look(&supervisor->plan->setup.keeper_program);
-	result = worker_process_start(supervisor->plan, &supervisor->child);
-	if (result < 0) {
-		log_error("cannot start %s as the worker: %s", supervisor->plan->program, strerror(-result));
+	if (!worker_spawn(supervisor->plan, &supervisor->child)) {
 		start_failed(supervisor);
 		return;
 	}
@@ -115,15 +132,16 @@ static void worker_ended(struct supervisor *supervisor, int status)
 	bool crashed = code || (by && by != SIGKILL && by != SIGTERM && by != SIGINT && by != SIGUSR1);
 
 	enter(supervisor, PHASE_ABSENT);
-	if (code == WIRE_EXIT_MISMATCH && supervisor->any_was_ready) {
-		finish(supervisor, supervisor->stop_wanted ? SUPERVISOR_STOPPED : SUPERVISOR_MISMATCH);
+	/* A restart cures another version only if the keeper's program was replaced too. If it was not, the
+	 * sessions stay open while the keeper tries again. */
+	if (supervisor->any_was_ready &&
+	    (code == WIRE_EXIT_OTHER_LAYOUT ||
+	     (code == WIRE_EXIT_OTHER_VERSION && supervisor->plan->setup.keeper_program.differs))) {
+		finish(supervisor, supervisor->stop_wanted ? SUPERVISOR_STOPPED : SUPERVISOR_RESTART);
 		return;
 	}
-	/* A first worker that gives up has said why, and that should stay the last word. */
-	if (by)
-		log_warning("the worker died of SIG%s", sigabbrev_np(by) ?: "RT");
-	else if (code && (supervisor->any_was_ready || code != EXIT_FAILURE))
-		log_warning("the worker exited with status %d", code);
+	if (status || !supervisor->worker_was_ready)
+		worker_log_end(supervisor->plan, status);
 
 	supervisor->plan->setup.restarts++;
 	supervisor->plan->setup.after_crash = crashed;
@@ -136,6 +154,8 @@ static void worker_ended(struct supervisor *supervisor, int status)
 static void worker_reported(struct supervisor *supervisor, const struct wire_report *report)
 {
 	supervisor->silent_ticks = 0;
+	if (!supervisor->plan->setup.layout[0])
+		memcpy(supervisor->plan->setup.layout, report->layout, sizeof(report->layout));
 	if (!report->ready)
 		return;
 	supervisor->worker_was_ready = supervisor->any_was_ready = true;
@@ -290,19 +310,17 @@ int supervisor_run_once(const struct worker_process_plan *plan)
 {
 	struct worker_process child = WORKER_PROCESS_NONE;
 	sigset_t signals = handled_signals();
-	int status, result = worker_process_start(plan, &child);
+	int status;
 
-	if (result < 0) {
-		log_error("cannot start %s as the worker: %s", plan->program, strerror(-result));
+	if (!worker_spawn(plan, &child))
 		return EXIT_FAILURE;
-	}
 	while (!worker_process_reap(&child, &status)) {
 		int received = sigwaitinfo(&signals, NULL);
 
 		if (received > 0 && received != SIGCHLD)
 			kill(child.pid, SIGKILL);
 	}
-	if (WIFSIGNALED(status))
-		log_error("the worker died of SIG%s", sigabbrev_np(WTERMSIG(status)) ?: "RT");
+	if (status)
+		worker_log_end(plan, status);
 	return status == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -5,8 +5,8 @@ struct worker_process_plan;
 
 enum supervisor_outcome {
 	SUPERVISOR_STOPPED,
-	SUPERVISOR_FAILED,   /* the reason has been logged */
-	SUPERVISOR_MISMATCH, /* the program on disk cannot take over from this one's workers */
+	SUPERVISOR_FAILED,  /* the reason has been logged */
+	SUPERVISOR_RESTART, /* after an upgrade, the new worker cannot take over the running sessions */
 };
 
 /* Before any thread starts. */

@@ -18,7 +18,7 @@
 /* A session of its own keeps the terminal's signals from the worker, and the terminal from it. */
 static int spawn(const struct worker_process_plan *plan, int control_fd, pid_t *pid)
 {
-	char *arguments[] = { (char *)plan->program, (char *)plan->argument, NULL };
+	char *arguments[] = { (char *)plan->program, WIRE_WORKER_ARGUMENT, NULL };
 	char *variables[VARIABLES_MAX + 1] = { NULL };
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;

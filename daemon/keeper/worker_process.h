@@ -9,7 +9,6 @@ struct held_fds;
 /* What every worker is started with. */
 struct worker_process_plan {
 	char program[PATH_MAX];
-	const char *argument; /* WIRE_WORKER_OPTION and the versions */
 	struct wire_setup setup;
 	struct held_fds *store;
 	int listen_fd, metrics_fd, state_fd; /* each may be -1, the first only for a check */

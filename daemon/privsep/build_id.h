@@ -1,9 +1,18 @@
 /* The little that privileged code reads of a stranger's ELF file: fixed-size headers, into the stack. */
 #pragma once
 
-#include "privsep/process_files.h"
-
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+/* The kernel and perf record no more of a build id than this. */
+#define BUILD_ID_MAX 20
+
+/* Padded with zeros. */
+struct build_id {
+	uint8_t bytes[BUILD_ID_MAX];
+	uint32_t size;
+};
 
 /* Whether it is an executable or a shared object in this machine's byte order. */
 bool mapped_is_program(int fd);

@@ -1,6 +1,7 @@
 #include "privsep/file_policy.h"
 
 #include "privsep/build_id.h"
+#include "privsep/process_files.h"
 #include "privsep/tracefs.h"
 
 #include <errno.h>

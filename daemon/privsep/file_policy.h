@@ -4,7 +4,9 @@
  * has no use for is -EPERM. */
 #pragma once
 
-#include "host/keeper_client.h"
+#include "privsep/request.h"
+
+#include <stddef.h>
 
 /* Before any thread starts. `path` is not copied. Without it there are no files under KEEPER_ROOT_CONFIG. */
 void file_policy_set_config_dir(const char *path);

@@ -1,6 +1,6 @@
 #include "privsep/process_files.h"
 
-#include "privsep/build_id.h"
+#include "privsep/proc_stat.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,7 +21,6 @@
 #include <unistd.h>
 
 #define NAME_BYTES 64
-#define STAT_START_TIME_FIELD 22
 /* File times come from a coarse clock, and a process's start is known to a tick. */
 #define START_SLACK_SECONDS 2
 
@@ -199,21 +198,13 @@ static bool owner_read_status(int process, struct owner *owner)
 
 static bool owner_read_start(int process, struct owner *owner)
 {
-	FILE *stat = stream_open(process, "stat");
-	char text[1024] = "";
+	struct proc_stat stat;
 	struct timespec uptime;
-	const char *field;
 
-	if (!stat)
-		return false;
-	field = fread(text, 1, sizeof(text) - 1, stat) ? strrchr(text, ')') : NULL;
-	fclose(stat);
-	for (int i = 2; field && i < STAT_START_TIME_FIELD; i++)
-		field = strchr(field + 1, ' ');
-	if (!field)
+	if (!proc_stat_read(openat(process, "stat", O_RDONLY | O_CLOEXEC), &stat))
 		return false;
 	clock_gettime(CLOCK_BOOTTIME, &uptime);
-	owner->started = time(NULL) - uptime.tv_sec + strtol(field, NULL, 10) / sysconf(_SC_CLK_TCK);
+	owner->started = time(NULL) - uptime.tv_sec + (time_t)stat.start_ticks / sysconf(_SC_CLK_TCK);
 	return true;
 }
 

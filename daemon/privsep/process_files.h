@@ -5,18 +5,11 @@
  * openat2, CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and, for MAPPED_MEMORY, CAP_SYS_ADMIN. */
 #pragma once
 
+#include "privsep/build_id.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
-
-/* The kernel and perf record no more of a build id than this. */
-#define BUILD_ID_MAX 20
-
-/* Padded with zeros. */
-struct build_id {
-	uint8_t bytes[BUILD_ID_MAX];
-	uint32_t size;
-};
 
 /* What tells a file from any other: its build id or, where that has size 0, its inode. */
 struct file_identity {

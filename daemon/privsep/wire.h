@@ -1,23 +1,30 @@
 /* The messages between the keeper and a worker, on SOCK_SEQPACKET pairs that last as long as that worker.
  *
- * The two may be different builds after an upgrade. So two things never change: a worker is started as
- * `perfstreamd --worker=VERSIONS` with its control socket on WIRE_CONTROL_FD, and it exits with
- * WIRE_EXIT_MISMATCH if VERSIONS are not its own. */
+ * The two may be different builds after an upgrade. So two things never change: a worker is started with the
+ * one argument --worker=VERSION and its control socket on WIRE_CONTROL_FD, and it exits with
+ * WIRE_EXIT_OTHER_VERSION if that version of these messages is not its own.
+ *
+ * The keeper knows nothing of the shared memory that it holds for workers. Its first worker gives the layout
+ * a name, and the keeper passes that name to each later one. A worker with another layout exits with
+ * WIRE_EXIT_OTHER_LAYOUT, and the keeper then restarts in full. */
 #pragma once
 
-#include "host/keeper_client.h"
-#include "keeper/upgrade.h"
 #include "privsep/process_files.h"
+#include "privsep/request.h"
+#include "privsep/upgrade.h"
 
 #include <limits.h>
-
-/* Raise it with any change to a structure here, or in one that they contain. */
-#define WIRE_VERSION 2
+#include <linux/perf_event.h>
+#include <sys/types.h>
 
 #define WIRE_WORKER_OPTION "--worker="
+/* Raise the number with any change to a structure here, or in one that they contain. */
+#define WIRE_WORKER_ARGUMENT WIRE_WORKER_OPTION "3"
 #define WIRE_CONTROL_FD 3
-#define WIRE_EXIT_MISMATCH 76
+#define WIRE_EXIT_OTHER_VERSION 76
+#define WIRE_EXIT_OTHER_LAYOUT 77
 
+#define WIRE_LAYOUT_BYTES 32
 #define WIRE_FDS_MAX 128
 #define WIRE_TEXT_MAX 4096 /* with its NUL; also the kernel's limit for a path and for a filter */
 #define WIRE_TRACEPOINT_MAX 192
@@ -41,13 +48,15 @@ struct wire_setup {
 	bool after_crash, reloaded;
 	bool check, has_state_dir; /* for `perfstreamd --check` */
 	struct keeper_program keeper_program;
-	char config_dir[PATH_MAX]; /* or empty */
+	char config_dir[PATH_MAX];	/* or empty */
+	char layout[WIRE_LAYOUT_BYTES]; /* empty for the first worker */
 };
 
 /* What a worker sends on the control socket. */
 struct wire_report {
 	uint32_t ready; /* or only a heartbeat */
-	char status[252];
+	char status[220];
+	char layout[WIRE_LAYOUT_BYTES]; /* in a worker's first report */
 };
 
 enum wire_verb {

@@ -1,7 +1,7 @@
 #include "server/methods/call.h"
 
 #include "base/clock.h"
-#include "keeper/upgrade.h"
+#include "privsep/upgrade.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/suggest.h"

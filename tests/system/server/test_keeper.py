@@ -3,7 +3,6 @@
 import os
 import pwd
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 
 from harness import (PATIENCE, PERFSTREAMD, SOURCE, Connection, descriptors, frozen, is_alive, need_tool,
                      numbers, of_type, wait_until)
+from harness.installation import WORKER, Installation, install
 from harness.process import children, wait_for_sleeps
 
 
@@ -22,21 +22,12 @@ def process_status(pid):
     return {key: value.split() for key, _, value in (row.partition(":") for row in rows)}
 
 
-def install(data, path):
-    """Replaces a program as a package manager does."""
-    new = path.with_suffix(".new")
-    new.write_bytes(data)
-    new.chmod(0o755)
-    new.rename(path)
-
-
 @pytest.fixture
 def installed(sandbox, make_daemon):
-    """A daemon that runs from a copy of the program, at `.program`."""
-    program = Path(shutil.copy(PERFSTREAMD, sandbox.path))
-    daemon = make_daemon(launch=False, wrapper=["sh", "-c", 'shift && exec "$0" "$@"', program])
-    daemon.program = program
-    daemon.launch()
+    """A daemon that runs from copies of its programs, at `.program` and `.worker_program`."""
+    copy = Installation(sandbox.path)
+    daemon = copy.launch(make_daemon)
+    daemon.program, daemon.worker_program = copy.keeper, copy.worker
     return daemon
 
 
@@ -75,9 +66,8 @@ def test_worker_has_no_privileges_and_inherits_nothing(make_daemon, sandbox):
 
 
 def test_daemon_of_an_ordinary_user_stays_that_user(make_daemon, sandbox):
-    program = shutil.copy(PERFSTREAMD, sandbox.path)
-    daemon = make_daemon(launch=False, wrapper=["sh", "-c", 'shift && exec "$0" "$@"', program],
-                         user=4242, group=4242, extra_groups=[])
+    daemon = Installation(sandbox.path).launch(make_daemon, launch=False, user=4242, group=4242,
+                                               extra_groups=[])
     for path in daemon.path, daemon.state_dir:
         os.chown(path, 4242, 4242)
     daemon.launch()
@@ -175,21 +165,21 @@ def test_status_and_doctor_ask_for_a_restart_when_the_keeper_is_old(installed):
 
 def test_broken_upgrade_is_ridden_out(installed, workload):
     installed.start("calls", workload)
-    install(b"#!/bin/sh\nexit 3\n", installed.program)
+    install(b"#!/bin/sh\nexit 3\n", installed.worker_program)
     installed.process.send_signal(signal.SIGHUP)
     wait_until(lambda: installed.log.count("status 3") >= 3, "the keeper to try again")
     workload.run("calls=100")
 
-    install(PERFSTREAMD.read_bytes(), installed.program)
+    install(WORKER.read_bytes(), installed.worker_program)
     installed.wait_for_worker()
     assert numbers(installed.collect("calls")) == list(range(100))
 
 
 def test_upgrade_to_another_state_version_restarts_in_full(installed, workload):
     before = installed.start("calls", workload)
-    program, count = re.subn(rb"(--worker=\d+\.)\d", rb"\1X", PERFSTREAMD.read_bytes())
+    program, count = re.subn(b"state layout %d", b"other layout %d", WORKER.read_bytes())
     assert count
-    install(program, installed.program)
+    install(program, installed.worker_program)
     status = installed.reload()
     assert (status["pid"], status["worker_restarts"]) == (installed.pid, 0)
 
@@ -248,10 +238,10 @@ def test_stopped_worker_is_killed_and_nothing_is_lost(daemon, workload):
 @pytest.mark.long
 def test_silent_worker_is_aborted(installed):
     ready = 'printf "\\\\001%0255d" 0 >&3'
-    install(f"#!/bin/sh\nulimit -c 0\n{ready}\nexec sleep 600\n".encode(), installed.program)
+    install(f"#!/bin/sh\nulimit -c 0\n{ready}\nexec sleep 600\n".encode(), installed.worker_program)
     installed.process.send_signal(signal.SIGHUP)
     wait_until(lambda: any(process_status(pid)["Name"] == ["sleep"] for pid in children(installed.pid)), "it")
-    install(PERFSTREAMD.read_bytes(), installed.program)
+    install(WORKER.read_bytes(), installed.worker_program)
     installed.wait_for_worker()
     assert "SIGABRT" in installed.log
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import LSEEK, PATIENCE, PERFSTREAMD, WORKLOAD, numbers, of_type, private_mounts, wait_until
+from harness.installation import Installation
 from harness.process import children
 
 UID, PLAIN, CONTROL = range(61000, 61003)
@@ -99,7 +100,7 @@ def test_a_member_of_the_group_gets_the_verdict_and_a_stranger_none(sandbox, mak
     daemon = make_daemon(wrapper=private_mounts(f"mount --bind {groups} /etc/group"))
     daemon.write_session_file("good.json", spec)
     daemon.write_session_file("bad.json", spec | {"events": ["sched:sched_swich"]})
-    user = {"program": shutil.copy(PERFSTREAMD, sandbox.path), "user": UID, "group": PLAIN, "status": 1}
+    user = {"program": Installation(sandbox.path).keeper, "user": UID, "group": PLAIN, "status": 1}
     member = check(daemon, extra_groups=[CONTROL], **user)
     assert passed(member) == {"good"} and "sched:sched_switch" in member.stderr
     stranger = check(daemon, extra_groups=[], **user)

@@ -86,7 +86,7 @@ def test_upgrade_of_the_package_loses_nothing(daemon, workload):
     assert numbers(finish()) == list(range(200))
     assert daemon.pid == keeper
     assert os.readlink(f"/proc/{keeper}/exe") == "/usr/sbin/perfstreamd (deleted)"
-    assert os.readlink(f"/proc/{worker}/exe") == "/usr/sbin/perfstreamd"
+    assert os.readlink(f"/proc/{worker}/exe") == "/usr/libexec/perfstream/perfstream-worker"
 
 
 @pytest.mark.smoke

@@ -1,4 +1,4 @@
-#include "keeper/upgrade.h"
+#include "privsep/upgrade.h"
 
 #include "proto/quantity.h"
 

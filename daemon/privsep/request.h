@@ -1,0 +1,35 @@
+/* What a worker's requests to the keeper refer to. host/keeper_client.h describes the requests. */
+#pragma once
+
+#include <stdint.h>
+
+/* Opaque to the keeper: it tells the next worker what a descriptor was for. */
+struct keeper_tag {
+	uint32_t words[6];
+};
+
+/* Something the keeper holds for a session, which is any number but 0, until it is released. */
+struct keeper_item {
+	uint32_t session, handle;
+	int fd;
+	struct keeper_tag tag;
+};
+
+#define KEEPER_PID_SELF (-2) /* the keeper: an event bound to it never hangs up */
+
+#define KEEPER_HANDLE_EVENTS UINT32_MAX /* all of a session's perf events, but not its memory or probes */
+
+/* The step at which opening an event failed. */
+enum keeper_step {
+	KEEPER_STEP_OPEN,
+	KEEPER_STEP_FILTER,
+	KEEPER_STEP_MAP,
+};
+
+/* The trees in which the keeper opens files. privsep/file_policy.c lists the paths. */
+enum keeper_root {
+	KEEPER_ROOT_TRACEFS, /* events/... and printk_formats */
+	KEEPER_ROOT_PROC, /* "." and PID/task to list; comm, stat, status, maps, cgroup; kallsyms, modules */
+	KEEPER_ROOT_SYS,  /* event sources, CPUs, BTF, kernel notes, and fs/cgroup */
+	KEEPER_ROOT_CONFIG, /* sessions.d and its files */
+};
