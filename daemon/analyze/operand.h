@@ -3,7 +3,7 @@
 #pragma once
 
 #include "analyze/compile/event_set.h"
-#include "decode/tracepoint/field.h"
+#include "decode/tracepoint/plan.h"
 #include "enrich/sample_context.h"
 
 /* A sample or a switch record, or what an open pair kept of one. */

@@ -1,6 +1,7 @@
 #include "catalog/kernel_filter.h"
 
 #include "decode/tracepoint/constant.h"
+#include "decode/tracepoint/plan.h"
 #include "proto/suggest.h"
 
 #include <arpa/inet.h>

@@ -1,25 +1,21 @@
-/* An event as the decoder needs it: its name, its attr and the plan for its raw data. */
+/* An event as the decoder needs it: its name, its attr and, for a tracepoint, its compiled format. */
 #pragma once
+
+#include "decode/bytes.h"
 
 #include <linux/perf_event.h>
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 struct plan;
-
-struct bytes {
-	const unsigned char *data;
-	size_t size;
-};
 
 struct traced_event {
 	char *name;
 	uint32_t index; /* its place among the events of its session or file, from 0 */
 	struct perf_event_attr attr;
 	struct plan *plan; /* NULL unless it is a tracepoint or a probe */
-	/* Where a sample holds its time, from the start of the record, and where any other record does, from
-	 * its end. Zero where there is no time. */
+	/* Byte offsets of the timestamp: from the start of a sample, and back from the end of any other
+	 * record. Zero where there is no timestamp. */
 	uint16_t sample_time_offset, record_time_offset;
 };
 

@@ -21,12 +21,12 @@ static inline bool is_kernel_address(uint64_t value)
 	return value >= KERNEL_ADDRESS_MIN && value < KERNEL_ADDRESS_MAX;
 }
 
-/* Whether any aligned word of `bytes` is one. */
+/* Whether any aligned word of `bytes` is a kernel address. */
 bool words_hold_kernel_address(struct bytes bytes);
 
-/* Whether a field has room for one: as its value, an element, a member of a structure, or in hex in its text.
- */
+/* Whether a field has room for a kernel address: as its value, an element, a member of a structure, or in
+ * hex in its text. */
 bool field_can_hold_kernel_address(const struct field *field);
 
-/* Whether a guarded field holds one in this sample, and is therefore left out. */
+/* Whether a `guarded` field holds a kernel address in this sample, and is therefore left out. */
 bool field_is_withheld(const struct field *field, struct bytes raw);

@@ -15,7 +15,7 @@ struct read_value {
 	uint64_t value, id, lost;
 };
 
-/* Takes them from `reader`, whose `overrun` says whether they were whole. */
+/* Takes the values from `reader`. Its `overrun` is set if the record ends before they do. */
 void read_values_take(struct reader *reader, uint64_t format, struct read_values *values);
 
 struct read_value read_values_at(const struct read_values *values, size_t index);

@@ -78,9 +78,10 @@ static void take_sample_id(struct reader *body, uint64_t type, struct record *re
 		record->id = reader_u64(&reader);
 }
 
-/* Many kernels since 5.12 leave the flag set for every listener that follows one which asked for build ids,
- * although they write a device and an inode. But perf also makes up records with a true flag, for any event.
- * So where the event did not ask, the bytes decide: a build id's size lies where the major number would, and
+/* Whether an MMAP2 record holds a build id instead of a device and an inode. Its flag cannot be trusted:
+ * once one event has asked for build ids, many kernels since 5.12 leave the flag set in the copies for
+ * other events. Nor can the attr, because perf makes up records with real build ids for any event. So
+ * where the event did not ask, the bytes decide: a build id's size lies where the major number would, and
  * its first bytes where the minor would. No file system is on the majors 16 to 20. */
 static bool has_build_id(struct reader ahead, const struct record *record)
 {

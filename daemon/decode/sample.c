@@ -11,7 +11,8 @@
 
 static inline struct bytes take_registers(struct reader *reader, uint64_t mask, uint64_t *abi)
 {
-	/* Without an instruction for it, counting the bits is a call. */
+	/* A mask of 1 is common, and popcount is a function call where the compiler may not use the
+	 * instruction. */
 	uint64_t count = mask == 1 ? 1 : (uint64_t)__builtin_popcountll(mask);
 
 	*abi = reader_u64(reader);
@@ -90,7 +91,8 @@ static __attribute__((noinline)) int decode_rest(struct reader reader, struct sa
 	return take_rest(reader, options, sample) < 0 ? -EBADMSG : 0;
 }
 
-/* Apart, so that the reader of the common path never has its address taken and stays in registers. */
+/* Not inlined, and given a copy of the reader, so that the caller's reader never has its address taken and
+ * stays in registers. */
 static __attribute__((noinline)) struct reader take_read(struct reader reader, struct sample *sample)
 {
 	read_values_take(&reader, sample->event->attr.read_format, &sample->read);

@@ -5,7 +5,8 @@
  * Each path ends in SYSTEM/NAME/format. The first word is the running kernel, or another one's size of a
  *long. It prints a JSON line for each format: its fields, and the names and libtraceevent's text for some
  *values. */
-#include "decode/tracepoint/field.h"
+#include "decode/tracepoint/format.h"
+#include "decode/tracepoint/plan.h"
 #include "host/btf.h"
 #include "tests/support/dice.h"
 
@@ -90,7 +91,7 @@ static void add_peer(struct json_object *line, const struct plan *plan, const ch
 
 static void report(char *path, const struct plan_kernel *kernel)
 {
-	static char text[PLAN_FORMAT_MAX + 1];
+	static char text[FORMAT_BYTES_MAX + 1];
 	struct json_object *line = json_object_new_object(), *fields = json_object_new_array(),
 			   *named = json_object_new_array();
 	FILE *file = fopen(path, "re");

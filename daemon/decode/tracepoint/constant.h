@@ -3,7 +3,7 @@
 
 #include "decode/tracepoint/field.h"
 
-/* Why it cannot, and what to write instead. It is worded to follow the field's name. */
+/* Why the field cannot hold it, and what to write instead. In a message it follows the field's name. */
 struct constant_fault {
 	char text[512];
 };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "decode/tracepoint/field.h"
+#include "decode/tracepoint/kernel_info.h"
 #include "decode/tracepoint/lexer.h"
 
 #define NODE_NONE 0 /* what could not be understood */

@@ -8,8 +8,8 @@
 #define NESTING_MAX 200
 #define INT_WIDTH_BYTES 4
 
-/* Whatever fails gives NODE_NONE and may stop anywhere, so that only a bracket's end is a safe place to go
- * on. */
+/* A parse function that fails returns NODE_NONE and may leave the lexer anywhere. Parsing can only resume
+ * after the enclosing bracket. */
 struct parser {
 	struct expressions *out;
 	const struct plan_kernel *kernel;

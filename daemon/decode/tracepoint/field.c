@@ -157,7 +157,8 @@ bool field_read_string(const struct field *field, struct bytes raw, struct text 
 		return false;
 	if (field->form == FORM_TEXT) {
 		*string = (struct bytes){ bytes.data, strnlen((const char *)bytes.data, bytes.size) };
-		/* Even an empty string of a program's has its NUL, so the kernel could not read this one. */
+		/* The kernel could not read a user string that has no bytes at all: even an empty one has
+		 * its NUL. */
 		return bytes.size || field->cutting != CUTTING_MARKED;
 	}
 	/* Bytes that the notation has no form for, such as an address of another family, stay as hex. */
@@ -178,7 +179,8 @@ bool field_is_cut(const struct field *field, struct bytes raw, struct bytes stri
 		return string.size >= field->cut_from &&
 		       !memcmp(string.data + string.size - mark, FIELD_CUT_MARK, mark);
 	case CUTTING_COUNTED:
-		/* A NUL in the buffer ends the string too. One that is its last byte hides nothing. */
+		/* The string is cut if the buffer was longer, also where a NUL in it ended the string
+		 * early. A NUL that is the buffer's last byte does not count. */
 		return field_read_integer(field->length, raw, &length) && length > string.size &&
 		       (length - 1 > string.size || !field_locate(field, raw, &string) ||
 			string.size < length);

@@ -1,7 +1,7 @@
 /* One field of a tracepoint: where its bytes lie in the raw data, and what they stand for. */
 #pragma once
 
-#include "decode/tracepoint/plan.h"
+#include "decode/bytes.h"
 #include "decode/tracepoint/text_buffer.h"
 
 /* The kernel's own dev_t, which is not the one that stat() gives. */
@@ -10,6 +10,22 @@
 /* The longest name of a task. */
 #define FIELD_COMM_MAX 15
 #define FIELD_CUT_MARK "..."
+
+enum value_kind {
+	VALUE_SIGNED,
+	VALUE_UNSIGNED,
+	VALUE_POINTER,
+	VALUE_STRING, /* also addresses and devices, in their usual notation */
+	VALUE_ARRAY,
+};
+
+struct field_info {
+	const char *name, *c_type;
+	const char *json_type; /* for people: "integer", "string", "array of integer" and so on */
+	enum value_kind kind;
+	unsigned int offset, size;
+	bool named; /* its values have symbolic forms */
+};
 
 enum field_place {
 	PLACE_FIXED,

@@ -10,6 +10,7 @@
 
 /* No record is larger, so no field can lie beyond it. */
 #define OFFSET_MAX UINT16_MAX
+#define FIELDS_MAX 1024
 
 /* "__data_loc u8[] name", "char name[16]" and so on, in parts. */
 struct declaration {
@@ -192,7 +193,7 @@ static int add_field(struct format *format, struct field field, const struct dec
 {
 	struct field *fields;
 
-	if (format->field_count == PLAN_FIELDS_MAX)
+	if (format->field_count == FIELDS_MAX)
 		return -EBADMSG;
 	fields = reallocarray(format->fields, format->field_count + 1, sizeof(field));
 	if (!fields)
@@ -237,7 +238,7 @@ int format_parse(const char *text, size_t size, const struct plan_kernel *kernel
 	int result = 0;
 
 	*format = (struct format){ .print = end, .print_end = end };
-	if (size > PLAN_FORMAT_MAX)
+	if (size > FORMAT_BYTES_MAX)
 		return -EBADMSG;
 	while (text < end && !result) {
 		const char *line_end = memchr(text, '\n', (size_t)(end - text)) ?: end;

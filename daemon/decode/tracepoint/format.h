@@ -2,6 +2,9 @@
 #pragma once
 
 #include "decode/tracepoint/field.h"
+#include "decode/tracepoint/kernel_info.h"
+
+#define FORMAT_BYTES_MAX (256U << 10)
 
 struct format {
 	char *name;

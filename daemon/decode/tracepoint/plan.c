@@ -70,7 +70,7 @@ static bool is_probe_address(const struct field *field)
 static int choose_naming(struct plan *plan, const char *system, struct field *field)
 {
 	const struct plan_kernel *kernel = &plan->kernel;
-	/* What a probed function returns follows no convention. */
+	/* A probe's `ret` may be anything, so it is not named as an errno. */
 	bool is_probe = is_probe_address(&plan->format.fields[0]);
 	bool possible = true;
 
@@ -231,7 +231,7 @@ static void write_name(const struct plan *plan, const struct field *field, struc
 {
 	uint64_t value;
 
-	/* The name of a set of flags spells out the bits that have none. */
+	/* Flags without a name are shown in hex, so a name could give the address away too. */
 	if (field->guarded && field->naming != NAMING_FUNCTION && field_is_withheld(field, raw))
 		return;
 	if (field->naming == NAMING_PRINT_FORMAT)

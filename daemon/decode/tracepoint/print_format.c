@@ -171,7 +171,7 @@ static bool apply_helper(struct compiler *compiler, struct lexer argument)
 	return field;
 }
 
-/* What a tree is about. */
+/* Which fields and tables an expression uses. */
 struct survey {
 	size_t first_field, table_field; /* the first one it reads, and the first one that a table reads */
 	size_t tables;			 /* over fields */
@@ -217,8 +217,8 @@ static struct survey survey_tree(const struct expressions *expressions, uint32_t
 	return survey;
 }
 
-/* A copy of a choice with only those branches whose tables read `field`, or, with `others`, only the rest.
- * Plain words stay with the first. */
+/* Copies a ?: expression with only the branches whose tables read `field`, or, with `others`, only the
+ * rest. Branches that are string literals go with `field`. */
 // NOLINTNEXTLINE(misc-no-recursion): a tree's height is bounded.
 static uint32_t select_branches(struct expressions *expressions, uint32_t index, size_t field, bool others)
 {
@@ -253,7 +253,8 @@ static void add_name(struct compiler *compiler, size_t owner, uint32_t root, con
 	compiler->tables_named += survey->tables;
 }
 
-/* One choice may lead to the tables of several fields, and each of those gets its own. */
+/* The branches of one ?: may hold tables for different fields. Each field gets a copy with its own
+ * branches. */
 static void add_names(struct compiler *compiler, size_t owner, uint32_t root, bool adjoins)
 {
 	for (size_t owners = 0; root && owner != NO_FIELD && owners < OWNERS_MAX; owners++) {
@@ -267,15 +268,16 @@ static void add_names(struct compiler *compiler, size_t owner, uint32_t root, bo
 	}
 }
 
-/* A choice between plain words that may be blank is a separator or a mark, and one that tests a few bits says
- * nothing about the others. */
+/* Whether a ?: between string literals names a field's whole value. It does not if a branch is blank, as
+ * in a separator or a mark, or if it tests only some of the bits. */
 static bool names_whole_value(const struct compiler *compiler, const struct survey *survey)
 {
 	return survey->first_field != NO_FIELD && !compiler->format->fields[survey->first_field].naming &&
 	       !survey->has_blank && !survey->has_element && !survey->has_arithmetic;
 }
 
-/* A table names the field it reads. A choice between plain words joins a table that it stands beside. */
+/* Gives a run of adjoining texts to the fields that they name. A table names the field it reads, and a ?:
+ * between string literals becomes part of the name from the table beside it. */
 static void finish_run(struct compiler *compiler)
 {
 	struct survey surveys[RUN_MAX];

@@ -4,8 +4,9 @@
 #include "decode/tracepoint/expression.h"
 #include "decode/tracepoint/format.h"
 
-/* Sets the form and the naming of the fields it understands, and keeps the trees for their names in
- * `expressions`. Each argument stands alone, so one that is not understood costs nothing else. Returns
- * whether every flag and symbol table over a field was compiled whole. */
+/* Sets `form` and `naming` of the fields it understands, and adds the expressions that name their values
+ * to `expressions`. An argument of the print format that is not understood is skipped, without harm to the
+ * others. Returns whether every __print_flags and __print_symbolic of a field was compiled with all its
+ * entries. */
 bool print_format_apply(struct format *format, const struct plan_kernel *kernel,
 			struct expressions *expressions);

@@ -30,8 +30,9 @@ static const struct field *length_find(const struct format *format)
 	return NULL;
 }
 
-/* Perf events get the limit that the kernel was built with. Tracefs shows the same one until somebody changes
- * it for ftrace. So where it is not the usual one, either may be in force. */
+/* The kernel cuts user strings for perf events at the limit that it was built with. Tracefs shows that
+ * limit, unless somebody has changed it for ftrace. So where tracefs shows another value than the default,
+ * either of the two may be in force. */
 static void user_memory_limit(const struct format *format, struct field *field,
 			      const struct plan_kernel *kernel)
 {

@@ -1,6 +1,7 @@
 /* The encoder's set-up, and the members that every line has. */
 #include "stream/encode/encode_internal.h"
 
+#include "decode/tracepoint/plan.h"
 #include "stream/encode/digits.h"
 #include "stream/encode/stack.h"
 

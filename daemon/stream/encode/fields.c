@@ -1,6 +1,7 @@
 /* A tracepoint's `fields`, `names` and `cut`. */
 #include "stream/encode/encode_internal.h"
 
+#include "decode/tracepoint/plan.h"
 #include "stream/encode/digits.h"
 
 static inline uint64_t load_u64(const unsigned char *at)
