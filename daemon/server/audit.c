@@ -49,7 +49,7 @@ static struct peer_text peer_text(const struct peer *peer)
 static void start_log(const struct entry *entry, struct json_object *info, const char *relation,
 		      const char *agent)
 {
-	const struct spec *spec = session_engine(entry->session)->spec;
+	const struct spec *spec = session_info(entry->session)->spec;
 	const char *recipe = member_string(member(info, "spec"), "recipe");
 	char what[ERROR_MESSAGE_MAX] = "";
 	FILE *out = fmemopen(what, sizeof(what), "w");
@@ -69,7 +69,7 @@ static void start_log(const struct entry *entry, struct json_object *info, const
 
 void audit_start_by(const struct entry *entry, const struct peer *peer)
 {
-	struct json_object *info = entry_describe(entry);
+	struct json_object *info = entry_describe(entry, NULL);
 
 	start_log(entry, info, "by", peer_text(peer).text);
 	json_object_put(info);
@@ -77,7 +77,7 @@ void audit_start_by(const struct entry *entry, const struct peer *peer)
 
 void audit_start_from(const struct entry *entry, const char *source)
 {
-	struct json_object *info = entry_describe(entry), *warnings = member(info, "warnings");
+	struct json_object *info = entry_describe(entry, NULL), *warnings = member(info, "warnings");
 
 	start_log(entry, info, "from", source);
 	for (size_t i = 0; i < array_length(warnings); i++)

@@ -48,7 +48,7 @@ static void ownership_end(const struct connection *connection, struct ownership 
 	if (entry && --entry->owners == 0) {
 		/* The end of a recorder's stream is when its owner asks for the snapshot. */
 		if (entry == connection->watcher.entry && session_phase(entry->session) == SESSION_ENDED &&
-		    session_engine(entry->session)->spec->recorder)
+		    session_info(entry->session)->spec->recorder)
 			entry->orphaned_until = clock_now() + REGISTRY_RETURN_PATIENCE;
 		else
 			session_stop(entry->session);

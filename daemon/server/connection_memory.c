@@ -23,7 +23,7 @@
 
 static size_t limit_of(const struct connections *all)
 {
-	return MAX(budget_of_connections(all->options.registry->host.engine.budget), LIMIT_MIN);
+	return MAX(budget_of_connections(all->options.registry->host.budget), LIMIT_MIN);
 }
 
 /* Readers and those in control, each with subscribers apart. */

@@ -1,6 +1,6 @@
 #include "server/peer.h"
 
-#include "session/engine.h"
+#include "session/session.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -40,10 +40,10 @@ void peer_release(struct peer *peer)
 	free(peer->groups);
 }
 
-bool peer_may_read(const struct peer *peer, const struct engine *engine)
+bool peer_may_read(const struct peer *peer, const struct session_info *session)
 {
-	for (uint32_t i = 0; engine && !peer->controls && i < engine->state->reader_count; i++)
-		if (peer_is_in(peer, engine->state->readers[i]))
+	for (size_t i = 0; session && !peer->controls && i < session->reader_count; i++)
+		if (peer_is_in(peer, session->readers[i]))
 			return true;
 	return peer->controls;
 }

@@ -1,11 +1,11 @@
-/* Who is at the other end of a connection, by the kernel's word, and what they may do. */
+/* Who is at the other end of a connection, as the kernel reports it, and what they may do. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
-struct engine;
+struct session_info;
 
 struct peer {
 	pid_t pid; /* 0 where it has none in this pid namespace */
@@ -18,5 +18,5 @@ struct peer {
 int peer_identify(int fd, uid_t owner, gid_t control_group, struct peer *peer);
 void peer_release(struct peer *peer);
 
-/* `engine` is NULL for a session that has not started, which only those in control can see. */
-bool peer_may_read(const struct peer *peer, const struct engine *engine);
+/* `session` is NULL for a session that has not started, which only those in control can see. */
+bool peer_may_read(const struct peer *peer, const struct session_info *session);

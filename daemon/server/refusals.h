@@ -4,7 +4,8 @@
  * until then it is NULL, which every call accepts. Only the loop uses it. */
 #pragma once
 
-#include "session/engine.h"
+#include "catalog/attrs.h"
+#include "session/request.h"
 
 /* The keeper's number for the table. Those of sessions are lower. */
 #define REFUSALS_SESSION (SAMPLING_PROBE_SESSION - 1)

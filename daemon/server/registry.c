@@ -1,13 +1,12 @@
 #include "server/registry.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "host/cpus.h"
+#include "host/keeper_client.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "recipes/recipe.h"
 #include "server/peer.h"
-#include "session/status_json.h"
 #include "stream/backlog.h"
 
 #include <errno.h>
@@ -42,7 +41,7 @@ struct entry *registry_find_id(const struct registry *registry, uint64_t id)
 	struct entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
-		if (entry->id == id && !entry->evicted && session_engine(entry->session))
+		if (entry->id == id && !entry->evicted && session_info(entry->session))
 			break;
 	return entry;
 }
@@ -60,12 +59,12 @@ size_t registry_count(const struct registry *registry)
 bool registry_runs_file(const struct registry *registry, struct json_object *given, bool *has_version)
 {
 	struct entry *entry = registry_find(registry, member_string(given, "name"));
-	const struct engine *engine = entry ? session_engine(entry->session) : NULL;
+	const struct session_info *info = entry ? session_info(entry->session) : NULL;
 	struct json_object *running;
 	bool same;
 
-	*has_version = engine && engine->state->origin == ORIGIN_FILE;
-	running = *has_version ? json_tokener_parse(engine->given) : NULL;
+	*has_version = info && info->origin == ORIGIN_FILE;
+	running = *has_version ? json_tokener_parse(info->given) : NULL;
 	same = json_object_equal(running, given);
 	json_object_put(running);
 	return same;
@@ -76,7 +75,7 @@ bool registry_has_reader(const struct registry *registry, const struct peer *pee
 	struct entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
-		if (peer_may_read(peer, session_engine(entry->session)))
+		if (peer_may_read(peer, session_info(entry->session)))
 			return true;
 	return false;
 }
@@ -137,8 +136,8 @@ static void registry_reap(evutil_socket_t fd, short what, void *context)
 	registry_retime(registry);
 }
 
-/* Entries are freed from the loop, never under a caller. */
-static void entry_consider(struct entry *entry)
+/* A finished entry is freed in a later turn of the loop, because callers up the stack may still hold it. */
+static void entry_reap_if_finished(struct entry *entry)
 {
 	if (entry_is_finished(entry))
 		event_active(entry->registry->reaper, 0, 0);
@@ -153,16 +152,16 @@ static void entry_take_name(struct entry *entry)
 	entry->replacing = false;
 }
 
-static void watchers_tell(struct entry *entry)
+static void watchers_notify(struct entry *entry)
 {
 	for (struct watcher *watcher = LIST_FIRST(&entry->watchers), *next; watcher; watcher = next) {
 		next = LIST_NEXT(watcher, link);
 		watcher->changed(watcher, entry);
 	}
-	entry_consider(entry);
+	entry_reap_if_finished(entry);
 }
 
-static bool entry_can_give_way(const struct entry *entry)
+static bool entry_is_evictable(const struct entry *entry)
 {
 	return !entry->evicted && session_phase(entry->session) == SESSION_ENDED &&
 	       session_is_stopped(entry->session) && session_is_settled(entry->session);
@@ -174,25 +173,25 @@ uint64_t registry_evictable_memory(const struct registry *registry)
 	uint64_t held = 0;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
-		held += entry_can_give_way(entry) ? session_engine(entry->session)->charge.memory : 0;
+		held += entry_is_evictable(entry) ? session_memory(entry->session) : 0;
 	return held;
 }
 
-/* Stopped sessions stay while slow subscribers read on, but not at the cost of a new one. The oldest give
- * way, if that frees `bytes`. */
+/* A stopped session stays in memory while slow subscribers read its backlog. When a new session needs that
+ * memory, the oldest stopped ones are evicted, but only if that frees at least `bytes`. */
 static bool stopped_evict(struct registry *registry, uint64_t bytes)
 {
 	uint64_t held = registry_evictable_memory(registry), freed = 0;
 	struct entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link) {
-		if (held < bytes || freed >= bytes || !entry_can_give_way(entry))
+		if (held < bytes || freed >= bytes || !entry_is_evictable(entry))
 			continue;
-		freed += session_engine(entry->session)->charge.memory;
+		freed += session_memory(entry->session);
 		entry->evicted = true;
 		entry->lingers_until = 0;
 		session_give_up_charge(entry->session);
-		watchers_tell(entry);
+		watchers_notify(entry);
 	}
 	return freed > 0;
 }
@@ -208,18 +207,14 @@ static void entry_changed(void *owner)
 		return;
 	}
 
-	if (!entry->has_started && session_engine(entry->session)) {
-		entry->has_started = true;
+	if (session_info(entry->session) && !entry->published)
 		registry_retime(entry->registry);
-	}
-	if (entry->has_started)
-		backlog_range(session_engine(entry->session)->backlog, &first, &entry->published);
+	if (session_info(entry->session))
+		backlog_range(session_info(entry->session)->backlog, &first, &entry->published);
 
-	if (session_engine(entry->session) && session_is_settled(entry->session))
-		entry->enabling = false;
-	if (entry->replacing && session_engine(entry->session) && session_is_settled(entry->session))
+	if (entry->replacing && session_info(entry->session) && session_is_settled(entry->session))
 		entry_take_name(entry);
-	watchers_tell(entry);
+	watchers_notify(entry);
 }
 
 void entry_watch(struct entry *entry, struct watcher *watcher)
@@ -232,7 +227,7 @@ void entry_watch(struct entry *entry, struct watcher *watcher)
 		LIST_INSERT_AFTER(LIST_FIRST(&entry->watchers), watcher, link);
 	entry->subscribers += watcher->subscribes;
 	if (watcher->subscribes) {
-		session_stir(entry->session);
+		session_expect_events(entry->session);
 		registry_retime(entry->registry);
 	}
 }
@@ -246,7 +241,7 @@ void entry_unwatch(struct watcher *watcher)
 	LIST_REMOVE(watcher, link);
 	watcher->entry = NULL;
 	entry->subscribers -= watcher->subscribes;
-	entry_consider(entry);
+	entry_reap_if_finished(entry);
 }
 
 static void registry_tick(evutil_socket_t fd, short what, void *context)
@@ -274,7 +269,7 @@ static void registry_tick(evutil_socket_t fd, short what, void *context)
 		}
 		session_tick(entry->session, now);
 		if (entry->lingers_until)
-			entry_consider(entry);
+			entry_reap_if_finished(entry);
 	}
 	registry_retime(registry);
 }
@@ -313,51 +308,31 @@ void registry_free(struct registry *registry)
 	free(registry);
 }
 
-static struct entry *entry_new(struct registry *registry, const char *name, uint64_t id)
+static void entry_insert(struct registry *registry, struct entry *entry, const char *name, uint64_t id)
 {
-	struct entry *entry = calloc(1, sizeof(*entry));
-
-	if (entry) {
-		*entry = (struct entry){ .registry = registry, .id = id };
-		snprintf(entry->name, sizeof(entry->name), "%s", name);
-	}
-	return entry;
-}
-
-/* Frees an entry that got no session. */
-static struct entry *entry_enter(struct entry *entry)
-{
-	if (!entry || !entry->session) {
-		free(entry);
-		return NULL;
-	}
-	TAILQ_INSERT_TAIL(&entry->registry->entries, entry, link);
-	registry_retime(entry->registry);
-	return entry;
+	entry->registry = registry;
+	entry->id = id;
+	snprintf(entry->name, sizeof(entry->name), "%s", name);
+	TAILQ_INSERT_TAIL(&registry->entries, entry, link);
+	registry_retime(registry);
 }
 
 static void entry_recover(struct registry *registry, struct keeper_item *items, size_t count)
 {
-	struct engine *engine;
-	struct entry *entry;
-	struct error error;
+	struct entry *entry = calloc(1, sizeof(*entry));
+	const struct session_info *info;
 
-	if (engine_recover(&registry->host.engine, items, count, &engine, &error) < 0)
-		log_error("a session could not be taken over, and is closed: %s", error.message);
-	if (!engine)
-		return;
-	entry = entry_new(registry, engine->spec->name, engine->state->id);
-	if (!entry) {
-		engine_free(engine, true);
+	if (!entry || !(entry->session = session_adopt(&registry->host, items, count, entry))) {
+		free(entry);
 		return;
 	}
+	info = session_info(entry->session);
 	entry->lingers_until = clock_now() + REGISTRY_RETURN_PATIENCE;
-	entry->orphaned_until = engine->state->origin == ORIGIN_EPHEMERAL ? entry->lingers_until : 0;
-	entry->awaited = engine->state->control.client_pid;
-	/* The last worker may have died before this one replaced an older one. */
-	entry->replacing = !engine->state->control.stopped && registry_find(registry, entry->name);
-	entry->session = session_adopt(&registry->host, engine, entry);
-	entry_enter(entry);
+	entry->orphaned_until = info->origin == ORIGIN_EPHEMERAL ? entry->lingers_until : 0;
+	entry->awaited = info->client_pid;
+	/* Two sessions have one name if the previous worker died while the newer was replacing the older. */
+	entry->replacing = !session_is_stopped(entry->session) && registry_find(registry, info->spec->name);
+	entry_insert(registry, entry, info->spec->name, info->id);
 }
 
 static int item_compare(const void *a, const void *b)
@@ -399,9 +374,14 @@ int registry_check_spec(struct json_object *given, struct spec **spec, struct er
 	struct json_object *expanded;
 	int result;
 
+	/* With a recipe, the user's part is checked alone first, so that messages have the user's list
+	 * indexes. */
 	if (spec_parse(given, spec, error) < 0)
 		return -1;
+	if (!(*spec)->recipe && !member(given, "targets"))
+		return 0;
 	spec_free(*spec);
+	*spec = NULL;
 	if (recipe_expand(given, &expanded, error) < 0)
 		return -1;
 	result = spec_parse(expanded, spec, error);
@@ -429,10 +409,12 @@ static int start_check(const struct registry *registry, const struct spec *spec,
 }
 
 int registry_admit(const struct registry *registry, struct json_object *given, bool replacing, size_t planned,
-		   struct engine_request *request, struct spec **spec, struct error *error)
+		   struct session_request *request, struct error *error)
 {
-	struct spec *parsed;
+	struct json_object *copy = NULL;
+	struct spec *spec = NULL;
 	char name[32];
+	int result;
 
 	if (getrandom(&request->id, sizeof(request->id), GRND_INSECURE) != sizeof(request->id))
 		return error_set(error, ERROR_SYSTEM, "cannot make a session id: %s", strerror(errno));
@@ -440,19 +422,23 @@ int registry_admit(const struct registry *registry, struct json_object *given, b
 		snprintf(name, sizeof(name), "trace-%.8s", cursor_id_text(request->id).text);
 		member_set_string(given, "name", name);
 	}
-	if (registry_check_spec(given, &parsed, error) < 0)
-		return -1;
-	if (start_check(registry, parsed, replacing, planned, error) < 0) {
-		spec_free(parsed);
+	if (given && json_object_deep_copy(given, &copy, NULL) < 0)
+		return error_no_memory(error);
+	result = registry_check_spec(copy, &spec, error);
+	json_object_put(copy);
+	if (result == 0)
+		result = start_check(registry, spec, replacing, planned, error);
+	if (result == 0 && !(request->given = strdup(json_object_to_json_string(given))))
+		result = error_no_memory(error);
+	if (result < 0) {
+		spec_free(spec);
 		return -1;
 	}
-	request->given = json_object_to_json_string(given);
-	request->expanded = parsed->json == given ? request->given : json_object_to_json_string(parsed->json);
-	if (parsed->ephemeral)
+	request->spec = spec;
+	if (spec->ephemeral)
 		request->origin = ORIGIN_EPHEMERAL;
 	else
 		request->client_pid = 0;
-	*spec = parsed;
 	return 0;
 }
 
@@ -463,24 +449,25 @@ uint32_t registry_take_number(struct registry *registry)
 }
 
 struct entry *registry_start(struct registry *registry, struct json_object *given,
-			     struct engine_request request, bool replacing, struct error *error)
+			     struct session_request request, bool replacing, struct error *error)
 {
 	struct entry *entry;
-	struct spec *spec;
 
-	if (registry_admit(registry, given, replacing, 0, &request, &spec, error) < 0)
+	if (registry_admit(registry, given, replacing, 0, &request, error) < 0)
 		return NULL;
-	entry = entry_new(registry, spec->name, request.id);
-	if (entry) {
-		entry->replacing = replacing;
-		entry->enabling = true;
+	entry = calloc(1, sizeof(*entry));
+	if (entry)
 		entry->session =
 			session_start(&registry->host, registry_take_number(registry), &request, entry);
-	}
-	spec_free(spec);
-	entry = entry_enter(entry);
-	if (!entry)
+	else
+		session_request_release(&request);
+	if (!entry || !entry->session) {
+		free(entry);
 		error_no_memory(error);
+		return NULL;
+	}
+	entry->replacing = replacing;
+	entry_insert(registry, entry, member_string(given, "name"), request.id);
 	return entry;
 }
 
@@ -493,36 +480,15 @@ void registry_shut_down(struct registry *registry)
 		session_shut_down(entry->session);
 }
 
-struct json_object *entry_describe(const struct entry *entry)
+struct json_object *entry_describe(const struct entry *entry, const char *warning)
 {
-	const struct engine *engine = session_engine(entry->session);
-	const struct output_totals *totals = session_totals(entry->session);
-	struct json_object *info = json_object_new_object();
-	uint64_t first, end;
+	struct json_object *status;
 
-	if (!engine) {
-		member_set_string(info, "name", entry->name);
-		member_set_string(info, "id", cursor_id_text(entry->id).text);
-		member_set_string(info, "state", "starting");
-		return info;
-	}
-	describe_fixed(engine, info);
-	if (session_phase(entry->session) != SESSION_ENDED)
-		describe_waiting(engine, info);
-	member_set_string(info, "state",
-			  session_phase(entry->session) == SESSION_ENDED ? "ended"
-			  : entry->enabling				 ? "starting"
-			  : session_is_paused(entry->session)		 ? "paused"
-									 : "running");
-	member_set_unsigned(info, "samples", totals->samples);
-	member_set_unsigned(info, "lost", totals->lost);
-	member_set_unsigned(info, "uncounted", totals->uncounted);
-	member_set_unsigned(info, "late", totals->late);
-	member_set_unsigned(info, "unknown_records", totals->unknown_records);
-	member_set_unsigned(info, "subscribers", entry->subscribers);
-	backlog_range(engine->backlog, &first, &end);
-	member_set_unsigned(info, "first_seq", first);
-	member_set_unsigned(info, "last_seq", end - 1);
-	session_describe_saving(entry->session, info);
-	return info;
+	if (session_info(entry->session))
+		return session_status(entry->session, entry->subscribers, warning);
+	status = json_object_new_object();
+	member_set_string(status, "name", entry->name);
+	member_set_string(status, "id", cursor_id_text(entry->id).text);
+	member_set_string(status, "state", "starting");
+	return status;
 }

@@ -31,20 +31,19 @@ struct entry {
 	struct session *session;
 	char name[SPEC_NAME_MAX + 1];
 	uint64_t id;
-	bool has_started;
-	bool enabling;	    /* it is new, and its events may not be enabled yet */
 	bool replacing;	    /* it gets its name once it has started */
 	bool evicted;	    /* it is stopped, and another needs its memory: subscribers must let go */
-	uint64_t published; /* the seq after its last line, as watchers are told */
+	uint64_t published; /* the seq after its last line when watchers were last notified, or 0 */
 	uint64_t subscribers, subscriber_lost;
 
 	/* An ephemeral session is stopped when its last owner goes, or when none has come back by this time.
 	 */
 	unsigned int owners;
 	uint64_t orphaned_until;
-	pid_t awaited; /* the owner that the last worker had: while it lives, it may just be slow to come back
-			*/
-	uint64_t lingers_until; /* a stopped session waits for readers that lost the last worker */
+	/* The owner from before a worker restart. While that process lives, it gets more time to reconnect.
+	 */
+	pid_t awaited;
+	uint64_t lingers_until; /* after a worker restart, it stays until then for its readers to reconnect */
 	LIST_HEAD(, watcher) watchers;
 	TAILQ_ENTRY(entry) link;
 };
@@ -71,25 +70,25 @@ int registry_recover(struct registry *registry);
 /* Checks a spec, and gives it with its recipe filled in. The caller frees it. */
 int registry_check_spec(struct json_object *given, struct spec **spec, struct error *error);
 
-/* Checks all that can be without opening anything, as if `planned` more sessions ran. It completes `request`,
- * whose texts last as long as `given` and `*spec` do. The caller frees `*spec`. */
+/* Checks all that can be without opening anything, as if `planned` more sessions ran. On success it gives
+ * `request` its id and its spec, which the caller hands to a session or releases. */
 int registry_admit(const struct registry *registry, struct json_object *given, bool replacing, size_t planned,
-		   struct engine_request *request, struct spec **spec, struct error *error);
+		   struct session_request *request, struct error *error);
 
 /* The keeper's name for the next session. */
 uint32_t registry_take_number(struct registry *registry);
 
-/* The memory of stopped sessions that would give way to a new one. */
+/* The memory of stopped sessions that can be evicted for a new one. */
 uint64_t registry_evictable_memory(const struct registry *registry);
 
 /* Whether a file's session of that name runs with this very spec. `*has_version` says whether it runs with
  * any. */
 bool registry_runs_file(const struct registry *registry, struct json_object *given, bool *has_version);
 
-/* Begins to start a session; `request` lacks the spec's texts and the id. With `replacing`, a session of that
+/* Begins to start a session; `request` lacks the spec and the id. With `replacing`, a session of that
  * name runs on until this one has started, and stays if it fails. */
 struct entry *registry_start(struct registry *registry, struct json_object *given,
-			     struct engine_request request, bool replacing, struct error *error);
+			     struct session_request request, bool replacing, struct error *error);
 
 /* The session of that name that is not stopped, or NULL. */
 struct entry *registry_find(const struct registry *registry, const char *name);
@@ -111,5 +110,5 @@ void entry_watch(struct entry *entry, struct watcher *watcher);
 /* Accepts a watcher that watches nothing. */
 void entry_unwatch(struct watcher *watcher);
 
-/* Its status, as the protocol gives it. */
-struct json_object *entry_describe(const struct entry *entry);
+/* The result of `session.status`. `warning` may be NULL. */
+struct json_object *entry_describe(const struct entry *entry, const char *warning);

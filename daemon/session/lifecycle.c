@@ -268,6 +268,15 @@ static void snapshot_work(void *context)
 	job->result = job->reading ? 0 : recorder_open(session->engine, &job->reading, &job->error);
 	if (job->result == 0)
 		job->result = recorder_next(job->reading, &job->error);
+	if (job->reading) {
+		job->fd = recorder_file(job->reading);
+		job->last = recorder_is_done(job->reading);
+	}
+}
+
+void session_snapshot_release(struct snapshot_job *job)
+{
+	recorder_close(job->reading);
 }
 
 static void snapshot_finish(struct session *session)
@@ -429,5 +438,6 @@ void session_step(struct session *session)
 		if (!session->snapshot_turn)
 			session_begin_job(session, snapshot_work, snapshot_finish);
 	}
+	session->enabling &= !session->settled || session->phase == SESSION_FAILED;
 	session->host->changed(session->owner);
 }

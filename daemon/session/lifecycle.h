@@ -11,9 +11,12 @@
 
 struct session {
 	const struct session_host *host;
+	struct engine_host engine_host;
 	void *owner;
 	enum session_phase phase;
 	struct engine *engine;
+	struct session_info info;
+	bool enabling; /* it is new, and its events may not be enabled yet */
 	struct wakeups *wakeups;
 	struct output_totals totals;
 	uint64_t totals_seq; /* of the last line that they cover */
@@ -31,7 +34,7 @@ struct session {
 	uint64_t resumed; /* when the resume began that passes are waiting for, or 0 */
 
 	uint32_t number;
-	struct engine_request request;
+	struct session_request request;
 
 	/* What is wanted. The engine's control state follows whenever the loop has the engine. */
 	bool paused, stopped, attach_due, pass_due;
@@ -56,6 +59,8 @@ static inline const struct engine_control *control_of(const struct session *sess
 {
 	return &session->engine->state->control;
 }
+
+void session_info_fill(struct session *session);
 
 /* Asks for its end. The first reason counts. */
 void session_end(struct session *session, const char *reason);

@@ -2,6 +2,8 @@
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
+#include "base/log.h"
+#include "proto/json_get.h"
 #include "producer/perf/renames.h"
 #include "session/status_json.h"
 #include "stream/backlog.h"
@@ -36,6 +38,7 @@ static void session_take_up(struct session *session)
 {
 	const struct engine_control *control = control_of(session);
 
+	session_info_fill(session);
 	session->phase = SESSION_RUNNING;
 	session->paused = control->paused;
 	session->stopped |= control->stopped;
@@ -52,6 +55,25 @@ static void session_take_up(struct session *session)
 	wakeups_watch(session->wakeups, session->engine);
 }
 
+static struct engine_host engine_host_of(const struct session_host *host)
+{
+	return (struct engine_host){ host->budget,   host->locked_limit, host->keeper_pid,
+				     host->state_fd, host->after_crash,	 host->rehearsal };
+}
+
+static int request_open(const struct engine_host *host, uint32_t number, const struct session_request *from,
+			struct engine **engine, uint64_t *lacking, struct error *error)
+{
+	struct engine_request request = { from->given,	json_object_to_json_string(from->spec->json),
+					  from->origin, "",
+					  from->id,	from->client_pid,
+					  from->asker,	from->restarted,
+					  from->paused, from->duration_ns };
+
+	memcpy(request.file, from->file, sizeof(request.file));
+	return engine_open(host, number, &request, engine, lacking, error);
+}
+
 static struct session *session_new(const struct session_host *host, void *owner)
 {
 	struct session *session = calloc(1, sizeof(*session));
@@ -59,6 +81,7 @@ static struct session *session_new(const struct session_host *host, void *owner)
 	if (!session)
 		return NULL;
 	session->host = host;
+	session->engine_host = engine_host_of(host);
 	session->owner = owner;
 	session->wakeups = wakeups_new(host->base, session_wake, session);
 	if (session->wakeups)
@@ -71,8 +94,8 @@ static void open_work(void *context)
 {
 	struct session *session = context;
 
-	session->result = engine_open(&session->host->engine, session->number, &session->request,
-				      &session->engine, &session->lacking, &session->error);
+	session->result = request_open(&session->engine_host, session->number, &session->request,
+				       &session->engine, &session->lacking, &session->error);
 }
 
 static void open_finish(struct session *session)
@@ -85,23 +108,41 @@ static void open_finish(struct session *session)
 	session->settled = true;
 }
 
+void session_request_release(struct session_request *request)
+{
+	spec_free(request->spec);
+	free(request->given);
+}
+
 struct session *session_start(const struct session_host *host, uint32_t number,
-			      const struct engine_request *request, void *owner)
+			      struct session_request *request, void *owner)
 {
 	struct session *session = session_new(host, owner);
 
-	if (!session)
-		return NULL;
-	session->number = number;
-	session->request = *request;
-	session->request.given = strdup(request->given);
-	session->request.expanded = strdup(request->expanded);
-	if (!session->request.given || !session->request.expanded) {
-		session_free(session, true);
+	if (!session) {
+		session_request_release(request);
 		return NULL;
 	}
+	session->number = number;
+	session->request = *request;
+	session->enabling = true;
 	session_begin_job(session, open_work, open_finish);
 	return session;
+}
+
+int session_rehearse(const struct session_host *host, uint32_t number, struct session_request *request,
+		     struct charge *charge, struct json_object **status, struct error *error)
+{
+	struct engine *engine;
+	struct engine_host engine_host = engine_host_of(host);
+	uint64_t lacking;
+
+	if (request_open(&engine_host, number, request, &engine, &lacking, error) < 0)
+		return -1;
+	*charge = engine->charge;
+	*status = status_json_new(engine, true);
+	engine_free(engine, true);
+	return 0;
 }
 
 uint64_t session_lacks_memory(const struct session *session)
@@ -119,15 +160,22 @@ void session_try_again(struct session *session)
 
 void session_give_up_charge(struct session *session)
 {
-	budget_release(session->host->engine.budget, &session->engine->charge);
+	budget_release(session->host->budget, &session->engine->charge);
 }
 
-struct session *session_adopt(const struct session_host *host, struct engine *engine, void *owner)
+struct session *session_adopt(const struct session_host *host, struct keeper_item *items, size_t count,
+			      void *owner)
 {
 	struct session *session = session_new(host, owner);
+	struct engine *engine = NULL;
+	struct error error;
 
-	if (!session) {
-		engine_free(engine, true);
+	if (!session)
+		return NULL;
+	if (engine_recover(&session->engine_host, items, count, &engine, &error) < 0)
+		log_error("a session could not be taken over, and is closed: %s", error.message);
+	if (!engine) {
+		session_free(session, false);
 		return NULL;
 	}
 	session->engine = engine;
@@ -143,8 +191,7 @@ static void session_destroy(void *context)
 {
 	struct session *session = context;
 
-	free((char *)session->request.given);
-	free((char *)session->request.expanded);
+	session_request_release(&session->request);
 	free(session);
 }
 
@@ -175,52 +222,6 @@ enum session_phase session_phase(const struct session *session)
 const struct error *session_failure(const struct session *session)
 {
 	return &session->error;
-}
-
-const struct engine *session_engine(const struct session *session)
-{
-	return session->phase == SESSION_STARTING ? NULL : session->engine;
-}
-
-const struct output_totals *session_totals(const struct session *session)
-{
-	return &session->totals;
-}
-
-uint64_t session_totals_seq(const struct session *session)
-{
-	return session->totals_seq;
-}
-
-void session_describe_saving(const struct session *session, struct json_object *info)
-{
-	const struct engine *engine = session->engine;
-	const struct state_saver *saving = &session->saving;
-
-	if (session->ending || engine->state->origin == ORIGIN_EPHEMERAL)
-		return;
-	if (engine->host->state_fd < 0 && engine->state->origin == ORIGIN_API)
-		describe_warning(
-			info,
-			"the session will not survive a restart: the daemon runs without a state directory");
-	else if (saving->error)
-		describe_warning(
-			info,
-			"%s: cannot write to the state directory: %s; it is saved as soon as that works again",
-			saving->has_file || engine->state->origin == ORIGIN_FILE
-				? "a restart may not bring the session back as it is now, paused or running"
-				: "the session will not survive a restart",
-			strerror(-saving->error));
-}
-
-bool session_is_paused(const struct session *session)
-{
-	return session->paused;
-}
-
-bool session_is_stopped(const struct session *session)
-{
-	return session->stopped;
 }
 
 bool session_is_settled(const struct session *session)
@@ -355,7 +356,7 @@ uint64_t session_tick_interval(const struct session *session, bool has_subscribe
 	return session->engine->threaded ? TICK_THREADED : TICK_WATCHED;
 }
 
-void session_stir(struct session *session)
+void session_expect_events(struct session *session)
 {
 	session->stirred = clock_now();
 }
@@ -373,4 +374,10 @@ bool session_has_cpu_budget(const struct session *session)
 void session_spend(struct session *session, uint64_t ns)
 {
 	cpu_budget_spend(&session->cpu_budget, ns);
+}
+
+void session_repeat_metrics(struct session *session)
+{
+	if (session->info.analysis)
+		analysis_repeat_series(session->info.analysis);
 }

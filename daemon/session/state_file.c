@@ -90,39 +90,30 @@ static void start_times_add(struct json_object *times, const pid_t *ids, size_t 
 	}
 }
 
-static struct json_object *saved_describe(const struct engine *engine)
+static struct json_object *saved_describe(const struct state_file_record *record)
 {
 	struct json_object *json = json_object_new_object(), *times = json_object_new_object();
-	const struct engine_state *state = engine->state;
 	char boot_id[HOST_BOOT_ID_BYTES];
 
 	host_boot_id(boot_id);
 	member_set_unsigned(json, "version", STATE_FILE_VERSION);
-	member_set_string(json, "id", cursor_id_text(state->id).text);
-	member_set_string(json, "origin", state->origin == ORIGIN_FILE ? "file" : "api");
+	member_set_string(json, "id", cursor_id_text(record->id).text);
+	member_set_string(json, "origin", record->origin == ORIGIN_FILE ? "file" : "api");
 	member_set_string(json, "boot_id", boot_id);
 	member_set_bool(json, "mtime_is_traced_until", true);
-	if (state->control.deadline)
-		member_set_unsigned(json, "ends_ms",
-				    (state->started_wall + (state->control.deadline - state->started)) /
-					    NS_PER_MS);
-	start_times_add(times, engine->spec->pids, engine->spec->pid_count);
-	start_times_add(times, engine->spec->tids, engine->spec->tid_count);
+	if (record->ends)
+		member_set_unsigned(json, "ends_ms", record->ends / NS_PER_MS);
+	start_times_add(times, record->spec->pids, record->spec->pid_count);
+	start_times_add(times, record->spec->tids, record->spec->tid_count);
 	json_object_object_add(json, "start_times", times);
-	json_object_object_add(json, "spec", json_tokener_parse(engine->given));
+	json_object_object_add(json, "spec", json_tokener_parse(record->given));
 	return json;
 }
 
-bool state_file_applies(const struct engine *engine)
+int state_file_write(int state_fd, const struct state_file_record *record, bool *found)
 {
-	return engine->host->state_fd >= 0 && engine->state->origin != ORIGIN_EPHEMERAL;
-}
-
-int state_file_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found)
-{
-	const struct engine_state *state = engine->state;
-	struct file_name file = file_name(engine->spec->name);
-	int folder_fd = folder_open(engine->host->state_fd, FOLDER), result = 0;
+	struct file_name file = file_name(record->spec->name);
+	int folder_fd = folder_open(state_fd, FOLDER), result = 0;
 	struct json_object *json;
 
 	*found = false;
@@ -130,31 +121,31 @@ int state_file_write(const struct engine *engine, bool paused, uint64_t traced_u
 		return folder_fd;
 	pthread_mutex_lock(&files_lock);
 	json = file_read(folder_fd, file.text);
-	*found = file_is_of(json, state->id) || file_is_of(json, state->earlier_id);
-	if (!file_is_of(json, state->id)) {
+	*found = file_is_of(json, record->id) || file_is_of(json, record->earlier_id);
+	if (!file_is_of(json, record->id)) {
 		json_object_put(json);
-		json = saved_describe(engine);
+		json = saved_describe(record);
 	}
-	if (!member(json, "paused") || member_bool(json, "paused") != paused) {
-		member_set_bool(json, "paused", paused);
+	if (!member(json, "paused") || member_bool(json, "paused") != record->paused) {
+		member_set_bool(json, "paused", record->paused);
 		result = file_write(folder_fd, file.text, json);
 	}
 	*found |= result == 0;
 	if (*found)
-		file_set_time(folder_fd, file.text, traced_until);
+		file_set_time(folder_fd, file.text, record->traced_until);
 	pthread_mutex_unlock(&files_lock);
 	json_object_put(json);
 	close(folder_fd);
 	return result;
 }
 
-int state_file_note_time(const struct engine *engine, uint64_t traced_until)
+int state_file_note_time(int state_fd, const struct state_file_record *record)
 {
-	int folder_fd = folder_open(engine->host->state_fd, FOLDER), result;
+	int folder_fd = folder_open(state_fd, FOLDER), result;
 
 	if (folder_fd < 0)
 		return folder_fd;
-	result = file_set_time(folder_fd, file_name(engine->spec->name).text, traced_until);
+	result = file_set_time(folder_fd, file_name(record->spec->name).text, record->traced_until);
 	close(folder_fd);
 	return result;
 }

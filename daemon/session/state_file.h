@@ -5,19 +5,27 @@
  * Every call blocks. A session runs whether or not it is saved. */
 #pragma once
 
-#include "session/engine.h"
+#include "session/request.h"
 
 #define STATE_FILE_VERSION 1
 
-/* Whether this session is one that is saved. */
-bool state_file_applies(const struct engine *engine);
+/* What the file says of a running session. */
+struct state_file_record {
+	const struct spec *spec;
+	const char *given; /* the spec as the user wrote it, as JSON text */
+	enum session_origin origin;
+	uint64_t id;
+	uint64_t earlier_id;	     /* of the saved session that it was restored from, or 0 */
+	uint64_t ends, traced_until; /* on the wall clock; `ends` is 0 without a duration */
+	bool paused;
+};
 
-/* Writes its file, or brings `paused` up to date. `traced_until` is on the wall clock. Returns 0 or a
- * negative errno; `*found` says whether there is a file for it now, even an outdated one. */
-int state_file_write(const struct engine *engine, bool paused, uint64_t traced_until, bool *found);
+/* Writes the file, or brings `paused` and the time up to date. Returns 0 or a negative errno; `*found` says
+ * whether the session has a file now, even an outdated one. */
+int state_file_write(int state_fd, const struct state_file_record *record, bool *found);
 
 /* Brings only the time up to date. */
-int state_file_note_time(const struct engine *engine, uint64_t traced_until);
+int state_file_note_time(int state_fd, const struct state_file_record *record);
 
 struct state_file_run {
 	uint64_t id;

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "session/lifecycle.h"
-#include "session/state_file.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -15,20 +14,19 @@
 static void saving_work(void *context)
 {
 	struct session *session = context;
-	const struct engine *engine = session->engine;
 	struct state_saver *saving = &session->saving;
+	const struct state_file_record *record = &saving->record;
+	int state_fd = session->host->state_fd;
 
 	saving->found = saving->task != SAVING_REMOVE;
 	saving->result = 0;
 	if (saving->task == SAVING_REMOVE) {
-		state_file_remove(engine->host->state_fd, engine->spec->name, engine->state->id);
+		state_file_remove(state_fd, record->spec->name, record->id);
 		/* If it could never be saved, the file that it was restored from is still there. */
-		if (engine->state->earlier_id)
-			state_file_remove(engine->host->state_fd, engine->spec->name,
-					  engine->state->earlier_id);
-	} else if (saving->task == SAVING_WRITE || state_file_note_time(engine, saving->traced_until) < 0) {
-		saving->result =
-			state_file_write(engine, saving->paused, saving->traced_until, &saving->found);
+		if (record->earlier_id)
+			state_file_remove(state_fd, record->spec->name, record->earlier_id);
+	} else if (saving->task == SAVING_WRITE || state_file_note_time(state_fd, record) < 0) {
+		saving->result = state_file_write(state_fd, record, &saving->found);
 	}
 }
 
@@ -52,7 +50,8 @@ static void saving_done(void *context)
 	session_step(session);
 }
 
-/* A gap that is still open has no line yet, and would get none if the daemon were killed now. */
+/* A pause gets its `lost` line only when it ends. If the daemon were killed before that, the restart's `lost`
+ * line must cover the pause too, so the time stays at the start of the pause. */
 static uint64_t traced_until(const struct session *session)
 {
 	const struct engine_control *control = control_of(session);
@@ -67,6 +66,7 @@ static uint64_t traced_until(const struct session *session)
 void state_saver_step(struct session *session, uint64_t now)
 {
 	const struct engine_control *control = control_of(session);
+	const struct engine_state *state = session->engine->state;
 	struct state_saver *saving = &session->saving;
 
 	if (!state_saver_is_due(saving, now))
@@ -77,10 +77,18 @@ void state_saver_step(struct session *session, uint64_t now)
 		saving->task = saving->due || saving->error ? SAVING_WRITE : SAVING_NOTE_TIME;
 	saving->due = false;
 	saving->next = 0;
-	if (!state_file_applies(session->engine))
+	if (session->host->state_fd < 0 || state->origin == ORIGIN_EPHEMERAL)
 		return;
-	saving->paused = control->paused;
-	saving->traced_until = traced_until(session) + (uint64_t)clock_offset(CLOCK_REALTIME);
+	saving->record = (struct state_file_record){
+		.spec = session->info.spec,
+		.given = session->info.given,
+		.origin = state->origin,
+		.id = state->id,
+		.earlier_id = state->earlier_id,
+		.ends = control->deadline ? state->started_wall + (control->deadline - state->started) : 0,
+		.traced_until = traced_until(session) + (uint64_t)clock_offset(CLOCK_REALTIME),
+		.paused = control->paused,
+	};
 	saving->busy = true;
 	saving->job = (struct job){ saving_work, saving_done, session };
 	thread_pool_run(session->host->jobs, &saving->job);

@@ -1,9 +1,9 @@
-/* Keeps a running session's file in the state directory up to date. The work is a job beside the passes, so
- * a slow disk costs no events. */
+/* Keeps a running session's file in the state directory up to date. The rings are read on while its job
+ * writes, so a slow disk costs no events. */
 #pragma once
 
 #include "base/thread_pool.h"
-#include "session/engine.h"
+#include "session/state_file.h"
 
 struct session;
 
@@ -14,19 +14,19 @@ struct state_saver {
 	int error;     /* why the file is missing or out of date, as a negative errno; or 0 */
 	uint64_t next; /* when to try again, or to note how far it has traced; or 0 */
 
-	/* The job's. */
+	/* While `busy`, only the job uses these. */
 	struct job job;
 	enum {
 		SAVING_NOTE_TIME,
 		SAVING_WRITE,
 		SAVING_REMOVE
 	} task;
-	bool paused, found;
-	uint64_t traced_until;
+	struct state_file_record record;
+	bool found;
 	int result;
 };
 
-/* Begins a job if one is due. The loop must have the engine. */
+/* Begins a job if one is due. No other job may be using the engine. */
 void state_saver_step(struct session *session, uint64_t now);
 
 static inline bool state_saver_is_due(const struct state_saver *saving, uint64_t now)

@@ -104,7 +104,7 @@ static void describe_target(const struct spec *spec, struct json_object *info)
 	free(text);
 }
 
-void describe_warning(struct json_object *info, const char *format, ...)
+void status_json_warn(struct json_object *info, const char *format, ...)
 {
 	char text[ERROR_MESSAGE_MAX];
 	va_list arguments;
@@ -117,15 +117,7 @@ void describe_warning(struct json_object *info, const char *format, ...)
 	json_object_array_add(member(info, "warnings"), json_object_new_string(text));
 }
 
-void describe_waiting(const struct engine *engine, struct json_object *info)
-{
-	struct error absence;
-
-	if (engine->cgroup_target && cgroup_watch_check_present(engine->cgroup_target, &absence) < 0)
-		describe_warning(info, "%s", absence.message);
-}
-
-void describe_fixed(const struct engine *engine, struct json_object *info)
+struct json_object *status_json_new(const struct engine *engine, bool running)
 {
 	static const char *const origins[] = {
 		[ORIGIN_API] = "api",
@@ -133,6 +125,8 @@ void describe_fixed(const struct engine *engine, struct json_object *info)
 		[ORIGIN_EPHEMERAL] = "ephemeral",
 	};
 	const struct engine_state *state = engine->state;
+	struct json_object *info = json_object_new_object();
+	struct error absence;
 
 	describe_identity(engine, info);
 	member_set_string(info, "origin", origins[state->origin]);
@@ -142,6 +136,10 @@ void describe_fixed(const struct engine *engine, struct json_object *info)
 	member_set_unsigned(info, "backlog", state->backlog_bytes);
 	for (const struct event_def *def = engine->defs; def < engine->defs + engine->event_count; def++)
 		if (def->refusal)
-			describe_warning(info, CATALOG_SKIPPED_FORMAT, def->name, strerror(-def->refusal));
+			status_json_warn(info, CATALOG_SKIPPED_FORMAT, def->name, strerror(-def->refusal));
 	json_object_object_add(info, "spec", json_tokener_parse(engine->given));
+	if (running && engine->cgroup_target &&
+	    cgroup_watch_check_present(engine->cgroup_target, &absence) < 0)
+		status_json_warn(info, "%s", absence.message);
+	return info;
 }

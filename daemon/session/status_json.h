@@ -6,15 +6,13 @@
 /* The `session` line of its stream. `source` is "live" or "snapshot". */
 struct json_object *describe_header(const struct engine *engine, const char *source);
 
-/* The members of its status that never change. */
-void describe_fixed(const struct engine *engine, struct json_object *info);
-
-/* Adds a warning if its unit or cgroup is missing at present. */
-void describe_waiting(const struct engine *engine, struct json_object *info);
+/* A status with the members that never change. If `running`, it warns of a unit or cgroup that is missing
+ * now. */
+struct json_object *status_json_new(const struct engine *engine, bool running);
 
 /* Adds a sentence to the `warnings` of a status: something that its user would not expect of a session that
  * has started. The client prints them. */
-void describe_warning(struct json_object *info, const char *format, ...)
+void status_json_warn(struct json_object *info, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 
 struct time_text {

@@ -23,10 +23,11 @@ struct autostart {
 	struct registry *registry;
 	const char *dir;
 	struct session_files files;
-	bool first;		     /* this is the daemon's first worker */
-	struct json_object *errors;  /* about the files */
-	struct json_object *handled; /* the names of file sessions that restoring has seen to */
-	struct json_object *tried;   /* the names of the sessions that were launched or refused */
+	bool first;		    /* this is the daemon's first worker */
+	struct json_object *errors; /* about the files */
+	struct json_object
+		*handled; /* the names of file sessions that were restored or refused from saved state */
+	struct json_object *tried; /* the names of the sessions that were launched or refused */
 	SLIST_HEAD(, launch) launches;
 };
 
@@ -88,8 +89,8 @@ size_t autostart_error_count(const struct autostart *startup)
 	return count;
 }
 
-static void startup_refuse(struct autostart *startup, const char *session, enum session_origin origin,
-			   uint64_t id, const char *reason)
+static void autostart_refuse(struct autostart *startup, const char *session, enum session_origin origin,
+			     uint64_t id, const char *reason)
 {
 	log_session(LOG_ERR, session, "%s", reason);
 	if (origin == ORIGIN_FILE)
@@ -103,7 +104,7 @@ static void startup_refuse(struct autostart *startup, const char *session, enum 
 /* `session` is NULL where the fault is no one session's. */
 static void file_refuse(struct autostart *startup, const char *session, const struct error *error)
 {
-	startup_refuse(startup, session, ORIGIN_FILE, 0, error->message);
+	autostart_refuse(startup, session, ORIGIN_FILE, 0, error->message);
 }
 
 static void launch_failed(const struct launch *launch, const char *name, const struct error *cause)
@@ -119,7 +120,7 @@ static void launch_failed(const struct launch *launch, const char *name, const s
 		&error, cause->code,
 		"the saved session \"%s\" is tried again at each reload and restart, until it is stopped: %s",
 		name, cause->message);
-	startup_refuse(launch->startup, name, ORIGIN_API, launch->saved_id, error.message);
+	autostart_refuse(launch->startup, name, ORIGIN_API, launch->saved_id, error.message);
 }
 
 static void launch_changed(struct watcher *watcher, struct entry *entry)
@@ -127,7 +128,7 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 	struct launch *launch = watcher->context;
 
 	/* From here on it cannot fail, and its status must not have the old reason. */
-	if (session_engine(entry->session))
+	if (session_info(entry->session))
 		refusals_note_start(entry->registry->refusals, entry->name,
 				    launch->file ? ORIGIN_FILE : ORIGIN_API);
 	if (!session_is_settled(entry->session))
@@ -140,8 +141,8 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 }
 
 /* For a saved session, `file` is NULL and `request` has the id that it was saved with. */
-static void startup_launch(struct autostart *startup, const struct session_file *file,
-			   struct json_object *given, struct engine_request request, bool replacing)
+static void autostart_launch(struct autostart *startup, const struct session_file *file,
+			     struct json_object *given, struct session_request request, bool replacing)
 {
 	struct launch wanted = { .startup = startup, .file = file, .saved_id = request.id };
 	struct launch *launch = malloc(sizeof(*launch));
@@ -174,12 +175,12 @@ static const struct session_file *file_defining(const struct autostart *startup,
 	return NULL;
 }
 
-static void startup_restore(void *context, const struct state_file_session *saved)
+static void autostart_restore(void *context, const struct state_file_session *saved)
 {
 	struct autostart *startup = context;
 	const struct session_file *file =
 		saved->origin == ORIGIN_FILE ? file_defining(startup, saved->name) : NULL;
-	struct engine_request request = { .restarted = true };
+	struct session_request request = { .restarted = true };
 	struct error error;
 
 	/* A reload gives those that were refused another try. */
@@ -187,7 +188,8 @@ static void startup_restore(void *context, const struct state_file_session *save
 				registry_find(startup->registry, saved->name)))
 		return;
 	if (file) {
-		/* The file says what runs. Only the pids in one that has not changed are known to be old. */
+		/* The file decides what runs. If it is unchanged, its pids date from before the restart, and
+		 * only those that still name the same processes are traced. */
 		bool same = json_object_equal(file->given, saved->given);
 
 		member_set_bool(startup->handled, saved->name, true);
@@ -198,22 +200,22 @@ static void startup_restore(void *context, const struct state_file_session *save
 			return;
 		}
 		request.paused = same && saved->paused;
-		startup_launch(startup, file, same && !saved->over ? saved->spec : file->given, request,
-			       false);
+		autostart_launch(startup, file, same && !saved->over ? saved->spec : file->given, request,
+				 false);
 	} else if (saved->origin == ORIGIN_FILE || saved->over) {
 		if (saved->over)
 			log_session(LOG_INFO, saved->name, "not started again, because %s", saved->over);
-		state_file_remove(startup->registry->host.engine.state_fd, saved->name, saved->id);
+		state_file_remove(startup->registry->host.state_fd, saved->name, saved->id);
 	} else {
 		request.id = saved->id;
 		request.paused = saved->paused;
 		request.duration_ns = saved->duration_ns;
-		startup_launch(startup, NULL, saved->spec, request, false);
+		autostart_launch(startup, NULL, saved->spec, request, false);
 	}
 }
 
-/* A broken file does not say which session it means. It is the one that came from it; and where that
- * session's file is gone, a broken one that mentions the session is it under a new name. */
+/* Whether the file `name`, which `session` came from, is broken; the session then runs on. If that file is
+ * gone, a broken file that mentions the session is taken to be the same file, renamed. */
 static bool file_is_broken(const struct autostart *startup, const char *name, const char *session)
 {
 	bool any = false;
@@ -233,11 +235,10 @@ static void removed_stop(struct autostart *startup)
 	struct entry *entry;
 
 	TAILQ_FOREACH(entry, &startup->registry->entries, link) {
-		const struct engine *engine = session_engine(entry->session);
+		const struct session_info *info = session_info(entry->session);
 
-		if (!engine || !entry_is_listed(entry) || engine->state->origin != ORIGIN_FILE ||
-		    file_defining(startup, entry->name) ||
-		    file_is_broken(startup, engine->state->file, entry->name))
+		if (!info || !entry_is_listed(entry) || info->origin != ORIGIN_FILE ||
+		    file_defining(startup, entry->name) || file_is_broken(startup, info->file, entry->name))
 			continue;
 		log_session(LOG_NOTICE, entry->name, "stopped, because no session file defines it any more");
 		session_stop(entry->session);
@@ -250,12 +251,9 @@ static void file_apply(struct autostart *startup, const struct session_file *fil
 
 	if (registry_runs_file(startup->registry, file->given, &replacing)) {
 		/* The file may have been renamed. */
-		struct engine_state *state =
-			session_engine(registry_find(startup->registry, file->spec->name)->session)->state;
-
-		snprintf(state->file, sizeof(state->file), "%s", file->name);
+		session_set_file(registry_find(startup->registry, file->spec->name)->session, file->name);
 	} else if (!member(startup->handled, file->spec->name)) {
-		startup_launch(startup, file, file->given, (struct engine_request){ 0 }, replacing);
+		autostart_launch(startup, file, file->given, (struct session_request){ 0 }, replacing);
 	}
 }
 
@@ -270,15 +268,16 @@ static void broken_refuse(struct autostart *startup, const struct session_file *
 	if (!*name || file_defining(startup, name))
 		name = file->stem;
 	TAILQ_FOREACH(entry, &startup->registry->entries, link)
-		if (entry_is_listed(entry) && session_engine(entry->session) &&
-		    strcmp(session_engine(entry->session)->state->file, file->name) == 0)
+		if (entry_is_listed(entry) && session_info(entry->session) &&
+		    strcmp(session_info(entry->session)->file, file->name) == 0)
 			name = entry->name;
 	if (spec_check_name(name, &ignored) < 0 || file_defining(startup, name))
 		name = NULL;
 	file_refuse(startup, name, &file->error);
 }
 
-/* A refusal that was not tried again is one whose file is gone, or says again what runs. */
+/* Forgets the refusals that this reload did not try again: their file is gone, or matches the running session
+ * again. */
 static void outdated_forget(struct autostart *startup)
 {
 	for (struct refusal *refusal = NULL; (refusal = refusals_next(startup->registry->refusals, refusal));)
@@ -313,7 +312,7 @@ void autostart_review(struct autostart *startup)
 
 void autostart_apply(struct autostart *startup, bool restore)
 {
-	int state_fd = startup->registry->host.engine.state_fd;
+	int state_fd = startup->registry->host.state_fd;
 	struct error error;
 	bool read = startup->dir && session_files_read(startup->dir, &startup->files, &error) == 0;
 
@@ -321,7 +320,7 @@ void autostart_apply(struct autostart *startup, bool restore)
 		file_refuse(startup, NULL, &error);
 	startup->first = restore;
 	if (state_fd >= 0 && (restore || refusals_next(startup->registry->refusals, NULL)))
-		state_file_list(state_fd, startup_restore, startup);
+		state_file_list(state_fd, autostart_restore, startup);
 	if (read)
 		removed_stop(startup);
 	for (size_t i = 0; i < startup->files.count; i++) {

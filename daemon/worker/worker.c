@@ -3,7 +3,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
+#include "host/keeper_client.h"
 #include "host/threads.h"
+#include "privsep/upgrade.h"
+#include "proto/json_get.h"
 #include "server/methods/dispatch.h"
 #include "server/prometheus/http.h"
 #include "session/snapshot_store.h"
@@ -45,6 +48,8 @@ struct worker {
 	struct thread_pool *jobs;
 	struct budget budget;
 	struct methods methods;
+	struct autostart *autostart;
+	uint64_t started; /* the keeper's start, on CLOCK_BOOTTIME */
 	struct metrics_server *metrics;
 	struct metrics_session viewed[REGISTRY_SESSIONS_MAX];
 	const char *failed[REFUSALS_MAX];
@@ -56,7 +61,7 @@ struct worker {
 static void status_report(struct worker *worker)
 {
 	size_t sessions = registry_count(worker->methods.registry),
-	       errors = autostart_error_count(worker->methods.startup);
+	       errors = autostart_error_count(worker->autostart);
 	char status[sizeof(worker->status)];
 	int size = snprintf(status, sizeof(status), "%zu session%s", sessions, sessions == 1 ? "" : "s");
 
@@ -93,7 +98,7 @@ static void on_progress(evutil_socket_t fd, short what, void *context)
 	bool settled = registry_is_settled(worker->methods.registry), late = clock_now() >= worker->deadline;
 
 	(void)fd, (void)what;
-	if (worker->phase == WORKER_STARTING && !autostart_is_pending(worker->methods.startup)) {
+	if (worker->phase == WORKER_STARTING && !autostart_is_pending(worker->autostart)) {
 		worker->phase = WORKER_SERVING;
 		event_del(worker->progress);
 		connections_accept(connections, true);
@@ -121,13 +126,28 @@ static void on_signal(evutil_socket_t fd, short what, void *context)
 	if (signal.ssi_signo == SIGINT)
 		return;
 	connections_accept(worker->methods.connections, false);
-	/* Whoever else ends a worker gets a new one, which needs the sessions as they are. */
+	/* Only a SIGTERM from the keeper ends the daemon. After any other signal the keeper starts a new
+	 * worker, so the sessions stay as they are. */
 	if (signal.ssi_signo != SIGTERM || (pid_t)signal.ssi_pid != worker->options->keeper_pid) {
 		phase_enter(worker, WORKER_HANDING_OVER, HANDOVER_PATIENCE);
 		return;
 	}
 	registry_shut_down(worker->methods.registry);
 	phase_enter(worker, WORKER_DRAINING, 0);
+}
+
+static void worker_describe(void *context, struct json_object *result, bool peer_controls)
+{
+	const struct worker *worker = context;
+
+	member_set_string(result, "version", PACKAGE_VERSION);
+	member_set_unsigned(result, "pid", (uint64_t)worker->options->keeper_pid);
+	member_set_bool(result, "restart_needed", upgrade_is_pending(worker->options->keeper_program));
+	member_set_unsigned(result, "worker_pid", (uint64_t)getpid());
+	member_set_unsigned(result, "worker_restarts", worker->options->restarts);
+	member_set_unsigned(result, "uptime", (clock_read(CLOCK_BOOTTIME) - worker->started) / NS_PER_SECOND);
+	json_object_object_add(result, "config_errors",
+			       peer_controls ? autostart_errors(worker->autostart) : json_object_new_array());
 }
 
 static void metrics_look(void *context, struct metrics_view *view)
@@ -146,16 +166,16 @@ static void metrics_look(void *context, struct metrics_view *view)
 		worker->failed[view->failed_count++] = refusal->name;
 	TAILQ_FOREACH(entry, &worker->methods.registry->entries, link) {
 		const struct output_totals *totals = session_totals(entry->session);
-		const struct engine *engine = session_engine(entry->session);
+		const struct session_info *info = session_info(entry->session);
 		struct metrics_session *session = &worker->viewed[view->session_count];
 
-		if (!engine || !entry_is_listed(entry) || view->session_count == REGISTRY_SESSIONS_MAX)
+		if (!info || !entry_is_listed(entry) || view->session_count == REGISTRY_SESSIONS_MAX)
 			continue;
 		*session = (struct metrics_session){
 			.name = entry->name,
-			.analysis = engine->pipeline.analysis,
+			.analysis = info->analysis,
 			.paused = session_is_paused(entry->session),
-			.age_ns = clock_now() - engine->state->started,
+			.age_ns = clock_now() - info->started,
 			.samples = totals->samples,
 			.late = totals->late,
 			.subscriber_lost = entry->subscriber_lost,
@@ -189,17 +209,15 @@ static void limits_divide(struct worker *worker)
 	worker->budget.descriptors_reserved = reserved;
 	worker->methods.connection_limit = reserved * CONNECTIONS_MAX / DESCRIPTORS_RESERVED;
 	thread_start_time(worker->options->keeper_pid, &ticks);
-	worker->methods.started = ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+	worker->started = ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
 static bool registry_build(struct worker *worker)
 {
 	const struct worker_options *options = worker->options;
 	struct session_host host = {
-		.engine = { &worker->budget, options->locked_limit, options->keeper_pid, worker->state_fd,
-			    options->after_crash },
-		.base = worker->base,
-		.jobs = worker->jobs,
+		&worker->budget,      options->locked_limit, options->keeper_pid,  worker->state_fd,
+		options->after_crash, .base = worker->base,  .jobs = worker->jobs,
 	};
 
 	worker->methods.registry = registry_new(&host);
@@ -211,16 +229,17 @@ static bool server_build(struct worker *worker)
 	const struct worker_options *options = worker->options;
 	struct methods *methods = &worker->methods;
 
-	methods->options = options;
+	methods->describe_worker = worker_describe;
+	methods->worker = worker;
 	if (!registry_build(worker))
 		return false;
-	methods->startup = autostart_new(methods->registry, options->config_dir);
+	worker->autostart = autostart_new(methods->registry, options->config_dir);
 	methods->connections = connections_new(&(struct connections_options){
 		worker->base, methods->registry, options->listen_fd, options->owner, options->control_group,
 		methods->connection_limit, methods_dispatch, methods });
 	if (options->metrics_fd >= 0)
 		worker->metrics = metrics_server_new(worker->base, options->metrics_fd, metrics_look, worker);
-	return methods->startup && methods->connections && (worker->metrics || options->metrics_fd < 0);
+	return worker->autostart && methods->connections && (worker->metrics || options->metrics_fd < 0);
 }
 
 static bool worker_build(struct worker *worker)
@@ -248,7 +267,7 @@ static void worker_free(struct worker *worker)
 	if (worker->metrics)
 		metrics_server_free(worker->metrics);
 	connections_free(worker->methods.connections);
-	autostart_free(worker->methods.startup);
+	autostart_free(worker->autostart);
 	registry_free(worker->methods.registry);
 	for (size_t i = 0; i < sizeof(events) / sizeof(events[0]); i++)
 		if (events[i])
@@ -277,10 +296,11 @@ int worker_run(const struct worker_options *options)
 	}
 	snapshot_store_sweep(worker->state_fd);
 	if (!options->restarts || options->reloaded)
-		autostart_apply(worker->methods.startup, !options->restarts);
+		autostart_apply(worker->autostart, !options->restarts);
 	else
-		autostart_review(worker->methods.startup);
-	/* A first worker's clients wait until its sessions are there to be asked for. */
+		autostart_review(worker->autostart);
+	/* The first worker accepts clients only once its sessions have started, so that none seems missing.
+	 */
 	connections_accept(worker->methods.connections, options->restarts > 0);
 	phase_enter(worker, WORKER_STARTING, 0);
 	result = event_base_dispatch(worker->base);

@@ -41,7 +41,7 @@ struct entry *call_find_session(struct call *call)
 	    value_string(&call->params, "name", &suggestion.typed) < 0)
 		return NULL;
 	entry = registry_find(call->methods->registry, suggestion.typed);
-	if (entry && peer_may_read(call->peer, session_engine(entry->session)))
+	if (entry && peer_may_read(call->peer, session_info(entry->session)))
 		return entry;
 	/* It has the code of a missing session, so that whoever waits for it goes on waiting. */
 	failed = call_find_failed(call, suggestion.typed);
@@ -52,7 +52,7 @@ struct entry *call_find_session(struct call *call)
 	}
 	/* To a reader, another's session and one that does not exist look the same. */
 	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
-		if (entry_is_listed(entry) && peer_may_read(call->peer, session_engine(entry->session)))
+		if (call_may_list(call, entry))
 			suggestion_offer(&suggestion, entry->name);
 	if (!call->peer->controls)
 		error_set(
@@ -102,7 +102,7 @@ void call_wait(struct call *call, struct entry *entry,
 bool call_session_has_started(struct call *call, struct entry *entry)
 {
 	(void)call;
-	return session_engine(entry->session) != NULL;
+	return session_info(entry->session) != NULL;
 }
 
 bool call_session_is_current(struct call *call, struct entry *entry)
@@ -124,4 +124,20 @@ void call_run(struct call *call, void (*work)(void *context), void (*done)(void 
 {
 	call->job = (struct job){ work, done ? done : call_answer, call };
 	thread_pool_run_in_line(call->methods->registry->host.jobs, &call->job);
+}
+
+void call_with_session(struct call *call, bool (*is_ready)(struct call *call, struct entry *entry),
+		       void (*resume)(struct call *call, struct entry *entry))
+{
+	struct entry *entry = call_find_session(call);
+
+	if (entry)
+		call_wait(call, entry, is_ready, resume);
+	else
+		call_fail(call);
+}
+
+bool call_may_list(const struct call *call, const struct entry *entry)
+{
+	return entry_is_listed(entry) && peer_may_read(call->peer, session_info(entry->session));
 }

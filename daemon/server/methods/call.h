@@ -3,9 +3,20 @@
 
 #include "base/thread_pool.h"
 #include "proto/json_check.h"
-#include "server/methods/dispatch.h"
+#include "server/connection.h"
 
 struct rehearsal;
+
+/* What all calls share. Everything is borrowed. */
+struct methods {
+	struct registry *registry;
+	struct connections *connections;
+	size_t connection_limit;
+	uint64_t readers_snapshot_bytes; /* what snapshots for clients without control take of the budget */
+	/* Adds what only the worker knows to the result of `daemon.status`. */
+	void (*describe_worker)(void *worker, struct json_object *status, bool peer_controls);
+	void *worker;
+};
 
 /* Answering frees it. */
 struct call {
@@ -17,7 +28,8 @@ struct call {
 	uint64_t time; /* at which it came */
 
 	struct watcher watcher;
-	void (*again)(struct call *call); /* its method, unless that starts the session */
+	void (*again)(struct call *call); /* its method, rerun if the session fails to start; NULL in
+					     session.start */
 	bool (*is_ready)(struct call *call, struct entry *entry);
 	void (*resume)(struct call *call, struct entry *entry);
 
@@ -55,8 +67,9 @@ bool call_session_is_current(struct call *call, struct entry *entry);
  * answer is `result`, or the error where `status` is negative. */
 void call_run(struct call *call, void (*work)(void *context), void (*done)(void *context));
 
-/* The methods that have files of their own. */
-void method_subscribe(struct call *call);
-void method_snapshot(struct call *call);
-void method_snapshot_list(struct call *call);
-void method_snapshot_fetch(struct call *call);
+/* Finds the session that the parameter "name" names and goes on as `call_wait`, or fails the call. */
+void call_with_session(struct call *call, bool (*is_ready)(struct call *call, struct entry *entry),
+		       void (*resume)(struct call *call, struct entry *entry));
+
+/* Whether the caller sees this session in a list. */
+bool call_may_list(const struct call *call, const struct entry *entry);

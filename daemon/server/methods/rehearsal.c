@@ -1,10 +1,8 @@
 #include "server/methods/rehearsal.h"
 
 #include "proto/json_get.h"
-#include "session/status_json.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 #define PLANNED_MAX (UINT64_C(1) << 53)
@@ -15,17 +13,16 @@ struct planned {
 };
 
 struct rehearsal {
-	struct engine_host host;
-	struct engine_request request;
-	char *given, *expanded;
+	struct session_host host;
+	struct session_request request;
 	uint32_t number;
 	uint64_t evictable;
 	struct planned planned;
 	bool unchanged, replacing;
 };
 
-/* Rehearsals are not charged to the real budget, where they could make a real start fail. One at a time keeps
- * them within it all the same. */
+/* Rehearsals are not charged to the real budget, where they could make a real start fail. They run one at a
+ * time, so that together they never need more than the budget has free. */
 static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 
 static int planned_read(const struct value_source *params, struct planned *planned)
@@ -44,8 +41,7 @@ static int planned_read(const struct value_source *params, struct planned *plann
 
 static void rehearsal_free(struct rehearsal *rehearsal)
 {
-	free(rehearsal->given);
-	free(rehearsal->expanded);
+	session_request_release(&rehearsal->request);
 	free(rehearsal);
 }
 
@@ -53,22 +49,18 @@ static int rehearsal_prepare(struct rehearsal *self, struct registry *registry,
 			     const struct value_source *params)
 {
 	struct json_object *given = member(params->object, "spec");
-	struct spec *spec;
 
 	if (value_require(params, "spec") < 0 || planned_read(params, &self->planned) < 0)
 		return -1;
 	self->unchanged = given && registry_runs_file(registry, given, &self->replacing);
-	if (registry_admit(registry, given, self->replacing, self->planned.sessions, &self->request, &spec,
+	if (registry_admit(registry, given, self->replacing, self->planned.sessions, &self->request,
 			   params->error) < 0)
 		return -1;
-	self->request.given = self->given = strdup(self->request.given);
-	self->request.expanded = self->expanded = strdup(self->request.expanded);
-	spec_free(spec);
-	self->host = registry->host.engine;
+	self->host = registry->host;
 	self->host.rehearsal = true;
 	self->number = registry_take_number(registry);
 	self->evictable = registry_evictable_memory(registry);
-	return self->given && self->expanded ? 0 : error_no_memory(params->error);
+	return 0;
 }
 
 struct rehearsal *rehearsal_new(struct registry *registry, const struct value_source *params)
@@ -92,27 +84,22 @@ static int session_try(struct rehearsal *self, struct json_object *result, struc
 	struct budget *real = self->host.budget;
 	struct budget copy = { PTHREAD_MUTEX_INITIALIZER, real->limit, budget_used(real),
 			       real->descriptors_reserved };
-	struct engine_host host = self->host;
+	struct session_host host = self->host;
 	struct json_object *info;
-	struct engine *engine;
-	uint64_t lacking;
+	struct charge charge;
 
 	copy.used.memory += self->planned.memory - MIN(self->evictable, copy.used.memory);
 	copy.used.descriptors += self->planned.descriptors;
 	host.budget = &copy;
-	if (engine_open(&host, self->number, &self->request, &engine, &lacking, error) < 0)
+	if (session_rehearse(&host, self->number, &self->request, &charge, &info, error) < 0)
 		return -1;
 	self->planned.sessions += !self->replacing;
-	self->planned.memory += engine->charge.memory;
-	self->planned.descriptors += engine->charge.descriptors;
+	self->planned.memory += charge.memory;
+	self->planned.descriptors += charge.descriptors;
 
-	info = json_object_new_object();
-	describe_fixed(engine, info);
-	describe_waiting(engine, info);
 	if (member(info, "warnings"))
 		json_object_object_add(result, "warnings", json_object_get(member(info, "warnings")));
 	json_object_put(info);
-	engine_free(engine, true);
 	return 0;
 }
 

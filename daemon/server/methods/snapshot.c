@@ -1,10 +1,10 @@
-#include "server/methods/call.h"
+/* The methods that take, list and fetch a flight recorder's snapshots. */
+#include "server/methods/methods.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
-#include "session/recorder.h"
 #include "session/snapshot_store.h"
 
 #include <errno.h>
@@ -20,8 +20,9 @@
 
 /* A snapshot on its way to a client, a piece at a time.
  *
- * A recorder is admitted with the memory for one, its reserve. Others at the same time are charged to the
- * budget. Where that is full they wait for the reserve, and take it from a client that has stopped reading.
+ * A recorder's share of the memory budget includes one snapshot: its reserve. Further snapshots at the same
+ * time are charged to the budget. If the budget is full they wait for the reserve, and a client that holds
+ * the reserve but has stopped reading is cut off.
  */
 struct download {
 	struct methods *methods;
@@ -37,13 +38,13 @@ struct download {
 
 static struct budget *download_budget(const struct download *download)
 {
-	return download->methods->registry->host.engine.budget;
+	return download->methods->registry->host.budget;
 }
 
 /* With NULL for `error`, it cannot fail. */
 static int download_charge(struct download *download, struct error *error)
 {
-	uint64_t bytes = engine_snapshot_memory(session_engine(download->watcher.entry->session));
+	uint64_t bytes = session_snapshot_memory(download->watcher.entry->session);
 	uint64_t *readers_bytes = &download->methods->readers_snapshot_bytes;
 	struct budget *budget = download_budget(download);
 
@@ -60,7 +61,7 @@ static void download_free(void *context)
 {
 	struct download *download = context;
 
-	recorder_close(download->job.reading);
+	session_snapshot_release(&download->job);
 	if (!download->controls)
 		download->methods->readers_snapshot_bytes -= download->charge.memory;
 	budget_release(download_budget(download), &download->charge);
@@ -86,7 +87,7 @@ static bool download_refill(void *context)
 {
 	struct download *download = context;
 
-	if (recorder_is_done(download->job.reading))
+	if (download->job.last)
 		return false;
 	download->offered = 0;
 	session_snapshot(download->watcher.entry->session, &download->job);
@@ -102,7 +103,7 @@ static void download_refuse(struct download *download, const struct error *error
 
 static void download_reply(struct download *download)
 {
-	int fd = fcntl(recorder_file(download->job.reading), F_DUPFD_CLOEXEC, 0);
+	int fd = fcntl(download->job.fd, F_DUPFD_CLOEXEC, 0);
 	struct json_object *result;
 
 	if (fd < 0) {
@@ -212,12 +213,7 @@ static void snapshot_resume(struct call *call, struct entry *entry)
 
 void method_snapshot(struct call *call)
 {
-	struct entry *entry = call_find_session(call);
-
-	if (entry)
-		call_wait(call, entry, call_session_has_started, snapshot_resume);
-	else
-		call_fail(call);
+	call_with_session(call, call_session_has_started, snapshot_resume);
 }
 
 /* A reader's rights come from a session, so they reach only the snapshots of one that still exists. */
@@ -228,14 +224,14 @@ static bool snapshot_is_visible(const struct call *call, struct json_object *abo
 
 	if (cursor_parse_id(member_string(about, "id"), &id) == 0)
 		entry = registry_find_id(call->methods->registry, id);
-	return peer_may_read(call->peer, entry ? session_engine(entry->session) : NULL);
+	return peer_may_read(call->peer, entry ? session_info(entry->session) : NULL);
 }
 
 static void list_work(void *context)
 {
 	struct call *call = context;
 
-	call->result = snapshot_store_list(call->methods->registry->host.engine.state_fd);
+	call->result = snapshot_store_list(call->methods->registry->host.state_fd);
 }
 
 static void list_done(void *context)
@@ -266,8 +262,8 @@ static void fetch_work(void *context)
 {
 	struct call *call = context;
 
-	call->status = snapshot_store_open(call->methods->registry->host.engine.state_fd, call->argument,
-					   &call->result);
+	call->status =
+		snapshot_store_open(call->methods->registry->host.state_fd, call->argument, &call->result);
 }
 
 static void fetch_done(void *context)

@@ -1,10 +1,9 @@
-#include "server/methods/call.h"
+/* The method `session.subscribe`. */
+#include "server/methods/methods.h"
 
-#include "analyze/analysis.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/suggest.h"
-#include "session/status_json.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -15,36 +14,37 @@
 #define FILTER_GLOBS_MAX 256
 
 /* Marks the events that one glob takes. One that takes none is a mistake that would give an empty stream. */
-static int glob_apply(const struct engine *engine, const char *glob, bool *wanted, struct error *error)
+static int glob_apply(const struct session *session, const char *glob, bool *wanted, struct error *error)
 {
 	struct suggestion suggestion = { .typed = glob };
+	const struct session_info *info = session_info(session);
 	bool any = false;
 
-	for (size_t i = 0; i < engine->event_count; i++)
-		if (strcmp(glob, engine->events[i]->name) == 0 ||
-		    fnmatch(glob, engine->events[i]->name, 0) == 0)
+	for (size_t i = 0; i < info->event_count; i++)
+		if (strcmp(glob, session_event_name(session, i)) == 0 ||
+		    fnmatch(glob, session_event_name(session, i), 0) == 0)
 			wanted[i] = any = true;
 	if (any)
 		return 0;
-	for (size_t i = 0; i < engine->event_count; i++)
-		suggestion_offer(&suggestion, engine->events[i]->name);
+	for (size_t i = 0; i < info->event_count; i++)
+		suggestion_offer(&suggestion, session_event_name(session, i));
 	return error_set(error, ERROR_NO_EVENT, "session \"%s\" has no event \"%.200s\"; %s \"%s\"%s",
-			 engine->spec->name, glob, suggestion.best[0] ? "did you mean" : "one that it has is",
-			 suggestion.best[0] ? suggestion.best : engine->events[0]->name,
+			 info->spec->name, glob, suggestion.best[0] ? "did you mean" : "one that it has is",
+			 suggestion.best[0] ? suggestion.best : session_event_name(session, 0),
 			 suggestion.best[0] ? "?" : "");
 }
 
-static int filter_compile(struct call *call, const struct engine *engine, bool **wanted)
+static int filter_compile(struct call *call, const struct session *session, bool **wanted)
 {
 	struct spec_words globs = { 0 };
 	int result = value_words(&call->params, "events", FILTER_GLOBS_MAX, &globs);
 
 	if (result > 0 && globs.count) {
-		*wanted = calloc(engine->event_count, sizeof(bool));
+		*wanted = calloc(session_info(session)->event_count, sizeof(bool));
 		if (!*wanted)
 			result = error_no_memory(&call->error);
 		for (size_t i = 0; *wanted && i < globs.count && result >= 0; i++)
-			result = glob_apply(engine, globs.words[i], *wanted, &call->error);
+			result = glob_apply(session, globs.words[i], *wanted, &call->error);
 	}
 	free(globs.words);
 	return result;
@@ -58,7 +58,7 @@ static void cursor_refuse(struct call *call, const struct entry *entry, const ch
 		  "the cursor %s is another session's: \"%s\" now has the id %s; follow it from the start",
 		  from, entry->name, cursor_id_text(entry->id).text);
 	member_set_string(data, "id", cursor_id_text(entry->id).text);
-	member_set_bool(data, "restarted", session_engine(entry->session)->state->restarted);
+	member_set_bool(data, "restarted", session_info(entry->session)->restarted);
 	connection_fail(call->connection, &call->error, data);
 	call_free(call);
 }
@@ -69,7 +69,7 @@ static int ownership_take(struct call *call, struct entry *entry)
 
 	if (value_bool(&call->params, "own", &own) < 0)
 		return -1;
-	if (!own || session_engine(entry->session)->state->origin != ORIGIN_EPHEMERAL)
+	if (!own || session_info(entry->session)->origin != ORIGIN_EPHEMERAL)
 		return 0;
 	if (!call->peer->controls)
 		return error_set(&call->error, ERROR_DENIED,
@@ -82,20 +82,20 @@ static int ownership_take(struct call *call, struct entry *entry)
 
 static void subscribe_resume(struct call *call, struct entry *entry)
 {
-	const struct engine *engine = session_engine(entry->session);
-	struct subscriber subscriber = { .backlog = engine->backlog, .event_count = engine->event_count };
+	const struct session_info *info = session_info(entry->session);
+	struct subscriber subscriber = { .backlog = info->backlog, .event_count = info->event_count };
 	struct cursor cursor = { entry->id, 0 };
 	struct json_object *result, *header;
 	uint64_t first, end;
 
-	backlog_range(engine->backlog, &first, &end);
+	backlog_range(info->backlog, &first, &end);
 	if (strcmp(call->argument, "now") == 0) {
-		/* A pass on another thread may have published more, and a loss in that must not be skipped.
+		/* Another thread may have published lines since the totals were taken. The stream starts
+		 * right after the totals, so that every loss is either in them or in a line.
 		 */
 		cursor.seq = MIN(end - 1, session_totals_seq(entry->session));
-		subscriber_note_earlier(&subscriber, session_totals(entry->session),
-					engine->counters || member(engine->spec->json, "metrics"),
-					engine->counters || engine->pipeline.quiet);
+		subscriber_note_earlier(&subscriber, session_totals(entry->session), info->has_totals,
+					!info->has_samples);
 	} else if (strcmp(call->argument, "start") != 0) {
 		cursor_parse(call->argument, &cursor);
 	}
@@ -108,26 +108,26 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 			error_set(&call->error, ERROR_PARAMS,
 				  "from: the cursor %s is ahead of the session, whose last line is %" PRIu64,
 				  call->argument, end - 1);
-	if (call->status < 0 || filter_compile(call, engine, &subscriber.wanted) < 0 ||
+	if (call->status < 0 || filter_compile(call, entry->session, &subscriber.wanted) < 0 ||
 	    ownership_take(call, entry) < 0) {
 		free(subscriber.wanted);
 		call_fail(call);
 		return;
 	}
 	/* Every stream of a session that has ended closes with its `end` line. */
-	if (session_phase(entry->session) == SESSION_ENDED && end > 1 && engine->state->control.ending[0] &&
-	    !call->methods->registry->closing)
+	if (session_phase(entry->session) == SESSION_ENDED && end > 1 && !call->methods->registry->closing)
 		cursor.seq = MIN(cursor.seq, end - 2);
-	subscriber.cursor = backlog_seek(engine->backlog, cursor.seq + 1);
-	/* It would never hear of a series that has stopped changing. */
-	if (engine->pipeline.analysis && strcmp(call->argument, "now") == 0)
-		analysis_repeat_series(engine->pipeline.analysis);
+	subscriber.cursor = backlog_seek(info->backlog, cursor.seq + 1);
+	/* `metric` lines show only the series that changed, so a new subscriber would never see the others.
+	 */
+	if (strcmp(call->argument, "now") == 0)
+		session_repeat_metrics(entry->session);
 
 	result = json_object_new_object();
 	member_set_string(result, "name", entry->name);
 	member_set_string(result, "id", cursor_id_text(entry->id).text);
 	member_set_unsigned(result, "seq", cursor.seq);
-	header = describe_header(engine, "live");
+	header = session_header(entry->session);
 	if (subscriber.wanted)
 		json_object_object_add(header, "selected",
 				       json_object_get(member(call->params.object, "events")));
@@ -141,7 +141,7 @@ static bool has_been_read(const struct entry *entry, const struct cursor *cursor
 
 	if (session_phase(entry->session) != SESSION_ENDED)
 		return false;
-	backlog_range(session_engine(entry->session)->backlog, &first, &end);
+	backlog_range(session_info(entry->session)->backlog, &first, &end);
 	return cursor->seq + 1 == end;
 }
 
@@ -151,7 +151,7 @@ static struct entry *session_of_cursor(struct call *call, const struct cursor *c
 	struct entry *entry = registry_find_id(call->methods->registry, cursor->id);
 
 	if (entry && strcmp(entry->name, member_string(call->params.object, "name")) == 0 &&
-	    peer_may_read(call->peer, session_engine(entry->session)) &&
+	    peer_may_read(call->peer, session_info(entry->session)) &&
 	    !(has_been_read(entry, cursor) && registry_find(call->methods->registry, entry->name)))
 		return entry;
 	return call_find_session(call);

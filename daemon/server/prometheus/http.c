@@ -1,7 +1,6 @@
 #include "server/prometheus/http.h"
 
 #include "base/log.h"
-#include "server/prometheus/exposition.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>

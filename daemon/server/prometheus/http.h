@@ -1,34 +1,12 @@
 /* The HTTP endpoint that Prometheus scrapes. */
 #pragma once
 
-#include "stream/output.h"
+#include "server/prometheus/exposition.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-struct analysis;
 struct event_base;
 
 /* The descriptors that it uses at most, besides the listening one. */
 #define METRICS_CONNECTIONS_MAX 32
-
-struct metrics_session {
-	const char *name;
-	struct analysis *analysis; /* or NULL */
-	bool paused;
-	uint64_t age_ns;
-	uint64_t samples, late, subscriber_lost, subscribers;
-	struct loss_totals losses[LOSS_KINDS];
-};
-
-struct metrics_view {
-	uint64_t worker_restarts, connections, memory_used, memory_budget;
-	struct metrics_session *sessions;
-	size_t session_count;
-	const char **failed; /* the names of the sessions that could not start */
-	size_t failed_count;
-};
 
 struct metrics_server;
 

@@ -1,0 +1,165 @@
+/* The methods that start, check, stop, pause, resume and show sessions. */
+#include "server/methods/methods.h"
+
+#include "proto/cursor.h"
+#include "proto/json_get.h"
+#include "server/audit.h"
+#include "server/methods/rehearsal.h"
+#include "session/state_file.h"
+
+static bool is_settled(struct call *call, struct entry *entry)
+{
+	(void)call;
+	return session_is_settled(entry->session);
+}
+
+/* Only clients in control are told what is wrong with a session file, here as in `config_errors`. */
+static struct json_object *status_describe(const struct call *call, const struct entry *entry)
+{
+	const struct refusal *refusal = refusals_find(entry->registry->refusals, entry->name);
+	struct error warning;
+
+	if (!refusal || refusal->origin != ORIGIN_FILE || !call->peer->controls)
+		return entry_describe(entry, NULL);
+	error_set(&warning, ERROR_STATE, "it does not run as its file is written: %s", refusal->reason);
+	return entry_describe(entry, warning.message);
+}
+
+static void reply_status(struct call *call, struct entry *entry)
+{
+	call_reply(call, status_describe(call, entry));
+}
+
+static void reply_started(struct call *call, struct entry *entry)
+{
+	refusals_note_start(entry->registry->refusals, entry->name, session_info(entry->session)->origin);
+	audit_start_by(entry, call->peer);
+	reply_status(call, entry);
+}
+
+void method_start(struct call *call)
+{
+	struct session_request request = { .origin = ORIGIN_API,
+					   .client_pid = call->peer->pid,
+					   .asker = call->peer->pid ?: -1 };
+	struct entry *entry =
+		registry_start(call->methods->registry, call->params.object, request, false, &call->error);
+
+	if (entry && member_bool(call->params.object, "ephemeral") &&
+	    connection_own(call->connection, entry) < 0) {
+		session_stop(entry->session);
+		error_no_memory(&call->error);
+		entry = NULL;
+	}
+	if (entry)
+		call_wait(call, entry, is_settled, reply_started);
+	else
+		call_fail(call);
+}
+
+static void check_work(void *context)
+{
+	struct call *call = context;
+
+	call->status = rehearsal_run(call->rehearsal, &call->result, &call->error);
+}
+
+void method_check(struct call *call)
+{
+	call->rehearsal = rehearsal_new(call->methods->registry, &call->params);
+	if (call->rehearsal)
+		call_run(call, check_work, NULL);
+	else
+		call_fail(call);
+}
+
+static void stop_when_started(struct call *call, struct entry *entry)
+{
+	audit_change(entry->name, "stopped", call->peer);
+	refusal_remove(refusals_find(entry->registry->refusals, entry->name));
+	session_stop(entry->session);
+	call_wait(call, entry, is_settled, reply_status);
+}
+
+static void failed_unsave(void *context)
+{
+	struct call *call = context;
+	uint64_t id;
+
+	if (cursor_parse_id(member_string(call->result, "id"), &id) == 0)
+		state_file_remove(call->methods->registry->host.state_fd, member_string(call->result, "name"),
+				  id);
+}
+
+void method_stop(struct call *call)
+{
+	struct refusal *failed = call_find_failed(call, member_string(call->params.object, "name"));
+
+	if (!failed) {
+		call_with_session(call, call_session_has_started, stop_when_started);
+		return;
+	}
+	audit_change(failed->name, "stopped", call->peer);
+	call->result = refusal_describe(failed);
+	refusal_remove(failed);
+	call_run(call, failed_unsave, NULL);
+}
+
+static void paused_set(struct call *call, struct entry *entry, bool paused)
+{
+	if (session_phase(entry->session) == SESSION_ENDED) {
+		error_set(&call->error, ERROR_STATE,
+			  "session \"%s\" has ended; it can only be read or stopped", entry->name);
+		call_fail(call);
+		return;
+	}
+	audit_change(entry->name, paused ? "paused" : "resumed", call->peer);
+	session_set_paused(entry->session, paused);
+	call_wait(call, entry, is_settled, reply_status);
+}
+
+static void pause_when_started(struct call *call, struct entry *entry)
+{
+	paused_set(call, entry, true);
+}
+
+static void resume_when_started(struct call *call, struct entry *entry)
+{
+	paused_set(call, entry, false);
+}
+
+void method_pause(struct call *call)
+{
+	call_with_session(call, call_session_has_started, pause_when_started);
+}
+
+void method_resume(struct call *call)
+{
+	call_with_session(call, call_session_has_started, resume_when_started);
+}
+
+void method_status(struct call *call)
+{
+	const struct refusal *failed = call_find_failed(call, member_string(call->params.object, "name"));
+
+	if (failed)
+		call_reply(call, refusal_describe(failed));
+	else
+		call_with_session(call, call_session_is_current, reply_status);
+}
+
+void method_list(struct call *call)
+{
+	struct json_object *result = json_object_new_object(), *sessions = json_object_new_array();
+	struct entry *entry;
+
+	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
+		if (call_may_list(call, entry))
+			json_object_array_add(sessions, status_describe(call, entry));
+	for (struct refusal *refusal = NULL;
+	     (refusal = refusals_next(call->methods->registry->refusals, refusal));)
+		if (call_find_failed(call, refusal->name))
+			json_object_array_add(sessions, refusal_describe(refusal));
+	json_object_object_add(result, "sessions", sessions);
+	call_reply(call, result);
+}

@@ -1,0 +1,132 @@
+/* What a session tells the server and the worker about itself. */
+#include "session/lifecycle.h"
+
+#include "analyze/analysis.h"
+#include "proto/json_get.h"
+#include "session/status_json.h"
+#include "stream/backlog.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void session_info_fill(struct session *session)
+{
+	const struct engine *engine = session->engine;
+	const struct engine_state *state = engine->state;
+
+	session->info = (struct session_info){
+		.spec = engine->spec,
+		.given = engine->given,
+		.file = state->file,
+		.origin = state->origin,
+		.id = state->id,
+		.started = state->started,
+		.restarted = state->restarted,
+		.client_pid = state->control.client_pid,
+		.readers = state->readers,
+		.reader_count = state->reader_count,
+		.event_count = engine->event_count,
+		.backlog = engine->backlog,
+		.analysis = engine->pipeline.analysis,
+		.has_totals = engine->counters || member(engine->spec->json, "metrics"),
+		.has_samples = !engine->counters && !engine->pipeline.quiet,
+	};
+}
+
+const struct session_info *session_info(const struct session *session)
+{
+	return session->info.spec ? &session->info : NULL;
+}
+
+const char *session_event_name(const struct session *session, size_t index)
+{
+	return session->engine->events[index]->name;
+}
+
+uint64_t session_memory(const struct session *session)
+{
+	return session->engine->charge.memory;
+}
+
+uint64_t session_snapshot_memory(const struct session *session)
+{
+	return engine_snapshot_memory(session->engine);
+}
+
+void session_set_file(struct session *session, const char *file)
+{
+	snprintf(session->engine->state->file, sizeof(session->engine->state->file), "%s", file);
+}
+
+const struct output_totals *session_totals(const struct session *session)
+{
+	return &session->totals;
+}
+
+uint64_t session_totals_seq(const struct session *session)
+{
+	return session->totals_seq;
+}
+
+/* Warns if a restart would not bring the session back as it is. */
+static void saving_warn(const struct session *session, struct json_object *info)
+{
+	const struct engine *engine = session->engine;
+	const struct state_saver *saving = &session->saving;
+
+	if (session->ending || engine->state->origin == ORIGIN_EPHEMERAL)
+		return;
+	if (engine->host->state_fd < 0 && engine->state->origin == ORIGIN_API)
+		status_json_warn(
+			info,
+			"the session will not survive a restart: the daemon runs without a state directory");
+	else if (saving->error)
+		status_json_warn(
+			info,
+			"%s: cannot write to the state directory: %s; it is saved as soon as that works again",
+			saving->has_file || engine->state->origin == ORIGIN_FILE
+				? "a restart may not bring the session back as it is now, paused or running"
+				: "the session will not survive a restart",
+			strerror(-saving->error));
+}
+
+bool session_is_paused(const struct session *session)
+{
+	return session->paused;
+}
+
+bool session_is_stopped(const struct session *session)
+{
+	return session->stopped;
+}
+
+struct json_object *session_status(const struct session *session, uint64_t subscribers, const char *warning)
+{
+	bool ended = session_phase(session) == SESSION_ENDED;
+	struct json_object *status = status_json_new(session->engine, !ended);
+	uint64_t first, end;
+
+	member_set_string(status, "state",
+			  ended		      ? "ended"
+			  : session->enabling ? "starting"
+			  : session->paused   ? "paused"
+					      : "running");
+	member_set_unsigned(status, "samples", session->totals.samples);
+	member_set_unsigned(status, "lost", session->totals.lost);
+	member_set_unsigned(status, "uncounted", session->totals.uncounted);
+	member_set_unsigned(status, "late", session->totals.late);
+	member_set_unsigned(status, "unknown_records", session->totals.unknown_records);
+	member_set_unsigned(status, "subscribers", subscribers);
+	backlog_range(session->info.backlog, &first, &end);
+	member_set_unsigned(status, "first_seq", first);
+	member_set_unsigned(status, "last_seq", end - 1);
+	saving_warn(session, status);
+	if (warning)
+		status_json_warn(status, "%s", warning);
+	return status;
+}
+
+struct json_object *session_header(const struct session *session)
+{
+	return describe_header(session->engine, "live");
+}
