@@ -93,3 +93,8 @@ uint64_t perf_clock_to_monotonic(const struct perf_clock *clock, uint64_t time)
 	slope = (double)(after->monotonic - before->monotonic) / (double)(after->perf - before->perf);
 	return before->monotonic + (uint64_t)((double)(time - before->perf) * slope);
 }
+
+uint64_t perf_clock_from_tsc(const void *clock, uint64_t tsc)
+{
+	return perf_clock_to_monotonic(clock, tsc_to_time(&((const struct perf_clock *)clock)->scale, tsc));
+}

@@ -28,3 +28,6 @@ bool perf_clock_read(struct perf_clock *clock, const struct perf_event_mmap_page
 void perf_clock_add(struct perf_clock *clock, struct perf_clock_reading reading);
 
 uint64_t perf_clock_to_monotonic(const struct perf_clock *clock, uint64_t time);
+
+/* The same for a value of the time stamp counter. `clock` is a `struct perf_clock`. */
+uint64_t perf_clock_from_tsc(const void *clock, uint64_t tsc);

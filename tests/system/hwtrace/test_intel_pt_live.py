@@ -96,10 +96,15 @@ def test_a_triggers_snapshot_has_only_the_branches_of_its_window(machine):
     trigger = {"name": "t", "event": LSEEK, "where": "fields.offset == 7", "before": "300ms", "after": 0}
     machine.start([LSEEK], recorder=True, triggers=[trigger])
     machine.run(3)
-    time.sleep(0.35)
+    time.sleep(0.35)  # a longer sleep only puts these three runs further outside the window
     machine.run(7)
     [stored] = wait_until(lambda: machine.daemon.call("snapshot.list")["snapshots"])
-    assert kinds(machine.daemon.client("snapshot", "--fetch", stored["snapshot"]).lines) == RUN * 7
+    lines = machine.daemon.client("snapshot", "--fetch", stored["snapshot"]).lines
+    everything = of_type(machine.daemon.client("snapshot", "s").lines, "branch")
+    assert kinds(everything) == RUN * 10
+    # The seven runs are all inside unless the program was held up, so their own times say which are.
+    inside = [line for line in everything[len(RUN * 3):] if line["ts"] >= lines[0]["ts"] - 300 * 10**6]
+    assert kinds(lines) == kinds(inside)
 
 
 def test_a_new_worker_does_not_guess_whose_the_older_trace_is(machine):

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "producer/hwtrace/aux_capture.h"
+#include "pipeline/producer.h"
 #include "producer/hwtrace/perf_clock.h"
 #include "producer/hwtrace/switch_log.h"
 #include "proto/spec.h"
@@ -21,8 +21,8 @@ static struct spec spec;
 static struct spec_event spec_event;
 static struct event_def defs[2];
 static struct traced_event *events[2];
-static struct capture_plan plan;
-static struct aux_capture *aux;
+static struct producer_plan plan;
+static struct producer *aux;
 static struct pipeline pipeline;
 static struct durable *durable;
 static struct error refusal;
@@ -75,7 +75,7 @@ static int set_up(void **state)
 		.type = 8, .config = 1 << 10, .sample_type = SAMPLING_BASE, .sample_id_all = 1
 	};
 	defs[1] = (struct event_def){ "cycles", .kind = EVENT_HARDWARE, .attr = defs[0].attr };
-	plan = (struct capture_plan){ 1, &spec, defs, events, 1 };
+	plan = (struct producer_plan){ 1, &spec, defs, events, 1 };
 	written = tmpfile();
 	assert_return_code(durable_attach(-1, durable_file_size(tasks_durable_size()), &durable), 0);
 	pipeline = (struct pipeline){ output_new_file(fileno(written)), tasks_new(durable, TASKS_RECORDED),
@@ -93,7 +93,8 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
 	(void)state;
-	aux_capture_free(aux);
+	if (aux)
+		aux->ops->free(aux);
 	for (; fake_count; fake_count--) {
 		munmap(fakes[fake_count - 1].page, file_size(&fakes[fake_count - 1].request));
 		close(fakes[fake_count - 1].item.fd);
@@ -119,14 +120,14 @@ static int open_thread(int32_t tid)
 	const struct cpu_set cpus = { { (1 << CPUS) - 1 } };
 
 	counter();
-	if (!aux && aux_capture_new(&plan, &aux, &refusal) < 0)
+	if (!aux && hwtrace_producer.create(&plan, &aux, &refusal) < 0)
 		return -1;
-	return aux_capture_open_target(aux, &(struct capture_target){ tid, -1, true }, &cpus, true, &refusal);
+	return aux->ops->open(aux, &(struct producer_target){ tid, -1, true }, &cpus, true, &refusal);
 }
 
 static void drain(uint64_t until)
 {
-	while (aux_capture_drain(aux, &pipeline, until))
+	while (aux->ops->drain(aux, &pipeline, until))
 		;
 }
 
@@ -244,10 +245,10 @@ static void a_paused_trace_stays_off_after_a_truncation(void **state)
 	assert_int_equal(open_thread(PID), 1);
 	run_toy(ON(0), PID, 2 * spec.aux_bytes);
 	put_trace(ON(0), SIZE_MAX);
-	aux_capture_switch(aux, false);
+	aux->ops->enable(aux, false);
 	drain(clock_now());
 	assert_false(ON(0)->enabled || ON(1)->enabled);
-	aux_capture_switch(aux, true);
+	aux->ops->enable(aux, true);
 	assert_true(ON(0)->enabled && ON(1)->enabled);
 }
 
@@ -258,14 +259,14 @@ static void one_call_does_a_bounded_share(void **state)
 	assert_int_equal(open_thread(PID), 1);
 	run_toy(ON(0), PID, 100000);
 	put_trace(ON(0), SIZE_MAX);
-	assert_true(aux_capture_drain(aux, &pipeline, UINT64_MAX));
+	assert_true(aux->ops->drain(aux, &pipeline, UINT64_MAX));
 	assert_in_range(read_lines("branch"), 1000, MIN(toy.count / 2, 5000));
 }
 
 static void a_snapshot_holds_the_latest_branches(void **state)
 {
 	const size_t bytes = (size_t)*state ? 3 * spec.aux_bytes + 777 : 1000;
-	struct aux_snapshot *snapshot;
+	struct producer_snapshot *snapshot;
 	size_t count;
 
 	spec.recorder = true;
@@ -274,24 +275,24 @@ static void a_snapshot_holds_the_latest_branches(void **state)
 	put_trace(ON(1), SIZE_MAX);
 	drain(clock_now());
 	assert_int_equal(read_lines("branch"), 0);
-	snapshot = aux_capture_snapshot(aux, 0, UINT64_MAX);
+	snapshot = aux->ops->snapshot(aux, 0, UINT64_MAX);
 	assert_true(ON(0)->enabled && ON(1)->enabled);
-	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
+	while (snapshot->write(snapshot, &pipeline, UINT64_MAX))
 		;
 	assert_int_equal(read_lines("lost"), 0);
 	count = read_lines("branch");
 	assert_in_range(count, *state ? toy.count / 4 : toy.count, *state ? toy.count / 2 : toy.count);
 	assert_branches(0, toy.count - count, count);
 
-	assert_int_equal(aux_snapshot_rewind(snapshot, 0), 0);
-	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
+	assert_int_equal(snapshot->rewind(snapshot, 0), 0);
+	while (snapshot->write(snapshot, &pipeline, UINT64_MAX))
 		;
 	assert_int_equal(read_lines("branch"), 2 * count);
-	assert_int_equal(aux_snapshot_rewind(snapshot, UINT64_MAX), 0);
-	while (aux_snapshot_write(snapshot, &pipeline, UINT64_MAX))
+	assert_int_equal(snapshot->rewind(snapshot, UINT64_MAX), 0);
+	while (snapshot->write(snapshot, &pipeline, UINT64_MAX))
 		;
 	assert_int_equal(read_lines("branch"), 2 * count);
-	aux_snapshot_free(snapshot);
+	snapshot->free(snapshot);
 }
 
 static void a_new_worker_goes_on_and_says_that_it_restarted(void **state)
@@ -303,13 +304,13 @@ static void a_new_worker_goes_on_and_says_that_it_restarted(void **state)
 	run_toy(ON(0), PID, 500);
 	put_trace(ON(0), SIZE_MAX);
 	drain(1);
-	aux_capture_free(aux);
-	assert_return_code(aux_capture_new(&plan, &aux, &refusal), 0);
+	aux->ops->free(aux);
+	assert_return_code(hwtrace_producer.create(&plan, &aux, &refusal), 0);
 	for (size_t i = 0; i < fake_count; i++) {
 		struct keeper_item item = fakes[i].item;
 
 		item.fd = fakes[i].given_fd = dup(item.fd);
-		assert_return_code(aux_capture_adopt(aux, &item), 0);
+		assert_return_code(aux->ops->adopt(aux, &item), 0);
 	}
 	before = toy.count;
 	run_toy(ON(0), PID, 500);
@@ -332,8 +333,8 @@ static void a_cpu_that_is_opened_anew_begins_a_new_trace(void **state)
 	put_trace(ON(0), 333);
 	drain(clock_now());
 	before = read_lines("branch");
-	aux_capture_close(aux, &cpus);
-	assert_true(ON(0)->released && ON(1)->released && !aux_capture_descriptors(aux));
+	aux->ops->close(aux, &cpus);
+	assert_true(ON(0)->released && ON(1)->released && !aux->ops->descriptors(aux));
 	assert_int_equal(open_thread(PID), 1);
 	toy_sent = toy.writer.size;
 	logged = toy.count;
@@ -448,7 +449,8 @@ static void assert_refused(const char *cause)
 {
 	assert_int_equal(open_thread(PID), -1);
 	assert_non_null(strstr(refusal.message, cause));
-	aux_capture_free(aux);
+	if (aux)
+		aux->ops->free(aux);
 	aux = NULL;
 }
 
@@ -488,19 +490,37 @@ static void the_clock_follows_a_slew(void **state)
 			501);
 }
 
-static void only_a_newborn_thread_may_have_a_trace_already(void **state)
+static void only_a_new_thread_may_have_a_trace_already(void **state)
 {
-	const struct capture_target newborn = { TRACED_THREAD, -1, true, .newborn = true };
+	const struct producer_target child = { TRACED_THREAD, -1, true, .may_have_copies = true };
 	size_t descriptors;
 
 	(void)state;
 	assert_int_equal(open_thread(TRACED_THREAD - 1), 1);
-	descriptors = aux_capture_descriptors(aux);
-	assert_int_equal(aux_capture_open_target(aux, &newborn, &(struct cpu_set){ { 1 } }, true, &refusal),
-			 1);
+	descriptors = aux->ops->descriptors(aux);
+	assert_int_equal(aux->ops->open(aux, &child, &(struct cpu_set){ { 1 } }, true, &refusal), 1);
 	/* It gets only the event that records its switches. */
-	assert_int_equal(aux_capture_descriptors(aux), descriptors + 1);
+	assert_int_equal(aux->ops->descriptors(aux), descriptors + 1);
 	assert_int_equal(open_thread(TRACED_THREAD), -1);
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("lost"), 0);
+}
+
+static void a_thread_that_may_have_inherited_part_of_a_group_is_a_loss(void **state)
+{
+	const struct producer_target child = { TRACED_THREAD, -1, true, .may_have_copies = true };
+
+	(void)state;
+	plan.count = 2;
+	assert_int_equal(open_thread(TRACED_THREAD - 1), 1);
+	drain(clock_now());
+	assert_int_equal(read_lines("lost"), 0);
+	assert_int_equal(aux->ops->open(aux, &child, &(struct cpu_set){ { 3 } }, true, &refusal), 1);
+	drain(clock_now());
+	drain(UINT64_MAX);
+	assert_int_equal(read_lines("lost"), 1);
+	assert_string_equal(text_at(0, "where"), "target");
+	assert_non_null(strstr(text_at(0, "reason"), "group"));
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -519,7 +539,8 @@ int main(void)
 		TEST(a_new_worker_goes_on_and_says_that_it_restarted),
 		TEST(a_cpu_that_is_opened_anew_begins_a_new_trace),
 		TEST(threads_share_an_area_and_a_group_brings_its_samples),
-		TEST(only_a_newborn_thread_may_have_a_trace_already),
+		TEST(a_thread_that_may_have_inherited_part_of_a_group_is_a_loss),
+		TEST(only_a_new_thread_may_have_a_trace_already),
 		TEST(another_kind_of_trace_is_passed_on_as_it_is),
 		TEST(a_filter_names_a_function_a_file_or_a_range),
 		cmocka_unit_test(the_time_before_a_thread_comes_in_is_its_own),
