@@ -24,7 +24,7 @@ EXTRA_DIST = CHANGELOG.md
 # What every event passes through.
 HOT_FILES = analyze/analysis analyze/condition analyze/labels analyze/metric analyze/open_pairs \
 	analyze/operand analyze/pair analyze/rule analyze/compile/event_set decode/tracepoint/plan decode/sample enrich/cgroups \
-	enrich/tasks producer/perf/drain pipeline/pipeline source/ring/merge durable/durable stream/backlog stream/encode/encode \
+	enrich/tasks capture/drain pipeline/pipeline source/ring/merge durable/durable stream/backlog stream/encode/encode \
 	stream/encode/fields stream/encode/writer stream/output
 $(HOT_FILES:%=daemon/%.$(OBJEXT)): AM_CFLAGS += $(LTO_CFLAGS)
 perfstream_worker_LDFLAGS = $(HOT_LINK)

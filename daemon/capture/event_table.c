@@ -1,10 +1,11 @@
 #include "capture/event_table.h"
 
+#include "proto/array.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 _Static_assert(sizeof(struct event_tag) == sizeof(struct keeper_tag), "an event_tag is a keeper tag");
@@ -20,6 +21,19 @@ struct keeper_event event_request_dummy(pid_t pid)
 		.pid = pid,
 		.cgroup_fd = -1,
 	};
+}
+
+struct keeper_event event_request_brief(uint32_t session, int32_t tid, uint32_t type, uint64_t config)
+{
+	struct keeper_event request = event_request_dummy(tid);
+
+	request.session = session;
+	request.tag.words[0] = HELD_BRIEFLY;
+	request.cpu = -1;
+	request.attr.type = type;
+	request.attr.config = config;
+	request.attr.disabled = 1;
+	return request;
 }
 
 void event_request_aim(struct keeper_event *request, const struct producer_target *target)
@@ -55,15 +69,8 @@ int event_table_adopt(struct event_table *table, const struct keeper_item *item)
 	int result = ioctl(event.fd, PERF_EVENT_IOC_ID, &event.id) < 0 ? -errno : 0;
 
 	memcpy(&event.tag, &item->tag, sizeof(event.tag));
-	if (result == 0 && table->count == table->room) {
-		size_t room = MAX(2 * table->room, 16);
-		struct open_event *items = reallocarray(table->items, room, sizeof(*items));
-
-		if (items)
-			*table = (struct event_table){ table->session, items, table->count, room };
-		else
-			result = -ENOMEM;
-	}
+	if (result == 0)
+		result = ARRAY_RESERVE(table->items, table->room, table->count + 1);
 	if (result < 0)
 		event_close(table, &event);
 	else

@@ -40,6 +40,10 @@ struct event_table {
 /* A request for an event that counts nothing, on a thread, on -1 for all, or on KEEPER_PID_SELF. */
 struct keeper_event event_request_dummy(pid_t pid);
 
+/* A request for a disabled user-mode event on one thread, to be opened with `keeper_open_event` and released
+ * soon after. If the worker dies first, the next one releases it. */
+struct keeper_event event_request_brief(uint32_t session, int32_t tid, uint32_t type, uint64_t config);
+
 /* Points a request at a target. */
 void event_request_aim(struct keeper_event *request, const struct producer_target *target);
 

@@ -11,12 +11,12 @@
 
 void session_info_fill(struct session *session)
 {
-	const struct engine *engine = session->engine;
-	const struct engine_state *state = engine->state;
+	const struct tracer *tracer = session->tracer;
+	const struct tracer_state *state = tracer->state;
 
 	session->info = (struct session_info){
-		.spec = engine->spec,
-		.given = engine->given,
+		.spec = tracer->spec,
+		.given = tracer->given,
 		.file = state->file,
 		.origin = state->origin,
 		.id = state->id,
@@ -25,11 +25,11 @@ void session_info_fill(struct session *session)
 		.client_pid = state->control.client_pid,
 		.readers = state->readers,
 		.reader_count = state->reader_count,
-		.event_count = engine->event_count,
-		.backlog = engine->backlog,
-		.analysis = engine->pipeline.analysis,
-		.has_totals = engine->counters || member(engine->spec->json, "metrics"),
-		.has_samples = !engine->counters && !engine->pipeline.quiet,
+		.event_count = tracer->event_count,
+		.backlog = tracer->backlog,
+		.analysis = tracer->pipeline.analysis,
+		.has_totals = tracer->spec->count || member(tracer->spec->json, "metrics"),
+		.has_samples = !tracer->spec->count && !tracer->pipeline.quiet,
 	};
 }
 
@@ -40,22 +40,22 @@ const struct session_info *session_info(const struct session *session)
 
 const char *session_event_name(const struct session *session, size_t index)
 {
-	return session->engine->events[index]->name;
+	return session->tracer->events[index]->name;
 }
 
 uint64_t session_memory(const struct session *session)
 {
-	return session->engine->charge.memory;
+	return session->tracer->charge.memory;
 }
 
 uint64_t session_snapshot_memory(const struct session *session)
 {
-	return engine_snapshot_memory(session->engine);
+	return tracer_snapshot_memory(session->tracer);
 }
 
 void session_set_file(struct session *session, const char *file)
 {
-	snprintf(session->engine->state->file, sizeof(session->engine->state->file), "%s", file);
+	snprintf(session->tracer->state->file, sizeof(session->tracer->state->file), "%s", file);
 }
 
 const struct output_totals *session_totals(const struct session *session)
@@ -71,12 +71,12 @@ uint64_t session_totals_seq(const struct session *session)
 /* Warns if a restart would not bring the session back as it is. */
 static void saving_warn(const struct session *session, struct json_object *info)
 {
-	const struct engine *engine = session->engine;
+	const struct tracer *tracer = session->tracer;
 	const struct state_saver *saving = &session->saving;
 
-	if (session->ending || engine->state->origin == ORIGIN_EPHEMERAL)
+	if (session->ending || tracer->state->origin == ORIGIN_EPHEMERAL)
 		return;
-	if (engine->host->state_fd < 0 && engine->state->origin == ORIGIN_API)
+	if (tracer->host->state_fd < 0 && tracer->state->origin == ORIGIN_API)
 		status_json_warn(
 			info,
 			"the session will not survive a restart: the daemon runs without a state directory");
@@ -84,7 +84,7 @@ static void saving_warn(const struct session *session, struct json_object *info)
 		status_json_warn(
 			info,
 			"%s: cannot write to the state directory: %s; it is saved as soon as that works again",
-			saving->has_file || engine->state->origin == ORIGIN_FILE
+			saving->has_file || tracer->state->origin == ORIGIN_FILE
 				? "a restart may not bring the session back as it is now, paused or running"
 				: "the session will not survive a restart",
 			strerror(-saving->error));
@@ -103,7 +103,7 @@ bool session_is_stopped(const struct session *session)
 struct json_object *session_status(const struct session *session, uint64_t subscribers, const char *warning)
 {
 	bool ended = session_phase(session) == SESSION_ENDED;
-	struct json_object *status = status_json_new(session->engine, !ended);
+	struct json_object *status = status_json_new(session->tracer, !ended);
 	uint64_t first, end;
 
 	member_set_string(status, "state",
@@ -128,5 +128,5 @@ struct json_object *session_status(const struct session *session, uint64_t subsc
 
 struct json_object *session_header(const struct session *session)
 {
-	return describe_header(session->engine, "live");
+	return describe_header(session->tracer, "live");
 }

@@ -3,8 +3,6 @@
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "producer/hwtrace/aux_capture.h"
-#include "producer/perf/counters.h"
 #include "session/recorder.h"
 #include "session/targets.h"
 #include "stream/backlog.h"
@@ -36,23 +34,9 @@ void session_begin_job(struct session *session, void (*work)(void *context),
 	thread_pool_run(session->host->jobs, &session->job);
 }
 
-static void counter_read(void *context, size_t event, int fd)
-{
-	counters_read(context, event, fd);
-}
-
 static uint64_t counters_due(const struct session *session)
 {
-	uint64_t interval = session->engine->spec->interval_ns;
-
-	return session->counted + (interval ? interval : COUNTERS_DEFAULT_INTERVAL_NS);
-}
-
-static void counters_report(struct engine *engine)
-{
-	capture_visit(engine->capture, counter_read, engine->counters);
-	counters_write(engine->counters, engine->events, engine->pipeline.output, engine->pipeline.encoder,
-		       clock_now());
+	return session->counted + tracer_count_interval(session->tracer);
 }
 
 static void pass_work(void *context)
@@ -60,14 +44,14 @@ static void pass_work(void *context)
 	struct session *session = context;
 	uint64_t began = session->cpu_budget.share ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
 
-	session->more = engine_pass(session->engine, session->pass_limit);
+	session->more = tracer_pass(session->tracer, session->pass_limit);
 	session->pass_cost = began ? clock_read(CLOCK_THREAD_CPUTIME_ID) - began : 0;
 }
 
 static void pass_finish(struct session *session)
 {
 	/* Looking at quiet rings is not the session's doing, and would keep a small budget spent for ever. */
-	if (output_totals(session->engine->pipeline.output)->samples != session->totals.samples)
+	if (output_totals(session->tracer->pipeline.output)->samples != session->totals.samples)
 		cpu_budget_spend(&session->cpu_budget, session->pass_cost);
 	session->drained = session->pass_limit == DRAIN_EVERYTHING && !session->more;
 	if (session->more)
@@ -79,7 +63,7 @@ static void pass_begin(struct session *session, uint64_t limit)
 	session->pass_due = false;
 	session->pass_limit = limit;
 	session->passed = clock_now();
-	if (session->engine->threaded) {
+	if (session->tracer->threaded) {
 		session_begin_job(session, pass_work, pass_finish);
 		return;
 	}
@@ -89,22 +73,23 @@ static void pass_begin(struct session *session, uint64_t limit)
 
 static void count_work(void *context)
 {
-	struct engine *engine = ((struct session *)context)->engine;
+	struct tracer *tracer = ((struct session *)context)->tracer;
 
-	counters_report(engine);
-	drain_commit(engine->drain);
+	producers_report(&tracer->producers);
+	drain_commit(tracer->drain);
 }
 
 static void switch_work(void *context)
 {
 	struct session *session = context;
-	const struct engine *engine = session->engine;
-	const struct engine_control *control = control_of(session);
+	const struct tracer *tracer = session->tracer;
+	const struct tracer_control *control = control_of(session);
 
 	if (control->armed == ARMED_UNKNOWN)
-		session->switch_unsure = !switching_run(session->switch_plan, engine, session->switch_to);
+		session->switch_unsure =
+			!switching_run(session->switch_plan, &tracer->producers, session->switch_to);
 	if (control->ending[0])
-		capture_stop_side_band(engine->capture);
+		capture_stop_side_band(tracer->capture);
 }
 
 static void switch_done(void *context)
@@ -118,12 +103,12 @@ static void switch_done(void *context)
 /* Ends the gap that is open unless it is of this kind, and opens one that is. `where` may be LOSS_NONE. */
 static void gap_change(struct session *session, enum loss_kind where, uint64_t now)
 {
-	struct engine_control *control = engine_change(session->engine);
+	struct tracer_control *control = tracer_change(session->tracer);
 
 	if (control->gap_where == where)
 		return;
 	if (control->gap_where != LOSS_NONE)
-		drain_add_gap(session->engine->drain,
+		drain_add_gap(session->tracer->drain,
 			      &(struct gap){ control->gap_where, -1, control->gap_from, now,
 					     session->resumed ? session->resumed : now });
 	session->resumed = 0;
@@ -134,23 +119,23 @@ static void gap_change(struct session *session, enum loss_kind where, uint64_t n
 /* Brings the control state up to what is wanted, and the events after it. */
 static void control_follow(struct session *session, uint64_t now)
 {
-	const struct engine_control *was = control_of(session);
+	const struct tracer_control *was = control_of(session);
 	bool over = session->cpu_budget.share &&
 		    cpu_budget_is_exceeded(&session->cpu_budget, now, was->over_budget);
 	bool ending = session->ending && !was->ending[0];
 	bool enabled = !session->ending && !session->paused && !over;
 	enum armed armed = enabled ? ARMED_YES : ARMED_NO;
-	struct engine_control *control;
+	struct tracer_control *control;
 
 	/* A hardware trace that was stopped for a moment has been enabled like any event: not surely
 	 * everywhere. */
-	if (session->engine->aux && aux_capture_take_restart(session->engine->aux) &&
-	    was->armed == ARMED_YES && session->engine->spec->pid_count)
-		engine_change(session->engine)->armed = ARMED_UNKNOWN;
+	if (producers_take_restart(&session->tracer->producers) && was->armed == ARMED_YES &&
+	    session->tracer->spec->pid_count)
+		tracer_change(session->tracer)->armed = ARMED_UNKNOWN;
 	session->switch_due |= ending || session->paused != was->paused;
 	if (!session->switch_due && was->armed == armed)
 		return;
-	control = engine_change(session->engine);
+	control = tracer_change(session->tracer);
 	control->paused = session->paused;
 	control->over_budget = over;
 	if (ending) {
@@ -170,10 +155,10 @@ static void control_follow(struct session *session, uint64_t now)
 		control->armed = ARMED_UNKNOWN;
 	/* After the end, only a recorder's rings would mind a thread that goes on writing. */
 	session->switch_plan =
-		control->armed == ARMED_UNKNOWN && (!session->ending || session->engine->spec->recorder)
-			? switching_prepare(session->engine)
+		control->armed == ARMED_UNKNOWN && (!session->ending || session->tracer->spec->recorder)
+			? switching_prepare(&session->tracer->producers)
 			: NULL;
-	drain_commit(session->engine->drain);
+	drain_commit(session->tracer->drain);
 
 	session->switch_to = enabled;
 	session->switching = true;
@@ -184,13 +169,13 @@ static void control_follow(struct session *session, uint64_t now)
 static void switch_conclude(struct session *session)
 {
 	session->switching = session->switched = session->switch_due = false;
-	engine_change(session->engine)->armed = session->switch_to ? ARMED_YES : ARMED_NO;
+	tracer_change(session->tracer)->armed = session->switch_to ? ARMED_YES : ARMED_NO;
 	if (session->switch_to)
 		gap_change(session, LOSS_NONE, clock_now());
 	if (session->switch_to && session->switch_unsure)
-		switching_report_unsure(session->engine);
+		switching_report_unsure(&session->tracer->producers);
 	session->switch_unsure = false;
-	drain_commit(session->engine->drain);
+	drain_commit(session->tracer->drain);
 }
 
 /* Passes wait for a resume, so that its `lost` line can both precede the samples and say when the gap ended.
@@ -198,7 +183,7 @@ static void switch_conclude(struct session *session)
 static bool resume_holds_passes(struct session *session, uint64_t now)
 {
 	if (session->resumed &&
-	    (now >= session->resumed + RESUME_WAIT_MAX || capture_is_filling(session->engine->capture)))
+	    (now >= session->resumed + RESUME_WAIT_MAX || capture_is_filling(session->tracer->capture)))
 		session->resumed = 0;
 	return session->resumed != 0;
 }
@@ -207,35 +192,35 @@ static void attach_work(void *context)
 {
 	struct session *session = context;
 
-	session->result = attach_again(session->engine, &session->error);
+	session->result = targets_reopen(session->tracer, &session->error);
 }
 
 static void attach_finish(struct session *session)
 {
-	wakeups_watch(session->wakeups, session->engine);
+	wakeups_watch(session->wakeups, session->tracer);
 	session->attach_retry = session->result < 0 ? clock_now() + ATTACH_RETRY_INTERVAL : 0;
 	if (session->result < 0)
-		log_session(LOG_ERR, session->engine->spec->name,
+		log_session(LOG_ERR, session->tracer->spec->name,
 			    "cannot open the events again, and will retry: %s", session->error.message);
 }
 
 static void probes_work(void *context)
 {
 	struct session *session = context;
-	const struct engine *engine = session->engine;
+	const struct tracer *tracer = session->tracer;
 
 	session->probes_looking = clock_now();
 	session->result = -1;
-	for (size_t i = 0; i < engine->event_count && session->result < 0; i++)
-		if (catalog_probe_is_outdated(&engine->defs[i]))
+	for (size_t i = 0; i < tracer->event_count && session->result < 0; i++)
+		if (catalog_probe_is_outdated(&tracer->defs[i]))
 			session->result = (int)i;
 }
 
 /* It is said once, as the gap lasts as long as the session. */
 static void probes_finish(struct session *session)
 {
-	struct engine *engine = session->engine;
-	char reason[sizeof(engine->defs->name) + 128];
+	struct tracer *tracer = session->tracer;
+	char reason[sizeof(tracer->defs->name) + 128];
 
 	session->probes_due = session->result < 0 && !session->ending ? clock_now() + PROBES_INTERVAL : 0;
 	if (session->result < 0) {
@@ -244,20 +229,20 @@ static void probes_finish(struct session *session)
 	}
 	snprintf(reason, sizeof(reason),
 		 "the file of %s was replaced, and the probe stays with the old one; start the session again",
-		 engine->defs[session->result].name);
-	log_session(LOG_WARNING, engine->spec->name, "%s", reason);
-	pipeline_lost(&engine->pipeline,
+		 tracer->defs[session->result].name);
+	log_session(LOG_WARNING, tracer->spec->name, "%s", reason);
+	pipeline_lost(&tracer->pipeline,
 		      &(struct loss){ .where = LOSS_TARGET,
 				      .count = LOST_UNKNOWN,
 				      .cpu = -1,
-				      .ts = MAX(session->probes_looked, engine->state->started),
+				      .ts = MAX(session->probes_looked, tracer->state->started),
 				      .reason = reason });
-	drain_commit(engine->drain);
+	drain_commit(tracer->drain);
 }
 
 static void trigger_work(void *context)
 {
-	recorder_serve_trigger(((struct session *)context)->engine);
+	recorder_serve_trigger(((struct session *)context)->tracer);
 }
 
 static void snapshot_work(void *context)
@@ -265,7 +250,7 @@ static void snapshot_work(void *context)
 	struct session *session = context;
 	struct snapshot_job *job = session->snapshot_jobs;
 
-	job->result = job->reading ? 0 : recorder_open(session->engine, &job->reading, &job->error);
+	job->result = job->reading ? 0 : recorder_open(session->tracer, &job->reading, &job->error);
 	if (job->result == 0)
 		job->result = recorder_next(job->reading, &job->error);
 	if (job->reading) {
@@ -289,30 +274,29 @@ static void snapshot_finish(struct session *session)
 
 static void stream_end(struct session *session)
 {
-	struct engine *engine = session->engine;
-	const struct engine_control *control = control_of(session);
+	struct tracer *tracer = session->tracer;
+	const struct tracer_control *control = control_of(session);
 
 	if (!control->ended) {
-		if (engine->counters)
-			counters_report(engine);
-		if (engine->pipeline.analysis)
-			analysis_finish(engine->pipeline.analysis, clock_now());
+		producers_report(&tracer->producers);
+		if (tracer->pipeline.analysis)
+			analysis_finish(tracer->pipeline.analysis, clock_now());
 		if (!session->saving.has_file || strcmp(control->ending, "shutdown") != 0)
-			output_finish(engine->pipeline.output, control->ending);
-		engine_change(engine)->ended = true;
-		drain_commit(engine->drain);
+			output_finish(tracer->pipeline.output, control->ending);
+		tracer_change(tracer)->ended = true;
+		drain_commit(tracer->drain);
 	}
 }
 
 static void end_work(void *context)
 {
 	struct session *session = context;
-	struct engine *engine = session->engine;
+	struct tracer *tracer = session->tracer;
 
 	stream_end(session);
 	/* A recorder's rings are what it is for. */
-	if (!engine->spec->recorder)
-		engine_close_events(engine);
+	if (!tracer->spec->recorder)
+		tracer_close_events(tracer);
 }
 
 static void end_finish(struct session *session)
@@ -322,12 +306,12 @@ static void end_finish(struct session *session)
 
 static void close_work(void *context)
 {
-	engine_close_events(((struct session *)context)->engine);
+	tracer_close_events(((struct session *)context)->tracer);
 }
 
 static bool trigger_is_due(const struct session *session)
 {
-	const struct engine_control *control = control_of(session);
+	const struct tracer_control *control = control_of(session);
 
 	return control->trigger_count && (session->drained || control->triggers[0].until <= session->horizon);
 }
@@ -335,7 +319,7 @@ static bool trigger_is_due(const struct session *session)
 /* The end of the stream and a trigger's snapshot must tell of a file that was replaced just before. */
 static bool probes_are_due(const struct session *session, uint64_t now)
 {
-	const struct engine_control *control = control_of(session);
+	const struct tracer_control *control = control_of(session);
 
 	return session->probes_due && !control->ended &&
 	       (session->ending || now >= session->probes_due ||
@@ -352,7 +336,7 @@ static void step_ending(struct session *session)
 		session_begin_job(session, trigger_work, NULL);
 	} else if (state_saver_is_done(&session->saving)) {
 		/* Only a threaded session's metrics may change on another thread than the scrapes'. */
-		if (!session->engine->threaded)
+		if (!session->tracer->threaded)
 			stream_end(session);
 		wakeups_unwatch(session->wakeups);
 		session_begin_job(session, end_work, end_finish);
@@ -383,7 +367,7 @@ static bool step_running(struct session *session)
 			step_ending(session);
 		} else if (trigger_is_due(session)) {
 			session_begin_job(session, trigger_work, NULL);
-		} else if (session->engine->counters && now >= counters_due(session)) {
+		} else if (session->tracer->spec->count && now >= counters_due(session)) {
 			session->counted = MAX(counters_due(session),
 					       now - (counters_due(session) - session->counted) / 2);
 			session_begin_job(session, count_work, NULL);
@@ -396,18 +380,18 @@ static bool step_running(struct session *session)
 
 static bool step_ended(struct session *session)
 {
-	if (session->stopped && session->engine->capture)
+	if (session->stopped && session->tracer->capture)
 		session_begin_job(session, close_work, NULL);
 	return !session->busy;
 }
 
 static void session_note_progress(struct session *session)
 {
-	struct engine *engine = session->engine;
+	struct tracer *tracer = session->tracer;
 
-	session->totals = *output_totals(engine->pipeline.output);
-	session->totals_seq = backlog_next_seq(engine->backlog) - 1;
-	session->horizon = drain_horizon(engine->drain);
+	session->totals = *output_totals(tracer->pipeline.output);
+	session->totals_seq = backlog_next_seq(tracer->backlog) - 1;
+	session->horizon = drain_horizon(tracer->drain);
 	if (session->horizon >= session->reach)
 		session->reach = 0;
 	else if (!session->more && !session->ending)
@@ -417,16 +401,16 @@ static void session_note_progress(struct session *session)
 
 void session_step(struct session *session)
 {
-	struct engine *engine = session->engine;
+	struct tracer *tracer = session->tracer;
 
 	if (!session->busy && session->phase != SESSION_FAILED) {
 		if (session->leave_out || (session->stopped && !control_of(session)->stopped)) {
 			if (session->leave_out)
-				engine_add_own(engine,
-					       engine_change(engine)->client_pid = session->leave_out);
-			engine_change(engine)->stopped = session->stopped;
+				tracer_add_own(tracer,
+					       tracer_change(tracer)->client_pid = session->leave_out);
+			tracer_change(tracer)->stopped = session->stopped;
 			session->leave_out = 0;
-			drain_commit(engine->drain);
+			drain_commit(tracer->drain);
 		}
 		session_note_progress(session);
 		if (!session->snapshot_jobs || !session->snapshot_turn)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "producer/perf/switching.h"
+#include "producer/switching.h"
 #include "session/cpu_budget.h"
 #include "session/session.h"
 #include "session/state_saver.h"
@@ -11,17 +11,17 @@
 
 struct session {
 	const struct session_host *host;
-	struct engine_host engine_host;
+	struct tracer_host tracer_host;
 	void *owner;
 	enum session_phase phase;
-	struct engine *engine;
+	struct tracer *tracer;
 	struct session_info info;
 	bool enabling; /* it is new, and its events may not be enabled yet */
 	struct wakeups *wakeups;
 	struct output_totals totals;
 	uint64_t totals_seq; /* of the last line that they cover */
 
-	/* While `busy`, a job has the engine. One that switches the events may run beside the passes. */
+	/* While `busy`, a job has the tracer. One that switches the events may run beside the passes. */
 	struct job job, switch_job;
 	bool busy, switching, switched;
 	void (*finish)(struct session *session);
@@ -36,7 +36,7 @@ struct session {
 	uint32_t number;
 	struct session_request request;
 
-	/* What is wanted. The engine's control state follows whenever the loop has the engine. */
+	/* What is wanted. The tracer's control state follows whenever the loop has the tracer. */
 	bool paused, stopped, attach_due, pass_due;
 	const char *ending;
 	pid_t leave_out;
@@ -55,9 +55,9 @@ struct session {
 	struct state_saver saving;
 };
 
-static inline const struct engine_control *control_of(const struct session *session)
+static inline const struct tracer_control *control_of(const struct session *session)
 {
-	return &session->engine->state->control;
+	return &session->tracer->state->control;
 }
 
 void session_info_fill(struct session *session);
@@ -65,9 +65,9 @@ void session_info_fill(struct session *session);
 /* Asks for its end. The first reason counts. */
 void session_end(struct session *session, const char *reason);
 
-/* Begins whatever is due next, unless a job has the engine, and tells the owner. */
+/* Begins whatever is due next, unless a job has the tracer, and tells the owner. */
 void session_step(struct session *session);
 
-/* `work` gets the engine to itself, on another thread, and `finish`, if any, follows on the loop. */
+/* `work` gets the tracer to itself, on another thread, and `finish`, if any, follows on the loop. */
 void session_begin_job(struct session *session, void (*work)(void *context),
 		       void (*finish)(struct session *session));

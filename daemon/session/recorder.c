@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "durable/durable.h"
-#include "producer/hwtrace/aux_capture.h"
 #include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "session/snapshot_store.h"
@@ -24,7 +23,7 @@
 #define SHORTENINGS_MAX 16
 
 struct reading {
-	struct engine *engine;
+	struct tracer *tracer;
 	const struct pending_trigger *trigger; /* or NULL */
 	uint64_t from, until, complete_from;
 
@@ -36,7 +35,8 @@ struct reading {
 	} * rings;
 	size_t ring_count;
 	struct bindings bindings;
-	struct aux_snapshot *aux; /* or NULL */
+	struct producer_snapshot *buffers[PRODUCERS_MAX]; /* of the producers that have their own */
+	size_t buffer_count;
 	struct loss_log *losses;
 	struct loss open_gap; /* its `where` is LOSS_NONE if there was none */
 
@@ -54,11 +54,12 @@ struct reading {
 static void reading_release_copies(struct reading *reading)
 {
 	merge_free(reading->merge);
-	aux_snapshot_free(reading->aux);
+	for (; reading->buffer_count; reading->buffer_count--)
+		reading->buffers[reading->buffer_count - 1]->free(
+			reading->buffers[reading->buffer_count - 1]);
 	while (reading->ring_count)
 		ring_unmap(&reading->rings[--reading->ring_count].ring);
 	reading->merge = NULL;
-	reading->aux = NULL;
 }
 
 void recorder_close(struct reading *reading)
@@ -91,17 +92,22 @@ static uint64_t copy_begins(const struct bindings *bindings, const struct ring *
 
 static int reading_copy(struct reading *reading)
 {
-	const struct capture *capture = reading->engine->capture;
+	const struct capture *capture = reading->tracer->capture;
 
-	if (reading->engine->aux &&
-	    !(reading->aux = aux_capture_snapshot(reading->engine->aux, reading->from, reading->until)))
-		return -ENOMEM;
+	reading->complete_from = MAX(reading->tracer->state->started, reading->from);
+	PRODUCERS_FOR_EACH(producer, &reading->tracer->producers) {
+		struct producer_snapshot *copy;
+
+		if (!producer->ops->snapshot)
+			continue;
+		copy = producer->ops->snapshot(producer, reading->from, reading->until);
+		if (!copy)
+			return -ENOMEM;
+		reading->buffers[reading->buffer_count++] = copy;
+		reading->complete_from = MAX(reading->complete_from, copy->complete_from);
+	}
 	/* The rings are copied one after another, so only what precedes the first copy is in all of them. */
 	reading->until = MIN(reading->until, clock_now());
-	reading->complete_from = MAX(reading->engine->state->started, reading->from);
-	if (reading->aux)
-		reading->complete_from =
-			MAX(reading->complete_from, aux_snapshot_complete_from(reading->aux));
 	reading->rings = calloc(capture_ring_count(capture) + 1, sizeof(*reading->rings));
 	if (!reading->rings || bindings_copy(&reading->bindings, capture_bindings(capture)) < 0)
 		return -ENOMEM;
@@ -124,22 +130,22 @@ static int reading_copy(struct reading *reading)
 	return 0;
 }
 
-/* Names and mappings must be known up to the last sample, and so must each gap that has ended by now. */
+/* Runs passes up to the present, so that the names, mappings and gaps that the samples need are known. */
 static void side_band_catch_up(const struct reading *reading)
 {
-	struct drain *drain = reading->engine->drain;
+	struct drain *drain = reading->tracer->drain;
 	uint64_t now = clock_now();
 
-	while (!reading->engine->state->control.ended && drain_horizon(drain) < now)
-		if (!engine_pass(reading->engine, 0) && drain_horizon(drain) < now)
+	while (!reading->tracer->state->control.ended && drain_horizon(drain) < now)
+		if (!tracer_pass(reading->tracer, 0) && drain_horizon(drain) < now)
 			usleep(DRAIN_SLACK / 4000);
 }
 
 static int reading_copy_losses(struct reading *reading)
 {
-	const struct engine_control *control = &reading->engine->state->control;
+	const struct tracer_control *control = &reading->tracer->state->control;
 
-	reading->losses = loss_log_copy(reading->engine->pipeline.losses);
+	reading->losses = loss_log_copy(reading->tracer->pipeline.losses);
 	if (!reading->losses)
 		return -ENOMEM;
 	reading->complete_from = MAX(reading->complete_from, loss_log_forgotten(reading->losses));
@@ -155,7 +161,7 @@ static int reading_rewind(struct reading *reading)
 	merge_free(reading->merge);
 	pipeline_release(&reading->pipeline);
 	reading->merge = merge_new(&reading->bindings);
-	if (pipeline_init_snapshot(&reading->pipeline, &reading->engine->pipeline, reading->fd) < 0 ||
+	if (pipeline_init_snapshot(&reading->pipeline, &reading->tracer->pipeline, reading->fd) < 0 ||
 	    !reading->merge)
 		return -ENOMEM;
 	for (struct ring_copy *copy = reading->rings; copy < reading->rings + reading->ring_count; copy++) {
@@ -171,7 +177,7 @@ static int reading_rewind(struct reading *reading)
 	return 0;
 }
 
-static int reading_open(struct engine *engine, const struct pending_trigger *trigger,
+static int reading_open(struct tracer *tracer, const struct pending_trigger *trigger,
 			struct reading **reading)
 {
 	struct reading *self = calloc(1, sizeof(*self));
@@ -179,7 +185,7 @@ static int reading_open(struct engine *engine, const struct pending_trigger *tri
 
 	if (!self)
 		return -ENOMEM;
-	*self = (struct reading){ engine, trigger, trigger ? trigger->from : 0,
+	*self = (struct reading){ tracer, trigger, trigger ? trigger->from : 0,
 				  trigger ? trigger->until : UINT64_MAX };
 	self->fd = memfd_create("snapshot", MFD_CLOEXEC);
 	result = self->fd < 0 ? -errno : reading_copy(self);
@@ -198,7 +204,7 @@ static int reading_open(struct engine *engine, const struct pending_trigger *tri
 
 static int header_write(const struct reading *reading)
 {
-	struct json_object *header = describe_header(reading->engine, "snapshot");
+	struct json_object *header = describe_header(reading->tracer, "snapshot");
 	char *line;
 	int result;
 
@@ -220,8 +226,8 @@ static int header_write(const struct reading *reading)
 static bool piece_has_room(struct reading *reading)
 {
 	/* Looking up a task may have added it to the table. */
-	if (durable_is_full(reading->engine->durable))
-		drain_commit(reading->engine->drain);
+	if (durable_is_full(reading->tracer->durable))
+		drain_commit(reading->tracer->drain);
 	return output_size(reading->pipeline.output) < reading->piece_end;
 }
 
@@ -241,11 +247,12 @@ static bool record_take(struct reading *reading)
 }
 
 /* This and the next two return false where the piece became full first. */
-static bool branches_write(struct reading *reading, uint64_t until)
+static bool buffers_write(struct reading *reading, uint64_t until)
 {
-	while (reading->aux && aux_snapshot_write(reading->aux, &reading->pipeline, until))
-		if (!piece_has_room(reading))
-			return false;
+	for (size_t i = 0; i < reading->buffer_count; i++)
+		while (reading->buffers[i]->write(reading->buffers[i], &reading->pipeline, until))
+			if (!piece_has_room(reading))
+				return false;
 	return true;
 }
 
@@ -257,9 +264,9 @@ static bool samples_write(struct reading *reading, uint64_t until)
 	while (piece_has_room(reading)) {
 		if (!reading->has_record && !(reading->has_record = record_take(reading)))
 			return true;
-		if (!branches_write(reading, reading->record.time))
+		if (!buffers_write(reading, reading->record.time))
 			return false;
-		if (!drain_expects_copies(reading->engine->drain) ||
+		if (!drain_expects_copies(reading->tracer->drain) ||
 		    !duplicates_is_repeat(place->owner, NULL, reading->pipeline.tasks, &reading->record,
 					  place->root))
 			pipeline_feed(&reading->pipeline, &reading->record);
@@ -282,7 +289,7 @@ static bool stream_write(struct reading *reading)
 			return false;
 		output_lost(output, &loss);
 	}
-	if (!samples_write(reading, UINT64_MAX) || !branches_write(reading, UINT64_MAX))
+	if (!samples_write(reading, UINT64_MAX) || !buffers_write(reading, UINT64_MAX))
 		return false;
 	if (reading->open_gap.where != LOSS_NONE)
 		output_lost(output, &reading->open_gap);
@@ -301,7 +308,7 @@ static int piece_write(struct reading *reading)
 		return result;
 	reading->piece_end = output_size(reading->pipeline.output) + PIECE_BYTES;
 	reading->done = stream_write(reading);
-	drain_commit(reading->engine->drain);
+	drain_commit(reading->tracer->drain);
 	return output_flush(reading->pipeline.output);
 }
 
@@ -311,18 +318,19 @@ static int result_explain(int result, struct error *error)
 			  : 0;
 }
 
-int recorder_open(struct engine *engine, struct reading **reading, struct error *error)
+int recorder_open(struct tracer *tracer, struct reading **reading, struct error *error)
 {
-	if (!engine->capture)
-		return error_set(error, ERROR_STATE, "session \"%s\" was stopped", engine->spec->name);
-	return result_explain(reading_open(engine, NULL, reading), error);
+	if (!tracer->capture)
+		return error_set(error, ERROR_STATE, "session \"%s\" was stopped", tracer->spec->name);
+	return result_explain(reading_open(tracer, NULL, reading), error);
 }
 
 int recorder_next(struct reading *reading, struct error *error)
 {
 	int result = piece_write(reading);
 
-	/* Unmapping them takes a while, which is better spent here than on the loop. */
+	/* Unmapping the copies is slow, so do it on this thread, and not in `recorder_close` on the event
+	 * loop. */
 	if (reading->done)
 		reading_release_copies(reading);
 	return result_explain(result, error);
@@ -338,13 +346,13 @@ bool recorder_is_done(const struct reading *reading)
 	return reading->done;
 }
 
-/* After only `share` of what was written could be stored: leaves out the oldest part, so that the rest may
- * fit, and goes to the new start. */
+/* The snapshot was too large: only the fraction `share` of it could be stored. Leaves out the oldest records,
+ * so that the rest may fit, and rewinds. */
 static int reading_shorten(struct reading *reading, double share)
 {
 	uint64_t kept = (uint64_t)((double)reading->records * share * 0.9), from = reading->from + 1, total;
 
-	if (share == 0 || (!kept && !reading->aux))
+	if (share == 0 || (!kept && !reading->buffer_count))
 		return -ENOSPC;
 	merge_set_limit(reading->merge, reading->until);
 	while (record_take(reading))
@@ -352,23 +360,25 @@ static int reading_shorten(struct reading *reading, double share)
 	total = reading->records;
 	if (reading_rewind(reading) < 0)
 		return -ENOMEM;
-	/* How many branches there are is unknown until they are decoded, so their time is halved. */
-	if (reading->aux)
+	/* How many lines a producer's buffers give is unknown until they are decoded, so halve the time
+	 * instead. */
+	if (reading->buffer_count)
 		from = MAX(from, reading->complete_from / 2 + reading->until / 2);
 	else
 		while (record_take(reading) && reading->records <= total - kept)
 			from = MAX(from, reading->record.time + 1);
 	reading->from = from;
 	reading->complete_from = MAX(reading->complete_from, from);
-	if (reading->aux && aux_snapshot_rewind(reading->aux, from) < 0)
-		return -ENOMEM;
+	for (size_t i = 0; i < reading->buffer_count; i++)
+		if (reading->buffers[i]->rewind(reading->buffers[i], from) < 0)
+			return -ENOMEM;
 	return reading_rewind(reading);
 }
 
 static int reading_store(struct reading *reading, struct snapshot_draft *draft, struct snapshot_id *id)
 {
-	struct engine *engine = reading->engine;
-	int result = snapshot_store_begin(engine->host->state_fd, draft);
+	struct tracer *tracer = reading->tracer;
+	int result = snapshot_store_begin(tracer->host->state_fd, draft);
 
 	if (result < 0)
 		return result;
@@ -378,11 +388,11 @@ static int reading_store(struct reading *reading, struct snapshot_draft *draft, 
 			result = snapshot_store_append(draft, reading->fd,
 						       (uint64_t)lseek(reading->fd, 0, SEEK_END));
 		/* The rings that triggers and metrics read must not overflow meanwhile. */
-		if (!engine->state->control.ending[0])
-			engine_pass(engine, 0);
+		if (!tracer->state->control.ending[0])
+			tracer_pass(tracer, 0);
 	}
 	if (result == 0)
-		return snapshot_store_commit(draft, engine->state->id, reading->trigger->noted, id);
+		return snapshot_store_commit(draft, tracer->state->id, reading->trigger->noted, id);
 	snapshot_store_discard(draft);
 	return result;
 }
@@ -402,20 +412,20 @@ static int reading_store_what_fits(struct reading *reading, struct snapshot_draf
 	return result;
 }
 
-void recorder_serve_trigger(struct engine *engine)
+void recorder_serve_trigger(struct tracer *tracer)
 {
-	struct pending_trigger trigger = engine->state->control.triggers[0];
+	struct pending_trigger trigger = tracer->state->control.triggers[0];
 	struct snapshot_draft draft = { 0 };
 	struct reading *reading = NULL;
-	struct engine_control *control;
+	struct tracer_control *control;
 	struct snapshot_id id = { "" };
 	struct json *json;
-	int result = reading_open(engine, &trigger, &reading);
+	int result = reading_open(tracer, &trigger, &reading);
 
 	if (result == 0)
 		result = reading_store_what_fits(reading, &draft, &id);
-	json = output_begin(engine->pipeline.output, "snapshot");
-	encode_time(engine->pipeline.encoder, json, trigger.ts);
+	json = output_begin(tracer->pipeline.output, "snapshot");
+	encode_time(tracer->pipeline.encoder, json, trigger.ts);
 	json_literal(json, ",\"trigger\":");
 	json_string(json, trigger.name, strlen(trigger.name));
 	if (result == 0) {
@@ -428,14 +438,14 @@ void recorder_serve_trigger(struct engine *engine)
 	} else {
 		const char *cause = strerror(-result);
 
-		log_session(LOG_ERR, engine->spec->name, "cannot store the snapshot of trigger %s: %s",
+		log_session(LOG_ERR, tracer->spec->name, "cannot store the snapshot of trigger %s: %s",
 			    trigger.name, cause);
 		json_literal(json, ",\"error\":");
 		json_string(json, cause, strlen(cause));
 	}
-	output_end(engine->pipeline.output, NULL);
+	output_end(tracer->pipeline.output, NULL);
 	recorder_close(reading);
-	control = engine_change(engine);
+	control = tracer_change(tracer);
 	memmove(control->triggers, control->triggers + 1, --control->trigger_count * sizeof(trigger));
-	drain_commit(engine->drain);
+	drain_commit(tracer->drain);
 }

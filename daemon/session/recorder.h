@@ -1,20 +1,20 @@
 /* Reads out a flight recorder: a copy of its overwriting rings, as a whole stream.
  *
  * The lines of a snapshot can be a hundred times the size of the rings, so they are made a piece at a time,
- * as they are taken. Calls that get the engine block, and need it to themselves. */
+ * as they are taken. Calls that get the tracer block, and need it to themselves. */
 #pragma once
 
-#include "session/engine.h"
+#include "session/tracer.h"
 
 /* What a reading needs besides its copies of the rings: a piece, the buffer that fills it, and the losses. */
 #define RECORDER_READING_BYTES (UINT64_C(4) << 20)
 
 struct reading;
 
-/* Copies what the rings hold now. The reading outlives the session's events, but not its engine. */
-int recorder_open(struct engine *engine, struct reading **reading, struct error *error);
+/* Copies what the rings hold now. The reading outlives the session's events, but not its tracer. */
+int recorder_open(struct tracer *tracer, struct reading **reading, struct error *error);
 
-/* Needs no engine, and accepts NULL. */
+/* Needs no tracer, and accepts NULL. */
 void recorder_close(struct reading *reading);
 
 /* Puts the next piece of whole lines in place of the last one, in the file `recorder_file`, which stays the
@@ -26,4 +26,4 @@ int recorder_file(const struct reading *reading);
 bool recorder_is_done(const struct reading *reading);
 
 /* Stores the snapshot of the oldest trigger that waits for one, announces it, and commits. */
-void recorder_serve_trigger(struct engine *engine);
+void recorder_serve_trigger(struct tracer *tracer);

@@ -3,7 +3,7 @@
 
 #include "base/budget.h"
 #include "proto/spec.h"
-#include "session/engine.h"
+#include "session/tracer.h"
 
 #include <limits.h>
 

@@ -10,8 +10,8 @@
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
 
-/* One core makes about 100 MB of records a second. This rides out the first filling of a backlog in a virtual
- * machine whose host has yet to find each page, which takes several times as long as the lines do. */
+/* One core makes about 100 MB of records a second, so this lasts 160 ms. The drain can fall that far behind
+ * in a virtual machine when a backlog first fills, because the hypervisor must then allocate each page. */
 #define RING_DEFAULT_MAX (16 * MIB)
 #define RING_DEFAULT_MIN (64 * KIB)
 #define RINGS_DEFAULT_TOTAL (128 * MIB)
@@ -34,35 +34,35 @@ uint64_t ring_sizes_side_band_ring(uint64_t default_ring)
 }
 
 /* The least ring that holds two of the session's samples. Only copies of stacks make them large. */
-static uint64_t ring_least(const struct engine *engine)
+static uint64_t ring_least(const struct tracer *tracer)
 {
 	uint64_t size = SPEC_RING_MIN;
 
-	for (size_t i = 0; i < engine->event_count; i++)
-		while (size < 2 * (KIB + engine->defs[i].attr.sample_stack_user))
+	for (size_t i = 0; i < tracer->event_count; i++)
+		while (size < 2 * (KIB + tracer->defs[i].attr.sample_stack_user))
 			size *= 2;
 	return size;
 }
 
-int ring_sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
+int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct tracer_state *state,
 		      struct error *error)
 {
-	const struct analysis *analysis = engine->pipeline.analysis;
-	const struct spec *spec = engine->spec;
-	uint64_t page = (uint64_t)getpagesize(), budget = engine->host->budget->limit.memory, ring, side_band;
+	const struct analysis *analysis = tracer->pipeline.analysis;
+	const struct spec *spec = tracer->spec;
+	uint64_t page = (uint64_t)getpagesize(), budget = tracer->host->budget->limit.memory, ring, side_band;
 	bool quiet = spec->count || spec->recorder || (analysis && !analysis_streams_samples(analysis));
 	struct cpu_set cpus = { 0 };
 	bool drains = false;
 
-	if (spec->ring_bytes && spec->ring_bytes < ring_least(engine))
+	if (spec->ring_bytes && spec->ring_bytes < ring_least(tracer))
 		return error_set(
 			error, ERROR_PARAMS,
 			"ring: %s is too small for samples that carry a copy of the stack; pass -m %s or more",
-			size_text(spec->ring_bytes).text, size_text(ring_least(engine)).text);
+			size_text(spec->ring_bytes).text, size_text(ring_least(tracer)).text);
 	host_cpus_present(&cpus);
 	ring = ring_sizes_default_ring(cpu_set_count(&cpus), budget) >> (2 * shrink);
-	for (size_t i = 0; i < engine->event_count; i++)
-		drains |= engine->drained[i];
+	for (size_t i = 0; i < tracer->event_count; i++)
+		drains |= tracer->drained[i];
 	/* A recorder with triggers has two rings for samples, within the same total. */
 	if (spec->recorder && drains && ring < RING_DEFAULT_MAX)
 		ring /= 2;
@@ -73,10 +73,10 @@ int ring_sizes_choose(const struct engine *engine, unsigned int shrink, struct e
 				spec->ring_bytes / (state->sampling.side_band.context_switch ? 2 : 8));
 		ring = spec->ring_bytes;
 	}
-	ring = MAX(ring, ring_least(engine));
+	ring = MAX(ring, ring_least(tracer));
 
 	if (spec->count) {
-		state->ring_bytes[RING_SIDE_BAND] = engine_follows_threads(engine) ? MAX(side_band, page) : 0;
+		state->ring_bytes[RING_SIDE_BAND] = tracer_follows_threads(tracer) ? MAX(side_band, page) : 0;
 	} else {
 		state->ring_bytes[RING_SIDE_BAND] = MAX(side_band, page);
 		state->ring_bytes[RING_SAMPLES] = drains ? MAX(ring, page) : 0;

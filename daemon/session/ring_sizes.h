@@ -1,10 +1,10 @@
 /* How large a session's rings and backlog are where its spec does not say. */
 #pragma once
 
-#include "session/engine.h"
+#include "session/tracer.h"
 
 /* Sets `ring_bytes` and `backlog_bytes`. Each step of `shrink` quarters the default rings. */
-int ring_sizes_choose(const struct engine *engine, unsigned int shrink, struct engine_state *state,
+int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct tracer_state *state,
 		      struct error *error);
 
 /* The default ring for samples, per CPU. */

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "proto/json_get.h"
-#include "producer/perf/renames.h"
+#include "session/renames.h"
 #include "session/status_json.h"
 #include "stream/backlog.h"
 
@@ -33,10 +33,10 @@ static void session_wake(void *context, bool cgroup_changed)
 		session_step(session);
 }
 
-/* Takes up the engine where its control state says it is. */
+/* Takes up the tracer where its control state says it is. */
 static void session_take_up(struct session *session)
 {
-	const struct engine_control *control = control_of(session);
+	const struct tracer_control *control = control_of(session);
 
 	session_info_fill(session);
 	session->phase = SESSION_RUNNING;
@@ -48,30 +48,30 @@ static void session_take_up(struct session *session)
 		session->ending = "stopped";
 	session->switch_due = !control->ended;
 	session->counted = session->cpu_budget.paid = clock_now();
-	session->cpu_budget.share = session->engine->spec->cpu_budget / 100;
-	for (size_t i = 0; i < session->engine->event_count; i++)
-		if (session->engine->defs[i].probed_inode)
+	session->cpu_budget.share = session->tracer->spec->cpu_budget / 100;
+	for (size_t i = 0; i < session->tracer->event_count; i++)
+		if (session->tracer->defs[i].probed_inode)
 			session->probes_due = clock_now();
-	wakeups_watch(session->wakeups, session->engine);
+	wakeups_watch(session->wakeups, session->tracer);
 }
 
-static struct engine_host engine_host_of(const struct session_host *host)
+static struct tracer_host tracer_host_of(const struct session_host *host)
 {
-	return (struct engine_host){ host->budget,   host->locked_limit, host->keeper_pid,
+	return (struct tracer_host){ host->budget,   host->locked_limit, host->keeper_pid,
 				     host->state_fd, host->after_crash,	 host->rehearsal };
 }
 
-static int request_open(const struct engine_host *host, uint32_t number, const struct session_request *from,
-			struct engine **engine, uint64_t *lacking, struct error *error)
+static int request_open(const struct tracer_host *host, uint32_t number, const struct session_request *from,
+			struct tracer **tracer, uint64_t *lacking, struct error *error)
 {
-	struct engine_request request = { from->given,	json_object_to_json_string(from->spec->json),
+	struct tracer_request request = { from->given,	json_object_to_json_string(from->spec->json),
 					  from->origin, "",
 					  from->id,	from->client_pid,
 					  from->asker,	from->restarted,
 					  from->paused, from->duration_ns };
 
 	memcpy(request.file, from->file, sizeof(request.file));
-	return engine_open(host, number, &request, engine, lacking, error);
+	return tracer_open(host, number, &request, tracer, lacking, error);
 }
 
 static struct session *session_new(const struct session_host *host, void *owner)
@@ -81,7 +81,7 @@ static struct session *session_new(const struct session_host *host, void *owner)
 	if (!session)
 		return NULL;
 	session->host = host;
-	session->engine_host = engine_host_of(host);
+	session->tracer_host = tracer_host_of(host);
 	session->owner = owner;
 	session->wakeups = wakeups_new(host->base, session_wake, session);
 	if (session->wakeups)
@@ -94,8 +94,8 @@ static void open_work(void *context)
 {
 	struct session *session = context;
 
-	session->result = request_open(&session->engine_host, session->number, &session->request,
-				       &session->engine, &session->lacking, &session->error);
+	session->result = request_open(&session->tracer_host, session->number, &session->request,
+				       &session->tracer, &session->lacking, &session->error);
 }
 
 static void open_finish(struct session *session)
@@ -133,15 +133,15 @@ struct session *session_start(const struct session_host *host, uint32_t number,
 int session_rehearse(const struct session_host *host, uint32_t number, struct session_request *request,
 		     struct charge *charge, struct json_object **status, struct error *error)
 {
-	struct engine *engine;
-	struct engine_host engine_host = engine_host_of(host);
+	struct tracer *tracer;
+	struct tracer_host tracer_host = tracer_host_of(host);
 	uint64_t lacking;
 
-	if (request_open(&engine_host, number, request, &engine, &lacking, error) < 0)
+	if (request_open(&tracer_host, number, request, &tracer, &lacking, error) < 0)
 		return -1;
-	*charge = engine->charge;
-	*status = status_json_new(engine, true);
-	engine_free(engine, true);
+	*charge = tracer->charge;
+	*status = status_json_new(tracer, true);
+	tracer_free(tracer, true);
 	return 0;
 }
 
@@ -160,28 +160,28 @@ void session_try_again(struct session *session)
 
 void session_give_up_charge(struct session *session)
 {
-	budget_release(session->host->budget, &session->engine->charge);
+	budget_release(session->host->budget, &session->tracer->charge);
 }
 
 struct session *session_adopt(const struct session_host *host, struct keeper_item *items, size_t count,
 			      void *owner)
 {
 	struct session *session = session_new(host, owner);
-	struct engine *engine = NULL;
+	struct tracer *tracer = NULL;
 	struct error error;
 
 	if (!session)
 		return NULL;
-	if (engine_recover(&session->engine_host, items, count, &engine, &error) < 0)
+	if (tracer_recover(&session->tracer_host, items, count, &tracer, &error) < 0)
 		log_error("a session could not be taken over, and is closed: %s", error.message);
-	if (!engine) {
+	if (!tracer) {
 		session_free(session, false);
 		return NULL;
 	}
-	session->engine = engine;
+	session->tracer = tracer;
 	session_take_up(session);
-	session->totals = *output_totals(engine->pipeline.output);
-	session->totals_seq = backlog_next_seq(engine->backlog) - 1;
+	session->totals = *output_totals(tracer->pipeline.output);
+	session->totals_seq = backlog_next_seq(tracer->backlog) - 1;
 	session->attach_due = !session->ending;
 	wakeups_after(session->wakeups, 0);
 	return session;
@@ -197,14 +197,14 @@ static void session_destroy(void *context)
 
 static void release_work(void *context)
 {
-	engine_free(((struct session *)context)->engine, true);
+	tracer_free(((struct session *)context)->tracer, true);
 }
 
 void session_free(struct session *session, bool release)
 {
 	wakeups_free(session->wakeups);
-	if (!release || !session->engine) {
-		engine_free(session->engine, false);
+	if (!release || !session->tracer) {
+		tracer_free(session->tracer, false);
 		session_destroy(session);
 		return;
 	}
@@ -248,7 +248,7 @@ void session_end(struct session *session, const char *reason)
 	if (!session->ending) {
 		session->ending = reason;
 		session->attach_due =
-			session->phase == SESSION_RUNNING && !engine_follows_threads(session->engine);
+			session->phase == SESSION_RUNNING && !tracer_follows_threads(session->tracer);
 	}
 	session_want(session);
 }
@@ -283,14 +283,14 @@ void session_leave_out(struct session *session, pid_t pid)
 
 int session_check_snapshot(const struct session *session, struct error *error)
 {
-	if (!session->engine->spec->recorder)
+	if (!session->tracer->spec->recorder)
 		return error_set(
 			error, ERROR_STATE,
 			"session \"%s\" is no flight recorder; start it with --recorder, or follow it",
-			session->engine->spec->name);
+			session->tracer->spec->name);
 	if (session->stopped)
 		return error_set(error, ERROR_STATE, "session \"%s\" was stopped",
-				 session->engine->spec->name);
+				 session->tracer->spec->name);
 	return 0;
 }
 
@@ -314,29 +314,29 @@ void session_snapshot(struct session *session, struct snapshot_job *job)
 /* Whether something in it goes by the clock. */
 static bool session_is_punctual(const struct session *session)
 {
-	const struct engine *engine = session->engine;
+	const struct tracer *tracer = session->tracer;
 
-	return engine->counters || engine->spec->duration_ns || engine->spec->cpu_budget > 0 ||
-	       renames_are_polled(engine) ||
-	       (engine->pipeline.analysis && analysis_has_triggers(engine->pipeline.analysis));
+	return tracer->spec->count || tracer->spec->duration_ns || tracer->spec->cpu_budget > 0 ||
+	       renames_are_polled(tracer) ||
+	       (tracer->pipeline.analysis && analysis_has_triggers(tracer->pipeline.analysis));
 }
 
 void session_tick(struct session *session, uint64_t now)
 {
-	struct engine *engine = session->engine;
+	struct tracer *tracer = session->tracer;
 	uint64_t since = now - MIN(session->passed, now);
 
 	if (session->phase != SESSION_RUNNING || session->busy || session->ending)
 		return;
-	if (engine_follows_threads(engine) && capture_threads_exited(engine->capture))
+	if (tracer_follows_threads(tracer) && capture_threads_exited(tracer->capture))
 		session_end(session, "exited");
 	if (session->attach_retry && now >= session->attach_retry)
 		session->attach_due = true;
-	if (since >= (engine->threaded ? THREADED_PASS_INTERVAL : 0) && engine_has_work(engine)) {
+	if (since >= (tracer->threaded ? THREADED_PASS_INTERVAL : 0) && tracer_has_work(tracer)) {
 		session->stirred = now;
 		session->pass_due = true;
 	}
-	if (since >= (engine->threaded || !engine->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
+	if (since >= (tracer->threaded || !tracer->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
 		session->pass_due = true;
 	if (session->pass_due || session->attach_due || session_is_punctual(session) ||
 	    state_saver_is_due(&session->saving, now) || (session->probes_due && now >= session->probes_due))
@@ -349,11 +349,11 @@ uint64_t session_tick_interval(const struct session *session, bool has_subscribe
 		return session->phase == SESSION_STARTING ? TICK_UNWATCHED : TICK_DORMANT;
 	if (session_is_punctual(session))
 		return TICK_WATCHED;
-	if (session->engine->spec->recorder && !session->engine->pipeline.analysis)
+	if (session->tracer->spec->recorder && !session->tracer->pipeline.analysis)
 		return TICK_DORMANT;
 	if (!has_subscribers || clock_now() - session->stirred > QUIET_AFTER)
 		return TICK_UNWATCHED;
-	return session->engine->threaded ? TICK_THREADED : TICK_WATCHED;
+	return session->tracer->threaded ? TICK_THREADED : TICK_WATCHED;
 }
 
 void session_expect_events(struct session *session)

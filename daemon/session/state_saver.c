@@ -34,7 +34,7 @@ static void saving_done(void *context)
 {
 	struct session *session = context;
 	struct state_saver *saving = &session->saving;
-	const char *name = session->engine->spec->name;
+	const char *name = session->tracer->spec->name;
 
 	if (saving->result < 0 && saving->result != saving->error)
 		log_session(LOG_WARNING, name,
@@ -54,19 +54,19 @@ static void saving_done(void *context)
  * line must cover the pause too, so the time stays at the start of the pause. */
 static uint64_t traced_until(const struct session *session)
 {
-	const struct engine_control *control = control_of(session);
+	const struct tracer_control *control = control_of(session);
 
 	if (control->gap_where != LOSS_NONE)
 		return control->gap_from;
 	if (control->ending[0])
 		return control->ending_at;
-	return MAX(session->horizon, session->engine->state->started);
+	return MAX(session->horizon, session->tracer->state->started);
 }
 
 void state_saver_step(struct session *session, uint64_t now)
 {
-	const struct engine_control *control = control_of(session);
-	const struct engine_state *state = session->engine->state;
+	const struct tracer_control *control = control_of(session);
+	const struct tracer_state *state = session->tracer->state;
 	struct state_saver *saving = &session->saving;
 
 	if (!state_saver_is_due(saving, now))

@@ -26,7 +26,7 @@ struct state_saver {
 	int result;
 };
 
-/* Begins a job if one is due. No other job may be using the engine. */
+/* Begins a job if one is due. No other job may be using the tracer. */
 void state_saver_step(struct session *session, uint64_t now);
 
 static inline bool state_saver_is_due(const struct state_saver *saving, uint64_t now)

@@ -28,36 +28,36 @@ struct time_text describe_time(uint64_t wall)
 	return result;
 }
 
-static void describe_identity(const struct engine *engine, struct json_object *object)
+static void describe_identity(const struct tracer *tracer, struct json_object *object)
 {
 	struct json_object *events = json_object_new_array();
 
-	member_set_string(object, "name", engine->spec->name);
-	member_set_string(object, "id", cursor_id_text(engine->state->id).text);
-	member_set_string(object, "started", describe_time(engine->state->started_wall).text);
-	for (size_t i = 0; i < engine->event_count; i++)
-		if (!engine->defs[i].refusal)
-			json_object_array_add(events, json_object_new_string(engine->events[i]->name));
+	member_set_string(object, "name", tracer->spec->name);
+	member_set_string(object, "id", cursor_id_text(tracer->state->id).text);
+	member_set_string(object, "started", describe_time(tracer->state->started_wall).text);
+	for (size_t i = 0; i < tracer->event_count; i++)
+		if (!tracer->defs[i].refusal)
+			json_object_array_add(events, json_object_new_string(tracer->events[i]->name));
 	json_object_object_add(object, "events", events);
 }
 
-struct json_object *describe_header(const struct engine *engine, const char *source)
+struct json_object *describe_header(const struct tracer *tracer, const char *source)
 {
 	struct json_object *header = json_object_new_object();
-	const struct spec *spec = engine->spec;
+	const struct spec *spec = tracer->spec;
 	char boot_id[HOST_BOOT_ID_BYTES];
 	struct utsname host;
 
 	member_set_string(header, "type", "session");
 	member_set_unsigned(header, "version", OUTPUT_STREAM_VERSION);
-	describe_identity(engine, header);
+	describe_identity(tracer, header);
 	if (uname(&host) == 0)
 		member_set_string(header, "host", host.nodename);
 	host_boot_id(boot_id);
 	if (boot_id[0])
 		member_set_string(header, "boot_id", boot_id);
 	member_set_string(header, "source", source);
-	if (engine->state->restarted)
+	if (tracer->state->restarted)
 		member_set_bool(header, "restarted", true);
 	if (spec->recorder)
 		member_set_bool(header, "recorder", true);
@@ -117,29 +117,29 @@ void status_json_warn(struct json_object *info, const char *format, ...)
 	json_object_array_add(member(info, "warnings"), json_object_new_string(text));
 }
 
-struct json_object *status_json_new(const struct engine *engine, bool running)
+struct json_object *status_json_new(const struct tracer *tracer, bool running)
 {
 	static const char *const origins[] = {
 		[ORIGIN_API] = "api",
 		[ORIGIN_FILE] = "file",
 		[ORIGIN_EPHEMERAL] = "ephemeral",
 	};
-	const struct engine_state *state = engine->state;
+	const struct tracer_state *state = tracer->state;
 	struct json_object *info = json_object_new_object();
 	struct error absence;
 
-	describe_identity(engine, info);
+	describe_identity(tracer, info);
 	member_set_string(info, "origin", origins[state->origin]);
-	describe_target(engine->spec, info);
+	describe_target(tracer->spec, info);
 	member_set_unsigned(info, "ring",
-			    state->ring_bytes[engine->spec->recorder ? RING_RECORDER : RING_SAMPLES]);
+			    state->ring_bytes[tracer->spec->recorder ? RING_RECORDER : RING_SAMPLES]);
 	member_set_unsigned(info, "backlog", state->backlog_bytes);
-	for (const struct event_def *def = engine->defs; def < engine->defs + engine->event_count; def++)
+	for (const struct event_def *def = tracer->defs; def < tracer->defs + tracer->event_count; def++)
 		if (def->refusal)
 			status_json_warn(info, CATALOG_SKIPPED_FORMAT, def->name, strerror(-def->refusal));
-	json_object_object_add(info, "spec", json_tokener_parse(engine->given));
-	if (running && engine->cgroup_target &&
-	    cgroup_watch_check_present(engine->cgroup_target, &absence) < 0)
+	json_object_object_add(info, "spec", json_tokener_parse(tracer->given));
+	if (running && tracer->cgroup_target &&
+	    cgroup_watch_check_present(tracer->cgroup_target, &absence) < 0)
 		status_json_warn(info, "%s", absence.message);
 	return info;
 }

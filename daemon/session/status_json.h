@@ -1,14 +1,14 @@
 /* A session as JSON. Any thread may make these calls. */
 #pragma once
 
-#include "session/engine.h"
+#include "session/tracer.h"
 
 /* The `session` line of its stream. `source` is "live" or "snapshot". */
-struct json_object *describe_header(const struct engine *engine, const char *source);
+struct json_object *describe_header(const struct tracer *tracer, const char *source);
 
 /* A status with the members that never change. If `running`, it warns of a unit or cgroup that is missing
  * now. */
-struct json_object *status_json_new(const struct engine *engine, bool running);
+struct json_object *status_json_new(const struct tracer *tracer, bool running);
 
 /* Adds a sentence to the `warnings` of a status: something that its user would not expect of a session that
  * has started. The client prints them. */

@@ -2,14 +2,14 @@
  */
 #pragma once
 
-#include "session/engine.h"
+#include "session/tracer.h"
 
 /* Checks the targets before anything opens, and gives the CPUs that will have rings. */
-int attach_check(const struct engine *engine, struct cpu_set *cpus, struct error *error);
+int targets_check(const struct tracer *tracer, struct cpu_set *cpus, struct error *error);
 
 /* Opens the events, disabled, and learns the names of the tasks that are running already. */
-int attach_first(struct engine *engine, pid_t client_pid, struct error *error);
+int targets_open(struct tracer *tracer, pid_t client_pid, struct error *error);
 
 /* Opens them anew wherever a CPU has come online or the cgroup was replaced, and marks the gap. It commits.
  */
-int attach_again(struct engine *engine, struct error *error);
+int targets_reopen(struct tracer *tracer, struct error *error);

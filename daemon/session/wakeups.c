@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "host/cgroup_watch.h"
-#include "session/engine.h"
+#include "session/tracer.h"
 
 #include <event2/event.h>
 #include <stdlib.h>
@@ -91,15 +91,15 @@ void wakeups_free(struct wakeups *wakeups)
 }
 
 /* A ring that cannot be watched is still drained at every tick. */
-void wakeups_watch(struct wakeups *wakeups, const struct engine *engine)
+void wakeups_watch(struct wakeups *wakeups, const struct tracer *tracer)
 {
-	size_t count = capture_ring_count(engine->capture);
+	size_t count = capture_ring_count(tracer->capture);
 	struct event **rings = reallocarray(wakeups->rings, count + 1, sizeof(struct event *));
 
 	wakeups->rings = rings ? rings : wakeups->rings;
 	for (; rings && wakeups->ring_count < count; wakeups->ring_count++) {
-		const struct capture_ring *ring = capture_ring_at(engine->capture, wakeups->ring_count);
-		bool eager = ring->kind == RING_SIDE_BAND && engine->pipeline.stacks;
+		const struct capture_ring *ring = capture_ring_at(tracer->capture, wakeups->ring_count);
+		bool eager = ring->kind == RING_SIDE_BAND && tracer->pipeline.stacks;
 		struct event *event = NULL;
 
 		if (ring->kind != RING_RECORDER)
@@ -109,8 +109,8 @@ void wakeups_watch(struct wakeups *wakeups, const struct engine *engine)
 			event_add(event, NULL);
 		rings[wakeups->ring_count] = event;
 	}
-	if (!wakeups->cgroup && engine->cgroup_target)
-		wakeups->cgroup = event_new(wakeups->base, cgroup_watch_watch_fd(engine->cgroup_target),
+	if (!wakeups->cgroup && tracer->cgroup_target)
+		wakeups->cgroup = event_new(wakeups->base, cgroup_watch_watch_fd(tracer->cgroup_target),
 					    EV_READ, on_cgroup, wakeups);
 	if (wakeups->cgroup)
 		event_add(wakeups->cgroup, NULL);

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct engine;
+struct tracer;
 struct event_base;
 struct wakeups;
 
@@ -13,9 +13,9 @@ struct wakeups *wakeups_new(struct event_base *base, void (*wake)(void *context,
 			    void *context);
 void wakeups_free(struct wakeups *wakeups);
 
-/* Watches what the engine has that is not watched yet. A change of the cgroup wakes once, until the next
+/* Watches what the tracer has that is not watched yet. A change of the cgroup wakes once, until the next
  * call. */
-void wakeups_watch(struct wakeups *wakeups, const struct engine *engine);
+void wakeups_watch(struct wakeups *wakeups, const struct tracer *tracer);
 
 /* Must come before the descriptors are closed. */
 void wakeups_unwatch(struct wakeups *wakeups);

@@ -41,7 +41,7 @@ static uint64_t sample_id(int cpu)
 static size_t state_size(const struct ring_rig *rig)
 {
 	return durable_file_size(backlog_durable_size() + tasks_durable_size() + drain_durable_size() +
-				 2 * (size_t)rig->cpu_count * sizeof(struct ring_book));
+				 2 * (size_t)rig->cpu_count * sizeof(struct ring_state));
 }
 
 static bool read_lost(void *context, const struct capture_ring *ring, struct ring_losses *lost)
@@ -54,7 +54,7 @@ static bool read_lost(void *context, const struct capture_ring *ring, struct rin
 
 static void worker_begin(struct ring_rig *rig, bool after_crash)
 {
-	struct ring_book *books;
+	struct ring_state *ring_states;
 
 	must(durable_attach(rig->state_fd, state_size(rig), &rig->durable) == 0);
 	must(backlog_attach(rig->backlog_fd, rig->backlog_bytes, rig->durable, &rig->backlog) == 0);
@@ -66,11 +66,11 @@ static void worker_begin(struct ring_rig *rig, bool after_crash)
 	rig->drain = drain_new(&(struct drain_wiring){ rig->durable, rig->backlog, &rig->pipeline,
 						       &rig->bindings, NS_PER_MS, read_lost, .context = rig },
 			       after_crash);
-	books = durable_part(rig->durable, 2 * (size_t)rig->cpu_count * sizeof(*books));
-	must(rig->drain && books);
+	ring_states = durable_part(rig->durable, 2 * (size_t)rig->cpu_count * sizeof(*ring_states));
+	must(rig->drain && ring_states);
 	for (struct simulated_cpu *cpu = rig->cpus; cpu < rig->cpus + rig->cpu_count; cpu++) {
-		cpu->samples.book = books++;
-		cpu->side_band.book = books++;
+		cpu->samples.state = ring_states++;
+		cpu->side_band.state = ring_states++;
 		must(drain_add_ring(rig->drain, &cpu->samples) == 0 &&
 		     drain_add_ring(rig->drain, &cpu->side_band) == 0);
 	}

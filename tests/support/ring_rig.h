@@ -4,7 +4,7 @@
  * given. The functions abort where the machine fails them. */
 #pragma once
 
-#include "producer/perf/drain.h"
+#include "capture/drain.h"
 #include "stream/backlog.h"
 
 #define RING_RIG_SAMPLE_BYTES 96 /* without padding */

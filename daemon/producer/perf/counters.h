@@ -14,8 +14,6 @@ struct durable;
 struct encoder;
 struct output;
 
-#define COUNTERS_DEFAULT_INTERVAL_NS 1000000000ULL
-
 size_t counters_durable_size(size_t event_count);
 
 /* Borrows `defs`, and takes one part of the durable memory. `now` starts the first interval, unless another

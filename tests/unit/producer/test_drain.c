@@ -78,7 +78,7 @@ static void records_survive_every_wrap_position_and_padding(void **state)
 		for (uint64_t cut = 0; cut <= RING_RIG_SAMPLE_BYTES + 8 * padding; cut += 8) {
 			/* The ring is empty, so a new worker can find it anywhere. */
 			ring->page->data_head = (ring->page->data_head / PAGE + 2) * PAGE - cut;
-			rig->cpus[0].samples.book->tail = ring->page->data_head;
+			rig->cpus[0].samples.state->tail = ring->page->data_head;
 			ring_rig_restart(rig, false);
 			for (int i = 0; i < 2; i++, number++)
 				assert_true(ring_rig_sample(rig, 0, 1000 + number, TID, number, padding));

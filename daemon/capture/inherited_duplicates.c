@@ -1,4 +1,4 @@
-#include "producer/perf/inherited_duplicates.h"
+#include "capture/inherited_duplicates.h"
 
 #include "base/clock.h"
 #include "durable/durable.h"
@@ -11,9 +11,9 @@
 #define SIDE_BAND_SPREAD NS_PER_MS
 #define NAMELESS_TASK (UINT64_C(1) << 63)
 
-/* A sample's task is known by its name's serial, which changes when an exec or a fork gives the tid to
- * another thread, with other events. Side-band records change names themselves, so they go by the tid and the
- * time. */
+/* A sample's task is identified by its serial number in the task table, because a fork or an exec can give a
+ * tid to another thread, with other events. Side-band records themselves change that number, so they are
+ * matched by tid, and must be close in time. */
 static struct duplicates_kept record_identify(struct tasks *tasks, const struct source_record *record,
 					      int32_t root)
 {

@@ -1,9 +1,9 @@
-#include "producer/perf/renames.h"
+#include "session/renames.h"
 
 #include "base/clock.h"
 #include "enrich/tasks.h"
 #include "host/cgroup_watch.h"
-#include "session/engine.h"
+#include "session/tracer.h"
 
 #include <sys/param.h>
 
@@ -11,17 +11,17 @@
 /* About a millisecond's worth. Any other task's name is read when its next sample comes. */
 #define NAMES_PER_LOOK 32U
 
-bool renames_are_polled(const struct engine *engine)
+bool renames_are_polled(const struct tracer *tracer)
 {
-	return !engine->spec->count &&
-	       (engine->spec->tid_count ||
-		(engine->cgroup_target && cgroup_watch_hides_renames(engine->cgroup_target)));
+	return !tracer->spec->count &&
+	       (tracer->spec->tid_count ||
+		(tracer->cgroup_target && cgroup_watch_hides_renames(tracer->cgroup_target)));
 }
 
-bool renames_are_due(const struct engine *engine)
+bool renames_are_due(const struct tracer *tracer)
 {
-	return renames_are_polled(engine) &&
-	       clock_now() >= tasks_doubted(engine->pipeline.tasks) + POLL_INTERVAL;
+	return renames_are_polled(tracer) &&
+	       clock_now() >= tasks_doubted(tracer->pipeline.tasks) + POLL_INTERVAL;
 }
 
 static void names_poll(const struct spec *spec, struct tasks *tasks)
@@ -35,18 +35,18 @@ static void names_poll(const struct spec *spec, struct tasks *tasks)
 		tasks_check_some(tasks, NAMES_PER_LOOK);
 }
 
-bool renames_look(struct engine *engine)
+bool renames_look(struct tracer *tracer)
 {
-	struct tasks *tasks = engine->pipeline.tasks;
+	struct tasks *tasks = tracer->pipeline.tasks;
 	uint64_t joined;
 
-	if (renames_are_due(engine))
-		names_poll(engine->spec, tasks);
-	if (engine->spec->count || !engine->cgroup_target || renames_are_polled(engine))
+	if (renames_are_due(tracer))
+		names_poll(tracer->spec, tasks);
+	if (tracer->spec->count || !tracer->cgroup_target || renames_are_polled(tracer))
 		return false;
-	joined = cgroup_watch_last_joined(engine->cgroup_target);
+	joined = cgroup_watch_last_joined(tracer->cgroup_target);
 	if (joined > tasks_doubted(tasks))
 		tasks_doubt(tasks, joined);
 	/* A recorder's samples are read long afterwards, when the task may be gone. */
-	return engine->spec->recorder && tasks_check_some(tasks, NAMES_PER_LOOK);
+	return tracer->spec->recorder && tasks_check_some(tasks, NAMES_PER_LOOK);
 }

@@ -1,7 +1,7 @@
 /* Looks at side-band records before their turn comes, without consuming them. */
 #pragma once
 
-#include "producer/perf/capture.h"
+#include "capture/capture.h"
 
 struct stacks;
 

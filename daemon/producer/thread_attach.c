@@ -1,10 +1,10 @@
-#include "session/thread_targets.h"
+#include "producer/thread_attach.h"
 
 #include "durable/durable.h"
 #include "enrich/tasks.h"
-#include "producer/hwtrace/aux_capture.h"
-#include "producer/perf/forks.h"
-#include "producer/perf/switching.h"
+#include "producer/forks.h"
+#include "producer/switching.h"
+#include "proto/spec.h"
 #include "stacks/stacks.h"
 
 #include <errno.h>
@@ -12,44 +12,48 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LOOKS_MIN 8 /* however slow they are */
-/* A look lists processes and then threads. A thread that forks and exits between the two hides its child from
- * that look, but not from the next. */
-#define QUIET_LOOKS 2
-/* Repeated samples can be dropped, so a session that samples settles for copies after this many attempts. */
+#define SCANS_MIN 8 /* are made even if they take longer than FORKS_PATIENCE */
+/* How many scans in a row must find no new thread. A scan lists processes and then threads. A thread that
+ * forks and exits between the two hides its child from that scan, but not from the next. */
+#define QUIET_SCANS 2
+/* After this many attempts to open a thread's events, a sampling session accepts that a child has two copies
+ * of them. A counting session goes on trying, because it cannot drop what was counted twice. */
 #define ATTEMPTS_BEFORE_COPIES 32
-/* Once in so many attempts it waits for the doubtful threads to exit, each time twice as long. */
+/* Every so many attempts, it waits for the children that were born during the open to exit. Each wait is
+ * twice as long as the last. */
 #define ATTEMPTS_PER_WAIT 8
 
 struct progress {
 	const struct thread_attachment *attachment;
-	struct engine *engine;
+	const struct producers *producers;
 	struct forks *forks; /* NULL where the target cannot start a thread meanwhile */
 	struct family family;
-	struct threads done;	 /* those that were given events, or had exited */
-	struct fork_span *heirs; /* for each thread with events, the forks that pass on all of them */
+	struct threads done; /* those that were given events, or had exited */
+	struct fork_span
+		*heirs; /* for each thread with events, the time from which children inherit them all */
 	size_t heir_count, attached;
 	uint64_t deadline;
 	bool copies; /* a thread that gets events may have inherited some too */
-	bool unsure;
+	bool unsure; /* a thread may be missing, or be counted twice */
 };
 
-void attach_learn_thread(struct engine *engine, const struct thread *thread)
+void thread_attach_learn(const struct producers *producers, const struct thread *thread)
 {
-	tasks_add_running(engine->pipeline.tasks, thread->pid, thread->tid);
-	if (engine->pipeline.stacks)
-		stacks_add_process(engine->pipeline.stacks, thread->pid, thread->tid, clock_now());
-	if (durable_is_full(engine->durable))
-		drain_commit(engine->drain);
+	tasks_add_running(producers->plan.pipeline->tasks, thread->pid, thread->tid);
+	if (producers->plan.pipeline->stacks)
+		stacks_add_process(producers->plan.pipeline->stacks, thread->pid, thread->tid, clock_now());
+	if (durable_is_full(producers->plan.durable))
+		drain_commit(producers->drain);
 }
 
 /* No pass runs meanwhile, and a long attach must not lose FORK records to a full ring. */
 static void rings_drain(void *context)
 {
-	struct engine *engine = context;
+	const struct producers *producers = ((struct progress *)context)->producers;
 
-	if (capture_index(engine->capture) == 0 && engine_feed_rings(engine) == 0)
-		while (drain_pass(engine->drain, 0))
+	if (capture_index(producers->plan.capture) == 0 &&
+	    drain_follow(producers->drain, producers->plan.capture) == 0)
+		while (drain_pass(producers->drain, 0))
 			;
 }
 
@@ -57,22 +61,32 @@ static void rings_drain(void *context)
 static int events_open(struct progress *progress, const struct thread *thread, struct fork_span *span,
 		       struct error *error)
 {
-	struct engine *engine = progress->engine;
+	const struct producers *producers = progress->producers;
 	const struct cpu_set *cpus = progress->attachment->cpus;
-	struct capture_target target = { thread->tid, -1, !thread->alone, thread->tid, progress->copies };
-	int result;
+	struct producer_target target = { thread->tid, -1, !thread->alone };
+	int result = 1;
 
 	*span = (struct fork_span){ thread->tid, clock_now() };
-	result = capture_open_events(engine->capture, &target, cpus, false, error);
-	/* A trace is never taken back, so the thread may have inherited one whatever else it has. */
-	target.newborn = progress->done.count > 0;
-	if (result > 0 && engine->aux)
-		result = aux_capture_open_target(engine->aux, &target, cpus, false, error);
+	PRODUCERS_FOR_EACH(producer, producers) {
+		/* Events that cannot be closed on one thread are never opened again, so any thread that a
+		 * later scan finds may have inherited them. */
+		target.may_have_copies =
+			producer->ops->close_thread ? progress->copies : progress->done.count > 0;
+		if (result > 0)
+			result = producer->ops->open(producer, &target, cpus, false, error);
+	}
 	span->until = clock_now();
 	span->settled = !progress->forks || thread->alone;
 	if (!span->settled)
 		fork_span_glance(span);
 	return result;
+}
+
+static void events_close(const struct producers *producers, int32_t tid)
+{
+	PRODUCERS_FOR_EACH(producer, producers)
+		if (producer->ops->close_thread)
+			producer->ops->close_thread(producer, tid);
 }
 
 /* Whether a task that was born within the span still runs, or a descendant of one. */
@@ -108,37 +122,40 @@ static bool offspring_outlasts(struct progress *progress, const struct fork_span
 static void copies_accept(struct progress *progress)
 {
 	progress->copies = true;
-	drain_expect_copies(progress->engine->drain, RING_SAMPLES);
-	/* What a copy has counted cannot be told from the rest. */
-	progress->unsure |= progress->engine->spec->count;
+	drain_expect_copies(progress->producers->drain, RING_SAMPLES);
+	/* Repeated samples can be dropped, but repeated counts cannot. */
+	progress->unsure |= progress->producers->plan.spec->count;
 }
 
 /* Opens the thread's events anew until no running task may have a part of them. `result` and `span` are those
  * of the first attempt. Returns as `events_open` does.
  *
  * A fork can make an open fail too: the kernel may swap the parent's events with the child's, and then
- * refuses to add to a group. And breakpoints are scarce until the keeper has closed the last attempt's. */
+ * refuses to add to a group. And a breakpoint can fail for lack of debug registers, until the keeper has
+ * closed those of the last attempt. */
 static int events_redo(struct progress *progress, const struct thread *thread, struct fork_span *span,
 		       int result, struct error *error)
 {
-	struct engine *engine = progress->engine;
+	const struct producers *producers = progress->producers;
+	bool can_reopen = true;
 
+	PRODUCERS_FOR_EACH(producer, producers)
+		can_reopen &= producer->ops->close_thread != NULL;
 	for (int attempt = 1; result != 0; attempt++) {
 		bool late = clock_now() >= progress->deadline && attempt > ATTEMPTS_PER_WAIT;
 
 		if (result > 0 && !offspring_outlasts(progress, span, attempt))
 			return 1;
-		/* A hardware trace's rings belong to its first events, which therefore stay. */
-		if (result > 0 &&
-		    (late || engine->aux || (!engine->spec->count && attempt >= ATTEMPTS_BEFORE_COPIES))) {
+		if (result > 0 && (late || !can_reopen ||
+				   (!producers->plan.spec->count && attempt >= ATTEMPTS_BEFORE_COPIES))) {
 			copies_accept(progress);
 			return 1;
 		}
-		if (result < 0 && (attempt >= ATTEMPTS_BEFORE_COPIES || engine->aux))
+		if (result < 0 && (attempt >= ATTEMPTS_BEFORE_COPIES || !can_reopen))
 			return -1;
 		if (result < 0)
 			usleep(1000);
-		capture_drop_events(engine->capture, thread->tid);
+		events_close(producers, thread->tid);
 		result = events_open(progress, thread, span, error);
 		progress->unsure |= !forks_settle(progress->forks, span, 1);
 	}
@@ -160,10 +177,11 @@ static int heirs_list(struct progress *progress, struct threads *heirs)
 static int thread_open(struct progress *progress, const struct thread *thread, struct fork_span *span,
 		       struct error *error)
 {
-	struct engine *engine = progress->engine;
-	struct capture_target target = { thread->tid, -1, !thread->alone, thread->tid };
-	/* It comes first, so that a task with any of the other events also writes FORK records. */
-	int result = capture_open_side_band(engine->capture, &target, progress->attachment->cpus, error);
+	const struct producers *producers = progress->producers;
+	struct producer_target target = { thread->tid, -1, !thread->alone };
+	/* The side-band comes first, so that a task with any of the other events also writes FORK records. */
+	int result =
+		capture_open_side_band(producers->plan.capture, &target, progress->attachment->cpus, error);
 
 	*span = (struct fork_span){ thread->tid, .settled = true };
 	if (result > 0)
@@ -174,7 +192,7 @@ static int thread_open(struct progress *progress, const struct thread *thread, s
 			result = events_redo(progress, thread, span, result, error);
 	}
 	if (result >= 0 && progress->attachment->first)
-		attach_learn_thread(engine, thread);
+		thread_attach_learn(producers, thread);
 	if (progress->forks)
 		forks_read(progress->forks);
 	return result;
@@ -186,9 +204,8 @@ static int thread_conclude(struct progress *progress, const struct thread *threa
 {
 	if (result > 0 && progress->forks && !thread->alone && forks_has_child(progress->forks, span))
 		result = events_redo(progress, thread, span, result, error);
-	if (result == 0 && span->from) {
-		capture_drop_events(progress->engine->capture, thread->tid);
-	}
+	if (result == 0 && span->from)
+		events_close(progress->producers, thread->tid);
 	if (result > 0 && !thread->alone)
 		progress->heirs[progress->heir_count++] =
 			(struct fork_span){ thread->tid, span->until, UINT64_MAX };
@@ -213,8 +230,9 @@ static int batch_attach(struct progress *progress, const struct threads *batch, 
 			result = error_no_memory(error);
 	}
 	for (size_t i = batch->count; i-- > 0 && result >= 0;) {
-		/* A task shows in /proc just before its FORK record is written. By now it has run, which is
-		 * later. */
+		/* A task appears in /proc just before its FORK record is written, so the scan may have listed
+		 * one that had inherited the events. Its record is there by now, and its own events are
+		 * closed again. */
 		bool inherited = threads_have(&heirs, batch->items[i].tid);
 
 		result = thread_conclude(progress, &batch->items[i], &spans[i], inherited ? 0 : results[i],
@@ -229,8 +247,8 @@ static int batch_list(struct progress *progress, struct threads *batch)
 {
 	struct threads heirs = { 0 };
 	size_t kept = 0;
-	int result = threads_of_spec(progress->engine->spec, progress->attachment->spared, &progress->family,
-				     batch);
+	int result = threads_of_spec(progress->producers->plan.spec, progress->attachment->spared,
+				     &progress->family, batch);
 
 	if (result == 0)
 		result = heirs_list(progress, &heirs);
@@ -244,7 +262,7 @@ static int batch_list(struct progress *progress, struct threads *batch)
 }
 
 /* Returns 1 if it found a thread without the events, 0 if not, or -1. */
-static int look(struct progress *progress, struct error *error)
+static int scan(struct progress *progress, struct error *error)
 {
 	const struct thread_attachment *attachment = progress->attachment;
 	struct threads batch = { 0 };
@@ -260,9 +278,9 @@ static int look(struct progress *progress, struct error *error)
 	} else if (!results || !spans || !heirs) {
 		result = error_no_memory(error);
 	} else if (batch.count) {
-		/* A thread that a later look finds may have inherited a part of the side-band. */
+		/* A thread that a later scan finds may have inherited a part of the side-band. */
 		if (progress->done.count)
-			drain_expect_copies(progress->engine->drain, RING_SIDE_BAND);
+			drain_expect_copies(progress->producers->drain, RING_SIDE_BAND);
 		if (attachment->prepare(attachment->context, batch.count, error) < 0 ||
 		    batch_attach(progress, &batch, spans, results, error) < 0)
 			result = -1;
@@ -275,21 +293,21 @@ static int look(struct progress *progress, struct error *error)
 	return result;
 }
 
-static int looks_run(struct progress *progress, struct error *error)
+static int scans_run(struct progress *progress, struct error *error)
 {
-	for (int looks = 0, quiet = 0; quiet < QUIET_LOOKS; looks++) {
+	for (int scans = 0, quiet = 0; quiet < QUIET_SCANS; scans++) {
 		int found;
 
-		if (looks >= LOOKS_MIN && !quiet && clock_now() >= progress->deadline) {
+		if (scans >= SCANS_MIN && !quiet && clock_now() >= progress->deadline) {
 			progress->unsure = true;
 			break;
 		}
-		found = look(progress, error);
+		found = scan(progress, error);
 		if (found < 0 || !progress->forks)
 			return found;
 		quiet = found ? 0 : quiet + 1;
-		/* The first look takes as long as the target is large. */
-		if (looks == 0)
+		/* The first scan takes as long as the target is large. */
+		if (scans == 0)
 			progress->deadline = clock_now() + FORKS_PATIENCE;
 	}
 	return 0;
@@ -305,24 +323,24 @@ static void member_add(void *context, const struct task *task)
 				     &(struct threads){ &(struct thread){ .tid = task->pid }, 1 }) < 0;
 }
 
-int attach_threads(const struct thread_attachment *attachment, struct error *error)
+int thread_attach_all(const struct thread_attachment *attachment, struct error *error)
 {
-	struct engine *engine = attachment->engine;
-	struct progress progress = { attachment, engine, .deadline = clock_now() + FORKS_PATIENCE };
+	const struct producers *producers = attachment->producers;
+	struct progress progress = { attachment, producers, .deadline = clock_now() + FORKS_PATIENCE };
 	int result;
 
-	/* A command waits for its events before it starts anything. */
-	if (engine->spec->pid_count && !(attachment->first && engine->spec->on_exec) &&
-	    !(progress.forks = forks_new(engine->capture, rings_drain, engine)))
+	/* A traced command is held before its exec until the events are open, so it cannot fork meanwhile. */
+	if (producers->plan.spec->pid_count && !(attachment->first && producers->plan.spec->on_exec) &&
+	    !(progress.forks = forks_new(producers->plan.capture, rings_drain, &progress)))
 		return error_no_memory(error);
-	/* /proc does not tell whose descendant an orphan is. */
-	if (progress.forks && !attachment->first && !engine->spec->tid_count)
-		tasks_visit_running(engine->pipeline.tasks, member_add, &progress);
-	result = looks_run(&progress, error);
+	/* /proc does not tell that an orphan descends from the target, but the task table does. */
+	if (progress.forks && !attachment->first && !producers->plan.spec->tid_count)
+		tasks_visit_running(producers->plan.pipeline->tasks, member_add, &progress);
+	result = scans_run(&progress, error);
 	if (result >= 0 && attachment->first && !progress.attached)
 		result = error_set(error, ERROR_NO_TARGET, "the target exited before it could be traced");
 	if (result >= 0 && progress.unsure)
-		switching_report_unsure(engine);
+		switching_report_unsure(producers);
 	forks_free(progress.forks);
 	family_release(&progress.family);
 	threads_release(&progress.done);

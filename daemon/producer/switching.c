@@ -1,14 +1,15 @@
-#include "producer/perf/switching.h"
+#include "producer/switching.h"
 
 #include "base/log.h"
 #include "enrich/tasks.h"
-#include "producer/perf/forks.h"
+#include "producer/forks.h"
+#include "proto/spec.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define ROUNDS_MIN 8 /* however slow they are */
+#define ATTEMPTS_MIN 8 /* are made even if they take longer than FORKS_PATIENCE */
 
 struct switching {
 	struct forks *forks;	 /* NULL where nothing is inherited */
@@ -25,39 +26,39 @@ static void suspect_add(void *context, const struct task *task)
 		switching->result = threads_add(&switching->suspects, task->pid, task->tid);
 }
 
-struct switching *switching_prepare(const struct engine *engine)
+struct switching *switching_prepare(const struct producers *producers)
 {
 	struct switching *switching = calloc(1, sizeof(*switching));
 
-	if (!switching || !engine->spec->pid_count)
+	if (!switching || !producers->plan.spec->pid_count)
 		return switching;
-	switching->forks = forks_new(engine->capture, NULL, NULL);
+	switching->forks = forks_new(producers->plan.capture, NULL, NULL);
 	if (!switching->forks) {
 		free(switching);
 		return NULL;
 	}
-	/* Unlike /proc, the table also knows the descendants whose parents have exited. */
-	tasks_visit_running(engine->pipeline.tasks, suspect_add, switching);
-	for (size_t i = 0; i < capture_ring_count(engine->capture); i++) {
-		const struct capture_ring *ring = capture_ring_at(engine->capture, i);
+	/* Unlike /proc, the task table also knows the descendants whose parents have exited. */
+	tasks_visit_running(producers->plan.pipeline->tasks, suspect_add, switching);
+	for (size_t i = 0; i < capture_ring_count(producers->plan.capture); i++) {
+		const struct capture_ring *ring = capture_ring_at(producers->plan.capture, i);
 
-		switching->incomplete |= ring->kind == RING_SIDE_BAND && ring->book->reported;
+		switching->incomplete |= ring->kind == RING_SIDE_BAND && ring->state->reported;
 	}
 	return switching;
 }
 
 /* Without all FORK records, every thread of the target and of the suspects' processes is a suspect. */
-static int suspects_list_all(struct switching *switching, const struct engine *engine)
+static int suspects_list_all(struct switching *switching, const struct producers *producers)
 {
-	const int32_t spared[] = { getpid(), engine->host->keeper_pid, 0 };
+	const int32_t spared[] = { getpid(), producers->keeper_pid, 0 };
 	struct family family = { 0 };
 	struct threads found = { 0 };
-	int result = threads_of_spec(engine->spec, spared, &family, &found);
+	int result = threads_of_spec(producers->plan.spec, spared, &family, &found);
 
 	for (size_t i = 0; i < switching->suspects.count && result == 0; i++)
 		result = threads_add(&family.members, 0, switching->suspects.items[i].pid);
 	if (result == 0)
-		result = threads_of_spec(engine->spec, spared, &family, &found);
+		result = threads_of_spec(producers->plan.spec, spared, &family, &found);
 	if (result == 0)
 		result = threads_join(&switching->suspects, &found);
 	threads_release(&found);
@@ -71,32 +72,20 @@ struct pins {
 	size_t count;
 };
 
-/* Before Linux 6.2 a task has a second set, for the processor's own events. */
-static bool engine_uses_processor(const struct engine *engine)
+/* Before Linux 6.2 a task has a second set for hardware events, which needs a pin of its own. */
+static bool events_use_processor(const struct producers *producers)
 {
-	for (size_t i = 0; i < engine->event_count; i++)
-		if (engine->defs[i].kind == EVENT_HARDWARE || engine->defs[i].kind == EVENT_PMU ||
-		    engine->defs[i].kind == EVENT_AUX)
+	for (size_t i = 0; i < producers->plan.count; i++)
+		if (producers->plan.defs[i].kind == EVENT_HARDWARE ||
+		    producers->plan.defs[i].kind == EVENT_PMU || producers->plan.defs[i].kind == EVENT_AUX)
 			return true;
 	return false;
 }
 
-static int pin_add(struct pins *pins, const struct engine *engine, int32_t tid, uint32_t type,
+static int pin_add(struct pins *pins, const struct producers *producers, int32_t tid, uint32_t type,
 		   uint64_t config)
 {
-	struct keeper_event request = {
-		.session = engine->number,
-		.tag.words = { HELD_BRIEFLY },
-		.attr = { .type = type,
-			  .size = sizeof(request.attr),
-			  .config = config,
-			  .disabled = 1,
-			  .exclude_kernel = 1,
-			  .exclude_hv = 1 },
-		.pid = tid,
-		.cpu = -1,
-		.cgroup_fd = -1,
-	};
+	struct keeper_event request = event_request_brief(producers->plan.session, tid, type, config);
 	struct keeper_item item;
 	enum keeper_step step;
 	int result = keeper_open_event(&request, &item, &step);
@@ -108,79 +97,79 @@ static int pin_add(struct pins *pins, const struct engine *engine, int32_t tid, 
 	return 0;
 }
 
-static bool pins_open(struct pins *pins, const struct engine *engine, const struct threads *threads)
+static bool pins_open(struct pins *pins, const struct producers *producers, const struct threads *threads)
 {
-	bool processor = engine_uses_processor(engine);
+	bool processor = events_use_processor(producers);
 
 	pins->handles = calloc(2 * threads->count + 1, sizeof(*pins->handles));
 	for (size_t i = 0; pins->handles && i < threads->count; i++) {
 		int32_t tid = threads->items[i].tid;
-		int result = pin_add(pins, engine, tid, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+		int result = pin_add(pins, producers, tid, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
 
 		if (result < 0 && result != -ESRCH)
 			return false;
 		/* It fails where the processor has no counters, and then there is no such set. */
 		if (result == 0 && processor)
-			pin_add(pins, engine, tid, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
+			pin_add(pins, producers, tid, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
 	}
 	return pins->handles != NULL;
 }
 
-static void pins_close(struct pins *pins, const struct engine *engine)
+static void pins_close(struct pins *pins, const struct producers *producers)
 {
 	for (size_t i = 0; i < pins->count; i++)
-		keeper_release(engine->number, pins->handles[i]);
+		keeper_release(producers->plan.session, pins->handles[i]);
 	free(pins->handles);
 }
 
 /* Switches once, and adds to `born` the tasks that may have got the old state from a suspect. */
-static bool round_run(struct switching *switching, const struct engine *engine, bool enabled, bool pinned,
-		      struct threads *born)
+static bool attempt_run(struct switching *switching, const struct producers *producers, bool enabled,
+			bool pinned, struct threads *born)
 {
 	const struct threads *suspects = &switching->suspects;
 	struct fork_span *spans = calloc(suspects->count + 1, sizeof(*spans));
 	struct pins pins = { 0 };
-	bool sure = spans && (!pinned || pins_open(&pins, engine, suspects));
+	bool sure = spans && (!pinned || pins_open(&pins, producers, suspects));
 
 	if (sure) {
 		uint64_t switched;
 
-		engine_switch(engine, enabled);
+		producers_enable(producers, enabled);
 		switched = clock_now();
 		for (size_t i = 0; i < suspects->count; i++)
 			spans[i] = (struct fork_span){ suspects->items[i].tid, 0, switched };
 		sure = forks_settle(switching->forks, spans, suspects->count) &&
 		       forks_offspring(switching->forks, spans, suspects->count, born) == 0;
 	}
-	pins_close(&pins, engine);
+	pins_close(&pins, producers);
 	free(spans);
 	return sure;
 }
 
-static bool rounds_run(struct switching *switching, const struct engine *engine, bool enabled)
+static bool attempts_run(struct switching *switching, const struct producers *producers, bool enabled)
 {
 	uint64_t deadline = clock_now() + FORKS_PATIENCE;
-	bool everyone = true; /* is a suspect */
+	bool everyone = true; /* every task is a suspect, not only those born during the last attempt */
 
 	if (switching->result < 0)
 		return false;
 	forks_read(switching->forks);
-	for (int round = 0; round < ROUNDS_MIN || clock_now() < deadline; round++) {
+	for (int attempt = 0; attempt < ATTEMPTS_MIN || clock_now() < deadline; attempt++) {
 		struct threads born = { 0 };
 		bool missed = forks_missed(switching->forks), sure;
 
 		if ((everyone && forks_offspring(switching->forks, NULL, 0, &switching->suspects) < 0) ||
 		    (everyone && (missed || switching->incomplete) &&
-		     suspects_list_all(switching, engine) < 0))
+		     suspects_list_all(switching, producers) < 0))
 			return false;
 		forks_forget(switching->forks);
-		sure = round_run(switching, engine, enabled, round > 0, &born);
+		sure = attempt_run(switching, producers, enabled, attempt > 0, &born);
 		missed = forks_missed(switching->forks);
 		if (!sure || (!born.count && !missed)) {
 			threads_release(&born);
 			return sure;
 		}
-		everyone = round == 0 || missed;
+		everyone = attempt == 0 || missed;
 		if (everyone) {
 			threads_release(&born);
 		} else {
@@ -191,29 +180,29 @@ static bool rounds_run(struct switching *switching, const struct engine *engine,
 	return false;
 }
 
-bool switching_run(struct switching *switching, const struct engine *engine, bool enabled)
+bool switching_run(struct switching *switching, const struct producers *producers, bool enabled)
 {
-	bool sure = switching && switching->forks && rounds_run(switching, engine, enabled);
+	bool sure = switching && switching->forks && attempts_run(switching, producers, enabled);
 
 	if (!sure)
-		engine_switch(engine, enabled);
+		producers_enable(producers, enabled);
 	if (switching) {
 		forks_free(switching->forks);
 		threads_release(&switching->suspects);
 	}
 	free(switching);
-	return sure || !engine->spec->pid_count;
+	return sure || !producers->plan.spec->pid_count;
 }
 
-void switching_report_unsure(struct engine *engine)
+void switching_report_unsure(const struct producers *producers)
 {
 	static const char reason[] =
 		"the target's forks could not be checked in time, so a new task may be missing or counted twice; trace its cgroup";
 
-	log_session(LOG_WARNING, engine->spec->name, "%s", reason);
-	pipeline_lost(&engine->pipeline, &(struct loss){ .where = LOSS_TARGET,
-							 .count = LOST_UNKNOWN,
-							 .cpu = -1,
-							 .ts = clock_now(),
-							 .reason = reason });
+	log_session(LOG_WARNING, producers->plan.spec->name, "%s", reason);
+	pipeline_lost(producers->plan.pipeline, &(struct loss){ .where = LOSS_TARGET,
+								.count = LOST_UNKNOWN,
+								.cpu = -1,
+								.ts = clock_now(),
+								.reason = reason });
 }

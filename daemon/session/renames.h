@@ -7,12 +7,12 @@
 
 #include <stdbool.h>
 
-struct engine;
+struct tracer;
 
-/* Whether nothing announces such a rename, so that names have to be read again and again. */
-bool renames_are_polled(const struct engine *engine);
-bool renames_are_due(const struct engine *engine);
+/* Whether such a rename can happen at any time, so that names have to be polled from /proc. */
+bool renames_are_polled(const struct tracer *tracer);
+bool renames_are_due(const struct tracer *tracer);
 
 /* Comes before each pass, and reads a bounded number of names. Returns whether there is more to do at once.
  */
-bool renames_look(struct engine *engine);
+bool renames_look(struct tracer *tracer);

@@ -1,4 +1,4 @@
-#include "producer/perf/drain.h"
+#include "capture/drain.h"
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
@@ -8,6 +8,7 @@
 #include "stream/backlog.h"
 #include "stream/encode/encode.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,21 +21,22 @@
 #define CLOCK_STEP_MIN 100000 /* ns; less than that is the jitter of reading two clocks */
 #define FULL_MARGIN 1024      /* a ring with less room than this has probably refused a record */
 
-struct feed_state {
+struct drain_state {
 	struct output_totals totals;
 	struct {
 		uint64_t added, reported;
 	} gap_counts;
 	bool copies[RING_KINDS];
 	struct gap gaps[GAPS_MAX];
-	/* These are never rolled back: they are about the pass that was lost. */
+	/* The record being handled, the one that the last crash was blamed on, and how often in a row. They
+	 * are not in the undo log, because they must outlast the pass that a crash rolls back. */
 	uint64_t current, blamed;
 	uint32_t crashes;
 };
 
 struct drain {
 	struct drain_wiring wiring;
-	struct feed_state *state;
+	struct drain_state *state;
 	struct merge *merge;
 	struct source *source;
 	uint64_t poison; /* the record to skip, or 0 */
@@ -42,21 +44,22 @@ struct drain {
 	bool in_round, last_round;
 	uint64_t round_horizon, horizon;
 	uint64_t tiny_rings_checked;
+	size_t rings_followed;
 
 	int64_t wall_offset;
 	uint64_t wall_checked;
-	uint64_t wall_step_at; /* the offset is `wall_offset` for records after this time; 0 once that is
-				  applied */
+	/* After a step of the wall clock: `wall_offset` holds for records after this time. 0 once applied. */
+	uint64_t wall_step_at;
 };
 
 size_t drain_durable_size(void)
 {
-	return sizeof(struct feed_state);
+	return sizeof(struct drain_state);
 }
 
-static void feed_blame(struct drain *drain, bool after_crash)
+static void crash_blame(struct drain *drain, bool after_crash)
 {
-	struct feed_state *state = drain->state;
+	struct drain_state *state = drain->state;
 
 	if (after_crash && state->current) {
 		state->crashes = state->current == state->blamed ? state->crashes + 1 : 1;
@@ -80,7 +83,7 @@ struct drain *drain_new(const struct drain_wiring *wiring, bool after_crash)
 		return NULL;
 	}
 	drain->source = merge_source(drain->merge);
-	feed_blame(drain, after_crash);
+	crash_blame(drain, after_crash);
 	*output_totals(wiring->pipeline->output) = drain->state->totals;
 	drain->wall_offset = clock_offset(CLOCK_REALTIME);
 	drain->wall_checked = clock_now();
@@ -98,13 +101,20 @@ void drain_free(struct drain *drain)
 
 int drain_add_ring(struct drain *drain, struct capture_ring *ring)
 {
-	return merge_add_ring(drain->merge, &ring->ring, ring->cpu, &ring->book->tail, ring);
+	return merge_add_ring(drain->merge, &ring->ring, ring->cpu, &ring->state->tail, ring);
 }
 
-void drain_rewind(struct drain *drain)
+int drain_follow(struct drain *drain, const struct capture *capture)
 {
 	merge_rewind(drain->merge);
 	drain->in_round = false;
+	for (; drain->rings_followed < capture_ring_count(capture); drain->rings_followed++) {
+		struct capture_ring *ring = capture_ring_at(capture, drain->rings_followed);
+
+		if (ring->kind != RING_RECORDER && drain_add_ring(drain, ring) < 0)
+			return -ENOMEM;
+	}
+	return 0;
 }
 
 void drain_expect_copies(struct drain *drain, enum ring_kind kind)
@@ -119,7 +129,7 @@ bool drain_expects_copies(const struct drain *drain)
 
 void drain_commit(struct drain *drain)
 {
-	struct feed_state *state = drain->state;
+	struct drain_state *state = drain->state;
 
 	durable_touch(drain->wiring.durable, &state->totals, sizeof(state->totals));
 	state->totals = *output_totals(drain->wiring.pipeline->output);
@@ -132,7 +142,7 @@ void drain_commit(struct drain *drain)
 
 static const struct gap *gap_pending(const struct drain *drain)
 {
-	const struct feed_state *state = drain->state;
+	const struct drain_state *state = drain->state;
 
 	return state->gap_counts.reported < state->gap_counts.added
 		       ? &state->gaps[state->gap_counts.reported % GAPS_MAX]
@@ -153,7 +163,7 @@ static void gap_report(struct drain *drain)
 
 void drain_add_gap(struct drain *drain, const struct gap *gap)
 {
-	struct feed_state *state = drain->state;
+	struct drain_state *state = drain->state;
 	struct gap *slot = &state->gaps[state->gap_counts.added % GAPS_MAX];
 
 	if (state->gap_counts.added - state->gap_counts.reported == GAPS_MAX)
@@ -164,19 +174,19 @@ void drain_add_gap(struct drain *drain, const struct gap *gap)
 	*slot = *gap;
 }
 
-/* LOST records and the events' own counters tell of the same drops, and either may tell first. So each gives
- * a total, and only what goes beyond the total reported so far is new. */
+/* The kernel reports the same drops twice, in LOST records and in each event's lost count, in either order.
+ * So both are turned into a running total, and a line is written only for what exceeds the total reported. */
 static void ring_report_loss(struct drain *drain, struct capture_ring *ring, uint64_t total, uint64_t from,
 			     uint64_t until)
 {
-	struct loss loss = { LOSS_KERNEL, total - ring->book->reported, ring->cpu, from, until };
-	bool is_first = !ring->book->reported;
+	struct loss loss = { LOSS_KERNEL, total - ring->state->reported, ring->cpu, from, until };
+	bool is_first = !ring->state->reported;
 	char reason[64];
 
-	if (total <= ring->book->reported)
+	if (total <= ring->state->reported)
 		return;
-	durable_touch(drain->wiring.durable, &ring->book->reported, sizeof(ring->book->reported));
-	ring->book->reported = total;
+	durable_touch(drain->wiring.durable, &ring->state->reported, sizeof(ring->state->reported));
+	ring->state->reported = total;
 	if (ring->kind == RING_SIDE_BAND) {
 		snprintf(reason, sizeof(reason), "%" PRIu64 " side-band records", loss.count);
 		loss.count = 0;
@@ -184,7 +194,7 @@ static void ring_report_loss(struct drain *drain, struct capture_ring *ring, uin
 		pipeline_lost_side_band(drain->wiring.pipeline, from, until);
 	}
 	pipeline_lost(drain->wiring.pipeline, &loss);
-	/* The doubt has no end, so it need not be told again. */
+	/* That line covers the rest of the session, so one for each ring is enough. */
 	if (ring->kind == RING_SIDE_BAND && is_first)
 		pipeline_doubt_execs(drain->wiring.pipeline, from);
 }
@@ -198,20 +208,21 @@ static bool ring_count_loss(struct drain *drain, struct capture_ring *ring, uint
 	if (!drain->wiring.read_lost(drain->wiring.context, ring, &lost))
 		return false;
 	ring_report_loss(drain, ring, lost.certain, from, clock_now());
-	if (lost.doubtful <= ring->book->doubted)
+	if (lost.maybe_repeats <= ring->state->repeats_reported)
 		return true;
 	snprintf(reason, sizeof(reason),
 		 "up to %" PRIu64 " more, of threads that began while their process was being attached",
-		 lost.doubtful - ring->book->doubted);
-	durable_touch(drain->wiring.durable, &ring->book->doubted, sizeof(ring->book->doubted));
-	ring->book->doubted = lost.doubtful;
+		 lost.maybe_repeats - ring->state->repeats_reported);
+	durable_touch(drain->wiring.durable, &ring->state->repeats_reported,
+		      sizeof(ring->state->repeats_reported));
+	ring->state->repeats_reported = lost.maybe_repeats;
 	pipeline_lost(drain->wiring.pipeline,
 		      &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, ring->cpu, from, clock_now(), reason });
 	return true;
 }
 
-static void feed_lost_record(struct drain *drain, struct capture_ring *ring,
-			     const struct source_record *source)
+static void lost_record_handle(struct drain *drain, struct capture_ring *ring,
+			       const struct source_record *source)
 {
 	bool counts_copies = ring->kind == RING_SAMPLES && drain_expects_copies(drain);
 	struct record record;
@@ -223,15 +234,15 @@ static void feed_lost_record(struct drain *drain, struct capture_ring *ring,
 			      &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, ring->cpu, source->time });
 		return;
 	}
-	durable_touch(drain->wiring.durable, &ring->book->announced, sizeof(ring->book->announced));
-	ring->book->announced += record.lost.count;
-	ring_report_loss(drain, ring, ring->book->announced, source->time, record.time);
+	durable_touch(drain->wiring.durable, &ring->state->announced, sizeof(ring->state->announced));
+	ring->state->announced += record.lost.count;
+	ring_report_loss(drain, ring, ring->state->announced, source->time, record.time);
 }
 
-static void feed_check_ring(struct drain *drain, struct capture_ring *ring,
-			    const struct source_record *source)
+static void ring_check(struct drain *drain, struct capture_ring *ring, const struct source_record *source)
 {
-	/* Before Linux 6.0 only a LOST record tells, and after the last round none can follow. */
+	/* Before Linux 6.0 the kernel reports drops only with the next record that fits. After the last round
+	 * none will come, so a full ring is reported as a loss without a count. */
 	if (ring_count_loss(drain, ring, source->time) || !drain->last_round ||
 	    !merge_was_full(drain->merge, FULL_MARGIN))
 		return;
@@ -242,9 +253,10 @@ static void feed_check_ring(struct drain *drain, struct capture_ring *ring,
 		pipeline_doubt_execs(drain->wiring.pipeline, source->time);
 }
 
-/* Returns true where it skipped the record, which should be committed before another can crash the worker. */
-static bool feed_record(struct drain *drain, const struct source_record *record,
-			const struct merge_place *place)
+/* Returns true if it skipped the record. The pass then ends, so that the skip is committed before another
+ * record can crash the worker and take over the blame. */
+static bool record_handle(struct drain *drain, const struct source_record *record,
+			  const struct merge_place *place)
 {
 	struct capture_ring *ring = place->owner;
 	uint64_t name = ((uint64_t)(ring->cpu * RING_KINDS + (int)ring->kind + 1) << 48) ^ place->position;
@@ -256,7 +268,7 @@ static bool feed_record(struct drain *drain, const struct source_record *record,
 	}
 	*(volatile uint64_t *)&drain->state->current = name;
 	if (drain->state->copies[ring->kind] && record->header->type != PERF_RECORD_LOST &&
-	    duplicates_is_repeat(&ring->book->copies, drain->wiring.durable, drain->wiring.pipeline->tasks,
+	    duplicates_is_repeat(&ring->state->copies, drain->wiring.durable, drain->wiring.pipeline->tasks,
 				 record, place->root))
 		return false;
 	switch (record->header->type) {
@@ -266,10 +278,10 @@ static bool feed_record(struct drain *drain, const struct source_record *record,
 		pipeline_feed(drain->wiring.pipeline, record);
 		break;
 	case PERF_RECORD_LOST:
-		feed_lost_record(drain, ring, record);
+		lost_record_handle(drain, ring, record);
 		break;
 	case MERGE_RECORD_CHECK:
-		feed_check_ring(drain, ring, record);
+		ring_check(drain, ring, record);
 		break;
 	case MERGE_RECORD_DAMAGE:
 		pipeline_lost(drain->wiring.pipeline,
@@ -283,17 +295,18 @@ static bool feed_record(struct drain *drain, const struct source_record *record,
 }
 
 /* Returns whether it got to the source's limit. */
-static bool feed_records(struct drain *drain, uint64_t deadline)
+static bool records_handle(struct drain *drain, uint64_t deadline)
 {
 	const struct merge_place *place = merge_place(drain->merge);
 	struct source_record record;
-	unsigned int count = 0, look_mask = drain->wiring.pipeline->stacks ? 0 : 7;
+	unsigned int count = 0, check_mask = drain->wiring.pipeline->stacks ? 0 : 7;
 	bool enough = false;
 
 	while (drain->source->next(drain->source, &record)) {
-		enough |= feed_record(drain, &record, place);
-		/* A plain sample is quick, and adds little to the backlog and to the undo log. */
-		if (record.header->type != PERF_RECORD_SAMPLE || (++count & look_mask) == 0)
+		enough |= record_handle(drain, &record, place);
+		/* A sample without a stack adds little to the backlog and the undo log: check every eighth.
+		 */
+		if (record.header->type != PERF_RECORD_SAMPLE || (++count & check_mask) == 0)
 			enough |= backlog_wants_publishing(drain->wiring.backlog) ||
 				  durable_is_full(drain->wiring.durable);
 		if (record.header->type != PERF_RECORD_SAMPLE || count % RECORDS_PER_CLOCK_READ == 0)
@@ -305,8 +318,9 @@ static bool feed_records(struct drain *drain, uint64_t deadline)
 	return !enough;
 }
 
-/* The clock stepped at some moment since the last look. Records from before that look keep the old offset. */
-static void wall_clock_look(struct drain *drain, uint64_t now)
+/* Notices a step of the wall clock. It happened after the last check, so earlier records keep the old offset.
+ */
+static void wall_clock_check(struct drain *drain, uint64_t now)
 {
 	int64_t offset = clock_offset(CLOCK_REALTIME);
 
@@ -319,13 +333,13 @@ static void wall_clock_look(struct drain *drain, uint64_t now)
 
 static void round_begin(struct drain *drain, uint64_t now, uint64_t limit)
 {
-	wall_clock_look(drain, now);
+	wall_clock_check(drain, now);
 	drain->last_round = limit == DRAIN_EVERYTHING;
 	if (drain->last_round || !drain->tiny_rings_checked) {
 		merge_suspect(drain->merge, UINT64_MAX);
 		drain->tiny_rings_checked = now;
 	} else if (now - drain->tiny_rings_checked >= NS_PER_SECOND) {
-		/* A record can be larger than such a ring, and be dropped without moving its head. */
+		/* A ring smaller than the largest record can drop one while it looks empty. */
 		merge_suspect(drain->merge, RING_RECORD_MAX);
 		drain->tiny_rings_checked = now;
 	}
@@ -344,7 +358,7 @@ static bool round_continue(struct drain *drain, uint64_t deadline)
 
 		limit = MIN(limit, drain->wall_step_at ? drain->wall_step_at : UINT64_MAX);
 		merge_set_limit(drain->merge, limit);
-		if (!feed_records(drain, deadline))
+		if (!records_handle(drain, deadline))
 			return false;
 		if (drain->wall_step_at == limit) {
 			encoder_set_wall_offset(drain->wiring.pipeline->encoder, drain->wall_offset);

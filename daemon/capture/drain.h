@@ -1,12 +1,14 @@
-/* Drains rings through a pipeline into a backlog, a bounded pass at a time, and accounts for every loss.
+/* Reads a session's rings in time order, through a pipeline into a backlog, and accounts for every loss.
+ *
+ * A round reads all rings up to one point in time, its horizon. That lies DRAIN_SLACK in the past, so that
+ * records from slower CPUs have arrived. A round is done in one or more passes, each of limited length.
  *
  * Each pass is one transaction: the lines, the ring tails, the totals and whatever the stages keep are
  * committed together, and only then shown to readers and to the kernel. A worker that dies loses the pass,
- * and the next one does it again. One thread at a time uses it. */
+ * and the next one does it again. One thread at a time uses a drain. */
 #pragma once
 
-#include "pipeline/pipeline.h"
-#include "producer/perf/capture.h"
+#include "capture/capture.h"
 
 struct backlog;
 struct drain;
@@ -20,30 +22,30 @@ struct drain_wiring {
 	struct backlog *backlog;
 	struct pipeline *pipeline;
 	const struct bindings *bindings;
-	uint64_t pass_ns; /* a pass ends at about this age */
+	uint64_t pass_ns; /* a pass stops after about this long */
 	/* The kernel's count of a ring's dropped records; see `capture_read_lost`. */
 	bool (*read_lost)(void *context, const struct capture_ring *ring, struct ring_losses *lost);
-	/* Lets another source write its earlier lines first. May be NULL. */
+	/* Lets a producer with buffers of its own write its earlier lines first. May be NULL. */
 	void (*before_sample)(void *context, uint64_t time);
 	void *context;
 };
 
 size_t drain_durable_size(void);
 
-/* Takes one part of the durable memory. `after_crash` says that the last worker died of its own fault, which
- * counts against the record it was at. Returns NULL for lack of memory. */
+/* Takes one part of the durable memory. `after_crash` says that the last worker crashed. The record that it
+ * was handling is blamed, and is skipped if that happens twice. Returns NULL for lack of memory. */
 struct drain *drain_new(const struct drain_wiring *wiring, bool after_crash);
 void drain_free(struct drain *drain);
 
 /* The ring is borrowed. */
 int drain_add_ring(struct drain *drain, struct capture_ring *ring);
 
-/* Must follow any change of the bindings. */
-void drain_rewind(struct drain *drain);
+/* Call it after `capture_index`. It starts the round again, and adds the rings that are new. */
+int drain_follow(struct drain *drain, const struct capture *capture);
 
-/* From now on some threads may carry two copies of the events that write to this kind of ring; see
- * producer/perf/inherited_duplicates.h. RING_SAMPLES stands for a recorder's too, which
- * `drain_expects_copies` asks about. */
+/* From now on some threads may have two copies of the events that write to this kind of ring, so repeats are
+ * dropped; see capture/inherited_duplicates.h. `drain_expects_copies` tells whether this was called for
+ * RING_SAMPLES, in which case a recorder's rings have repeats too. */
 void drain_expect_copies(struct drain *drain, enum ring_kind kind);
 bool drain_expects_copies(const struct drain *drain);
 

@@ -1,24 +1,25 @@
-/* One session's machinery: its events, stages, drain and backlog, wired together over durable memory.
+/* The part of a session that traces: its producers, rings, pipeline and backlog, over one durable memory. It
+ * knows nothing of the event loop; the rest of session/ decides when to call it.
  *
- * It knows nothing of the loop. Making and freeing one blocks, and one thread at a time uses it. */
+ * tracer_open.c makes a new one, and tracer_recover.c takes over one that another worker left. Both put it
+ * together with tracer_build.c. tracer_run.c runs and frees it. All of that blocks, and one thread at a time
+ * uses a tracer. */
 #pragma once
 
 #include "base/budget.h"
+#include "base/clock.h"
 #include "catalog/attrs.h"
-#include "producer/perf/drain.h"
+#include "producer/producers.h"
 #include "proto/spec.h"
 
 #include <limits.h>
 #include <sys/types.h>
 
-struct aux_capture;
 struct cgroup_watch;
-struct counters;
-struct json_object;
 
-#define ENGINE_READERS_MAX 64
-#define ENGINE_OWN_MAX 16
-#define ENGINE_TRIGGERS_MAX 32
+#define TRACER_READERS_MAX 64
+#define TRACER_OWN_MAX 16
+#define TRACER_TRIGGERS_MAX 32
 
 enum session_origin {
 	ORIGIN_API,
@@ -26,6 +27,7 @@ enum session_origin {
 	ORIGIN_EPHEMERAL,
 };
 
+/* Whether the events are enabled. */
 enum armed {
 	ARMED_NO,
 	ARMED_YES,
@@ -33,7 +35,7 @@ enum armed {
 };
 
 /* Where the session is in its life. */
-struct engine_control {
+struct tracer_control {
 	enum armed armed;
 	bool paused, over_budget;
 	char ending[12]; /* the `reason` of its end line, once there is one to write */
@@ -44,21 +46,22 @@ struct engine_control {
 	uint64_t deadline; /* or 0 */
 	uint64_t cgroup_id;
 	pid_t client_pid; /* of an ephemeral session's latest owner, or 0 */
-	/* The processes that a trace of whole CPUs leaves out. A pid is someone else's after `until`. */
+	/* The processes that a trace of whole CPUs leaves out. After `until` the process is gone, and its pid
+	 * may belong to another. */
 	struct own {
 		int32_t pid;
 		uint64_t until;
-	} own[ENGINE_OWN_MAX];
+	} own[TRACER_OWN_MAX];
 	struct pending_trigger {
 		char name[128];
 		uint64_t ts, from, until;
 		uint64_t noted; /* on the wall clock; it names the snapshot */
-	} triggers[ENGINE_TRIGGERS_MAX];
+	} triggers[TRACER_TRIGGERS_MAX];
 	uint32_t trigger_count;
 };
 
 /* The start of a session's durable memory. Only `control` changes once `ready` is set. */
-struct engine_state {
+struct tracer_state {
 	bool ready, restarted;
 	bool wide; /* see `cgroup_watch_is_wide` */
 	enum session_origin origin;
@@ -70,12 +73,12 @@ struct engine_state {
 	uint32_t event_count, given_size, expanded_size;
 	struct sampling sampling;
 	uint32_t reader_count;
-	gid_t readers[ENGINE_READERS_MAX];
-	struct engine_control control;
+	gid_t readers[TRACER_READERS_MAX];
+	struct tracer_control control;
 };
 
 /* What all sessions of a worker share. */
-struct engine_host {
+struct tracer_host {
 	struct budget *budget;
 	uint64_t locked_limit;
 	pid_t keeper_pid;
@@ -84,7 +87,7 @@ struct engine_host {
 	bool rehearsal; /* its sessions are opened only to see whether they can be, and never run */
 };
 
-struct engine_request {
+struct tracer_request {
 	const char *given, *expanded; /* the spec as the user gave it, and with its recipe filled in */
 	enum session_origin origin;
 	char file[NAME_MAX + 1];
@@ -95,73 +98,70 @@ struct engine_request {
 	uint64_t duration_ns; /* what is left of it, or 0 for the spec's */
 };
 
-struct engine {
-	const struct engine_host *host;
+struct tracer {
+	const struct tracer_host *host;
 	uint32_t number; /* the keeper's name for it */
 	struct charge charge;
 	struct spec *spec;
 	const char *given;
-	bool threaded; /* its passes can block */
-	bool rings_refused;
+	bool threaded;	    /* its passes can block, so they run in the thread pool */
+	bool rings_refused; /* the open failed on the limit on locked memory */
 
 	struct durable *durable;
-	struct engine_state *state;
+	struct tracer_state *state;
 	struct event_def *defs;
 	struct traced_event **events, *side_band;
-	bool *drained;
+	bool *drained; /* see `struct producer_plan` */
+	struct producers_needs needs;
 	size_t event_count;
 
 	struct backlog *backlog;
 	struct pipeline pipeline;
-	struct counters *counters;
 	struct capture *capture; /* NULL once the events are closed */
-	struct aux_capture *aux; /* NULL without a hardware trace */
+	struct producers producers;
 	struct drain *drain;
-	size_t fed_rings;
 	struct cgroup_watch *cgroup_target;
 };
 
 /* Opens a session with its events disabled, or waiting for an exec. On failure nothing is left open, and
  * `*lacking` is how much more memory the budget would have needed. */
-int engine_open(const struct engine_host *host, uint32_t number, const struct engine_request *request,
-		struct engine **engine, uint64_t *lacking, struct error *error);
+int tracer_open(const struct tracer_host *host, uint32_t number, const struct tracer_request *request,
+		struct tracer **tracer, uint64_t *lacking, struct error *error);
 
 /* Carries on with the keeper's items of one session, and owns their descriptors whatever happens. Returns 0
- * with no engine where the last worker had not finished opening the session. */
-int engine_recover(const struct engine_host *host, struct keeper_item *items, size_t count,
-		   struct engine **engine, struct error *error);
+ * with no tracer where the last worker had not finished opening the session. */
+int tracer_recover(const struct tracer_host *host, struct keeper_item *items, size_t count,
+		   struct tracer **tracer, struct error *error);
 
 /* Closes the events and rings of a session that has ended. Its backlog and metrics stay. */
-void engine_close_events(struct engine *engine);
+void tracer_close_events(struct tracer *tracer);
 
 /* With `release`, the keeper forgets the session too. */
-void engine_free(struct engine *engine, bool release);
+void tracer_free(struct tracer *tracer, bool release);
 
-/* The control state, ready to be changed. */
-struct engine_control *engine_change(struct engine *engine);
+/* Returns the control state for writing, after noting it in the undo log. */
+struct tracer_control *tracer_change(struct tracer *tracer);
 
 /* Leaves a process out of a trace of whole CPUs from now on. */
-void engine_add_own(struct engine *engine, pid_t pid);
-
-/* Enables or disables the events. It may run beside a pass. */
-void engine_switch(const struct engine *engine, bool enabled);
+void tracer_add_own(struct tracer *tracer, pid_t pid);
 
 /* One pass of every stage; see `drain_pass`. */
-bool engine_pass(struct engine *engine, uint64_t limit);
-bool engine_has_work(const struct engine *engine);
+bool tracer_pass(struct tracer *tracer, uint64_t limit);
+bool tracer_has_work(const struct tracer *tracer);
 
-size_t engine_descriptors(const struct engine *engine);
-
-/* Hands new rings to the drain, after the capture has changed. */
-int engine_feed_rings(struct engine *engine);
-
-/* The memory that the session may use with rings on this many CPUs. */
-uint64_t engine_memory(const struct engine *engine, const struct cpu_set *cpus);
+/* The memory that the session may use with rings on these CPUs. */
+uint64_t tracer_memory(const struct tracer *tracer, const struct cpu_set *cpus);
 
 /* What reading out its recorder takes. Any thread may ask. */
-uint64_t engine_snapshot_memory(const struct engine *engine);
+uint64_t tracer_snapshot_memory(const struct tracer *tracer);
 
-static inline bool engine_follows_threads(const struct engine *engine)
+/* How often a counting session writes its `counter` lines. */
+static inline uint64_t tracer_count_interval(const struct tracer *tracer)
 {
-	return engine->spec->pid_count || engine->spec->tid_count;
+	return tracer->spec->interval_ns ? tracer->spec->interval_ns : NS_PER_SECOND;
+}
+
+static inline bool tracer_follows_threads(const struct tracer *tracer)
+{
+	return tracer->spec->pid_count || tracer->spec->tid_count;
 }

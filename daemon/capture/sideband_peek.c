@@ -1,4 +1,4 @@
-#include "producer/perf/sideband_peek.h"
+#include "capture/sideband_peek.h"
 
 #include "stacks/stacks.h"
 
@@ -41,7 +41,7 @@ bool sideband_peek_finds_rename(const struct capture *capture, int32_t tid)
 
 	for (size_t i = 0; i < capture_ring_count(capture); i++) {
 		const struct capture_ring *ring = capture_ring_at(capture, i);
-		uint64_t position = ring->book->tail;
+		uint64_t position = ring->state->tail;
 
 		while (ring->kind == RING_SIDE_BAND &&
 		       record_find(capture, &ring->ring, &position, PERF_RECORD_COMM, &copy, &record))
@@ -59,7 +59,7 @@ void sideband_peek_show_mappings(const struct capture *capture, struct stacks *s
 	for (size_t i = 0; i < capture_ring_count(capture); i++) {
 		struct capture_ring *ring = capture_ring_at(capture, i);
 
-		ring->peeked = MAX(ring->peeked, ring->book->tail);
+		ring->peeked = MAX(ring->peeked, ring->state->tail);
 		while (ring->kind == RING_SIDE_BAND &&
 		       record_find(capture, &ring->ring, &ring->peeked, PERF_RECORD_MMAP2, &copy, &record))
 			stacks_peek(stacks, &record);

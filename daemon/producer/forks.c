@@ -1,6 +1,6 @@
-#include "producer/perf/forks.h"
+#include "producer/forks.h"
 
-#include "producer/perf/capture_internal.h"
+#include "proto/array.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -37,7 +37,7 @@ struct forks {
 };
 
 /* A timer on a running thread that writes one sample, the first time that it finds the thread in user mode.
- */
+ * That proves that the thread is no longer inside a fork. */
 struct tick {
 	struct keeper_item item;
 	struct ring ring; /* zeroed while there is no timer */
@@ -53,9 +53,10 @@ struct forks *forks_new(const struct capture *capture, void (*make_room)(void *c
 	forks->capture = capture;
 	forks->make_room = make_room;
 	forks->context = context;
-	for (size_t i = 0; i < capture->ring_count; i++)
-		if (capture->rings[i]->kind == RING_SIDE_BAND)
-			forks->positions[capture->rings[i]->cpu] = capture->rings[i]->book->tail;
+	for (size_t i = 0; i < capture_ring_count(capture); i++)
+		if (capture_ring_at(capture, i)->kind == RING_SIDE_BAND)
+			forks->positions[capture_ring_at(capture, i)->cpu] =
+				capture_ring_at(capture, i)->state->tail;
 	return forks;
 }
 
@@ -68,18 +69,10 @@ void forks_free(struct forks *forks)
 
 static void birth_add(struct forks *forks, const struct birth *birth)
 {
-	if (forks->count == forks->room) {
-		size_t room = MAX(2 * forks->room, 64);
-		struct birth *births = reallocarray(forks->births, room, sizeof(*births));
-
-		if (!births) {
-			forks->missed = true;
-			return;
-		}
-		forks->births = births;
-		forks->room = room;
-	}
-	forks->births[forks->count++] = *birth;
+	if (ARRAY_RESERVE(forks->births, forks->room, forks->count + 1) < 0)
+		forks->missed = true;
+	else
+		forks->births[forks->count++] = *birth;
 }
 
 static void births_read(struct forks *forks, const struct ring *ring, uint64_t *position)
@@ -107,7 +100,8 @@ static void births_read(struct forks *forks, const struct ring *ring, uint64_t *
 		forks->count = count;
 		forks->missed = true;
 	}
-	/* The LOST record of a full ring comes only later. */
+	/* A ring this full may have dropped records already; its LOST record comes only once there is room.
+	 */
 	forks->missed |= head - tail > nearly_full;
 	*position = head;
 }
@@ -115,8 +109,8 @@ static void births_read(struct forks *forks, const struct ring *ring, uint64_t *
 static void rings_read(struct forks *forks)
 {
 	forks->read_at = clock_now();
-	for (size_t i = 0; i < forks->capture->ring_count; i++) {
-		const struct capture_ring *ring = forks->capture->rings[i];
+	for (size_t i = 0; i < capture_ring_count(forks->capture); i++) {
+		const struct capture_ring *ring = capture_ring_at(forks->capture, i);
 
 		if (ring->kind == RING_SIDE_BAND)
 			births_read(forks, &ring->ring, &forks->positions[ring->cpu]);
@@ -141,7 +135,8 @@ void forks_forget(struct forks *forks)
 {
 	size_t kept = 0;
 
-	/* The rings are read one after another, so the parents of the latest may not be known yet. */
+	/* Births during the last reading stay. The rings are read one after another, so the birth of such a
+	 * task's parent may still be unread in another ring. */
 	for (size_t i = 0; i < forks->count; i++)
 		if (forks->births[i].time >= forks->read_at)
 			forks->births[kept++] = forks->births[i];
@@ -222,22 +217,11 @@ static void tick_close(struct tick *tick)
 
 static bool tick_open(struct tick *tick, uint32_t session, int32_t tid)
 {
-	struct keeper_event request = {
-		.session = session,
-		.tag.words = { HELD_BRIEFLY },
-		.attr = { .type = PERF_TYPE_SOFTWARE,
-			  .size = sizeof(request.attr),
-			  .config = PERF_COUNT_SW_TASK_CLOCK,
-			  .sample_period = TICK_NS,
-			  .disabled = 1,
-			  .exclude_kernel = 1,
-			  .exclude_hv = 1 },
-		.pid = tid,
-		.cpu = -1,
-		.cgroup_fd = -1,
-	};
+	struct keeper_event request =
+		event_request_brief(session, tid, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK);
 	enum keeper_step step;
 
+	request.attr.sample_period = TICK_NS;
 	if (keeper_open_event(&request, &tick->item, &step) < 0)
 		return false;
 	if (ring_map(tick->item.fd, (uint64_t)getpagesize(), false, &tick->ring) < 0 ||
@@ -248,7 +232,8 @@ static bool tick_open(struct tick *tick, uint32_t session, int32_t tid)
 	return true;
 }
 
-/* Some threads, such as a virtual machine's, never leave the kernel. They are judged by their CPU time. */
+/* Some threads, such as a virtual machine's, never leave the kernel. Such a thread is outside the fork
+ * once it has used more CPU time than any fork could take. */
 static bool tick_rules_out_fork(struct tick *tick, int32_t tid)
 {
 	uint64_t used;
@@ -299,7 +284,7 @@ static void span_examine(const struct forks *forks, struct fork_span *span, stru
 	if (activity == THREAD_NOT_FORKING)
 		span_settle(span, clock_now());
 	else if (activity == THREAD_ON_CPU && !tick->ring.page && *tick_count < TICKS_MAX)
-		*tick_count += tick_open(tick, forks->capture->plan.session, span->tid);
+		*tick_count += tick_open(tick, capture_events(forks->capture)->session, span->tid);
 }
 
 bool forks_settle(struct forks *forks, struct fork_span *spans, size_t count)

@@ -1,22 +1,23 @@
 /* Finds the tasks that were born while a session's events changed.
  *
- * A new task copies its parent's events early in the fork, and shows only at the end, in /proc and in a FORK
- * record. The time between has no bound: it is long for a large process, or a parent that is preempted. So a
- * fork that overlaps an open or a switch can give a child that lacks the change. After a change, the caller
- * waits with `forks_settle` until each parent has been outside a fork. Children born later have the change,
- * and `forks_offspring` names the rest.
+ * A new task copies its parent's events early in the fork, but appears in /proc and in a FORK record only at
+ * the end. That can take any time: the process may be large, or the parent may be preempted. So if events are
+ * opened or switched during a fork, the child can miss the change. After a change, `forks_settle` waits until
+ * each parent has been seen outside a fork. Children born after that have the change. `forks_offspring` lists
+ * those born before, which may not.
  *
  * It reads the FORK records from the side-band rings without consuming them, and may run beside a pass. */
 #pragma once
 
 #include "base/clock.h"
 #include "host/threads.h"
-#include "producer/perf/capture.h"
+#include "capture/capture.h"
 
-/* How long a start or a switch keeps trying while it gets nowhere. */
+/* How long a start or a switch keeps trying without making progress. */
 #define FORKS_PATIENCE (3 * NS_PER_SECOND)
 
-/* The forks of one thread that end after `from`, up to and including `until`. */
+/* A time range for the forks of one thread. It holds those that end after `from` and no later than `until`.
+ * It is `settled` once the thread is known to have been outside a fork at `until`. */
 struct fork_span {
 	int32_t tid;
 	uint64_t from, until;

@@ -1,0 +1,281 @@
+#include "session/tracer_internal.h"
+
+#include "analyze/analysis.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "capture/sideband_peek.h"
+#include "decode/tracepoint/plan.h"
+#include "durable/durable.h"
+#include "enrich/cgroups.h"
+#include "enrich/tasks.h"
+#include "host/btf.h"
+#include "host/cgroup_watch.h"
+#include "host/cpus.h"
+#include "session/recorder.h"
+#include "stacks/stacks.h"
+#include "stream/backlog.h"
+#include "stream/loss_log.h"
+
+#include <errno.h>
+#include <json-c/json.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/sysinfo.h>
+
+#define PASS_ON_LOOP (1 * NS_PER_MS)
+#define PASS_ON_THREAD (20 * NS_PER_MS)
+#define DRAINS_PER_SAMPLE 16
+
+static bool tracer_is_own(void *context, int32_t pid, uint64_t ts)
+{
+	const struct own *own = ((const struct tracer *)context)->state->control.own;
+
+	for (size_t i = 0; i < TRACER_OWN_MAX && own[i].pid; i++)
+		if (own[i].pid == pid && ts <= own[i].until)
+			return true;
+	return false;
+}
+
+static bool tracer_is_targeted(void *context, const struct cgroup *cgroup)
+{
+	return cgroup_watch_covers(((const struct tracer *)context)->cgroup_target,
+				   cgroup ? cgroup->path : "/");
+}
+
+static bool tracer_finds_rename(void *context, int32_t tid)
+{
+	const struct tracer *tracer = context;
+
+	return tracer->capture && sideband_peek_finds_rename(tracer->capture, tid);
+}
+
+static bool tracer_read_lost(void *context, const struct capture_ring *ring, struct ring_losses *lost)
+{
+	return capture_read_lost(((const struct tracer *)context)->capture, ring, lost);
+}
+
+static void tracer_triggered(void *context, const struct trigger_hit *hit)
+{
+	struct tracer *tracer = context;
+	struct pending_trigger *trigger;
+
+	if (tracer->state->control.trigger_count == TRACER_TRIGGERS_MAX) {
+		log_session(LOG_WARNING, tracer->spec->name,
+			    "trigger %s fired while %d snapshots were waiting, and takes none", hit->name,
+			    TRACER_TRIGGERS_MAX);
+		return;
+	}
+	trigger = &tracer_change(tracer)->triggers[tracer->state->control.trigger_count++];
+	*trigger = (struct pending_trigger){ "", hit->ts, hit->ts - MIN(hit->before_ns, hit->ts),
+					     hit->ts + hit->after_ns };
+	trigger->noted = clock_read(CLOCK_REALTIME);
+	/* A snapshot's id is this time in microseconds, and two must differ. */
+	if (trigger > tracer->state->control.triggers)
+		trigger->noted = MAX(trigger->noted, trigger[-1].noted + 1000);
+	snprintf(trigger->name, sizeof(trigger->name), "%s", hit->name);
+}
+
+/* Lines from a producer's own buffers, such as branches, go ahead of a later sample. The limit keeps a pass
+ * short; what exceeds it follows the sample. */
+static void tracer_before_sample(void *context, uint64_t time)
+{
+	struct tracer *tracer = context;
+
+	for (int i = 0; i < DRAINS_PER_SAMPLE && producers_drain(&tracer->producers, time); i++)
+		continue;
+}
+
+int tracer_load_spec(struct tracer *tracer, const char *text, struct error *error)
+{
+	struct json_object *json = json_tokener_parse(text);
+	int result = json ? spec_parse(json, &tracer->spec, error) : error_no_memory(error);
+
+	json_object_put(json);
+	return result;
+}
+
+/* The fields of system calls and uprobes are the program's own values, so they reveal no kernel address. */
+static bool fields_are_the_programs(const struct event_def *def)
+{
+	return def->probed_inode || !strncmp(def->tracepoint, "syscalls/", strlen("syscalls/")) ||
+	       !strncmp(def->tracepoint, "raw_syscalls/", strlen("raw_syscalls/"));
+}
+
+int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, struct error *error)
+{
+	const struct spec *spec = tracer->spec;
+	int result = 0;
+
+	tracer->events = calloc(tracer->event_count, sizeof(struct traced_event *));
+	tracer->drained = calloc(tracer->event_count, sizeof(bool));
+	tracer->side_band = event_create("side-band", 0, &sampling->side_band, NULL);
+	if (!tracer->events || !tracer->drained || !tracer->side_band)
+		return error_no_memory(error);
+	for (uint32_t i = 0; i < tracer->event_count && result == 0; i++)
+		result = catalog_load(&tracer->defs[i], i, &tracer->events[i], error);
+	for (size_t i = 0; i < tracer->event_count && result == 0 && spec->hides_kernel_addresses; i++)
+		if (tracer->events[i]->plan && !fields_are_the_programs(&tracer->defs[i]))
+			plan_hide_kernel_addresses(tracer->events[i]->plan);
+	kernel_host_trim();
+	tracer->needs = producers_needs(spec, tracer->defs, tracer->event_count);
+	for (size_t i = 0; i < tracer->event_count; i++)
+		tracer->needs.stacks |= event_has_frames(&tracer->defs[i].attr);
+	tracer->threaded = spec->count || tracer->needs.stacks;
+	if (result < 0 ||
+	    analysis_new(spec, tracer->events, tracer->event_count, tracer->threaded || spec->recorder,
+			 &tracer->pipeline.analysis, error) < 0)
+		return -1;
+	for (size_t i = 0; i < tracer->event_count; i++)
+		tracer->drained[i] =
+			producers_use_rings(&tracer->defs[i]) &&
+			(!spec->recorder || (tracer->pipeline.analysis &&
+					     analysis_uses(tracer->pipeline.analysis, tracer->events[i])));
+	return 0;
+}
+
+size_t tracer_durable_size(const struct tracer *tracer, const struct tracer_state *state)
+{
+	const struct analysis *analysis = tracer->pipeline.analysis;
+
+	return durable_file_size(sizeof(*state) + state->given_size + state->expanded_size +
+				 tracer->event_count * sizeof(struct event_def) + backlog_durable_size() +
+				 tasks_durable_size() + cgroups_durable_size() + capture_durable_size() +
+				 drain_durable_size() + (tracer->spec->recorder ? loss_log_size() : 0) +
+				 (tracer->needs.stacks ? stacks_durable_size() : 0) +
+				 (analysis ? analysis_durable_size(analysis) : 0) +
+				 tracer->needs.cost.durable);
+}
+
+/* What one reading of a recorder copies for each CPU. */
+static uint64_t reading_memory_per_cpu(const struct tracer *tracer, const struct tracer_state *state)
+{
+	return state->ring_bytes[RING_RECORDER] + tracer->needs.cost.reading_per_cpu;
+}
+
+uint64_t tracer_snapshot_memory(const struct tracer *tracer)
+{
+	int cpus = tracer->spec->has_cpus ? cpu_set_count(&tracer->spec->cpus) : get_nprocs_conf();
+
+	return RECORDER_READING_BYTES + (uint64_t)cpus * reading_memory_per_cpu(tracer, tracer->state);
+}
+
+uint64_t tracer_memory_for(const struct tracer *tracer, const struct tracer_state *state,
+			   const struct cpu_set *cpus)
+{
+	const struct analysis *analysis = tracer->pipeline.analysis;
+	uint64_t bytes = tracer_durable_size(tracer, state) + backlog_file_size(state->backlog_bytes);
+	uint64_t per_cpu = state->ring_bytes[RING_SAMPLES] + state->ring_bytes[RING_RECORDER];
+
+	if (analysis)
+		bytes += analysis_memory_size(analysis) - analysis_durable_size(analysis);
+	per_cpu += tracer->needs.cost.locked_per_cpu;
+	if (tracer->spec->recorder) {
+		/* Memory for a snapshot is reserved, so that a full budget cannot prevent one. Triggers get
+		 * their own, so that they need not wait for a client's snapshot. */
+		uint64_t readings = analysis && analysis_has_triggers(analysis) ? 2 : 1;
+
+		bytes += readings * RECORDER_READING_BYTES;
+		per_cpu += readings * reading_memory_per_cpu(tracer, state);
+	} else {
+		per_cpu += tracer->needs.cost.reading_per_cpu;
+	}
+	if (tracer->needs.stacks)
+		bytes += stacks_memory_size() - MIN(stacks_durable_size(), stacks_memory_size());
+	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
+		bytes += state->ring_bytes[RING_SIDE_BAND];
+		if (!tracer->spec->has_cpus || cpu_set_has(&tracer->spec->cpus, cpu))
+			bytes += per_cpu;
+	}
+	return bytes;
+}
+
+uint64_t tracer_memory(const struct tracer *tracer, const struct cpu_set *cpus)
+{
+	return tracer_memory_for(tracer, tracer->state, cpus);
+}
+
+static int pipeline_build(struct tracer *tracer)
+{
+	struct pipeline *pipeline = &tracer->pipeline;
+	const struct spec *spec = tracer->spec;
+	const struct pipeline_setup setup = {
+		.output = output_new_backlog(tracer->backlog),
+		.durable = tracer->durable,
+		.tasks_mode = spec->recorder ? TASKS_HISTORY : TASKS_LIVE,
+		.show = tracer->state->sampling.show,
+		.live_cgroups = !spec->count,
+		.live_stacks = tracer->needs.stacks,
+		.hides_kernel_addresses = spec->hides_kernel_addresses,
+		.events = tracer->events,
+		.event_count = tracer->event_count,
+	};
+
+	if (pipeline_init(pipeline, &setup) < 0)
+		return -ENOMEM;
+	tasks_set_lookahead(pipeline->tasks, tracer_finds_rename, tracer);
+	pipeline->records = tracer->state->sampling.records;
+	pipeline->quiet = spec->recorder;
+	pipeline->global_tids = host_has_global_tids();
+	pipeline->follows_threads = tracer_follows_threads(tracer);
+	pipeline->context = tracer;
+	if (!tracer_follows_threads(tracer))
+		pipeline->is_own = tracer_is_own;
+	if (tracer->cgroup_target && cgroup_watch_is_wide(tracer->cgroup_target))
+		pipeline->is_targeted = tracer_is_targeted;
+	if (pipeline->analysis) {
+		analysis_attach(pipeline->analysis,
+				&(struct analysis_wiring){ tracer->durable, pipeline->output,
+							   pipeline->encoder, tracer_triggered, tracer });
+		pipeline->quiet |= !analysis_streams_samples(pipeline->analysis);
+		pipeline->records &= ~analysis_hidden_records(pipeline->analysis);
+	}
+	return 0;
+}
+
+int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
+{
+	struct producers *producers = &tracer->producers;
+	const struct capture_setup setup = { &producers->plan, tracer->side_band, tracer->state->ring_bytes,
+					     tracer->needs.stacks, tracer->host->locked_limit };
+	struct drain_wiring wiring = {
+		.durable = tracer->durable,
+		.pipeline = &tracer->pipeline,
+		.pass_ns = tracer->threaded ? PASS_ON_THREAD : PASS_ON_LOOP,
+		.read_lost = tracer_read_lost,
+		.context = tracer,
+	};
+
+	producers->keeper_pid = tracer->host->keeper_pid;
+	producers->plan = (struct producer_plan){
+		.session = tracer->number,
+		.spec = tracer->spec,
+		.defs = tracer->defs,
+		.events = tracer->events,
+		.count = tracer->event_count,
+		.drained = tracer->drained,
+		.durable = tracer->durable,
+		.pipeline = &tracer->pipeline,
+	};
+	if (backlog_attach(backlog_fd, tracer->state->backlog_bytes, tracer->durable, &tracer->backlog) < 0 ||
+	    pipeline_build(tracer) < 0)
+		return error_no_memory(error);
+	tracer->capture = producers->plan.capture = capture_new(&setup);
+	if (!tracer->capture)
+		return error_no_memory(error);
+	if (producers_create(producers, error) < 0)
+		return -1;
+	wiring.before_sample = producers->own_buffers ? tracer_before_sample : NULL;
+	wiring.backlog = tracer->backlog;
+	wiring.bindings = capture_bindings(tracer->capture);
+	tracer->drain = producers->drain = drain_new(&wiring, tracer->host->after_crash);
+	return tracer->drain ? 0 : error_no_memory(error);
+}
+
+int tracer_load_target(struct tracer *tracer, const bool *was_wide, struct error *error)
+{
+	if (!tracer->spec->cgroup && !tracer->spec->unit)
+		return 0;
+	return cgroup_watch_new(tracer->spec, was_wide, &tracer->cgroup_target, error);
+}

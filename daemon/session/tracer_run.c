@@ -1,0 +1,96 @@
+#include "session/tracer_internal.h"
+
+#include "capture/sideband_peek.h"
+#include "durable/durable.h"
+#include "host/cgroup_watch.h"
+#include "session/renames.h"
+#include "stacks/stacks.h"
+#include "stream/backlog.h"
+
+#include <stdlib.h>
+
+struct tracer_control *tracer_change(struct tracer *tracer)
+{
+	durable_touch(tracer->durable, &tracer->state->control, sizeof(tracer->state->control));
+	return &tracer->state->control;
+}
+
+void tracer_add_own(struct tracer *tracer, pid_t pid)
+{
+	struct own *own = tracer_change(tracer)->own;
+	size_t slot = 0;
+
+	/* Takes the pid's own slot if it has one, or else the one that expired first. An unused one has 0. */
+	for (size_t i = 0; i < TRACER_OWN_MAX && own[slot].pid != pid; i++)
+		if (own[i].pid == pid || own[i].until < own[slot].until)
+			slot = i;
+	own[slot] = (struct own){ pid, UINT64_MAX };
+}
+
+bool tracer_pass(struct tracer *tracer, uint64_t limit)
+{
+	struct stacks *stacks = tracer->pipeline.stacks;
+	bool names_left = renames_look(tracer), more;
+
+	if (stacks)
+		sideband_peek_show_mappings(tracer->capture, stacks);
+	more = drain_pass(tracer->drain, limit);
+	if (tracer->producers.own_buffers && !more) {
+		more = producers_drain(&tracer->producers,
+				       limit == DRAIN_EVERYTHING ? UINT64_MAX : drain_horizon(tracer->drain));
+		drain_commit(tracer->drain);
+	}
+	if (stacks)
+		stacks_tick(stacks);
+	return more || names_left;
+}
+
+bool tracer_has_work(const struct tracer *tracer)
+{
+	return tracer->producers.own_buffers || drain_has_work(tracer->drain) || renames_are_due(tracer);
+}
+
+struct tracer *tracer_new(const struct tracer_host *host, uint32_t number)
+{
+	struct tracer *tracer = calloc(1, sizeof(*tracer));
+
+	if (tracer)
+		*tracer = (struct tracer){ .host = host, .number = number };
+	return tracer;
+}
+
+void tracer_close_events(struct tracer *tracer)
+{
+	static const struct cpu_set none;
+
+	producers_free(&tracer->producers);
+	capture_free(tracer->capture);
+	tracer->capture = tracer->producers.plan.capture = NULL;
+	keeper_release(tracer->number, KEEPER_HANDLE_EVENTS);
+	budget_charge(tracer->host->budget, &tracer->charge,
+		      (struct charge){ tracer_memory(tracer, &none), 0 }, NULL);
+}
+
+void tracer_free(struct tracer *tracer, bool release)
+{
+	if (!tracer)
+		return;
+	drain_free(tracer->drain);
+	producers_free(&tracer->producers);
+	capture_free(tracer->capture);
+	cgroup_watch_free(tracer->cgroup_target);
+	pipeline_release(&tracer->pipeline);
+	backlog_free(tracer->backlog);
+	for (size_t i = 0; tracer->events && i < tracer->event_count; i++)
+		event_destroy(tracer->events[i]);
+	event_destroy(tracer->side_band);
+	free(tracer->events);
+	free(tracer->drained);
+	free(tracer->defs);
+	durable_free(tracer->durable);
+	spec_free(tracer->spec);
+	if (release)
+		keeper_release(tracer->number, 0);
+	budget_release(tracer->host->budget, &tracer->charge);
+	free(tracer);
+}
