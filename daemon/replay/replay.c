@@ -31,7 +31,7 @@ struct replay {
 	const struct perfdata_info *info;
 	struct pipeline pipeline;
 	struct durable *durable;
-	struct replay_aux *aux;
+	struct recorded_trace *aux;
 	int64_t written;		    /* the file's modification time, or 0 for a pipe */
 	size_t event_count, build_id_count; /* how many of the recording's the pipeline has been told about */
 	bool *wanted;			    /* by event */
@@ -108,7 +108,7 @@ static int event_add(struct replay *replay, const struct traced_event *event)
 	if ((fields & PERF_SAMPLE_CGROUP) && !pipeline->cgroups &&
 	    cgroups_new(replay->durable, false, &pipeline->cgroups) < 0)
 		return -1;
-	if ((event_has_frames(&event->attr) || replay_aux_may_trace(event)) && !pipeline->stacks &&
+	if ((event_has_frames(&event->attr) || recorded_trace_may_trace(event)) && !pipeline->stacks &&
 	    stacks_new_replay(&origin, &pipeline->stacks) < 0)
 		return -1;
 	return encoder_add_event(pipeline->encoder, event);
@@ -232,7 +232,7 @@ static void replay_take(struct replay *replay, const struct source_record *recor
 {
 	uint32_t type = record->header->type;
 
-	if (replay_aux_take(replay->aux, record))
+	if (recorded_trace_take(replay->aux, record))
 		return;
 	if (type == PERF_RECORD_SAMPLE && record->event) {
 		if (!replay->wanted[record->event->index])
@@ -267,7 +267,7 @@ static int replay_stream(struct replay *replay, struct error *error)
 			stacks_tick(replay->pipeline.stacks);
 		replay_report(replay);
 	}
-	replay_aux_finish(replay->aux);
+	recorded_trace_finish(replay->aux);
 	if (replay->lost_in_all > replay->lost_in_rings)
 		pipeline_lost(&replay->pipeline,
 			      &(struct loss){ .where = LOSS_KERNEL,
@@ -360,7 +360,7 @@ static int replay_prepare(struct replay *replay, int input_fd, int output_fd, st
 	encoder_set_arch(pipeline->encoder, replay->info->arch);
 	if (replay->info->has_wall_offset)
 		encoder_set_wall_offset(pipeline->encoder, replay->info->wall_offset);
-	replay->aux = replay_aux_new(pipeline, replay->info, trace_is_wanted, replay->options);
+	replay->aux = recorded_trace_new(pipeline, replay->info, trace_is_wanted, replay->options);
 	if (!replay->aux || replay_catch_up(replay) < 0)
 		return error_no_memory(error);
 	mappings_foresee(replay, input_fd);
@@ -377,7 +377,7 @@ int replay_run(int input_fd, int output_fd, const struct replay_options *options
 
 	if (!result)
 		result = replay_stream(&replay, error);
-	replay_aux_free(replay.aux);
+	recorded_trace_free(replay.aux);
 	pipeline_release(&replay.pipeline);
 	durable_free(replay.durable);
 	perfdata_free(replay.data);

@@ -90,7 +90,8 @@ void aux_ring_free(struct aux_ring *aux)
 	free(aux);
 }
 
-/* The area's head is read first, so that the round has the record of every break in the trace it gives. */
+/* The area's head is read before the ring's. That way, every break in the trace that we take has its AUX
+ * record among the records that we take. */
 void aux_ring_begin(struct aux_ring *aux, uint64_t trace_max)
 {
 	const uint64_t held = __atomic_load_n(&aux->ring.page->aux_head, __ATOMIC_ACQUIRE) - aux->area_tail;
@@ -109,7 +110,8 @@ size_t aux_ring_copy(const struct aux_ring *aux, unsigned char *copy)
 
 	while (oldest < aux->area_size && !aux->area[oldest])
 		oldest++;
-	/* Zeros that have trace behind them are trace. */
+	/* If anything behind the head is not zero, the area has wrapped, and the zeros before it are trace
+	 * too. */
 	if (oldest < aux->area_size)
 		oldest = head;
 	memcpy(mempcpy(copy, aux->area + oldest, aux->area_size - oldest), aux->area, head);

@@ -45,7 +45,7 @@ static void raw_add(struct aux_sink *sink, struct pipeline *pipeline, const stru
 	}
 }
 
-/* It holds nothing back, which leaves the other calls nothing to do. */
+/* The raw sink writes everything in `add`, so the next four calls have nothing to do. */
 static void raw_cut(struct aux_sink *sink, struct aux_origin origin, uint64_t offset)
 {
 	(void)sink, (void)origin, (void)offset;
@@ -71,6 +71,12 @@ static bool raw_write(struct aux_sink *sink, struct pipeline *pipeline, uint64_t
 static void raw_free(struct aux_sink *sink)
 {
 	free(sink);
+}
+
+void aux_report_loss(struct pipeline *pipeline, enum loss_kind where, int cpu, uint64_t ts,
+		     const char *reason)
+{
+	output_lost(pipeline->output, &(struct loss){ where, LOST_UNKNOWN, cpu, ts, .reason = reason });
 }
 
 bool aux_sink_decodes(const char *trace)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "producer/hwtrace/address_filter.h"
 #include "producer/hwtrace/switch_log.h"
+#include "proto/array.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 
@@ -178,19 +179,16 @@ static const struct hwtrace_cpu *find_cpu(const struct hwtrace *trace, int cpu)
 static int map_area(struct hwtrace *trace)
 {
 	const struct open_event *event = event_table_last(&trace->events);
-	struct hwtrace_cpu *cpus;
 	int result;
 
 	if (!event->tag.area_pages)
 		return 0;
-	cpus = reallocarray(trace->cpus, trace->cpu_count + 1, sizeof(*cpus));
-	if (!cpus)
+	if (ARRAY_RESERVE(trace->cpus, trace->cpu_room, trace->cpu_count + 1) < 0)
 		return -ENOMEM;
-	trace->cpus = cpus;
-	cpus[trace->cpu_count] = (struct hwtrace_cpu){ .fd = event->fd, .base = trace->next_base };
+	trace->cpus[trace->cpu_count] = (struct hwtrace_cpu){ .fd = event->fd, .base = trace->next_base };
 	result = aux_ring_map(event->fd, event->tag.cpu, RING_BYTES,
 			      (uint64_t)event->tag.area_pages * (uint64_t)getpagesize(),
-			      trace->plan.spec->recorder, &cpus[trace->cpu_count].ring);
+			      trace->plan.spec->recorder, &trace->cpus[trace->cpu_count].ring);
 	trace->cpu_count += !result;
 	return result;
 }

@@ -47,7 +47,7 @@ struct hwtrace {
 
 	struct event_table events;
 	struct hwtrace_cpu *cpus;
-	size_t cpu_count;
+	size_t cpu_count, cpu_room;
 	uint64_t next_base;
 
 	pthread_mutex_t lock; /* held to switch the events, so that a reader cannot undo a pause */

@@ -58,13 +58,6 @@ static void convert(const struct hwtrace *trace, struct aux_ring *ring, struct s
 	}
 }
 
-static void report(struct pipeline *pipeline, enum loss_kind where, int cpu, uint64_t ts, const char *reason)
-{
-	output_lost(pipeline->output,
-		    &(struct loss){
-			    .where = where, .count = LOST_UNKNOWN, .cpu = cpu, .ts = ts, .reason = reason });
-}
-
 /* The kernel stopped the trace at `offset`. Tells the decoder and the stream, once for each offset. */
 static void cut(struct hwtrace *trace, struct hwtrace_cpu *cpu, struct pipeline *pipeline, uint64_t offset,
 		uint64_t ts)
@@ -74,7 +67,7 @@ static void cut(struct hwtrace *trace, struct hwtrace_cpu *cpu, struct pipeline 
 		return;
 	cpu->last_cut = offset + 1;
 	trace->sink->cut(trace->sink, (struct aux_origin){ cpu->ring->cpu, -1 }, cpu->base + offset);
-	report(pipeline, LOSS_KERNEL, cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
+	aux_report_loss(pipeline, LOSS_KERNEL, cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
 }
 
 /* Decodes a record and notes it if it is a context switch. Returns false for a sample or a malformed record.
@@ -100,7 +93,8 @@ static void take_record(struct hwtrace *trace, struct hwtrace_cpu *cpu, struct p
 	} else if (record.type == PERF_RECORD_LOST) {
 		/* A dropped record may have said that the kernel stopped the trace. */
 		cpu->stopped = true;
-		report(pipeline, LOSS_KERNEL, record.cpu, record.time, "the ring beside the trace was full");
+		aux_report_loss(pipeline, LOSS_KERNEL, record.cpu, record.time,
+				"the ring beside the trace was full");
 	} else if (record.type != PERF_RECORD_SWITCH && record.type != PERF_RECORD_SWITCH_CPU_WIDE) {
 		pipeline_feed(pipeline, source);
 		if (record.type == PERF_RECORD_AUX &&
@@ -187,7 +181,7 @@ bool hwtrace_drain(struct producer *producer, struct pipeline *pipeline, uint64_
 		return false;
 	}
 	if (trace->restart_unreported)
-		report(pipeline, LOSS_RESTART, -1, 0, "trace that was not decoded yet is gone");
+		aux_report_loss(pipeline, LOSS_RESTART, -1, 0, "trace that was not decoded yet is gone");
 	if (trace->members_missed_at)
 		pipeline_lost(
 			pipeline,
@@ -296,7 +290,7 @@ struct producer_snapshot *hwtrace_snapshot(struct producer *producer, uint64_t f
 		snapshot->setup.clock = &snapshot->clock;
 		snapshot->setup.until = until;
 		snapshot->setup.trace = memcpy(snapshot->pmu, trace->pmu, sizeof(snapshot->pmu));
-		snapshot->setup.running = snapshot->switches = switch_log_copy(trace->switches);
+		snapshot->setup.switches = snapshot->switches = switch_log_copy(trace->switches);
 	}
 	/* Trace from before this worker is left out: the context switches that say whose it is are gone. */
 	if (!snapshot->switches || snapshot_rewind(&snapshot->base, MAX(from, trace->adopted_at)) < 0) {

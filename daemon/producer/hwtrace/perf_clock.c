@@ -51,7 +51,8 @@ bool perf_clock_read(struct perf_clock *clock, const struct perf_event_mmap_page
 	return true;
 }
 
-/* The newest reading gives way to the next until it is far enough from the one before. */
+/* To keep readings READING_SPACING_NS apart, a new one replaces the last if that is too close to the one
+ * before it. */
 void perf_clock_add(struct perf_clock *clock, struct perf_clock_reading reading)
 {
 	struct perf_clock_reading *readings = clock->readings;
@@ -62,7 +63,7 @@ void perf_clock_add(struct perf_clock *clock, struct perf_clock_reading reading)
 	    readings[clock->count - 1].perf - readings[clock->count - 2].perf < READING_SPACING_NS)
 		clock->count--;
 	if (clock->count == PERF_CLOCK_READINGS) {
-		/* The past is kept at half the density. */
+		/* The table is full: drop every second reading. */
 		clock->count /= 2;
 		for (size_t i = 1; i < clock->count; i++)
 			readings[i] = readings[2 * i];

@@ -1,7 +1,8 @@
-/* Perf's default clock and the time stamp counter, as CLOCK_MONOTONIC.
+/* Converts perf's default clock and the CPU's time stamp counter (TSC) to CLOCK_MONOTONIC.
  *
- * NTP slews that clock and not the others, so the conversion goes by readings of both that were taken around
- * the time in question. It is plain data, and zeroed it converts nothing. */
+ * NTP slews CLOCK_MONOTONIC but not the other two, so no fixed offset would do. We keep pairs of readings,
+ * and interpolate between the two around the time in question. The struct can be copied. Without a reading,
+ * times stay as they are. */
 #pragma once
 
 #include "producer/hwtrace/tsc.h"
@@ -21,8 +22,8 @@ struct perf_clock {
 	} readings[PERF_CLOCK_READINGS];
 };
 
-/* Takes a reading, with the scale in the page of an event on the default clock. Returns false where the
- * kernel withholds that, as it does when the counter is not stable. */
+/* Takes a reading. `page` belongs to an event on the default clock, and holds the TSC's scale. Returns false
+ * if the kernel withholds the scale, as it does when the TSC is not stable. */
 bool perf_clock_read(struct perf_clock *clock, const struct perf_event_mmap_page *page);
 
 void perf_clock_add(struct perf_clock *clock, struct perf_clock_reading reading);

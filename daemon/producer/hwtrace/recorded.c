@@ -4,12 +4,13 @@
 #include "producer/hwtrace/aux_sink.h"
 #include "producer/hwtrace/switch_log.h"
 #include "producer/hwtrace/tsc.h"
+#include "proto/array.h"
 
 #include <stdlib.h>
 
 /* A snapshot may be stored long after the switches that it covers. */
 #define SWITCHES_KEPT (1U << 18)
-/* Trace waits for its side-band up to this size. */
+/* Trace is held until the side-band has named its mappings, but no more than this much. */
 #define BACKLOG_MAX (32U << 20)
 
 /* The words of AUXTRACE_INFO for Intel PT. Older files have fewer. */
@@ -33,12 +34,12 @@ enum pt_info {
 	INFO_WORDS,
 };
 
-struct replay_aux {
+struct recorded_trace {
 	struct pipeline *pipeline;
 	const struct perfdata_info *info;
 	bool (*wanted)(const void *context, const struct traced_event *event);
 	const void *context;
-	struct switch_log *running;
+	struct switch_log *switches;
 	struct aux_sink *sink;
 	struct tsc_scale scale;
 	bool unwanted, snapshots, per_cpu;
@@ -50,32 +51,32 @@ static const char *const trace_names[] = {
 	NULL, "intel_pt", "intel_bts", "cs_etm", "arm_spe", "s390_cpumsf", "hisi_ptt",
 };
 
-struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perfdata_info *info,
-				  bool (*wanted)(const void *context, const struct traced_event *event),
-				  const void *context)
+struct recorded_trace *
+recorded_trace_new(struct pipeline *pipeline, const struct perfdata_info *info,
+		   bool (*wanted)(const void *context, const struct traced_event *event), const void *context)
 {
-	struct replay_aux *aux = malloc(sizeof(*aux));
+	struct recorded_trace *aux = malloc(sizeof(*aux));
 
 	if (!aux)
 		return NULL;
-	*aux = (struct replay_aux){ pipeline, info, wanted, context, switch_log_new(SWITCHES_KEPT) };
-	if (aux->running)
+	*aux = (struct recorded_trace){ pipeline, info, wanted, context, switch_log_new(SWITCHES_KEPT) };
+	if (aux->switches)
 		return aux;
 	free(aux);
 	return NULL;
 }
 
-void replay_aux_free(struct replay_aux *aux)
+void recorded_trace_free(struct recorded_trace *aux)
 {
 	if (!aux)
 		return;
 	if (aux->sink)
 		aux->sink->free(aux->sink);
-	switch_log_free(aux->running);
+	switch_log_free(aux->switches);
 	free(aux);
 }
 
-bool replay_aux_may_trace(const struct traced_event *event)
+bool recorded_trace_may_trace(const struct traced_event *event)
 {
 	return event->attr.type >= PERF_TYPE_MAX && !event->attr.freq;
 }
@@ -102,7 +103,7 @@ static void read_processor(const char *cpuid, struct pt_setup *setup)
 	setup->stepping = (uint8_t)numbers[2];
 }
 
-static void read_pt_info(struct replay_aux *aux, struct reader *body, struct aux_setup *setup)
+static void read_pt_info(struct recorded_trace *aux, struct reader *body, struct aux_setup *setup)
 {
 	uint64_t words[INFO_WORDS], period_bits;
 
@@ -137,28 +138,28 @@ static void read_pt_info(struct replay_aux *aux, struct reader *body, struct aux
 }
 
 /* A u32 kind, a reserved one, and that kind's words. */
-static void take_info(struct replay_aux *aux, struct reader *body)
+static void take_info(struct recorded_trace *aux, struct reader *body)
 {
 	const uint32_t kind = (uint32_t)reader_u64(body);
-	struct aux_setup setup = { .running = aux->running };
+	struct aux_setup setup = { .switches = aux->switches };
 
 	if (aux->sink)
 		return;
-	if (kind < sizeof(trace_names) / sizeof(trace_names[0]))
+	if (kind < ARRAY_LENGTH(trace_names))
 		setup.trace = trace_names[kind];
 	if (aux_sink_decodes(setup.trace))
 		read_pt_info(aux, body, &setup);
 	aux->sink = aux_sink_new(&setup);
 }
 
-static void write_until(struct replay_aux *aux, uint64_t until)
+static void write_until(struct recorded_trace *aux, uint64_t until)
 {
 	while (aux->sink->write(aux->sink, aux->pipeline, until) && !output_error(aux->pipeline->output))
 		;
 }
 
 /* u64 size, offset and reference, then u32 index, tid and cpu. */
-static void take_buffer(struct replay_aux *aux, struct reader *body, struct bytes payload)
+static void take_buffer(struct recorded_trace *aux, struct reader *body, struct bytes payload)
 {
 	struct aux_buffer buffer = { .kind = aux->snapshots ? PT_BUFFER_SNAPSHOT : PT_BUFFER_STORED,
 				     .data = payload };
@@ -172,10 +173,7 @@ static void take_buffer(struct replay_aux *aux, struct reader *body, struct byte
 	if (!aux->sink)
 		aux->sink = aux_sink_new(&(struct aux_setup){ 0 });
 	if (!aux->sink) {
-		pipeline_lost(aux->pipeline, &(struct loss){ .where = LOSS_DECODER,
-							     .count = LOST_UNKNOWN,
-							     .cpu = -1,
-							     .reason = "out of memory" });
+		aux_report_loss(aux->pipeline, LOSS_DECODER, -1, 0, "out of memory");
 	} else if (!aux->unwanted) {
 		aux->sink->add(aux->sink, aux->pipeline, &buffer);
 		if (aux->sink->backlog(aux->sink, NULL) > BACKLOG_MAX) {
@@ -185,13 +183,13 @@ static void take_buffer(struct replay_aux *aux, struct reader *body, struct byte
 	}
 }
 
-static void take_side_band(struct replay_aux *aux, const struct source_record *source)
+static void take_side_band(struct recorded_trace *aux, const struct source_record *source)
 {
 	struct record record;
 
 	if (record_decode(source->event, source->header, &record) < 0)
 		return;
-	switch_log_record(aux->running, &record);
+	switch_log_record(aux->switches, &record);
 	if (record.type == PERF_RECORD_EXIT) {
 		aux->sink->release(aux->sink, record.task.tid);
 		write_until(aux, aux->latest);
@@ -201,15 +199,11 @@ static void take_side_band(struct replay_aux *aux, const struct source_record *s
 			       aux->per_cpu ? (struct aux_origin){ record.cpu, -1 }
 					    : (struct aux_origin){ -1, record.tid },
 			       record.aux.offset + record.aux.size);
-		pipeline_lost(aux->pipeline, &(struct loss){ .where = LOSS_KERNEL,
-							     .count = LOST_UNKNOWN,
-							     .cpu = record.cpu,
-							     .ts = record.time,
-							     .reason = AUX_SINK_TRUNCATED });
+		aux_report_loss(aux->pipeline, LOSS_KERNEL, record.cpu, record.time, AUX_SINK_TRUNCATED);
 	}
 }
 
-bool replay_aux_take(struct replay_aux *aux, const struct source_record *record)
+bool recorded_trace_take(struct recorded_trace *aux, const struct source_record *record)
 {
 	const struct perf_event_header *header = record->header;
 	struct reader body = reader_of(
@@ -232,7 +226,7 @@ bool replay_aux_take(struct replay_aux *aux, const struct source_record *record)
 	return true;
 }
 
-void replay_aux_finish(struct replay_aux *aux)
+void recorded_trace_finish(struct recorded_trace *aux)
 {
 	if (aux->sink)
 		write_until(aux, UINT64_MAX);

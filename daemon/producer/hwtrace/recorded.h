@@ -4,21 +4,23 @@
 #include "pipeline/pipeline.h"
 #include "source/perfdata/perfdata.h"
 
-struct replay_aux;
+struct recorded_trace;
 
 /* The arguments outlive it. `wanted` says whether the user asked for an event. Returns NULL for lack of
  * memory. */
-struct replay_aux *replay_aux_new(struct pipeline *pipeline, const struct perfdata_info *info,
-				  bool (*wanted)(const void *context, const struct traced_event *event),
-				  const void *context);
-void replay_aux_free(struct replay_aux *aux);
+struct recorded_trace *recorded_trace_new(struct pipeline *pipeline, const struct perfdata_info *info,
+					  bool (*wanted)(const void *context,
+							 const struct traced_event *event),
+					  const void *context);
+void recorded_trace_free(struct recorded_trace *aux);
 
 /* Whether `event` may turn out to be a trace, for which the pipeline needs `stacks` from the first record on.
  */
-bool replay_aux_may_trace(const struct traced_event *event);
+bool recorded_trace_may_trace(const struct traced_event *event);
 
-/* Sees every record before the pipeline does. Returns true for those that are its alone. */
-bool replay_aux_take(struct replay_aux *aux, const struct source_record *record);
+/* Call it with every record, before the pipeline gets it. Returns true if the record is not for the pipeline.
+ */
+bool recorded_trace_take(struct recorded_trace *aux, const struct source_record *record);
 
 /* After the last record: writes what is left. */
-void replay_aux_finish(struct replay_aux *aux);
+void recorded_trace_finish(struct recorded_trace *aux);

@@ -8,6 +8,7 @@
 #define TID_BETWEEN (-1) /* no traced thread */
 #define TID_UNKNOWN (-2)
 
+/* One thread's stay on a CPU. It lasts until the next turn. */
 struct turn {
 	uint64_t since;
 	int32_t pid, tid;
@@ -18,7 +19,7 @@ _Static_assert(sizeof(struct turn) == SWITCH_LOG_SWITCH_BYTES, "the budget count
 struct turns {
 	struct turn *all;
 	size_t count, room;
-	bool expected; /* the last turn is only the one that a switch out announced */
+	bool expected; /* the last turn is a guess: a switch-out record named the next thread */
 };
 
 struct switch_log {
@@ -28,43 +29,43 @@ struct switch_log {
 
 struct switch_log *switch_log_new(size_t limit)
 {
-	struct switch_log *running = calloc(1, sizeof(*running));
+	struct switch_log *log = calloc(1, sizeof(*log));
 
-	if (running)
-		running->limit = limit;
-	return running;
+	if (log)
+		log->limit = limit;
+	return log;
 }
 
-void switch_log_free(struct switch_log *running)
+void switch_log_free(struct switch_log *log)
 {
-	if (!running)
+	if (!log)
 		return;
-	for (size_t cpu = 0; cpu < running->cpu_count; cpu++)
-		free(running->cpus[cpu].all);
-	free(running->cpus);
-	free(running);
+	for (size_t cpu = 0; cpu < log->cpu_count; cpu++)
+		free(log->cpus[cpu].all);
+	free(log->cpus);
+	free(log);
 }
 
-static struct turns *turns_of(struct switch_log *running, size_t cpu)
+static struct turns *turns_of(struct switch_log *log, size_t cpu)
 {
-	if (cpu >= running->cpu_count) {
-		struct turns *cpus = reallocarray(running->cpus, cpu + 1, sizeof(*cpus));
+	if (cpu >= log->cpu_count) {
+		struct turns *cpus = reallocarray(log->cpus, cpu + 1, sizeof(*cpus));
 
 		if (!cpus)
 			return NULL;
-		memset(cpus + running->cpu_count, 0, (cpu + 1 - running->cpu_count) * sizeof(*cpus));
-		running->cpus = cpus;
-		running->cpu_count = cpu + 1;
+		memset(cpus + log->cpu_count, 0, (cpu + 1 - log->cpu_count) * sizeof(*cpus));
+		log->cpus = cpus;
+		log->cpu_count = cpu + 1;
 	}
-	return &running->cpus[cpu];
+	return &log->cpus[cpu];
 }
 
-struct switch_log *switch_log_copy(const struct switch_log *running)
+struct switch_log *switch_log_copy(const struct switch_log *log)
 {
-	struct switch_log *copy = switch_log_new(running->limit);
+	struct switch_log *copy = switch_log_new(log->limit);
 
-	for (size_t cpu = 0; copy && cpu < running->cpu_count; cpu++) {
-		const struct turns *from = &running->cpus[cpu];
+	for (size_t cpu = 0; copy && cpu < log->cpu_count; cpu++) {
+		const struct turns *from = &log->cpus[cpu];
 		struct turns *to = turns_of(copy, cpu);
 
 		if (to)
@@ -81,7 +82,7 @@ struct switch_log *switch_log_copy(const struct switch_log *running)
 	return copy;
 }
 
-/* When it cannot grow, the older half gives way to one turn that says so. */
+/* If the array cannot grow, its older half is replaced by one turn of TID_UNKNOWN. */
 static bool make_room(struct turns *turns, size_t limit)
 {
 	size_t room = turns->room ? 2 * turns->room : 16, dropped = turns->count / 2;
@@ -101,15 +102,15 @@ static bool make_room(struct turns *turns, size_t limit)
 	return turns->count < turns->room;
 }
 
-static void add_turn(struct switch_log *running, struct turns *turns, struct turn turn)
+static void add_turn(struct switch_log *log, struct turns *turns, struct turn turn)
 {
 	if (turns->count && turns->all[turns->count - 1].tid == turn.tid)
 		return;
-	if (make_room(turns, running->limit))
+	if (make_room(turns, log->limit))
 		turns->all[turns->count++] = turn;
 }
 
-void switch_log_record(struct switch_log *running, const struct record *record)
+void switch_log_record(struct switch_log *log, const struct record *record)
 {
 	const uint32_t type = record->type;
 	struct turn turn = { record->time, record->pid, record->tid };
@@ -120,7 +121,7 @@ void switch_log_record(struct switch_log *running, const struct record *record)
 	if (type != PERF_RECORD_SWITCH && type != PERF_RECORD_SWITCH_CPU_WIDE &&
 	    type != PERF_RECORD_ITRACE_START && type != PERF_RECORD_LOST)
 		return;
-	turns = record->cpu >= 0 && record->cpu < CPU_SET_MAX ? turns_of(running, (size_t)record->cpu) : NULL;
+	turns = record->cpu >= 0 && record->cpu < CPU_SET_MAX ? turns_of(log, (size_t)record->cpu) : NULL;
 	if (!turns)
 		return;
 	if (type == PERF_RECORD_LOST) {
@@ -130,25 +131,25 @@ void switch_log_record(struct switch_log *running, const struct record *record)
 		turn = (struct turn){ record->time, record->itrace_start.pid, record->itrace_start.tid };
 	} else if (leaves) {
 		if (!turns->count)
-			add_turn(running, turns, turn);
+			add_turn(log, turns, turn);
 		turn = (struct turn){ record->time, record->context_switch.other_pid,
 				      record->context_switch.other_tid };
 	}
-	/* Whoever ran in between was not traced, or it would have been seen coming in. */
+	/* No record showed the expected thread coming in, so it is not traced. This thread gets its time. */
 	if (turns->expected && turns->count && type != PERF_RECORD_LOST && !leaves)
 		turn.since = turns->all[--turns->count].since;
 	turns->expected = leaves;
-	add_turn(running, turns, turn);
+	add_turn(log, turns, turn);
 }
 
-enum switch_log_answer switch_log_find(const struct switch_log *running, int cpu, uint64_t time, int32_t *pid,
+enum switch_log_answer switch_log_find(const struct switch_log *log, int cpu, uint64_t time, int32_t *pid,
 				       int32_t *tid)
 {
-	const struct turns *turns = cpu >= 0 && (size_t)cpu < running->cpu_count ? &running->cpus[cpu] : NULL;
+	const struct turns *turns = cpu >= 0 && (size_t)cpu < log->cpu_count ? &log->cpus[cpu] : NULL;
 	size_t low = 0, high = turns ? turns->count : 0;
 
 	if (!high)
-		return RUNNING_NOT_YET;
+		return SWITCH_LOG_NOT_YET;
 	while (high - low > 1) {
 		size_t middle = low + (high - low) / 2;
 
@@ -158,10 +159,10 @@ enum switch_log_answer switch_log_find(const struct switch_log *running, int cpu
 			high = middle;
 	}
 	if (turns->all[low].tid == TID_BETWEEN && ++low == turns->count)
-		return RUNNING_NOT_YET;
+		return SWITCH_LOG_NOT_YET;
 	if (turns->all[low].tid < 0)
-		return RUNNING_UNKNOWN;
+		return SWITCH_LOG_UNKNOWN;
 	*pid = turns->all[low].pid;
 	*tid = turns->all[low].tid;
-	return RUNNING_KNOWN;
+	return SWITCH_LOG_KNOWN;
 }

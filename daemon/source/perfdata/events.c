@@ -1,6 +1,7 @@
 /* A recording's events: which one a record belongs to, and what it is called. */
 #include "catalog/catalog.h"
 #include "decode/reader.h"
+#include "proto/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
@@ -15,7 +16,7 @@
 
 static inline struct id_entry *id_slot(struct id_entry *ids, size_t mask, uint64_t id)
 {
-	/* The address is there so that no file can be made to collide. */
+	/* The table's address seeds the hash, so that a crafted file cannot make all its ids collide. */
 	size_t at = ((id ^ (uintptr_t)ids) * 0x9e3779b97f4a7c15ULL) >> 32 & mask;
 
 	while (ids[at].id && ids[at].id != id)
@@ -70,7 +71,7 @@ static void id_place_find(struct perfdata *data, const struct perf_event_attr *a
 int events_add(struct perfdata *data, struct bytes bytes, struct bytes ids)
 {
 	struct perf_event_attr attr = { 0 };
-	struct traced_event **events = data->info.events, *event;
+	struct traced_event *event;
 	size_t count = data->attr_count;
 
 	if (count == EVENTS_MAX)
@@ -79,15 +80,12 @@ int events_add(struct perfdata *data, struct bytes bytes, struct bytes ids)
 	if (attr.size >= PERF_ATTR_SIZE_VER0 && attr.size < sizeof(attr))
 		memset((char *)&attr + attr.size, 0, sizeof(attr) - attr.size);
 	data->info.long_attrs += bytes.size > sizeof(attr);
-	if (!(count & (count - 1)))
-		events = reallocarray(events, 2 * count + 1, sizeof(struct traced_event *));
-	if (!events)
+	if (ARRAY_RESERVE(data->info.events, data->event_room, count + 1) < 0)
 		return damage_set_errno(data, -ENOMEM);
-	data->info.events = events;
 	event = event_create("", (uint32_t)count, &attr, NULL);
 	if (!event)
 		return damage_set_errno(data, -ENOMEM);
-	events[data->attr_count++] = event;
+	data->info.events[data->attr_count++] = event;
 	if (!count)
 		id_place_find(data, &attr);
 	for (size_t i = 0; i < ids.size / sizeof(uint64_t); i++)
@@ -162,7 +160,7 @@ void events_take_update(struct perfdata *data, struct bytes body)
 		event_name(entry->event, reader_bytes(&reader, reader_left(&reader)));
 }
 
-/* Old files name events by their config alone, which only tracepoints can be told apart by. */
+/* Old files name events by their config alone. That identifies only tracepoints. */
 void events_take_types(struct perfdata *data, struct bytes types)
 {
 	struct reader reader = reader_of(types);

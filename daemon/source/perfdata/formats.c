@@ -14,7 +14,8 @@
 
 #define TRACING_MAGIC "\x17\x08\x44tracing"
 #define NOTES_MAX (64U << 10)
-/* Events may share a format, but not so many that their plans dwarf the file. */
+/* Each event compiles its format anew. This limit keeps a small file with many events from taking much
+ * memory. */
 #define COMPILED_FREE_BYTES (4U << 20)
 
 struct recorded_kernel {
@@ -40,7 +41,7 @@ static bool build_id_is_running(const struct perfdata_build_id *recorded)
 	return same;
 }
 
-/* Distributions give one release to many builds, so without a build id it has to be this very host. */
+/* Different kernel builds can share a release name. So without a build id, the host name must match too. */
 bool formats_kernel_is_same(const struct perfdata_info *info)
 {
 	struct utsname host;
@@ -52,7 +53,8 @@ bool formats_kernel_is_same(const struct perfdata_info *info)
 	       !strcmp(info->host, host.nodename) && info->arch && !strcmp(info->arch, host.machine);
 }
 
-/* The same kernel lies elsewhere after each boot. Without the recording's anchor, no address can be named. */
+/* The kernel's address changes with each boot. One symbol's recorded address (the anchor) gives the shift;
+ * without it no address can be named. */
 static void *functions_load(void *context)
 {
 	struct recorded_kernel *kernel = context;
@@ -69,7 +71,7 @@ static void *functions_load(void *context)
 	return kernel->symbols ? kernel : NULL;
 }
 
-/* Modules do not move with the kernel. */
+/* The shift does not hold for modules, which are placed on their own. */
 static const char *function_name(void *functions, uint64_t address)
 {
 	const struct recorded_kernel *kernel = functions;

@@ -1,5 +1,6 @@
 /* What surrounds the records: the file header, the table of attrs and the feature sections. */
 #include "decode/reader.h"
+#include "proto/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
@@ -58,15 +59,11 @@ static int feature_explain_malformed(struct perfdata *data, uint64_t feature, ui
 static int build_id_add(struct perfdata *data, struct bytes id, struct bytes path)
 {
 	struct perfdata_info *info = &data->info;
-	struct perfdata_build_id *entry = info->build_ids;
-	size_t count = info->build_id_count;
+	struct perfdata_build_id *entry;
 
-	if (!(count & (count - 1)))
-		entry = reallocarray(entry, 2 * count + 1, sizeof(*entry));
-	if (!entry)
+	if (ARRAY_RESERVE(info->build_ids, data->build_id_room, info->build_id_count + 1) < 0)
 		return damage_set_errno(data, -ENOMEM);
-	info->build_ids = entry;
-	entry += count;
+	entry = &info->build_ids[info->build_id_count];
 	entry->size = MIN(id.size, sizeof(entry->id));
 	memcpy(entry->id, id.data, entry->size);
 	entry->path = strndup((const char *)path.data, path.size);
@@ -187,7 +184,7 @@ static bool header_has(const struct file_header *header, unsigned int feature)
 	return header->features[feature / 64] >> (feature % 64) & 1;
 }
 
-/* Their table follows the records. One bad section does not spoil the others. */
+/* The table of feature sections follows the records. One bad section does not spoil the others. */
 static void features_read(struct perfdata *data, const struct file_header *header)
 {
 	struct section entry = { header->data.offset + header->data.size, sizeof(entry) }, section;
@@ -258,7 +255,8 @@ static int attrs_read(struct perfdata *data, const struct file_header *header)
 	return 0;
 }
 
-/* perf writes the size of the data last. Where that is rightly 0, the table of features is there instead. */
+/* perf writes the data's size last, so 0 means it did not finish. The exception is a recording without
+ * records, in which the table of features comes at once. */
 static bool header_is_unfinished(const struct perfdata *data, const struct file_header *header)
 {
 	struct section first;
@@ -270,14 +268,11 @@ static bool header_is_unfinished(const struct perfdata *data, const struct file_
 
 static int fd_keep(struct perfdata *data, int fd)
 {
-	int *fds = reallocarray(data->fds, data->fd_count + 1, sizeof(*fds));
-
-	if (!fds) {
+	if (ARRAY_RESERVE(data->fds, data->fd_room, data->fd_count + 1) < 0) {
 		close(fd);
 		return damage_set_errno(data, -ENOMEM);
 	}
-	data->fds = fds;
-	fds[data->fd_count++] = fd;
+	data->fds[data->fd_count++] = fd;
 	return 0;
 }
 
@@ -344,8 +339,8 @@ int header_explain_second(struct perfdata *data, uint64_t offset)
 			  offset, offset + 1);
 }
 
-/* The header leads to every part of the file form, so nothing else would notice bytes behind the last.
- * perf itself leaves some there, when it gives up on a feature section that it has begun to write. */
+/* Counts the bytes behind the last section, which nothing else would notice. perf itself leaves some there,
+ * when it gives up on a feature section that it has begun to write. */
 static void trailer_check(struct perfdata *data, const struct file_header *header)
 {
 	uint64_t records_end = header->data.offset + header->data.size, end = MAX(data->extent, records_end);
@@ -422,7 +417,7 @@ static int magic_explain(struct perfdata *data, const unsigned char *bytes, size
 		return damage_set(data, "empty, and so not a perf.data file");
 	if (!memcmp(bytes, MAGIC, MIN(size, MAGIC_BYTES)))
 		return damage_set(data, "truncated: it ends within its header, at offset %zu", size);
-	for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++)
 		if (size >= strlen(kinds[i].magic) && !memcmp(bytes, kinds[i].magic, strlen(kinds[i].magic)))
 			return damage_set(data, "%s", kinds[i].kind);
 	return damage_set(data, "not a perf.data file: it does not begin with PERFILE2");

@@ -31,7 +31,7 @@ int damage_set_errno(struct perfdata *data, int code)
 			  code == -ENODATA ? "the file has shrunk" : strerror(-code));
 }
 
-static bool perf_data_next(struct source *source, struct source_record *record)
+static bool perfdata_next(struct source *source, struct source_record *record)
 {
 	struct perfdata *data = (struct perfdata *)source;
 
@@ -51,7 +51,7 @@ int perfdata_open(int fd, void (*on_wait)(void *context), void *context, struct 
 
 	if (!self)
 		return error_no_memory(error);
-	self->source.next = perf_data_next;
+	self->source.next = perfdata_next;
 	self->on_wait = on_wait;
 	self->context = context;
 	self->input.window.bytes = (unsigned char *)(self + 1);
@@ -107,7 +107,8 @@ struct source *perfdata_source(struct perfdata *data)
 
 uint64_t perfdata_progress(const struct perfdata *data)
 {
-	/* What waits is counted decompressed, so take its share of what was scanned. */
+	/* Waiting records are counted in decompressed bytes, so their share is applied to the bytes that were
+	 * scanned. */
 	double total = (double)MAX(data->spool.head, data->bytes_scanned) + 1;
 	double waiting = (double)runs_waiting_bytes(data->runs) / total;
 

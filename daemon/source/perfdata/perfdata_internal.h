@@ -1,7 +1,9 @@
 /* What the files of the perf.data reader share.
  *
- * The scan walks the recording once. It digests perf's own records, and notes the runs in which the kernel's
- * records are in order already. The merge then reads those runs a second time, side by side. */
+ * perf writes a piece of one ring after a piece of another, so a recording is a series of runs: stretches of
+ * records that are in time order. scan.c walks the recording once, handles perf's own records, and notes
+ * where the runs are. sort.c reads the runs a second time and merges them. A record is "due" once no older
+ * one can follow in the recording. */
 #pragma once
 
 #include "source/perfdata/perfdata.h"
@@ -79,8 +81,8 @@ struct perfdata {
 	uint64_t file_size;
 	uint64_t extent; /* of the file form: where the last of its sections ends */
 	int folder_fd;
-	int *fds;	       /* that it opened itself */
-	size_t fd_count, part; /* `part` is the N of the next data.N in the folder */
+	int *fds;			/* that it opened itself */
+	size_t fd_count, fd_room, part; /* `part` is the N of the next data.N in the folder */
 	bool unfinished, scanned;
 	struct inflater *inflater;
 	uint64_t bytes_scanned, round_time, spool_checked;
@@ -88,7 +90,7 @@ struct perfdata {
 	struct runs *runs;
 
 	/* The events. Those past info.event_count still lack their names and plans. */
-	size_t attr_count, type_count;
+	size_t attr_count, type_count, event_room, build_id_room;
 	struct id_entry *ids;
 	size_t id_count, id_mask;
 	unsigned int sample_id_word,
@@ -109,12 +111,12 @@ static inline uint64_t word_at(const unsigned char *bytes, size_t index)
 	return word;
 }
 
-/* These keep the first fault, but for one in the feature sections, which yields to one in the records. They
- * return -1. */
+/* These note why the recording cannot be read further, and return -1. The first fault is kept, except that a
+ * fault in the records replaces one in the feature sections. */
 int damage_set(struct perfdata *data, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int damage_set_errno(struct perfdata *data, int code);
 
-/* perf_data_scan.c */
+/* scan.c */
 /* Makes `size` bytes readable, up to RECORD_BYTES_MAX. Returns how many are: fewer at the end. */
 size_t input_fill(struct perfdata *data, size_t size);
 void input_skip(struct perfdata *data, size_t size);
@@ -122,16 +124,16 @@ void input_skip(struct perfdata *data, size_t size);
 void scan_continue(struct perfdata *data);
 void scan_free(struct perfdata *data);
 
-/* perf_data_header.c. These return 0, or -1 with the damage set. */
+/* header.c. These return 0, or -1 with the damage set. */
 int header_read(struct perfdata *data, int fd);
 /* For a second recording that begins at `offset`, as after `cat a.data b.data`. */
 int header_explain_second(struct perfdata *data, uint64_t offset);
-/* Turns the input to the next file of a directory. False where there is none. */
+/* Goes on to the next file of a directory. False if there is none. */
 bool header_open_part(struct perfdata *data);
 int header_take_feature(struct perfdata *data, uint64_t feature, struct bytes bytes, uint64_t offset);
 int header_take_build_ids(struct perfdata *data, struct bytes records, uint64_t offset);
 
-/* perf_data_events.c */
+/* events.c */
 int events_add(struct perfdata *data, struct bytes bytes, struct bytes ids);
 void events_take_id_index(struct perfdata *data, struct bytes body);
 void events_take_update(struct perfdata *data, struct bytes body);
@@ -144,19 +146,20 @@ void events_complete(struct perfdata *data);
 void events_identify(const struct perfdata *data, const unsigned char *bytes, struct source_record *record);
 void events_free(struct perfdata *data);
 
-/* perf_data_formats.c: compiles the formats of the events from `first` on. */
+/* formats.c: compiles the formats of the events from `first` on. */
 void formats_compile(struct perfdata *data, size_t first);
 bool formats_kernel_is_same(const struct perfdata_info *info);
 void formats_free(struct perfdata *data);
 
-/* perf_data_runs.c */
+/* sort.c */
 struct runs *runs_new(void);
 void runs_free(struct runs *runs);
-/* Notes `size` bytes at `position` of `fd`, or of the spool for -1. Returns 0 or -ENOMEM. */
+/* Notes a record of `size` bytes at `position` of `fd`, or of the spool for -1. With `alone` it is a run of
+ * its own. Returns 0 or -ENOMEM. */
 int runs_add(struct runs *runs, int fd, uint64_t position, uint64_t size, uint64_t time, bool alone);
 /* The records up to `time` are due. */
 int runs_release(struct runs *runs, uint64_t time);
-/* Makes some records due early, if too many wait. */
+/* If too many runs wait, or with `anyway`, makes the oldest record due early. Returns whether it did. */
 bool runs_relieve(struct runs *runs, bool anyway);
 uint64_t runs_latest(const struct runs *runs);
 uint64_t runs_waiting_bytes(const struct runs *runs);

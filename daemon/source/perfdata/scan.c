@@ -325,8 +325,8 @@ static int attr_take(struct perfdata *data, const struct scanned *record, struct
 	return events_add(data, attr, reader_bytes(&reader, reader_left(&reader)));
 }
 
-/* After a round, perf has read every ring once more. So nothing older than the round before can still come.
- */
+/* perf writes FINISHED_ROUND each time it has read all rings. Whatever follows is newer than all that came
+ * before the previous FINISHED_ROUND, so those records are due. */
 static int round_finish(struct perfdata *data)
 {
 	uint64_t due = data->round_time;
@@ -411,7 +411,8 @@ void scan_continue(struct perfdata *data)
 {
 	struct scanned record;
 
-	/* Finding what is still needed takes a look at every run, so it has to be worth it. */
+	/* Freeing spool space takes a look at every run, so it is done only when the spool has grown enough.
+	 */
 	if (data->spool.head - data->spool_checked >= SPOOL_CHECK_BYTES) {
 		spool_release(&data->spool, runs_spool_start(data->runs, data->spool.head));
 		data->spool_checked = data->spool.head;

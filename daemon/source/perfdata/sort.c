@@ -1,4 +1,5 @@
 /* Merges runs by time. A run that waits costs one heap entry; only those being read have a buffer. */
+#include "proto/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>
@@ -74,14 +75,8 @@ static int run_close(struct runs *runs)
 
 	if (runs->open.position == runs->open.end)
 		return 0;
-	if (at == runs->capacity) {
-		struct run *heap = reallocarray(runs->heap, 2 * at + 16, sizeof(*heap));
-
-		if (!heap)
-			return -ENOMEM;
-		runs->heap = heap;
-		runs->capacity = 2 * at + 16;
-	}
+	if (ARRAY_RESERVE(runs->heap, runs->capacity, at + 1) < 0)
+		return -ENOMEM;
 	for (; at && run_precedes(&runs->open, &runs->heap[(at - 1) / 2]); at = (at - 1) / 2)
 		runs->heap[at] = runs->heap[(at - 1) / 2];
 	runs->heap[at] = runs->open;

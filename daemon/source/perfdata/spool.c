@@ -118,7 +118,7 @@ void spool_release(struct spool *spool, uint64_t position)
 {
 	uint64_t end = MIN(position, spool->spilled);
 
-	/* A file system that cannot give the space back only needs more of it. */
+	/* Failure is harmless: the file just keeps the space. */
 	if (end > spool->released && end > spool->file_start)
 		(void)!fallocate(spool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
 				 (off_t)(end - spool->file_start));

@@ -434,14 +434,14 @@ static void the_time_before_a_thread_comes_in_is_its_own(void **state)
 		record.context_switch.other_tid = switches[i].next;
 		switch_log_record(running, &record);
 	}
-	assert_true(switch_log_find(running, 0, 50, &pid, &tid) == RUNNING_KNOWN && tid == 1);
-	assert_true(switch_log_find(running, 0, 199, &pid, &tid) == RUNNING_KNOWN && tid == 2);
-	assert_int_equal(switch_log_find(running, 0, 301, &pid, &tid), RUNNING_NOT_YET);
+	assert_true(switch_log_find(running, 0, 50, &pid, &tid) == SWITCH_LOG_KNOWN && tid == 1);
+	assert_true(switch_log_find(running, 0, 199, &pid, &tid) == SWITCH_LOG_KNOWN && tid == 2);
+	assert_int_equal(switch_log_find(running, 0, 301, &pid, &tid), SWITCH_LOG_NOT_YET);
 	record.context_switch.out = false;
 	for (record.time = 400; record.time < 500; record.time++, record.tid++)
 		switch_log_record(running, &record);
-	assert_int_equal(switch_log_find(running, 0, 199, &pid, &tid), RUNNING_UNKNOWN);
-	assert_true(switch_log_find(running, 0, 495, &pid, &tid) == RUNNING_KNOWN && tid == 97);
+	assert_int_equal(switch_log_find(running, 0, 199, &pid, &tid), SWITCH_LOG_UNKNOWN);
+	assert_true(switch_log_find(running, 0, 495, &pid, &tid) == SWITCH_LOG_KNOWN && tid == 97);
 	switch_log_free(running);
 }
 

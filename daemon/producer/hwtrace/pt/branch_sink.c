@@ -19,7 +19,7 @@
 #define TRACES_MAX 1024
 #define MAPPINGS 8
 #define ITEMS_PER_WRITE 4096
-/* How long after a trace began the record of its thread's switch may still be stamped. */
+/* The record of a thread's switch may have a time this much later than the start of its trace. */
 #define SWITCH_WAIT_NS 10000000
 #define NEVER UINT64_MAX
 
@@ -31,7 +31,7 @@ struct trace {
 	bool released;
 
 	bool has_item, starved;
-	bool damaged; /* the last line said so, which covers further damage until a branch comes out */
+	bool damaged; /* the last line reported damage; more is not reported until a branch comes out */
 	struct pt_item item;
 	uint64_t tsc, ts; /* of the latest item that had them */
 	uint64_t due;	  /* the side-band must be past this before the item's turn */
@@ -53,7 +53,7 @@ struct branch_sink {
 	uint64_t next_due; /* nothing is to be done until the side-band is past this */
 	bool finished;
 	struct pipeline *pipeline; /* during a call */
-	uint64_t horizon;	   /* the latest finite `until` */
+	uint64_t side_band_until;  /* the latest `until` other than NEVER */
 };
 
 static const struct pt_mapping *mapping_of(struct trace *trace, uint64_t address)
@@ -87,7 +87,7 @@ static const struct frame *locate(void *context, uint64_t address)
 			     is_kernel(address));
 }
 
-/* As opposed to one whose file cannot be had. */
+/* Whether nothing is mapped at the address. False if a file is mapped but cannot be read. */
 static bool is_unmapped(struct trace *trace, uint64_t address)
 {
 	return trace->pid >= 0 && !is_kernel(address) && !locate(trace, address)->dso;
@@ -126,7 +126,7 @@ static bool is_from(const struct trace *trace, struct aux_origin origin)
 	return trace->origin.cpu == origin.cpu && (origin.cpu >= 0 || trace->origin.tid == origin.tid);
 }
 
-/* It has something new, so it is no longer starved. */
+/* Finds or makes the trace of `origin`, and notes that it may have items again. NULL if there is no room. */
 static struct trace *wake_trace(struct branch_sink *sink, struct aux_origin origin)
 {
 	struct trace *trace;
@@ -222,7 +222,8 @@ static bool peek(struct trace *trace)
 	return trace->has_item;
 }
 
-/* A trace without times cannot be lined up with the side-band, so its code waits until all of that is in. */
+/* The time at which the trace's next item is due. A trace without times cannot be lined up with the
+ * side-band, so its branches wait until it is `released`. */
 static uint64_t turn_of(struct trace *trace)
 {
 	if (!peek(trace))
@@ -236,14 +237,14 @@ static uint64_t turn_of(struct trace *trace)
 static bool enter_thread(struct trace *trace, uint64_t until)
 {
 	struct branch_sink *sink = trace->owner;
-	const uint64_t time = trace->ts ?: sink->horizon;
-	enum switch_log_answer answer = RUNNING_UNKNOWN;
+	const uint64_t time = trace->ts ?: sink->side_band_until;
+	enum switch_log_answer answer = SWITCH_LOG_UNKNOWN;
 	int32_t pid = -1, tid = trace->origin.tid;
 	const struct task *task;
 
 	if (trace->origin.cpu >= 0 && trace->ts)
-		answer = switch_log_find(sink->setup.running, trace->origin.cpu, time, &pid, &tid);
-	if (answer == RUNNING_NOT_YET && until != NEVER && until - MIN(until, time) < SWITCH_WAIT_NS) {
+		answer = switch_log_find(sink->setup.switches, trace->origin.cpu, time, &pid, &tid);
+	if (answer == SWITCH_LOG_NOT_YET && until != NEVER && until - MIN(until, time) < SWITCH_WAIT_NS) {
 		trace->due = until;
 		return false;
 	}
@@ -321,8 +322,8 @@ static void write_loss(struct trace *trace)
 								    .reason = reason });
 }
 
-/* The trace's time may be as old as its last PSB, so the record of a mapping may be stamped up to the next.
- */
+/* Code may be missing only because the trace's time is coarse: it can be as old as the last PSB. So we look
+ * again, with the mappings as of the next PSB. Returns false if that cannot help. */
 static bool retry_missing_code(struct trace *trace, uint64_t until)
 {
 	const uint64_t address = trace->item.branch.to;
@@ -350,7 +351,7 @@ static bool is_wanted(const struct trace *trace)
 	       (!setup->until || trace->ts <= setup->until);
 }
 
-/* Leaves the item in place, and due later, where it has to wait. */
+/* Writes the trace's next item. If that has to wait for the side-band, it stays, with a later `due`. */
 static void take_item(struct trace *trace, uint64_t until)
 {
 	const struct pt_item *item = &trace->item;
@@ -404,7 +405,7 @@ static bool sink_write(struct aux_sink *base, struct pipeline *pipeline, uint64_
 
 	sink->pipeline = pipeline;
 	if (until != NEVER)
-		sink->horizon = MAX(sink->horizon, until);
+		sink->side_band_until = MAX(sink->side_band_until, until);
 	else if (!sink->finished)
 		finish(sink);
 	while (budget && (!sink->next_due || sink->next_due < until)) {

@@ -2,6 +2,7 @@
 
 #include "decode/branch.h"
 #include "decode/tracepoint/field.h"
+#include "proto/array.h"
 
 #include <intel-pt.h>
 #include <stdlib.h>
@@ -53,7 +54,7 @@ static bool walker_open(struct pt_code *code, struct walker *walker, enum pt_exe
 
 	if (!encoder)
 		return false;
-	for (size_t i = 0; i < sizeof(packets) / sizeof(packets[0]); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(packets); i++)
 		pt_enc_next(encoder, &packets[i]);
 	pt_free_encoder(encoder);
 	walker->decoder = pt_insn_alloc_decoder(&config);

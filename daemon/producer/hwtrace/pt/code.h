@@ -34,8 +34,8 @@ struct pt_run {
 	uint64_t file, offset;
 	int32_t displacement; /* of a direct or conditional branch */
 	uint16_t last;	      /* from its start to its last instruction */
-	uint16_t flags;	      /* of that instruction, as a branch */
-	uint8_t size;	      /* likewise */
+	uint16_t flags;	      /* the branch flags of that instruction */
+	uint8_t size;	      /* of that instruction, in bytes */
 	uint8_t exit;
 	uint8_t bits; /* 16, 32 or 64 */
 };
@@ -46,6 +46,7 @@ struct pt_code;
 struct pt_code *pt_code_new(void);
 void pt_code_free(struct pt_code *code);
 
-/* The run that begins at `address` in `mapping`, until the next call. NULL where there is no instruction. */
+/* The run that begins at `address` in `mapping`; it is valid until the next call. NULL if there is no
+ * instruction. */
 const struct pt_run *pt_code_run(struct pt_code *code, const struct pt_memory *memory,
 				 const struct pt_mapping *mapping, uint64_t address, unsigned int bits);

@@ -7,13 +7,14 @@
 
 /* As many return addresses as the processor remembers for compressing returns. */
 #define RETURNS_MAX 64
-/* More direct branches than this in a row are an endless loop, in code that is not what ran. */
+/* More direct branches than this in a row are taken for an endless loop: the file is not the code that ran.
+ */
 #define HELD_MAX 512
 /* One step adds at most this many items. */
 #define STEP_ITEMS 4
 #define RUNS_WITHOUT_TRACE_MAX 65536
 
-/* What a start resets. */
+/* The state that `pt_flow_start` resets. */
 struct position {
 	int status; /* of the last query */
 	uint64_t ip, tsc;
@@ -111,7 +112,7 @@ static size_t last_read_sync(struct pt_flow *flow)
 	return at->read_sync;
 }
 
-/* Drops what was held back. */
+/* Ends the flow, and drops the direct branches that no packet has confirmed. */
 static void stop(struct pt_flow *flow, enum pt_item_kind kind)
 {
 	struct pt_item *item;
@@ -272,7 +273,7 @@ static void apply_event(struct pt_flow *flow)
 		event->type == ptev_exec_mode || event->type == ptev_tsx || event->type == ptev_overflow;
 
 	if (begins ? at->enabled : !at->enabled && !goes_on) {
-		/* A trace may begin with the end of something that lies before it. */
+		/* A trace may begin with an event that ends something from before its start. */
 		if (at->enabled)
 			stop(flow, PT_ITEM_CORRUPT);
 		at->has_event = false;

@@ -1,8 +1,9 @@
-/* Follows a program through one unbroken stretch of Intel PT, from a synchronisation point on.
+/* Follows a program through one unbroken stretch of Intel PT. It starts at a synchronisation point: a PSB
+ * packet, which the processor writes regularly and after which it repeats its whole state.
  *
  * libipt's query decoder reads the packets and keeps the time. A direct branch leaves no packet, so it is
- * held back until a later packet shows that the program got past it: a trace that breaks off invents nothing.
- */
+ * held back until a later packet shows that the program got past it. That way, a trace that breaks off yields
+ * no branch that never ran. */
 #pragma once
 
 #include "decode/branch.h"
@@ -21,7 +22,7 @@ enum pt_item_kind {
 	PT_ITEM_BRANCH,
 	PT_ITEM_SYNC,	  /* the flow is at the synchronisation point at `offset` */
 	PT_ITEM_OVERFLOW, /* the processor dropped packets, and the flow goes on behind them */
-	/* Nothing follows one of the kinds from here on. */
+	/* Each of the kinds below ends the flow. */
 	PT_ITEM_END,
 	PT_ITEM_NO_CODE, /* at `branch.to` */
 	PT_ITEM_CORRUPT,

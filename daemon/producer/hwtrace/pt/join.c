@@ -100,8 +100,8 @@ static size_t first_sync_after(struct bytes trace, uint64_t time)
 	return trace.size;
 }
 
-/* How much an overlap of `size` bytes says, up to EVIDENCE_WITH_SYNC. What may be padding counts where it
- * agrees. */
+/* How many bytes of an overlap of `size` bytes count as evidence, up to EVIDENCE_WITH_SYNC. Bytes that may be
+ * padding count if they match. */
 static size_t evidence(struct bytes older, size_t sure, struct bytes newer, size_t size)
 {
 	size_t count = 0;
@@ -149,10 +149,10 @@ static struct matches find_matches(struct bytes text, struct bytes pattern)
 	return matches;
 }
 
-/* A loop writes the same bytes again and again, so agreement alone proves little. An overlap is believed
- * where it holds a PSB, which comes at any point of a loop, and no shorter one does; or where it is far
- * longer than any agreement by chance. One that is not believed is skipped all the same, so that nothing can
- * be repeated. */
+/* A loop writes the same bytes again and again, so matching bytes alone prove little. We trust an overlap in
+ * two cases: it holds a PSB (which falls at a random point of a loop) and no shorter overlap does; or it is
+ * far longer than any match by chance. An overlap that we do not trust is skipped too, so that no branch is
+ * written twice. */
 static struct pt_overlap join_by_content(struct bytes older, size_t sure, struct bytes newer)
 {
 	const struct matches matches = find_matches((struct bytes){ older.data, sure },

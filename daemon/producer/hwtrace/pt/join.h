@@ -13,14 +13,15 @@
 /* The offset of the first PSB packet from `from` on, or PT_NOT_FOUND. */
 size_t pt_find_sync(struct bytes trace, size_t from);
 
-/* The time in the PSB+ at `sync`, or 0 where it has none or is cut short. */
+/* The time in the status packets that follow the PSB at `sync`, or 0 if they have none or are cut short. */
 uint64_t pt_sync_time(struct bytes trace, size_t sync);
 
 struct pt_overlap {
 	size_t fresh; /* the first byte of the newer buffer that was not seen before */
-	bool gap;     /* it is not known to follow the older one's last */
+	bool gap;     /* trace may be missing between the two buffers */
 };
 
-/* The first `sure` bytes of `older` are trace, and the rest may be padding. `hint` is where the stored
- * offsets say that `newer` begins in `older`. It only ever decides between places that the content allows. */
+/* Finds where `newer` continues `older`. The first `sure` bytes of `older` are trace, and the rest may be
+ * padding. `hint` is where `newer` begins in `older` by their stored offsets. Those can be wrong, so the hint
+ * only chooses among overlaps whose bytes match. */
 struct pt_overlap pt_join(struct bytes older, size_t sure, struct bytes newer, uint64_t hint);

@@ -1,6 +1,7 @@
 #include "producer/hwtrace/pt/stream.h"
 
 #include "producer/hwtrace/pt/join.h"
+#include "proto/array.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +52,7 @@ struct pt_stream {
 	size_t start;	    /* the last synchronisation point that the flow passed */
 	bool continues;	    /* the flow got to `start` from what lies before */
 	size_t resume;	    /* after a failure, the earliest place to go on */
-	size_t given, seen; /* items since `start`: ever, and in this pass */
+	size_t given, seen; /* items since `start`: given out so far, and met in the present decoding */
 };
 
 struct pt_stream *pt_stream_new(const struct pt_setup *setup, struct pt_code *code,
@@ -119,7 +120,7 @@ static void enqueue(struct pt_stream *stream, uint64_t offset, const unsigned ch
 	stream->end = &piece->next;
 }
 
-/* Lets the last buffer's bytes go up to `size`, now that they are known to be trace. */
+/* Queues the last buffer's bytes up to `size`, now that they are known to be trace and not padding. */
 static void release_last(struct pt_stream *stream, size_t size)
 {
 	if (size <= stream->queued)
@@ -213,7 +214,8 @@ void pt_stream_cut(struct pt_stream *stream, uint64_t offset)
 		if (stream->state == STREAM_DECODING)
 			stream->state = STREAM_READY;
 	}
-	/* Without its cut, the flow fails at the next synchronisation point, which is reported too. */
+	/* If there is no room to note the cut, the flow fails at the next synchronisation point, which is
+	 * reported too. */
 	if (stream->cut_count < CUTS_MAX)
 		stream->cuts[stream->cut_count++] = offset;
 }
@@ -240,15 +242,8 @@ static bool pass_cuts(struct pt_stream *stream, uint64_t offset)
 
 static bool window_append(struct pt_stream *stream, const unsigned char *data, size_t size)
 {
-	if (stream->window_size + size > stream->window_room) {
-		size_t room = 2 * (stream->window_size + size);
-		unsigned char *window = realloc(stream->window, room);
-
-		if (!window)
-			return false;
-		stream->window = window;
-		stream->window_room = room;
-	}
+	if (ARRAY_RESERVE(stream->window, stream->window_room, stream->window_size + size) < 0)
+		return false;
 	memcpy(stream->window + stream->window_size, data, size);
 	stream->window_size += size;
 	return true;

@@ -20,10 +20,12 @@ struct pt_stream *pt_stream_new(const struct pt_setup *setup, struct pt_code *co
 				const struct pt_memory *memory);
 void pt_stream_free(struct pt_stream *stream);
 
-/* `offset` counts the bytes that went through the AUX area before. What finds no memory becomes a gap. */
+/* `offset` counts the bytes that went through the AUX area before. If memory runs out, the data is dropped
+ * and comes out as PT_ITEM_GAP. */
 void pt_stream_add(struct pt_stream *stream, enum pt_buffer_kind kind, uint64_t offset, struct bytes data);
 
-/* The flow breaks at `offset`, for a reason that the caller reports. It may come before or after the data. */
+/* Says that trace is missing at `offset`; the caller reports why. Call it before or after adding the data
+ * there. */
 void pt_stream_cut(struct pt_stream *stream, uint64_t offset);
 
 /* No buffer will follow, so the last bytes cannot be padding that splits a packet. */
