@@ -1,5 +1,7 @@
 #include "proto/branch.h"
 
+#include "proto/array.h"
+
 #include <stdio.h>
 
 #define TRACE_BEGIN 256U
@@ -30,7 +32,7 @@ static const struct {
 
 bool branch_kind_name(unsigned int flags, char name[BRANCH_KIND_BYTES])
 {
-	for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
 		unsigned int edge = flags ^ kinds[i].flags;
 
 		if (edge && ((edge != TRACE_BEGIN && edge != TRACE_END) ||

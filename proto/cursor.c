@@ -74,8 +74,9 @@ static const char *after(const char *line, size_t size, const char *mark)
 	return found ? found + strlen(mark) : NULL;
 }
 
-/* A quote inside a string is escaped, so a key with its quotes and colon cannot be found in one. `seq` comes
- * right after `type`, and the other two keys are in lines that nest nothing. */
+/* A plain search is enough to find the keys. Quotes inside strings are escaped, so `"key":` cannot occur in
+ * one. `seq` comes right after `type`, and `to_seq` and `id` are only looked for in lines without nested
+ * objects. */
 bool cursor_advance(struct cursor *cursor, const char *line, size_t size)
 {
 	const char *type = after(line, size < 9 ? size : 9, "{\"type\":\""), *value;

@@ -1,4 +1,4 @@
-/* Checked reading of the members of a JSON object that a user wrote.
+/* The value_* calls: checked reading of the members of a JSON object that a user wrote.
  *
  * `place` is the path of `object` in its document, such as "pairs[0].start", or "" at the top. Messages begin
  * with the path of the faulty value and ": ", which is how `spec_locate_error` finds its line.
@@ -36,7 +36,7 @@ int value_check_keys(const struct value_source *source, const char *const *keys)
 /* Returns 0 if the key is there. */
 int value_require(const struct value_source *source, const char *key);
 
-/* 7, and also 7.0, as some programs write it. */
+/* Whether it is a whole number: 7, and also 7.0, as some programs write it. */
 bool value_is_whole(struct json_object *json);
 
 int value_string(const struct value_source *source, const char *key, const char **value);

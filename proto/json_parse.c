@@ -220,7 +220,7 @@ static int tree_build(const char *text, size_t size, struct json_tokener *tokene
 	if (*fault != text + size)
 		return error_set(error, ERROR_PARSE,
 				 "invalid JSON: the text holds a NUL byte; it must be UTF-8");
-	/* Not in its strict mode, in which json-c 0.18 refuses every string that is not ASCII. */
+	/* json-c's strict mode is not used, because in 0.18 it refuses every string that is not ASCII. */
 	*json = json_tokener_parse_ex(tokener, text, (int)size + 1);
 	status = json_tokener_get_error(tokener);
 	if (json_tokener_get_parse_end(tokener) < size)
@@ -265,7 +265,8 @@ int document_parse(const char *text, size_t size, enum document_dialect dialect,
 	return result;
 }
 
-/* Finds where the longest path that `wanted` begins with is written, and sets `*size` to that path's. */
+/* `wanted` is an error message that begins with a path, such as "events[1].filter". Finds the value in `text`
+ * whose path is the longest prefix of it, and sets `*size` to that prefix's length. */
 static const char *path_find(const char *text, const char *wanted, size_t *size)
 {
 	struct {

@@ -1,7 +1,7 @@
-/* Reads JSON text that a user or a client wrote.
+/* Parses JSON text that a user or a client wrote.
  *
- * json-c builds the tree. Refused on top of its own checks is what it would silently change or wrongly let
- * pass: a repeated key, an integer beyond 64 bits, \u0000, single quotes, NaN and raw control characters. */
+ * json-c builds the tree. We also refuse what json-c would silently change or wrongly accept: a repeated key,
+ * an integer beyond 64 bits, \u0000, single quotes, NaN and raw control characters. */
 #pragma once
 
 #include "proto/error.h"

@@ -1,5 +1,6 @@
 #include "proto/spec.h"
 
+#include "proto/array.h"
 #include "proto/json_get.h"
 #include "proto/json_parse.h"
 #include "proto/quantity.h"
@@ -218,7 +219,7 @@ static bool is_given(struct json_object *json, const char *key)
 
 static int conflicts_check(const struct value_source *source)
 {
-	for (size_t i = 0; i < sizeof(conflicts) / sizeof(*conflicts); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(conflicts); i++)
 		if (is_given(source->object, conflicts[i].key) &&
 		    is_given(source->object, conflicts[i].other))
 			return value_fail(source, conflicts[i].key, "it cannot be combined with %s: %s",

@@ -11,7 +11,7 @@
 static void output_check(int status, void *unused)
 {
 	(void)unused;
-	errno = EIO; /* stands for the cause of an earlier failure, which stdio does not keep */
+	errno = EIO; /* reported if an earlier write failed, since stdio keeps no errno */
 	if (status != EXIT_SUCCESS || (fflush(stdout) == 0 && !ferror(stdout)) || errno == EPIPE)
 		return;
 	text_complain("cannot write standard output: %s", strerror(errno));

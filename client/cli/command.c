@@ -53,6 +53,6 @@ int command_change_session(const struct options *options, const char *method, co
 	struct json_object *info =
 		command_call(options, method, command_params("name", options->arguments[0]));
 
-	report_warnings(info);
-	return report_change(options, info, outcome);
+	print_reply_warnings(info);
+	return print_reply_change(options, info, outcome);
 }

@@ -1,4 +1,11 @@
-/* The commands of `perfstream`. Each has a file in client/commands/ and an entry in main.c's table. */
+/* The commands of `perfstream`, and the calls to the daemon that they share.
+ *
+ * To add a command:
+ * 1. Define a `struct command` in a new file of commands/ (stop.c is the smallest), and list the file in
+ * client/local.am.
+ * 2. Declare it below, and put it in the table in main.c, whose order is that of --help.
+ * 3. Put any new option in the table in options.c.
+ * 4. Add the command to perfstream.bash and to the man page in docs/man. */
 #pragma once
 
 #include "client/cli/options.h"
@@ -6,7 +13,7 @@
 struct command {
 	const char *name;
 	const char *synopsis; /* what follows the name */
-	const char *summary;  /* NULL keeps it out of the list */
+	const char *summary;  /* NULL hides the command from the overview */
 	const char *help;     /* a paragraph and examples */
 	unsigned option_groups;
 	size_t min_arguments, max_arguments;
@@ -24,7 +31,8 @@ struct json_object *command_params(const char *key, const char *value);
 /* One call on a connection of its own. Takes over `params`. Returns the result, or NULL after a message. */
 struct json_object *command_call(const struct options *options, const char *method,
 				 struct json_object *params);
-/* The same for a question about the host, which a private daemon can answer where no service runs. */
+/* The same, but where no service runs it starts a private daemon. For questions about the host, such as which
+ * events it has. */
 struct json_object *command_look_up(const struct options *options, const char *method,
 				    struct json_object *params);
 

@@ -17,14 +17,15 @@
 #include <unistd.h>
 
 #define FORMAT_VERSION 1
-/* Always this long, so that one write within one page replaces it. A kill cannot split such a write. */
+/* The content is padded to this size, so that a single write within one page replaces it. A kill cannot split
+ * such a write. */
 #define RECORD_SIZE 160
 
 struct position {
 	uint64_t inode, size; /* 0 where the output is no regular file of ours */
 };
 
-static struct position position_of(const struct sink *sink)
+static struct position position_of(const struct output_sink *sink)
 {
 	struct stat status;
 
@@ -58,7 +59,8 @@ static int record_read(struct cursor_file *file, struct position *position, stru
 	return 0;
 }
 
-/* The file last written is the output, unless log rotation has added to its name since. */
+/* Opens the file that the last run wrote to. That is the output, unless log rotation has since renamed it by
+ * adding a suffix. */
 static FILE *last_output_open(const char *path, uint64_t inode)
 {
 	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
@@ -100,7 +102,7 @@ static size_t tail_read(FILE *output, uint64_t offset, struct cursor *cursor)
 	return cut;
 }
 
-static int output_recover(struct cursor_file *file, struct position saved, const struct sink *sink,
+static int output_recover(struct cursor_file *file, struct position saved, const struct output_sink *sink,
 			  struct error *error)
 {
 	struct position now = position_of(sink);
@@ -121,7 +123,8 @@ static int output_recover(struct cursor_file *file, struct position saved, const
 	return 0;
 }
 
-int cursor_file_open(struct cursor_file *file, const char *path, const struct sink *sink, struct error *error)
+int cursor_file_open(struct cursor_file *file, const char *path, const struct output_sink *sink,
+		     struct error *error)
 {
 	struct position saved = { 0 };
 	struct stat own, output;
@@ -145,7 +148,7 @@ void cursor_file_close(struct cursor_file *file)
 		close(file->fd);
 }
 
-int cursor_file_save(const struct cursor_file *file, const struct sink *sink, struct error *error)
+int cursor_file_save(const struct cursor_file *file, const struct output_sink *sink, struct error *error)
 {
 	struct position position = position_of(sink);
 	char record[RECORD_SIZE];

@@ -1,7 +1,9 @@
-/* Remembers how far a follower has written, so that its next run leaves neither a gap nor a repeat.
+/* The file of `follow --cursor-file`. It remembers how far the output has got, so that the next run leaves
+ * neither a gap nor a repeat.
  *
- * No order of two writes survives a kill between them. So the file holds a cursor together with the size that
- * the output had then, and a later run reads whatever the output holds beyond that size. */
+ * The output and this file cannot be written at once, and a kill may come between the two writes. So the file
+ * holds a cursor together with the size that the output had at that cursor. The next run reads the lines that
+ * the output has beyond that size, and moves the cursor past them. */
 #pragma once
 
 #include "client/cli/output.h"
@@ -15,9 +17,9 @@ struct cursor_file {
 
 /* Locks the file, finds the cursor, and removes a line that a kill cut short from the end of the output.
  * Close it in every case. */
-int cursor_file_open(struct cursor_file *file, const char *path, const struct sink *sink,
+int cursor_file_open(struct cursor_file *file, const char *path, const struct output_sink *sink,
 		     struct error *error);
 void cursor_file_close(struct cursor_file *file);
 
 /* Stores `file->cursor`: after each write to the sink, and after reopening it. */
-int cursor_file_save(const struct cursor_file *file, const struct sink *sink, struct error *error);
+int cursor_file_save(const struct cursor_file *file, const struct output_sink *sink, struct error *error);

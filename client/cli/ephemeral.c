@@ -23,15 +23,14 @@ struct ephemeral {
 	char name[SPEC_NAME_MAX + 1];
 	char warning[ERROR_MESSAGE_MAX];
 
-	/* A plain flight recorder streams nothing, so its snapshot takes the place of its stream. The
-	 * connection that owns the session is kept for that, and the subscription only tells when the session
-	 * ends. */
+	/* Only for a flight recorder without triggers: the connection that owns the session, kept to ask for
+	 * the snapshot. The subscription then only tells when the session ends. */
 	struct connection *recorder;
 	bool snapshot_due, snapshot_begun;
 	struct stream_totals snapshot_totals;
 
 	pthread_t stopper;
-	int cancel_fd; /* of the stopper, or -1 while there is none */
+	int cancel_fd; /* cancels the `stopper` thread; -1 while there is none */
 };
 
 static bool is_plain_recorder(struct json_object *spec)
@@ -47,7 +46,7 @@ static const char *last_warning(struct json_object *info)
 	return count ? json_object_get_string(json_object_array_get_idx(warnings, count - 1)) : "";
 }
 
-static int session_open(struct ephemeral *session, struct draft *draft, int wake_fd, struct error *error)
+static int session_open(struct ephemeral *session, struct spec_draft *draft, int wake_fd, struct error *error)
 {
 	struct subscription_options options = {
 		.name = session->name, .from = "start", .own = true, .wake_fd = wake_fd
@@ -68,7 +67,7 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	}
 	connection_set_wake_fd(connection, -1);
 	snprintf(session->name, sizeof(session->name), "%s", member_string(info, "name"));
-	report_warnings(info);
+	print_reply_warnings(info);
 	snprintf(session->warning, sizeof(session->warning), "%s", last_warning(info));
 	json_object_put(info);
 	options.endpoint = session->endpoint;
@@ -79,7 +78,7 @@ static int session_open(struct ephemeral *session, struct draft *draft, int wake
 	return subscription_open(&options, connection, &session->subscription, error);
 }
 
-int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session)
+int ephemeral_start(struct spec_draft *draft, int wake_fd, struct ephemeral **session)
 {
 	struct json_object *spec = draft->json;
 	struct ephemeral *result;
@@ -97,11 +96,12 @@ int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session
 	}
 	result->endpoint = draft->options->endpoint;
 	result->cancel_fd = -1;
-	/* The name in a session file may be in use by the very session that the file describes. */
+	/* The name in a --spec file is dropped, because the daemon may already run that file under that
+	 * name. */
 	json_object_object_del(draft->json, "name");
 	if (session_open(result, draft, wake_fd, &error) < 0) {
 		ephemeral_close(result);
-		return draft_fail(draft, &error);
+		return spec_draft_fail(draft, &error);
 	}
 	*session = result;
 	return EXIT_SUCCESS;
@@ -182,8 +182,8 @@ const struct stream_totals *ephemeral_totals(const struct ephemeral *session)
 	return session->recorder ? &session->snapshot_totals : subscription_totals(session->subscription);
 }
 
-/* On a thread, because the stream must be read meanwhile: a second ssh can take seconds to connect. Whatever
- * keeps this from getting through also ends the subscription, which reports it. */
+/* Runs on a thread, because the stream must be read meanwhile and a second ssh can take seconds to connect.
+ * It reports no failure: whatever blocks this request also ends the subscription, which does report. */
 static void *stop_request(void *context)
 {
 	const struct ephemeral *session = context;

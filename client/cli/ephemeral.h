@@ -1,15 +1,18 @@
-/* A session that lasts as long as this client, and the subscription to it. The stream of a plain flight
- * recorder is its snapshot, taken when it ends or is stopped. */
+/* A session that lasts as long as this client, and the subscription to it: what `trace`, `stat` and `top`
+ * run.
+ *
+ * A flight recorder without triggers streams nothing. For one of those, the caller reads its snapshot
+ * instead, which is taken when the session ends or is stopped. */
 #pragma once
 
-#include "client/cli/spec_from_flags.h"
+#include "client/cli/spec_draft.h"
 #include "client/lib/subscription.h"
 
 struct ephemeral;
 
 /* Uses a private daemon if no service runs and no socket was named. Returns an exit status, after a message
  * unless it is 0. */
-int ephemeral_start(struct draft *draft, int wake_fd, struct ephemeral **session);
+int ephemeral_start(struct spec_draft *draft, int wake_fd, struct ephemeral **session);
 void ephemeral_close(struct ephemeral *session);
 
 /* The daemon's last warning about the session as it started, or "". All of them went to standard error. */

@@ -5,8 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-int program_exec_helper(const struct options *options, const char *name, bool with_endpoint,
-			const char *extra)
+int exec_helper(const struct options *options, const char *name, bool with_endpoint, const char *extra)
 {
 	const char **words = calloc(2 * options->use_count + options->argument_count + 8, sizeof(*words));
 	struct option_name *names = calloc(options->use_count + 1, sizeof(*names));

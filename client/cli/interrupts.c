@@ -38,26 +38,26 @@ static bool quit_is_new(int number)
 
 static void signal_note(int number, siginfo_t *info, void *context)
 {
-	struct wake_news news = { WAKE_QUIT };
+	struct interrupts pending = { INTERRUPT_QUIT };
 	int saved = errno;
 
 	(void)context;
 	if (number == SIGCHLD)
-		news.causes = WAKE_CHILD;
+		pending.causes = INTERRUPT_CHILD;
 	else if (number == SIGWINCH || number == SIGCONT)
-		news.causes = WAKE_RESIZE;
+		pending.causes = INTERRUPT_RESIZE;
 	else if (number == SIGTSTP)
-		news.causes = WAKE_SUSPEND;
-	else if (number == SIGHUP && (wake.causes & WAKE_REOPEN))
-		news.causes = WAKE_REOPEN;
+		pending.causes = INTERRUPT_SUSPEND;
+	else if (number == SIGHUP && (wake.causes & INTERRUPT_REOPEN))
+		pending.causes = INTERRUPT_REOPEN;
 	else if (!quit_is_new(number))
 		return;
-	else if (number == SIGINT && wake.interrupt_ignored) /* and so it is by a command of ours */
-		news.relay = SIGTERM;
+	else if (number == SIGINT && wake.interrupt_ignored) /* the traced command ignores it too */
+		pending.relay = SIGTERM;
 	else if (number != SIGINT || info->si_code != SI_KERNEL)
-		news.relay = number;
-	/* A full pipe wakes the reader all the same. */
-	(void)!write(wake.pipe[1], &news, sizeof(news));
+		pending.relay = number;
+	/* If the pipe is full the note is dropped, but the reader wakes up anyway. */
+	(void)!write(wake.pipe[1], &pending, sizeof(pending));
 	errno = saved;
 }
 
@@ -86,7 +86,7 @@ static int watch(int fd, unsigned events, unsigned cause)
 	return epoll_ctl(wake.epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){ events, { .u32 = cause } });
 }
 
-int wake_start(unsigned causes, int patience, struct error *error)
+int interrupts_start(unsigned causes, int patience, struct error *error)
 {
 	wake.causes = causes;
 	wake.patience = patience;
@@ -98,43 +98,43 @@ int wake_start(unsigned causes, int patience, struct error *error)
 
 	signal_catch(SIGINT);
 	signal_catch(SIGTERM);
-	if ((causes & WAKE_REOPEN) || !signal_is_ignored(SIGHUP))
+	if ((causes & INTERRUPT_REOPEN) || !signal_is_ignored(SIGHUP))
 		signal_catch(SIGHUP);
-	if (causes & WAKE_CHILD)
+	if (causes & INTERRUPT_CHILD)
 		signal_catch(SIGCHLD);
-	if (causes & WAKE_SUSPEND)
+	if (causes & INTERRUPT_SUSPEND)
 		signal_catch(SIGTSTP);
-	if (causes & WAKE_RESIZE) {
+	if (causes & INTERRUPT_RESIZE) {
 		signal_catch(SIGWINCH);
 		signal_catch(SIGCONT);
 	}
 	return wake.epoll_fd;
 }
 
-void wake_watch_input(void)
+void interrupts_watch_input(void)
 {
-	watch(STDIN_FILENO, EPOLLIN, WAKE_INPUT);
+	watch(STDIN_FILENO, EPOLLIN, INTERRUPT_INPUT);
 }
 
-void wake_watch_output(int fd)
+void interrupts_watch_output(int fd)
 {
 	struct stat status;
 
 	if (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode))
-		watch(fd, EPOLLONESHOT, WAKE_OUTPUT_CLOSED);
+		watch(fd, EPOLLONESHOT, INTERRUPT_OUTPUT_CLOSED);
 }
 
-struct wake_news wake_take(int timeout_ms)
+struct interrupts interrupts_take(int timeout_ms)
 {
-	struct wake_news news = { 0 }, note;
+	struct interrupts pending = { 0 }, note;
 	struct epoll_event events[3];
 	int count = epoll_wait(wake.epoll_fd, events, 3, timeout_ms);
 
 	for (int i = 0; i < count; i++)
-		news.causes |= events[i].data.u32;
+		pending.causes |= events[i].data.u32;
 	while (read(wake.pipe[0], &note, sizeof(note)) == sizeof(note)) {
-		news.causes |= note.causes;
-		news.relay = note.relay ? note.relay : news.relay;
+		pending.causes |= note.causes;
+		pending.relay = note.relay ? note.relay : pending.relay;
 	}
-	return news;
+	return pending;
 }

@@ -1,3 +1,4 @@
+/* perfstream, the command-line client. command.h says how to add a command. */
 #include "client/cli/command.h"
 #include "proto/standard_streams.h"
 #include "proto/suggest.h"
@@ -62,7 +63,8 @@ static int command_find(struct options *options, const char *name, const struct 
 	return options_misuse(options, "no command \"%s\"", name);
 }
 
-/* "help COMMAND" becomes "COMMAND --help". */
+/* Finds the command that the first argument names, and parses its options. "help COMMAND" becomes "COMMAND
+ * --help". */
 static int command_choose(struct options *options, const struct command **command)
 {
 	char **words = options->arguments;

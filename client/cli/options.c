@@ -1,5 +1,6 @@
 #include "client/cli/options.h"
 
+#include "proto/array.h"
 #include "proto/rpc.h"
 #include "proto/suggest.h"
 
@@ -66,7 +67,7 @@ static const struct option_entry table[] = {
 };
 /* clang-format on */
 
-#define TABLE_SIZE (sizeof(table) / sizeof(*table))
+#define TABLE_SIZE (ARRAY_LENGTH(table))
 
 struct getopt_tables {
 	struct option names[TABLE_SIZE + 1];

@@ -9,8 +9,8 @@
 enum option_group {
 	OPTIONS_GLOBAL = 1 << 0,
 	OPTIONS_OUTPUT = 1 << 1,
-	OPTIONS_TARGET = 1 << 2,   /* what every session has */
-	OPTIONS_SAMPLING = 1 << 3, /* what only a sampling session has */
+	OPTIONS_TARGET = 1 << 2,   /* options that every session has */
+	OPTIONS_SAMPLING = 1 << 3, /* options that `stat` lacks */
 	OPTIONS_START = 1 << 4,
 	OPTIONS_FOLLOW = 1 << 5,
 	OPTIONS_SNAPSHOT = 1 << 6,
@@ -36,7 +36,7 @@ enum option_id {
 	OPTION_PAGES,
 	OPTION_CALL_GRAPH,
 	OPTION_MILLISECONDS,
-	OPTION_KEY_TEXT, /* these four set a key of the spec as they are */
+	OPTION_KEY_TEXT, /* these four copy their value to `key` in the spec */
 	OPTION_KEY_NUMBER,
 	OPTION_KEY_LIST,
 	OPTION_KEY_TRUE,
@@ -46,7 +46,7 @@ enum option_id {
 	OPTION_LIST,
 	OPTION_FETCH,
 	OPTION_VIEW,
-	OPTION_PASSED_ON,
+	OPTION_PASSED_ON, /* handed to a helper program unread */
 };
 
 struct option_entry {
@@ -74,8 +74,9 @@ struct options {
 	size_t argument_count;
 };
 
-/* Reads the words after argv[0]; without a command in `options`, up to the first that is no option. Call it
- * once without and once with. Returns an exit status. */
+/* Parses the words after argv[0], and returns an exit status. It is called twice. While `command_name` is
+ * NULL it reads the global options and stops at the first other word, which names the command. The second
+ * call reads the rest with that command's `groups`. */
 int options_parse(struct options *options, int argc, char **argv);
 void options_clear(struct options *options);
 

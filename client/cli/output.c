@@ -1,6 +1,6 @@
 #include "client/cli/output.h"
 
-#include "client/cli/view/lines.h"
+#include "client/cli/view/renderer.h"
 #include "client/lib/output_mode.h"
 #include "client/lib/stream_reader.h"
 #include "proto/text.h"
@@ -17,7 +17,7 @@
 
 #define PIPE_SIZE (1 << 20)
 
-static int file_open(struct sink *sink, struct error *error)
+static int file_open(struct output_sink *sink, struct error *error)
 {
 	int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | (sink->append ? O_APPEND : 0);
 	int fd = open(sink->path, flags | O_EXCL, OUTPUT_FILE_MODE);
@@ -33,13 +33,13 @@ static int file_open(struct sink *sink, struct error *error)
 	return 0;
 }
 
-int sink_open(struct sink *sink, const struct options *options, bool append, struct error *error)
+int output_open(struct output_sink *sink, const struct options *options, bool append, struct error *error)
 {
 	const char *path = options_get(options, OPTION_OUTPUT);
 
 	if (path && (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0))
 		path = NULL;
-	*sink = (struct sink){ .path = path, .fd = path ? -1 : STDOUT_FILENO, .append = append };
+	*sink = (struct output_sink){ .path = path, .fd = path ? -1 : STDOUT_FILENO, .append = append };
 	if (path && file_open(sink, error) < 0)
 		return -1;
 	sink->table = options_get(options, OPTION_TABLE) ||
@@ -47,13 +47,13 @@ int sink_open(struct sink *sink, const struct options *options, bool append, str
 	return 0;
 }
 
-int sink_reopen(struct sink *sink, struct error *error)
+int output_reopen(struct output_sink *sink, struct error *error)
 {
 	sink->append = sink->written = true;
 	return sink->path ? file_open(sink, error) : 0;
 }
 
-void sink_close(struct sink *sink)
+void output_close(struct output_sink *sink)
 {
 	if (sink->created && !sink->written)
 		unlink(sink->path);
@@ -62,9 +62,10 @@ void sink_close(struct sink *sink)
 	renderer_free(sink->renderer);
 }
 
-/* Signals are ignored only now, so that no program started earlier inherits that. A larger pipe saves most
- * switches between us and the reader, and a refusal costs only that. */
-static int first_write_prepare(struct sink *sink)
+/* SIGPIPE and SIGXFSZ are ignored only from here on, so that the traced command, which was forked earlier,
+ * does not inherit that. A larger pipe saves context switches between us and the reader; if the kernel
+ * refuses it, we are only slower. */
+static int first_write_prepare(struct output_sink *sink)
 {
 	struct stat status;
 
@@ -78,7 +79,7 @@ static int first_write_prepare(struct sink *sink)
 	return sink->path && !sink->append && S_ISREG(status.st_mode) ? ftruncate(sink->fd, 0) : 0;
 }
 
-int sink_write(struct sink *sink, const char *text, size_t size, struct error *error)
+int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error)
 {
 	int result = sink->written ? 0 : first_write_prepare(sink);
 
@@ -102,7 +103,7 @@ int sink_write(struct sink *sink, const char *text, size_t size, struct error *e
 	return 0;
 }
 
-int sink_write_lines(struct sink *sink, const char *lines, size_t size, struct error *error)
+int output_write_lines(struct output_sink *sink, const char *lines, size_t size, struct error *error)
 {
 	char *text = NULL;
 	size_t text_size = 0;
@@ -110,19 +111,19 @@ int sink_write_lines(struct sink *sink, const char *lines, size_t size, struct e
 	int result;
 
 	if (!sink->table)
-		return sink_write(sink, lines, size, error);
+		return output_write(sink, lines, size, error);
 	if (!sink->renderer)
 		sink->renderer = renderer_new();
 	out = sink->renderer ? open_memstream(&text, &text_size) : NULL;
 	if (!out)
 		return error_no_memory(error);
 	renderer_print(sink->renderer, out, lines, size);
-	result = fclose(out) == 0 ? sink_write(sink, text, text_size, error) : error_no_memory(error);
+	result = fclose(out) == 0 ? output_write(sink, text, text_size, error) : error_no_memory(error);
 	free(text);
 	return result;
 }
 
-void sink_sum_up(const struct sink *sink, const struct stream_totals *totals, bool wanted)
+void output_sum_up(const struct output_sink *sink, const struct stream_totals *totals, bool wanted)
 {
 	char places[LOSS_KINDS * 128] = "", samples[48] = "";
 	size_t used = 0;

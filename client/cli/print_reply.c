@@ -45,7 +45,7 @@ static void change_print(FILE *out, struct json_object *info, const char *outcom
 	fputc('\n', out);
 }
 
-static int form_write(struct sink *sink, struct json_object *result, const struct form *form,
+static int form_write(struct output_sink *sink, struct json_object *result, const struct form *form,
 		      struct error *error)
 {
 	char *text = NULL;
@@ -65,7 +65,7 @@ static int form_write(struct sink *sink, struct json_object *result, const struc
 	else
 		for (size_t i = 0; i < array_length(member(result, form->key)); i++)
 			whole &= json_print(out, json_object_array_get_idx(member(result, form->key), i));
-	status = fclose(out) == 0 && whole ? sink_write(sink, text, size, error) : error_no_memory(error);
+	status = fclose(out) == 0 && whole ? output_write(sink, text, size, error) : error_no_memory(error);
 	free(text);
 	return status;
 }
@@ -73,30 +73,30 @@ static int form_write(struct sink *sink, struct json_object *result, const struc
 static int report(const struct options *options, struct json_object *result, const struct form *form)
 {
 	struct error error;
-	struct sink sink;
+	struct output_sink sink;
 	int status = EXIT_SUCCESS;
 
 	if (!result)
 		return EXIT_FAILURE;
-	if (sink_open(&sink, options, false, &error) < 0 || form_write(&sink, result, form, &error) < 0)
+	if (output_open(&sink, options, false, &error) < 0 || form_write(&sink, result, form, &error) < 0)
 		status = fail_with(&error);
-	sink_close(&sink);
+	output_close(&sink);
 	json_object_put(result);
 	return status;
 }
 
-int report_print(const struct options *options, struct json_object *result, const char *key,
-		 void (*print_table)(FILE *out, struct json_object *result))
+int print_reply(const struct options *options, struct json_object *result, const char *key,
+		void (*print_table)(FILE *out, struct json_object *result))
 {
 	return report(options, result, &(struct form){ .key = key, .print_table = print_table });
 }
 
-int report_change(const struct options *options, struct json_object *result, const char *outcome)
+int print_reply_change(const struct options *options, struct json_object *result, const char *outcome)
 {
 	return report(options, result, &(struct form){ .outcome = outcome });
 }
 
-void report_warnings(struct json_object *info)
+void print_reply_warnings(struct json_object *info)
 {
 	struct json_object *warnings = member(info, "warnings");
 

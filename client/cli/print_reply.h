@@ -8,11 +8,11 @@
 #include "client/cli/view/table.h"
 
 /* The JSON form has a line for each item of the array `key`, or the whole result if `key` is NULL. */
-int report_print(const struct options *options, struct json_object *result, const char *key,
-		 void (*print_table)(FILE *out, struct json_object *result));
+int print_reply(const struct options *options, struct json_object *result, const char *key,
+		void (*print_table)(FILE *out, struct json_object *result));
 
 /* For a session that has just been started, stopped, paused or resumed. */
-int report_change(const struct options *options, struct json_object *result, const char *outcome);
+int print_reply_change(const struct options *options, struct json_object *result, const char *outcome);
 
 /* Prints the `warnings` of a session's status on standard error. It only borrows `info`. */
-void report_warnings(struct json_object *info);
+void print_reply_warnings(struct json_object *info);

@@ -42,8 +42,9 @@ static int listener_open(struct sockaddr_un *address)
 	return -1;
 }
 
-/* It gets a session of its own, out of reach of Ctrl-C, and none of our descriptors: it may go on closing
- * events for seconds, and must not hold a pipeline open meanwhile. Returns an errno. */
+/* The daemon gets a process session of its own (setsid), so Ctrl-C does not reach it. It inherits none of our
+ * descriptors, because it may spend seconds closing events after we exit, and must not hold a shell pipeline
+ * open meanwhile. Returns an errno. */
 static int daemon_spawn(char *path, int lifeline, int log, int listener)
 {
 	char *arguments[] = { path, "--private", NULL };

@@ -14,5 +14,5 @@ void private_daemon_release(struct private_daemon *daemon);
 
 bool private_daemon_runs(const struct private_daemon *daemon);
 
-/* Replaces the error of a broken connection with the daemon's last words, if it had any. */
+/* Replaces the error of a broken connection with the daemon's last log message, if there is one. */
 void private_daemon_explain(const struct private_daemon *daemon, struct error *error);

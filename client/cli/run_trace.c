@@ -17,7 +17,7 @@
 #define EXIT_GRACE_MS 100
 
 struct tracing {
-	struct sink sink;
+	struct output_sink sink;
 	struct traced_command child;
 	struct ephemeral *session;
 	bool child_is_target;
@@ -25,14 +25,14 @@ struct tracing {
 	uint64_t stop_at_ms; /* 0 while no stop is due */
 };
 
-static int child_prepare(struct tracing *tracing, struct draft *draft, struct error *error)
+static int child_prepare(struct tracing *tracing, struct spec_draft *draft, struct error *error)
 {
 	struct json_object *pids;
 
 	if (traced_command_fork(&tracing->child, draft->options->arguments,
 				!tracing->sink.path && !tracing->sink.table, error) < 0)
 		return -1;
-	tracing->child_is_target = !draft_has_target(draft);
+	tracing->child_is_target = !spec_draft_has_target(draft);
 	if (tracing->child_is_target) {
 		pids = json_object_new_array();
 		json_object_array_add(pids, json_object_new_int(tracing->child.pid));
@@ -42,18 +42,19 @@ static int child_prepare(struct tracing *tracing, struct draft *draft, struct er
 	return 0;
 }
 
-/* The first request to quit is the command's to answer, and its last moments are traced too. */
-static void news_apply(struct tracing *tracing, struct wake_news news)
+/* The first request to quit is passed on to the command, and tracing goes on while it exits. The second
+ * terminates the command and stops the session. */
+static void interrupts_apply(struct tracing *tracing, struct interrupts pending)
 {
 	bool ran = tracing->child.pid;
 
-	tracing->sink.closed |= (news.causes & WAKE_OUTPUT_CLOSED) != 0;
+	tracing->sink.closed |= (pending.causes & INTERRUPT_OUTPUT_CLOSED) != 0;
 	if (ran && !traced_command_runs(&tracing->child))
 		tracing->stop_at_ms = monotonic_ms() + (tracing->child_is_target ? EXIT_GRACE_MS : 0);
-	if (!(news.causes & WAKE_QUIT))
+	if (!(pending.causes & INTERRUPT_QUIT))
 		return;
 	if (tracing->quit_requests++ == 0 && ran) {
-		traced_command_signal(&tracing->child, news.relay);
+		traced_command_signal(&tracing->child, pending.relay);
 	} else {
 		traced_command_terminate(&tracing->child);
 		tracing->stop_at_ms = monotonic_ms();
@@ -72,15 +73,15 @@ static int stream_copy(struct tracing *tracing, struct error *error)
 			return -1;
 		result = ephemeral_read(tracing->session, timeout_ms, &chunk, error);
 		if (result < 0 ||
-		    (result > 0 && sink_write_lines(&tracing->sink, chunk.lines, chunk.size, error) < 0))
+		    (result > 0 && output_write_lines(&tracing->sink, chunk.lines, chunk.size, error) < 0))
 			return -1;
 		if (result == 0)
-			news_apply(tracing, wake_take(0));
+			interrupts_apply(tracing, interrupts_take(0));
 	}
 	return 0;
 }
 
-static int stream_run(struct tracing *tracing, const struct draft *draft)
+static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 {
 	const struct stream_totals *totals = ephemeral_totals(tracing->session);
 	struct error error;
@@ -88,7 +89,7 @@ static int stream_run(struct tracing *tracing, const struct draft *draft)
 
 	if (tracing->sink.table && !tracing->child.pid && isatty(STDERR_FILENO))
 		text_complain("tracing; Ctrl-C ends it");
-	wake_watch_output(tracing->sink.fd);
+	interrupts_watch_output(tracing->sink.fd);
 	result = stream_copy(tracing, &error);
 	if (result == 0 && strcmp(totals->end_reason, "shutdown") == 0)
 		result = error_set(&error, ERROR_STATE, "the daemon was shut down, which ended the trace");
@@ -98,15 +99,15 @@ static int stream_run(struct tracing *tracing, const struct draft *draft)
 		fail_with(&error);
 	if (tracing->sink.closed || strcmp(totals->end_reason, "duration") == 0)
 		traced_command_terminate(&tracing->child);
-	sink_sum_up(&tracing->sink, totals,
-		    !member_bool(draft->json, "count") &&
-			    (tracing->quit_requests || (tracing->sink.table && totals->samples) ||
-			     tracing->sink.path ||
-			     (!totals->samples && stream_totals_count_samples(totals))));
+	output_sum_up(&tracing->sink, totals,
+		      !member_bool(draft->json, "count") &&
+			      (tracing->quit_requests || (tracing->sink.table && totals->samples) ||
+			       tracing->sink.path ||
+			       (!totals->samples && stream_totals_count_samples(totals))));
 	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int tracing_run(struct draft *draft)
+int run_trace(struct spec_draft *draft)
 {
 	bool has_command = draft->options->argument_count > 0, runs;
 	struct tracing tracing = { 0 };
@@ -117,14 +118,14 @@ int tracing_run(struct draft *draft)
 		return options_misuse(
 			draft->options,
 			"-H cannot be combined with a command, which would run here and not there");
-	status = draft_check(draft);
+	status = spec_draft_check(draft);
 	if (status != EXIT_SUCCESS)
 		return status;
 
-	if (sink_open(&tracing.sink, draft->options, false, &error) == 0 &&
+	if (output_open(&tracing.sink, draft->options, false, &error) == 0 &&
 	    (!has_command || child_prepare(&tracing, draft, &error) == 0))
-		wake_fd =
-			wake_start(has_command ? WAKE_QUIT | WAKE_CHILD : WAKE_QUIT, 1 + has_command, &error);
+		wake_fd = interrupts_start(has_command ? INTERRUPT_QUIT | INTERRUPT_CHILD : INTERRUPT_QUIT,
+					   1 + has_command, &error);
 	status = wake_fd < 0 ? fail_with(&error) : ephemeral_start(draft, wake_fd, &tracing.session);
 	runs = status == EXIT_SUCCESS;
 	if (tracing.child.pid)
@@ -132,9 +133,9 @@ int tracing_run(struct draft *draft)
 	if (runs)
 		status = stream_run(&tracing, draft);
 	ephemeral_close(tracing.session);
-	sink_close(&tracing.sink);
+	output_close(&tracing.sink);
 
 	while (wake_fd >= 0 && traced_command_runs(&tracing.child))
-		news_apply(&tracing, wake_take(-1));
+		interrupts_apply(&tracing, interrupts_take(-1));
 	return status == EXIT_SUCCESS ? tracing.child.status : status;
 }

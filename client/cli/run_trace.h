@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "client/cli/spec_from_flags.h"
+#include "client/cli/spec_draft.h"
 
 /* Returns the exit status. */
-int tracing_run(struct draft *draft);
+int run_trace(struct spec_draft *draft);

@@ -13,8 +13,8 @@
 #define EXIT_NOT_FOUND 127
 #define EXIT_SIGNAL_BASE 128
 
-/* A byte through the gate means go. A byte back means that the exec failed, since a successful one closes it.
- */
+/* The child waits on `gate` and executes when a byte arrives. It writes a byte back if the exec fails; a
+ * successful exec closes the gate instead. */
 static void child_main(char **words, int gate, bool output_to_stderr)
 {
 	char byte;

@@ -14,7 +14,7 @@ struct run {
 	struct pieces pieces;
 	struct table events; /* whether each passes the globs */
 	uint64_t lines;
-	bool gap_due; /* the format has not heard of a gap, because -e left out the line after it */
+	bool gap_due; /* -e dropped the line after a gap; the next line that is kept is marked instead */
 };
 
 static bool run_wants(struct run *run, const struct line *line)

@@ -1,4 +1,11 @@
-/* One export: the lines of an input, fed to a format. */
+/* One export: the lines of an input, fed to a format.
+ *
+ * To add a format:
+ * 1. Define a `struct format` in a new file of formats/ (folded.c is the smallest), and list the file in
+ * client/local.am.
+ * 2. Declare it below. In main.c, put it in the `formats` table, in `usage` and in the messages of
+ * `choose_format`.
+ * 3. Add it to client/cli/perfstream.bash and to the manual in docs/. */
 #pragma once
 
 #include "client/export/outfile.h"
@@ -18,20 +25,20 @@ struct export
 	size_t glob_count;
 
 	/* Set while it runs. */
-	uint64_t used;	  /* the lines that the format had a use for */
+	uint64_t used;	  /* the lines that the format used */
 	uint64_t repeats; /* the lines that came again, and were left out */
-	char *loss;	  /* what the input lacks, or NULL; there when the format finishes */
+	char *loss;	  /* a sentence on what the input lacks, or NULL; set before `finish` */
 	bool has_stacks;
 };
 
 struct format {
 	const char *name;
-	const char *takes; /* what it has a use for, in the plural */
+	const char *takes; /* the lines it uses, for messages: "samples" */
 	bool wants_stacks, binary;
-	bool database; /* needs a file of its own, and is not worth having for a part of an input file */
+	bool database; /* needs a regular file, and is dropped if reading an input file is interrupted */
 	/* Returns the state that the others take. */
 	void *(*open)(struct export *export);
-	/* Returns 1 where the line is one of those that it `takes`, else 0, or -1. */
+	/* Takes one line. Returns 1 if the format used it, 0 if it ignored it, and -1 on an error. */
 	int (*add)(void *state, const struct line *line, struct error *error);
 	int (*finish)(void *state, struct error *error);
 	void (*free)(void *state);

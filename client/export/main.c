@@ -1,7 +1,8 @@
-/* perfstream-export, which `perfstream export` runs. */
+/* perfstream-export, which `perfstream export` runs. export.h says how to add a format. */
 #include "client/export/export.h"
-#include "proto/standard_streams.h"
 #include "client/lib/exit_status.h"
+#include "proto/array.h"
+#include "proto/standard_streams.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -57,7 +58,7 @@ static bool has_suffix(const char *path, const char *suffix)
 
 static const struct format *choose_format(const char *name, const char *path, struct error *error)
 {
-	for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(formats); i++) {
 		bool chosen = name && strcmp(name, formats[i].format->name) == 0;
 
 		for (const char *const *suffix = formats[i].suffixes; !name && path && *suffix; suffix++)
@@ -166,7 +167,8 @@ static int open_files(const struct format *format, const char *output, struct er
 	return 0;
 }
 
-/* Interrupts are heard only between reads, so none can cut the output short. */
+/* Signals are blocked and read from a signalfd between reads of the input, so none can cut the output
+ * short. */
 static int catch_signals(struct error *error)
 {
 	struct sigaction hangup;

@@ -40,8 +40,10 @@ static enum outcome store_failure(struct jetstream *store, natsStatus status, js
 	return nats_link_failure(store->link, status, action, error);
 }
 
-/* libnats does not tell. A lone server refuses replicas, but only after it has counted their bytes against
- * the account's limit. So this asks for next to none, in a place that keeps a cluster from creating it. */
+/* Whether the server is not part of a cluster, which libnats cannot tell us. We ask for a stream with
+ * replicas, which a lone server refuses with a specific code. The stream has 1 byte, because the account's
+ * limit is checked first, and names a cluster that does not exist, so that a real cluster does not create
+ * it. */
 static bool server_is_alone(struct jetstream *store, jsStreamConfig config)
 {
 	jsPlacement nowhere = { .Cluster = "no such cluster" };
@@ -191,7 +193,8 @@ size_t jetstream_capacity(const struct jetstream *store, const char *subject)
 
 	if (store->message_max > 0)
 		limit = MIN(limit, store->message_max);
-	/* A message that nearly fills the stream would push out every other host's place in it. */
+	/* A message that nearly fills the stream would push out the last message of every other host, and
+	 * with it that host's cursor. */
 	if (store->stream_max > 0)
 		limit = MIN(limit, store->stream_max / 4 - (int64_t)strlen(subject));
 	return (size_t)MAX(limit - HEADERS_MAX, 0);
@@ -291,7 +294,8 @@ enum outcome jetstream_append(struct jetstream *store, const char *subject, cons
 
 	store->refused = code || status == NATS_NO_RESPONDERS || (status == NATS_OK && ack->Duplicate);
 	if (status == NATS_OK && ack->Duplicate && !last->sequence) {
-		/* The log begins anew behind that message, for every forwarder alike. */
+		/* The log's first message was removed, but the server still remembers its id. Every forwarder
+		 * gets the same sequence here, so all restart the log after it. */
 		if (ack->Sequence && ack->Sequence < store->state.FirstSeq)
 			store->outlived = ack->Sequence;
 		error_set(

@@ -1,9 +1,11 @@
-/* A JetStream stream as a set of logs, one per subject, to which a message can be appended exactly once.
+/* The "store": a JetStream stream seen as a set of logs, one per subject, to which a message can be appended
+ * exactly once.
  *
  * Each message carries the cursor after its last line, so the server alone knows how far a session has come.
- * An append names the message that it must follow, and the server refuses it after any other. A cluster of
+ * An append names the message that it must follow, and the server refuses it if another is last. A cluster of
  * nats-server 2.9 checks that before it replicates, so two messages in flight can both pass. Therefore the
- * message id names the place and not the content: whichever comes second is a duplicate. */
+ * message id is made from the position in the log, not from the content: the server drops the second as a
+ * duplicate. */
 #pragma once
 
 #include "client/forward/nats_link.h"
@@ -30,7 +32,7 @@ struct jetstream {
 	int replicas;
 	jsStreamState state;	/* when it was last prepared; only its numbers may be used */
 	bool refused;		/* the last append has certainly stored nothing */
-	uint64_t outlived;	/* a log's first message, which is gone while its id is remembered */
+	uint64_t outlived;	/* a log's first message, if removed while the server remembers its id */
 	int silences, refusals; /* in a row: requests that nobody took, and refused creations */
 };
 

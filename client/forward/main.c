@@ -1,9 +1,10 @@
 /* perfstream-forward, which `perfstream forward` runs. It keeps no state, so any signal may simply end it. */
 #include "client/forward/relay.h"
+#include "client/lib/exit_status.h"
+#include "proto/array.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "proto/standard_streams.h"
-#include "client/lib/exit_status.h"
 
 #include <getopt.h>
 #include <signal.h>
@@ -61,7 +62,7 @@ static int settings_read(struct settings *settings, int argc, char **argv, struc
 		{ "tls-key", &settings->link.key_file, "NATS_KEY" },
 	};
 	enum {
-		TEXT_COUNT = sizeof(texts) / sizeof(*texts)
+		TEXT_COUNT = ARRAY_LENGTH(texts)
 	};
 	struct option options[TEXT_COUNT + 2] = { [TEXT_COUNT] = { "help", no_argument, NULL, 'h' } };
 

@@ -1,5 +1,7 @@
 #include "client/forward/nats_link.h"
 
+#include "proto/array.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
@@ -88,7 +90,7 @@ static int link_set_secrets(struct nats_link *link, const struct nats_link_optio
 	const char *files[] = { options->ca_file, options->certificate_file, options->key_file };
 	natsStatus status = NATS_OK;
 
-	for (size_t i = 0; i < sizeof(files) / sizeof(*files); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(files); i++)
 		if (files[i] && access(files[i], R_OK) < 0)
 			return error_set(error, ERROR_SYSTEM, "cannot read %s: %s", files[i],
 					 strerror(errno));

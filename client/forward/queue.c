@@ -51,7 +51,8 @@ int queue_fill(struct queue *queue, size_t wanted, struct error *error)
 		struct stream_chunk chunk;
 		int result = subscription_read(queue->subscription, queue->size ? 0 : -1, &chunk, error);
 
-		/* What is here goes out first. A failure that lasts is met again. */
+		/* Lines that are already queued are sent first. If the failure lasts, the next read reports
+		 * it. */
 		if (queue->size && (result <= 0 || !chunk.size))
 			return 0;
 		if (result < 0)

@@ -109,8 +109,8 @@ static int64_t end_line(const struct log_end *end)
 	return end->cursor.id ? (int64_t)end->cursor.seq : POSITION_NONE;
 }
 
-/* The position, given that the lines up to `end` are stored. It never goes back: what another forwarder has
- * sent may still arrive. */
+/* The position to record once the lines up to `end` are stored. It never goes back, because what another
+ * forwarder has sent may still arrive. */
 static struct position position_reach(struct position position, const struct log_end *end)
 {
 	position.stored = MAX(position.stored, end_line(end));
@@ -127,7 +127,7 @@ static enum outcome relay_confirm(struct relay *relay, const struct log_end *end
 			       relay->failures, error);
 }
 
-/* Announces a message in the position, and then appends it. */
+/* Records in the positions stream that a message is about to be sent, and then appends it. */
 static enum outcome relay_append(struct relay *relay, const char *lines, size_t size, struct log_end *next,
 				 struct error *error)
 {
@@ -153,7 +153,8 @@ static enum outcome relay_append(struct relay *relay, const char *lines, size_t 
 	return outcome;
 }
 
-/* For a session of which the stream holds no message: it is new, or the stream's limits have removed them. */
+/* Finds where to go on when the stream holds no message of the session: either the session is new, or the
+ * stream's limits have removed its messages. */
 static enum outcome relay_recall(struct relay *relay, struct log_end *end, bool *in_doubt,
 				 struct error *error)
 {
@@ -164,7 +165,8 @@ static enum outcome relay_recall(struct relay *relay, struct log_end *end, bool 
 		*end = (struct log_end){ .cursor = { relay->id, (uint64_t)position.stored },
 					 .ended = position.ended && position.stored == position.sent };
 	if (position.sent > MAX(position.stored, 0)) {
-		/* Only a look at the stream after the one at the subject covers all that was removed. */
+		/* The stream's state is read again, so that it includes whatever was removed up to the moment
+		 * when the subject was found empty. */
 		outcome = jetstream_prepare(relay->store, error);
 		*in_doubt = jetstream_lost_after(relay->store, position.after);
 	}
@@ -211,7 +213,7 @@ static enum outcome relay_pass_over(struct relay *relay, struct error *error)
 	return relay_seek(relay, error);
 }
 
-/* Asks the server how far it is, and goes there. */
+/* Asks the server which line it stored last, and moves the queue to the line after it. */
 static enum outcome relay_locate(struct relay *relay, struct error *error)
 {
 	enum outcome outcome = jetstream_prepare(relay->store, error);
@@ -234,7 +236,8 @@ static enum outcome relay_locate(struct relay *relay, struct error *error)
 		error_set(error, ERROR_STATE, "the server lacks messages that it has acknowledged");
 		return OUTCOME_RETRY;
 	}
-	/* Now, as the session may stay quiet until its messages are gone. */
+	/* Record the position now: the session may stay quiet until the stream's limits have removed its
+	 * messages. */
 	outcome = relay_confirm(relay, &end, error);
 	if (outcome != OUTCOME_DONE)
 		return outcome;
@@ -312,7 +315,7 @@ static enum outcome relay_send(struct relay *relay, struct error *error)
 		text_complain("%s; such lines are stored as `lost` lines", too_large.message);
 	queue_drop(&relay->queue, cut.size, cut.end.cursor);
 	relay_progress(relay);
-	/* Otherwise the announcement of the next message confirms this one. */
+	/* If more lines wait, the position written before the next message also confirms this one. */
 	return relay->queue.size ? OUTCOME_DONE : relay_confirm(relay, &relay->end, error);
 }
 

@@ -100,9 +100,9 @@ static char *bridge_command(const char *socket_path)
 	return command;
 }
 
-/* ssh stays in our process group, so that it can ask for a passphrase, but it must outlive a Ctrl-C: the
- * stream is still to be drained. It leaves a signal alone that it finds ignored. It ends with the
- * thread that started it, even while it is still connecting. */
+/* ssh stays in our process group, so that it can ask for a passphrase. But it must survive a Ctrl-C, because
+ * the stream is still to be drained; so SIGINT is ignored here, and ssh keeps an ignored signal ignored.
+ * PR_SET_PDEATHSIG ends ssh with the thread that started it, even while it is still connecting. */
 static void ssh_exec(const char *host, const char *command, int fd)
 {
 	sigset_t none;
@@ -247,8 +247,8 @@ static int buffer_make_room(struct connection *connection, struct error *error)
 	return 0;
 }
 
-/* Returns as `connection_read` does, for any bytes at all. A wake-up comes first, or a flood would hide it.
- */
+/* Returns as `connection_read` does, but 1 for any bytes, not only whole lines. The wake descriptor is tested
+ * first, or a busy stream would hide it. */
 static int buffer_fill(struct connection *connection, int timeout_ms, struct error *error)
 {
 	struct pollfd fds[] = { { connection->fd, POLLIN }, { connection->wake_fd, POLLIN } };

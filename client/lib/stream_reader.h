@@ -1,8 +1,8 @@
 /* What a reader learns from stream lines without parsing each of them. */
 #pragma once
 
-#include "proto/loss_kind.h"
 #include "proto/json_parse.h"
+#include "proto/loss_kind.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -153,7 +153,8 @@ int subscription_open(const struct subscription_options *options, struct connect
 		subscription_close(result);
 		return -1;
 	}
-	/* Only now on the caller's connection, since giving that up would end an ephemeral session. */
+	/* On the caller's connection the wake descriptor is set only after subscribing. An interrupted call
+	 * would close the connection, and that ends an ephemeral session. */
 	if (result->connection)
 		connection_set_wake_fd(result->connection, options->wake_fd);
 	*subscription = result;
@@ -220,8 +221,8 @@ static bool chunk_cut(struct subscription *subscription, struct stream_chunk *ch
 	return true;
 }
 
-/* In one chunk with the `session` line, so that a caller who dies cannot have stored one without the other.
- */
+/* Adds the `lost` line that tells of a replaced session. It goes in the same chunk as the `session` line, so
+ * a caller that dies has stored both or neither. */
 static int gap_append(struct subscription *subscription, struct stream_chunk *chunk, struct error *error)
 {
 	char *lines;

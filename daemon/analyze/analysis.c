@@ -114,7 +114,7 @@ static void moment_take(struct analysis *self, const struct step *step, const st
 
 		if (context->own && side->follows_task)
 			continue;
-		/* The end of a start that comes late may have passed already. */
+		/* A start that arrives late is not trusted, because its end may have gone by already. */
 		if (side->role == PAIR_START)
 			pair_start(side, moment,
 				   moment->time >= self->file->trusted_from &&

@@ -1,14 +1,14 @@
 /* Pairs, metrics and triggers: what a session works out from its samples.
  *
- * The calls that take samples, time or loss come from one thread at a time. Those that only read may come
- * from the loop while a session with stacks is fed on a thread of its own. */
+ * The calls that take samples, time or loss come from one thread at a time. A session with stacks makes them
+ * on a thread of its own, while the worker's event loop may call those that only read. */
 #pragma once
 
+#include "analyze/wiring.h"
 #include "decode/record.h"
 #include "decode/sample.h"
 #include "enrich/sample_context.h"
 #include "proto/error.h"
-#include "analyze/wiring.h"
 
 struct analysis;
 struct metric;
@@ -25,7 +25,7 @@ void analysis_free(struct analysis *analysis);
 size_t analysis_durable_size(const struct analysis *analysis);
 size_t analysis_memory_size(const struct analysis *analysis);
 
-/* Comes once, before the first sample. It takes one part of the durable memory. */
+/* Call it once, before the first sample. It takes one part of the durable memory. */
 void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wiring);
 
 /* Whether samples also become lines of their own, and whether any trigger is defined. */
@@ -42,8 +42,8 @@ void analysis_record(struct analysis *analysis, const struct record *record, con
  */
 uint64_t analysis_hidden_records(const struct analysis *analysis);
 
-/* Samples may be missing from here on, so no open pair can be trusted. Where the gap is in one ring and lasts
- * until `ts` while others go on, no pair opens before then; otherwise `ts` may be 0. */
+/* Reports that samples may be missing, so every open pair is dropped. If the gap is in one ring and lasts
+ * until `ts` while other rings go on, no pair opens before `ts`. Otherwise `ts` may be 0. */
 void analysis_gap_until(struct analysis *analysis, uint64_t ts);
 
 /* Every sample up to `ts` has been seen: expires pairs and writes the `metric` lines that are due. */

@@ -1,4 +1,4 @@
-/* A compiled analysis: analysis_spec.c makes it, and analysis.c runs it. */
+/* A compiled analysis: compile/analysis.c makes it from the spec, and analysis.c runs it. */
 #pragma once
 
 #include "analyze/analysis.h"
@@ -26,7 +26,7 @@ struct analysis {
 
 	struct event_list events;
 	struct traced_event switch_in, switch_out;
-	struct rule_world world;
+	struct rule_scope world;
 	struct rule *rules;
 	size_t rule_count, trigger_count;
 	struct metric *drops; /* of pairs; NULL without any */

@@ -27,7 +27,7 @@ enum relation {
 	RELATION_GLOB,
 };
 
-/* A sign comes before those that it begins with. */
+/* Longer operators come first, so that "<=" is not read as "<". */
 static const char *const signs[] = {
 	[RELATION_OR] = "||",	   [RELATION_AND] = "&&",     [RELATION_EQUAL] = "==",
 	[RELATION_UNEQUAL] = "!=", [RELATION_AT_MOST] = "<=", [RELATION_AT_LEAST] = ">=",
@@ -95,8 +95,8 @@ static bool lacks_unit(const struct operand *time, const struct operand *other)
 	       other->number;
 }
 
-/* Whether a comparison of some number in the range with `number` can hold. != counts as ==, since a constant
- * that makes it always true is the same mistake. */
+/* Whether `x RELATION number` can hold for some x in the range. != is treated as ==: a constant outside the
+ * range makes it always true, which is the same mistake. */
 static bool range_allows(enum relation relation, int64_t least, uint64_t most, __int128_t number,
 			 struct constant_fault *fault)
 {

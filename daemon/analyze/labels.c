@@ -1,9 +1,10 @@
 #include "analyze/labels.h"
 
 #include "base/cgroup_name.h"
+#include "proto/array.h"
 #include "proto/text.h"
-#include "stream/encode/writer.h"
 #include "proto/utf8.h"
+#include "stream/encode/writer.h"
 
 #include <json.h>
 #include <string.h>
@@ -17,7 +18,7 @@ static int name_check(const struct json_path *label, const char *name)
 
 	if (json_path_check_name(label, name, false) < 0)
 		return -1;
-	for (size_t i = 0; i < sizeof(reserved) / sizeof(*reserved); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(reserved); i++)
 		if (!strcmp(name, reserved[i]) || !strncmp(name, "__", 2))
 			return json_path_fail(label, "the label name \"%s\" is reserved; choose another",
 					      name);

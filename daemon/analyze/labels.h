@@ -21,7 +21,7 @@ struct labels {
 	struct label_names names;
 	struct operand values[LABELS_MAX];
 	size_t key_max;
-	bool gathers_units; /* units that are made for one use count by `cgroup_unit_pattern` */
+	bool gathers_units; /* one-off units count under a pattern, such as "session-*.scope" */
 };
 
 /* Reads an object from names to operands. The labels start zeroed, and need releasing also after a failure.

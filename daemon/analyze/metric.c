@@ -137,7 +137,8 @@ static struct series *series_touch(struct metric *metric, uint32_t index)
 	return series;
 }
 
-/* Only clean keys are stored, so one that was not found may yet be there in that form. */
+/* Keys are stored with invalid UTF-8 replaced. A key that was not found is therefore cleaned and looked up
+ * again before a series is made. */
 static uint32_t series_create(struct metric *metric, char *key, size_t size)
 {
 	struct series *series;
@@ -273,7 +274,8 @@ static void series_encode(const struct metric *metric, uint32_t index, struct js
 	json_raw(json, sum, metric_format_sum(metric, series, sum));
 }
 
-/* Only what has been counted makes a series with labels, but for the daemon's own, which never retire. */
+/* A series with labels is made by its first count, so a count of zero means that it was retired. The daemon's
+ * own series do start at zero, but they have no `max_idle_ns`. */
 static bool series_is_retired(const struct metric *metric, const struct series *series)
 {
 	return metric->max_idle_ns && !series->count;
@@ -364,7 +366,7 @@ void metric_sweep(struct metric *metric, const struct analysis_wiring *wiring, u
 			series_retire(metric, index, wiring, ts);
 		}
 	}
-	/* At once, so that the last lines of all series keep adding up to the total. */
+	/* SERIES_IDLE is written now, so that the latest lines of all series still add up to the total. */
 	if (series_at(metric, SERIES_IDLE)->count != idle_count)
 		series_write(metric, SERIES_IDLE, wiring, ts);
 	if (metric->sweep_at == metric_series_count(metric))

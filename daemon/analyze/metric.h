@@ -2,8 +2,8 @@
 #pragma once
 
 #include "analyze/labels.h"
-#include "stream/encode/digits.h"
 #include "analyze/wiring.h"
+#include "stream/encode/digits.h"
 
 #define METRIC_BOUNDS_MAX 64
 #define METRIC_NUMBER_MAX DIGITS_ROOM
@@ -18,14 +18,14 @@ enum metric_kind {
 
 extern const char *const metric_kind_names[METRIC_KINDS + 1];
 
-/* Its key follows the buckets. */
+/* The values for one set of labels. Its key (see labels.h) is stored after the buckets. */
 struct series {
 	__int128_t sum;
 	uint64_t transaction; /* the last one that touched it */
 	uint64_t count;
-	uint64_t birth; /* rises from each series to the next; 0 in a free place */
-	/* The count that a sweep last saw, and since when. Where a rollback leaves these behind, the series
-	 * merely seems to have changed. */
+	uint64_t birth; /* a serial number, higher for newer series; 0 in a free place */
+	/* The count that `metric_sweep` last saw, and since when. They are not rolled back; if they are stale
+	 * after a crash, the series only looks active for longer. */
 	uint64_t swept_count, idle_since;
 	uint32_t key_size;
 	uint64_t buckets[]; /* each for itself, not cumulative; the last has no upper bound */
@@ -33,7 +33,7 @@ struct series {
 
 #define SERIES_OVERFLOW 0U /* gathers the label sets that found no room */
 #define SERIES_IDLE 1U	   /* gathers the values of retired series */
-#define SERIES_FIRST 2U	   /* of those that have labels of their own */
+#define SERIES_FIRST 2U	   /* the first index of a series with labels of its own */
 
 struct metric {
 	const char *name, *help;
@@ -62,10 +62,11 @@ struct metric {
 
 	uint64_t sweep_due;
 	uint32_t sweep_at; /* the next series to look at, or 0 between sweeps */
-	bool crowded;	   /* when this sweep began */
+	bool crowded;	   /* over three quarters full when this sweep began */
 };
 
-/* Comes once the members above `durable` are set. Returns the most heap it will use, or 0 without memory. */
+/* Call it once the members above `durable` are set. Returns the most heap it will use, or 0 without
+ * memory. */
 size_t metric_allocate(struct metric *metric, uint64_t seed);
 void metric_release(struct metric *metric);
 
@@ -89,7 +90,7 @@ void metric_sweep(struct metric *metric, const struct analysis_wiring *wiring, u
 uint32_t metric_series_count(const struct metric *metric);
 /* The `birth` of the newest series. */
 uint64_t metric_births(const struct metric *metric);
-/* NULL for a free place, and for the two series that gather while they are empty. */
+/* NULL for a free place, and for SERIES_OVERFLOW and SERIES_IDLE while they are empty. */
 const struct series *metric_series(const struct metric *metric, uint32_t index);
 /* The names that go with a series' key. */
 const char *metric_series_key(const struct metric *metric, uint32_t index, const struct label_names **names);

@@ -91,7 +91,7 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 	}
 }
 
-/* Of a pointer that another worker left, all that counts is whether it is NULL. */
+/* A pointer that an earlier worker left is invalid here. It only says whether the string is present. */
 static void string_find_again(const char **string, const char **room)
 {
 	if (!*string)

@@ -1,7 +1,7 @@
-/* The pairs that have started and not ended: a hash table of a fixed capacity, in the order of their age.
+/* The pairs that have started and not ended: a hash table of a fixed capacity, and a list of them by age.
  *
- * The pairs lie in durable memory and are rolled back with a pass. The hash table, the order and all other
- * pointers are not: each worker makes them anew from the pairs that it finds. */
+ * The pairs lie in durable memory, so a transaction that a crash cuts short is rolled back. The hash table,
+ * the list and all other pointers are not kept: a new worker rebuilds them from the pairs that it finds. */
 #pragma once
 
 #include "analyze/operand.h"
@@ -16,7 +16,7 @@ struct open_key {
 struct open_pair {
 	uint64_t transaction; /* the last one that touched it */
 	uint32_t depth;	      /* how many starts with this key have not ended; 0 in a free place */
-	bool ambiguous;	      /* two of them overlapped, so no end can be told to belong to one */
+	bool ambiguous;	      /* two starts overlapped, so an end cannot be matched to either */
 	struct open_key key;
 	uint64_t arrival; /* rises from each pair to the next */
 	struct open_pair **bucket, *chain, *older, *newer;
@@ -65,7 +65,7 @@ static inline struct open_pair *open_pairs_find(struct open_pair **bucket, struc
 
 void open_pairs_log(const struct open_pairs *table, struct open_pair *open);
 
-/* Comes before a change of `depth` or `ambiguous`. */
+/* Call it before changing `depth` or `ambiguous`, so that the change can be rolled back. */
 static inline void open_pairs_touch(const struct open_pairs *table, struct open_pair *open)
 {
 	if (__builtin_expect(open->transaction != durable_transaction(table->durable), false))
@@ -76,5 +76,5 @@ static inline void open_pairs_touch(const struct open_pairs *table, struct open_
 void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
 		    const struct moment *start);
 void open_pairs_remove(struct open_pairs *table, struct open_pair *open);
-/* However often this comes in one transaction, it adds only a few bytes to the undo log. */
+/* However often this is called in one transaction, it adds only a few bytes to the undo log. */
 void open_pairs_remove_oldest(struct open_pairs *table);

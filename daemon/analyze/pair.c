@@ -12,8 +12,8 @@ size_t pair_allocate(struct pair *pair, uint64_t seed)
 	return open_pairs_init(&pair->table, pair->max_open, &pair->keepsake, seed);
 }
 
-/* The reasons get their series while they stand at zero: Prometheus cannot see the increase that begins one.
- */
+/* Each reason for a drop gets its series now, at zero. Prometheus does not count the first value of a new
+ * series as an increase. */
 void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops)
 {
 	static const char *const reasons[PAIR_DROPS] = { "gap", "expired", "full", "ambiguous" };

@@ -1,11 +1,13 @@
-/* Matches start events with end events by a key. It would sooner drop a pair than report a wrong time. */
+/* Matches start events with end events by a key, such as the entry and exit of a system call by `tid`. A
+ * start that waits for its end is an "open pair", and a matched start and end are a "span". When in doubt, a
+ * pair is dropped rather than reported with a wrong time. */
 #pragma once
 
 #include "analyze/condition.h"
 #include "analyze/labels.h"
 #include "analyze/open_pairs.h"
-#include "proto/quantity.h"
 #include "analyze/wiring.h"
+#include "proto/quantity.h"
 
 #define PAIR_KEY_MAX 4
 #define PAIR_SIDES_MAX 12
@@ -36,7 +38,7 @@ struct pair_side {
 	struct condition *where;
 	struct operand key[PAIR_KEY_MAX];
 	size_t key_count;
-	bool follows_task; /* the key holds the running task, so its events cannot overtake each other */
+	bool follows_task; /* the key includes the running task, so its events arrive in order */
 	bool by_thread;	   /* the key is `tid` and nothing else */
 };
 
@@ -52,7 +54,7 @@ struct pair {
 	uint32_t max_open;
 	bool concurrent;
 
-	/* For whatever reads its spans. */
+	/* For compiling the operands that read its spans. */
 	struct scope scope;
 	struct keepsake keepsake;
 	struct json_path task;
@@ -75,7 +77,7 @@ int pair_read(struct pair *pair, const struct json_path *place, const struct eve
 	      bool some_cpus);
 void pair_release(struct pair *pair);
 
-/* Comes after everything has been compiled in the pair's scope. Returns as `open_pairs_init` does. */
+/* Call it after everything has been compiled in the pair's scope. Returns as `open_pairs_init` does. */
 size_t pair_allocate(struct pair *pair, uint64_t seed);
 /* `memory` is for its table, and `drops` is attached already. */
 void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops);

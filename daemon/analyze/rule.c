@@ -1,6 +1,7 @@
 #include "analyze/rule.h"
 
 #include "durable/durable.h"
+#include "proto/array.h"
 
 #include <json.h>
 #include <math.h>
@@ -10,11 +11,11 @@
 #define SERIES_DEFAULT 1000
 #define SERIES_MAX 100000
 #define IDLE_DEFAULT_NS (3600 * NS_PER_SECOND)
-/* The recorder's copy of an event has a time of its own, a little off that of the copy that fires a trigger.
- */
+/* The recorder opens its events separately, so it stamps an event with a slightly different time than the
+ * sample that fires a trigger has. */
 #define TRIGGER_MARGIN_NS (10 * NS_PER_MS)
 
-static int pair_find(struct rule *rule, const struct json_path *place, const struct rule_world *world)
+static int pair_find(struct rule *rule, const struct json_path *place, const struct rule_scope *world)
 {
 	const char *name = "";
 
@@ -32,7 +33,7 @@ static int pair_find(struct rule *rule, const struct json_path *place, const str
 	return -1;
 }
 
-static int subject_read(struct rule *rule, const struct json_path *place, const struct rule_world *world,
+static int subject_read(struct rule *rule, const struct json_path *place, const struct rule_scope *world,
 			struct scope *scope)
 {
 	struct json_path event = json_path_member(place, "event"), pair = json_path_member(place, "pair");
@@ -60,14 +61,14 @@ static int metric_name_check(const struct metric *metric, const struct json_path
 	static const char *const suffixes[] = { "_total", "_count", "_sum", "_bucket" };
 	struct json_path name = json_path_member(place, "name");
 
-	for (size_t i = 0; i < sizeof(reserved) / sizeof(*reserved); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(reserved); i++)
 		if (!strncmp(metric->name, reserved[i], strlen(reserved[i])))
 			return json_path_fail(&name, "names that begin with %s are the daemon's own",
 					      reserved[i]);
 	if (metric->kind != METRIC_HISTOGRAM && !ends_in(metric->name, "_total"))
 		return json_path_fail(&name, "the name of a %s must end in _total, as in \"%s_total\"",
 				      metric_kind_names[metric->kind], metric->name);
-	for (size_t i = 0; metric->kind == METRIC_HISTOGRAM && i < sizeof(suffixes) / sizeof(*suffixes); i++)
+	for (size_t i = 0; metric->kind == METRIC_HISTOGRAM && i < ARRAY_LENGTH(suffixes); i++)
 		if (ends_in(metric->name, suffixes[i]))
 			return json_path_fail(&name, "the name of a histogram must not end in %s",
 					      suffixes[i]);
@@ -187,7 +188,7 @@ static bool metrics_agree(const struct metric *one, const struct metric *other)
 }
 
 static int metric_share(struct rule *rule, const struct metric *wanted, const struct json_path *place,
-			struct rule_world *world)
+			struct rule_scope *world)
 {
 	for (size_t i = 0; i < world->metric_count; i++) {
 		struct metric *metric = &world->metrics[i];
@@ -210,7 +211,8 @@ static int metric_share(struct rule *rule, const struct metric *wanted, const st
 	return 0;
 }
 
-/* Samples of a clock may well be counted, but a tracepoint's total is taken for that of its hits. */
+/* Refuses a counter or a sum over a tracepoint that is sampled by period or frequency, because users would
+ * read it as the total of all hits. Counting the samples of a clock is fine. */
 static int total_check(const struct rule *rule, const struct metric *metric, const struct json_path *place)
 {
 	if (rule->pair || metric->kind == METRIC_HISTOGRAM || rule->value.source == OPERAND_PERIOD)
@@ -227,7 +229,7 @@ static int total_check(const struct rule *rule, const struct metric *metric, con
 	return 0;
 }
 
-int rule_read_metric(struct rule *rule, const struct json_path *place, struct rule_world *world)
+int rule_read_metric(struct rule *rule, const struct json_path *place, struct rule_scope *world)
 {
 	static const char *const keys[] = { "name",   "kind",	    "event",	"pair",	   "where",
 					    "labels", "value",	    "scale",	"buckets", "help",
@@ -260,7 +262,7 @@ int rule_read_metric(struct rule *rule, const struct json_path *place, struct ru
 	return metric_share(rule, &metric, place, world);
 }
 
-int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_world *world)
+int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_scope *world)
 {
 	static const char *const keys[] = { "name",   "event", "pair",	   "where", "over",
 					    "before", "after", "cooldown", NULL };

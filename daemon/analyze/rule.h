@@ -30,7 +30,7 @@ struct rule {
 };
 
 /* What rules can refer to. `metrics` has room for one more. */
-struct rule_world {
+struct rule_scope {
 	const struct event_list *events;
 	struct pair *pairs;
 	size_t pair_count;
@@ -39,8 +39,8 @@ struct rule_world {
 };
 
 /* The rule starts zeroed, and needs releasing also after a failure. */
-int rule_read_metric(struct rule *rule, const struct json_path *place, struct rule_world *world);
-int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_world *world);
+int rule_read_metric(struct rule *rule, const struct json_path *place, struct rule_scope *world);
+int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_scope *world);
 void rule_release(struct rule *rule);
 
 void rule_apply(struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring);

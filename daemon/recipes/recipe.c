@@ -1,7 +1,8 @@
 #include "recipes/recipe.h"
 
-#include "proto/spec.h"
+#include "proto/array.h"
 #include "proto/json_get.h"
+#include "proto/spec.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@ static const struct {
 #include "recipes/embedded.inc"
 };
 
-#define RECIPE_COUNT (sizeof(recipes) / sizeof(*recipes))
+#define RECIPE_COUNT (ARRAY_LENGTH(recipes))
 
 enum target {
 	TARGET_SYSTEM,
@@ -150,8 +151,8 @@ static int item_change(struct json_object *list, size_t at, struct json_object *
 		       : json_object_array_put_idx(list, at, json_object_get(item));
 }
 
-/* The user's items change the recipe's of the same name in order, and a lone one changes them all. The others
- * come after the recipe's. */
+/* Merges a list of the user's into the recipe's. The user's items of one name change the recipe's items of
+ * that name, in order; a single one changes them all. Items with new names are appended. */
 static int list_merge(struct json_object *list, struct json_object *given, const char *key,
 		      struct error *error)
 {

@@ -26,7 +26,8 @@ static int bytes_move(int from, int to)
 	return size > 0 ? 1 : -1;
 }
 
-/* In the protocol's own form, so that the near end shows it as it would any refusal. */
+/* Reports an unreachable daemon as a JSON-RPC error, so that the client at the other end of ssh shows it like
+ * any other. */
 static int unreachable_report(const struct error *error)
 {
 	struct json_object *data = json_object_new_object();
@@ -39,8 +40,8 @@ static int unreachable_report(const struct error *error)
 	return EXIT_FAILURE;
 }
 
-/* The near end never closes half of its connection, so the end of input means that it is gone. A daemon that
- * takes no more may still have a refusal to be read. */
+/* The client never half-closes its connection, so the end of our input means that it is gone. When the daemon
+ * stops accepting input we keep reading from it, since it may have sent an error. */
 static int bridge_run(struct options *options)
 {
 	struct error error;

@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
-#include "client/cli/spec_from_flags.h"
+#include "client/cli/spec_draft.h"
 #include "proto/json_get.h"
 
 static void event_print(FILE *out, struct json_object *result)
@@ -26,8 +26,8 @@ static int describe_run(struct options *options)
 	struct json_object *params = json_object_new_object();
 
 	json_object_object_add(params, "name",
-			       draft_event_names(options->arguments[0], options->endpoint.host));
-	return report_print(options, command_look_up(options, "event.describe", params), NULL, event_print);
+			       spec_draft_event_names(options->arguments[0], options->endpoint.host));
+	return print_reply(options, command_look_up(options, "event.describe", params), NULL, event_print);
 }
 
 const struct command command_describe = {

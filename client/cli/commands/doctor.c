@@ -1,6 +1,7 @@
 #include "client/cli/command.h"
 #include "client/cli/exec_helper.h"
 #include "client/cli/print_reply.h"
+#include "proto/array.h"
 #include "proto/json_get.h"
 #include "proto/quantity.h"
 
@@ -110,7 +111,7 @@ static void events_check(struct findings *findings, struct connection *connectio
 	json_object_put(result);
 }
 
-/* Returns whether tracing would fall to a private daemon, with this user's own rights. */
+/* Returns true if tracing would use a private daemon, which has only this user's rights. */
 static bool daemon_check(struct findings *findings, const struct endpoint *endpoint)
 {
 	struct connection *connection = NULL;
@@ -203,7 +204,7 @@ static void features_check(struct findings *findings)
 		  "run perfstreamd yourself, and use --cgroup" },
 	};
 
-	for (size_t i = 0; i < sizeof(features) / sizeof(*features); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(features); i++) {
 		glob_t matches = { 0 };
 		bool there = features[i].text ? file_mentions(features[i].path, features[i].text)
 					      : glob(features[i].path, GLOB_BRACE, NULL, &matches) == 0;
@@ -225,7 +226,7 @@ static void programs_check(struct findings *findings, bool daemon_needed)
 	struct error error;
 	bool all = true;
 
-	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
 		if (program_find(i == 0 ? SBINDIR : PKGLIBEXECDIR, names[i], path, &error) == 0)
 			continue;
 		note(findings, "programs", i == 0 && daemon_needed ? VERDICT_BLOCKED : VERDICT_LIMITED,
@@ -264,7 +265,7 @@ static int doctor_run(struct options *options)
 		features_check(&findings);
 		programs_check(&findings, absent);
 	}
-	return report_print(options, result, "findings", findings_print) || findings.blocked;
+	return print_reply(options, result, "findings", findings_print) || findings.blocked;
 }
 
 const struct command command_doctor = {

@@ -22,7 +22,7 @@ static int events_run(struct options *options)
 		json_object_put(result);
 		return EXIT_FAILURE;
 	}
-	return report_print(options, result, "events", events_print);
+	return print_reply(options, result, "events", events_print);
 }
 
 const struct command command_events = {

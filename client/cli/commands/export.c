@@ -5,7 +5,7 @@
 
 static int export_run(struct options *options)
 {
-	return program_exec_helper(options, "perfstream-export", false, NULL);
+	return exec_helper(options, "perfstream-export", false, NULL);
 }
 
 const struct command command_export = {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct follower {
-	struct sink sink;
+	struct output_sink sink;
 	struct cursor_file position; /* its path is NULL without --cursor-file */
 	struct cursor_text resumed;
 	const char **globs;
@@ -32,9 +32,10 @@ static int follower_open(struct follower *follower, const struct options *option
 		.notice = notice_print,
 	};
 
-	if (sink_open(&follower->sink, options, cursor_path, error) < 0)
+	if (output_open(&follower->sink, options, cursor_path, error) < 0)
 		return -1;
-	wanted.wake_fd = wake_start(follower->sink.path ? WAKE_QUIT | WAKE_REOPEN : WAKE_QUIT, 1, error);
+	wanted.wake_fd = interrupts_start(
+		follower->sink.path ? INTERRUPT_QUIT | INTERRUPT_REOPEN : INTERRUPT_QUIT, 1, error);
 	if (wanted.wake_fd < 0 ||
 	    (cursor_path && cursor_file_open(&follower->position, cursor_path, &follower->sink, error) < 0))
 		return -1;
@@ -59,20 +60,20 @@ static int position_save(struct follower *follower, struct error *error)
 	return follower->position.path ? cursor_file_save(&follower->position, &follower->sink, error) : 0;
 }
 
-static int news_apply(struct follower *follower, struct error *error)
+static int interrupts_apply(struct follower *follower, struct error *error)
 {
-	unsigned causes = wake_take(0).causes;
+	unsigned causes = interrupts_take(0).causes;
 
-	follower->interrupted = causes & WAKE_QUIT;
-	follower->sink.closed |= (causes & WAKE_OUTPUT_CLOSED) != 0;
-	if (!(causes & WAKE_REOPEN))
+	follower->interrupted = causes & INTERRUPT_QUIT;
+	follower->sink.closed |= (causes & INTERRUPT_OUTPUT_CLOSED) != 0;
+	if (!(causes & INTERRUPT_REOPEN))
 		return 0;
-	return sink_reopen(&follower->sink, error) < 0 ? -1 : position_save(follower, error);
+	return output_reopen(&follower->sink, error) < 0 ? -1 : position_save(follower, error);
 }
 
 static int chunk_write(struct follower *follower, const struct stream_chunk *chunk, struct error *error)
 {
-	if (sink_write_lines(&follower->sink, chunk->lines, chunk->size, error) < 0)
+	if (output_write_lines(&follower->sink, chunk->lines, chunk->size, error) < 0)
 		return -1;
 	if (follower->sink.closed)
 		return 0;
@@ -85,15 +86,16 @@ static int stream_copy(struct follower *follower, struct error *error)
 	const struct stream_totals *totals = subscription_totals(follower->subscription);
 	int result = 0;
 
-	wake_watch_output(follower->sink.fd);
+	interrupts_watch_output(follower->sink.fd);
 	while (result == 0 && !totals->ended && !follower->interrupted && !follower->sink.closed) {
 		struct stream_chunk chunk;
 
 		result = subscription_read(follower->subscription, -1, &chunk, error);
 		if (result >= 0)
-			result = result ? chunk_write(follower, &chunk, error) : news_apply(follower, error);
+			result = result ? chunk_write(follower, &chunk, error)
+					: interrupts_apply(follower, error);
 	}
-	sink_sum_up(&follower->sink, totals, follower->interrupted || follower->sink.table);
+	output_sum_up(&follower->sink, totals, follower->interrupted || follower->sink.table);
 	if (follower->interrupted && !follower->position.path && follower->position.cursor.id)
 		text_complain("to go on from here: --from %s", cursor_text(follower->position.cursor).text);
 	if (result == 0 && strcmp(totals->end_reason, "error") == 0)
@@ -118,7 +120,7 @@ static int follow_run(struct options *options)
 		status = fail_with(&error);
 	subscription_close(follower.subscription);
 	cursor_file_close(&follower.position);
-	sink_close(&follower.sink);
+	output_close(&follower.sink);
 	free(follower.globs);
 	return status;
 }

@@ -5,7 +5,7 @@
 
 static int forward_run(struct options *options)
 {
-	return program_exec_helper(options, "perfstream-forward", true, NULL);
+	return exec_helper(options, "perfstream-forward", true, NULL);
 }
 
 const struct command command_forward = {

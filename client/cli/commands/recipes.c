@@ -20,7 +20,7 @@ static void recipes_print(FILE *out, struct json_object *result)
 
 static int recipes_run(struct options *options)
 {
-	return report_print(options, command_look_up(options, "recipe.list", NULL), "recipes", recipes_print);
+	return print_reply(options, command_look_up(options, "recipe.list", NULL), "recipes", recipes_print);
 }
 
 const struct command command_recipes = {

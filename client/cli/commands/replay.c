@@ -13,7 +13,7 @@
 
 #define HELPER "perfstream-replay"
 
-static bool output_is_input(const struct options *options, const struct sink *sink)
+static bool output_is_input(const struct options *options, const struct output_sink *sink)
 {
 	const char *path = options->arguments[0];
 	struct stat input, output;
@@ -24,7 +24,7 @@ static bool output_is_input(const struct options *options, const struct sink *si
 }
 
 /* Takes over `fd`. The end of the helper's output is no failure here; its exit status tells. */
-static int lines_copy(int fd, struct sink *sink, struct error *error)
+static int lines_copy(int fd, struct output_sink *sink, struct error *error)
 {
 	struct connection *connection;
 	const char *lines;
@@ -34,12 +34,12 @@ static int lines_copy(int fd, struct sink *sink, struct error *error)
 	if (result < 0)
 		return -1;
 	while (result == 0 && !sink->closed && connection_read(connection, -1, &lines, &size, error) > 0)
-		result = sink_write_lines(sink, lines, size, error);
+		result = output_write_lines(sink, lines, size, error);
 	connection_close(connection);
 	return result;
 }
 
-static int helper_read(const struct options *options, struct sink *sink)
+static int helper_read(const struct options *options, struct output_sink *sink)
 {
 	const char *progress = isatty(sink->fd) ? "--no-progress" : NULL;
 	struct error error;
@@ -51,9 +51,8 @@ static int helper_read(const struct options *options, struct sink *sink)
 		return fail_with(&error);
 	}
 	if (pid == 0)
-		_exit(dup2(fds[1], STDOUT_FILENO) < 0
-			      ? EXIT_FAILURE
-			      : program_exec_helper(options, HELPER, false, progress));
+		_exit(dup2(fds[1], STDOUT_FILENO) < 0 ? EXIT_FAILURE
+						      : exec_helper(options, HELPER, false, progress));
 	/* Ctrl-C reaches the helper too, and what it still writes is wanted. */
 	signal(SIGINT, SIG_IGN);
 	fcntl(fds[1], F_SETPIPE_SZ, 1 << 20);
@@ -72,20 +71,20 @@ static int helper_read(const struct options *options, struct sink *sink)
 static int replay_run(struct options *options)
 {
 	struct error error;
-	struct sink sink;
+	struct output_sink sink;
 	int status;
 
 	if (options->endpoint.host)
 		return options_misuse(options, "-H cannot be combined with replay, which needs no daemon");
-	if (sink_open(&sink, options, false, &error) < 0)
+	if (output_open(&sink, options, false, &error) < 0)
 		status = fail_with(&error);
 	else if (output_is_input(options, &sink))
 		status = options_misuse(options, "the output would overwrite the recording");
 	else if (sink.table || sink.path)
 		status = helper_read(options, &sink);
 	else
-		status = program_exec_helper(options, HELPER, false, NULL);
-	sink_close(&sink);
+		status = exec_helper(options, HELPER, false, NULL);
+	output_close(&sink);
 	return status;
 }
 

@@ -49,7 +49,7 @@ static void sessions_print(FILE *out, struct json_object *result)
 
 static int sessions_run(struct options *options)
 {
-	return report_print(options, command_call(options, "session.list", NULL), "sessions", sessions_print);
+	return print_reply(options, command_call(options, "session.list", NULL), "sessions", sessions_print);
 }
 
 const struct command command_sessions = {

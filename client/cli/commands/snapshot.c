@@ -16,7 +16,7 @@ static void snapshots_print(FILE *out, struct json_object *result)
 	table_print(out, member(result, "snapshots"), columns, "No snapshots.");
 }
 
-static int lines_copy(struct connection *connection, struct sink *sink, struct error *error)
+static int lines_copy(struct connection *connection, struct output_sink *sink, struct error *error)
 {
 	struct stream_totals totals = { 0 };
 
@@ -30,10 +30,10 @@ static int lines_copy(struct connection *connection, struct sink *sink, struct e
 			return error_set(error, cause.code, "the snapshot is incomplete: %s", cause.message);
 		}
 		stream_totals_add(&totals, lines, size);
-		if (sink_write_lines(sink, lines, size, error) < 0)
+		if (output_write_lines(sink, lines, size, error) < 0)
 			return -1;
 	}
-	sink_sum_up(sink, &totals, sink->table || sink->path);
+	output_sum_up(sink, &totals, sink->table || sink->path);
 	return 0;
 }
 
@@ -42,18 +42,18 @@ static int snapshot_run(struct options *options)
 	const char *name = options->arguments[0], *id = options_get(options, OPTION_FETCH);
 	struct connection *connection = NULL;
 	struct error error;
-	struct sink sink;
+	struct output_sink sink;
 	int status = EXIT_SUCCESS;
 
 	if (options_get(options, OPTION_LIST) && id)
 		return options_misuse(options, "give --list or --fetch, not both");
 	if (options_get(options, OPTION_LIST))
-		return report_print(options,
-				    command_call(options, "snapshot.list", command_params("name", name)),
-				    "snapshots", snapshots_print);
+		return print_reply(options,
+				   command_call(options, "snapshot.list", command_params("name", name)),
+				   "snapshots", snapshots_print);
 	if (!name && !id)
 		return options_misuse(options, "name the session to take a snapshot of");
-	if (sink_open(&sink, options, false, &error) < 0 ||
+	if (output_open(&sink, options, false, &error) < 0 ||
 	    connection_open(&options->endpoint, &connection, &error) < 0 ||
 	    connection_call(connection, id ? "snapshot.fetch" : "session.snapshot",
 			    id ? command_params("snapshot", id) : command_params("name", name), NULL,
@@ -61,7 +61,7 @@ static int snapshot_run(struct options *options)
 	    lines_copy(connection, &sink, &error) < 0)
 		status = fail_with(&error);
 	connection_close(connection);
-	sink_close(&sink);
+	output_close(&sink);
 	return status;
 }
 

@@ -1,24 +1,26 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
-#include "client/cli/spec_from_flags.h"
+#include "client/cli/spec_draft.h"
 #include "proto/json_get.h"
 #include "proto/spec.h"
 
-#include <stdlib.h>
-
-static int session_start(struct draft *draft)
+static int session_start(struct spec_draft *draft)
 {
 	struct connection *connection = NULL;
 	struct json_object *info;
 	struct error error;
 	int status;
 
+	member_set_string(draft->json, "name", draft->options->arguments[0]);
+	status = spec_draft_check(draft);
+	if (status != EXIT_SUCCESS)
+		return status;
 	if (connection_open(&draft->options->endpoint, &connection, &error) < 0 ||
 	    connection_call(connection, "session.start", json_object_get(draft->json), &info, &error) < 0) {
-		status = draft_fail(draft, &error);
+		status = spec_draft_fail(draft, &error);
 	} else {
-		report_warnings(info);
-		status = report_change(draft->options, info, "started");
+		print_reply_warnings(info);
+		status = print_reply_change(draft->options, info, "started");
 	}
 	connection_close(connection);
 	return status;
@@ -26,21 +28,11 @@ static int session_start(struct draft *draft)
 
 static int start_run(struct options *options)
 {
-	struct draft draft;
 	struct error error;
-	int status;
 
 	if (spec_check_name(options->arguments[0], &error) < 0)
 		return options_misuse(options, "%s", error.message);
-	status = draft_read(&draft, options);
-	if (status == EXIT_SUCCESS) {
-		member_set_string(draft.json, "name", options->arguments[0]);
-		status = draft_check(&draft);
-	}
-	if (status == EXIT_SUCCESS)
-		status = session_start(&draft);
-	draft_clear(&draft);
-	return status;
+	return spec_draft_run(options, session_start);
 }
 
 const struct command command_start = {

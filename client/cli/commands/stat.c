@@ -2,22 +2,18 @@
 #include "client/cli/run_trace.h"
 #include "proto/json_get.h"
 
-#include <stdlib.h>
+static int count_events(struct spec_draft *draft)
+{
+	member_set_bool(draft->json, "count", true);
+	if (!spec_draft_has_events(draft))
+		member_set_string(draft->json, "events",
+				  "task-clock,context-switches,cpu-migrations,page-faults");
+	return run_trace(draft);
+}
 
 static int stat_run(struct options *options)
 {
-	struct draft draft;
-	int status = draft_read(&draft, options);
-
-	if (status == EXIT_SUCCESS) {
-		member_set_bool(draft.json, "count", true);
-		if (!draft_has_events(&draft))
-			member_set_string(draft.json, "events",
-					  "task-clock,context-switches,cpu-migrations,page-faults");
-		status = tracing_run(&draft);
-	}
-	draft_clear(&draft);
-	return status;
+	return spec_draft_run(options, count_events);
 }
 
 const struct command command_stat = {

@@ -75,10 +75,10 @@ static int status_run(struct options *options)
 {
 	const char *name = options->arguments[0];
 
-	return report_print(options,
-			    command_call(options, name ? "session.status" : "daemon.status",
-					 command_params("name", name)),
-			    NULL, name ? session_print : daemon_print);
+	return print_reply(options,
+			   command_call(options, name ? "session.status" : "daemon.status",
+					command_params("name", name)),
+			   NULL, name ? session_print : daemon_print);
 }
 
 const struct command command_status = {

@@ -15,14 +15,14 @@
 #define FOREVER_SECONDS 1e18
 
 struct top {
-	struct ephemeral *own; /* one of these two */
+	struct ephemeral *own; /* either this or `followed` is set */
 	struct subscription *followed;
 	struct subscription_options wanted;
-	struct top_counts *tally;
-	struct top_page board;
+	struct top_counts *counts;
+	struct top_page page;
 	struct screen screen;
 	bool view_chosen, quit;
-	bool in_history; /* how fast that is read is no rate of the session's */
+	bool in_history; /* reading an ended session's backlog, so rates mean nothing */
 	uint64_t ticked_ms, ticked_samples, ticked_lost;
 };
 
@@ -41,11 +41,12 @@ static void page_show(struct top *top)
 
 	if (!out)
 		return;
-	/* The screen hides standard error, and a warning may be why nothing comes. */
-	top->board.notice =
-		top->own && !notice[0] && !top->board.totals->samples ? ephemeral_warning(top->own) : notice;
+	/* The full-screen view hides standard error. So while no sample has come, it shows the daemon's
+	 * warning, which may say why. */
+	top->page.notice =
+		top->own && !notice[0] && !top->page.totals->samples ? ephemeral_warning(top->own) : notice;
 	screen_measure(&top->screen);
-	top_page_print(out, &top->board, top->screen.rows, top->screen.columns);
+	top_page_print(out, &top->page, top->screen.rows, top->screen.columns);
 	if (fclose(out) == 0)
 		screen_show(&top->screen, text, size, TOP_PAGE_TITLES_ROW);
 	free(text);
@@ -53,20 +54,20 @@ static void page_show(struct top *top)
 
 static void tick(struct top *top)
 {
-	const struct stream_totals *totals = top->board.totals;
+	const struct stream_totals *totals = top->page.totals;
 	uint64_t now = monotonic_ms();
 	double seconds = top->in_history ? FOREVER_SECONDS : (double)MAX(now - top->ticked_ms, 1) / 1000;
 
-	top_counts_tick(top->tally, seconds);
-	top->board.sample_rate = (double)(totals->samples - top->ticked_samples) / seconds;
-	top->board.loss_rate = (double)(totals->lost - top->ticked_lost) / seconds;
+	top_counts_tick(top->counts, seconds);
+	top->page.sample_rate = (double)(totals->samples - top->ticked_samples) / seconds;
+	top->page.loss_rate = (double)(totals->lost - top->ticked_lost) / seconds;
 	top->ticked_ms = now;
 	top->ticked_samples = totals->samples;
 	top->ticked_lost = totals->lost;
 	if (!top->view_chosen)
-		top->board.view = top_counts_has_rows(top->tally, TALLY_SYMBOLS)   ? TALLY_SYMBOLS
-				  : top_counts_has_rows(top->tally, TALLY_METRICS) ? TALLY_METRICS
-										   : TALLY_EVENTS;
+		top->page.view = top_counts_has_rows(top->counts, TOP_VIEW_SYMBOLS)   ? TOP_VIEW_SYMBOLS
+				 : top_counts_has_rows(top->counts, TOP_VIEW_METRICS) ? TOP_VIEW_METRICS
+										      : TOP_VIEW_EVENTS;
 }
 
 static void keys_apply(struct top *top)
@@ -76,24 +77,24 @@ static void keys_apply(struct top *top)
 
 	top->quit |= count <= 0;
 	for (ssize_t i = 0; i < count; i++) {
-		enum top_counts_view wanted = keys[i] == '\t' ? (top->board.view + 1) % TALLY_VIEWS : 0;
+		enum top_view wanted = keys[i] == '\t' ? (top->page.view + 1) % TOP_VIEWS : 0;
 
-		while (keys[i] != '\t' && wanted < TALLY_VIEWS && keys[i] != *board_view_names[wanted])
+		while (keys[i] != '\t' && wanted < TOP_VIEWS && keys[i] != *top_view_names[wanted])
 			wanted++;
-		if (wanted < TALLY_VIEWS) {
-			top->board.view = wanted;
+		if (wanted < TOP_VIEWS) {
+			top->page.view = wanted;
 			top->view_chosen = true;
 		}
 		top->quit |= keys[i] == 'q';
 	}
 }
 
-static void news_apply(struct top *top, unsigned causes)
+static void interrupts_apply(struct top *top, unsigned causes)
 {
-	top->quit |= (causes & WAKE_QUIT) != 0;
-	if (causes & WAKE_INPUT)
+	top->quit |= (causes & INTERRUPT_QUIT) != 0;
+	if (causes & INTERRUPT_INPUT)
 		keys_apply(top);
-	if (causes & WAKE_SUSPEND) {
+	if (causes & INTERRUPT_SUSPEND) {
 		screen_leave(&top->screen);
 		raise(SIGSTOP);
 		screen_enter(&top->screen);
@@ -106,7 +107,7 @@ static int stream_watch(struct top *top, struct error *error)
 {
 	top->ticked_ms = monotonic_ms();
 	page_show(top);
-	while (!top->quit && !top->board.totals->ended) {
+	while (!top->quit && !top->page.totals->ended) {
 		uint64_t passed = monotonic_ms() - top->ticked_ms;
 		struct stream_chunk chunk;
 		int result;
@@ -123,9 +124,9 @@ static int stream_watch(struct top *top, struct error *error)
 		if (result < 0)
 			return -1;
 		if (result > 0)
-			top_counts_add(top->tally, chunk.lines, chunk.size);
+			top_counts_add(top->counts, chunk.lines, chunk.size);
 		else
-			news_apply(top, wake_take(0).causes);
+			interrupts_apply(top, interrupts_take(0).causes);
 	}
 	return 0;
 }
@@ -141,7 +142,7 @@ static int history_watch(struct top *top, struct error *error)
 	subscription_close(top->followed);
 	top->followed = history;
 	top->in_history = true;
-	top->board.totals = subscription_totals(history);
+	top->page.totals = subscription_totals(history);
 	return stream_watch(top, error);
 }
 
@@ -151,37 +152,37 @@ static int top_show(struct top *top)
 	struct error error;
 	int result;
 
-	top->board.totals = top->own ? ephemeral_totals(top->own) : subscription_totals(top->followed);
+	top->page.totals = top->own ? ephemeral_totals(top->own) : subscription_totals(top->followed);
 	screen_enter(&top->screen);
 	result = stream_watch(top, &error);
-	if (result == 0 && top->followed && top->board.totals->ended && !top->board.totals->samples &&
-	    !top->board.totals->has_metrics)
+	if (result == 0 && top->followed && top->page.totals->ended && !top->page.totals->samples &&
+	    !top->page.totals->has_metrics)
 		result = history_watch(top, &error);
 	screen_leave(&top->screen);
-	if (top->board.totals->ended) {
+	if (top->page.totals->ended) {
 		tick(top);
-		top->board.notice = "The session has ended.";
-		top_page_print(stdout, &top->board, top->screen.rows - 1, top->screen.columns);
+		top->page.notice = "The session has ended.";
+		top_page_print(stdout, &top->page, top->screen.rows - 1, top->screen.columns);
 	}
 	return result < 0 ? fail_with(&error) : EXIT_SUCCESS;
 }
 
-static int own_session_start(struct top *top, struct draft *draft, int wake_fd)
+static int own_session_start(struct top *top, struct spec_draft *draft, int wake_fd)
 {
 	int status;
 
-	if (!draft_has_events(draft)) {
+	if (!spec_draft_has_events(draft)) {
 		member_set_string(draft->json, "events", "cpu-clock");
 		if (!member(draft->json, "call_graph"))
 			member_set_string(draft->json, "call_graph", "fp");
 		if (!member(draft->json, "frequency") && !member(draft->json, "period"))
 			member_set_unsigned(draft->json, "frequency", 99);
 	}
-	status = draft_check(draft);
+	status = spec_draft_check(draft);
 	return status ? status : ephemeral_start(draft, wake_fd, &top->own);
 }
 
-static int top_open(struct top *top, struct draft *draft)
+static int top_open(struct top *top, struct spec_draft *draft)
 {
 	struct subscription_options *wanted = &top->wanted;
 	struct error error;
@@ -189,13 +190,15 @@ static int top_open(struct top *top, struct draft *draft)
 	wanted->endpoint = draft->options->endpoint;
 	wanted->name = draft->options->arguments[0];
 	wanted->notice = notice_keep;
-	if (wanted->name && (json_object_object_length(draft->json) || draft_has_target(draft)))
+	if (wanted->name && (json_object_object_length(draft->json) || spec_draft_has_target(draft)))
 		return options_misuse(draft->options,
 				      "name a session, or describe a new one with options, not both");
-	top->board.title = wanted->name ? wanted->name : "perfstream top";
-	top->board.tally = top->tally = top_counts_new();
-	wanted->wake_fd = top->tally ? wake_start(WAKE_QUIT | WAKE_RESIZE | WAKE_SUSPEND, 1, &error)
-				     : error_no_memory(&error);
+	top->page.title = wanted->name ? wanted->name : "perfstream top";
+	top->page.counts = top->counts = top_counts_new();
+	wanted->wake_fd =
+		top->counts
+			? interrupts_start(INTERRUPT_QUIT | INTERRUPT_RESIZE | INTERRUPT_SUSPEND, 1, &error)
+			: error_no_memory(&error);
 	if (wanted->wake_fd < 0)
 		return fail_with(&error);
 	if (!wanted->name)
@@ -206,30 +209,30 @@ static int top_open(struct top *top, struct draft *draft)
 static int top_run(struct options *options)
 {
 	const char *view = options_get(options, OPTION_VIEW);
-	struct top top = { .board = { .view = view ? 0 : TALLY_EVENTS }, .view_chosen = view };
-	struct draft draft;
+	struct top top = { .page = { .view = view ? 0 : TOP_VIEW_EVENTS }, .view_chosen = view };
+	struct spec_draft draft;
 	int status;
 
-	while (view && top.board.view < TALLY_VIEWS && strcmp(view, board_view_names[top.board.view]) != 0)
-		top.board.view++;
-	if (top.board.view == TALLY_VIEWS)
+	while (view && top.page.view < TOP_VIEWS && strcmp(view, top_view_names[top.page.view]) != 0)
+		top.page.view++;
+	if (top.page.view == TOP_VIEWS)
 		return options_misuse(options,
 				      "--view: expected symbols, tasks, units, events or metrics, not \"%s\"",
 				      view);
 	if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
 		return options_misuse(options,
 				      "top needs a terminal; follow and trace write to pipes and files");
-	status = draft_read(&draft, options);
+	status = spec_draft_read(&draft, options);
 	if (status == EXIT_SUCCESS)
 		status = top_open(&top, &draft);
 	if (status == EXIT_SUCCESS) {
-		wake_watch_input();
+		interrupts_watch_input();
 		status = top_show(&top);
 	}
 	ephemeral_close(top.own);
 	subscription_close(top.followed);
-	top_counts_free(top.tally);
-	draft_clear(&draft);
+	top_counts_free(top.counts);
+	spec_draft_clear(&draft);
 	return status;
 }
 

@@ -2,17 +2,10 @@
 #include "client/cli/run_trace.h"
 
 #include <stdint.h>
-#include <stdlib.h>
 
 static int trace_run(struct options *options)
 {
-	struct draft draft;
-	int status = draft_read(&draft, options);
-
-	if (status == EXIT_SUCCESS)
-		status = tracing_run(&draft);
-	draft_clear(&draft);
-	return status;
+	return spec_draft_run(options, run_trace);
 }
 
 const struct command command_trace = {

@@ -78,7 +78,7 @@ static size_t row_cell_print(FILE *out, struct json_object *row, const struct co
 		   : string_print(out, column->title, SIZE_MAX);
 }
 
-/* Spaces are owed until something follows them, so that no row ends in any. */
+/* Padding is written only when another cell follows it, so that no row ends in spaces. */
 static void row_print(FILE *out, struct json_object *row, const struct column *columns, const size_t *widths)
 {
 	size_t owed = 0;

@@ -12,7 +12,7 @@
 #define NAME_SIZE_MAX 1024
 
 struct top_counts {
-	struct lh_table *views[TALLY_VIEWS];
+	struct lh_table *views[TOP_VIEWS];
 };
 
 /* A value as it is written in the line. */
@@ -33,23 +33,23 @@ static void entry_free(struct lh_entry *entry)
 
 struct top_counts *top_counts_new(void)
 {
-	struct top_counts *tally = calloc(1, sizeof(*tally));
+	struct top_counts *counts = calloc(1, sizeof(*counts));
 
-	for (int view = 0; tally && view < TALLY_VIEWS; view++) {
-		tally->views[view] = lh_kchar_table_new(256, entry_free);
-		if (!tally->views[view]) {
-			top_counts_free(tally);
+	for (int view = 0; counts && view < TOP_VIEWS; view++) {
+		counts->views[view] = lh_kchar_table_new(256, entry_free);
+		if (!counts->views[view]) {
+			top_counts_free(counts);
 			return NULL;
 		}
 	}
-	return tally;
+	return counts;
 }
 
-void top_counts_free(struct top_counts *tally)
+void top_counts_free(struct top_counts *counts)
 {
-	for (int view = 0; tally && view < TALLY_VIEWS && tally->views[view]; view++)
-		lh_table_free(tally->views[view]);
-	free(tally);
+	for (int view = 0; counts && view < TOP_VIEWS && counts->views[view]; view++)
+		lh_table_free(counts->views[view]);
+	free(counts);
 }
 
 /* Returns the comma, colon or closing bracket that follows the value or key at `at`, or `end`. */
@@ -131,7 +131,7 @@ static void row_count(struct lh_table *rows, struct span name, struct span detai
 	}
 }
 
-static void sample_add(struct top_counts *tally, struct span line)
+static void sample_add(struct top_counts *counts, struct span line)
 {
 	enum {
 		EVENT,
@@ -150,18 +150,18 @@ static void sample_add(struct top_counts *tally, struct span line)
 	struct span values[KEYS] = { 0 }, frame[2] = { 0 };
 
 	members_find(line, keys, values, KEYS);
-	row_count(tally->views[TALLY_EVENTS], values[values[EVENT].size ? EVENT : NAME], none);
-	row_count(tally->views[TALLY_TASKS], values[COMM], values[PID]);
-	row_count(tally->views[TALLY_UNITS], values[values[UNIT].size ? UNIT : CGROUP], none);
+	row_count(counts->views[TOP_VIEW_EVENTS], values[values[EVENT].size ? EVENT : NAME], none);
+	row_count(counts->views[TOP_VIEW_TASKS], values[COMM], values[PID]);
+	row_count(counts->views[TOP_VIEW_UNITS], values[values[UNIT].size ? UNIT : CGROUP], none);
 	if (values[STACK].size) {
 		members_find((struct span){ values[STACK].text + 1, values[STACK].size - 1 }, frame_keys,
 			     frame, 2);
-		row_count(tally->views[TALLY_SYMBOLS], frame[0], frame[1]);
+		row_count(counts->views[TOP_VIEW_SYMBOLS], frame[0], frame[1]);
 	}
 }
 
-/* The daemon bounds the number of series that are not retired. */
-static void metric_add(struct top_counts *tally, struct json_object *line)
+/* These rows need no limit: the daemon limits the live series, and a retired one is deleted here. */
+static void metric_add(struct top_counts *counts, struct json_object *line)
 {
 	struct top_counts_row *row = NULL;
 	char *key;
@@ -169,9 +169,9 @@ static void metric_add(struct top_counts *tally, struct json_object *line)
 	if (line && asprintf(&key, "[%s,%s]", json_object_to_json_string(member(line, "name")),
 			     json_object_to_json_string(member(line, "labels"))) >= 0) {
 		if (member(line, "retired"))
-			lh_table_delete(tally->views[TALLY_METRICS], key);
+			lh_table_delete(counts->views[TOP_VIEW_METRICS], key);
 		else
-			row = row_get(tally->views[TALLY_METRICS], key);
+			row = row_get(counts->views[TOP_VIEW_METRICS], key);
 		free(key);
 	}
 	if (row) {
@@ -182,23 +182,23 @@ static void metric_add(struct top_counts *tally, struct json_object *line)
 	json_object_put(line);
 }
 
-void top_counts_add(struct top_counts *tally, const char *lines, size_t size)
+void top_counts_add(struct top_counts *counts, const char *lines, size_t size)
 {
 	for (size_t length; size; lines += length, size -= length) {
 		length = stream_line_size(lines, size);
 		if (stream_line_is(lines, length, "sample") || stream_line_is(lines, length, "span"))
-			sample_add(tally, (struct span){ lines, length });
+			sample_add(counts, (struct span){ lines, length });
 		else if (stream_line_is(lines, length, "metric"))
-			metric_add(tally, json_parse_trusted(lines, length));
+			metric_add(counts, json_parse_trusted(lines, length));
 	}
 }
 
-void top_counts_tick(struct top_counts *tally, double seconds)
+void top_counts_tick(struct top_counts *counts, double seconds)
 {
 	double kept = exp2(-seconds / HALF_LIFE_SECONDS);
 
-	for (int view = 0; view < TALLY_METRICS; view++) {
-		struct lh_table *rows = tally->views[view];
+	for (int view = 0; view < TOP_VIEW_METRICS; view++) {
+		struct lh_table *rows = counts->views[view];
 		bool crowded = lh_table_length(rows) >= TOP_COUNTS_ROWS_MAX;
 
 		for (struct lh_entry *entry = rows->head, *next; entry; entry = next) {
@@ -224,21 +224,21 @@ static int row_compare(const void *left, const void *right)
 	return strcmp(a->key, b->key);
 }
 
-struct top_counts_row **top_counts_rows(const struct top_counts *tally, enum top_counts_view view,
-					size_t *count)
+struct top_counts_row **top_counts_rows(const struct top_counts *counts, enum top_view view, size_t *count)
 {
-	struct top_counts_row **rows = calloc((size_t)lh_table_length(tally->views[view]) + 1, sizeof(*rows));
+	struct top_counts_row **rows =
+		calloc((size_t)lh_table_length(counts->views[view]) + 1, sizeof(*rows));
 
 	*count = 0;
 	if (!rows)
 		return NULL;
-	for (struct lh_entry *entry = tally->views[view]->head; entry; entry = entry->next)
+	for (struct lh_entry *entry = counts->views[view]->head; entry; entry = entry->next)
 		rows[(*count)++] = lh_entry_v(entry);
 	qsort(rows, *count, sizeof(*rows), row_compare);
 	return rows;
 }
 
-bool top_counts_has_rows(const struct top_counts *tally, enum top_counts_view view)
+bool top_counts_has_rows(const struct top_counts *counts, enum top_view view)
 {
-	return lh_table_length(tally->views[view]) > 0;
+	return lh_table_length(counts->views[view]) > 0;
 }

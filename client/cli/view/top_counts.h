@@ -8,13 +8,13 @@
 struct json_object;
 struct top_counts;
 
-enum top_counts_view {
-	TALLY_SYMBOLS,
-	TALLY_TASKS,
-	TALLY_UNITS,
-	TALLY_EVENTS,
-	TALLY_METRICS,
-	TALLY_VIEWS,
+enum top_view {
+	TOP_VIEW_SYMBOLS,
+	TOP_VIEW_TASKS,
+	TOP_VIEW_UNITS,
+	TOP_VIEW_EVENTS,
+	TOP_VIEW_METRICS,
+	TOP_VIEWS,
 };
 
 /* Beyond this many in a view, samples are gathered in one row, until rows that have gone quiet make room. */
@@ -30,15 +30,14 @@ struct top_counts_row {
 
 /* NULL without memory. */
 struct top_counts *top_counts_new(void);
-void top_counts_free(struct top_counts *tally);
+void top_counts_free(struct top_counts *counts);
 
 /* Takes whole lines. */
-void top_counts_add(struct top_counts *tally, const char *lines, size_t size);
+void top_counts_add(struct top_counts *counts, const char *lines, size_t size);
 /* Turns what was added in the last `seconds` into rates. */
-void top_counts_tick(struct top_counts *tally, double seconds);
+void top_counts_tick(struct top_counts *counts, double seconds);
 
 /* The rows, hottest first. The caller frees the array, which holds until the next tick. NULL without memory.
  */
-struct top_counts_row **top_counts_rows(const struct top_counts *tally, enum top_counts_view view,
-					size_t *count);
-bool top_counts_has_rows(const struct top_counts *tally, enum top_counts_view view);
+struct top_counts_row **top_counts_rows(const struct top_counts *counts, enum top_view view, size_t *count);
+bool top_counts_has_rows(const struct top_counts *counts, enum top_view view);

@@ -95,7 +95,8 @@ static void calls_return_unmatched(struct call_stack *stack, const struct call_s
 	if (!stack->depth && frame_in_kernel(from->frame)) {
 		calls_push(stack, to, CALL_NO_CALL);
 	} else if (!stack->depth || calls_top(stack)->symbol != from->symbol) {
-		/* A function that was never seen to begin returns to another such. */
+		/* The trace began inside this function, so we saw the call of neither it nor the one it
+		 * returns to. */
 		calls_push(stack, to, CALL_NO_CALL);
 		calls_push(stack, from, CALL_NO_CALL);
 		calls_pop(stack, 0);
@@ -165,7 +166,8 @@ void calls_add(struct call_stack *stack, const struct line *branch, uint64_t bra
 
 bool calls_began_anew(const struct call_stack *stack, const struct line *branch)
 {
-	/* After a system call that only renames it, a thread goes on where it was. */
+	/* After a system call that only renames it, a thread resumes where it was. After an exec it resumes
+	 * elsewhere. */
 	return (branch->flags & BRANCH_TRACE_BEGIN) && branch->to.ip - stack->last_address > INSTRUCTION_MAX;
 }
 

@@ -5,11 +5,13 @@
 #include "client/export/escape.h"
 #include "client/export/export.h"
 #include "client/export/formats/calls.h"
+#include "proto/array.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Linux has no id from 2^22 on. The tracks that are no tasks lie there, and then the next machine's tasks. */
+/* Linux pids are below 2^22. Tracks that are not tasks get ids from there on, and the next machine's tasks
+ * come after those. */
 #define ID_SYSTEM (1 << 22)
 #define ID_PER_MACHINE (1 << 23)
 
@@ -43,7 +45,7 @@ struct chrome {
 	uint64_t events, spans, branches;
 	uint64_t gaps, decoder_gaps;
 	uint64_t now;
-	bool switch_lines; /* they say it all, so sched_switch is then a sample like any other */
+	bool switch_lines; /* if so, sched_switch is shown like any other sample */
 };
 
 static int64_t chrome_id(uint32_t machine, int64_t id)
@@ -223,8 +225,8 @@ static void chrome_switch(struct chrome *chrome, const struct line *line)
 	}
 }
 
-/* Returns whether a slice now tells what the sample does. It does not where the switch to this task was not
- * seen, as in a session that is bound to the task. */
+/* Returns true if a time slice now shows this sample. It is false if the switch to this task was not seen, as
+ * in a session that traces only that task. */
 static bool chrome_sched_switch(struct chrome *chrome, const struct line *line)
 {
 	struct cpu *cpu = chrome_cpu(chrome, line);
@@ -255,7 +257,7 @@ static void chrome_arguments(const struct chrome *chrome, const struct line *lin
 	{
 		bool skip = false;
 
-		for (size_t i = 0; i < sizeof(shown) / sizeof(*shown); i++)
+		for (size_t i = 0; i < ARRAY_LENGTH(shown); i++)
 			skip |= text_is(member->key, shown[i]);
 		if (skip)
 			continue;

@@ -28,16 +28,16 @@ static void folded_visit(void *context, const struct node *node)
 
 static int folded_finish(void *state, struct error *error)
 {
-	struct stack_tree *profile = state;
-	struct folder folder = { .file = profile->export->output.file };
+	struct stack_tree *tree = state;
+	struct folder folder = { .file = tree->export->output.file };
 
 	(void)error;
-	stack_tree_walk(profile, folded_visit, &folder);
+	stack_tree_walk(tree, folded_visit, &folder);
 	free(folder.path);
 	/* The format has no comments. A stack without weight is valid to every reader, and changes no sum. */
-	if (profile->export->loss) {
+	if (tree->export->loss) {
 		fputs("[incomplete: ", folder.file);
-		escape_write(folder.file, text_of(profile->export->loss), ESCAPE_FOLDED);
+		escape_write(folder.file, text_of(tree->export->loss), ESCAPE_FOLDED);
 		fputs("] 0\n", folder.file);
 	}
 	return 0;

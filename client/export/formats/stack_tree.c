@@ -21,49 +21,49 @@ struct order {
 
 void *stack_tree_open(struct export *export)
 {
-	struct stack_tree *profile = memory_zeroed(sizeof(*profile));
+	struct stack_tree *tree = memory_zeroed(sizeof(*tree));
 
-	profile->export = export;
-	profile->nodes.value_size = sizeof(struct node_value);
-	return profile;
+	tree->export = export;
+	tree->nodes.value_size = sizeof(struct node_value);
+	return tree;
 }
 
-static uint32_t profile_descend(struct stack_tree *profile, uint32_t parent, struct text name,
+static uint32_t profile_descend(struct stack_tree *tree, uint32_t parent, struct text name,
 				enum node_kind kind, uint64_t weight)
 {
 	struct node_key key = { parent, 0, kind };
 	uint32_t id;
 
-	key.name = table_add_text(&profile->names, name.size ? name : text_of("[unknown]"), NULL);
-	id = table_add(&profile->nodes, &key, sizeof(key), NULL);
-	((struct node_value *)table_value(&profile->nodes, id))->total += weight;
+	key.name = table_add_text(&tree->names, name.size ? name : text_of("[unknown]"), NULL);
+	id = table_add(&tree->nodes, &key, sizeof(key), NULL);
+	((struct node_value *)table_value(&tree->nodes, id))->total += weight;
 	return id;
 }
 
 int stack_tree_add(void *state, const struct line *line, struct error *error)
 {
-	struct stack_tree *profile = state;
-	uint64_t weight = profile->export->by_period && line->period ? line->period : 1;
+	struct stack_tree *tree = state;
+	uint64_t weight = tree->export->by_period && line->period ? line->period : 1;
 	uint32_t id;
 
 	if (line->type != LINE_SAMPLE)
 		return 0;
-	if (__builtin_add_overflow(profile->total, weight, &profile->total))
+	if (__builtin_add_overflow(tree->total, weight, &tree->total))
 		return error_set(error, ERROR_LIMIT,
 				 "the periods add up to more than 2^64; use --weight samples");
-	id = profile_descend(profile, 0, line->event, NODE_LABEL, weight);
-	id = profile_descend(profile, id, line->comm, NODE_LABEL, weight);
+	id = profile_descend(tree, 0, line->event, NODE_LABEL, weight);
+	id = profile_descend(tree, id, line->comm, NODE_LABEL, weight);
 	if (line->stack_truncated)
-		id = profile_descend(profile, id, text_of("[truncated]"), NODE_LABEL, weight);
+		id = profile_descend(tree, id, text_of("[truncated]"), NODE_LABEL, weight);
 	for (size_t i = line->depth; i--;) {
 		const struct frame *frame = &line->stack[i];
 		enum node_kind kind = frame->symbol.size ? NODE_USER : NODE_UNKNOWN;
 		char scratch[FRAME_SCRATCH];
 
-		id = profile_descend(profile, id, frame_name(frame, scratch),
+		id = profile_descend(tree, id, frame_name(frame, scratch),
 				     frame_in_kernel(frame) ? NODE_KERNEL : kind, weight);
 	}
-	((struct node_value *)table_value(&profile->nodes, id))->self += weight;
+	((struct node_value *)table_value(&tree->nodes, id))->self += weight;
 	return 1;
 }
 
@@ -80,15 +80,15 @@ static int order_compare(const void *left, const void *right)
 	return sign ?: (int)a->key.kind - (int)b->key.kind;
 }
 
-static void profile_sort(struct stack_tree *profile)
+static void profile_sort(struct stack_tree *tree)
 {
-	const struct table *nodes = &profile->nodes;
+	const struct table *nodes = &tree->nodes;
 	/* The entry behind the last has no node's parent, and so ends every run of siblings. */
 	struct order *order = memory_zeroed(((size_t)nodes->count + 1) * sizeof(*order));
 
 	for (uint32_t i = 0; i < nodes->count; i++) {
 		memcpy(&order[i].key, table_key(nodes, i + 1).at, sizeof(order[i].key));
-		order[i].name = table_key(&profile->names, order[i].key.name);
+		order[i].name = table_key(&tree->names, order[i].key.name);
 		order[i].value = table_value(nodes, i + 1);
 	}
 	qsort(order, nodes->count, sizeof(*order), order_compare);
@@ -96,14 +96,14 @@ static void profile_sort(struct stack_tree *profile)
 	for (uint32_t i = nodes->count; i && order[i - 1].key.parent; i--)
 		((struct node_value *)table_value(nodes, order[i - 1].key.parent))->first_child = i;
 	if (nodes->count && order[1].key.parent)
-		profile->event = order[0].name;
-	profile->order = order;
+		tree->event = order[0].name;
+	tree->order = order;
 }
 
-void stack_tree_walk(struct stack_tree *profile, void (*visit)(void *context, const struct node *node),
+void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const struct node *node),
 		     void *context)
 {
-	/* Stacks may be deeper than this program's own could be. */
+	/* An explicit stack, because a traced stack may be too deep to walk by recursion. */
 	struct level {
 		const struct order *next;
 		uint32_t parent;
@@ -111,11 +111,11 @@ void stack_tree_walk(struct stack_tree *profile, void (*visit)(void *context, co
 	} *levels = NULL;
 	size_t depth = 1, capacity = 0;
 
-	if (!profile->order)
-		profile_sort(profile);
+	if (!tree->order)
+		profile_sort(tree);
 	memory_reserve(levels, capacity, depth);
-	levels[0].next = profile->order + (profile->event.at != NULL);
-	levels[0].parent = profile->event.at ? levels[0].next->key.parent : 0;
+	levels[0].next = tree->order + (tree->event.at != NULL);
+	levels[0].parent = tree->event.at ? levels[0].next->key.parent : 0;
 	while (depth) {
 		struct level *level = &levels[depth - 1];
 		const struct order *at = level->next++;
@@ -131,7 +131,7 @@ void stack_tree_walk(struct stack_tree *profile, void (*visit)(void *context, co
 		visit(context, &node);
 		if (!at->value->first_child)
 			continue;
-		at = &profile->order[at->value->first_child - 1];
+		at = &tree->order[at->value->first_child - 1];
 		memory_reserve(levels, capacity, depth + 1);
 		levels[depth++] = (struct level){ at, at->key.parent, node.start };
 	}
@@ -140,10 +140,10 @@ void stack_tree_walk(struct stack_tree *profile, void (*visit)(void *context, co
 
 void stack_tree_free(void *state)
 {
-	struct stack_tree *profile = state;
+	struct stack_tree *tree = state;
 
-	table_release(&profile->names);
-	table_release(&profile->nodes);
-	free(profile->order);
-	free(profile);
+	table_release(&tree->names);
+	table_release(&tree->nodes);
+	free(tree->order);
+	free(tree);
 }

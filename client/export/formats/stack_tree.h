@@ -37,5 +37,5 @@ int stack_tree_add(void *state, const struct line *line, struct error *error);
 void stack_tree_free(void *state);
 
 /* Visits each node but the root before its children, and those by name. No sample may be added afterwards. */
-void stack_tree_walk(struct stack_tree *profile, void (*visit)(void *context, const struct node *node),
+void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const struct node *node),
 		     void *context);

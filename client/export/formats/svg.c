@@ -17,14 +17,14 @@
 #define SVG_SHARE_MIN 0.00005
 
 struct graph {
-	struct stack_tree *profile;
+	struct stack_tree *tree;
 	FILE *file;
 	size_t rows, omitted;
 };
 
 static double graph_share(const struct graph *graph, uint64_t weight)
 {
-	return (double)weight / (double)graph->profile->total;
+	return (double)weight / (double)graph->tree->total;
 }
 
 static void graph_measure(void *context, const struct node *node)
@@ -86,9 +86,9 @@ static void graph_label(const struct graph *graph, struct text name, double widt
 
 static const char *graph_unit(const struct graph *graph, uint64_t weight)
 {
-	struct text event = graph->profile->event;
+	struct text event = graph->tree->event;
 
-	if (!graph->profile->export->by_period)
+	if (!graph->tree->export->by_period)
 		return weight == 1 ? "sample" : "samples";
 	return event_is_clock(event) ? "ns" : "events";
 }
@@ -120,15 +120,15 @@ static void graph_visit(void *context, const struct node *node)
 
 static void graph_heading(const struct graph *graph)
 {
-	const struct stack_tree *profile = graph->profile;
-	const struct export *export = profile->export;
+	const struct stack_tree *tree = graph->tree;
+	const struct export *export = tree->export;
 	FILE *file = graph->file;
 
 	fprintf(file, "<text id=\"heading\" x=\"%d\" y=\"27\">", SVG_MARGIN);
 	escape_write(file, text_of(export->title ?: "Flame graph"), ESCAPE_XML);
 	fprintf(file, "</text>\n<text id=\"summary\" x=\"%d\" y=\"47\">%" PRIu64 " %s%s", SVG_MARGIN,
-		profile->total, graph_unit(graph, profile->total), profile->event.at ? " of " : "");
-	escape_write(file, profile->event, ESCAPE_XML);
+		tree->total, graph_unit(graph, tree->total), tree->event.at ? " of " : "");
+	escape_write(file, tree->event, ESCAPE_XML);
 	if (graph->omitted)
 		fprintf(file, " · %zu frames under %g%% are not drawn", graph->omitted, SVG_SHARE_MIN * 100);
 	if (export->loss) {
@@ -141,12 +141,12 @@ static void graph_heading(const struct graph *graph)
 
 static int svg_finish(void *state, struct error *error)
 {
-	struct stack_tree *profile = state;
-	struct graph graph = { .profile = profile, .file = profile->export->output.file, .rows = 1 };
+	struct stack_tree *tree = state;
+	struct graph graph = { .tree = tree, .file = tree->export->output.file, .rows = 1 };
 	size_t height;
 
 	(void)error;
-	stack_tree_walk(profile, graph_measure, &graph);
+	stack_tree_walk(tree, graph_measure, &graph);
 	height = SVG_HEADER + graph.rows * SVG_ROW + SVG_FOOTER;
 	fprintf(graph.file,
 		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
@@ -156,9 +156,9 @@ static int svg_finish(void *state, struct error *error)
 	graph_heading(&graph);
 	fprintf(graph.file, "<text id=\"details\" x=\"%d\" y=\"%zu\"></text>\n<g id=\"frames\">\n",
 		SVG_MARGIN, height - 13);
-	if (profile->total)
-		graph_frame(&graph, &(struct node){ .name = text_of("all"), .total = profile->total }, 0);
-	stack_tree_walk(profile, graph_visit, &graph);
+	if (tree->total)
+		graph_frame(&graph, &(struct node){ .name = text_of("all"), .total = tree->total }, 0);
+	stack_tree_walk(tree, graph_visit, &graph);
 	fprintf(graph.file,
 		"</g>\n<script><![CDATA[\n'use strict';\nconst margin = %d, character = %g;\n%s]]></script>\n</svg>\n",
 		SVG_MARGIN, SVG_CHARACTER, svg_script);

@@ -1,6 +1,9 @@
-/* A subscriber that begins late is told the totals of a stream's earlier losses, in `lost` lines without
- * `seq`. Other pieces may tell of the same losses, one by one or in totals of their own. This finds what the
- * totals add, in whatever order the pieces come. A zeroed struct is ready. */
+/* Counts each loss once when pieces of a stream (see pieces.h) report it in different ways.
+ *
+ * A subscriber that starts late gets the totals of the losses before its start, as `lost` lines without
+ * `seq`. Another piece may hold the same losses as numbered `lost` lines, or in totals of its own. This
+ * module works out what the totals add to the numbered lines, in whatever order the pieces come. A zeroed
+ * struct is ready. */
 #pragma once
 
 #include "client/export/read/loss.h"
@@ -13,7 +16,8 @@ struct earlier_total {
 };
 
 struct earlier {
-	/* For each kind: the latest total, and one whose place the next numbered line will show. */
+	/* For each kind of loss: the largest total so far, and one that was just read and whose `before` the
+	 * next numbered line will give. */
 	struct earlier_total latest[LOSS_SUBSCRIBER], unplaced[LOSS_SUBSCRIBER];
 	bool has_unplaced;
 	struct numbered_loss *losses;

@@ -1,5 +1,6 @@
 #include "client/export/read/line.h"
 
+#include "proto/array.h"
 #include "proto/branch.h"
 
 #include <stdlib.h>
@@ -76,7 +77,7 @@ static inline const struct key **key_slot(struct line_reader *reader, struct tex
 
 static void keys_index(struct line_reader *reader)
 {
-	for (size_t i = 0; i < sizeof(keys) / sizeof(*keys); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(keys); i++)
 		*key_slot(reader, keys[i].name) = &keys[i];
 	reader->keys_ready = true;
 }

@@ -5,11 +5,11 @@
 /* Many branches have the same time, so a slot counts the lines that look alike. */
 struct overlap_slot {
 	uint64_t hash;
-	uint32_t snapshot; /* the one that had the most of them; 0 in a free slot */
+	uint32_t snapshot; /* the snapshot that had the most of them; 0 in a free slot */
 	uint32_t count;
 };
 
-/* The run of lines that look alike, which a CPU is in. */
+/* A CPU's current run of consecutive lines with the same time, thread and event. */
 struct run {
 	uint64_t hash;
 	uint32_t snapshot, count;

@@ -3,6 +3,7 @@
 #include "client/export/escape.h"
 #include "client/export/read/earlier.h"
 #include "client/export/read/ranges.h"
+#include "proto/array.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -87,7 +88,8 @@ static char *session_label(const struct line *line)
 	return label;
 }
 
-/* A replay has no id. It is known by its `session` line and the line after that, which may be NULL. */
+/* The stream of a replay has no session id. It is identified by its `session` line and the line after that,
+ * which may be NULL. */
 static void pieces_settle_header(struct pieces *pieces, const struct line *first)
 {
 	struct header *header = pieces->header;
@@ -168,7 +170,8 @@ static bool pieces_take_numbered(struct pieces *pieces, const struct line *line)
 
 	if (range && range_fits(range, line))
 		return false;
-	/* The same number at another time: this piece is of a stream whose `session` line is not here. */
+	/* A known `seq` with another time belongs to a different stream, whose `session` line the input
+	 * lacks. */
 	if (range)
 		pieces->current = pieces_add_stream(pieces);
 	stream = pieces->current;
@@ -280,8 +283,8 @@ bool pieces_take(struct pieces *pieces, struct line *line)
 	return true;
 }
 
-/* Counts what no other piece has. Where that is a part of a miss, its samples are known only if all the
- * missed lines were samples. */
+/* Counts the missed lines that no other piece supplies. If another piece supplies only some lines of a miss,
+ * the number of lost samples is known only if all the missed lines were samples. */
 static void stream_settle_losses(struct stream *stream, struct loss *loss)
 {
 	stream->lost_by_lines += earlier_settle(&stream->earlier, loss);
@@ -353,7 +356,7 @@ char *pieces_describe(struct pieces *pieces)
 		stream_find_holes(stream, holes);
 	}
 	sentence = loss_describe(&pieces->loss);
-	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(faults); i++) {
 		if (faults[i].streams)
 			memory_append(&sentence,
 				      memory_format("%s%s", sentence ? ", and " : "", faults[i].words));

@@ -1,8 +1,10 @@
-/* Puts streams together from the pieces that an input holds, which may overlap and come in any order. It lets
- * each line through once, and tells in the end what is missing. A zeroed struct is ready.
+/* Puts streams together from pieces. A piece is a run of consecutive lines of one stream, such as the output
+ * of one `follow`. Pieces may overlap and come in any order. This module lets each line through once, and
+ * says at the end what is missing. A zeroed struct is ready.
  *
- * A line is known by its stream and its `seq`. A `session` line says which stream follows. A piece without
- * one continues the stream before it, or at the start of the input, the first one that is named. */
+ * A line is identified by its stream and its `seq`. A `session` line says which stream follows. A piece
+ * without one continues the stream before it; at the start of the input, it belongs to the first stream that
+ * is named. */
 #pragma once
 
 #include "client/export/read/loss.h"
@@ -18,7 +20,7 @@ struct pieces {
 	/* Of the last line that was let through. */
 	const struct stream *last_stream;
 	uint64_t last_seq;
-	bool at_seam; /* a new piece has begun since */
+	bool at_seam; /* a new piece has begun since that line */
 
 	uint64_t repeats; /* the lines that were held back, other than `session` lines */
 };

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* Short ranges have narrow spans of time, and this many lines cost under 100 bytes. */
+/* A range is kept short, so that its span of time is narrow enough to tell streams apart. It costs under 100
+ * bytes. */
 #define RANGE_LINES_MAX 1024
 
 static int range_compare(const void *left, const void *right)

@@ -40,7 +40,7 @@ static int name_repeated(const struct json_path *item, const char *name)
 
 static int pairs_read(struct analysis *self, const struct json_path *list, bool some_cpus)
 {
-	struct rule_world *world = &self->world;
+	struct rule_scope *world = &self->world;
 
 	for (size_t i = 0; i < json_path_count(list); i++) {
 		struct pair *pair = &world->pairs[world->pair_count++];

@@ -4,21 +4,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-int event_set_init(struct event_set *selection, const struct event_list *list, struct error *error)
+#define PATTERNS_MAX 64
+
+int event_set_init(struct event_set *set, const struct event_list *list, struct error *error)
 {
-	selection->list = list;
-	selection->chosen = calloc(list->count, sizeof(*selection->chosen));
-	return selection->chosen ? 0 : error_no_memory(error);
+	set->list = list;
+	set->chosen = calloc(list->count, sizeof(*set->chosen));
+	return set->chosen ? 0 : error_no_memory(error);
 }
 
-void event_set_release(struct event_set *selection)
+void event_set_release(struct event_set *set)
 {
-	free(selection->chosen);
+	free(set->chosen);
 }
 
-static int pattern_read(struct event_set *selection, const struct json_path *place)
+static int pattern_read(struct event_set *set, const struct json_path *place)
 {
-	const struct event_list *list = selection->list;
+	const struct event_list *list = set->list;
 	size_t real = list->count - SWITCH_IN_FROM_END;
 	const char *pattern = "";
 	bool found = false;
@@ -33,7 +35,7 @@ static int pattern_read(struct event_set *selection, const struct json_path *pla
 		if (i >= real && !list->has_switches)
 			return json_path_fail(place, "\"%s\" needs \"records\": [\"switch\"] in the spec",
 					      name);
-		selection->chosen[i] = found = true;
+		set->chosen[i] = found = true;
 	}
 	if (found)
 		return 0;
@@ -43,11 +45,8 @@ static int pattern_read(struct event_set *selection, const struct json_path *pla
 	return -1;
 }
 
-int event_set_read(struct event_set *selection, const struct json_path *place)
+int event_set_read(struct event_set *set, const struct json_path *place)
 {
-	enum {
-		PATTERNS_MAX = 64
-	};
 	size_t count = json_path_count(place);
 
 	if (!count || count > PATTERNS_MAX)
@@ -55,14 +54,14 @@ int event_set_read(struct event_set *selection, const struct json_path *place)
 	for (size_t i = 0; i < count; i++) {
 		struct json_path item = json_path_item(place, i);
 
-		if (pattern_read(selection, &item) < 0)
+		if (pattern_read(set, &item) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-void event_set_add(struct event_set *selection, const struct event_set *other)
+void event_set_add(struct event_set *set, const struct event_set *other)
 {
-	for (size_t i = 0; i < selection->list->count; i++)
-		selection->chosen[i] |= other->chosen[i];
+	for (size_t i = 0; i < set->list->count; i++)
+		set->chosen[i] |= other->chosen[i];
 }

@@ -21,9 +21,9 @@ struct event_set {
 	bool *chosen; /* by an event's index */
 };
 
-int event_set_init(struct event_set *selection, const struct event_list *list, struct error *error);
-void event_set_release(struct event_set *selection);
+int event_set_init(struct event_set *set, const struct event_list *list, struct error *error);
+void event_set_release(struct event_set *set);
 
 /* Adds the events that a name, a glob or a list of them matches. Each must match one. */
-int event_set_read(struct event_set *selection, const struct json_path *place);
-void event_set_add(struct event_set *selection, const struct event_set *other);
+int event_set_read(struct event_set *set, const struct json_path *place);
+void event_set_add(struct event_set *set, const struct event_set *other);

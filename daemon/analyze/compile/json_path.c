@@ -1,7 +1,6 @@
 #include "analyze/compile/json_path.h"
 
 #include <json.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -33,17 +32,6 @@ struct json_path json_path_item(const struct json_path *list, size_t index)
 		snprintf(item.path, sizeof(item.path), "%.160s[%zu]", list->path, index);
 	}
 	return item;
-}
-
-int json_path_fail(const struct json_path *place, const char *format, ...)
-{
-	char message[ERROR_MESSAGE_MAX];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
-	return error_set(place->error, ERROR_PARAMS, "%s: %s", place->path, message);
 }
 
 void json_path_list_word(const struct json_path *place, size_t index, const char *word)

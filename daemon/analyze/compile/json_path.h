@@ -1,13 +1,8 @@
-/* A position in a spec's JSON that knows its own path, so that every message can begin with it. */
+/* A value in a spec's JSON together with its path, such as "pairs[0].start", so that every message can begin
+ * with the path. Variables of this type are called `place`. */
 #pragma once
 
 #include "proto/json_check.h"
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-struct json_object;
 
 struct json_path {
 	struct json_object *json; /* NULL where the spec has nothing here */
@@ -25,8 +20,7 @@ size_t json_path_count(const struct json_path *list);
 struct json_path json_path_item(const struct json_path *list, size_t index);
 
 /* Sets "PATH: MESSAGE" and returns -1. */
-int json_path_fail(const struct json_path *place, const char *format, ...)
-	__attribute__((format(printf, 2, 3)));
+#define json_path_fail(place, ...) value_fail(JSON_PATH_SOURCE(place), NULL, __VA_ARGS__)
 /* Lengthens the message by a word of a list, with a comma unless it is the first. */
 void json_path_list_word(const struct json_path *place, size_t index, const char *word);
 

@@ -1,5 +1,6 @@
 #include "analyze/operand.h"
 
+#include "proto/array.h"
 #include "proto/quantity.h"
 
 #include <ctype.h>
@@ -125,19 +126,19 @@ static int field_check(const struct json_path *place, const struct traced_event 
 static int fields_bind(const struct scope *scope, const struct json_path *place, const char *name,
 		       bool optional, struct operand *operand)
 {
-	const struct event_set *selection = operand->of_start ? scope->start : scope->end;
+	const struct event_set *set = operand->of_start ? scope->start : scope->end;
 	const struct traced_event *first = NULL;
 
-	operand->fields = calloc(selection->list->count, sizeof(*operand->fields));
+	operand->fields = calloc(set->list->count, sizeof(*operand->fields));
 	if (!operand->fields)
 		return error_no_memory(place->error);
-	for (size_t i = 0; i < selection->list->count; i++) {
-		const struct traced_event *event = selection->list->events[i];
-		int field = selection->chosen[i] && event->plan ? plan_field_find(event->plan, name) : -1;
+	for (size_t i = 0; i < set->list->count; i++) {
+		const struct traced_event *event = set->list->events[i];
+		int field = set->chosen[i] && event->plan ? plan_field_find(event->plan, name) : -1;
 		const struct field_info *info;
 		bool is_text;
 
-		if (field < 0 && selection->chosen[i] && !optional)
+		if (field < 0 && set->chosen[i] && !optional)
 			return field_missing(place, event, name, false);
 		if (field < 0)
 			continue;
@@ -185,7 +186,8 @@ static int field_compile(const struct scope *scope, const struct json_path *plac
 	return fields_bind(scope, place, name, optional, operand);
 }
 
-/* A span's task may be spelled out, as where it is neither of the two that were running. */
+/* A pair's "task" may be an object of operands, for a span whose task ran at neither the start nor the
+ * end. */
 static int task_word_compile(const struct scope *scope, const char *word, struct operand *operand)
 {
 	struct json_path given = json_path_member(scope->task, word);
@@ -210,7 +212,7 @@ static int word_unknown(const struct scope *scope, const struct json_path *place
 	size_t listed = 0;
 
 	json_path_fail(place, "\"%s\" means nothing here; put text in quotes, or use", word);
-	for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(words); i++)
 		json_path_list_word(place, listed++, words[i].word);
 	if (scope->start)
 		json_path_list_word(place, listed++, "duration, start.WORD");
@@ -250,7 +252,7 @@ static int word_compile(const struct scope *scope, const struct json_path *place
 		return field_compile(scope, place, word, operand);
 
 	while (strcmp(word, words[i].word) != 0)
-		if (++i == sizeof(words) / sizeof(*words))
+		if (++i == ARRAY_LENGTH(words))
 			return word_unknown(scope, place, word);
 	operand->source = words[i].source;
 	operand->is_text = words[i].is_text;

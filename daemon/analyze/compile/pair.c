@@ -41,12 +41,12 @@ static int key_read(struct pair_side *side, const struct json_path *key, bool so
 	return 0;
 }
 
-static int sampling_check(const struct event_set *selection, const struct json_path *place)
+static int sampling_check(const struct event_set *set, const struct json_path *place)
 {
-	for (size_t i = 0; i < selection->list->count; i++) {
-		const struct traced_event *event = selection->list->events[i];
+	for (size_t i = 0; i < set->list->count; i++) {
+		const struct traced_event *event = set->list->events[i];
 
-		if (selection->chosen[i] && event_skips_hits(&event->attr))
+		if (set->chosen[i] && event_skips_hits(&event->attr))
 			return json_path_fail(
 				place, "a pair needs every hit of %s, but a period or frequency skips some",
 				event->name);
@@ -108,7 +108,8 @@ static int task_read(struct pair *pair, const struct json_path *place)
 	if (pair->task_spelled_out)
 		return json_path_object(&pair->task, keys, 0);
 	if (!pair->task.json) {
-		/* Where both are the same thread, the end says all and the start need keep nothing. */
+		/* If start and end run in the same thread, the task is read at the end, and the start need
+		 * not keep it. */
 		for (size_t i = 0; i < pair->side_count; i++)
 			same_task &= pair->sides[i].follows_task;
 		pair->task.json = pair->default_task = json_object_new_string(same_task ? "end" : "start");

@@ -36,7 +36,8 @@ uint64_t paths_add(struct paths *paths, struct database *database, uint64_t pare
 		paths_forget(paths, database);
 	paths->recent.value_size = sizeof(*id);
 	id = table_value(&paths->recent, table_add(&paths->recent, key, sizeof(key), NULL));
-	/* The children of a newer path are all in memory. */
+	/* A path that was added since `recent` was last emptied has all its children in memory, so only an
+	 * older parent needs a look-up. */
 	if (!*id && parent <= paths->forgotten && paths->select)
 		*id = paths_select(paths, database, key);
 	if (!*id) {

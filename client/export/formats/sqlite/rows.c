@@ -222,7 +222,7 @@ static struct cell cell_offset(const struct frame *frame)
 	return cell_integer(frame->symbol.size ? frame->offset : 0);
 }
 
-/* The kernel's word, which a line has beside what its bits mean. */
+/* The raw value from the kernel, which a line carries next to its decoded bits. */
 static uint64_t bits_of(const struct line *line, const char *key)
 {
 	uint64_t value;
@@ -311,7 +311,7 @@ static void writer_lost(struct writer *writer, const struct line *line)
 			cell_string(line, "reason"), cell_text(line->root->text));
 }
 
-/* The rows that are a line's keys and nothing more. */
+/* Writes the rows whose columns are simply keys of the line. */
 static void writer_copy(struct writer *writer, const struct line *line)
 {
 	struct database *database = &writer->database;

@@ -1,4 +1,4 @@
-#include "client/cli/spec_from_flags.h"
+#include "client/cli/spec_draft.h"
 
 #include "client/cli/command.h"
 #include "proto/json_get.h"
@@ -14,7 +14,7 @@
 
 #define DIGITS "0123456789"
 
-static int file_read(struct draft *draft, const char *path, struct error *error)
+static int file_read(struct spec_draft *draft, const char *path, struct error *error)
 {
 	FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
 	int cause = errno;
@@ -32,7 +32,7 @@ static int file_read(struct draft *draft, const char *path, struct error *error)
 	return spec_read_text(draft->file_text, draft->file_size, path, &draft->json, error);
 }
 
-/* What is no number stays a string, for the validator to name. */
+/* Text that is not a number stays a string, so that `spec_parse` can quote it in its error. */
 static struct json_object *number_from(const char *text, size_t size)
 {
 	struct json_object *json = NULL;
@@ -88,7 +88,7 @@ static bool probe_file_find(const char *name, int size, char resolved[static PAT
 	return true;
 }
 
-struct json_object *draft_event_names(const char *text, bool remote)
+struct json_object *spec_draft_event_names(const char *text, bool remote)
 {
 	char *names = NULL, resolved[PATH_MAX];
 	struct json_object *json;
@@ -140,7 +140,8 @@ static void pages_set(struct json_object *flags, const char *key, const char *te
 		json_object_object_add(flags, key, json_object_new_string_len(text, (int)size));
 }
 
-/* A second one would be meant to add to the first, not to replace it. */
+/* These options may be given only once. A user who repeats -C means both values, and would silently get only
+ * the last. */
 static bool names_one_thing(const char *key)
 {
 	return !strcmp(key, "recipe") || !strcmp(key, "cpus") || !strcmp(key, "cgroup") ||
@@ -158,7 +159,8 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 				      value);
 	switch (use->entry->id) {
 	case OPTION_EVENT:
-		json_object_array_add(list_of(flags, key), draft_event_names(value, options->endpoint.host));
+		json_object_array_add(list_of(flags, key),
+				      spec_draft_event_names(value, options->endpoint.host));
 		break;
 	case OPTION_FILTER:
 		return filter_add(options, flags, value);
@@ -211,8 +213,9 @@ static bool names_tasks(struct json_object *json)
 	return member(json, "pids") || member(json, "tids") || member(json, "cgroup") || member(json, "unit");
 }
 
-/* An option also displaces the file's keys that it could not be combined with. */
-static void flags_merge(struct draft *draft, struct json_object *flags)
+/* An option overrides the same key of the --spec file, and also removes the file's keys that conflict with
+ * it. */
+static void flags_merge(struct spec_draft *draft, struct json_object *flags)
 {
 	static const char *const target_keys[] = { "pids", "tids", "on_exec", "cgroup", "unit", NULL };
 
@@ -223,7 +226,7 @@ static void flags_merge(struct draft *draft, struct json_object *flags)
 		json_object_object_del(draft->json, "frequency");
 		json_object_object_del(draft->json, "period");
 	}
-	/* Nothing in a recipe's metrics would show an event that is added to it. */
+	/* The metrics of a recipe would not show an event that -e adds, so samples are streamed too. */
 	if (member(flags, "events") && (member(flags, "recipe") || member(draft->json, "recipe")) &&
 	    !member(draft->json, "stream"))
 		member_set_bool(draft->json, "stream", true);
@@ -231,14 +234,14 @@ static void flags_merge(struct draft *draft, struct json_object *flags)
 		json_object_object_add(draft->json, key, json_object_get(value));
 }
 
-int draft_read(struct draft *draft, const struct options *options)
+int spec_draft_read(struct spec_draft *draft, const struct options *options)
 {
 	const char *path = options_get(options, OPTION_SPEC);
 	struct json_object *flags;
 	struct error error;
 	int status = EXIT_SUCCESS;
 
-	*draft = (struct draft){ .options = options, .json = path ? NULL : json_object_new_object() };
+	*draft = (struct spec_draft){ .options = options, .json = path ? NULL : json_object_new_object() };
 	if (path && file_read(draft, path, &error) < 0)
 		return fail_with(&error);
 	flags = json_object_new_object();
@@ -251,34 +254,34 @@ int draft_read(struct draft *draft, const struct options *options)
 	return status;
 }
 
-void draft_clear(struct draft *draft)
+void spec_draft_clear(struct spec_draft *draft)
 {
 	json_object_put(draft->json);
 	free(draft->file_text);
 }
 
-bool draft_has_events(const struct draft *draft)
+bool spec_draft_has_events(const struct spec_draft *draft)
 {
 	return member(draft->json, "events") || member(draft->json, "recipe");
 }
 
-bool draft_has_target(const struct draft *draft)
+bool spec_draft_has_target(const struct spec_draft *draft)
 {
 	return names_tasks(draft->json) || member(draft->json, "cpus") ||
 	       options_get(draft->options, OPTION_ALL);
 }
 
-int draft_check(const struct draft *draft)
+int spec_draft_check(const struct spec_draft *draft)
 {
 	struct error error;
 	struct spec *spec;
 
-	if (!draft->file_text && !draft_has_events(draft))
+	if (!draft->file_text && !spec_draft_has_events(draft))
 		return options_misuse(
 			draft->options,
 			"say what to trace with -e EVENT or --recipe NAME; \"perfstream events\" and \"perfstream recipes\" list them");
 	if (spec_parse(draft->json, &spec, &error) < 0) {
-		int status = draft_fail(draft, &error);
+		int status = spec_draft_fail(draft, &error);
 
 		return draft->file_text ? status : EXIT_USAGE;
 	}
@@ -286,7 +289,7 @@ int draft_check(const struct draft *draft)
 	return EXIT_SUCCESS;
 }
 
-int draft_fail(const struct draft *draft, struct error *error)
+int spec_draft_fail(const struct spec_draft *draft, struct error *error)
 {
 	const struct options *options = draft->options;
 	size_t key_size = strcspn(error->message, ":");
@@ -304,4 +307,13 @@ int draft_fail(const struct draft *draft, struct error *error)
 		spec_locate_error(draft->file_text, draft->file_size, options_get(options, OPTION_SPEC),
 				  error);
 	return fail_with(error);
+}
+
+int spec_draft_run(const struct options *options, int (*use)(struct spec_draft *draft))
+{
+	struct spec_draft draft;
+	int status = spec_draft_read(&draft, options) ?: use(&draft);
+
+	spec_draft_clear(&draft);
+	return status;
 }

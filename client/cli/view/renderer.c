@@ -1,4 +1,4 @@
-#include "client/cli/view/lines.h"
+#include "client/cli/view/renderer.h"
 
 #include "client/cli/view/metric.h"
 #include "client/cli/view/table.h"
