@@ -83,6 +83,12 @@ int keeper_open(enum keeper_root root, const char *path)
 	return -ENOENT;
 }
 
+int keeper_open_public(const char *proc_path)
+{
+	(void)proc_path;
+	return -ENOENT;
+}
+
 int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)
 {
 	(void)limit, (void)text, (void)size;
