@@ -11,8 +11,8 @@ int folder_open(int parent_fd, const char *name);
  */
 int folder_list(int folder_fd, const char *suffix, struct dirent ***entries);
 
-/* A file that is being written has a hidden name. `draft_commit` closes it, and gives it its own or removes
- * it. */
+/* A file that is being written has a hidden name. `draft_commit` closes it and renames it to `name`; if
+ * that fails, it removes the file. */
 struct draft {
 	int folder_fd, fd;
 	char name[32];

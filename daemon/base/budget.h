@@ -9,13 +9,13 @@
 
 struct charge {
 	uint64_t memory, descriptors;
-	uint64_t lacking; /* the memory that was missing when it was last refused */
+	uint64_t lacking; /* the memory that was missing when a charge was last refused */
 };
 
 struct budget {
 	pthread_mutex_t lock;
 	struct charge limit, used;
-	uint64_t descriptors_reserved; /* the rest of the process's limit, for connections and files */
+	uint64_t descriptors_reserved; /* kept out of `limit`, for connections and files */
 };
 
 /* Changes what `*held` is charged to `wanted`. Growth is refused where it does not fit, unless `error` is

@@ -20,7 +20,8 @@ static inline uint64_t clock_now(void)
 	return clock_read(CLOCK_MONOTONIC);
 }
 
-/* How far `clock` is ahead of that one. The tightest of a few readings keeps a preemption out of it. */
+/* How far `clock` is ahead of CLOCK_MONOTONIC. It takes the quickest of a few readings, because being
+ * preempted during one would skew it. */
 static inline int64_t clock_offset(clockid_t clock)
 {
 	uint64_t tightest = UINT64_MAX;

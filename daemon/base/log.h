@@ -2,8 +2,9 @@
  * standard error otherwise.
  *
  * It needs no set-up, is safe from any thread, and leaves errno alone, so "%m" works. A message is one line
- * with no newline behind. Each format may be logged LOG_BURST times in LOG_WINDOW_SECONDS; the next one that
- * passes says how many were left out. LOG_NOTICE is for the record of who did what, and is never left out. */
+ * without a final newline. Each format may be logged LOG_BURST times in LOG_WINDOW_SECONDS; the next one that
+ * is logged says how many were left out. LOG_NOTICE is for the record of who did what, and is never left out.
+ */
 #pragma once
 
 #include <stddef.h>

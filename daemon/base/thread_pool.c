@@ -15,7 +15,7 @@
 struct thread_pool {
 	struct event *finished_event;
 	int finished_fd;
-	/* The loop's. */
+	/* Only the loop's thread uses these. */
 	unsigned int unfinished, in_line_running;
 	struct job *line_first, *line_last;
 
@@ -26,19 +26,19 @@ struct thread_pool {
 	bool closing;
 };
 
-static void job_finish(struct thread_pool *jobs, struct job *job)
+static void job_finish(struct thread_pool *pool, struct job *job)
 {
-	pthread_mutex_lock(&jobs->lock);
-	job->next = jobs->finished;
-	jobs->finished = job;
+	pthread_mutex_lock(&pool->lock);
+	job->next = pool->finished;
+	pool->finished = job;
 	/* From here on this thread is as good as idle, so the loop's next job does not make another. */
-	jobs->idle++;
-	pthread_mutex_unlock(&jobs->lock);
-	eventfd_write(jobs->finished_fd, 1);
+	pool->idle++;
+	pthread_mutex_unlock(&pool->lock);
+	eventfd_write(pool->finished_fd, 1);
 }
 
 /* NULL means that the thread should end. */
-static struct job *job_take(struct thread_pool *jobs)
+static struct job *job_take(struct thread_pool *pool)
 {
 	struct timespec deadline;
 	struct job *job;
@@ -46,146 +46,146 @@ static struct job *job_take(struct thread_pool *jobs)
 
 	clock_gettime(CLOCK_MONOTONIC, &deadline);
 	deadline.tv_sec += IDLE_SECONDS;
-	pthread_mutex_lock(&jobs->lock);
-	while (!jobs->waiting && !jobs->closing && result != ETIMEDOUT)
-		result = pthread_cond_clockwait(&jobs->wake, &jobs->lock, CLOCK_MONOTONIC, &deadline);
-	jobs->idle--;
-	job = jobs->waiting;
+	pthread_mutex_lock(&pool->lock);
+	while (!pool->waiting && !pool->closing && result != ETIMEDOUT)
+		result = pthread_cond_clockwait(&pool->wake, &pool->lock, CLOCK_MONOTONIC, &deadline);
+	pool->idle--;
+	job = pool->waiting;
 	if (job) {
-		jobs->waiting = job->next;
-		jobs->waiting_count--;
+		pool->waiting = job->next;
+		pool->waiting_count--;
 	} else {
-		jobs->threads--;
-		pthread_cond_signal(&jobs->gone);
+		pool->threads--;
+		pthread_cond_signal(&pool->gone);
 	}
-	pthread_mutex_unlock(&jobs->lock);
+	pthread_mutex_unlock(&pool->lock);
 	return job;
 }
 
 static void *thread_main(void *context)
 {
-	struct thread_pool *jobs = context;
+	struct thread_pool *pool = context;
 
-	for (struct job *job; (job = job_take(jobs));) {
+	for (struct job *job; (job = job_take(pool));) {
 		job->work(job->context);
-		job_finish(jobs, job);
+		job_finish(pool, job);
 	}
 	return NULL;
 }
 
-static bool thread_start(struct thread_pool *jobs)
+static bool thread_start(struct thread_pool *pool)
 {
 	pthread_t thread;
 
-	if (pthread_create(&thread, NULL, thread_main, jobs) != 0)
+	if (pthread_create(&thread, NULL, thread_main, pool) != 0)
 		return false;
 	pthread_detach(thread);
-	jobs->threads++;
-	jobs->idle++;
+	pool->threads++;
+	pool->idle++;
 	return true;
 }
 
-void thread_pool_run(struct thread_pool *jobs, struct job *job)
+void thread_pool_run(struct thread_pool *pool, struct job *job)
 {
 	bool has_thread;
 
-	jobs->unfinished++;
-	pthread_mutex_lock(&jobs->lock);
-	has_thread = jobs->idle > jobs->waiting_count || thread_start(jobs) || jobs->threads;
+	pool->unfinished++;
+	pthread_mutex_lock(&pool->lock);
+	has_thread = pool->idle > pool->waiting_count || thread_start(pool) || pool->threads;
 	if (has_thread) {
-		job->next = jobs->waiting;
-		jobs->waiting = job;
-		jobs->waiting_count++;
+		job->next = pool->waiting;
+		pool->waiting = job;
+		pool->waiting_count++;
 	}
-	pthread_mutex_unlock(&jobs->lock);
+	pthread_mutex_unlock(&pool->lock);
 	if (has_thread) {
-		pthread_cond_signal(&jobs->wake);
+		pthread_cond_signal(&pool->wake);
 		return;
 	}
 	/* The host allows no thread. A stalled loop is better than a session that never ends. */
 	job->work(job->context);
-	job_finish(jobs, job);
-	jobs->idle--;
+	job_finish(pool, job);
+	pool->idle--;
 }
 
-static void line_advance(struct thread_pool *jobs)
+static void line_advance(struct thread_pool *pool)
 {
-	struct job *job = jobs->line_first;
+	struct job *job = pool->line_first;
 
-	if (!job || jobs->in_line_running == IN_LINE_RUNNING_MAX)
+	if (!job || pool->in_line_running == IN_LINE_RUNNING_MAX)
 		return;
-	jobs->line_first = job->next;
-	jobs->in_line_running++;
-	thread_pool_run(jobs, job);
+	pool->line_first = job->next;
+	pool->in_line_running++;
+	thread_pool_run(pool, job);
 }
 
-void thread_pool_run_in_line(struct thread_pool *jobs, struct job *job)
+void thread_pool_run_in_line(struct thread_pool *pool, struct job *job)
 {
 	job->in_line = true;
 	job->next = NULL;
-	*(jobs->line_first ? &jobs->line_last->next : &jobs->line_first) = job;
-	jobs->line_last = job;
-	line_advance(jobs);
+	*(pool->line_first ? &pool->line_last->next : &pool->line_first) = job;
+	pool->line_last = job;
+	line_advance(pool);
 }
 
 static void jobs_collect(evutil_socket_t fd, short what, void *context)
 {
-	struct thread_pool *jobs = context;
+	struct thread_pool *pool = context;
 	struct job *job, *next;
 	eventfd_t count;
 
 	(void)what;
 	eventfd_read(fd, &count);
-	pthread_mutex_lock(&jobs->lock);
-	job = jobs->finished;
-	jobs->finished = NULL;
-	pthread_mutex_unlock(&jobs->lock);
+	pthread_mutex_lock(&pool->lock);
+	job = pool->finished;
+	pool->finished = NULL;
+	pthread_mutex_unlock(&pool->lock);
 	for (; job; job = next) {
 		next = job->next;
-		jobs->unfinished--;
-		jobs->in_line_running -= job->in_line;
+		pool->unfinished--;
+		pool->in_line_running -= job->in_line;
 		job->done(job->context);
-		line_advance(jobs);
+		line_advance(pool);
 	}
 }
 
 struct thread_pool *thread_pool_new(struct event_base *base)
 {
-	struct thread_pool *jobs = calloc(1, sizeof(*jobs));
+	struct thread_pool *pool = calloc(1, sizeof(*pool));
 
-	if (!jobs)
+	if (!pool)
 		return NULL;
-	pthread_mutex_init(&jobs->lock, NULL);
-	pthread_cond_init(&jobs->wake, NULL);
-	pthread_cond_init(&jobs->gone, NULL);
-	jobs->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (jobs->finished_fd >= 0)
-		jobs->finished_event =
-			event_new(base, jobs->finished_fd, EV_READ | EV_PERSIST, jobs_collect, jobs);
-	if (!jobs->finished_event || event_add(jobs->finished_event, NULL) < 0) {
-		thread_pool_free(jobs);
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->wake, NULL);
+	pthread_cond_init(&pool->gone, NULL);
+	pool->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (pool->finished_fd >= 0)
+		pool->finished_event =
+			event_new(base, pool->finished_fd, EV_READ | EV_PERSIST, jobs_collect, pool);
+	if (!pool->finished_event || event_add(pool->finished_event, NULL) < 0) {
+		thread_pool_free(pool);
 		return NULL;
 	}
-	return jobs;
+	return pool;
 }
 
-void thread_pool_free(struct thread_pool *jobs)
+void thread_pool_free(struct thread_pool *pool)
 {
-	if (!jobs)
+	if (!pool)
 		return;
-	while (jobs->unfinished) {
-		poll(&(struct pollfd){ .fd = jobs->finished_fd, .events = POLLIN }, 1, -1);
-		jobs_collect(jobs->finished_fd, EV_READ, jobs);
+	while (pool->unfinished) {
+		poll(&(struct pollfd){ .fd = pool->finished_fd, .events = POLLIN }, 1, -1);
+		jobs_collect(pool->finished_fd, EV_READ, pool);
 	}
-	pthread_mutex_lock(&jobs->lock);
-	jobs->closing = true;
-	pthread_cond_broadcast(&jobs->wake);
-	while (jobs->threads)
-		pthread_cond_wait(&jobs->gone, &jobs->lock);
-	pthread_mutex_unlock(&jobs->lock);
-	if (jobs->finished_event)
-		event_free(jobs->finished_event);
-	if (jobs->finished_fd >= 0)
-		close(jobs->finished_fd);
-	free(jobs);
+	pthread_mutex_lock(&pool->lock);
+	pool->closing = true;
+	pthread_cond_broadcast(&pool->wake);
+	while (pool->threads)
+		pthread_cond_wait(&pool->gone, &pool->lock);
+	pthread_mutex_unlock(&pool->lock);
+	if (pool->finished_event)
+		event_free(pool->finished_event);
+	if (pool->finished_fd >= 0)
+		close(pool->finished_fd);
+	free(pool);
 }

@@ -1,8 +1,9 @@
-/* Hands out the cells of an array in durable memory. Cell 0 is never used, so that 0 can mean none. Each cell
- * begins with a uint32_t, which links it while it is free. */
+/* A pool allocator: hands out the cells of an array in durable memory. Cell 0 is never used, so that 0 can
+ * mean none. Each cell begins with a uint32_t, which links it while it is free. */
 #pragma once
 
 #include "durable/durable.h"
+#include "proto/array.h"
 
 struct cell_list {
 	uint32_t free, used;
@@ -45,7 +46,7 @@ static inline uint32_t cells_take(struct journal *journal, struct cell_list *lis
 }
 
 #define CELLS_TAKE(journal, list, array)                                                                     \
-	cells_take(journal, list, array, sizeof((array)[0]), sizeof(array) / sizeof((array)[0]))
+	cells_take(journal, list, array, sizeof((array)[0]), ARRAY_LENGTH(array))
 
 /* Gives back the linked cells from `first` to the one whose link is `last`. */
 static inline void cells_give(struct journal *journal, struct cell_list *list, uint32_t first, uint32_t *last)

@@ -35,7 +35,8 @@ struct member {
 	bool exited;
 };
 
-/* Paths lie in a ring, so the oldest give way. An empty one marks a cgroup that went before it was seen. */
+/* `paths` is a ring buffer, so new paths overwrite the oldest. An empty path marks a cgroup that was removed
+ * before its path could be read. */
 struct table {
 	uint64_t head;
 	struct slot slots[1U << SET_BITS][WAYS];
@@ -264,7 +265,7 @@ static uint64_t member_find(struct cgroups *cgroups, int32_t pid, int32_t tid, u
 	if (member.exited || (member.checked && ts < member.checked + MEMBER_RECHECK))
 		return member.id;
 	member.checked = ts;
-	/* cgroup v1 shows a task that is exiting as being in the root, which is no news about its past. */
+	/* cgroup v1 shows a task that is exiting as being in the root, which says nothing of where it ran. */
 	if (cgroup_tree_read_task(pid, tid, path) && path[1]) {
 		member.id = path_hash(path);
 		path_store(cgroups, member.id, path);

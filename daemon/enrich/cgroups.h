@@ -10,8 +10,8 @@ struct durable;
 
 size_t cgroups_durable_size(void);
 
-/* Takes one part of the durable memory. Only a `live` one asks this host about ids that no record named,
- * and making one may block. */
+/* Takes one part of the durable memory. With `live`, ids that no record named are looked up on this host,
+ * and this call may block. */
 int cgroups_new(struct durable *durable, bool live, struct cgroups **cgroups);
 void cgroups_free(struct cgroups *cgroups);
 

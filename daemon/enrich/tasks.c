@@ -31,13 +31,14 @@ struct name {
 	struct task task;
 	uint64_t since;
 	uint64_t verified; /* when it was last known to be right */
-	uint64_t checked;  /* doubts up to this time do not concern it */
+	uint64_t checked;  /* when it last matched /proc; only a later `tasks_doubt` concerns it */
 	uint64_t exited;
 	uint32_t next;		    /* in its bucket, which holds only the newest name of each tid */
-	uint32_t older;		    /* the same tid's name before this one, unless that was used again */
+	uint32_t older;		    /* the same tid's name before this one, unless that entry was reused */
 	uint32_t leap, leap_length; /* to the name that many before it; see `name_link_leap` */
-	uint32_t next_past;	    /* in the queue of names to use again */
-	bool known, from_proc, past;
+	uint32_t next_past;	    /* in the queue of past names, whose entries are reused */
+	bool known, from_proc;
+	bool past;    /* the task has exited, or has a newer name */
 	bool loading; /* see TASK_EXEC_LOADING */
 };
 
@@ -62,7 +63,7 @@ struct tasks {
 	struct durable *durable;
 	struct table *table;
 	enum tasks_mode mode;
-	const struct name *last; /* samples come in runs */
+	const struct name *last; /* the next sample is usually of the same task */
 	bool (*renamed)(void *context, int32_t tid);
 	void *context;
 	uint32_t turn, turns_left; /* of `tasks_check_some` */
@@ -116,7 +117,7 @@ static struct name *name_newest(struct table *table, int32_t tid)
 	return index ? &table->names[index] : NULL;
 }
 
-/* Follows a link from `name` to one of the same tid's earlier names. NULL where that was used again. */
+/* Follows a link from `name` to one of the same tid's earlier names. NULL if that entry was reused. */
 static struct name *name_earlier(struct table *table, const struct name *name, uint32_t link)
 {
 	struct name *earlier = &table->names[link];
@@ -126,8 +127,8 @@ static struct name *name_earlier(struct table *table, const struct name *name, u
 		       : NULL;
 }
 
-/* Two leaps of equal length make one of twice that plus 1, so lengths run 1, 1, 3, 1, 1, 3, 7. Any of a tid's
- * n names is then about log n steps away, however often it was renamed. */
+/* Sets a skip link. Two leaps of equal length make one of twice that plus 1: 1, 1, 3, 1, 1, 3, 7. Any of a
+ * tid's n names is then about log n steps away, however often it was renamed. */
 static void name_link_leap(struct table *table, struct name *name)
 {
 	const struct name *older = name_earlier(table, name, name->older);
@@ -185,7 +186,7 @@ static uint32_t name_allocate(struct tasks *tasks)
 		table->head.past_first = table->names[index].next_past;
 		table->head.past_count--;
 	} else {
-		/* Every name is a live task's. One gives way, and is read from /proc when it is next needed.
+		/* Every name is a live task's. One is evicted, and is read from /proc when it is next needed.
 		 */
 		index = table->head.victim = table->head.victim % (NAMES_MAX - 1) + 1;
 	}
@@ -203,7 +204,7 @@ static struct name *name_add(struct tasks *tasks, struct name name)
 	struct table *table = tasks->table;
 	uint32_t index, *link;
 
-	assert(table); /* the static analyser takes a name that is missing for a table that is */
+	assert(table); /* without it, clang's analyser infers a NULL table from a NULL name */
 	index = name_allocate(tasks);
 	link = link_find(table, name.task.tid);
 
@@ -307,14 +308,14 @@ static void name_check(struct tasks *tasks, struct name *name, uint64_t doubt)
 		/* A record that is still to come may explain the change, and give its exact time. */
 		tasks->rest_until = now.checked;
 	} else {
-		/* The time of the rename is unknown. This is the latest that keeps within the delay. */
+		/* The time of the rename is unknown. Assume the latest that RENAME_DELAY_MAX allows. */
 		now.since = MIN(now.checked, MAX(doubt - DOUBT_MARGIN, name->checked + RENAME_DELAY_MAX));
 		now.since = MAX(now.since, name->since);
 		name_add(tasks, now);
 	}
 }
 
-/* As `name_at`, but it first settles a doubt about the name. */
+/* As `name_at`, but a name that is in doubt is first compared with /proc. */
 static struct name *name_checked_at(struct tasks *tasks, int32_t tid, uint64_t ts)
 {
 	struct table *table = tasks->table;
@@ -458,7 +459,7 @@ static __attribute__((noinline)) const struct task *tasks_search(struct tasks *t
 		return &name->task;
 	if (tasks->mode == TASKS_RECORDED || pid <= 0 || (!stale && name->from_proc))
 		return NULL;
-	/* /proc tells today's name, which says nothing about a time before the last change we know of. */
+	/* /proc has the current name, which says nothing about a time before the last change we know of. */
 	newest = name_newest(tasks->table, tid);
 	if (newest && newest != name)
 		return NULL;

@@ -13,7 +13,7 @@ struct tasks;
 size_t tasks_durable_size(void);
 
 enum tasks_mode {
-	TASKS_RECORDED, /* records are all there is */
+	TASKS_RECORDED, /* only records name tasks */
 	TASKS_LIVE,	/* /proc is asked about a task that no record named */
 	TASKS_HISTORY,	/* as live, with more of the past, for samples that are read long after the fact */
 };
@@ -22,14 +22,14 @@ enum tasks_mode {
 struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode);
 void tasks_free(struct tasks *tasks);
 
-/* /proc tells a name as it is now. `renamed` says whether a COMM record for the task is still to be fed, in
- * which case that is not the name it had. */
+/* /proc has a task's name of now, which may be newer than the sample. `renamed` says whether a ring holds an
+ * unread COMM record for the task, in which case the name from /proc is not used. */
 void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid), void *context);
 
 /* Reads the name of a running task from /proc. */
 void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid);
 
-/* Calls `visit` for each task that no record has told the exit of. */
+/* Calls `visit` for each task for which no EXIT record has come. */
 void tasks_visit_running(const struct tasks *tasks, void (*visit)(void *context, const struct task *task),
 			 void *context);
 
@@ -42,20 +42,21 @@ void tasks_gap(struct tasks *tasks, uint64_t from, uint64_t until);
 /* NULL where the name is unknown. The result is valid until the next call on the table. */
 const struct task *tasks_find(struct tasks *tasks, int32_t pid, int32_t tid, uint64_t ts);
 
-/* How far a task had got with its last exec. This takes MMAP records. */
+/* How far a task had got with its last exec. It is right only if `tasks_record` gets MMAP records. */
 enum task_exec {
 	TASK_EXEC_DONE,	   /* it has mapped code since, or no exec was seen */
 	TASK_EXEC_LOADING, /* it has its new name, and no code yet */
-	TASK_EXEC_UNSURE,  /* so it seems, but records were lost */
+	TASK_EXEC_UNSURE,  /* it seems to be loading, but records were lost */
 };
 
 enum task_exec tasks_exec_at(const struct tasks *tasks, int32_t tid, uint64_t ts);
 
-/* Some task may have been renamed, without a record, before `at`. Each name is compared with /proc when it is
- * next needed. Unlike after a gap, a task that is gone by then keeps its name. */
+/* Puts every name in doubt: some task may have been renamed before `at` without a record. Each name is
+ * compared with /proc when it is next needed. Unlike after a gap, a task that is gone by then keeps its name.
+ */
 void tasks_doubt(struct tasks *tasks, uint64_t at);
 
-/* The latest such time, or 0. */
+/* The latest time that was given to `tasks_doubt`, or 0. */
 uint64_t tasks_doubted(const struct tasks *tasks);
 
 /* Compare names that are in doubt now, before they are needed: one task's, or those of the next `count` tasks

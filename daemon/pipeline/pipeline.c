@@ -31,7 +31,7 @@ int pipeline_init(struct pipeline *pipeline, const struct pipeline_setup *setup)
 		if (encoder_add_event(pipeline->encoder, setup->events[i]) < 0)
 			return -ENOMEM;
 	if (setup->tasks_mode == TASKS_HISTORY &&
-	    !(pipeline->losses = durable_part(setup->durable, loss_log_size())))
+	    !(pipeline->losses = durable_part(setup->durable, DURABLE_LOSS_LOG, loss_log_size())))
 		return -ENOMEM;
 	return 0;
 }

@@ -1,6 +1,7 @@
 #include "server/refusals.h"
 
 #include "base/log.h"
+#include "durable/layout.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 
@@ -16,6 +17,8 @@ struct refusals {
 	uint32_t end; /* no row from here on was ever used */
 	struct refusal rows[REFUSALS_MAX];
 };
+
+DURABLE_LAYOUT(DURABLE_REFUSALS, struct refusals);
 
 struct refusals *refusals_adopt(int fd)
 {

@@ -1,5 +1,6 @@
 #include "stacks/jit_map.h"
 
+#include "base/heap.h"
 #include "elf/demangle.h"
 
 #include <ctype.h>
@@ -80,27 +81,9 @@ struct sweep {
 	size_t kept_count, heap_count;
 };
 
-static void heap_push(struct sweep *sweep, struct jit_entry entry)
+static bool entry_is_newer(const void *a, const void *b)
 {
-	size_t at = sweep->heap_count++;
-
-	for (; at && sweep->heap[(at - 1) / 2].name < entry.name; at = (at - 1) / 2)
-		sweep->heap[at] = sweep->heap[(at - 1) / 2];
-	sweep->heap[at] = entry;
-}
-
-static void heap_pop(struct sweep *sweep)
-{
-	struct jit_entry *heap = sweep->heap, last = heap[--sweep->heap_count];
-	size_t at = 0;
-
-	for (size_t child = 1; child < sweep->heap_count; at = child, child = 2 * at + 1) {
-		child += child + 1 < sweep->heap_count && heap[child + 1].name > heap[child].name;
-		if (heap[child].name < last.name)
-			break;
-		heap[at] = heap[child];
-	}
-	heap[at] = last;
+	return ((const struct jit_entry *)a)->name > ((const struct jit_entry *)b)->name;
 }
 
 static void sweep_add(struct sweep *sweep, struct jit_entry entry)
@@ -110,10 +93,10 @@ static void sweep_add(struct sweep *sweep, struct jit_entry entry)
 	if (last && last->name < entry.name && entry_reaches(last, entry.address))
 		sweep->kept_count--;
 	while (sweep->heap_count && !entry_reaches(&sweep->heap[0], entry.address))
-		heap_pop(sweep);
+		heap_pop(sweep->heap, sweep->heap_count--, sizeof(entry), entry_is_newer);
 	if (!sweep->heap_count || sweep->heap[0].name < entry.name)
 		sweep->kept[sweep->kept_count++] = entry;
-	heap_push(sweep, entry);
+	heap_push(sweep->heap, sweep->heap_count++, &entry, sizeof(entry), entry_is_newer);
 }
 
 static bool entries_merge(struct jit_map *map, struct jit_entry *added, size_t added_count)

@@ -38,6 +38,8 @@ struct regions {
 	struct region ring[REGIONS_MAX];
 };
 
+DURABLE_LAYOUT(DURABLE_KERNEL_FRAMES, struct regions);
+
 struct kernel_frames {
 	struct durable *durable;
 	struct regions *regions;
@@ -71,7 +73,7 @@ size_t kernel_frames_durable_size(void)
 int kernel_frames_new(struct durable *durable, struct file_search *search, bool live,
 		      struct kernel_frames **kernel)
 {
-	struct regions *regions = durable_part(durable, sizeof(*regions));
+	struct regions *regions = durable_part(durable, DURABLE_KERNEL_FRAMES, sizeof(*regions));
 	struct kernel_frames *self = regions ? calloc(1, sizeof(*self)) : NULL;
 
 	if (!self)

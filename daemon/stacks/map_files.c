@@ -28,6 +28,8 @@ struct map_files {
 	struct piece pieces[PIECES_MAX];
 };
 
+DURABLE_LAYOUT(DURABLE_MAPS, struct map_files);
+
 static bool is_anonymous(const char *name)
 {
 	static const char *const prefixes[] = { "//anon", "[anon",     "[heap]",	"[stack",

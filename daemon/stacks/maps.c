@@ -43,6 +43,8 @@ struct maps_store {
 	struct node nodes[NODES_MAX];
 };
 
+DURABLE_LAYOUT(DURABLE_MAPS, struct maps_store);
+
 struct maps {
 	struct journal journal;
 	struct maps_store *store;
@@ -56,7 +58,7 @@ size_t maps_durable_size(void)
 
 int maps_new(struct durable *durable, struct maps **maps)
 {
-	struct maps_store *store = durable_part(durable, maps_durable_size());
+	struct maps_store *store = durable_part(durable, DURABLE_MAPS, maps_durable_size());
 	struct maps *self = store ? malloc(sizeof(*self)) : NULL;
 
 	if (!self)

@@ -1,7 +1,7 @@
 #include "stream/backlog.h"
 
 #include "durable/durable.h"
-#include "stream/output.h"
+#include "stream/loss.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -23,6 +23,7 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+/* An entry of the index. */
 struct line {
 	uint64_t accounted; /* the weight of all lines before this one */
 	uint32_t offset;
@@ -39,16 +40,17 @@ struct backlog_state {
 	uint64_t dropped; /* lines; never rolled back, because their bytes are overwritten */
 	struct {
 		uint64_t lines, accounted, offset, runs;
-		uint64_t first_unknown; /* the first line that told of a gap of unknown size, or 0 */
-	} done;
+		uint64_t first_unknown; /* the first line that reported a gap of unknown size, or 0 */
+	} done;				/* as of the last commit */
 	struct run runs[RUNS_MAX];
-	uint64_t last_dropped[BACKLOG_TAG_ALL + 1]; /* the seq, by tag; never rolled back */
+	uint64_t
+		last_dropped[BACKLOG_TAG_ALL + 1]; /* for each tag, its last dropped seq; never rolled back */
 };
 
 /* The backlog's file has the text of the lines and then their index. Their sizes follow from these numbers.
  */
 DURABLE_LAYOUT(DURABLE_BACKLOG, struct backlog_state, struct line, DURABLE_NUMBER(SHORT_LINE),
-	       DURABLE_NUMBER(OUTPUT_LINE_MAX));
+	       DURABLE_NUMBER(BACKLOG_LINE_MAX));
 
 struct backlog {
 	char *data; /* mapped twice in a row, so that no line wraps */
@@ -56,7 +58,7 @@ struct backlog {
 	uint64_t size, capacity, line_mask, batch;
 	uint64_t seq, offset, accounted, weight;
 	uint64_t held, unpublished; /* bytes */
-	uint64_t populate_at;	    /* an offset */
+	uint64_t populate_at;	    /* the offset at which to call `backlog_populate` next */
 
 	struct durable *durable;
 	struct backlog_state *state;
@@ -69,7 +71,7 @@ static uint64_t capacity_for(uint64_t size)
 {
 	uint64_t page = (uint64_t)getpagesize();
 
-	return MIN(roundup(size + OUTPUT_LINE_MAX + 1, page), (1ULL << 32) - page);
+	return MIN(roundup(size + BACKLOG_LINE_MAX + 1, page), (1ULL << 32) - page);
 }
 
 static uint64_t lines_for(uint64_t size)
@@ -139,7 +141,7 @@ int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlo
 		return -ENOMEM;
 	pthread_mutex_init(&self->lock, NULL);
 	self->capacity = capacity_for(size);
-	self->size = MIN(size, self->capacity - OUTPUT_LINE_MAX - 1);
+	self->size = MIN(size, self->capacity - BACKLOG_LINE_MAX - 1);
 	if (!state || backlog_map(self, fd) < 0) {
 		backlog_free(self);
 		return -ENOMEM;
@@ -188,7 +190,7 @@ static bool backlog_is_full(const struct backlog *backlog)
 	return backlog->held > backlog->size || backlog->seq - backlog->first >= backlog->line_mask;
 }
 
-/* Drops a stretch at a time, so that the lock stays off the path of most lines. */
+/* Drops 1/256 of the lines at a time, so that most lines are written without taking the lock. */
 static __attribute__((noinline)) void backlog_drop_oldest(struct backlog *backlog)
 {
 	backlog_lock(backlog);
@@ -205,8 +207,8 @@ static __attribute__((noinline)) void backlog_drop_oldest(struct backlog *backlo
 	backlog_unlock(backlog);
 }
 
-/* On the first time round, one call maps what would take dozens of page faults. Before Linux 5.14 it fails,
- * and the faults happen. */
+/* While the file is first filled, one call maps what would take dozens of page faults. Before Linux 5.14 it
+ * fails, and the faults happen. */
 static __attribute__((noinline)) void backlog_populate(struct backlog *backlog)
 {
 	uint64_t start = roundup(backlog->offset, POPULATE_BYTES);
@@ -224,7 +226,7 @@ char *backlog_reserve(struct backlog *backlog)
 		backlog_drop_oldest(backlog);
 	if (backlog->offset >= backlog->populate_at)
 		backlog_populate(backlog);
-	/* What lies ahead was last touched a whole backlog ago, and is in no cache. */
+	/* The bytes ahead were last used when the backlog last wrapped, so they are in no CPU cache. */
 	for (size_t line = 0; line < 4; line++)
 		__builtin_prefetch(backlog->data + backlog->offset + PREFETCH_AHEAD + 64 * line, 1);
 	return backlog->data + backlog->offset;

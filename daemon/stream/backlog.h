@@ -14,6 +14,8 @@
 struct backlog;
 struct durable;
 
+#define BACKLOG_LINE_MAX (1U << 20)
+
 /* The tag of a line that belongs to no event. Other tags are event indexes. */
 #define BACKLOG_TAG_ALL UINT16_MAX
 
@@ -25,7 +27,7 @@ size_t backlog_durable_size(void);
 int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlog **backlog);
 void backlog_free(struct backlog *backlog);
 
-/* Room for the next line, of OUTPUT_LINE_MAX bytes. */
+/* Room for the next line, of BACKLOG_LINE_MAX bytes. */
 char *backlog_reserve(struct backlog *backlog);
 
 /* Adds the line that was written there. `weight` is the number of samples it accounts for: 1 for a sample,
@@ -38,7 +40,7 @@ uint64_t backlog_next_seq(const struct backlog *backlog);
 /* Whether enough is unpublished that readers should get their turn. */
 bool backlog_wants_publishing(const struct backlog *backlog);
 
-/* These come just before and just after `durable_commit`. */
+/* Call `backlog_prepare` just before `durable_commit`, and `backlog_publish` just after it. */
 void backlog_prepare(struct backlog *backlog);
 void backlog_publish(struct backlog *backlog);
 
@@ -59,7 +61,7 @@ struct backlog_miss {
 /* `seq` is at least 1 and at most the end of the range. */
 struct backlog_cursor backlog_seek(struct backlog *backlog, uint64_t seq);
 
-/* The calls below come between these two, which keep the writer from dropping lines meanwhile. */
+/* Hold this lock around the calls below. It keeps the writer from dropping lines meanwhile. */
 void backlog_lock(struct backlog *backlog);
 void backlog_unlock(struct backlog *backlog);
 
@@ -70,7 +72,7 @@ bool backlog_catch_up(struct backlog *backlog, struct backlog_cursor *cursor, st
 bool backlog_skip(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t seq,
 		  struct backlog_miss *miss);
 
-/* Whether a line from `seq` on is gone that a reader of these tags would have got. */
+/* Whether any dropped line from `seq` on has a tag that is true in `wanted`, or is for all readers. */
 bool backlog_dropped_any(const struct backlog *backlog, uint64_t seq, const bool *wanted, size_t tags);
 
 #define BACKLOG_SPANS_MAX 512

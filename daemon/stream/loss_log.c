@@ -15,7 +15,8 @@ struct logged_loss {
 struct loss_log {
 	struct {
 		uint64_t added, forgotten;
-		/* A loss that has no end cannot be forgotten. Those that gave way are told as one. */
+		/* A loss that has no end cannot be forgotten. All such that were dropped are reported as one.
+		 */
 		bool forgot_lasting;
 		uint64_t lasting_from;
 	} head;

@@ -1,8 +1,10 @@
-/* The latest losses of a flight recorder, in durable memory. The session's stream tells each as it happens,
- * and a snapshot tells it again from here. */
+/* The latest losses of a flight recorder, in durable memory. The session's stream reports each as it
+ * happens, and a snapshot repeats it from here. */
 #pragma once
 
-#include "stream/output.h"
+#include "stream/loss.h"
+
+#include <stddef.h>
 
 #define LOSS_LOG_MAX 1024U
 
@@ -17,7 +19,7 @@ void loss_log_add(struct loss_log *log, struct durable *durable, const struct lo
 /* A copy that no later loss changes, for the caller to free. NULL for lack of memory. */
 struct loss_log *loss_log_copy(const struct loss_log *log);
 
-/* The end of the last gap that gave way to newer ones, or 0. */
+/* The end of the last gap that was dropped from the log to make room, or 0. */
 uint64_t loss_log_forgotten(const struct loss_log *log);
 
 /* Losses are numbered from 0, oldest first. The `reason` of one points into the log. */

@@ -1,7 +1,6 @@
 #include "stream/output.h"
 
 #include "decode/event.h"
-#include "stream/backlog.h"
 #include "stream/encode/digits.h"
 #include "stream/encode/writer.h"
 
@@ -177,37 +176,24 @@ void output_lost(struct output *output, const struct loss *loss)
 {
 	struct json *json = output_begin(output, "lost");
 
-	json_literal(json, ",\"where\":");
-	json_string(json, loss_kind_names[loss->where], strlen(loss_kind_names[loss->where]));
+	json_member(json, "where", json_text, loss_kind_names[loss->where]);
 	json_literal(json, ",\"count\":");
 	if (loss->count == LOST_UNKNOWN)
 		json_literal(json, "null");
 	else
 		json_bare(json, loss->count);
-	if (loss->cpu >= 0) {
-		json_literal(json, ",\"cpu\":");
-		json_bare(json, (uint64_t)loss->cpu);
-	}
-	if (loss->tid > 0) {
-		json_literal(json, ",\"tid\":");
-		json_bare(json, (uint64_t)loss->tid);
-	}
-	if (loss->ts) {
-		json_literal(json, ",\"ts\":");
-		json_bare(json, loss->ts);
-	}
-	if (loss->until) {
-		json_literal(json, ",\"until\":");
-		json_bare(json, loss->until);
-	}
-	if (loss->duration) {
-		json_literal(json, ",\"duration\":");
-		json_bare(json, loss->duration);
-	}
-	if (loss->reason) {
-		json_literal(json, ",\"reason\":");
-		json_string(json, loss->reason, strnlen(loss->reason, 4096));
-	}
+	if (loss->cpu >= 0)
+		json_member(json, "cpu", json_bare, (uint64_t)loss->cpu);
+	if (loss->tid > 0)
+		json_member(json, "tid", json_bare, (uint64_t)loss->tid);
+	if (loss->ts)
+		json_member(json, "ts", json_bare, loss->ts);
+	if (loss->until)
+		json_member(json, "until", json_bare, loss->until);
+	if (loss->duration)
+		json_member(json, "duration", json_bare, loss->duration);
+	if (loss->reason)
+		json_member(json, "reason", json_string, loss->reason, strnlen(loss->reason, 4096));
 	line_close(output, NULL, loss->count);
 	totals_add_loss(&output->totals, loss);
 }
@@ -217,7 +203,7 @@ struct json *output_begin_session(struct output *output)
 	struct json *json = line_open(output);
 
 	json_literal(json, "{\"type\":\"session\",\"version\":");
-	json_bare(json, OUTPUT_STREAM_VERSION);
+	json_bare(json, STREAM_VERSION);
 	return json;
 }
 
@@ -234,19 +220,12 @@ void output_finish(struct output *output, const char *reason)
 {
 	struct json *json = output_begin(output, "end");
 
-	json_literal(json, ",\"samples\":");
-	json_bare(json, output->totals.samples);
-	json_literal(json, ",\"lost\":");
-	json_bare(json, output->totals.lost);
-	if (output->totals.uncounted) {
-		json_literal(json, ",\"uncounted\":");
-		json_bare(json, output->totals.uncounted);
-	}
-	if (output->totals.unknown_records) {
-		json_literal(json, ",\"unknown_records\":");
-		json_bare(json, output->totals.unknown_records);
-	}
-	json_literal(json, ",\"reason\":");
-	json_string(json, reason, strlen(reason));
+	json_member(json, "samples", json_bare, output->totals.samples);
+	json_member(json, "lost", json_bare, output->totals.lost);
+	if (output->totals.uncounted)
+		json_member(json, "uncounted", json_bare, output->totals.uncounted);
+	if (output->totals.unknown_records)
+		json_member(json, "unknown_records", json_bare, output->totals.unknown_records);
+	json_member(json, "reason", json_text, reason);
 	output_end(output, NULL);
 }

@@ -8,16 +8,13 @@
  * A line that outgrows OUTPUT_LINE_MAX is replaced by a `lost` line. */
 #pragma once
 
-#include "proto/loss_kind.h"
+#include "proto/stream_version.h"
+#include "stream/backlog.h"
+#include "stream/loss.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#define OUTPUT_LINE_MAX BACKLOG_LINE_MAX
+#define OUTPUT_STREAM_VERSION STREAM_VERSION
 
-#define OUTPUT_LINE_MAX (1U << 20)
-#define OUTPUT_STREAM_VERSION 1
-
-struct backlog;
 struct traced_event;
 struct json;
 struct output;
@@ -27,7 +24,7 @@ struct output *output_new_backlog(struct backlog *backlog);
 struct output *output_new_file(int fd);
 void output_free(struct output *output);
 
-/* For a file: writes what is buffered. Both return the first write's negative errno that failed, or 0. */
+/* For a file: writes what is buffered. Both return 0, or the negative errno of the first failed write. */
 int output_flush(struct output *output);
 int output_error(const struct output *output);
 
@@ -44,28 +41,10 @@ void output_end(struct output *output, const struct traced_event *event);
 struct json *output_begin_sample(struct output *output);
 void output_end_sample(struct output *output, const struct traced_event *event);
 
-#define LOST_UNKNOWN UINT64_MAX
-
-struct loss {
-	enum loss_kind where;
-	uint64_t count;	    /* samples, or LOST_UNKNOWN */
-	int cpu;	    /* or -1 */
-	uint64_t ts;	    /* or 0 */
-	uint64_t until;	    /* the `ts` at which a gap ended, or 0 */
-	const char *reason; /* or NULL */
-	int32_t tid;	    /* where one thread alone is affected, or 0 */
-	uint64_t duration;  /* of a gap whose start may have no `ts`, because the host booted since; or 0 */
-};
-
-/* Whether it goes on: a part of the target is no longer traced, and nothing says when that ends. */
-static inline bool loss_lasts(const struct loss *loss)
-{
-	return loss->where == LOSS_TARGET && !loss->until;
-}
-
 void output_lost(struct output *output, const struct loss *loss);
 
-/* For a file: writes the `session` line, with the members that follow its version, each led by a comma. */
+/* For a file: the `session` line. Between the calls, append the members after `version`, each led by a comma.
+ */
 struct json *output_begin_session(struct output *output);
 void output_end_session(struct output *output);
 
@@ -74,7 +53,7 @@ void output_finish(struct output *output, const char *reason);
 
 struct loss_totals {
 	uint64_t samples, gaps, gap_ns;
-	uint64_t uncounted, lasting; /* of those gaps */
+	uint64_t uncounted, lasting; /* how many of the gaps have no count, and how many have no end */
 };
 
 /* Plain data, which a live session keeps for the next worker. */

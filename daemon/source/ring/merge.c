@@ -1,37 +1,44 @@
 #include "source/ring/merge.h"
 
+#include "base/heap.h"
 #include "durable/durable.h"
+#include "proto/array.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* An interrupt's records can precede one that was stamped earlier. This many are looked ahead at, and sorted.
- */
+/* A ring is not quite in time order: an interrupt can write its records between the moment at which another
+ * record gets its time and the moment at which it gets its place. So this many are read ahead and sorted. */
 #define WINDOW 64U
 
-#define LANES_CACHED 8 /* the windows of this many stay in the nearest cache */
+#define LANES_CACHED 8 /* the windows of this many fit in the L1 cache */
 #define CACHE_LINE UINT64_C(64)
 #define PREFETCH_AHEAD (16 * CACHE_LINE)
 
+/* A record in a window. */
 struct entry {
 	uint64_t time;
 	uint32_t position; /* the low half, which is enough within a ring */
 	uint32_t slot;	   /* in the bindings */
 };
 
+/* One ring, and how far it is read. Positions count bytes since the ring was made. */
 struct lane {
 	struct ring ring;
 	uint64_t head, scanned, scanned_time;
-	uint64_t tail;	       /* everything before it was given */
-	uint64_t reach, given; /* the end of the furthest record given, and the bytes given since the tail */
-	uint32_t first, end;   /* the window's entries, modulo its size */
-	uint64_t last_id;      /* ids come in runs */
+	uint64_t tail; /* everything before it was delivered */
+	uint64_t reach,
+		given; /* the end of the furthest record delivered, and the bytes delivered past the tail */
+	uint32_t first, end; /* the window's entries, modulo its size */
+	uint64_t last_id;    /* the next record usually has the same id */
 	uint32_t last_slot;
-	bool moved, suspect, damaged, check_queued;
+	bool moved;   /* its tail changed since it was last published */
+	bool suspect; /* it may have been full, so a MERGE_RECORD_CHECK is due */
+	bool damaged, check_queued;
 	int cpu;
-	uint64_t tail_before; /* at the start of the last round */
-	uint64_t filled;      /* when the head last moved */
+	uint64_t tail_before; /* the tail at the last `merge_begin` */
+	uint64_t filled;      /* the bytes in use when the head last moved */
 	uint64_t *saved_tail;
 	void *owner;
 	struct lane *next_moved, *next_check;
@@ -49,10 +56,11 @@ struct merge {
 	struct merge_place place;
 	uint64_t limit;
 	struct heap_node *heap;
-	size_t heap_size, unclean;
+	size_t heap_size;
+	size_t unclean; /* lanes with an unread record before one that was delivered */
 	struct lane *moved, *checks, *checked;
 	struct lane **lanes;
-	size_t lane_count;
+	size_t lane_count, lane_capacity, heap_capacity;
 	uint64_t scratch[RING_RECORD_MAX / sizeof(uint64_t)];
 };
 
@@ -65,7 +73,7 @@ static void lane_mark_moved(struct merge *merge, struct lane *lane)
 	merge->moved = lane;
 }
 
-/* The processor follows a few streams by itself, but not one for each of hundreds of rings. */
+/* The CPU prefetches for a few sequential readers by itself, but not for hundreds of rings. */
 static inline void lane_prefetch(const struct lane *lane, uint64_t position, uint64_t bytes)
 {
 	for (uint64_t offset = 0; offset < bytes; offset += CACHE_LINE)
@@ -119,27 +127,17 @@ static inline __attribute__((always_inline)) bool lane_fill(struct merge *merge,
 	return false;
 }
 
-static inline void heap_sift(struct merge *merge, size_t at, struct heap_node node)
+static inline bool node_precedes(const void *a, const void *b)
 {
-	struct heap_node *heap = merge->heap;
-
-	for (size_t child = 2 * at + 1; child < merge->heap_size; at = child, child = 2 * at + 1) {
-		/* A node that never wins follows the last, so that choosing a child takes no branch. */
-		child += heap[child + 1].time < heap[child].time;
-		if (heap[child].time >= node.time)
-			break;
-		heap[at] = heap[child];
-	}
-	heap[at] = node;
+	return ((const struct heap_node *)a)->time < ((const struct heap_node *)b)->time;
 }
 
-static void heap_pop(struct merge *merge)
+/* Puts the lane into the heap in place of the node at `at`, under the time of its oldest record. */
+static inline __attribute__((always_inline)) void lane_sink(struct merge *merge, size_t at, struct lane *lane)
 {
-	struct heap_node last = merge->heap[--merge->heap_size];
+	struct heap_node node = { lane->window[lane->first % WINDOW].time, lane };
 
-	merge->heap[merge->heap_size].time = UINT64_MAX;
-	if (merge->heap_size)
-		heap_sift(merge, 0, last);
+	heap_replace(merge->heap, merge->heap_size, at, &node, sizeof(node), node_precedes);
 }
 
 static __attribute__((noinline)) bool merge_next_check(struct merge *merge, struct source_record *record)
@@ -209,10 +207,10 @@ static bool merge_next(struct source *source, struct source_record *record)
 	lane_consume(merge, lane, position, header->size);
 
 	if (lane_fill(merge, lane))
-		heap_sift(merge, 0, (struct heap_node){ lane->window[lane->first % WINDOW].time, lane });
+		lane_sink(merge, 0, lane);
 	else
-		heap_pop(merge);
-	/* The next record arrives while this one is encoded. */
+		heap_pop(merge->heap, merge->heap_size--, sizeof(*merge->heap), node_precedes);
+	/* Fetch the next record into the cache while this one is encoded. */
 	if (merge->heap_size > LANES_CACHED) {
 		lane = merge->heap[0].lane;
 		lane_prefetch(lane, lane->window[lane->first % WINDOW].position, 3 * CACHE_LINE);
@@ -254,12 +252,12 @@ static void lane_rewind(const struct merge *merge, struct lane *lane)
 
 int merge_add_ring(struct merge *merge, const struct ring *ring, int cpu, uint64_t *tail, void *owner)
 {
-	struct lane **lanes = reallocarray(merge->lanes, merge->lane_count + 1, sizeof(struct lane *)), *lane;
-	struct heap_node *heap = reallocarray(merge->heap, merge->lane_count + 2, sizeof(*heap));
+	struct lane *lane;
 
-	merge->lanes = lanes ? lanes : merge->lanes;
-	merge->heap = heap ? heap : merge->heap;
-	lane = lanes && heap ? calloc(1, sizeof(*lane)) : NULL;
+	if (ARRAY_RESERVE(merge->lanes, merge->lane_capacity, merge->lane_count + 1) < 0 ||
+	    ARRAY_RESERVE(merge->heap, merge->heap_capacity, merge->lane_count + 1) < 0)
+		return -ENOMEM;
+	lane = calloc(1, sizeof(*lane));
 	if (!lane)
 		return -ENOMEM;
 	lane->ring = *ring;
@@ -268,9 +266,9 @@ int merge_add_ring(struct merge *merge, const struct ring *ring, int cpu, uint64
 	lane->saved_tail = tail;
 	lane->tail = lane->tail_before = *tail;
 	lane_rewind(merge, lane);
-	/* The last worker may have died between its commit and this store. */
+	/* The last worker may have died after committing this tail, but before telling the kernel. */
 	__atomic_store_n(&ring->page->data_tail, lane->tail, __ATOMIC_RELEASE);
-	lanes[merge->lane_count++] = lane;
+	merge->lanes[merge->lane_count++] = lane;
 	return 0;
 }
 
@@ -298,8 +296,8 @@ static void lane_look(struct lane *lane)
 {
 	uint64_t head = ring_head(&lane->ring);
 
-	/* The kernel saw the earlier tail for most of the time since, so that one says how full the ring got.
-	 */
+	/* For most of the time since the last look the kernel saw `tail_before` and not `tail`, so the
+	 * distance from that to the head says how full the ring got. */
 	if (head != lane->tail_before && head - lane->tail_before + RING_RECORD_MAX > lane->ring.size)
 		lane->suspect = true;
 	if (head != lane->head)
@@ -321,14 +319,13 @@ uint64_t merge_begin(struct merge *merge, uint64_t now, uint64_t slack)
 			continue;
 		oldest = lane->window[lane->first % WINDOW].time;
 		merge->heap[merge->heap_size++] = (struct heap_node){ oldest, lane };
-		/* Waiting out the whole slack would overflow this ring. */
+		/* This ring fills so fast that it would overflow if its records were held back for all of
+		 * `slack`. */
 		if (lane->head - lane->tail >= lane->ring.size / 4)
 			slack = MIN(slack, (now - MIN(oldest, now)) / 4);
 	}
-	if (merge->heap)
-		merge->heap[merge->heap_size].time = UINT64_MAX;
 	for (size_t at = merge->heap_size / 2; at-- > 0;)
-		heap_sift(merge, at, merge->heap[at]);
+		lane_sink(merge, at, merge->heap[at].lane);
 	merge->limit = now - MIN(slack, now);
 	return merge->limit;
 }

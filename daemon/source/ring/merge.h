@@ -1,11 +1,10 @@
 /* Many rings as one source, in time order, read in place.
  *
- * Reading goes in rounds. A round looks at every ring's head once, and gives the records up to a horizon a
- * little in the past, because a record may be stamped on one CPU and still be on its way while later ones
- * show on another. Each record must carry PERF_SAMPLE_IDENTIFIER and a time.
+ * Records are read in batches. `merge_begin` reads every ring's head once, and the source then delivers the
+ * records up to a cutoff time a little in the past. Newer ones wait, because another CPU may still be writing
+ * an older record. Each record must carry PERF_SAMPLE_IDENTIFIER and a time.
  *
- * A LOST record is given the time of the record before it, so that the reader hears of a gap where it begins.
- */
+ * A LOST record gets the time of the record before it, so that a gap is reported where it begins. */
 #pragma once
 
 #include "source/ring/bindings.h"
@@ -16,7 +15,7 @@ struct durable;
 struct merge;
 
 /* Not a kernel record: the ring is read to its end, and was full enough that the kernel may have dropped
- * records without getting to say so. */
+ * records without having had room for a LOST record yet. */
 #define MERGE_RECORD_CHECK 0x10000
 /* Not a kernel record: the ring held something that is no record, and was skipped up to its head. */
 #define MERGE_RECORD_DAMAGE 0x10001
@@ -35,17 +34,18 @@ void merge_free(struct merge *merge);
 /* Reads `ring` from `*tail` on, which `merge_save` keeps up to date. Both are borrowed. */
 int merge_add_ring(struct merge *merge, const struct ring *ring, int cpu, uint64_t *tail, void *owner);
 
-/* Ends the round and forgets what was looked ahead at. Needed when the bindings change; it must be clean. */
+/* Ends the batch and forgets the records that were read ahead. Call it whenever the ids change, at a time
+ * when `merge_is_clean` is true. */
 void merge_rewind(struct merge *merge);
 
 struct source *merge_source(struct merge *merge);
 const struct merge_place *merge_place(const struct merge *merge);
 
-/* Begins a round, and returns its horizon: `slack` before `now`, or less where a ring is too small to wait.
+/* Begins a batch, and returns its cutoff time: `slack` before `now`, or later if a ring is too full to wait.
  */
 uint64_t merge_begin(struct merge *merge, uint64_t now, uint64_t slack);
 
-/* Makes the source stop at `time`, which is at most the horizon. */
+/* Makes the source stop at `time`, which is at most the cutoff time. */
 void merge_set_limit(struct merge *merge, uint64_t time);
 
 /* Asks for a MERGE_RECORD_CHECK from each ring of at most `size` bytes, once it is read to its end. */
@@ -57,11 +57,11 @@ bool merge_was_full(const struct merge *merge, uint64_t margin);
 /* Whether any ring holds unread bytes, or has a check due. */
 bool merge_has_work(const struct merge *merge);
 
-/* Whether what was given so far is, for each ring, all that precedes some position. It is not while a record
- * that an interrupt overtook is still to come, and the source goes past its limit to get there. */
+/* True if no ring has an unread record before one that was delivered, so the tails can be saved. Sorting by
+ * time can leave such a record behind; the source then goes past its limit until it has delivered it. */
 bool merge_is_clean(const struct merge *merge);
 
-/* When it is clean: saves the tails, and then, after they are committed, gives the space back to the kernel.
- */
+/* Call these when `merge_is_clean` is true. `merge_save` writes the tails to durable memory, before the
+ * commit. `merge_publish` gives the space back to the kernel, after it. */
 void merge_save(struct merge *merge, struct durable *durable);
 void merge_publish(struct merge *merge);

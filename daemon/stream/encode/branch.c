@@ -95,8 +95,8 @@ static void write_kind(struct branch_texts *texts, struct json *json, uint16_t f
 		struct json kept = { text->text, text->text + sizeof(text->text) };
 		char name[BRANCH_KIND_BYTES];
 
-		member(&kept, "kind", json_text, branch_kind_name(flags, name) ? name : "unknown");
-		member(&kept, "flags", json_bare, flags);
+		json_member(&kept, "kind", json_text, branch_kind_name(flags, name) ? name : "unknown");
+		json_member(&kept, "flags", json_bare, flags);
 		text->flags = flags;
 		text->size = (uint16_t)(kept.at - text->text);
 	}
@@ -129,9 +129,9 @@ void encode_branch(struct encoder *encoder, struct json *json, const struct bran
 	}
 	if (line->ts)
 		encode_time(encoder, json, line->ts);
-	member(json, "event", json_text, line->event->name);
+	json_member(json, "event", json_text, line->event->name);
 	if (line->cpu >= 0)
-		member(json, "cpu", json_signed, line->cpu);
+		json_member(json, "cpu", json_signed, line->cpu);
 	valid = encode_task_members(encoder, json, line->pid, line->tid, &line->context);
 	if (line->context.late)
 		json_literal(json, ",\"late\":true");
@@ -139,7 +139,7 @@ void encode_branch(struct encoder *encoder, struct json *json, const struct bran
 	if (line->branch.in_tx)
 		json_literal(json, ",\"in_tx\":true");
 	if (line->branch.size)
-		member(json, "size", json_bare, line->branch.size);
+		json_member(json, "size", json_bare, line->branch.size);
 	valid &= write_end(encoder, json, line, true);
 	valid &= write_end(encoder, json, line, false);
 	if (valid)

@@ -5,7 +5,7 @@
 #include "stacks/frame.h"
 #include "stream/encode/encode.h"
 
-/* Says which code an address stands for, so that its text can be kept. With 0 for `file` it is not. */
+/* The file and offset of an address. They key the cache of encoded frames; 0 for `file` bypasses it. */
 struct branch_place {
 	uint64_t file, offset;
 };
@@ -17,7 +17,7 @@ struct branch_line {
 	struct context context;
 	struct branch branch;
 	struct branch_place from, to;
-	/* Is asked only about a place that is new. The frame need last only until the next call. */
+	/* Is called only if that cache has no entry. The frame need last only until the next call. */
 	const struct frame *(*locate)(void *locator, uint64_t address);
 	void *locator;
 };

@@ -13,9 +13,9 @@
 #define DIGITS_EIGHT 100000000U
 #define DIGITS_FOUR 10000U
 
-/* The eight digits of a value below 10^8, the first in the lowest byte. Each step splits all lanes at once,
- * dividing by a multiplication. A table would take fewer instructions, but the stream of lines keeps pushing
- * it out of the cache. */
+/* The eight digits of a value below 10^8, the first in the lowest byte. Each step splits every group of
+ * digits in two at once, and divides by multiplying. A table would take fewer instructions, but the stream of
+ * lines keeps pushing it out of the cache. */
 static inline uint64_t digits_lanes(uint32_t value)
 {
 	uint64_t fours = value / DIGITS_FOUR | (uint64_t)(value % DIGITS_FOUR) << 32;
@@ -56,7 +56,7 @@ static inline char *digits_short(char *at, uint32_t value)
 
 char *digits_long(char *at, uint64_t value);
 
-/* These are json_bare, json_unsigned, json_signed and json_address. */
+/* The functions below write what json_bare, json_unsigned, json_signed and json_address do. */
 static inline char *digits_bare(char *at, uint64_t value)
 {
 	return value < DIGITS_EIGHT ? digits_short(at, (uint32_t)value) : digits_long(at, value);

@@ -95,7 +95,7 @@ static int event_text_make(struct event_text *text, const struct traced_event *e
 	if (!text->phrases || !text->steps || !text->named)
 		return -ENOMEM;
 	json = (struct json){ text->phrases, text->phrases + size };
-	member(&json, "event", json_text, event->name);
+	json_member(&json, "event", json_text, event->name);
 	text->name = (struct phrase){ text->phrases, (size_t)(json.at - text->phrases) };
 	for (size_t i = 0; i < count; i++) {
 		const struct field *field = plan_field(event->plan, i);
@@ -136,7 +136,8 @@ int encoder_add_event(struct encoder *encoder, const struct traced_event *event)
 		return -ENOMEM;
 	}
 	choose_options(&text, encoder->show);
-	/* The cache of names goes by the addresses of steps, which may now be used again. */
+	/* The cache of names is keyed by the addresses of steps, and malloc may hand out the freed ones
+	 * again. */
 	if (encoder->events[event->index].event)
 		memset(encoder->names, 0, sizeof(encoder->names));
 	event_text_clear(&encoder->events[event->index]);
@@ -215,11 +216,11 @@ static __attribute__((noinline)) void prepare_task(struct task_text *text, int32
 	text->pid = pid;
 	text->tid = tid;
 	if (pid >= 0)
-		member(&json, "pid", json_signed, pid);
+		json_member(&json, "pid", json_signed, pid);
 	if (tid >= 0)
-		member(&json, "tid", json_signed, tid);
-	text->valid =
-		!task || member(&json, "comm", json_string, task->comm, strnlen(task->comm, TASK_COMM_BYTES));
+		json_member(&json, "tid", json_signed, tid);
+	text->valid = !task || json_member(&json, "comm", json_string, task->comm,
+					   strnlen(task->comm, TASK_COMM_BYTES));
 	text->size = (uint16_t)(json.at - text->text);
 }
 
@@ -228,12 +229,12 @@ static __attribute__((noinline)) bool write_new_cgroup(struct cgroup_text *text,
 						       const struct cgroup *cgroup)
 {
 	const char *start = json->at;
-	bool valid = !cgroup->path || member(json, "cgroup", json_text, cgroup->path);
+	bool valid = !cgroup->path || json_member(json, "cgroup", json_text, cgroup->path);
 
 	if (cgroup->unit)
-		valid &= member(json, "unit", json_text, cgroup->unit);
+		valid &= json_member(json, "unit", json_text, cgroup->unit);
 	if (cgroup->container)
-		valid &= member(json, "container", json_text, cgroup->container);
+		valid &= json_member(json, "container", json_text, cgroup->container);
 	if (valid && !json->full && (size_t)(json->at - start) <= sizeof(text->text)) {
 		text->serial = cgroup->serial;
 		text->size = (size_t)(json->at - start);
@@ -356,9 +357,9 @@ void encode_sample(struct encoder *encoder, struct json *json, const struct samp
 	if (context->late)
 		json_literal(json, ",\"late\":true");
 	if (text->fixed_period)
-		member(json, "period", json_unsigned, text->fixed_period);
+		json_member(json, "period", json_unsigned, text->fixed_period);
 	else if (text->weighs_hits && sample->period != 1)
-		member(json, "period", json_unsigned, sample->period);
+		json_member(json, "period", json_unsigned, sample->period);
 	if (text->show)
 		encode_options(encoder, json, sample,
 			       context->stack ? text->show & ~(uint64_t)PERF_SAMPLE_CALLCHAIN : text->show);

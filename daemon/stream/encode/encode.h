@@ -26,8 +26,8 @@ int encoder_add_event(struct encoder *encoder, const struct traced_event *event)
 /* From now on `time` is `ts` plus this many nanoseconds. Until the first call, lines have no `time`. */
 void encoder_set_wall_offset(struct encoder *encoder, int64_t offset);
 
-/* Whose names the registers get, as `uname -m` spells it. At first it is this program's architecture; with
- * NULL or an unknown one they are numbered. */
+/* The architecture whose names the registers get, as `uname -m` spells it. At first it is this program's
+ * architecture; with NULL or an unknown one they are numbered. */
 void encoder_set_arch(struct encoder *encoder, const char *arch);
 
 /* Each of these begins with a comma. They may set `full` while up to a kilobyte is still free. */

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "decode/kernel_address.h"
+#include "proto/array.h"
 #include "stream/encode/encode.h"
 
-/* Text that was encoded ahead of time. It is copied in whole blocks, so PHRASE_BLOCK bytes behind it may be
- * read, and as many behind its copy overwritten. */
+/* Text that was encoded ahead of time. It is copied in whole blocks, so up to PHRASE_BLOCK bytes past its end
+ * are read, and as many past the end of the copy are overwritten. */
 #define PHRASE_BLOCK 32
 
 struct phrase {
@@ -112,11 +113,12 @@ static inline uint64_t address_shown(const struct encoder *encoder, uint64_t add
 	return encoder->hides_kernel && is_kernel_address(address) ? 0 : address;
 }
 
-/* Writes what `encode_task` does, but for `bytes`. Returns false where that is needed. */
+/* Writes what `encode_task` does, but for `bytes`. Returns false if a string was not UTF-8. */
 bool encode_task_members(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
 			 const struct context *context);
 
-/* The `bytes` object: each of these adds its strings that are not UTF-8, and the last one closes it. */
+/* Writes a line's `bytes` object, which has the original bytes of each string that is not UTF-8. Call the
+ * `originals_add` functions in any order, and then `originals_close`. */
 struct originals {
 	struct json *json;
 	bool open;
@@ -127,7 +129,7 @@ void originals_add_task(struct originals *originals, const struct context *conte
 void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw);
 void originals_close(struct originals *originals);
 
-/* `fields` and `names`. Returns false where `bytes` is needed. */
+/* `fields` and `names`. Returns false if a string was not UTF-8, so the line needs `bytes`. */
 bool encode_fields(struct encoder *encoder, struct json *json, const struct event_text *text,
 		   const struct sample *sample);
 
@@ -136,9 +138,6 @@ void encode_options(const struct encoder *encoder, struct json *json, const stru
 		    uint64_t show);
 void encode_read_values(struct json *json, const struct read_values *values);
 void encode_callchain(struct json *json, const struct encoder *encoder, struct bytes callchain);
-
-/* A member whose key is a literal. */
-#define member(json, key, write, ...) (json_literal(json, ",\"" key "\":"), write(json, __VA_ARGS__))
 
 static inline void json_bool(struct json *json, bool value)
 {
@@ -150,9 +149,10 @@ void json_bit_names(struct json *json, uint64_t value, const char *const *names,
 /* The name of `value`, or its number where it has none. */
 void json_enum_name(struct json *json, uint64_t value, const char *const *names, size_t count);
 
-#define NAMES(array) array, sizeof(array) / sizeof((array)[0])
+#define NAMES(array) array, ARRAY_LENGTH(array)
 
-/* Members that all begin with a comma become an object: the first comma turns into its brace. */
+/* Wraps what was written since `first` in `brackets`. Each item began with a comma; the opening bracket
+ * overwrites the first of those. */
 static inline void json_enclose(struct json *json, char *first, const char brackets[2])
 {
 	if (json->at == first)

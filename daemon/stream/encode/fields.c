@@ -39,7 +39,8 @@ static void write_array(struct json *json, const struct field *field, struct byt
 	json_enclose(json, first, "[]");
 }
 
-/* Returns whether a guarded field is still to be written. An integer is written here. */
+/* For a field that may hold a kernel address to hide. Returns whether the caller still has to write it; an
+ * integer is written here. */
 static bool guard_passes(struct json *json, const struct step *step, struct bytes raw)
 {
 	uint64_t value;
@@ -184,7 +185,8 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 	char *first, *at;
 
 	json_literal(json, ",\"fields\":");
-	/* The position stays in a register, where the stores of text cannot be taken to change it. */
+	/* `at` is a local copy, because the compiler must assume that each store of text changes `json->at`.
+	 */
 	for (at = first = json->at; step < last; step++) {
 		if (step->kind == STEP_OTHER) {
 			json->at = at;

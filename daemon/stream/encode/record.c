@@ -25,36 +25,37 @@ static void write_mmap(const struct encoder *encoder, struct json *json, const s
 	const char modes[] = { prot & PROT_READ ? 'r' : '-', prot & PROT_WRITE ? 'w' : '-',
 			       prot & PROT_EXEC ? 'x' : '-', record->mmap.flags & MAP_SHARED ? 's' : 'p' };
 
-	member(json, "address", json_address, address_shown(encoder, record->mmap.address));
-	member(json, "length", json_unsigned, record->mmap.length);
-	member(json, "offset", json_unsigned, record->mmap.offset);
-	member(json, "executable", json_bool, !(record->misc & PERF_RECORD_MISC_MMAP_DATA));
+	json_member(json, "address", json_address, address_shown(encoder, record->mmap.address));
+	json_member(json, "length", json_unsigned, record->mmap.length);
+	json_member(json, "offset", json_unsigned, record->mmap.offset);
+	json_member(json, "executable", json_bool, !(record->misc & PERF_RECORD_MISC_MMAP_DATA));
 	if (record->type != PERF_RECORD_MMAP2)
 		return;
-	member(json, "prot", json_string, modes, sizeof(modes));
-	member(json, "flags", json_unsigned, record->mmap.flags);
+	json_member(json, "prot", json_string, modes, sizeof(modes));
+	json_member(json, "flags", json_unsigned, record->mmap.flags);
 	if (record->misc & ABI_MISC_MMAP_BUILD_ID) {
-		member(json, "build_id", json_hex, record->mmap.build_id.data, record->mmap.build_id.size);
+		json_member(json, "build_id", json_hex, record->mmap.build_id.data,
+			    record->mmap.build_id.size);
 	} else {
-		member(json, "device", write_device, record->mmap.major, record->mmap.minor);
-		member(json, "inode", json_unsigned, record->mmap.inode);
-		member(json, "generation", json_unsigned, record->mmap.generation);
+		json_member(json, "device", write_device, record->mmap.major, record->mmap.minor);
+		json_member(json, "inode", json_unsigned, record->mmap.inode);
+		json_member(json, "generation", json_unsigned, record->mmap.generation);
 	}
 }
 
 static void write_switch(struct json *json, const struct record *record)
 {
-	member(json, "out", json_bool, record->context_switch.out);
+	json_member(json, "out", json_bool, record->context_switch.out);
 	if (record->context_switch.preempted)
-		member(json, "preempt", json_bool, true);
+		json_member(json, "preempt", json_bool, true);
 	if (record->context_switch.other_tid < 0)
 		return;
 	if (record->context_switch.out) {
-		member(json, "next_pid", json_signed, record->context_switch.other_pid);
-		member(json, "next_tid", json_signed, record->context_switch.other_tid);
+		json_member(json, "next_pid", json_signed, record->context_switch.other_pid);
+		json_member(json, "next_tid", json_signed, record->context_switch.other_tid);
 	} else {
-		member(json, "prev_pid", json_signed, record->context_switch.other_pid);
-		member(json, "prev_tid", json_signed, record->context_switch.other_tid);
+		json_member(json, "prev_pid", json_signed, record->context_switch.other_pid);
+		json_member(json, "prev_tid", json_signed, record->context_switch.other_tid);
 	}
 }
 
@@ -67,8 +68,8 @@ static void write_namespaces(struct json *json, struct bytes links)
 	for (uint64_t kind = 0; reader_left(&reader); kind++) {
 		json_literal(json, ",{\"kind\":");
 		json_enum_name(json, kind, NAMES(kinds));
-		member(json, "device", json_unsigned, reader_u64(&reader));
-		member(json, "inode", json_unsigned, reader_u64(&reader));
+		json_member(json, "device", json_unsigned, reader_u64(&reader));
+		json_member(json, "inode", json_unsigned, reader_u64(&reader));
 		json_literal(json, "}");
 	}
 	json_enclose(json, first, "[]");
@@ -78,11 +79,11 @@ static void write_aux(struct json *json, const struct record *record)
 {
 	static const char *const flags[] = { "truncated", "overwrite", "partial", "collision" };
 
-	member(json, "offset", json_unsigned, record->aux.offset);
-	member(json, "size", json_unsigned, record->aux.size);
-	member(json, "flags", json_bit_names, record->aux.flags, NAMES(flags));
+	json_member(json, "offset", json_unsigned, record->aux.offset);
+	json_member(json, "size", json_unsigned, record->aux.size);
+	json_member(json, "flags", json_bit_names, record->aux.flags, NAMES(flags));
 	if (record->aux.flags >> 8 & 0xff)
-		member(json, "format", json_unsigned, record->aux.flags >> 8 & 0xff);
+		json_member(json, "format", json_unsigned, record->aux.flags >> 8 & 0xff);
 }
 
 static void write_kernel_change(const struct encoder *encoder, struct json *json, const struct record *record)
@@ -91,25 +92,25 @@ static void write_kernel_change(const struct encoder *encoder, struct json *json
 	static const char *const bpf_kinds[] = { "unknown", "load", "unload" };
 
 	if (record->type == PERF_RECORD_KSYMBOL) {
-		member(json, "address", json_address, address_shown(encoder, record->ksymbol.address));
-		member(json, "length", json_unsigned, record->ksymbol.length);
-		member(json, "kind", json_enum_name, record->ksymbol.type, NAMES(symbol_kinds));
-		member(json, "unregister", json_bool,
-		       record->ksymbol.flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER);
+		json_member(json, "address", json_address, address_shown(encoder, record->ksymbol.address));
+		json_member(json, "length", json_unsigned, record->ksymbol.length);
+		json_member(json, "kind", json_enum_name, record->ksymbol.type, NAMES(symbol_kinds));
+		json_member(json, "unregister", json_bool,
+			    record->ksymbol.flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER);
 	} else if (record->type == PERF_RECORD_BPF_EVENT) {
-		member(json, "kind", json_enum_name, record->bpf.type, NAMES(bpf_kinds));
-		member(json, "flags", json_unsigned, record->bpf.flags);
-		member(json, "id", json_unsigned, record->bpf.id);
-		member(json, "tag", json_hex, record->bpf.tag.data, record->bpf.tag.size);
+		json_member(json, "kind", json_enum_name, record->bpf.type, NAMES(bpf_kinds));
+		json_member(json, "flags", json_unsigned, record->bpf.flags);
+		json_member(json, "id", json_unsigned, record->bpf.id);
+		json_member(json, "tag", json_hex, record->bpf.tag.data, record->bpf.tag.size);
 	} else {
 		/* An instruction may hold an address. */
 		bool shown = !encoder->hides_kernel;
 
-		member(json, "address", json_address, address_shown(encoder, record->text_poke.address));
-		member(json, "old", json_hex, record->text_poke.before.data,
-		       shown ? record->text_poke.before.size : 0);
-		member(json, "new", json_hex, record->text_poke.after.data,
-		       shown ? record->text_poke.after.size : 0);
+		json_member(json, "address", json_address, address_shown(encoder, record->text_poke.address));
+		json_member(json, "old", json_hex, record->text_poke.before.data,
+			    shown ? record->text_poke.before.size : 0);
+		json_member(json, "new", json_hex, record->text_poke.after.data,
+			    shown ? record->text_poke.after.size : 0);
 	}
 }
 
@@ -122,25 +123,25 @@ static struct record_string write_body(const struct encoder *encoder, struct jso
 		write_mmap(encoder, json, record);
 		return (struct record_string){ "path", record->mmap.path };
 	case PERF_RECORD_COMM:
-		member(json, "exec", json_bool, record->comm.exec);
+		json_member(json, "exec", json_bool, record->comm.exec);
 		return (struct record_string){ "comm", record->comm.name };
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
-		member(json, "ppid", json_signed, record->task.ppid);
-		member(json, "ptid", json_signed, record->task.ptid);
+		json_member(json, "ppid", json_signed, record->task.ppid);
+		json_member(json, "ptid", json_signed, record->task.ptid);
 		break;
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
-		member(json, "where", json_text, "kernel");
-		member(json, "count", json_unsigned, record->lost.count);
+		json_member(json, "where", json_text, "kernel");
+		json_member(json, "count", json_unsigned, record->lost.count);
 		break;
 	case PERF_RECORD_THROTTLE:
 	case PERF_RECORD_UNTHROTTLE:
-		member(json, "id", json_unsigned, record->throttle.id);
-		member(json, "stream_id", json_unsigned, record->throttle.stream_id);
+		json_member(json, "id", json_unsigned, record->throttle.id);
+		json_member(json, "stream_id", json_unsigned, record->throttle.stream_id);
 		break;
 	case PERF_RECORD_READ:
-		member(json, "read", encode_read_values, &record->read.values);
+		json_member(json, "read", encode_read_values, &record->read.values);
 		break;
 	case PERF_RECORD_AUX:
 		write_aux(json, record);
@@ -150,7 +151,7 @@ static struct record_string write_body(const struct encoder *encoder, struct jso
 		write_switch(json, record);
 		break;
 	case PERF_RECORD_NAMESPACES:
-		member(json, "namespaces", write_namespaces, record->namespaces.links);
+		json_member(json, "namespaces", write_namespaces, record->namespaces.links);
 		break;
 	case PERF_RECORD_KSYMBOL:
 		write_kernel_change(encoder, json, record);
@@ -160,14 +161,14 @@ static struct record_string write_body(const struct encoder *encoder, struct jso
 		write_kernel_change(encoder, json, record);
 		break;
 	case PERF_RECORD_CGROUP:
-		member(json, "id", json_unsigned, record->cgroup.id);
+		json_member(json, "id", json_unsigned, record->cgroup.id);
 		return (struct record_string){ "path", record->cgroup.path };
 	case ABI_RECORD_AUX_OUTPUT_HW_ID:
-		member(json, "hw_id", json_unsigned, record->hw_id);
+		json_member(json, "hw_id", json_unsigned, record->hw_id);
 		break;
 	case ABI_RECORD_CALLCHAIN_DEFERRED:
-		member(json, "cookie", json_unsigned, record->deferred.cookie);
-		member(json, "callchain", encode_callchain, encoder, record->deferred.callchain);
+		json_member(json, "cookie", json_unsigned, record->deferred.cookie);
+		json_member(json, "callchain", encode_callchain, encoder, record->deferred.callchain);
 		break;
 	default:
 		break;
@@ -209,7 +210,7 @@ static uint64_t time_of(const struct record *record)
 	return 0;
 }
 
-/* The other types come from whichever event asked for the side-band, which says nothing. */
+/* Records of other types come from whichever event asked for the side-band, so their lines name no event. */
 static bool is_about_its_event(uint32_t type)
 {
 	return type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE || type == PERF_RECORD_READ ||
@@ -231,13 +232,13 @@ void encode_record(struct encoder *encoder, struct json *json, const struct reco
 	if (time_of(record))
 		encode_time(encoder, json, time_of(record));
 	if (record->event && is_about_its_event(record->type))
-		member(json, "event", json_text, record->event->name);
+		json_member(json, "event", json_text, record->event->name);
 	/* perf writes an empty sample_id into the records that it makes up for what was running already. */
 	if (record->cpu >= 0 && (record->time || !record->event || !record->event->record_time_offset))
-		member(json, "cpu", json_signed, record->cpu);
+		json_member(json, "cpu", json_signed, record->cpu);
 	valid = encode_task_members(encoder, json, subject.pid, subject.tid, &known);
 	if (context->late)
-		member(json, "late", json_bool, true);
+		json_member(json, "late", json_bool, true);
 	string = write_body(encoder, json, record);
 	if (string.key) {
 		json_literal(json, ",");

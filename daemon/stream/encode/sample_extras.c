@@ -90,9 +90,9 @@ void encode_read_values(struct json *json, const struct read_values *values)
 	char *object = json->at, *array;
 
 	if (values->format & PERF_FORMAT_TOTAL_TIME_ENABLED)
-		member(json, "enabled", json_unsigned, values->enabled);
+		json_member(json, "enabled", json_unsigned, values->enabled);
 	if (values->format & PERF_FORMAT_TOTAL_TIME_RUNNING)
-		member(json, "running", json_unsigned, values->running);
+		json_member(json, "running", json_unsigned, values->running);
 	json_literal(json, ",\"values\":");
 	array = json->at;
 	for (size_t i = 0; i < values->count; i++) {
@@ -101,9 +101,9 @@ void encode_read_values(struct json *json, const struct read_values *values)
 		json_literal(json, ",{\"value\":");
 		json_unsigned(json, value.value);
 		if (values->format & PERF_FORMAT_ID)
-			member(json, "id", json_unsigned, value.id);
+			json_member(json, "id", json_unsigned, value.id);
 		if (values->format & ABI_FORMAT_LOST)
-			member(json, "lost", json_unsigned, value.lost);
+			json_member(json, "lost", json_unsigned, value.lost);
 		json_literal(json, "}");
 	}
 	json_enclose(json, array, "[]");
@@ -137,20 +137,20 @@ static void write_branch_flags(struct json *json, uint64_t flags, uint64_t optio
 	const uint64_t type = bits(flags, 20, 4), extended = 15;
 
 	if (bits(flags, 0, 2))
-		member(json, "mispredicted", json_bool, bits(flags, 0, 1));
+		json_member(json, "mispredicted", json_bool, bits(flags, 0, 1));
 	if (bits(flags, 2, 1))
-		member(json, "in_tx", json_bool, true);
+		json_member(json, "in_tx", json_bool, true);
 	if (bits(flags, 3, 1))
-		member(json, "abort", json_bool, true);
+		json_member(json, "abort", json_bool, true);
 	if (bits(flags, 4, 16))
-		member(json, "cycles", json_unsigned, bits(flags, 4, 16));
+		json_member(json, "cycles", json_unsigned, bits(flags, 4, 16));
 	if (type)
-		member(json, "kind", json_enum_name, type == extended ? 16 + bits(flags, 26, 4) : type,
-		       NAMES(types));
+		json_member(json, "kind", json_enum_name, type == extended ? 16 + bits(flags, 26, 4) : type,
+			    NAMES(types));
 	if (bits(flags, 24, 2))
-		member(json, "speculation", json_enum_name, bits(flags, 24, 2), NAMES(speculations));
+		json_member(json, "speculation", json_enum_name, bits(flags, 24, 2), NAMES(speculations));
 	if (options & ABI_BRANCH_PRIV_SAVE && bits(flags, 30, 3))
-		member(json, "privilege", json_enum_name, bits(flags, 30, 3), NAMES(privileges));
+		json_member(json, "privilege", json_enum_name, bits(flags, 30, 3), NAMES(privileges));
 }
 
 static void write_branches(struct json *json, const struct encoder *encoder, const struct sample *sample)
@@ -162,14 +162,14 @@ static void write_branches(struct json *json, const struct encoder *encoder, con
 	while (reader_left(&branches)) {
 		json_literal(json, ",{\"from\":");
 		json_address(json, address_shown(encoder, reader_u64(&branches)));
-		member(json, "to", json_address, address_shown(encoder, reader_u64(&branches)));
+		json_member(json, "to", json_address, address_shown(encoder, reader_u64(&branches)));
 		write_branch_flags(json, reader_u64(&branches), sample->event->attr.branch_sample_type);
 		if (counters) {
 			uint64_t value;
 
 			memcpy(&value, counters, sizeof(value));
 			counters += sizeof(value);
-			member(json, "counters", json_unsigned, value);
+			json_member(json, "counters", json_unsigned, value);
 		}
 		json_literal(json, "}");
 	}
@@ -204,25 +204,25 @@ static void write_data_source(struct json *json, uint64_t source)
 	json_literal(json, "{\"value\":");
 	json_address(json, source);
 	if (bits(source, 1, 4))
-		member(json, "op", json_bit_names, bits(source, 1, 4), NAMES(operations));
+		json_member(json, "op", json_bit_names, bits(source, 1, 4), NAMES(operations));
 	if (bits(source, 6, 13))
-		member(json, "level", json_bit_names, bits(source, 6, 13), NAMES(levels));
+		json_member(json, "level", json_bit_names, bits(source, 6, 13), NAMES(levels));
 	if (place && place != 15)
-		member(json, "place", json_enum_name, place, NAMES(places));
+		json_member(json, "place", json_enum_name, place, NAMES(places));
 	if (bits(source, 37, 1))
-		member(json, "remote", json_bool, true);
+		json_member(json, "remote", json_bool, true);
 	if (bits(source, 43, 3))
-		member(json, "hops", json_unsigned, bits(source, 43, 3) - 1);
+		json_member(json, "hops", json_unsigned, bits(source, 43, 3) - 1);
 	if (snoop)
-		member(json, "snoop", json_bit_names, snoop, NAMES(snoops));
+		json_member(json, "snoop", json_bit_names, snoop, NAMES(snoops));
 	if (bits(source, 25, 1))
-		member(json, "locked", json_bool, true);
+		json_member(json, "locked", json_bool, true);
 	if (bits(source, 27, 6))
-		member(json, "tlb", json_bit_names, bits(source, 27, 6), NAMES(tlbs));
+		json_member(json, "tlb", json_bit_names, bits(source, 27, 6), NAMES(tlbs));
 	if (bits(source, 41, 2))
-		member(json, "blocked", json_bit_names, bits(source, 41, 2), NAMES(blocks));
+		json_member(json, "blocked", json_bit_names, bits(source, 41, 2), NAMES(blocks));
 	if (bits(source, 46, 5))
-		member(json, "region", json_unsigned, bits(source, 46, 5));
+		json_member(json, "region", json_unsigned, bits(source, 46, 5));
 	json_literal(json, "}");
 }
 
@@ -233,8 +233,8 @@ static void write_transaction(struct json *json, uint64_t transaction)
 
 	json_literal(json, "{\"value\":");
 	json_address(json, transaction);
-	member(json, "flags", json_bit_names, transaction, NAMES(flags));
-	member(json, "abort_code", json_unsigned, transaction >> 32);
+	json_member(json, "flags", json_bit_names, transaction, NAMES(flags));
+	json_member(json, "abort_code", json_unsigned, transaction >> 32);
 	json_literal(json, "}");
 }
 
@@ -243,23 +243,24 @@ static void write_memory_access(struct json *json, const struct sample *sample, 
 	if (show & (PERF_SAMPLE_WEIGHT | ABI_SAMPLE_WEIGHT_STRUCT)) {
 		bool parts = sample->event->attr.sample_type & ABI_SAMPLE_WEIGHT_STRUCT;
 
-		member(json, "weight", json_unsigned, parts ? bits(sample->weight, 0, 32) : sample->weight);
+		json_member(json, "weight", json_unsigned,
+			    parts ? bits(sample->weight, 0, 32) : sample->weight);
 		if (parts) {
-			member(json, "weight2", json_unsigned, bits(sample->weight, 32, 16));
-			member(json, "weight3", json_unsigned, bits(sample->weight, 48, 16));
+			json_member(json, "weight2", json_unsigned, bits(sample->weight, 32, 16));
+			json_member(json, "weight3", json_unsigned, bits(sample->weight, 48, 16));
 		}
 	}
 	if (show & PERF_SAMPLE_DATA_SRC)
-		member(json, "data_src", write_data_source, sample->data_src);
+		json_member(json, "data_src", write_data_source, sample->data_src);
 	if (show & PERF_SAMPLE_TRANSACTION)
-		member(json, "transaction", write_transaction, sample->transaction);
+		json_member(json, "transaction", write_transaction, sample->transaction);
 	/* For these three, the kernel writes zero where it does not know. */
 	if (show & PERF_SAMPLE_PHYS_ADDR && sample->phys_addr)
-		member(json, "phys_addr", json_address, sample->phys_addr);
+		json_member(json, "phys_addr", json_address, sample->phys_addr);
 	if (show & ABI_SAMPLE_DATA_PAGE_SIZE && sample->data_page_size)
-		member(json, "data_page_size", json_unsigned, sample->data_page_size);
+		json_member(json, "data_page_size", json_unsigned, sample->data_page_size);
 	if (show & ABI_SAMPLE_CODE_PAGE_SIZE && sample->code_page_size)
-		member(json, "code_page_size", json_unsigned, sample->code_page_size);
+		json_member(json, "code_page_size", json_unsigned, sample->code_page_size);
 }
 
 static void write_machine_state(const struct encoder *encoder, struct json *json, const struct sample *sample,
@@ -268,22 +269,22 @@ static void write_machine_state(const struct encoder *encoder, struct json *json
 	const struct perf_event_attr *attr = &sample->event->attr;
 
 	if (show & PERF_SAMPLE_CALLCHAIN)
-		member(json, "callchain", encode_callchain, encoder, sample->callchain);
+		json_member(json, "callchain", encode_callchain, encoder, sample->callchain);
 	if (show & PERF_SAMPLE_BRANCH_STACK) {
-		member(json, "branches", write_branches, encoder, sample);
+		json_member(json, "branches", write_branches, encoder, sample);
 		if (sample->branch_hw_index != UINT64_MAX)
-			member(json, "branch_hw_index", json_unsigned, sample->branch_hw_index);
+			json_member(json, "branch_hw_index", json_unsigned, sample->branch_hw_index);
 	}
 	if (show & PERF_SAMPLE_REGS_USER && sample->regs_user.size)
-		member(json, "regs_user", write_registers, encoder->register_names, sample->regs_user_abi,
-		       attr->sample_regs_user, sample->regs_user);
+		json_member(json, "regs_user", write_registers, encoder->register_names,
+			    sample->regs_user_abi, attr->sample_regs_user, sample->regs_user);
 	if (show & PERF_SAMPLE_REGS_INTR && sample->regs_intr.size)
-		member(json, "regs_intr", write_registers, encoder->register_names, sample->regs_intr_abi,
-		       attr->sample_regs_intr, sample->regs_intr);
+		json_member(json, "regs_intr", write_registers, encoder->register_names,
+			    sample->regs_intr_abi, attr->sample_regs_intr, sample->regs_intr);
 	if (show & PERF_SAMPLE_STACK_USER && sample->stack_user.size)
-		member(json, "stack_user", json_hex, sample->stack_user.data, sample->stack_user.size);
+		json_member(json, "stack_user", json_hex, sample->stack_user.data, sample->stack_user.size);
 	if (show & PERF_SAMPLE_AUX && sample->aux.size)
-		member(json, "aux", json_hex, sample->aux.data, sample->aux.size);
+		json_member(json, "aux", json_hex, sample->aux.data, sample->aux.size);
 }
 
 /* The fields that are left out to hide the kernel's addresses. In the kernel, a register may hold part of
@@ -310,21 +311,21 @@ void encode_options(const struct encoder *encoder, struct json *json, const stru
 	if (encoder->hides_kernel)
 		show &= ~options_withheld(sample);
 	if (show & PERF_SAMPLE_PERIOD)
-		member(json, "period", json_unsigned, sample->period);
+		json_member(json, "period", json_unsigned, sample->period);
 	if (show & PERF_SAMPLE_IP)
-		member(json, "ip", json_address, address_shown(encoder, sample->ip));
+		json_member(json, "ip", json_address, address_shown(encoder, sample->ip));
 	if (show & PERF_SAMPLE_ADDR)
-		member(json, "addr", json_address, address_shown(encoder, sample->addr));
+		json_member(json, "addr", json_address, address_shown(encoder, sample->addr));
 	if (show & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER))
-		member(json, "id", json_unsigned, sample->id);
+		json_member(json, "id", json_unsigned, sample->id);
 	if (show & PERF_SAMPLE_STREAM_ID)
-		member(json, "stream_id", json_unsigned, sample->stream_id);
+		json_member(json, "stream_id", json_unsigned, sample->stream_id);
 	if (show & PERF_SAMPLE_CGROUP)
-		member(json, "cgroup_id", json_unsigned, sample->cgroup);
+		json_member(json, "cgroup_id", json_unsigned, sample->cgroup);
 	if (show & PERF_SAMPLE_READ)
-		member(json, "read", encode_read_values, &sample->read);
+		json_member(json, "read", encode_read_values, &sample->read);
 	if (show & PERF_SAMPLE_RAW)
-		member(json, "raw", json_hex, sample->raw.data, sample->raw.size);
+		json_member(json, "raw", json_hex, sample->raw.data, sample->raw.size);
 	write_memory_access(json, sample, show);
 	write_machine_state(encoder, json, sample, show);
 }

@@ -23,8 +23,8 @@ static void encode_original_bytes(struct json *json, const struct frame *frame, 
 	json_literal(json, "}");
 }
 
-/* A caller without a `dso` lies where the mappings are not known. It may be the program's data and no
- * address. */
+/* A caller without a `dso` is in no known mapping, so its `ip` may be a word of the program's data that
+ * the unwinder took for an address. */
 static bool ip_is_secret(const struct frame *frame, bool leaf)
 {
 	return frame->ip >> 63 || (!leaf && !frame->dso);
@@ -40,18 +40,14 @@ static void encode_frame(struct json *json, const struct frame *frame, bool leaf
 		json_literal(json, ",\"symbol\":");
 		symbol_changed = !json_string(json, frame->symbol, frame->symbol_size);
 	}
-	if (frame->symbol && leaf) {
-		json_literal(json, ",\"symbol_offset\":");
-		json_unsigned(json, frame->symbol_offset);
-	}
+	if (frame->symbol && leaf)
+		json_member(json, "symbol_offset", json_unsigned, frame->symbol_offset);
 	if (frame->dso) {
 		json_literal(json, ",\"dso\":");
 		dso_changed = !json_string(json, frame->dso, frame->dso_size);
 	}
-	if (frame->has_offset && (leaf || !frame->symbol)) {
-		json_literal(json, ",\"offset\":");
-		json_unsigned(json, frame->offset);
-	}
+	if (frame->has_offset && (leaf || !frame->symbol))
+		json_member(json, "offset", json_unsigned, frame->offset);
 	if (symbol_changed || dso_changed)
 		encode_original_bytes(json, frame, symbol_changed, dso_changed);
 	json_literal(json, "}");

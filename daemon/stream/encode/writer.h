@@ -31,6 +31,9 @@ static inline void json_raw(struct json *json, const void *text, size_t size)
 
 #define json_literal(json, text) json_raw(json, "" text, sizeof(text) - 1)
 
+/* Writes ,"key": for a literal key, and then the value with `write`, such as json_bare. */
+#define json_member(json, key, write, ...) (json_literal(json, ",\"" key "\":"), write(json, __VA_ARGS__))
+
 /* A bare number of any size: for `seq`, `ts` and other keys that are always numbers. */
 void json_bare(struct json *json, uint64_t value);
 /* A number, or a decimal string beyond 2^53 - 1 either way. */

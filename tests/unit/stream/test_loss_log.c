@@ -15,7 +15,7 @@ static int log_open(void **state)
 	(void)state;
 	if (durable_attach(-1, durable_file_size(loss_log_size()), &durable) < 0)
 		return -1;
-	losses = durable_part(durable, loss_log_size());
+	losses = durable_part(durable, DURABLE_LOSS_LOG, loss_log_size());
 	return 0;
 }
 
