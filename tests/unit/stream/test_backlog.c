@@ -50,14 +50,14 @@ static void lines_write(struct ring_rig *rig, int count, bool commit)
 		drain_commit(rig->drain);
 }
 
-struct reader {
+struct line_reader {
 	struct backlog_cursor cursor;
 	const bool *wanted;
 	uint64_t seq, taken; /* the line that is arriving, and how much of it has */
 	uint64_t misses;
 };
 
-static void reader_take(struct reader *reader, const unsigned char *bytes, size_t size)
+static void reader_take(struct line_reader *reader, const unsigned char *bytes, size_t size)
 {
 	for (size_t i = 0; i < size; i++) {
 		while (reader->wanted && tag_of(reader->seq) != BACKLOG_TAG_ALL &&
@@ -73,7 +73,7 @@ static void reader_take(struct reader *reader, const unsigned char *bytes, size_
 }
 
 /* As a socket that takes `room` bytes. */
-static void reader_read(struct reader *reader, struct backlog *backlog, size_t room)
+static void reader_read(struct line_reader *reader, struct backlog *backlog, size_t room)
 {
 	uint64_t from = reader->cursor.seq;
 	struct backlog_miss miss;
@@ -102,7 +102,7 @@ static void reader_read(struct reader *reader, struct backlog *backlog, size_t r
 static void readers_get_whole_lines_or_an_exact_count(void **state)
 {
 	static const bool odd_only[] = { false, true };
-	struct reader readers[] = { { { 1, 0 }, NULL, 1 }, { { 1, 0 }, odd_only, 1 } };
+	struct line_reader readers[] = { { { 1, 0 }, NULL, 1 }, { { 1, 0 }, odd_only, 1 } };
 	struct ring_rig *rig = ring_rig_new(1, 65536, SIZE);
 	unsigned int seed = 4;
 
