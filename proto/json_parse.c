@@ -90,13 +90,13 @@ static void extras_blank(char *text)
 }
 
 /* Returns a copy with a NUL behind it. */
-static char *text_prepare(const char *text, size_t size, enum document_dialect dialect)
+static char *text_prepare(const char *text, size_t size, enum json_parse_dialect dialect)
 {
 	char *copy = calloc(size + 1, 1);
 
 	if (copy && size)
 		memcpy(copy, text, size);
-	if (copy && dialect == DOCUMENT_FILE)
+	if (copy && dialect == JSON_PARSE_FILE)
 		extras_blank(copy);
 	return copy;
 }
@@ -183,14 +183,14 @@ static int key_note(struct json_object *seen, struct json_tokener *tokener, stru
 static int tokens_check(const char *text, struct json_tokener *tokener, const char **fault,
 			struct error *error)
 {
-	struct json_object *seen[DOCUMENT_DEPTH_MAX + 2] = { 0 };
+	struct json_object *seen[JSON_PARSE_DEPTH_MAX + 2] = { 0 };
 	int depth = 0, result = 0;
 
 	for (struct token token = token_next(&text); token.size && result == 0; token = token_next(&text)) {
 		const char *cause = NULL;
 
 		*fault = token.text;
-		if (*token.text == '{' && depth <= DOCUMENT_DEPTH_MAX)
+		if (*token.text == '{' && depth <= JSON_PARSE_DEPTH_MAX)
 			seen[++depth] = json_object_new_object();
 		else if (*token.text == '}' && depth > 0)
 			json_object_put(seen[depth--]);
@@ -227,7 +227,7 @@ static int tree_build(const char *text, size_t size, struct json_tokener *tokene
 		*fault = text + json_tokener_get_parse_end(tokener);
 	if (status == json_tokener_error_depth)
 		return error_set(error, ERROR_PARSE, "the JSON is nested deeper than the limit of %d",
-				 DOCUMENT_DEPTH_MAX);
+				 JSON_PARSE_DEPTH_MAX);
 	if (status != json_tokener_success && !**fault)
 		return error_set(error, ERROR_PARSE, "invalid JSON: unexpected end of the text");
 	if (status != json_tokener_success)
@@ -237,8 +237,8 @@ static int tree_build(const char *text, size_t size, struct json_tokener *tokene
 	return tokens_check(text, tokener, fault, error);
 }
 
-int document_parse(const char *text, size_t size, enum document_dialect dialect, struct json_object **json,
-		   unsigned *line, struct error *error)
+int json_parse(const char *text, size_t size, enum json_parse_dialect dialect, struct json_object **json,
+	       unsigned *line, struct error *error)
 {
 	struct json_object *tree = NULL;
 	struct json_tokener *tokener;
@@ -247,10 +247,10 @@ int document_parse(const char *text, size_t size, enum document_dialect dialect,
 	int result;
 
 	*line = 1;
-	if (size > DOCUMENT_SIZE_MAX)
+	if (size > JSON_PARSE_SIZE_MAX)
 		return error_set(error, ERROR_LIMIT, "the text is larger than the limit of 1 MiB");
 	fault = copy = text_prepare(text, size, dialect);
-	tokener = json_tokener_new_ex(DOCUMENT_DEPTH_MAX);
+	tokener = json_tokener_new_ex(JSON_PARSE_DEPTH_MAX);
 	result = copy && tokener ? tree_build(copy, size, tokener, &tree, &fault, error)
 				 : error_no_memory(error);
 	if (result == 0) {
@@ -272,7 +272,7 @@ static const char *path_find(const char *text, const char *wanted, size_t *size)
 	struct {
 		size_t path_size;
 		int index; /* -1 in an object */
-	} levels[DOCUMENT_DEPTH_MAX + 2] = { { 0, -1 } };
+	} levels[JSON_PARSE_DEPTH_MAX + 2] = { { 0, -1 } };
 	const char *best = text + strspn(text, " \t\r\n");
 	char path[PATH_SIZE] = "";
 	int depth = 0;
@@ -296,7 +296,7 @@ static const char *path_find(const char *text, const char *wanted, size_t *size)
 			*size = length;
 			best = token.text;
 		}
-		if ((*token.text == '{' || *token.text == '[') && depth <= DOCUMENT_DEPTH_MAX) {
+		if ((*token.text == '{' || *token.text == '[') && depth <= JSON_PARSE_DEPTH_MAX) {
 			levels[++depth].path_size = length;
 			levels[depth].index = *token.text == '[' ? 0 : -1;
 		}
@@ -328,9 +328,9 @@ static const char *quotation_find(const char *text, const char *message)
 	return inside;
 }
 
-unsigned document_locate(const char *text, size_t size, const char *message)
+unsigned json_parse_locate(const char *text, size_t size, const char *message)
 {
-	char *copy = text_prepare(text, size, DOCUMENT_FILE);
+	char *copy = text_prepare(text, size, JSON_PARSE_FILE);
 	const char *place, *quotation;
 	size_t path_size;
 	unsigned line;
@@ -346,7 +346,7 @@ unsigned document_locate(const char *text, size_t size, const char *message)
 
 struct json_object *json_parse_trusted(const char *line, size_t size)
 {
-	struct json_tokener *tokener = json_tokener_new_ex(2 * DOCUMENT_DEPTH_MAX);
+	struct json_tokener *tokener = json_tokener_new_ex(2 * JSON_PARSE_DEPTH_MAX);
 	struct json_object *json;
 
 	if (!tokener)

@@ -51,7 +51,7 @@ int rpc_request_parse(const char *line, size_t size, struct rpc_request *request
 		size--;
 	if (!size)
 		return 0;
-	if (document_parse(line, size, DOCUMENT_STRICT, &request->json, &line_number, error) < 0)
+	if (json_parse(line, size, JSON_PARSE_STRICT, &request->json, &line_number, error) < 0)
 		return -1;
 	return envelope_read(request, error);
 }

@@ -10,7 +10,7 @@
 struct json_object;
 
 #define RPC_DEFAULT_SOCKET "/run/perfstream/perfstream.sock"
-#define RPC_REQUEST_MAX DOCUMENT_SIZE_MAX
+#define RPC_REQUEST_MAX JSON_PARSE_SIZE_MAX
 
 /* Everything is borrowed from `json`. */
 struct rpc_request {

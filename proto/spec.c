@@ -288,7 +288,7 @@ int spec_read_text(const char *text, size_t size, const char *origin, struct jso
 	struct json_object *result;
 	unsigned line;
 
-	if (document_parse(text, size, DOCUMENT_FILE, &result, &line, error) < 0)
+	if (json_parse(text, size, JSON_PARSE_FILE, &result, &line, error) < 0)
 		return error_place(error, origin, line);
 	if (!json_object_is_type(result, json_type_object)) {
 		json_object_put(result);
@@ -300,5 +300,5 @@ int spec_read_text(const char *text, size_t size, const char *origin, struct jso
 
 void spec_locate_error(const char *text, size_t size, const char *origin, struct error *error)
 {
-	error_place(error, origin, document_locate(text, size, error->message));
+	error_place(error, origin, json_parse_locate(text, size, error->message));
 }

@@ -46,7 +46,7 @@ static int record_read(struct cursor_file *file, struct position *position, stru
 		return size == 0 ? 0
 				 : error_set(error, ERROR_SYSTEM, "cannot read %s: %s", file->path,
 					     strerror(errno));
-	valid = document_parse(text, (size_t)size, DOCUMENT_FILE, &json, &line, error) == 0 &&
+	valid = json_parse(text, (size_t)size, JSON_PARSE_FILE, &json, &line, error) == 0 &&
 		member_unsigned(json, "version") == FORMAT_VERSION &&
 		cursor_parse(member_string(json, "cursor"), &file->cursor) == 0;
 	*position = (struct position){ member_unsigned(json, "inode"), member_unsigned(json, "size") };

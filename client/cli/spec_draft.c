@@ -20,9 +20,9 @@ static int file_read(struct spec_draft *draft, const char *path, struct error *e
 	int cause = errno;
 
 	if (file) {
-		draft->file_text = malloc(DOCUMENT_SIZE_MAX + 1);
+		draft->file_text = malloc(JSON_PARSE_SIZE_MAX + 1);
 		if (draft->file_text)
-			draft->file_size = fread(draft->file_text, 1, DOCUMENT_SIZE_MAX + 1, file);
+			draft->file_size = fread(draft->file_text, 1, JSON_PARSE_SIZE_MAX + 1, file);
 		cause = !draft->file_text || ferror(file) ? errno : 0;
 		if (file != stdin)
 			fclose(file);
@@ -39,7 +39,7 @@ static struct json_object *number_from(const char *text, size_t size)
 	struct error ignored;
 	unsigned line;
 
-	if (document_parse(text, size, DOCUMENT_STRICT, &json, &line, &ignored) == 0 &&
+	if (json_parse(text, size, JSON_PARSE_STRICT, &json, &line, &ignored) == 0 &&
 	    (json_object_is_type(json, json_type_int) || json_object_is_type(json, json_type_double)))
 		return json;
 	json_object_put(json);

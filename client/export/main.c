@@ -230,6 +230,6 @@ int main(int argc, char **argv)
 	atexit(release);
 	if (run(argc, argv, &error) == 0)
 		return EXIT_SUCCESS;
-	text_complain("%s", error.message);
+	fail_with(&error);
 	return error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
 }

@@ -137,6 +137,6 @@ int main(int argc, char **argv)
 	}
 	if (result == 0)
 		return EXIT_SUCCESS;
-	text_complain("%s", error.message);
+	fail_with(&error);
 	return error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
 }

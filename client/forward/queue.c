@@ -1,5 +1,7 @@
 #include "client/forward/queue.h"
 
+#include "proto/array.h"
+
 #include <stdlib.h>
 
 int queue_open(struct queue *queue, const struct cursor *cursor, struct error *error)
@@ -33,14 +35,10 @@ static int queue_reserve(struct queue *queue, size_t more, struct error *error)
 		memmove(queue->buffer, queue->lines, queue->size);
 		start = 0;
 	}
-	if (queue->size + more > queue->capacity) {
-		char *buffer = realloc(queue->buffer, 2 * (queue->size + more));
-
-		if (!buffer)
-			return error_no_memory(error);
-		queue->buffer = buffer;
-		queue->capacity = 2 * (queue->size + more);
-	}
+	/* Twice the room, so that the lines are rarely moved to the front. */
+	if (queue->size + more > queue->capacity &&
+	    ARRAY_RESERVE(queue->buffer, queue->capacity, 2 * (queue->size + more)) < 0)
+		return error_no_memory(error);
 	queue->lines = queue->buffer + start;
 	return 0;
 }

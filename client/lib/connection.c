@@ -1,5 +1,6 @@
 #include "client/lib/connection.h"
 
+#include "proto/array.h"
 #include "proto/json_get.h"
 #include "proto/quantity.h"
 #include "proto/rpc.h"
@@ -225,7 +226,6 @@ static int closed_fail(struct connection *connection, struct error *error)
 static int buffer_make_room(struct connection *connection, struct error *error)
 {
 	size_t capacity = connection->capacity ? 2 * connection->capacity : BUFFER_SIZE;
-	char *buffer;
 
 	if (connection->start) {
 		memmove(connection->buffer, connection->buffer + connection->start,
@@ -239,12 +239,8 @@ static int buffer_make_room(struct connection *connection, struct error *error)
 	if (capacity > LINE_SIZE_MAX)
 		return error_set(error, ERROR_LIMIT, "the daemon sent a line of more than %s",
 				 size_text(LINE_SIZE_MAX).text);
-	buffer = realloc(connection->buffer, capacity);
-	if (!buffer)
-		return error_no_memory(error);
-	connection->buffer = buffer;
-	connection->capacity = capacity;
-	return 0;
+	return ARRAY_RESERVE(connection->buffer, connection->capacity, capacity) < 0 ? error_no_memory(error)
+										     : 0;
 }
 
 /* Returns as `connection_read` does, but 1 for any bytes, not only whole lines. The wake descriptor is tested

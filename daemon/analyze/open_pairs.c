@@ -17,14 +17,14 @@ struct open_file {
 	_Alignas(struct open_pair) unsigned char pool[];
 };
 
-size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct keepsake *keepsake,
+size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct start_needs *start_needs,
 		       uint64_t seed)
 {
-	size_t kept = keepsake->raw_bytes + (keepsake->cgroup ? KEPT_CGROUP_BYTES : 0);
+	size_t kept = start_needs->raw_bytes + (start_needs->cgroup ? KEPT_CGROUP_BYTES : 0);
 	size_t buckets = hash_slot_count(capacity);
 
 	*table = (struct open_pairs){
-		.keepsake = *keepsake,
+		.start_needs = *start_needs,
 		.stride = roundup(sizeof(struct open_pair) + kept, _Alignof(struct open_pair)),
 		.seed = seed,
 		.capacity = capacity,
@@ -65,9 +65,10 @@ static const char *string_keep(const char *string, char **room)
 	return copy;
 }
 
-static void start_keep(const struct keepsake *keepsake, struct open_pair *open, const struct moment *start)
+static void start_keep(const struct start_needs *start_needs, struct open_pair *open,
+		       const struct moment *start)
 {
-	size_t raw_bytes = MIN(start->raw.size, keepsake->raw_bytes);
+	size_t raw_bytes = MIN(start->raw.size, start_needs->raw_bytes);
 
 	open->event_index = start->event->index;
 	open->start = *start;
@@ -76,11 +77,11 @@ static void start_keep(const struct keepsake *keepsake, struct open_pair *open, 
 	open->start.cgroup = NULL;
 	if (raw_bytes)
 		memcpy(open->kept, start->raw.data, raw_bytes);
-	if (keepsake->task && start->task) {
+	if (start_needs->task && start->task) {
 		open->task = *start->task;
 		open->start.task = &open->task;
 	}
-	if (keepsake->cgroup && start->cgroup && cgroup_fits(start->cgroup)) {
+	if (start_needs->cgroup && start->cgroup && cgroup_fits(start->cgroup)) {
 		char *room = (char *)open->kept + raw_bytes;
 
 		open->cgroup.serial = start->cgroup->serial;
@@ -215,7 +216,7 @@ void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct 
 	open->key = key;
 	open->arrival = ++table->arrivals;
 	link_newest(table, bucket, open);
-	start_keep(&table->keepsake, open, start);
+	start_keep(&table->start_needs, open, start);
 }
 
 void open_pairs_remove(struct open_pairs *table, struct open_pair *open)

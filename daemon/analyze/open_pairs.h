@@ -28,7 +28,7 @@ struct open_pair {
 };
 
 struct open_pairs {
-	struct keepsake keepsake;
+	struct start_needs start_needs;
 	struct open_pair **buckets, *oldest, *newest, *spare;
 	struct durable *durable;
 	struct open_file *file;
@@ -38,7 +38,7 @@ struct open_pairs {
 };
 
 /* Pages are touched only as pairs open. Returns the most heap that it will use, or 0 without memory. */
-size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct keepsake *keepsake,
+size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct start_needs *start_needs,
 		       uint64_t seed);
 void open_pairs_release(struct open_pairs *table);
 

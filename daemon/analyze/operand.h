@@ -6,7 +6,7 @@
 #include "decode/tracepoint/plan.h"
 #include "enrich/sample_context.h"
 
-/* A sample or a switch record, or what an open pair kept of one. */
+/* One event as the analysis sees it: a sample or a switch record, or what an open pair kept of one. */
 struct moment {
 	const struct traced_event *event;
 	uint64_t time, period;
@@ -17,23 +17,24 @@ struct moment {
 	const struct cgroup *cgroup; /* or NULL */
 };
 
-/* What operands are read from: one moment, or the two of a span. */
+/* What operands are read from. For a sample only `end` is set, and for a span both are. */
 struct facts {
 	const struct moment *end, *start;
 };
 
 /* What an open pair must keep of its start, so that the operands compiled so far can be read at its end. */
-struct keepsake {
+struct start_needs {
 	size_t raw_bytes;
 	bool task, cgroup;
 };
 
-/* What words mean at some place in the spec. All but `end` are for spans alone. */
+/* What the operands at some place in the spec can refer to. For samples only `end` is set; the rest is for
+ * spans. */
 struct scope {
 	const struct event_set *end, *start;
-	struct keepsake *keepsake;
-	/* Whose `pid`, `tid`, `comm` and so on the bare words are: "start", "end", or an object of operands.
-	 */
+	struct start_needs *start_needs;
+	/* Which task a plain `pid`, `tid` or `comm` means: that of the "start", that of the "end", or one
+	 * that an object of operands spells out. */
 	const struct json_path *task;
 };
 
@@ -84,8 +85,8 @@ int operand_compile(const struct scope *scope, const struct json_path *place, co
 int operand_read(const struct scope *scope, const struct json_path *place, struct operand *operand);
 void operand_release(struct operand *operand);
 
-/* Mixes into `*print` something cheap from which the operand's text follows. False where there is no such
- * thing. */
+/* Mixes into `*print` a value that determines the operand's text and is cheaper to get, such as the number
+ * behind a name. Returns false if the operand has none. */
 bool operand_fingerprint(const struct operand *operand, const struct facts *facts, uint64_t *print);
 
 /* Whether the value is a kernel address that the session hides. Conditions and the keys of pairs may use such

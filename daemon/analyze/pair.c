@@ -9,7 +9,7 @@ const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };
 
 size_t pair_allocate(struct pair *pair, uint64_t seed)
 {
-	return open_pairs_init(&pair->table, pair->max_open, &pair->keepsake, seed);
+	return open_pairs_init(&pair->table, pair->max_open, &pair->start_needs, seed);
 }
 
 /* Each reason for a drop gets its series now, at zero. Prometheus does not count the first value of a new

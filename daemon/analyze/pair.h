@@ -56,7 +56,7 @@ struct pair {
 
 	/* For compiling the operands that read its spans. */
 	struct scope scope;
-	struct keepsake keepsake;
+	struct start_needs start_needs;
 	struct json_path task;
 	struct json_object *default_task;
 

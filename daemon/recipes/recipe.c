@@ -4,7 +4,6 @@
 #include "proto/json_get.h"
 #include "proto/spec.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static const struct {

@@ -56,7 +56,7 @@ static void file_read(const char *config_dir, const char *name, struct session_f
 	if (!file->stem[0]) {
 		error_set(&file->error, ERROR_PARAMS, "%s: a session file's name must end in " SUFFIX,
 			  file->path);
-	} else if ((result = keeper_read(KEEPER_ROOT_CONFIG, path, DOCUMENT_SIZE_MAX, &file->text,
+	} else if ((result = keeper_read(KEEPER_ROOT_CONFIG, path, JSON_PARSE_SIZE_MAX, &file->text,
 					 &file->size)) < 0) {
 		error_set(&file->error, ERROR_SYSTEM, "%s: %s", file->path,
 			  result == -EFBIG    ? "a session file may be at most 1 MiB long"

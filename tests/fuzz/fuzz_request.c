@@ -17,7 +17,7 @@ static void answer_check(struct json_object *id, const struct error *error)
 	unsigned number;
 
 	if (!line || strchr(line, '\n')[1] ||
-	    document_parse(line, strlen(line), DOCUMENT_STRICT, &reply, &number, &fault) < 0)
+	    json_parse(line, strlen(line), JSON_PARSE_STRICT, &reply, &number, &fault) < 0)
 		abort();
 	json_object_put(reply);
 	free(line);

@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #define NAME_SHOWN_MAX 100
 #define TIME_BYTES 32

@@ -91,7 +91,8 @@ static int field_missing(const struct json_path *place, const struct traced_even
 }
 
 /* A name may depend on any of the event's fields, so all the fixed ones are kept. */
-static void keepsake_cover(struct keepsake *keepsake, const struct plan *plan, const struct field *used)
+static void start_needs_cover(struct start_needs *start_needs, const struct plan *plan,
+			      const struct field *used)
 {
 	bool elsewhere = used->place != PLACE_FIXED;
 
@@ -99,8 +100,8 @@ static void keepsake_cover(struct keepsake *keepsake, const struct plan *plan, c
 		const struct field_info *info = plan_field_info(plan, i);
 		size_t end = (size_t)info->offset + info->size + (elsewhere ? KEPT_STRING_BYTES : 0);
 
-		if (end > keepsake->raw_bytes)
-			keepsake->raw_bytes = end;
+		if (end > start_needs->raw_bytes)
+			start_needs->raw_bytes = end;
 	}
 }
 
@@ -156,7 +157,7 @@ static int fields_bind(const struct scope *scope, const struct json_path *place,
 		operand->fields[i] =
 			(struct operand_field){ plan_field(event->plan, (size_t)field), (size_t)field };
 		if (operand->of_start)
-			keepsake_cover(scope->keepsake, event->plan, operand->fields[i].layout);
+			start_needs_cover(scope->start_needs, event->plan, operand->fields[i].layout);
 	}
 	if (!first)
 		operand->source = OPERAND_ABSENT;
@@ -265,7 +266,8 @@ static int word_compile(const struct scope *scope, const struct json_path *place
 		operand->of_start = !strcmp(json_object_get_string(scope->task->json), "start");
 	}
 	if (operand->of_start && words[i].of_task && operand->is_text)
-		*(operand->source == OPERAND_COMM ? &scope->keepsake->task : &scope->keepsake->cgroup) = true;
+		*(operand->source == OPERAND_COMM ? &scope->start_needs->task : &scope->start_needs->cgroup) =
+			true;
 	return 0;
 }
 

@@ -136,7 +136,7 @@ static int spans_read(struct pair *pair, const struct json_path *place)
 	    labels_read(&pair->scope, &labels, &pair->labels) < 0)
 		return -1;
 	if (threshold.json && !pair->task_spelled_out && !pair->task_of_end)
-		pair->keepsake.task = pair->keepsake.cgroup = true;
+		pair->start_needs.task = pair->start_needs.cgroup = true;
 	for (size_t i = 0; pair->task_spelled_out && i < SPAN_TASK_WORDS; i++)
 		if (operand_compile(&pair->scope, place, span_task_words[i], &pair->span_task[i]) < 0)
 			return -1;
@@ -153,7 +153,7 @@ int pair_read(struct pair *pair, const struct json_path *place, const struct eve
 	uint64_t max_open = OPEN_DEFAULT;
 
 	pair->timeout_ns = TIMEOUT_DEFAULT_NS;
-	pair->scope = (struct scope){ &pair->events[PAIR_END], &pair->events[PAIR_START], &pair->keepsake,
+	pair->scope = (struct scope){ &pair->events[PAIR_END], &pair->events[PAIR_START], &pair->start_needs,
 				      &pair->task };
 	if (json_path_object(place, keys, 3) < 0 || json_path_name(place, true, &pair->name) < 0 ||
 	    role_read(pair, PAIR_START, place, events, some_cpus) < 0 ||

@@ -33,7 +33,7 @@ void method_daemon_status(struct call *call)
 			       pair_new("used", used.descriptors, "limit", budget->limit.descriptors));
 	limits = pair_new("sessions", REGISTRY_SESSIONS_MAX, "connections", methods->connection_limit);
 	member_set_unsigned(limits, "request_bytes", RPC_REQUEST_MAX);
-	member_set_unsigned(limits, "depth", DOCUMENT_DEPTH_MAX);
+	member_set_unsigned(limits, "depth", JSON_PARSE_DEPTH_MAX);
 	member_set_unsigned(limits, "backlog_bytes", SPEC_BACKLOG_MAX);
 	json_object_object_add(result, "limits", limits);
 	call_reply(call, result);
