@@ -10,6 +10,8 @@ struct analysis_file {
 	_Alignas(struct series) unsigned char tables[]; /* of the metrics, and then of the pairs */
 };
 
+DURABLE_LAYOUT(DURABLE_ANALYSIS, struct analysis_file);
+
 size_t analysis_durable_size(const struct analysis *analysis)
 {
 	size_t size = sizeof(struct analysis_file);
@@ -29,7 +31,8 @@ size_t analysis_memory_size(const struct analysis *analysis)
 
 void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wiring)
 {
-	struct analysis_file *file = durable_part(wiring->durable, analysis_durable_size(analysis));
+	struct analysis_file *file =
+		durable_part(wiring->durable, DURABLE_ANALYSIS, analysis_durable_size(analysis));
 	unsigned char *memory = file->tables;
 
 	analysis_lock(analysis);

@@ -22,6 +22,8 @@ struct series_file {
 	_Alignas(struct series) unsigned char series[];
 };
 
+DURABLE_LAYOUT(DURABLE_ANALYSIS, struct series_file, struct series, DURABLE_NUMBER(SERIES_FIRST));
+
 static struct series *series_at(const struct metric *metric, uint32_t index)
 {
 	return (struct series *)(metric->file->series + index * metric->stride);

@@ -11,6 +11,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+DURABLE_LAYOUT(DURABLE_CAPTURE, struct capture_state);
+DURABLE_LAYOUT(DURABLE_KEEPER_TAGS, enum ring_kind);
+
 size_t capture_durable_size(void)
 {
 	return sizeof(struct capture_state);
@@ -18,7 +21,7 @@ size_t capture_durable_size(void)
 
 struct capture *capture_new(const struct capture_setup *setup)
 {
-	struct capture_state *state = durable_part(setup->plan->durable, sizeof(*state));
+	struct capture_state *state = durable_part(setup->plan->durable, DURABLE_CAPTURE, sizeof(*state));
 	struct capture *capture = state ? calloc(1, sizeof(*capture)) : NULL;
 
 	if (!capture || bindings_reset(&capture->bindings, 0) < 0) {

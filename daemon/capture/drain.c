@@ -34,6 +34,8 @@ struct drain_state {
 	uint32_t crashes;
 };
 
+DURABLE_LAYOUT(DURABLE_DRAIN, struct drain_state);
+
 struct drain {
 	struct drain_wiring wiring;
 	struct drain_state *state;
@@ -76,7 +78,7 @@ struct drain *drain_new(const struct drain_wiring *wiring, bool after_crash)
 	if (!drain)
 		return NULL;
 	drain->wiring = *wiring;
-	drain->state = durable_part(wiring->durable, sizeof(*drain->state));
+	drain->state = durable_part(wiring->durable, DURABLE_DRAIN, sizeof(*drain->state));
 	drain->merge = merge_new(wiring->bindings);
 	if (!drain->state || !drain->merge) {
 		drain_free(drain);

@@ -1,5 +1,6 @@
 #include "capture/event_table.h"
 
+#include "durable/layout.h"
 #include "proto/array.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <unistd.h>
 
 _Static_assert(sizeof(struct event_tag) == sizeof(struct keeper_tag), "an event_tag is a keeper tag");
+DURABLE_LAYOUT(DURABLE_KEEPER_TAGS, struct event_tag, enum held_role);
 
 struct keeper_event event_request_dummy(pid_t pid)
 {

@@ -66,7 +66,8 @@ static void worker_begin(struct ring_rig *rig, bool after_crash)
 	rig->drain = drain_new(&(struct drain_wiring){ rig->durable, rig->backlog, &rig->pipeline,
 						       &rig->bindings, NS_PER_MS, read_lost, .context = rig },
 			       after_crash);
-	ring_states = durable_part(rig->durable, 2 * (size_t)rig->cpu_count * sizeof(*ring_states));
+	ring_states = durable_part(rig->durable, DURABLE_CAPTURE,
+				   2 * (size_t)rig->cpu_count * sizeof(*ring_states));
 	must(rig->drain && ring_states);
 	for (struct simulated_cpu *cpu = rig->cpus; cpu < rig->cpus + rig->cpu_count; cpu++) {
 		cpu->samples.state = ring_states++;

@@ -2,6 +2,7 @@
 
 #include "proto/array.h"
 #include "proto/branch.h"
+#include "proto/stream_version.h"
 
 #include <stdlib.h>
 
@@ -144,11 +145,11 @@ static int session_read(struct line_reader *reader, struct line *line, struct er
 
 	if (version < 0)
 		return error_set(error, ERROR_PARSE, "the session line has no stream version");
-	if (version != LINE_STREAM_VERSION)
+	if (version != STREAM_VERSION)
 		return error_set(error, ERROR_UNSUPPORTED,
 				 "the stream has version %lld, and this perfstream reads version %d; "
 				 "export it with the release that wrote it",
-				 (long long)version, LINE_STREAM_VERSION);
+				 (long long)version, STREAM_VERSION);
 	machine = memory_format("%.*s/%.*s", (int)host.size, host.at ?: "", (int)boot.size, boot.at ?: "");
 	reader->machine = table_add_text(&reader->machines, text_of(machine), NULL);
 	free(machine);

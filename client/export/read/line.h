@@ -4,7 +4,6 @@
 #include "client/export/read/json_scan.h"
 #include "proto/error.h"
 
-#define LINE_STREAM_VERSION 1
 #define LINE_KEY_SLOTS 256
 
 enum line_type {

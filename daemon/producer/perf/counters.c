@@ -27,6 +27,8 @@ struct counters_state {
 	struct counter_state counters[];
 };
 
+DURABLE_LAYOUT(DURABLE_COUNTERS, struct counters_state);
+
 struct counter {
 	struct reading sum;
 	const struct event_def *def;
@@ -64,7 +66,7 @@ static bool event_multiplexes(const struct spec *spec, const struct event_def *d
 int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
 		 uint64_t now, struct counters **counters)
 {
-	struct counters_state *state = durable_part(durable, counters_durable_size(count));
+	struct counters_state *state = durable_part(durable, DURABLE_COUNTERS, counters_durable_size(count));
 	struct counters *self = state ? calloc(1, sizeof(*self) + count * sizeof(self->counters[0])) : NULL;
 
 	if (!self)

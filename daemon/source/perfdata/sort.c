@@ -1,4 +1,5 @@
 /* Merges runs by time. A run that waits costs one heap entry; only those being read have a buffer. */
+#include "base/heap.h"
 #include "proto/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
@@ -48,39 +49,20 @@ void runs_free(struct runs *runs)
 	free(runs);
 }
 
-static inline bool run_precedes(const struct run *a, const struct run *b)
+static inline bool run_precedes(const void *first, const void *second)
 {
+	const struct run *a = first, *b = second;
+
 	return a->time != b->time ? a->time < b->time : (int32_t)(a->order - b->order) < 0;
-}
-
-static inline void heap_sink_top(struct runs *runs)
-{
-	struct run *heap = runs->heap;
-
-	for (size_t at = 0, child; (child = 2 * at + 1) < runs->count; at = child) {
-		struct run run;
-
-		child += child + 1 < runs->count && run_precedes(&heap[child + 1], &heap[child]);
-		if (!run_precedes(&heap[child], &heap[at]))
-			return;
-		run = heap[at];
-		heap[at] = heap[child];
-		heap[child] = run;
-	}
 }
 
 static int run_close(struct runs *runs)
 {
-	size_t at = runs->count;
-
 	if (runs->open.position == runs->open.end)
 		return 0;
-	if (ARRAY_RESERVE(runs->heap, runs->capacity, at + 1) < 0)
+	if (ARRAY_RESERVE(runs->heap, runs->capacity, runs->count + 1) < 0)
 		return -ENOMEM;
-	for (; at && run_precedes(&runs->open, &runs->heap[(at - 1) / 2]); at = (at - 1) / 2)
-		runs->heap[at] = runs->heap[(at - 1) / 2];
-	runs->heap[at] = runs->open;
-	runs->count++;
+	heap_push(runs->heap, runs->count++, &runs->open, sizeof(runs->open), run_precedes);
 	runs->open = (struct run){ 0 };
 	return 0;
 }
@@ -220,9 +202,7 @@ static inline size_t run_peek(struct perfdata *data, struct run *run, struct sou
 static void heap_remove_top(struct runs *runs)
 {
 	run_drop_buffer(runs, &runs->heap[0]);
-	runs->heap[0] = runs->heap[--runs->count];
-	runs->heap[runs->count].buffer = NULL;
-	heap_sink_top(runs);
+	heap_pop(runs->heap, runs->count--, sizeof(struct run), run_precedes);
 }
 
 bool runs_next(struct perfdata *data, struct source_record *record)
@@ -236,11 +216,11 @@ bool runs_next(struct perfdata *data, struct source_record *record)
 		runs->waiting -= runs->given;
 		runs->given = top->position < top->end ? run_peek(data, top, record) : 0;
 		if (runs->given) {
-			uint32_t order = top->order;
+			struct run moved = *top;
 
-			top->time = record->time;
-			heap_sink_top(runs);
-			if (top->order == order && top->time <= runs->due)
+			moved.time = record->time;
+			heap_replace(runs->heap, runs->count, 0, &moved, sizeof(moved), run_precedes);
+			if (top->order == moved.order && top->time <= runs->due)
 				return true;
 		} else {
 			heap_remove_top(runs);
