@@ -17,6 +17,8 @@ struct open_file {
 	_Alignas(struct open_pair) unsigned char pool[];
 };
 
+DURABLE_LAYOUT(DURABLE_ANALYSIS, struct open_file, struct open_pair, DURABLE_NUMBER(KEPT_CGROUP_BYTES));
+
 size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct start_needs *start_needs,
 		       uint64_t seed)
 {
