@@ -8,7 +8,7 @@
 
 int main(int argc, char **argv)
 {
-	struct options options;
+	struct keeper_options options;
 	int status;
 
 	/* The keeper of the first release runs this program as its worker. On this status it restarts in

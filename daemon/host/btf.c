@@ -1,5 +1,7 @@
 #include "host/btf.h"
 
+#include "proto/array.h"
+#include "base/fd.h"
 #include "host/kallsyms.h"
 #include "host/keeper_client.h"
 
@@ -37,16 +39,8 @@ static void add_fact(const char *tag, const char *name, int64_t value, bool is_t
 
 	if (!name || !*name || (is_type && value <= 0))
 		return;
-	if (facts.count == facts.room) {
-		size_t room = facts.room ? 2 * facts.room : 1U << 14;
-		struct fact *all = reallocarray(facts.all, room, sizeof(fact));
-
-		if (!all)
-			return;
-		facts.all = all;
-		facts.room = room;
-	}
-	if (asprintf(&fact.name, "%s%s", tag, name) >= 0)
+	if (ARRAY_RESERVE(facts.all, facts.room, facts.count + 1) == 0 &&
+	    asprintf(&fact.name, "%s%s", tag, name) >= 0)
 		facts.all[facts.count++] = fact;
 }
 
@@ -114,13 +108,9 @@ static struct btf *read_btf(const char *name, struct btf *base)
 
 static void read_modules(void)
 {
-	int fd = keeper_open(KEEPER_ROOT_SYS, "kernel/btf");
-	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-	const struct dirent *entry;
+	DIR *folder = fd_to_folder(keeper_open(KEEPER_ROOT_SYS, "kernel/btf"));
 
-	if (!folder && fd >= 0)
-		close(fd);
-	while (folder && (entry = readdir(folder))) {
+	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
 		struct btf *btf;
 
 		if (entry->d_name[0] == '.' || !strcmp(entry->d_name, "vmlinux"))
@@ -154,7 +144,7 @@ static bool read_more(void)
 	return true;
 }
 
-/* Two files of the kernel may give one name different values. Then it is not known. */
+/* Two source files of the kernel may give one name different values. Such a name counts as unknown. */
 static bool is_unambiguous(const struct fact *found)
 {
 	const struct fact *fact = found, *end = facts.all + facts.count;

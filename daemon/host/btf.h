@@ -1,7 +1,7 @@
 /* What the running kernel knows about itself: type sizes and enum values from BTF, and its functions.
  *
- * Nothing is read until it is asked for. Reading blocks, so it belongs off the loop. Every call is safe from
- * any thread. */
+ * Nothing is read until it is asked for. Reading blocks, so it must not run on the event loop's thread. Every
+ * call is safe from any thread. */
 #pragma once
 
 #include "decode/tracepoint/plan.h"

@@ -1,5 +1,6 @@
 #include "host/cgroup_index.h"
 
+#include "proto/array.h"
 #include "base/clock.h"
 #include "host/cgroup_tree.h"
 
@@ -8,7 +9,8 @@
 #include <sys/param.h>
 
 #define LISTING_BYTES_MAX (4U << 20)
-#define TIME_SHARE 20 /* one part in this many */
+/* Listing may take one part in TIME_SHARE of the time. A share that was not used is saved, up to a limit. */
+#define TIME_SHARE 20
 #define TIME_SAVED_MAX ((int64_t)NS_PER_SECOND / 20)
 
 struct entry {
@@ -42,17 +44,9 @@ static bool listing_add(void *context, const char *path, uint64_t id)
 	char *copy;
 
 	listing->bytes += sizeof(struct entry) + strlen(path);
-	if (listing->bytes > LISTING_BYTES_MAX)
+	if (listing->bytes > LISTING_BYTES_MAX ||
+	    ARRAY_RESERVE(listing->entries, listing->capacity, listing->count + 1) < 0)
 		return false;
-	if (listing->count == listing->capacity) {
-		struct entry *entries =
-			reallocarray(listing->entries, 2 * listing->count + 16, sizeof(*entries));
-
-		if (!entries)
-			return false;
-		listing->entries = entries;
-		listing->capacity = 2 * listing->count + 16;
-	}
 	copy = strdup(path);
 	if (copy)
 		listing->entries[listing->count++] = (struct entry){ id, copy };

@@ -1,5 +1,6 @@
 /* Finds a cgroup on this host by its id. The kernel offers no such look-up to a process without privileges,
- * so this lists the whole hierarchy, and remembers the listing before the latest too. */
+ * so this lists the whole hierarchy, and keeps the previous listing too, for cgroups that were just removed.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,7 @@
 #include "host/cgroup_joins.h"
 
+#include "base/fd.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -29,22 +31,16 @@ static bool watch_add(struct cgroup_joins *joins, int inotify_fd, int cgroup_fd,
 static bool tree_watch(struct cgroup_joins *joins, int inotify_fd, int parent_fd, const char *name)
 {
 	int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+	DIR *folder = fd_to_folder(fd);
 	bool whole;
 
-	if (!folder) {
-		whole = errno == ENOENT;
-		if (fd >= 0)
-			close(fd);
-		return whole;
-	}
+	if (!folder)
+		return errno == ENOENT;
 	whole = watch_add(joins, inotify_fd, fd, ".", IN_CREATE | IN_DELETE | IN_MOVE) &&
 		watch_add(joins, inotify_fd, fd, "cgroup.procs", IN_MODIFY) &&
 		watch_add(joins, inotify_fd, fd, "cgroup.threads", IN_MODIFY);
-	for (struct dirent *entry; whole && (entry = readdir(folder));)
-		if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
-		    strcmp(entry->d_name, "..") != 0)
-			whole = tree_watch(joins, inotify_fd, fd, entry->d_name);
+	for (struct dirent *entry; whole && (entry = folder_next_subfolder(folder));)
+		whole = tree_watch(joins, inotify_fd, fd, entry->d_name);
 	closedir(folder);
 	return whole;
 }

@@ -1,5 +1,7 @@
 #include "host/cgroup_tree.h"
 
+#include "proto/array.h"
+#include "base/fd.h"
 #include "host/keeper_client.h"
 
 #include <dirent.h>
@@ -51,7 +53,7 @@ bool cgroup_tree_read_task(int32_t pid, int32_t tid, char path[PATH_MAX])
 	if (!text)
 		return false;
 	snprintf(path, PATH_MAX, "/");
-	for (size_t i = 0; i < sizeof(controllers) / sizeof(controllers[0]) && !path[1]; i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(controllers) && !path[1]; i++)
 		membership_find(text, controllers[i], path);
 	free(text);
 	if (fnmatch("* (deleted)", path, 0) == 0)
@@ -108,27 +110,24 @@ void cgroup_tree_walk(const char *mount, bool (*visit)(void *context, const char
 
 	for (;;) {
 		struct dirent *entry;
-		DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+		DIR *dir = fd_to_folder(fd);
 		size_t size;
 
 		if (dir) {
 			levels[depth].dir = dir;
 			levels[depth++].size = strlen(path);
-		} else if (fd >= 0) {
-			close(fd);
 		}
 		fd = -1;
 		if (!depth)
 			return;
 		dir = levels[depth - 1].dir;
 		size = levels[depth - 1].size;
-		entry = readdir(dir);
+		entry = folder_next_subfolder(dir);
 		if (!entry) {
 			closedir(levels[--depth].dir);
 			continue;
 		}
-		if (entry->d_type != DT_DIR || !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") ||
-		    (size_t)snprintf(path + size, sizeof(path) - size, "/%s", entry->d_name) >=
+		if ((size_t)snprintf(path + size, sizeof(path) - size, "/%s", entry->d_name) >=
 			    sizeof(path) - size ||
 		    !visit(context, path, entry->d_ino) || depth == DEPTH_MAX)
 			continue;

@@ -1,6 +1,7 @@
 /* A unit's cgroup is looked for in the slices themselves, so neither D-Bus nor a running unit is needed. */
 #include "host/cgroup_watch.h"
 
+#include "proto/array.h"
 #include "base/clock.h"
 #include "host/cgroup_joins.h"
 #include "host/unit_name.h"
@@ -14,8 +15,6 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 enum presence {
 	PRESENCE_THERE,
@@ -51,7 +50,7 @@ static int path_parse(const struct cgroup_tree *tree, const char *typed, char pa
 	const char *mounts[] = { tree->perf, tree->units, "fs/cgroup" }, *at = typed;
 	size_t size = 0;
 
-	for (size_t i = 0; i < COUNT(mounts) && at == typed; i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(mounts) && at == typed; i++)
 		if (mounts[i] && !strncmp(typed, "/sys/", 5) && path_is_within(typed + 5, mounts[i]))
 			at += 5 + strlen(mounts[i]);
 	snprintf(path, PATH_MAX, "/");

@@ -25,7 +25,7 @@ int cgroup_watch_find(struct cgroup_watch *target, uint64_t *id);
 /* Only brings `cgroup_watch_check_present` up to date, which finding does too. */
 void cgroup_watch_look(struct cgroup_watch *target);
 
-/* Fails, with a sentence that says why the session waits, if the cgroup was missing at the last look. Any
+/* Fails, with a sentence that says why the session waits, if the cgroup was missing when last looked for. Any
  * thread may call it. */
 int cgroup_watch_check_present(const struct cgroup_watch *target, struct error *error);
 

@@ -1,4 +1,4 @@
-/* Facts about this host that any user may read. */
+/* This host's CPUs, boot id and pid namespace. Any user may read these. */
 #pragma once
 
 #include "proto/cpu_set.h"

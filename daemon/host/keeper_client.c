@@ -1,5 +1,7 @@
 #include "host/keeper_client.h"
 
+#include "proto/array.h"
+#include "base/fd.h"
 #include "privsep/file_policy.h"
 #include "privsep/wire.h"
 
@@ -166,19 +168,13 @@ int keeper_list(struct keeper_item **items, size_t *count)
 {
 	struct wire_request request = { .verb = WIRE_LIST };
 	struct keeper_item *list = NULL;
-	size_t length = 0;
+	size_t length = 0, capacity = 0;
 	int result;
 
-	for (;;) {
-		struct keeper_item *grown = reallocarray(list, length + WIRE_FDS_MAX, sizeof(*list));
+	while ((result = ARRAY_RESERVE(list, capacity, length + WIRE_FDS_MAX)) == 0) {
 		struct wire_reply reply;
 		struct wire_fds fds = { 0 };
 
-		if (!grown) {
-			result = -ENOMEM;
-			break;
-		}
-		list = grown;
 		result = call(WIRE_EVENTS, &request, -1, &reply, &fds);
 		if (result < 0)
 			break;
@@ -223,13 +219,7 @@ int keeper_open_public(const char *proc_path)
 
 int keeper_read(enum keeper_root root, const char *path, size_t limit, char **text, size_t *size)
 {
-	int fd = keeper_open(root, path), result;
-
-	if (fd < 0)
-		return fd;
-	result = file_policy_read(fd, limit, text, size);
-	close(fd);
-	return result;
+	return fd_read_all(keeper_open(root, path), limit, text, size);
 }
 
 int keeper_open_elf(const char *path)

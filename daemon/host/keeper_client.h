@@ -1,4 +1,4 @@
-/* The worker's end of the link to the keeper, which does everything that needs privilege.
+/* The worker's requests to the keeper, which does everything that needs privilege.
  *
  * Calls block, are safe from any thread, and return a negative errno on failure. Every descriptor that they
  * give is the caller's, and is close-on-exec. Events, plain files and traced processes' files travel on
@@ -73,7 +73,7 @@ int keeper_open_mapped(const struct mapped_request *mapped, int given_fd);
 /* Whether the keeper runs as root, or without a keeper this program. Advice on a refusal depends on it. */
 bool keeper_is_root(void);
 
-/* Tells the keeper that the loop turns. Call it every second; it never blocks. */
+/* Tells the keeper that the event loop is not stuck. Call it every second; it never blocks. */
 void keeper_heartbeat(void);
 
 /* Tells the keeper, and so systemd, that requests are being served, with a line of status. Never blocks. */

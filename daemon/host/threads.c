@@ -1,5 +1,7 @@
 #include "host/threads.h"
 
+#include "proto/array.h"
+#include "base/fd.h"
 #include "host/keeper_client.h"
 #include "privsep/proc_stat.h"
 #include "proto/spec.h"
@@ -21,14 +23,8 @@
 
 int threads_add(struct threads *threads, int32_t pid, int32_t tid)
 {
-	/* The room doubles whenever the count reaches a power of two. */
-	if (!(threads->count & (threads->count - 1))) {
-		struct thread *items = reallocarray(threads->items, threads->count * 2 + 1, sizeof(*items));
-
-		if (!items)
-			return -ENOMEM;
-		threads->items = items;
-	}
+	if (ARRAY_RESERVE(threads->items, threads->capacity, threads->count + 1) < 0)
+		return -ENOMEM;
 	threads->items[threads->count++] = (struct thread){ pid, tid };
 	return 0;
 }
@@ -162,13 +158,10 @@ static int32_t process_of(int32_t tid)
 static int processes_list(struct threads *threads)
 {
 	int fd = keeper_open(KEEPER_ROOT_PROC, "."), result = 0;
-	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+	DIR *folder = fd_to_folder(fd);
 
-	if (!folder) {
-		if (fd >= 0)
-			close(fd);
+	if (!folder)
 		return fd < 0 ? fd : -ENOMEM;
-	}
 	for (struct dirent *entry; result == 0 && (entry = readdir(folder));) {
 		long number = strtol(entry->d_name, NULL, 10);
 
@@ -238,34 +231,22 @@ static int threads_of_processes(const struct threads *processes, struct threads 
 	return result;
 }
 
-int threads_of_host(struct threads *threads)
-{
-	struct threads processes = { 0 };
-	int result = processes_list(&processes);
-
-	if (result == 0)
-		result = threads_of_processes(&processes, threads);
-	threads_release(&processes);
-	return result;
-}
-
 /* Adds the processes of one cgroup and of those below it. */
 static int cgroup_list(int cgroup_fd, int depth, struct threads *processes) /* NOLINT(misc-no-recursion) */
 {
-	int fd = openat(cgroup_fd, "cgroup.procs", O_RDONLY | O_CLOEXEC), result = 0;
-	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-	DIR *folder;
+	FILE *file = fd_to_stream(openat(cgroup_fd, "cgroup.procs", O_RDONLY | O_CLOEXEC));
+	DIR *folder = NULL;
+	int result = 0;
 
 	for (char line[32]; file && result == 0 && fgets(line, sizeof(line), file);)
 		result = threads_add(processes, 0, (int32_t)strtol(line, NULL, 10));
 	if (file)
 		fclose(file);
-	fd = depth < CGROUP_DEPTH_MAX ? openat(cgroup_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-	folder = fd < 0 ? NULL : fdopendir(fd);
-	for (struct dirent *entry; folder && result == 0 && (entry = readdir(folder));) {
-		if (entry->d_type != DT_DIR || !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
-			continue;
-		fd = openat(cgroup_fd, entry->d_name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (depth < CGROUP_DEPTH_MAX)
+		folder = fd_to_folder(openat(cgroup_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	for (struct dirent *entry; result == 0 && (entry = folder_next_subfolder(folder));) {
+		int fd = openat(cgroup_fd, entry->d_name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
 		if (fd >= 0) {
 			result = cgroup_list(fd, depth + 1, processes);
 			close(fd);
@@ -279,12 +260,17 @@ static int cgroup_list(int cgroup_fd, int depth, struct threads *processes) /* N
 int threads_of_cgroup(int cgroup_fd, struct threads *threads)
 {
 	struct threads processes = { 0 };
-	int result = cgroup_list(cgroup_fd, 0, &processes);
+	int result = cgroup_fd < 0 ? processes_list(&processes) : cgroup_list(cgroup_fd, 0, &processes);
 
 	if (result == 0)
 		result = threads_of_processes(&processes, threads);
 	threads_release(&processes);
 	return result;
+}
+
+int threads_of_host(struct threads *threads)
+{
+	return threads_of_cgroup(-1, threads);
 }
 
 static bool is_spared(const int32_t *spared, int32_t pid)
@@ -301,7 +287,7 @@ void family_release(struct family *family)
 }
 
 /* Adds the descendants of the members, one generation at a time. A process never gains an ancestor, so only
- * those that are new since the last look are asked for their parent. */
+ * those that are new since the last call have their parent read. */
 static int family_complete(struct family *family, const int32_t *spared)
 {
 	struct threads *members = &family->members;
@@ -373,7 +359,7 @@ static int target_check(const char *kind, int32_t id, struct error *error)
 	return 0;
 }
 
-/* Such a task has an id for each level. */
+/* Its NSpid line has one id for each level of pid namespaces. */
 static bool is_in_inner_namespace(int32_t pid)
 {
 	static const char key[] = "\nNSpid:\t";

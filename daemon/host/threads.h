@@ -11,13 +11,13 @@ struct spec;
 
 struct thread {
 	int32_t pid, tid;
-	bool alone; /* it was named by itself, and comes without what it starts */
+	bool alone; /* it was named as a tid, so the tasks that it starts are not traced */
 };
 
 /* A zeroed one is empty. The lists that come back are sorted by tid and have no repeats. */
 struct threads {
 	struct thread *items;
-	size_t count;
+	size_t count, capacity;
 };
 
 void threads_release(struct threads *threads);
@@ -30,9 +30,11 @@ void threads_sort(struct threads *threads);
 int threads_join(struct threads *threads, const struct threads *more);
 
 int threads_of_host(struct threads *threads);
+/* With those of the cgroups below it. -1 stands for the whole host. */
 int threads_of_cgroup(int cgroup_fd, struct threads *threads);
 
-/* What earlier looks have learnt about the host's processes, which makes the next one quick. Zeroed at first.
+/* The processes that `threads_of_spec` has seen: the targets with their descendants, and all others. A later
+ * call reads /proc only for new processes. Zeroed at first.
  */
 struct family {
 	struct threads members, others;
@@ -45,7 +47,8 @@ void family_release(struct family *family);
 int threads_of_spec(const struct spec *spec, const int32_t *spared, struct family *family,
 		    struct threads *threads);
 
-/* Fails where the spec names tasks, and `asker` numbers them in another pid namespace: -1 is an outer one. */
+/* Fails where the spec names tasks, and the client is in another pid namespace. `asker` is the client's pid,
+ * -1 for a client in an outer namespace, or 0 where no client asked. */
 int threads_check_namespace(const struct spec *spec, int32_t asker, struct error *error);
 
 /* Fails unless each pid and tid of the spec is running. */

@@ -1,5 +1,7 @@
 #include "host/unit_name.h"
 
+#include "proto/array.h"
+
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
@@ -8,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define ALIAS_HOPS_MAX 8
 
 /* Where systemd looks for unit files, in the order of systemd.unit(5). */
@@ -25,7 +26,7 @@ static bool unit_follow_alias(char unit[CGROUP_NAME_BYTES])
 {
 	char path[PATH_MAX], link[PATH_MAX];
 
-	for (size_t i = 0; i < COUNT(folders); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(folders); i++) {
 		const char *name;
 		ssize_t size;
 
@@ -52,7 +53,7 @@ int unit_name_parse(const char *typed, char unit[CGROUP_NAME_BYTES], struct erro
 	const char *type = strrchr(typed, '.');
 	size_t size = 0;
 
-	for (size_t i = 0; type && i < COUNT(without_cgroup); i++)
+	for (size_t i = 0; type && i < ARRAY_LENGTH(without_cgroup); i++)
 		if (!strcmp(type, without_cgroup[i]))
 			return error_set(
 				error, ERROR_PARAMS,
@@ -84,7 +85,7 @@ static bool file_exists(const char *name)
 	char path[PATH_MAX];
 	struct stat status;
 
-	for (size_t i = 0; i < COUNT(folders); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(folders); i++) {
 		snprintf(path, sizeof(path), "%s/%s", folders[i], name);
 		if (lstat(path, &status) == 0)
 			return true;
@@ -141,7 +142,7 @@ void unit_name_suggest(const char *unit, const char *mount, char nearest[CGROUP_
 	snprintf(stem, sizeof(stem), "%.*s", (int)(search.type - unit), unit);
 	/* Of two names that are equally near, the first wins, so those that run come first. */
 	cgroup_tree_walk(mount, cgroup_offer, &search);
-	for (size_t i = 0; i < COUNT(folders); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(folders); i++) {
 		DIR *folder = opendir(folders[i]);
 
 		if (!folder)

@@ -13,7 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Endless opening must not stop the closing altogether. One close in this long costs openers a tenth. */
+/* A slow close gives way to threads that open events, but for half a second at most, so that closing never
+ * stops altogether. One 50 ms close in that time slows them by a tenth. */
 #define YIELD_STEP_MS 20
 #define YIELD_STEPS_MAX 25
 
@@ -28,7 +29,7 @@ struct job {
 	STAILQ_ENTRY(job) link;
 	int fd; /* or -1 for a probe */
 	uint16_t tracepoint;
-	struct probe probe;
+	struct tracefs_probe probe;
 };
 
 STAILQ_HEAD(jobs, job);
@@ -163,7 +164,7 @@ void closer_add_event(struct closer *closer, int fd, uint16_t tracepoint)
 	closer_add(closer, &(struct job){ .fd = fd, .tracepoint = tracepoint });
 }
 
-void closer_add_probe(struct closer *closer, struct probe probe)
+void closer_add_probe(struct closer *closer, struct tracefs_probe probe)
 {
 	closer_add(closer, &(struct job){ .fd = -1, .probe = probe });
 }

@@ -1,7 +1,8 @@
 /* Closes perf events and removes probes on a thread of its own.
  *
- * Only a tracepoint's last close is slow. So all other descriptors go first, and one for each tracepoint is
- * left to be closed when nobody is opening events; see privsep/tracefs.h. Safe from any thread. */
+ * Closing the last event on a tracepoint takes tens of milliseconds, and any other close is quick. So one
+ * event of each tracepoint is closed last, and when nobody is opening events; see privsep/tracefs.h. Safe
+ * from any thread. */
 #pragma once
 
 #include "keeper/probes.h"
@@ -16,9 +17,9 @@ void closer_free(struct closer *closer);
 void closer_add_event(struct closer *closer, int fd, uint16_t tracepoint);
 
 /* Removes it after the events that were added before. */
-void closer_add_probe(struct closer *closer, struct probe probe);
+void closer_add_probe(struct closer *closer, struct tracefs_probe probe);
 
-/* Hurries, and waits until at most `most` descriptors and probes are left. */
+/* Stops giving way to openers, and waits until at most `most` descriptors and probes are left. */
 void closer_make_room(struct closer *closer, size_t most);
 
 /* Waits up to a second for everything to be closed, and says whether it is. */

@@ -1,5 +1,6 @@
 #include "keeper/held_fds.h"
 
+#include "proto/array.h"
 #include "keeper/closer.h"
 
 #include <errno.h>
@@ -15,7 +16,7 @@ struct held_fds {
 	uint64_t last_serial;
 };
 
-int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **store)
+int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **held)
 {
 	struct held_fds *made = calloc(1, sizeof(*made));
 
@@ -23,62 +24,52 @@ int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **store
 		return -ENOMEM;
 	made->closer = closer;
 	made->capacity = capacity;
-	*store = made;
+	*held = made;
 	return 0;
 }
 
-void held_fds_free(struct held_fds *store)
+void held_fds_free(struct held_fds *held)
 {
-	if (!store)
+	if (!held)
 		return;
-	while (store->count)
-		held_fds_release(store, store->holdings[0].item.session, 0);
-	free(store->holdings);
-	free(store);
+	while (held->count)
+		held_fds_release(held, held->holdings[0].item.session, 0);
+	free(held->holdings);
+	free(held);
 }
 
-int held_fds_reserve(struct held_fds *store)
+int held_fds_reserve(struct held_fds *held)
 {
-	if (store->count >= store->capacity)
+	if (held->count >= held->capacity)
 		return -EMFILE;
-	closer_make_room(store->closer, store->capacity - store->count - 1);
-
-	if (store->count == store->allocated) {
-		size_t allocated = store->allocated ? store->allocated * 2 : 64;
-		struct holding *grown = reallocarray(store->holdings, allocated, sizeof(*grown));
-
-		if (!grown)
-			return -ENOMEM;
-		store->holdings = grown;
-		store->allocated = allocated;
-	}
-	return 0;
+	closer_make_room(held->closer, held->capacity - held->count - 1);
+	return ARRAY_RESERVE(held->holdings, held->allocated, held->count + 1);
 }
 
 /* From the end, because a group's leader was added just before its members. */
-static const struct holding *find(const struct held_fds *store, uint32_t handle)
+static const struct holding *find(const struct held_fds *held, uint32_t handle)
 {
-	for (size_t i = store->count; i--;)
-		if (store->holdings[i].item.handle == handle)
-			return &store->holdings[i];
+	for (size_t i = held->count; i--;)
+		if (held->holdings[i].item.handle == handle)
+			return &held->holdings[i];
 	return NULL;
 }
 
-struct keeper_item held_fds_add(struct held_fds *store, const struct holding *holding)
+struct keeper_item held_fds_add(struct held_fds *held, const struct holding *holding)
 {
-	struct holding *added = &store->holdings[store->count];
+	struct holding *added = &held->holdings[held->count];
 
 	*added = *holding;
 	do {
-		added->serial = ++store->last_serial;
+		added->serial = ++held->last_serial;
 		added->item.handle = (uint32_t)added->serial;
 	} while (!added->item.handle || added->item.handle == KEEPER_HANDLE_EVENTS ||
-		 (added->serial > UINT32_MAX && find(store, added->item.handle)));
-	store->count++;
+		 (added->serial > UINT32_MAX && find(held, added->item.handle)));
+	held->count++;
 	return added->item;
 }
 
-void held_fds_discard(struct held_fds *store, const struct holding *holding)
+void held_fds_discard(struct held_fds *held, const struct holding *holding)
 {
 	switch (holding->kind) {
 	case HOLDING_EVENT:
@@ -87,42 +78,42 @@ void held_fds_discard(struct held_fds *store, const struct holding *holding)
 			munmap(holding->aux.at, holding->aux.size);
 		if (holding->ring.at)
 			munmap(holding->ring.at, holding->ring.size);
-		closer_add_event(store->closer, holding->item.fd, holding->tracepoint);
+		closer_add_event(held->closer, holding->item.fd, holding->tracepoint);
 		break;
 	case HOLDING_MEMORY:
 		close(holding->item.fd);
 		break;
 	case HOLDING_PROBE:
-		closer_add_probe(store->closer, holding->probe);
+		closer_add_probe(held->closer, holding->probe);
 		break;
 	}
 }
 
-int held_fds_find_event(const struct held_fds *store, uint32_t session, uint32_t handle)
+int held_fds_find_event(const struct held_fds *held, uint32_t session, uint32_t handle)
 {
-	const struct holding *holding = find(store, handle);
+	const struct holding *holding = find(held, handle);
 
 	if (!holding || holding->kind != HOLDING_EVENT || holding->item.session != session)
 		return -EBADF;
 	return holding->item.fd;
 }
 
-size_t held_fds_list(const struct held_fds *store, uint64_t *cursor, struct keeper_item *items, size_t most)
+size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keeper_item *items, size_t most)
 {
-	size_t low = 0, high = store->count, listed = 0;
+	size_t low = 0, high = held->count, listed = 0;
 
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
 
-		if (store->holdings[middle].serial <= *cursor)
+		if (held->holdings[middle].serial <= *cursor)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	for (size_t i = low; i < store->count && listed < most; i++) {
-		if (store->holdings[i].kind != HOLDING_PROBE)
-			items[listed++] = store->holdings[i].item;
-		*cursor = store->holdings[i].serial;
+	for (size_t i = low; i < held->count && listed < most; i++) {
+		if (held->holdings[i].kind != HOLDING_PROBE)
+			items[listed++] = held->holdings[i].item;
+		*cursor = held->holdings[i].serial;
 	}
 	return listed;
 }
@@ -134,44 +125,44 @@ static bool has_handle(const struct holding *holding, uint32_t handle)
 	return !handle || holding->item.handle == handle;
 }
 
-static void release_matching(struct held_fds *store, uint32_t session, uint32_t handle, bool probes)
+static void release_matching(struct held_fds *held, uint32_t session, uint32_t handle, bool probes)
 {
 	size_t kept = 0;
 
-	for (size_t i = 0; i < store->count; i++) {
-		const struct holding *holding = &store->holdings[i];
+	for (size_t i = 0; i < held->count; i++) {
+		const struct holding *holding = &held->holdings[i];
 
 		if (holding->item.session == session && has_handle(holding, handle) &&
 		    (holding->kind == HOLDING_PROBE) == probes)
-			held_fds_discard(store, holding);
+			held_fds_discard(held, holding);
 		else if (kept++ != i)
-			store->holdings[kept - 1] = *holding;
+			held->holdings[kept - 1] = *holding;
 	}
-	store->count = kept;
+	held->count = kept;
 }
 
-void held_fds_release(struct held_fds *store, uint32_t session, uint32_t handle)
+void held_fds_release(struct held_fds *held, uint32_t session, uint32_t handle)
 {
-	release_matching(store, session, handle, false);
+	release_matching(held, session, handle, false);
 	if (!handle)
-		release_matching(store, session, 0, true);
+		release_matching(held, session, 0, true);
 }
 
-static bool has_only_probes(const struct held_fds *store, uint32_t session)
+static bool has_only_probes(const struct held_fds *held, uint32_t session)
 {
-	for (size_t i = 0; i < store->count; i++)
-		if (store->holdings[i].item.session == session && store->holdings[i].kind != HOLDING_PROBE)
+	for (size_t i = 0; i < held->count; i++)
+		if (held->holdings[i].item.session == session && held->holdings[i].kind != HOLDING_PROBE)
 			return false;
 	return true;
 }
 
-void held_fds_release_orphans(struct held_fds *store)
+void held_fds_release_orphans(struct held_fds *held)
 {
-	for (size_t i = 0; i < store->count;) {
-		const struct holding *holding = &store->holdings[i];
+	for (size_t i = 0; i < held->count;) {
+		const struct holding *holding = &held->holdings[i];
 
-		if (holding->kind == HOLDING_PROBE && has_only_probes(store, holding->item.session))
-			held_fds_release(store, holding->item.session, 0);
+		if (holding->kind == HOLDING_PROBE && has_only_probes(held, holding->item.session))
+			held_fds_release(held, holding->item.session, 0);
 		else
 			i++;
 	}

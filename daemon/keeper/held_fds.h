@@ -7,7 +7,7 @@
 struct closer;
 struct held_fds;
 
-struct mapping {
+struct held_mapping {
 	void *at; /* or NULL */
 	size_t size;
 };
@@ -21,36 +21,36 @@ enum holding_kind {
 struct holding {
 	enum holding_kind kind;
 	struct keeper_item item;
-	struct mapping ring, aux;
+	struct held_mapping ring, aux;
 	uint16_t tracepoint; /* an event's id in tracefs, or 0 */
-	struct probe probe;
+	struct tracefs_probe probe;
 	uint64_t serial;
 };
 
 /* It holds at most `capacity` things, counting those that `closer` has yet to close. */
-int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **store);
+int held_fds_new(struct closer *closer, size_t capacity, struct held_fds **held);
 /* Releases everything. */
-void held_fds_free(struct held_fds *store);
+void held_fds_free(struct held_fds *held);
 
 /* Makes room for one more, or fails with -EMFILE or -ENOMEM. Follow it with `held_fds_add` or
  * `held_fds_discard`.
  */
-int held_fds_reserve(struct held_fds *store);
+int held_fds_reserve(struct held_fds *held);
 
 /* Takes what `holding` has, and gives it a handle. */
-struct keeper_item held_fds_add(struct held_fds *store, const struct holding *holding);
+struct keeper_item held_fds_add(struct held_fds *held, const struct holding *holding);
 
 /* Lets go of a holding that was never added. */
-void held_fds_discard(struct held_fds *store, const struct holding *holding);
+void held_fds_discard(struct held_fds *held, const struct holding *holding);
 
-/* The descriptor of one of the session's events, which stays the store's, or -EBADF. */
-int held_fds_find_event(const struct held_fds *store, uint32_t session, uint32_t handle);
+/* The descriptor of one of the session's events, which stays `held`'s, or -EBADF. */
+int held_fds_find_event(const struct held_fds *held, uint32_t session, uint32_t handle);
 
 /* Up to `most` items after `*cursor`, which starts at 0 and is moved on. */
-size_t held_fds_list(const struct held_fds *store, uint64_t *cursor, struct keeper_item *items, size_t most);
+size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keeper_item *items, size_t most);
 
 /* As `keeper_release`. Memory is free when this returns; events are disabled. */
-void held_fds_release(struct held_fds *store, uint32_t session, uint32_t handle);
+void held_fds_release(struct held_fds *held, uint32_t session, uint32_t handle);
 
 /* Releases the probes of sessions that have nothing else, since the next worker cannot learn of those. */
-void held_fds_release_orphans(struct held_fds *store);
+void held_fds_release_orphans(struct held_fds *held);

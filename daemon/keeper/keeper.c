@@ -55,7 +55,7 @@ static void accounts_choose(struct wire_setup *setup)
 	setup->group = user ? user->pw_gid : NOBODY_ID;
 }
 
-static int setup_fill(const struct options *options, struct wire_setup *setup)
+static int setup_fill(const struct keeper_options *options, struct wire_setup *setup)
 {
 	setup->keeper_pid = getpid();
 	setup->descriptor_limit = limits_raise_limit(RLIMIT_NOFILE);
@@ -73,7 +73,7 @@ static int setup_fill(const struct options *options, struct wire_setup *setup)
 }
 
 /* What any worker needs, whether it serves or checks. */
-static int plan_complete(struct keeper *keeper, const struct options *options)
+static int plan_complete(struct keeper *keeper, const struct keeper_options *options)
 {
 	struct worker_process_plan *plan = &keeper->plan;
 	struct error error;
@@ -94,13 +94,13 @@ static int plan_complete(struct keeper *keeper, const struct options *options)
 	result = closer_new(&keeper->closer);
 	if (result >= 0)
 		result = held_fds_new(keeper->closer, plan->setup.descriptor_limit - OWN_DESCRIPTORS,
-				      &plan->store);
+				      &plan->held);
 	if (result < 0)
 		log_error("cannot start: %s", strerror(-result));
 	return result;
 }
 
-static int keeper_start(struct keeper *keeper, const struct options *options)
+static int keeper_start(struct keeper *keeper, const struct keeper_options *options)
 {
 	struct worker_process_plan *plan = &keeper->plan;
 
@@ -120,14 +120,15 @@ static int keeper_start(struct keeper *keeper, const struct options *options)
 /* This can take many seconds. */
 static void keeper_close_events(struct keeper *keeper)
 {
-	held_fds_free(keeper->plan.store);
+	held_fds_free(keeper->plan.held);
 	while (keeper->closer && !closer_wait(keeper->closer))
 		sd_notify(false, "WATCHDOG=1\nEXTEND_TIMEOUT_USEC=10000000\nSTATUS=Closing events");
 	closer_free(keeper->closer);
 }
 
-/* Clients queue up at the socket meanwhile. One that was handed to us is handed on. */
-static void keeper_restart(struct keeper *keeper, const struct options *options)
+/* Replaces this process with the keeper that is now installed. A socket that came from systemd or from a
+ * client stays open, so that clients queue up at it meanwhile. */
+static void keeper_restart(struct keeper *keeper, const struct keeper_options *options)
 {
 	const char *path = keeper->plan.setup.keeper_program.path;
 
@@ -141,7 +142,7 @@ static void keeper_restart(struct keeper *keeper, const struct options *options)
 	log_error("cannot run %s: %m", path);
 }
 
-int keeper_run(const struct options *options)
+int keeper_run(const struct keeper_options *options)
 {
 	struct keeper keeper = { .plan = { .metrics_fd = -1 },
 				 .listener = { .fd = -1 },
@@ -177,9 +178,10 @@ static bool is_part_of_service(void)
 	return is_part;
 }
 
-/* The running daemon judges where there is one, since it alone knows its budget and its sessions, and has the
- * rights that the caller may lack. The keeper connects, because the daemon admits whoever did. */
-static int judge_connect(const struct options *options, int *fd)
+/* For --check, connects to the running daemon if there is one. Only that knows its budget and its sessions,
+ * and it has rights that the caller may lack. The daemon goes by the credentials of the process that
+ * connected, so the keeper does this and not its unprivileged worker. */
+static int daemon_connect(const struct keeper_options *options, int *fd)
 {
 	int result;
 
@@ -194,7 +196,7 @@ static int judge_connect(const struct options *options, int *fd)
 	return -1;
 }
 
-int keeper_check(const struct options *options)
+int keeper_check(const struct keeper_options *options)
 {
 	struct keeper keeper = { .plan = {
 					 .listen_fd = -1,
@@ -207,7 +209,7 @@ int keeper_check(const struct options *options)
 		log_error("cannot check %s: %m", options->config_dir);
 		return EXIT_FAILURE;
 	}
-	if (judge_connect(options, &keeper.plan.listen_fd) < 0)
+	if (daemon_connect(options, &keeper.plan.listen_fd) < 0)
 		return EXIT_FAILURE;
 	supervisor_block_signals();
 	if (setup_fill(options, &keeper.plan.setup) >= 0 && plan_complete(&keeper, options) >= 0)

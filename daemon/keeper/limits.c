@@ -1,6 +1,6 @@
 #include "keeper/limits.h"
 
-#include "privsep/file_policy.h"
+#include "base/fd.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define BUDGET_MAX (UINT64_C(8) << 30)
+#define FILE_BYTES_MAX (64U << 10)
 
 uint64_t limits_raise_limit(int resource)
 {
@@ -24,28 +25,16 @@ uint64_t limits_raise_limit(int resource)
 	return limit.rlim_cur;
 }
 
-static char *read_text(const char *path)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	char *text = NULL;
-
-	if (fd >= 0) {
-		file_policy_read(fd, 1 << 16, &text, NULL);
-		close(fd);
-	}
-	return text;
-}
-
 static uint64_t tightest_upwards(const char *mounts, const char *hierarchy, char *cgroup, const char *file)
 {
 	uint64_t tightest = UINT64_MAX;
 
 	for (char *end = strchr(cgroup, '\0'); end; end = strrchr(cgroup, '/')) {
-		char path[2 * PATH_MAX], *text;
+		char path[2 * PATH_MAX], *text = NULL;
 
 		*end = '\0';
 		snprintf(path, sizeof(path), "%s%s%s/%s", mounts, hierarchy, cgroup, file);
-		text = read_text(path);
+		fd_read_all(open(path, O_RDONLY | O_CLOEXEC), FILE_BYTES_MAX, &text, NULL);
 		if (text && isdigit((unsigned char)*text))
 			tightest = MIN(tightest, strtoull(text, NULL, 10));
 		free(text);
@@ -75,9 +64,11 @@ uint64_t limits_cgroup_limit(char *membership, const char *mounts)
 uint64_t limits_default_budget(void)
 {
 	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
-	char *membership = read_text("/proc/self/cgroup");
-	uint64_t limit = limits_cgroup_limit(membership, "/sys/fs/cgroup");
+	char *membership = NULL;
+	uint64_t limit;
 
+	fd_read_all(open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC), FILE_BYTES_MAX, &membership, NULL);
+	limit = limits_cgroup_limit(membership, "/sys/fs/cgroup");
 	free(membership);
 	return MIN(BUDGET_MAX, MIN(ram / 4, limit / 2));
 }

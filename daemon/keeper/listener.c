@@ -123,9 +123,9 @@ static int bind_path(const char *path, struct listener *listener)
 	return 0;
 }
 
-int listener_open(const struct options *options, struct listener *listener)
+int listener_open(const struct keeper_options *options, struct listener *listener)
 {
-	/* The variables stay set, for a full restart. */
+	/* LISTEN_FDS stays set, so that the keeper finds the socket again after a full restart. */
 	int given = options->private ? 1 : sd_listen_fds(false);
 
 	if (given > 1) {
@@ -170,7 +170,7 @@ int listener_open_metrics(const char *address)
 	bool bracketed = length >= 2 && address[0] == '[' && address[length - 1] == ']';
 	unsigned long number = strtoul(port, NULL, 10);
 	char host[NI_MAXHOST] = LOOPBACK;
-	struct addrinfo *places;
+	struct addrinfo *addresses;
 
 	if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX) {
 		log_error("--metrics-listen needs PORT or HOST:PORT with a port from 1 to 65535, not \"%s\"",
@@ -179,14 +179,14 @@ int listener_open_metrics(const char *address)
 	}
 	if (length)
 		snprintf(host, sizeof(host), "%.*s", length - 2 * bracketed, address + bracketed);
-	code = getaddrinfo(host, port, &hints, &places);
+	code = getaddrinfo(host, port, &hints, &addresses);
 	if (code) {
 		log_error("cannot serve metrics at %s: %s", address, gai_strerror(code));
 		return -1;
 	}
-	for (const struct addrinfo *place = places; place && fd < 0; place = place->ai_next)
+	for (const struct addrinfo *place = addresses; place && fd < 0; place = place->ai_next)
 		fd = listen_at(place);
-	freeaddrinfo(places);
+	freeaddrinfo(addresses);
 	if (fd < 0) {
 		log_error("cannot serve metrics at %s: %s", address, strerror(-fd));
 		return -1;

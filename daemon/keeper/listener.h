@@ -13,7 +13,7 @@ struct listener {
 };
 
 /* Takes the socket of a private daemon, or systemd's, or binds one. It is non-blocking. Returns 0 or -1. */
-int listener_open(const struct options *options, struct listener *listener);
+int listener_open(const struct keeper_options *options, struct listener *listener);
 
 /* Connects to the daemon that listens at `path`. `flags` is 0 or SOCK_NONBLOCK. Returns the descriptor or a
  * negative errno, and logs nothing. */

@@ -49,7 +49,7 @@ static const struct option known[] = {
 	{ 0 },
 };
 
-static int option_take(int letter, struct options *options)
+static int option_take(int letter, struct keeper_options *options)
 {
 	switch (letter) {
 	case 's':
@@ -89,9 +89,9 @@ static int option_take(int letter, struct options *options)
 	}
 }
 
-int options_parse(int argc, char **argv, struct options *options)
+int options_parse(int argc, char **argv, struct keeper_options *options)
 {
-	struct options parsed = { .argv = argv };
+	struct keeper_options parsed = { .argv = argv };
 	int letter, index = 0;
 
 	while ((letter = getopt_long(argc, argv, "hV", known, &index)) != -1) {

@@ -6,7 +6,7 @@
 
 #define OPTIONS_GO_ON (-1)
 
-struct options {
+struct keeper_options {
 	char **argv;
 	const char *socket;
 	const char *config_dir, *state_dir, *metrics_listen; /* each may be NULL */
@@ -15,4 +15,4 @@ struct options {
 };
 
 /* Returns OPTIONS_GO_ON, or an exit status after printing the help, the version or a usage error. */
-int options_parse(int argc, char **argv, struct options *options);
+int options_parse(int argc, char **argv, struct keeper_options *options);

@@ -1,5 +1,6 @@
 #include "keeper/perf_open.h"
 
+#include "base/fd.h"
 #include "keeper/held_fds.h"
 #include "privsep/file_policy.h"
 
@@ -14,22 +15,18 @@
 #define AREA_BYTES_MAX (UINT64_C(1) << 36)
 #define MEMORY_BYTES_MAX (UINT64_C(1) << 40)
 
-/* Where it cannot tell, it says yes. */
+/* Also true where the type cannot be read, so that the event is refused. */
 static bool pmu_has_type(const char *type_path, uint32_t type)
 {
-	int fd = file_policy_open(KEEPER_ROOT_SYS, type_path);
 	char *text = NULL;
-	bool same;
+	int result = fd_read_all(file_policy_open(KEEPER_ROOT_SYS, type_path), 32, &text, NULL);
+	bool same = result < 0 ? result != -ENOENT : strtoul(text, NULL, 10) == type;
 
-	if (fd < 0)
-		return fd != -ENOENT;
-	same = file_policy_read(fd, 32, &text, NULL) < 0 || strtoul(text, NULL, 10) == type;
 	free(text);
-	close(fd);
 	return same;
 }
 
-/* These two PMUs take `config1` for a pointer, which would be into the keeper's memory. */
+/* These two PMUs read `config1` as a pointer, which would point into the keeper's memory. */
 static bool attr_has_pointer(const struct perf_event_attr *attr)
 {
 	return attr->type >= PERF_TYPE_MAX &&
@@ -55,7 +52,7 @@ static int event_check(const struct wire_event *event)
 	return 0;
 }
 
-static int event_open(const struct held_fds *store, const struct wire_request *request, int cgroup_fd)
+static int event_open(const struct held_fds *held, const struct wire_request *request, int cgroup_fd)
 {
 	const struct wire_event *event = &request->event;
 	struct perf_event_attr attr = event->attr;
@@ -70,7 +67,7 @@ static int event_open(const struct held_fds *store, const struct wire_request *r
 		return -EINVAL;
 	}
 	if (event->group_handle) {
-		group_fd = held_fds_find_event(store, request->session, event->group_handle);
+		group_fd = held_fds_find_event(held, request->session, event->group_handle);
 		if (group_fd < 0)
 			return group_fd;
 	}
@@ -79,13 +76,13 @@ static int event_open(const struct held_fds *store, const struct wire_request *r
 	return fd < 0 ? -errno : fd;
 }
 
-static int area_map(int fd, size_t offset, size_t size, bool overwrite, struct mapping *mapping)
+static int area_map(int fd, size_t offset, size_t size, bool overwrite, struct held_mapping *mapping)
 {
 	void *at = mmap(NULL, size, PROT_READ | (overwrite ? 0 : PROT_WRITE), MAP_SHARED, fd, (off_t)offset);
 
 	if (at == MAP_FAILED)
 		return -errno;
-	*mapping = (struct mapping){ at, size };
+	*mapping = (struct held_mapping){ at, size };
 	return 0;
 }
 
@@ -102,8 +99,8 @@ static int event_map(const struct wire_event *event, struct holding *holding)
 	return area_map(holding->item.fd, ring_size, event->aux_bytes, event->aux_overwrite, &holding->aux);
 }
 
-int events_open(struct held_fds *store, const struct wire_request *request, int cgroup_fd,
-		struct keeper_item *item, enum keeper_step *step)
+int perf_open_event(struct held_fds *held, const struct wire_request *request, int cgroup_fd,
+		    struct keeper_item *item, enum keeper_step *step)
 {
 	const struct wire_event *event = &request->event;
 	struct holding holding = { .kind = HOLDING_EVENT,
@@ -111,12 +108,11 @@ int events_open(struct held_fds *store, const struct wire_request *request, int 
 	int result = event_check(event);
 
 	*step = KEEPER_STEP_OPEN;
+	if (result == 0)
+		result = held_fds_reserve(held);
 	if (result < 0)
 		return result;
-	result = held_fds_reserve(store);
-	if (result < 0)
-		return result;
-	holding.item.fd = event_open(store, request, cgroup_fd);
+	holding.item.fd = event_open(held, request, cgroup_fd);
 	if (holding.item.fd < 0)
 		return holding.item.fd;
 	if (event->attr.type == PERF_TYPE_TRACEPOINT)
@@ -130,14 +126,14 @@ int events_open(struct held_fds *store, const struct wire_request *request, int 
 		result = event_map(event, &holding);
 	}
 	if (result < 0) {
-		held_fds_discard(store, &holding);
+		held_fds_discard(held, &holding);
 		return result;
 	}
-	*item = held_fds_add(store, &holding);
+	*item = held_fds_add(held, &holding);
 	return 0;
 }
 
-int events_create_memory(struct held_fds *store, const struct wire_request *request, struct keeper_item *item)
+int perf_open_memory(struct held_fds *held, const struct wire_request *request, struct keeper_item *item)
 {
 	struct holding holding = { .kind = HOLDING_MEMORY,
 				   .item = { .session = request->session, .tag = request->tag } };
@@ -145,7 +141,7 @@ int events_create_memory(struct held_fds *store, const struct wire_request *requ
 
 	if (!request->size || request->size > MEMORY_BYTES_MAX)
 		return -EINVAL;
-	result = held_fds_reserve(store);
+	result = held_fds_reserve(held);
 	if (result < 0)
 		return result;
 	holding.item.fd = memfd_create("perfstream", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -154,9 +150,9 @@ int events_create_memory(struct held_fds *store, const struct wire_request *requ
 	if (ftruncate(holding.item.fd, (off_t)request->size) < 0 ||
 	    fcntl(holding.item.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
 		result = -errno;
-		held_fds_discard(store, &holding);
+		held_fds_discard(held, &holding);
 		return result;
 	}
-	*item = held_fds_add(store, &holding);
+	*item = held_fds_add(held, &holding);
 	return 0;
 }

@@ -1,5 +1,6 @@
 #include "keeper/probes.h"
 
+#include "base/fd.h"
 #include "privsep/file_policy.h"
 #include "privsep/tracefs.h"
 
@@ -60,7 +61,7 @@ __attribute__((format(printf, 2, 3))) static int list_command(bool in_kernel, co
 	return result;
 }
 
-static int remove_from_group(uint64_t group, struct probe probe)
+static int remove_from_group(uint64_t group, struct tracefs_probe probe)
 {
 	return list_command(probe.in_kernel, "-:" PROBE_FORMAT "\n", group, probe.number);
 }
@@ -75,14 +76,9 @@ static bool group_is_claimed(uint64_t group)
 /* Lines look like "p:GROUP/NAME ..." or "r16:GROUP/NAME ...". */
 static void remove_stale(bool in_kernel)
 {
-	int fd = list_open(in_kernel, O_RDONLY);
 	char *list = NULL, *rest, *line;
 
-	if (fd < 0)
-		return;
-	file_policy_read(fd, LIST_BYTES_MAX, &list, NULL);
-	close(fd);
-
+	fd_read_all(list_open(in_kernel, O_RDONLY), LIST_BYTES_MAX, &list, NULL);
 	for (rest = list; (line = strsep(&rest, "\n"));) {
 		char *at = strchrnul(line, ':');
 		uint64_t group;
@@ -91,7 +87,8 @@ static void remove_stale(bool in_kernel)
 			continue;
 		group = strtoull(at + strlen(":" GROUP_PREFIX), &at, 16);
 		if (strncmp(at, "/p", 2) == 0 && !group_is_claimed(group))
-			remove_from_group(group, (struct probe){ strtoul(at + 2, NULL, 10), in_kernel });
+			remove_from_group(group,
+					  (struct tracefs_probe){ strtoul(at + 2, NULL, 10), in_kernel });
 	}
 	free(list);
 }
@@ -120,10 +117,10 @@ static bool symbol_is_valid(const char *symbol)
 	return !symbol[length] && length < SYMBOL_MAX && (isalpha((unsigned char)*symbol) || *symbol == '_');
 }
 
-int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct probe *probe,
+int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct tracefs_probe *probe,
 	      char tracepoint[WIRE_TRACEPOINT_MAX])
 {
-	struct probe added = { .number = last_number % UINT32_MAX + 1, .in_kernel = file_fd < 0 };
+	struct tracefs_probe added = { .number = last_number % UINT32_MAX + 1, .in_kernel = file_fd < 0 };
 	char file[32], place[SYMBOL_MAX];
 	int result;
 
@@ -151,7 +148,7 @@ int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, 
 	return 0;
 }
 
-int probe_remove(struct probe probe)
+int probe_remove(struct tracefs_probe probe)
 {
 	return remove_from_group(own_group, probe);
 }

@@ -7,7 +7,7 @@
 #include "privsep/wire.h"
 
 /* 0 is no probe. */
-struct probe {
+struct tracefs_probe {
 	uint32_t number;
 	bool in_kernel;
 };
@@ -16,8 +16,8 @@ struct probe {
 void probes_init(void);
 
 /* As `keeper_add_probe`. For one thread only. */
-int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct probe *probe,
+int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct tracefs_probe *probe,
 	      char tracepoint[WIRE_TRACEPOINT_MAX]);
 
 /* -EBUSY while an event is open on it. */
-int probe_remove(struct probe probe);
+int probe_remove(struct tracefs_probe probe);

@@ -16,31 +16,30 @@
 /* Lets thousands of releases queue behind a slow open, so that the worker's loop need not wait. */
 #define EVENTS_BUFFER_BYTES (4 << 20)
 
-/* Belongs to its thread, but for the events channel's `fd`. */
+/* Owned by the channel's thread. Only the events channel's `fd` is closed by `requests_free`. */
 struct channel {
 	enum wire_channel kind;
 	int fd, state_fd;
-	struct held_fds *store;
+	struct held_fds *held;
 	struct tracefs_burst burst;
 };
 
 struct requests {
-	struct held_fds *store;
+	struct held_fds *held;
 	pthread_t events_thread;
 	int events_fd;
 };
 
-static int add_probe(struct held_fds *store, const struct wire_request *request, int file_fd,
-		     char *tracepoint)
+static int add_probe(struct held_fds *held, const struct wire_request *request, int file_fd, char *tracepoint)
 {
 	struct holding holding = { .kind = HOLDING_PROBE, .item = { .session = request->session, .fd = -1 } };
-	int result = held_fds_reserve(store);
+	int result = held_fds_reserve(held);
 
 	if (result >= 0)
 		result = probe_add(file_fd, request->probe.offset, request->text, request->probe.on_return,
 				   &holding.probe, tracepoint);
 	if (result >= 0)
-		held_fds_add(store, &holding);
+		held_fds_add(held, &holding);
 	return result;
 }
 
@@ -56,24 +55,24 @@ static int answer_events(struct channel *channel, const struct wire_request *req
 	switch (request->verb) {
 	case WIRE_OPEN_EVENT:
 		tracefs_burst_begin(&channel->burst);
-		result = events_open(channel->store, request, given_fd, reply->items, &step);
+		result = perf_open_event(channel->held, request, given_fd, reply->items, &step);
 		reply->step = step;
 		reply->item_count = result >= 0;
 		return result;
 	case WIRE_CREATE_MEMORY:
-		result = events_create_memory(channel->store, request, reply->items);
+		result = perf_open_memory(channel->held, request, reply->items);
 		reply->item_count = result >= 0;
 		return result;
 	case WIRE_ADD_PROBE:
 		tracefs_burst_begin(&channel->burst);
-		return add_probe(channel->store, request, given_fd, reply->tracepoint);
+		return add_probe(channel->held, request, given_fd, reply->tracepoint);
 	case WIRE_LIST:
 		reply->list_cursor = request->list_cursor;
 		reply->item_count =
-			held_fds_list(channel->store, &reply->list_cursor, reply->items, WIRE_FDS_MAX);
+			held_fds_list(channel->held, &reply->list_cursor, reply->items, WIRE_FDS_MAX);
 		return 0;
 	case WIRE_RELEASE:
-		held_fds_release(channel->store, request->session, request->handle);
+		held_fds_release(channel->held, request->session, request->handle);
 		return 0;
 	default:
 		return -EINVAL;
@@ -151,7 +150,7 @@ static bool serve_one(struct channel *channel)
 	if (size < 0) {
 		/* The worker never learns of what was made, and if it lives it still waits for a reply. */
 		if (reply.item_count && request.verb != WIRE_LIST)
-			held_fds_release(channel->store, request.session, reply.items[0].handle);
+			held_fds_release(channel->held, request.session, reply.items[0].handle);
 		reply = (struct wire_reply){ .status = (int32_t)size };
 		wire_send(channel->fd, &reply, offsetof(struct wire_reply, items), NULL);
 	}
@@ -199,42 +198,42 @@ static int channel_start(const struct channel *model, struct wire_fds *worker_fd
 	return code ? -code : ends[0];
 }
 
-int requests_new(struct held_fds *store, int state_fd, struct wire_fds *worker_fds, struct requests **result)
+int requests_new(struct held_fds *held, int state_fd, struct wire_fds *worker_fds, struct requests **result)
 {
-	struct requests *channels = calloc(1, sizeof(*channels));
+	struct requests *requests = calloc(1, sizeof(*requests));
 
-	if (!channels)
+	if (!requests)
 		return -ENOMEM;
-	channels->store = store;
+	requests->held = held;
 	/* The thread that must be joined starts last, so that no failure comes after it. */
 	for (int kind = 0; kind < WIRE_CHANNELS; kind++) {
-		struct channel model = { .kind = kind, .state_fd = state_fd, .store = store };
+		struct channel model = { .kind = kind, .state_fd = state_fd, .held = held };
 		pthread_t thread = 0;
 		int fd = channel_start(&model, worker_fds, &thread);
 
 		if (fd < 0) {
-			free(channels);
+			free(requests);
 			return fd;
 		}
 		if (kind == WIRE_EVENTS) {
-			channels->events_thread = thread;
-			channels->events_fd = fd;
+			requests->events_thread = thread;
+			requests->events_fd = fd;
 		} else {
 			pthread_detach(thread);
 		}
 	}
-	*result = channels;
+	*result = requests;
 	return 0;
 }
 
-void requests_free(struct requests *channels)
+void requests_free(struct requests *requests)
 {
-	if (!channels)
+	if (!requests)
 		return;
 	/* Something other than the worker might still hold its end. What is queued stays readable. */
-	shutdown(channels->events_fd, SHUT_RDWR);
-	pthread_join(channels->events_thread, NULL);
-	close(channels->events_fd);
-	held_fds_release_orphans(channels->store);
-	free(channels);
+	shutdown(requests->events_fd, SHUT_RDWR);
+	pthread_join(requests->events_thread, NULL);
+	close(requests->events_fd);
+	held_fds_release_orphans(requests->held);
+	free(requests);
 }

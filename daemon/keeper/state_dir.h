@@ -1,5 +1,6 @@
-/* The state directory. The worker owns only the folder "data" in it, so that naming a directory that has
- * other uses gives nothing away, and so that a directory which we made keeps the worker's user out. */
+/* The state directory. The worker owns only the folder "data" in it, so a --state-dir with other files in
+ * it does not expose them. The directory is made with mode 0700, so other processes of the worker's user
+ * cannot reach "data". */
 #pragma once
 
 #include <sys/types.h>

@@ -16,8 +16,8 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-/* Patience is counted in the ticks that the keeper was awake for, so that a frozen cgroup or a paused virtual
- * machine is not held against the worker. */
+/* Timeouts are counted in the ticks that the keeper was awake for, so that a frozen cgroup or a paused
+ * virtual machine is not held against the worker. */
 #define TICK_MS 1000
 #define SILENT_TICKS_MAX 10
 #define STARTING_TICKS_MAX 60
@@ -31,13 +31,13 @@ enum phase {
 	PHASE_ABSENT,
 	PHASE_STARTING,
 	PHASE_SERVING,
-	PHASE_LEAVING,	/* it was asked to */
+	PHASE_LEAVING,	/* it was asked to stop, or to make way for another */
 	PHASE_ABORTING, /* it was sent SIGABRT or SIGKILL */
 };
 
 struct supervisor {
 	struct worker_process_plan *plan;
-	struct worker_process child;
+	struct worker_process worker;
 	enum phase phase;
 	unsigned int phase_ticks, silent_ticks;
 	uint64_t tick_at, start_at, back_off_ms;
@@ -92,9 +92,9 @@ static void start_failed(struct supervisor *supervisor)
 	supervisor->back_off_ms = MIN(MAX(supervisor->back_off_ms * 2, BACK_OFF_FIRST_MS), BACK_OFF_MAX_MS);
 }
 
-static bool worker_spawn(const struct worker_process_plan *plan, struct worker_process *child)
+static bool worker_spawn(const struct worker_process_plan *plan, struct worker_process *worker)
 {
-	int result = worker_process_start(plan, child);
+	int result = worker_process_start(plan, worker);
 
 	if (result < 0)
 		log_error("cannot start %s as the worker: %s", plan->program, strerror(-result));
@@ -117,7 +117,7 @@ static void worker_start(struct supervisor *supervisor)
 {
 	supervisor->plan->setup.reloaded |= supervisor->reload_wanted;
 	upgrade_look(&supervisor->plan->setup.keeper_program);
-	if (!worker_spawn(supervisor->plan, &supervisor->child)) {
+	if (!worker_spawn(supervisor->plan, &supervisor->worker)) {
 		start_failed(supervisor);
 		return;
 	}
@@ -171,7 +171,7 @@ static bool worker_is_overdue(const struct supervisor *supervisor)
 {
 	switch (supervisor->phase) {
 	case PHASE_STARTING:
-		return supervisor->silent_ticks > (worker_process_is_stopped(&supervisor->child)
+		return supervisor->silent_ticks > (worker_process_is_stopped(&supervisor->worker)
 							   ? SILENT_TICKS_MAX
 							   : STARTING_TICKS_MAX);
 	case PHASE_SERVING:
@@ -196,13 +196,14 @@ static void tick(struct supervisor *supervisor)
 	if (!worker_is_overdue(supervisor))
 		return;
 
-	/* SIGABRT marks what a hung worker was busy with. One that somebody stopped is not at fault. */
-	if (supervisor->phase == PHASE_ABORTING || worker_process_is_stopped(&supervisor->child)) {
+	/* SIGABRT counts as a crash, so the next worker suspects the record that this one hung on. A worker
+	 * that somebody stopped is not at fault, and gets SIGKILL. */
+	if (supervisor->phase == PHASE_ABORTING || worker_process_is_stopped(&supervisor->worker)) {
 		log_warning("the worker is stopped or stuck; killing it");
-		kill(supervisor->child.pid, SIGKILL);
+		kill(supervisor->worker.pid, SIGKILL);
 	} else {
 		log_warning("the worker does not respond; aborting it");
-		kill(supervisor->child.pid, SIGABRT);
+		kill(supervisor->worker.pid, SIGABRT);
 	}
 	enter(supervisor, PHASE_ABORTING);
 }
@@ -232,13 +233,13 @@ static void read_signals(struct supervisor *supervisor, int signal_fd)
 static void advance(struct supervisor *supervisor)
 {
 	if (supervisor->phase == PHASE_SERVING && supervisor->stop_wanted) {
-		kill(supervisor->child.pid, SIGTERM);
+		kill(supervisor->worker.pid, SIGTERM);
 		supervisor->stop_sent = true;
 		enter(supervisor, PHASE_LEAVING);
 	} else if (supervisor->phase == PHASE_SERVING && supervisor->reload_wanted) {
 		log_info("reloading");
 		sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, (monotonic_ms() + 1) * 1000);
-		kill(supervisor->child.pid, SIGUSR1);
+		kill(supervisor->worker.pid, SIGUSR1);
 		enter(supervisor, PHASE_LEAVING);
 	} else if (supervisor->phase == PHASE_ABSENT && supervisor->stop_wanted &&
 		   !supervisor->worker_was_ready) {
@@ -270,7 +271,7 @@ static void turn(struct supervisor *supervisor, int signal_fd, int lifeline_fd)
 	struct pollfd watched[] = {
 		{ .fd = supervisor->stop_wanted ? -1 : lifeline_fd, .events = POLLIN },
 		{ .fd = signal_fd, .events = POLLIN },
-		{ .fd = supervisor->child.control_fd, .events = POLLIN },
+		{ .fd = supervisor->worker.control_fd, .events = POLLIN },
 	};
 	struct wire_report report;
 	int status;
@@ -280,9 +281,9 @@ static void turn(struct supervisor *supervisor, int signal_fd, int lifeline_fd)
 		want_stop(supervisor);
 	read_signals(supervisor, signal_fd);
 	/* Bounded, so that a flood cannot keep the keeper from its signals. */
-	for (int i = 0; i < 1024 && worker_process_read_report(&supervisor->child, &report); i++)
+	for (int i = 0; i < 1024 && worker_process_read_report(&supervisor->worker, &report); i++)
 		worker_reported(supervisor, &report);
-	if (worker_process_reap(&supervisor->child, &status))
+	if (worker_process_reap(&supervisor->worker, &status))
 		worker_ended(supervisor, status);
 	if (monotonic_ms() >= supervisor->tick_at)
 		tick(supervisor);
@@ -292,7 +293,7 @@ static void turn(struct supervisor *supervisor, int signal_fd, int lifeline_fd)
 
 enum supervisor_outcome supervisor_run(struct worker_process_plan *plan, int lifeline_fd)
 {
-	struct supervisor supervisor = { .plan = plan, .child = WORKER_PROCESS_NONE };
+	struct supervisor supervisor = { .plan = plan, .worker = WORKER_PROCESS_NONE };
 	sigset_t signals = handled_signals();
 	int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 
@@ -308,17 +309,17 @@ enum supervisor_outcome supervisor_run(struct worker_process_plan *plan, int lif
 
 int supervisor_run_once(const struct worker_process_plan *plan)
 {
-	struct worker_process child = WORKER_PROCESS_NONE;
+	struct worker_process worker = WORKER_PROCESS_NONE;
 	sigset_t signals = handled_signals();
 	int status;
 
-	if (!worker_spawn(plan, &child))
+	if (!worker_spawn(plan, &worker))
 		return EXIT_FAILURE;
-	while (!worker_process_reap(&child, &status)) {
+	while (!worker_process_reap(&worker, &status)) {
 		int received = sigwaitinfo(&signals, NULL);
 
 		if (received > 0 && received != SIGCHLD)
-			kill(child.pid, SIGKILL);
+			kill(worker.pid, SIGKILL);
 	}
 	if (status)
 		worker_log_end(plan, status);

@@ -12,7 +12,8 @@ enum supervisor_outcome {
 /* Before any thread starts. */
 void supervisor_block_signals(void);
 
-/* Returns with no worker left. It also stops when `lifeline_fd`, unless that is -1, reaches its end. */
+/* Returns with no worker left. A private daemon also stops at the end of input on `lifeline_fd`, a pipe
+ * from the client that started it. Other daemons pass -1. */
 enum supervisor_outcome supervisor_run(struct worker_process_plan *plan, int lifeline_fd);
 
 /* Runs one worker to its end, and kills it on a signal. Returns EXIT_SUCCESS only if the worker did. */

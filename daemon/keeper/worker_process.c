@@ -15,7 +15,7 @@
 #define VARIABLES_PASSED "@(PERFSTREAM_*|JOURNAL_STREAM|TZ|LD_*|*SAN_OPTIONS|GCOV_*)=*"
 #define VARIABLES_MAX 64
 
-/* A session of its own keeps the terminal's signals from the worker, and the terminal from it. */
+/* setsid keeps the terminal's signals from the worker, and the worker from the terminal. */
 static int spawn(const struct worker_process_plan *plan, int control_fd, pid_t *pid)
 {
 	char *arguments[] = { (char *)plan->program, WIRE_WORKER_ARGUMENT, NULL };
@@ -45,30 +45,30 @@ static int spawn(const struct worker_process_plan *plan, int control_fd, pid_t *
 	return -code;
 }
 
-static void control_close(struct worker_process *child)
+static void control_close(struct worker_process *worker)
 {
-	if (child->control_fd >= 0)
-		close(child->control_fd);
-	child->control_fd = -1;
+	if (worker->control_fd >= 0)
+		close(worker->control_fd);
+	worker->control_fd = -1;
 }
 
-static void child_clear(struct worker_process *child)
+static void worker_process_clear(struct worker_process *worker)
 {
-	control_close(child);
-	requests_free(child->channels);
-	*child = WORKER_PROCESS_NONE;
+	control_close(worker);
+	requests_free(worker->requests);
+	*worker = WORKER_PROCESS_NONE;
 }
 
-int worker_process_start(const struct worker_process_plan *plan, struct worker_process *child)
+int worker_process_start(const struct worker_process_plan *plan, struct worker_process *worker)
 {
 	struct wire_fds channel_fds = { 0 };
 	int control[2], result;
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) < 0)
 		return -errno;
-	child->control_fd = control[0];
+	worker->control_fd = control[0];
 
-	result = requests_new(plan->store, plan->state_fd, &channel_fds, &child->channels);
+	result = requests_new(plan->held, plan->state_fd, &channel_fds, &worker->requests);
 	if (result >= 0) {
 		struct wire_fds all = channel_fds;
 
@@ -80,26 +80,26 @@ int worker_process_start(const struct worker_process_plan *plan, struct worker_p
 	}
 	wire_fds_close(&channel_fds);
 	if (result >= 0)
-		result = spawn(plan, control[1], &child->pid);
+		result = spawn(plan, control[1], &worker->pid);
 	close(control[1]);
 	if (result < 0)
-		child_clear(child);
+		worker_process_clear(worker);
 	return result;
 }
 
-bool worker_process_read_report(struct worker_process *child, struct wire_report *report)
+bool worker_process_read_report(struct worker_process *worker, struct wire_report *report)
 {
 	ssize_t size;
 
-	if (child->control_fd < 0)
+	if (worker->control_fd < 0)
 		return false;
-	size = recv(child->control_fd, report, sizeof(*report), MSG_DONTWAIT);
+	size = recv(worker->control_fd, report, sizeof(*report), MSG_DONTWAIT);
 	if (size == 0)
-		control_close(child);
+		control_close(worker);
 	if (size != sizeof(*report))
 		return false;
 
-	/* The status goes into a message to systemd, where a new line would begin an order. */
+	/* The status goes into a message to systemd, where a new line would begin another assignment. */
 	report->status[sizeof(report->status) - 1] = '\0';
 	for (char *at = report->status; *at; at++)
 		if ((unsigned char)*at < ' ')
@@ -107,17 +107,17 @@ bool worker_process_read_report(struct worker_process *child, struct wire_report
 	return true;
 }
 
-bool worker_process_is_stopped(const struct worker_process *child)
+bool worker_process_is_stopped(const struct worker_process *worker)
 {
 	siginfo_t info = { 0 };
 
-	return waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
+	return waitid(P_PID, (id_t)worker->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
 }
 
-bool worker_process_reap(struct worker_process *child, int *status)
+bool worker_process_reap(struct worker_process *worker, int *status)
 {
-	if (!child->pid || waitpid(child->pid, status, WNOHANG) <= 0)
+	if (!worker->pid || waitpid(worker->pid, status, WNOHANG) <= 0)
 		return false;
-	child_clear(child);
+	worker_process_clear(worker);
 	return true;
 }

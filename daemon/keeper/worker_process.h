@@ -10,25 +10,25 @@ struct held_fds;
 struct worker_process_plan {
 	char program[PATH_MAX];
 	struct wire_setup setup;
-	struct held_fds *store;
+	struct held_fds *held;
 	int listen_fd, metrics_fd, state_fd; /* each may be -1, the first only for a check */
 };
 
 struct worker_process {
 	pid_t pid; /* 0 while there is none */
 	int control_fd;
-	struct requests *channels;
+	struct requests *requests;
 };
 
 #define WORKER_PROCESS_NONE ((struct worker_process){ .control_fd = -1 })
 
 /* From the main thread only, because the worker dies with the thread that started it. */
-int worker_process_start(const struct worker_process_plan *plan, struct worker_process *child);
+int worker_process_start(const struct worker_process_plan *plan, struct worker_process *worker);
 
 /* Takes the next report, if there is one. Never blocks. */
-bool worker_process_read_report(struct worker_process *child, struct wire_report *report);
+bool worker_process_read_report(struct worker_process *worker, struct wire_report *report);
 
-bool worker_process_is_stopped(const struct worker_process *child);
+bool worker_process_is_stopped(const struct worker_process *worker);
 
-/* If it has ended, gives its wait status and leaves WORKER_PROCESS_NONE, with the store free for another. */
-bool worker_process_reap(struct worker_process *child, int *status);
+/* If it has ended, gives its wait status and leaves WORKER_PROCESS_NONE, with `held` free for another. */
+bool worker_process_reap(struct worker_process *worker, int *status);

@@ -1,4 +1,5 @@
-/* The little that privileged code reads of a stranger's ELF file: fixed-size headers, into the stack. */
+/* Reads an ELF file's type and build id. The keeper does this as root on untrusted files, so it uses no
+ * library and no heap, and reads only headers and notes. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,5 +1,6 @@
 #include "privsep/file_policy.h"
 
+#include "proto/array.h"
 #include "privsep/build_id.h"
 #include "privsep/process_files.h"
 #include "privsep/tracefs.h"
@@ -17,8 +18,8 @@
 
 enum {
 	RULE_DEEP = 1 << 0,	  /* its wildcards also match slashes */
-	RULE_FOLDER = 1 << 1,	  /* it allows no file */
-	RULE_FIRST_WORD = 1 << 2, /* the worker gets only that, and the keeper does the reading */
+	RULE_FOLDER = 1 << 1,	  /* the path must be a folder */
+	RULE_FIRST_WORD = 1 << 2, /* the worker gets only the file's first word */
 };
 
 #define PID "+([0-9])"
@@ -77,7 +78,7 @@ static const struct rule *rule_find(enum keeper_root root, const char *path)
 {
 	if (path_climbs(path))
 		return NULL;
-	for (const struct rule *rule = rules; rule < rules + sizeof(rules) / sizeof(*rules); rule++) {
+	for (const struct rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++) {
 		int flags = FNM_EXTMATCH | (rule->flags & RULE_DEEP ? 0 : FNM_PATHNAME);
 
 		if (rule->root == root && fnmatch(rule->pattern, path, flags) == 0)
@@ -112,7 +113,8 @@ static int open_below(int root_fd, const char *path, const struct rule *rule)
 	return fd;
 }
 
-/* For a file whose permissions the kernel checks at each read. Closes `fd`. */
+/* Copies the file's first word into a memfd, and closes `fd`. The kernel checks the permissions of
+ * /proc/PID/syscall at each read, so the worker could not read from `fd` itself. */
 static int first_word_copy(int fd)
 {
 	char text[32] = "";
@@ -158,37 +160,4 @@ int file_policy_open_elf(const char *path)
 		return -ENOEXEC;
 	}
 	return fd == -ESTALE ? -ENOEXEC : fd;
-}
-
-int file_policy_read(int fd, size_t limit, char **text, size_t *size)
-{
-	size_t length = 0, capacity = 0;
-	char *buffer = NULL;
-	ssize_t got;
-
-	do {
-		if (length + 1 >= capacity) {
-			char *grown = realloc(buffer, capacity = capacity ? capacity * 2 : 4096);
-
-			if (!grown) {
-				free(buffer);
-				return -ENOMEM;
-			}
-			buffer = grown;
-		}
-		got = TEMP_FAILURE_RETRY(read(fd, buffer + length, capacity - length - 1));
-		if (got < 0 || (size_t)got > limit - length) {
-			int code = got < 0 ? -errno : -EFBIG;
-
-			free(buffer);
-			return code;
-		}
-		length += (size_t)got;
-	} while (got);
-
-	buffer[length] = '\0';
-	*text = buffer;
-	if (size)
-		*size = length;
-	return 0;
 }

@@ -6,8 +6,6 @@
 
 #include "privsep/request.h"
 
-#include <stddef.h>
-
 /* Before any thread starts. `path` is not copied. Without it there are no files under KEEPER_ROOT_CONFIG. */
 void file_policy_set_config_dir(const char *path);
 
@@ -15,6 +13,3 @@ int file_policy_open(enum keeper_root root, const char *path);
 
 /* -ENOEXEC for anything but a program or a library. */
 int file_policy_open_elf(const char *path);
-
-/* Reads the rest of `fd`, up to `limit` bytes (-EFBIG beyond), and adds a NUL. `size` may be NULL. */
-int file_policy_read(int fd, size_t limit, char **text, size_t *size);

@@ -1,5 +1,6 @@
 #include "privsep/process_files.h"
 
+#include "base/fd.h"
 #include "privsep/proc_stat.h"
 
 #include <errno.h>
@@ -24,7 +25,7 @@
 /* File times come from a coarse clock, and a process's start is known to a tick. */
 #define START_SLACK_SECONDS 2
 
-/* Whose map file a process may have. */
+/* What a JIT map file must match to count as a process's own. */
 struct owner {
 	uid_t uid;
 	long pid; /* as the process itself sees it */
@@ -86,16 +87,6 @@ static int open_in_root(int process, const char *path, int flags)
 	return mapped_open_handle(handle);
 }
 
-static FILE *stream_open(int folder, const char *name)
-{
-	int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
-	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
-
-	if (fd >= 0 && !stream)
-		close(fd);
-	return stream;
-}
-
 /* On btrfs and overlayfs, stat and a mapping disagree about a file's device, so this compares two mappings.
  */
 static bool maps_as(int fd, const struct file_identity *identity)
@@ -110,7 +101,7 @@ static bool maps_as(int fd, const struct file_identity *identity)
 		return false;
 	snprintf(wanted, sizeof(wanted), " %02x:%02x %" PRIu64 " ", identity->major, identity->minor,
 		 identity->inode);
-	maps = stream_open(AT_FDCWD, "/proc/self/maps");
+	maps = fd_to_stream(openat(AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC));
 	while (maps && getline(&line, &size, maps) > 0)
 		if (strtoull(line, NULL, 16) == (uintptr_t)page) {
 			const char *device = strchr(line, ':');
@@ -173,7 +164,7 @@ static int open_debug(int process, const char *path, int program)
 
 static bool owner_read_status(int process, struct owner *owner)
 {
-	FILE *status = stream_open(process, "status");
+	FILE *status = fd_to_stream(openat(process, "status", O_RDONLY | O_CLOEXEC));
 	bool has_uid = false;
 	char *line = NULL;
 	size_t size = 0;
@@ -208,7 +199,7 @@ static bool owner_read_start(int process, struct owner *owner)
 	return true;
 }
 
-/* Anyone can plant a name in /tmp. A second link may be to a file that is no map at all. */
+/* Anyone can create this name in /tmp as a link to a secret file, so symbolic and hard links are refused. */
 static int open_jit_file(int process, long pid, struct stat *file)
 {
 	char path[NAME_BYTES];
@@ -259,7 +250,7 @@ int mapped_open(const struct mapped_request *request, int given_fd)
 		return -EINVAL;
 	if (!request->pid)
 		return open_for(-1, request, given_fd);
-	/* Everything is read through one handle, which a later process with the same pid does not inherit. */
+	/* One descriptor of /proc/PID serves all reads. It never refers to a later process with that pid. */
 	snprintf(name, sizeof(name), "/proc/%d", request->pid);
 	process = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (process < 0)

@@ -12,7 +12,7 @@
  * is a mount that no other process sees. */
 int tracefs_root(void);
 
-/* One thread's claim to be opening. It starts as all zeroes. */
+/* A burst is a run of opens by one thread, during which it holds the shared flock. It starts zeroed. */
 struct tracefs_burst {
 	bool active;
 	int fd;

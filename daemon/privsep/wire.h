@@ -40,13 +40,17 @@ enum wire_channel {
  * the metrics socket if there is one. For a check, a connection to the running daemon takes the place of
  * both, if there is one. */
 struct wire_setup {
-	uint64_t memory_budget, descriptor_limit, locked_limit;
+	uint64_t memory_budget;			 /* for all rings, backlogs and tables */
+	uint64_t descriptor_limit, locked_limit; /* RLIMIT_NOFILE and RLIMIT_MEMLOCK */
 	pid_t keeper_pid;
-	uid_t owner, user;
-	gid_t group, control_group;
-	uint32_t restarts;
-	bool after_crash, reloaded;
-	bool check, has_state_dir; /* for `perfstreamd --check` */
+	uid_t owner; /* who started the daemon */
+	uid_t user;  /* who the worker becomes, with `group` */
+	gid_t group;
+	gid_t control_group;	   /* the group `perfstream`, or -1 */
+	uint32_t restarts;	   /* how many workers this keeper had before */
+	bool after_crash;	   /* the last one died of its own fault, not of SIGKILL or SIGTERM */
+	bool reloaded;		   /* a reload was asked for since a worker was last ready */
+	bool check, has_state_dir; /* for `perfstreamd --check`: whether the daemon would have one */
 	struct keeper_program keeper_program;
 	char config_dir[PATH_MAX];	/* or empty */
 	char layout[WIRE_LAYOUT_BYTES]; /* empty for the first worker */

@@ -1,5 +1,6 @@
 #include "stacks/maps_update.h"
 
+#include "base/fd.h"
 #include "base/clock.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
@@ -84,16 +85,10 @@ static bool mapping_from_line(char *line, struct mapping *mapping)
 /* What the thread `tid` has mapped now, or NULL. */
 static FILE *proc_maps_open(int32_t tid)
 {
-	FILE *stream;
 	char path[32];
-	int fd;
 
 	snprintf(path, sizeof(path), "%d/maps", tid);
-	fd = keeper_open(KEEPER_ROOT_PROC, path);
-	stream = fd < 0 ? NULL : fdopen(fd, "r");
-	if (fd >= 0 && !stream)
-		close(fd);
-	return stream;
+	return fd_to_stream(keeper_open(KEEPER_ROOT_PROC, path));
 }
 
 /* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none. */

@@ -1,5 +1,6 @@
 /* perfstream-worker, the daemon's unprivileged program. Only the keeper runs it; see privsep/wire.h. */
 #include "base/log.h"
+#include "durable/layout.h"
 #include "host/keeper_client.h"
 #include "privsep/wire.h"
 #include "worker/drop_privileges.h"
@@ -40,27 +41,6 @@ static bool keeper_join(struct wire_setup *setup, struct wire_fds *fds)
 	return true;
 }
 
-static int run(const struct wire_setup *setup, const struct wire_fds *fds)
-{
-	struct worker_options options = {
-		.listen_fd = fds->count > WIRE_CHANNELS ? fds->fds[WIRE_CHANNELS] : -1,
-		.metrics_fd = fds->count > WIRE_CHANNELS + 1 ? fds->fds[WIRE_CHANNELS + 1] : -1,
-		.keeper_pid = setup->keeper_pid,
-		.keeper_program = &setup->keeper_program,
-		.owner = setup->owner,
-		.control_group = setup->control_group,
-		.config_dir = setup->config_dir[0] ? setup->config_dir : NULL,
-		.memory_budget = setup->memory_budget,
-		.descriptor_limit = setup->descriptor_limit,
-		.locked_limit = setup->locked_limit,
-		.restarts = setup->restarts,
-		.after_crash = setup->after_crash,
-		.reloaded = setup->reloaded,
-	};
-
-	return setup->check ? worker_check(&options, setup->has_state_dir) : worker_run(&options);
-}
-
 int main(int argc, char **argv)
 {
 	struct wire_report first = { 0 };
@@ -79,5 +59,6 @@ int main(int argc, char **argv)
 		return WIRE_EXIT_OTHER_LAYOUT;
 	if (wire_send(WIRE_CONTROL_FD, &first, sizeof(first), NULL) < 0)
 		return EXIT_FAILURE;
-	return run(&setup, &fds);
+	return worker_run(&setup, fds.count > WIRE_CHANNELS ? fds.fds[WIRE_CHANNELS] : -1,
+			  fds.count > WIRE_CHANNELS + 1 ? fds.fds[WIRE_CHANNELS + 1] : -1);
 }

@@ -1,11 +1,12 @@
 #include "worker/worker.h"
 
+#include "proto/array.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "host/keeper_client.h"
 #include "host/threads.h"
-#include "privsep/upgrade.h"
+#include "privsep/wire.h"
 #include "proto/json_get.h"
 #include "server/methods/dispatch.h"
 #include "server/prometheus/http.h"
@@ -41,7 +42,7 @@ enum worker_phase {
 };
 
 struct worker {
-	const struct worker_options *options;
+	const struct wire_setup *setup;
 	enum worker_phase phase;
 	uint64_t deadline;
 	struct event_base *base;
@@ -54,7 +55,7 @@ struct worker {
 	struct metrics_session viewed[REGISTRY_SESSIONS_MAX];
 	const char *failed[REFUSALS_MAX];
 	struct event *signals, *heartbeat, *progress;
-	int signal_fd, state_fd;
+	int listen_fd, metrics_fd, signal_fd, state_fd;
 	char status[96];
 };
 
@@ -128,7 +129,7 @@ static void on_signal(evutil_socket_t fd, short what, void *context)
 	connections_accept(worker->methods.connections, false);
 	/* Only a SIGTERM from the keeper ends the daemon. After any other signal the keeper starts a new
 	 * worker, so the sessions stay as they are. */
-	if (signal.ssi_signo != SIGTERM || (pid_t)signal.ssi_pid != worker->options->keeper_pid) {
+	if (signal.ssi_signo != SIGTERM || (pid_t)signal.ssi_pid != worker->setup->keeper_pid) {
 		phase_enter(worker, WORKER_HANDING_OVER, HANDOVER_PATIENCE);
 		return;
 	}
@@ -141,10 +142,10 @@ static void worker_describe(void *context, struct json_object *result, bool peer
 	const struct worker *worker = context;
 
 	member_set_string(result, "version", PACKAGE_VERSION);
-	member_set_unsigned(result, "pid", (uint64_t)worker->options->keeper_pid);
-	member_set_bool(result, "restart_needed", upgrade_is_pending(worker->options->keeper_program));
+	member_set_unsigned(result, "pid", (uint64_t)worker->setup->keeper_pid);
+	member_set_bool(result, "restart_needed", upgrade_is_pending(&worker->setup->keeper_program));
 	member_set_unsigned(result, "worker_pid", (uint64_t)getpid());
-	member_set_unsigned(result, "worker_restarts", worker->options->restarts);
+	member_set_unsigned(result, "worker_restarts", worker->setup->restarts);
 	member_set_unsigned(result, "uptime", (clock_read(CLOCK_BOOTTIME) - worker->started) / NS_PER_SECOND);
 	json_object_object_add(result, "config_errors",
 			       peer_controls ? autostart_errors(worker->autostart) : json_object_new_array());
@@ -155,7 +156,7 @@ static void metrics_look(void *context, struct metrics_view *view)
 	struct worker *worker = context;
 	struct entry *entry;
 
-	*view = (struct metrics_view){ worker->options->restarts,
+	*view = (struct metrics_view){ worker->setup->restarts,
 				       connections_count(worker->methods.connections),
 				       budget_used(&worker->budget).memory,
 				       worker->budget.limit.memory,
@@ -201,23 +202,23 @@ static int signals_open(void)
 
 static void limits_divide(struct worker *worker)
 {
-	uint64_t limit = worker->options->descriptor_limit, ticks = 0;
+	uint64_t limit = worker->setup->descriptor_limit, ticks = 0;
 	uint64_t reserved = MIN(DESCRIPTORS_RESERVED, MAX(limit * 3 / 8, MIN(limit, 48)));
 
 	pthread_mutex_init(&worker->budget.lock, NULL);
-	worker->budget.limit = (struct charge){ worker->options->memory_budget, limit - reserved };
+	worker->budget.limit = (struct charge){ worker->setup->memory_budget, limit - reserved };
 	worker->budget.descriptors_reserved = reserved;
 	worker->methods.connection_limit = reserved * CONNECTIONS_MAX / DESCRIPTORS_RESERVED;
-	thread_start_time(worker->options->keeper_pid, &ticks);
+	thread_start_time(worker->setup->keeper_pid, &ticks);
 	worker->started = ticks * (NS_PER_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
 static bool registry_build(struct worker *worker)
 {
-	const struct worker_options *options = worker->options;
+	const struct wire_setup *setup = worker->setup;
 	struct session_host host = {
-		&worker->budget,      options->locked_limit, options->keeper_pid,  worker->state_fd,
-		options->after_crash, .base = worker->base,  .jobs = worker->jobs,
+		&worker->budget,    setup->locked_limit,  setup->keeper_pid,	worker->state_fd,
+		setup->after_crash, .base = worker->base, .jobs = worker->jobs,
 	};
 
 	worker->methods.registry = registry_new(&host);
@@ -226,20 +227,20 @@ static bool registry_build(struct worker *worker)
 
 static bool server_build(struct worker *worker)
 {
-	const struct worker_options *options = worker->options;
+	const struct wire_setup *setup = worker->setup;
 	struct methods *methods = &worker->methods;
 
 	methods->describe_worker = worker_describe;
 	methods->worker = worker;
 	if (!registry_build(worker))
 		return false;
-	worker->autostart = autostart_new(methods->registry, options->config_dir);
+	worker->autostart = autostart_new(methods->registry, setup->config_dir[0] ? setup->config_dir : NULL);
 	methods->connections = connections_new(&(struct connections_options){
-		worker->base, methods->registry, options->listen_fd, options->owner, options->control_group,
+		worker->base, methods->registry, worker->listen_fd, setup->owner, setup->control_group,
 		methods->connection_limit, methods_dispatch, methods });
-	if (options->metrics_fd >= 0)
-		worker->metrics = metrics_server_new(worker->base, options->metrics_fd, metrics_look, worker);
-	return worker->autostart && methods->connections && (worker->metrics || options->metrics_fd < 0);
+	if (worker->metrics_fd >= 0)
+		worker->metrics = metrics_server_new(worker->base, worker->metrics_fd, metrics_look, worker);
+	return worker->autostart && methods->connections && (worker->metrics || worker->metrics_fd < 0);
 }
 
 static bool worker_build(struct worker *worker)
@@ -269,61 +270,54 @@ static void worker_free(struct worker *worker)
 	connections_free(worker->methods.connections);
 	autostart_free(worker->autostart);
 	registry_free(worker->methods.registry);
-	for (size_t i = 0; i < sizeof(events) / sizeof(events[0]); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(events); i++)
 		if (events[i])
 			event_free(events[i]);
 	if (worker->base)
 		event_base_free(worker->base);
-	free(worker);
 }
 
-int worker_run(const struct worker_options *options)
+static int serve(struct worker *worker)
 {
-	struct worker *worker = calloc(1, sizeof(*worker));
-	int result = -ENOMEM;
+	const struct wire_setup *setup = worker->setup;
+	int result;
 
-	/* Jobs come and go on many threads. An arena for each would keep what they free. */
+	/* Jobs come and go on many threads. A malloc arena for each would keep what they free. */
 	mallopt(M_ARENA_MAX, 2);
-	if (!worker)
-		return EXIT_FAILURE;
-	worker->options = options;
-	if (worker_build(worker))
-		result = registry_recover(worker->methods.registry);
+	result = worker_build(worker) ? registry_recover(worker->methods.registry) : -ENOMEM;
 	if (result < 0) {
 		log_error("cannot start the worker: %s", strerror(-result));
-		worker_free(worker);
 		return EXIT_FAILURE;
 	}
 	snapshot_store_sweep(worker->state_fd);
-	if (!options->restarts || options->reloaded)
-		autostart_apply(worker->autostart, !options->restarts);
+	if (!setup->restarts || setup->reloaded)
+		autostart_apply(worker->autostart, !setup->restarts);
 	else
 		autostart_review(worker->autostart);
 	/* The first worker accepts clients only once its sessions have started, so that none seems missing.
 	 */
-	connections_accept(worker->methods.connections, options->restarts > 0);
+	connections_accept(worker->methods.connections, setup->restarts > 0);
 	phase_enter(worker, WORKER_STARTING, 0);
-	result = event_base_dispatch(worker->base);
-	worker_free(worker);
-	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	return event_base_dispatch(worker->base) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int worker_check(const struct worker_options *options, bool has_state_dir)
+static int check(struct worker *worker)
 {
-	struct worker *worker = calloc(1, sizeof(*worker));
-	int status = EXIT_FAILURE;
-
-	if (!worker)
-		return EXIT_FAILURE;
-	worker->options = options;
 	/* Sessions ask whether there is a state directory. This stand-in has no files, and takes none. */
-	worker->state_fd = has_state_dir ? open("/dev/null", O_PATH | O_CLOEXEC) : -1;
+	worker->state_fd = worker->setup->has_state_dir ? open("/dev/null", O_PATH | O_CLOEXEC) : -1;
 	worker->base = event_base_new();
 	limits_divide(worker);
 	if (worker->base && registry_build(worker))
-		status = check_run(options->config_dir, options->listen_fd, worker->methods.registry);
-	else
-		log_error("cannot start the worker: %s", strerror(ENOMEM));
-	worker_free(worker);
+		return check_run(worker->setup->config_dir, worker->listen_fd, worker->methods.registry);
+	log_error("cannot start the worker: %s", strerror(ENOMEM));
+	return EXIT_FAILURE;
+}
+
+int worker_run(const struct wire_setup *setup, int listen_fd, int metrics_fd)
+{
+	struct worker worker = { .setup = setup, .listen_fd = listen_fd, .metrics_fd = metrics_fd };
+	int status = setup->check ? check(&worker) : serve(&worker);
+
+	worker_free(&worker);
 	return status;
 }

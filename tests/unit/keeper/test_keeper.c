@@ -1,4 +1,6 @@
 /* Both ends of the link in one process, against the real kernel. */
+#include "base/fd.h"
+#include "host/keeper_client.h"
 #include "keeper/closer.h"
 #include "keeper/held_fds.h"
 #include "keeper/requests.h"
@@ -144,11 +146,10 @@ static bool probe_is_registered(const char *tracepoint)
 	char *list, word[256];
 	bool found;
 
-	assert_int_equal(file_policy_read(fd, 1 << 24, &list, NULL), 0);
+	assert_int_equal(fd_read_all(fd, 1 << 24, &list, NULL), 0);
 	snprintf(word, sizeof(word), ":%s ", tracepoint);
 	found = strstr(list, word);
 	free(list);
-	close(fd);
 	return found;
 }
 

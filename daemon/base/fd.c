@@ -1,0 +1,62 @@
+#include "base/fd.h"
+
+#include "proto/array.h"
+
+#include <sys/param.h>
+#include <unistd.h>
+
+#define FIRST_BYTES 4096
+
+int fd_read_all(int fd, size_t limit, char **text, size_t *size)
+{
+	size_t length = 0, capacity = 0;
+	char *buffer = NULL;
+	ssize_t got = 1;
+	int result = 0;
+
+	if (fd < 0)
+		return fd;
+	while (got && result == 0 &&
+	       (result = ARRAY_RESERVE(buffer, capacity, MAX(length + 2, FIRST_BYTES))) == 0) {
+		got = TEMP_FAILURE_RETRY(read(fd, buffer + length, capacity - length - 1));
+		if (got < 0 || (length += (size_t)got) > limit)
+			result = got < 0 ? -errno : -EFBIG;
+	}
+	close(fd);
+	if (result < 0) {
+		free(buffer);
+		return result;
+	}
+	buffer[length] = '\0';
+	*text = buffer;
+	if (size)
+		*size = length;
+	return 0;
+}
+
+FILE *fd_to_stream(int fd)
+{
+	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
+
+	if (fd >= 0 && !stream)
+		close(fd);
+	return stream;
+}
+
+DIR *fd_to_folder(int fd)
+{
+	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+
+	if (fd >= 0 && !folder)
+		close(fd);
+	return folder;
+}
+
+struct dirent *folder_next_subfolder(DIR *folder)
+{
+	for (struct dirent *entry; folder && (entry = readdir(folder));)
+		if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+		    strcmp(entry->d_name, "..") != 0)
+			return entry;
+	return NULL;
+}
