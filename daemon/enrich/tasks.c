@@ -5,7 +5,6 @@
 #include "host/keeper_client.h"
 
 #include <assert.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -241,11 +240,7 @@ static struct name name_read(int32_t pid, int32_t tid)
 
 	name.verified = name.checked = clock_now();
 	snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", pid, tid);
-	/* Asking the keeper costs several times as much. It is needed where /proc hides other users' tasks.
-	 */
-	fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		fd = keeper_open(KEEPER_ROOT_PROC, path + strlen("/proc/"));
+	fd = keeper_open_public(path);
 	if (fd < 0)
 		return name;
 	size = read(fd, text, sizeof(text) - 1);

@@ -220,8 +220,8 @@ static void features_check(struct findings *findings)
 
 static void programs_check(struct findings *findings, bool daemon_needed)
 {
-	static const char *const names[] = { "perfstreamd", "perfstream-replay", "perfstream-export",
-					     "perfstream-forward" };
+	static const char *const names[] = { "perfstreamd", "perfstream-worker", "perfstream-replay",
+					     "perfstream-export", "perfstream-forward" };
 	char path[PATH_MAX];
 	struct error error;
 	bool all = true;
@@ -229,7 +229,7 @@ static void programs_check(struct findings *findings, bool daemon_needed)
 	for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
 		if (program_find(i == 0 ? SBINDIR : PKGLIBEXECDIR, names[i], path, &error) == 0)
 			continue;
-		note(findings, "programs", i == 0 && daemon_needed ? VERDICT_BLOCKED : VERDICT_LIMITED,
+		note(findings, "programs", i <= 1 && daemon_needed ? VERDICT_BLOCKED : VERDICT_LIMITED,
 		     "install the whole package; forward is built only with libnats", "%s", error.message);
 		all = false;
 	}
