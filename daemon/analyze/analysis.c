@@ -108,7 +108,7 @@ static void span_take(struct analysis *self, const struct pair *pair, const stru
 }
 
 static void moment_take(struct analysis *self, const struct step *step, const struct moment *moment,
-			const struct context *context)
+			const struct sample_context *context)
 {
 	analysis_lock(self);
 	for (; step->side; step++) {
@@ -130,7 +130,8 @@ static void moment_take(struct analysis *self, const struct step *step, const st
 	analysis_unlock(self);
 }
 
-void analysis_sample(struct analysis *analysis, const struct sample *sample, const struct context *context)
+void analysis_sample(struct analysis *analysis, const struct sample *sample,
+		     const struct sample_context *context)
 {
 	const struct traced_event *event = sample->event;
 	const struct step *steps = analysis->event_steps[event->index];
@@ -152,7 +153,8 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample, con
 		moment_take(analysis, steps, &moment, context);
 }
 
-void analysis_record(struct analysis *analysis, const struct record *record, const struct context *context)
+void analysis_record(struct analysis *analysis, const struct record *record,
+		     const struct sample_context *context)
 {
 	struct moment moment = {
 		.event = record->misc & PERF_RECORD_MISC_SWITCH_OUT ? &analysis->switch_out

@@ -34,10 +34,12 @@ bool analysis_has_triggers(const struct analysis *analysis);
 /* Whether it looks at this event's samples at all. */
 bool analysis_uses(const struct analysis *analysis, const struct traced_event *event);
 
-void analysis_sample(struct analysis *analysis, const struct sample *sample, const struct context *context);
+void analysis_sample(struct analysis *analysis, const struct sample *sample,
+		     const struct sample_context *context);
 
 /* Takes any record, and looks at those of forks, exits and context switches. */
-void analysis_record(struct analysis *analysis, const struct record *record, const struct context *context);
+void analysis_record(struct analysis *analysis, const struct record *record,
+		     const struct sample_context *context);
 /* The record types, as bits, that the spec asked for only to analyse them, and that should become no lines.
  */
 uint64_t analysis_hidden_records(const struct analysis *analysis);

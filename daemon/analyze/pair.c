@@ -211,7 +211,7 @@ void pair_write_span(const struct pair *pair, const struct facts *span, const st
 		span_task_encode(pair, span, json);
 	else
 		encode_task(wiring->encoder, json, who->pid, who->tid,
-			    &(struct context){ who->task, who->cgroup });
+			    &(struct sample_context){ who->task, who->cgroup });
 	if (pair->labels.names.count) {
 		labels_key(&pair->labels, span, key);
 		labels_encode(&pair->labels.names, key, json);

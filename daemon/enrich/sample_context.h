@@ -21,7 +21,7 @@ struct cgroup {
 
 struct stack;
 
-struct context {
+struct sample_context {
 	const struct task *task;
 	const struct cgroup *cgroup;
 	const struct stack *stack;

@@ -115,7 +115,7 @@ static bool sample_is_own(const struct pipeline *pipeline, const struct sample *
 static void pipeline_sample(struct pipeline *pipeline, const struct source_record *record)
 {
 	struct output_totals *totals = output_totals(pipeline->output);
-	struct context context = { 0 };
+	struct sample_context context = { 0 };
 	struct sample sample;
 
 	if (!record->event || sample_decode(record->event, record->header, &sample) < 0) {
@@ -199,7 +199,7 @@ static void pipeline_check_detached(struct pipeline *pipeline, const struct reco
 static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 						      const struct source_record *source)
 {
-	struct context context = { 0 };
+	struct sample_context context = { 0 };
 	struct record record;
 	bool shown;
 	int result = source->event ? record_decode(source->event, source->header, &record) : -EOPNOTSUPP;

@@ -49,7 +49,7 @@ static void measure(const struct subject *subject)
 					      .sample_period = 1,
 					      .sample_type =
 						      SAMPLING_BASE | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW };
-	const struct context context = { &(struct task){ 1, 6164, 6164, "workload" } };
+	const struct sample_context context = { &(struct task){ 1, 6164, 6164, "workload" } };
 	struct encoder *encoder = encoder_new(0);
 	uint64_t best = UINT64_MAX, raw[8];
 	struct json json = { lines };

@@ -41,7 +41,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		abort();
 	plan_read_common_pid(plan, sample.raw);
 	json_literal(&json, "{\"seq\":1");
-	encode_sample(encoder, &json, &sample, &(struct context){ 0 });
+	encode_sample(encoder, &json, &sample, &(struct sample_context){ 0 });
 	memcpy(json.at, "}", 2);
 	parsed = json_tokener_parse(line);
 	if (!parsed && !json.full)

@@ -17,9 +17,9 @@ static void encode(struct encoder *encoder, const struct traced_event *event,
 
 	json_literal(&json, "{\"seq\":1");
 	if (header->type == PERF_RECORD_SAMPLE && sample_decode(event, header, &sample) == 0)
-		encode_sample(encoder, &json, &sample, &(struct context){ 0 });
+		encode_sample(encoder, &json, &sample, &(struct sample_context){ 0 });
 	else if (record_decode(event, header, &record) == 0)
-		encode_record(encoder, &json, &record, &(struct context){ 0 });
+		encode_record(encoder, &json, &record, &(struct sample_context){ 0 });
 	if (json.full)
 		return;
 	memcpy(json.at, "}", 2);

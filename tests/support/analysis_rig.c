@@ -138,8 +138,8 @@ void rig_feed(struct rig *rig, const struct rig_hit *hit)
 	size_t path_size = (size_t)snprintf(raw.strings, sizeof(raw.strings), "%s", hit->path ?: "") + 1;
 	struct task task = { ++serial, hit->tid, hit->tid };
 	struct cgroup cgroup = { ++serial, "/test", hit->unit };
-	struct context context = { hit->comm ? &task : NULL, hit->unit ? &cgroup : NULL, NULL, hit->late,
-				   hit->own };
+	struct sample_context context = { hit->comm ? &task : NULL, hit->unit ? &cgroup : NULL, NULL,
+					  hit->late, hit->own };
 	struct sample sample = {
 		.event = rig->events[hit->event],
 		.pid = hit->tid,

@@ -9,7 +9,7 @@ struct numbered_loss {
 	enum loss_kind kind;
 };
 
-static enum loss_kind kind_find(struct text where)
+enum loss_kind loss_kind_of_text(struct text where)
 {
 	for (enum loss_kind kind = LOSS_KERNEL; kind < LOSS_SUBSCRIBER; kind++)
 		if (text_is(where, loss_kind_names[kind]))
@@ -17,10 +17,8 @@ static enum loss_kind kind_find(struct text where)
 	return LOSS_NONE;
 }
 
-bool earlier_add_total(struct earlier *earlier, struct text where, int64_t count, bool uncounted)
+bool earlier_add_total(struct earlier *earlier, enum loss_kind kind, int64_t count, bool uncounted)
 {
-	enum loss_kind kind = kind_find(where);
-
 	if (kind == LOSS_NONE)
 		return false;
 	earlier->unplaced[kind].samples += (uint64_t)MAX(count, 0);
@@ -30,10 +28,10 @@ bool earlier_add_total(struct earlier *earlier, struct text where, int64_t count
 	return true;
 }
 
-void earlier_add_numbered(struct earlier *earlier, struct text where, int64_t count, uint64_t seq)
+void earlier_add_numbered(struct earlier *earlier, enum loss_kind kind, int64_t count, uint64_t seq)
 {
 	memory_reserve(earlier->losses, earlier->capacity, earlier->count + 1);
-	earlier->losses[earlier->count++] = (struct numbered_loss){ seq, count, kind_find(where) };
+	earlier->losses[earlier->count++] = (struct numbered_loss){ seq, count, kind };
 }
 
 void earlier_place(struct earlier *earlier, uint64_t seq)

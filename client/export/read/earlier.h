@@ -24,9 +24,12 @@ struct earlier {
 	size_t count, capacity;
 };
 
-/* A negative count is unknown. `earlier_add_total` returns false for a `where` that has no totals. */
-bool earlier_add_total(struct earlier *earlier, struct text where, int64_t count, bool uncounted);
-void earlier_add_numbered(struct earlier *earlier, struct text where, int64_t count, uint64_t seq);
+/* `loss_kind_parse` for text that does not end in NUL. */
+enum loss_kind loss_kind_of_text(struct text where);
+
+/* A negative count is unknown. `earlier_add_total` returns false for a kind that has no totals. */
+bool earlier_add_total(struct earlier *earlier, enum loss_kind kind, int64_t count, bool uncounted);
+void earlier_add_numbered(struct earlier *earlier, enum loss_kind kind, int64_t count, uint64_t seq);
 
 /* The totals that were just added precede line `seq`, which is UINT64_MAX if their piece has no more lines.
  */

@@ -198,25 +198,26 @@ static bool pieces_take_lost(struct pieces *pieces, const struct line *line, boo
 {
 	struct stream *stream = pieces->current;
 	struct text where = line_string(line, "where");
+	enum loss_kind kind = loss_kind_of_text(where);
 	int64_t count = line_integer(line, "count", -1);
 	int64_t first = line_integer(line, "from_seq", 0), last = line_integer(line, "to_seq", 0);
 	bool uncounted = line_flag(line, "uncounted");
 
-	if (!line->seq && first > 0 && last >= first && text_is(where, "subscriber"))
+	if (!line->seq && first > 0 && last >= first && kind == LOSS_SUBSCRIBER)
 		return stream_take_miss(stream,
 					(struct miss){ (uint64_t)first, (uint64_t)last, count, uncounted });
 	/* Each reader adds this line to the start of a session that has replaced another. */
-	if (!line->seq && stream->label && text_is(where, "restart")) {
+	if (!line->seq && stream->label && kind == LOSS_RESTART) {
 		shared |= stream->restart_told;
 		stream->restart_told = true;
 	}
-	if (!line->seq && stream->joined_late && !text_is(where, "restart") &&
-	    earlier_add_total(&stream->earlier, where, count, uncounted)) {
+	if (!line->seq && stream->joined_late && kind != LOSS_RESTART &&
+	    earlier_add_total(&stream->earlier, kind, count, uncounted)) {
 		loss_add(&pieces->loss, where, 0); /* places are listed in the order of the input */
 		return true;
 	}
 	if (line->seq)
-		earlier_add_numbered(&stream->earlier, where, count, line->seq);
+		earlier_add_numbered(&stream->earlier, kind, count, line->seq);
 	stream->lost_by_lines += count < 0 ? 0 : (uint64_t)count;
 	if (!shared)
 		loss_add(&pieces->loss, where, count);
@@ -297,9 +298,9 @@ static void stream_settle_losses(struct stream *stream, struct loss *loss)
 
 		if (!absent)
 			continue;
-		loss_add(loss, text_of("subscriber"), count);
+		loss_add(loss, text_of(loss_kind_names[LOSS_SUBSCRIBER]), count);
 		if (miss->uncounted && count >= 0)
-			loss_add(loss, text_of("subscriber"), -1);
+			loss_add(loss, text_of(loss_kind_names[LOSS_SUBSCRIBER]), -1);
 		stream->lost_by_lines += count < 0 ? 0 : (uint64_t)count;
 	}
 	if (stream->lost_by_end > stream->lost_by_lines)

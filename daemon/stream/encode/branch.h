@@ -14,7 +14,7 @@ struct branch_line {
 	const struct traced_event *event;
 	uint64_t ts; /* or 0 */
 	int32_t cpu, pid, tid;
-	struct context context;
+	struct sample_context context;
 	struct branch branch;
 	struct branch_place from, to;
 	/* Is called only if that cache has no entry. The frame need last only until the next call. */

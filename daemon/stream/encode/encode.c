@@ -245,7 +245,7 @@ static __attribute__((noinline)) bool write_new_cgroup(struct cgroup_text *text,
 
 static inline __attribute__((always_inline)) bool write_task(struct encoder *encoder, struct json *json,
 							     int32_t pid, int32_t tid,
-							     const struct context *context)
+							     const struct sample_context *context)
 {
 	struct task_text *text = &encoder->tasks[(uint32_t)tid % TASK_TEXTS];
 	const struct task *task = context->task;
@@ -266,7 +266,7 @@ static inline __attribute__((always_inline)) bool write_task(struct encoder *enc
 }
 
 bool encode_task_members(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
-			 const struct context *context)
+			 const struct sample_context *context)
 {
 	return write_task(encoder, json, pid, tid, context);
 }
@@ -298,7 +298,7 @@ static void originals_add_text(struct originals *originals, const char *key, con
 			      (struct bytes){ (const unsigned char *)text, strnlen(text, limit) });
 }
 
-void originals_add_task(struct originals *originals, const struct context *context)
+void originals_add_task(struct originals *originals, const struct sample_context *context)
 {
 	if (context->task)
 		originals_add_text(originals, "comm", context->task->comm, TASK_COMM_BYTES);
@@ -316,7 +316,7 @@ void originals_close(struct originals *originals)
 }
 
 void encode_task(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
-		 const struct context *context)
+		 const struct sample_context *context)
 {
 	struct originals originals = { json };
 
@@ -328,7 +328,7 @@ void encode_task(struct encoder *encoder, struct json *json, int32_t pid, int32_
 
 static __attribute__((noinline)) void write_originals(struct json *json, const struct event_text *text,
 						      const struct sample *sample,
-						      const struct context *context)
+						      const struct sample_context *context)
 {
 	struct originals originals = { json };
 
@@ -338,7 +338,7 @@ static __attribute__((noinline)) void write_originals(struct json *json, const s
 }
 
 void encode_sample(struct encoder *encoder, struct json *json, const struct sample *sample,
-		   const struct context *context)
+		   const struct sample_context *context)
 {
 	const struct traced_event *event = sample->event;
 	const struct event_text *text = &encoder->events[event->index];

@@ -32,11 +32,11 @@ void encoder_set_arch(struct encoder *encoder, const char *arch);
 
 /* Each of these begins with a comma. They may set `full` while up to a kilobyte is still free. */
 void encode_sample(struct encoder *encoder, struct json *json, const struct sample *sample,
-		   const struct context *context);
+		   const struct sample_context *context);
 void encode_record(struct encoder *encoder, struct json *json, const struct record *record,
-		   const struct context *context);
+		   const struct sample_context *context);
 /* `ts` and `time`, for lines of other types. */
 void encode_time(struct encoder *encoder, struct json *json, uint64_t ts);
 /* `pid`, `tid`, `comm`, `cgroup`, `unit`, `container` and their `bytes`, for lines of other types. */
 void encode_task(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
-		 const struct context *context);
+		 const struct sample_context *context);

@@ -115,7 +115,7 @@ static inline uint64_t address_shown(const struct encoder *encoder, uint64_t add
 
 /* Writes what `encode_task` does, but for `bytes`. Returns false if a string was not UTF-8. */
 bool encode_task_members(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
-			 const struct context *context);
+			 const struct sample_context *context);
 
 /* Writes a line's `bytes` object, which has the original bytes of each string that is not UTF-8. Call the
  * `originals_add` functions in any order, and then `originals_close`. */
@@ -125,7 +125,7 @@ struct originals {
 };
 
 void originals_add(struct originals *originals, const char *prefix, const char *key, struct bytes string);
-void originals_add_task(struct originals *originals, const struct context *context);
+void originals_add_task(struct originals *originals, const struct sample_context *context);
 void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw);
 void originals_close(struct originals *originals);
 

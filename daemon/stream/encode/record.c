@@ -219,11 +219,11 @@ static bool is_about_its_event(uint32_t type)
 }
 
 void encode_record(struct encoder *encoder, struct json *json, const struct record *record,
-		   const struct context *context)
+		   const struct sample_context *context)
 {
 	const struct task subject = subject_of(record);
 	struct originals originals = { json };
-	struct context known = *context;
+	struct sample_context known = *context;
 	struct record_string string;
 	bool valid;
 

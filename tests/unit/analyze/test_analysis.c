@@ -151,7 +151,7 @@ static void reused_thread_id_ends_no_pair(void **state)
 	(void)state;
 	FEED(rig, RIG_BEGIN, 10, .tid = 4);
 	FEED(rig, RIG_BEGIN, 11, .tid = 5);
-	analysis_record(rig->analysis, &fork, &(struct context){ 0 });
+	analysis_record(rig->analysis, &fork, &(struct sample_context){ 0 });
 	FEED(rig, RIG_FINISH, 20, .tid = 4);
 	FEED(rig, RIG_FINISH, 20, .tid = 5);
 	assert_ends_with_lines(rig, "tid", "5;");

@@ -115,7 +115,7 @@ static const char *line(const char *body, struct bytes raw)
 
 		encode_sample(encoder, &json,
 			      &(struct sample){ event, .pid = -1, .tid = -1, .cpu = -1, .raw = raw },
-			      &(struct context){ 0 });
+			      &(struct sample_context){ 0 });
 		assert_false(json.full);
 		*json.at = '\0';
 	}

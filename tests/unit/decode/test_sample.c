@@ -127,7 +127,7 @@ static const char *encode(const struct perf_event_attr *attr, const struct sampl
 	assert_return_code(
 		sample_decode(event, record_finish(record_write_sample(attr, sent, slack)), &sample), 0);
 	encoder_set_arch(encoder, arch);
-	encode_sample(encoder, &json, &sample, &(struct context){ 0 });
+	encode_sample(encoder, &json, &sample, &(struct sample_context){ 0 });
 	assert_false(json.full);
 	strcpy(json.at, "}");
 	line[0] = '{';

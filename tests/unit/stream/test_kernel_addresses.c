@@ -41,9 +41,9 @@ static const char *encode(bool hide, const char *field, uint64_t fields, struct 
 	sample.event = event = event_create("e", 0, &attr, plan);
 	assert_return_code(encoder_add_event(encoder, event), 0);
 	if (record)
-		encode_record(encoder, &json, record, &(struct context){ 0 });
+		encode_record(encoder, &json, record, &(struct sample_context){ 0 });
 	else
-		encode_sample(encoder, &json, &sample, &(struct context){ .stack = stack });
+		encode_sample(encoder, &json, &sample, &(struct sample_context){ .stack = stack });
 	assert_false(json.full);
 	*json.at = '\0';
 	encoder_free(encoder);

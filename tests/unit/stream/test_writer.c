@@ -176,25 +176,26 @@ static void a_kept_text_is_never_another_tasks(void **state)
 
 	(void)state;
 	for (int again = 0; again < 2; again++) {
-		encode_task(encoder, fresh(), 1, 2, &(struct context){ &task, &cgroup });
+		encode_task(encoder, fresh(), 1, 2, &(struct sample_context){ &task, &cgroup });
 		assert_written(
 			",\"pid\":1,\"tid\":2,\"comm\":\"old\",\"cgroup\":\"/a\",\"unit\":\"a.service\"");
 	}
-	encode_task(encoder, fresh(), 1, 2, &(struct context){ 0 });
+	encode_task(encoder, fresh(), 1, 2, &(struct sample_context){ 0 });
 	assert_written(",\"pid\":1,\"tid\":2");
 	task = (struct task){ 1, 1, 2,
 			      "\xff"
 			      "A" };
 	cgroup = (struct cgroup){ 65, "/\xfe" };
 	for (int again = 0; again < 2; again++) {
-		encode_task(encoder, fresh(), 1, 2, &(struct context){ &task, &cgroup });
+		encode_task(encoder, fresh(), 1, 2, &(struct sample_context){ &task, &cgroup });
 		assert_written(
 			",\"pid\":1,\"tid\":2,\"comm\":\"\ufffdA\",\"cgroup\":\"/\ufffd\",\"bytes\":{\"comm\":\"ff41\",\"cgroup\":\"2ffe\"}");
 	}
 	cgroup = (struct cgroup){ 129, memset(path, 'p', sizeof(path) - 1) };
 	task = (struct task){ 2, .comm = "\1\1\1\1\1\1\1\1\1\1\1\1\1\1\1" };
 	for (int again = 0; again < 2; again++) {
-		encode_task(encoder, fresh(), INT32_MAX, INT32_MAX, &(struct context){ &task, &cgroup });
+		encode_task(encoder, fresh(), INT32_MAX, INT32_MAX,
+			    &(struct sample_context){ &task, &cgroup });
 		assert_int_equal(json.at - buffer, 2 * 17 + 10 + 15 * 6 + 12 + strlen(path));
 	}
 	encoder_free(encoder);
