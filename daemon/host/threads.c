@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,6 +82,9 @@ static bool stat_read(int32_t tid, struct proc_stat *stat)
 {
 	char path[64];
 
+	/* A task that is gone looks like one that /proc hides, and would cost a request to the keeper. */
+	if (kill(tid, 0) < 0 && errno == ESRCH)
+		return false;
 	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", tid, tid);
 	return proc_stat_read(keeper_open_public(path), stat);
 }

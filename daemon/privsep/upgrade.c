@@ -1,8 +1,10 @@
 #include "privsep/upgrade.h"
 
+#include "base/fd.h"
 #include "proto/quantity.h"
 
-#include <stdio.h>
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -15,20 +17,14 @@ static int64_t modified_ns(const struct stat *status)
 
 static bool contents_differ(const char *path, const char *other_path)
 {
-	FILE *one = fopen(path, "re"), *other = fopen(other_path, "re");
-	bool differ = !one || !other;
+	char *one = NULL, *other = NULL;
+	size_t size, other_size;
+	bool differ = fd_read_all(open(path, O_RDONLY | O_CLOEXEC), SIZE_MAX, &one, &size) < 0 ||
+		      fd_read_all(open(other_path, O_RDONLY | O_CLOEXEC), size, &other, &other_size) < 0 ||
+		      size != other_size || memcmp(one, other, size) != 0;
 
-	while (!differ && !feof(one)) {
-		char ours[4096], theirs[sizeof(ours)];
-		size_t size = fread(ours, 1, sizeof(ours), one);
-
-		differ = fread(theirs, 1, sizeof(theirs), other) != size || memcmp(ours, theirs, size) != 0 ||
-			 ferror(one);
-	}
-	if (one)
-		fclose(one);
-	if (other)
-		fclose(other);
+	free(one);
+	free(other);
 	return differ;
 }
 

@@ -20,6 +20,6 @@ def test_requests_do_not_grow_with_the_processes_on_the_host(sandbox, make_daemo
     for _ in range(300):
         sandbox.spawn("sleep", "600")
     many = requests("many")
-    # Each CPU takes a ring and events. A process that exits while /proc is listed costs one request.
+    # Each CPU takes a ring and events.
     limit = 48 + 6 * os.cpu_count()
     assert 0 < few <= limit and 0 < many <= limit
