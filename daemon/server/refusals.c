@@ -1,6 +1,7 @@
 #include "server/refusals.h"
 
 #include "base/log.h"
+#include "host/keeper_client.h"
 #include "durable/layout.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"

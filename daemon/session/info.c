@@ -1,5 +1,5 @@
 /* What a session tells the server and the worker about itself. */
-#include "session/lifecycle.h"
+#include "session/session_internal.h"
 
 #include "analyze/analysis.h"
 #include "proto/json_get.h"
@@ -74,7 +74,7 @@ static void saving_warn(const struct session *session, struct json_object *info)
 	const struct tracer *tracer = session->tracer;
 	const struct state_saver *saving = &session->saving;
 
-	if (session->ending || tracer->state->origin == ORIGIN_EPHEMERAL)
+	if (session->wishes.ending || tracer->state->origin == ORIGIN_EPHEMERAL)
 		return;
 	if (tracer->host->state_fd < 0 && tracer->state->origin == ORIGIN_API)
 		status_json_warn(
@@ -92,12 +92,12 @@ static void saving_warn(const struct session *session, struct json_object *info)
 
 bool session_is_paused(const struct session *session)
 {
-	return session->paused;
+	return session->wishes.paused;
 }
 
 bool session_is_stopped(const struct session *session)
 {
-	return session->stopped;
+	return session->wishes.stopped;
 }
 
 struct json_object *session_status(const struct session *session, uint64_t subscribers, const char *warning)
@@ -107,10 +107,10 @@ struct json_object *session_status(const struct session *session, uint64_t subsc
 	uint64_t first, end;
 
 	member_set_string(status, "state",
-			  ended		      ? "ended"
-			  : session->enabling ? "starting"
-			  : session->paused   ? "paused"
-					      : "running");
+			  ended			   ? "ended"
+			  : session->enabling	   ? "starting"
+			  : session->wishes.paused ? "paused"
+						   : "running");
 	member_set_unsigned(status, "samples", session->totals.samples);
 	member_set_unsigned(status, "lost", session->totals.lost);
 	member_set_unsigned(status, "uncounted", session->totals.uncounted);

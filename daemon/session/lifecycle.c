@@ -1,4 +1,6 @@
-#include "session/lifecycle.h"
+/* Carries out the steps of a session's life that state_machine.c chooses. A `*_work` function runs on the
+ * thread pool, and its `*_finish` follows on the loop. */
+#include "session/session_internal.h"
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
@@ -14,6 +16,11 @@
 #define PROBES_INTERVAL (2 * NS_PER_SECOND)
 #define ATTACH_RETRY_INTERVAL (5 * NS_PER_SECOND)
 #define RESUME_WAIT_MAX NS_PER_SECOND
+
+static void step_complete(struct session *session, enum life_step step)
+{
+	session->state = state_machine_after(session->state, step, control_of(session)->ending[0]);
+}
 
 static void job_done(void *context)
 {
@@ -50,17 +57,19 @@ static void pass_work(void *context)
 
 static void pass_finish(struct session *session)
 {
-	/* Looking at quiet rings is not the session's doing, and would keep a small budget spent for ever. */
+	/* A pass that found no sample is not charged: idle passes alone would keep a small `cpu_budget` spent
+	 * for ever. */
 	if (output_totals(session->tracer->pipeline.output)->samples != session->totals.samples)
 		cpu_budget_spend(&session->cpu_budget, session->pass_cost);
-	session->drained = session->pass_limit == DRAIN_EVERYTHING && !session->more;
+	if (session->pass_limit == DRAIN_EVERYTHING && !session->more)
+		step_complete(session, STEP_DRAIN);
 	if (session->more)
 		wakeups_after(session->wakeups, 0);
 }
 
 static void pass_begin(struct session *session, uint64_t limit)
 {
-	session->pass_due = false;
+	session->wishes.pass = false;
 	session->pass_limit = limit;
 	session->passed = clock_now();
 	if (session->tracer->threaded) {
@@ -96,7 +105,7 @@ static void switch_done(void *context)
 {
 	struct session *session = context;
 
-	session->switched = true;
+	session->switch_done = true;
 	session_step(session);
 }
 
@@ -116,59 +125,50 @@ static void gap_change(struct session *session, enum loss_kind where, uint64_t n
 	control->gap_from = now;
 }
 
-/* Brings the control state up to what is wanted, and the events after it. */
-static void control_follow(struct session *session, uint64_t now)
+/* Records the wishes first, so that a worker that follows a crash completes the switch. */
+static void switch_begin(struct session *session, const struct life_facts *facts, uint64_t now)
 {
-	const struct tracer_control *was = control_of(session);
-	bool over = session->cpu_budget.share &&
-		    cpu_budget_is_exceeded(&session->cpu_budget, now, was->over_budget);
-	bool ending = session->ending && !was->ending[0];
-	bool enabled = !session->ending && !session->paused && !over;
+	struct tracer_control *control = tracer_change(session->tracer);
+	bool ending = session->wishes.ending && !facts->ending_recorded;
+	bool enabled = state_machine_wants_events(&session->wishes, facts);
 	enum armed armed = enabled ? ARMED_YES : ARMED_NO;
-	struct tracer_control *control;
 
-	/* A hardware trace that was stopped for a moment has been enabled like any event: not surely
-	 * everywhere. */
-	if (producers_take_restart(&session->tracer->producers) && was->armed == ARMED_YES &&
-	    session->tracer->spec->pid_count)
-		tracer_change(session->tracer)->armed = ARMED_UNKNOWN;
-	session->switch_due |= ending || session->paused != was->paused;
-	if (!session->switch_due && was->armed == armed)
-		return;
-	control = tracer_change(session->tracer);
-	control->paused = session->paused;
-	control->over_budget = over;
+	control->paused = session->wishes.paused;
+	control->over_budget = facts->over_budget;
 	if (ending) {
-		snprintf(control->ending, sizeof(control->ending), "%s", session->ending);
+		snprintf(control->ending, sizeof(control->ending), "%s", session->wishes.ending);
 		control->ending_at = now;
 	}
-	session->saving.due |= session->switch_due;
+	session->saving.due |=
+		session->state == LIFE_OPENED || ending || session->wishes.paused != facts->pause_recorded;
 	if (!enabled)
 		gap_change(session,
-			   session->ending   ? LOSS_NONE
-			   : session->paused ? LOSS_PAUSED
-					     : LOSS_BUDGET,
+			   session->wishes.ending   ? LOSS_NONE
+			   : session->wishes.paused ? LOSS_PAUSED
+						    : LOSS_BUDGET,
 			   now);
 	else if (control->gap_where != LOSS_NONE)
 		session->resumed = now;
 	if (control->armed != armed)
 		control->armed = ARMED_UNKNOWN;
-	/* After the end, only a recorder's rings would mind a thread that goes on writing. */
-	session->switch_plan =
-		control->armed == ARMED_UNKNOWN && (!session->ending || session->tracer->spec->recorder)
-			? switching_prepare(&session->tracer->producers)
-			: NULL;
+	/* A thread that forks during the switch can stay enabled. At the end that matters only to a recorder,
+	 * whose rings it would overwrite. */
+	session->switch_plan = control->armed == ARMED_UNKNOWN &&
+					       (!session->wishes.ending || session->tracer->spec->recorder)
+				       ? switching_prepare(&session->tracer->producers)
+				       : NULL;
 	drain_commit(session->tracer->drain);
 
 	session->switch_to = enabled;
-	session->switching = true;
+	step_complete(session, STEP_SWITCH);
 	session->switch_job = (struct job){ switch_work, switch_done, session };
 	thread_pool_run(session->host->jobs, &session->switch_job);
 }
 
 static void switch_conclude(struct session *session)
 {
-	session->switching = session->switched = session->switch_due = false;
+	step_complete(session, STEP_CONCLUDE_SWITCH);
+	session->switch_done = false;
 	tracer_change(session->tracer)->armed = session->switch_to ? ARMED_YES : ARMED_NO;
 	if (session->switch_to)
 		gap_change(session, LOSS_NONE, clock_now());
@@ -216,13 +216,15 @@ static void probes_work(void *context)
 			session->result = (int)i;
 }
 
-/* It is said once, as the gap lasts as long as the session. */
+/* A replaced file is reported once and then no longer checked, because the loss lasts until the session ends.
+ */
 static void probes_finish(struct session *session)
 {
 	struct tracer *tracer = session->tracer;
 	char reason[sizeof(tracer->defs->name) + 128];
 
-	session->probes_due = session->result < 0 && !session->ending ? clock_now() + PROBES_INTERVAL : 0;
+	session->probes_due =
+		session->result < 0 && !session->wishes.ending ? clock_now() + PROBES_INTERVAL : 0;
 	if (session->result < 0) {
 		session->probes_looked = session->probes_looking;
 		return;
@@ -294,95 +296,19 @@ static void end_work(void *context)
 	struct tracer *tracer = session->tracer;
 
 	stream_end(session);
-	/* A recorder's rings are what it is for. */
+	/* A recorder keeps its rings until it is stopped, so that snapshots can still be taken. */
 	if (!tracer->spec->recorder)
 		tracer_close_events(tracer);
 }
 
 static void end_finish(struct session *session)
 {
-	session->phase = SESSION_ENDED;
+	step_complete(session, STEP_END);
 }
 
 static void close_work(void *context)
 {
 	tracer_close_events(((struct session *)context)->tracer);
-}
-
-static bool trigger_is_due(const struct session *session)
-{
-	const struct tracer_control *control = control_of(session);
-
-	return control->trigger_count && (session->drained || control->triggers[0].until <= session->horizon);
-}
-
-/* The end of the stream and a trigger's snapshot must tell of a file that was replaced just before. */
-static bool probes_are_due(const struct session *session, uint64_t now)
-{
-	const struct tracer_control *control = control_of(session);
-
-	return session->probes_due && !control->ended &&
-	       (session->ending || now >= session->probes_due ||
-		(trigger_is_due(session) && session->probes_looked < control->triggers[0].until));
-}
-
-/* The events are disabled for good. */
-static void step_ending(struct session *session)
-{
-	if (!session->drained && !control_of(session)->ended) {
-		pass_begin(session, DRAIN_EVERYTHING);
-		wakeups_after(session->wakeups, 0);
-	} else if (trigger_is_due(session)) {
-		session_begin_job(session, trigger_work, NULL);
-	} else if (state_saver_is_done(&session->saving)) {
-		/* Only a threaded session's metrics may change on another thread than the scrapes'. */
-		if (!session->tracer->threaded)
-			stream_end(session);
-		wakeups_unwatch(session->wakeups);
-		session_begin_job(session, end_work, end_finish);
-	}
-}
-
-/* Returns whether nothing that was asked for is left to do. */
-static bool step_running(struct session *session)
-{
-	uint64_t now = clock_now();
-
-	if (!session->ending && control_of(session)->deadline && now >= control_of(session)->deadline)
-		session_end(session, "duration");
-	if (session->switched)
-		switch_conclude(session);
-	if (!session->switching)
-		control_follow(session, now);
-	state_saver_step(session, now);
-	if (!session->switching) {
-		/* A CPU that came back just now has left a gap, which the stream must show even as it ends.
-		 */
-		if (session->attach_due) {
-			session->attach_due = false;
-			session_begin_job(session, attach_work, attach_finish);
-		} else if (probes_are_due(session, now)) {
-			session_begin_job(session, probes_work, probes_finish);
-		} else if (session->ending) {
-			step_ending(session);
-		} else if (trigger_is_due(session)) {
-			session_begin_job(session, trigger_work, NULL);
-		} else if (session->tracer->spec->count && now >= counters_due(session)) {
-			session->counted = MAX(counters_due(session),
-					       now - (counters_due(session) - session->counted) / 2);
-			session_begin_job(session, count_work, NULL);
-		}
-	}
-	if (!session->busy && session->pass_due && !session->drained && !resume_holds_passes(session, now))
-		pass_begin(session, session->reach);
-	return !session->switching && !session->ending && state_saver_is_done(&session->saving);
-}
-
-static bool step_ended(struct session *session)
-{
-	if (session->stopped && session->tracer->capture)
-		session_begin_job(session, close_work, NULL);
-	return !session->busy;
 }
 
 static void session_note_progress(struct session *session)
@@ -391,37 +317,144 @@ static void session_note_progress(struct session *session)
 
 	session->totals = *output_totals(tracer->pipeline.output);
 	session->totals_seq = backlog_next_seq(tracer->backlog) - 1;
-	session->horizon = drain_horizon(tracer->drain);
-	if (session->horizon >= session->reach)
-		session->reach = 0;
-	else if (!session->more && !session->ending)
+	session->published_until = drain_horizon(tracer->drain);
+	if (session->published_until >= session->awaited_until)
+		session->awaited_until = 0;
+	else if (!session->more && !session->wishes.ending)
 		wakeups_after(session->wakeups,
-			      MAX(session->reach + DRAIN_SLACK, clock_now() + NS_PER_MS) - clock_now());
+			      MAX(session->awaited_until + DRAIN_SLACK, clock_now() + NS_PER_MS) -
+				      clock_now());
+}
+
+static struct life_facts facts_gather(struct session *session, uint64_t now)
+{
+	const struct tracer_control *control = control_of(session);
+
+	return (struct life_facts){
+		.enabled = control->armed == ARMED_YES,
+		.disabled = control->armed == ARMED_NO,
+		.pause_recorded = control->paused,
+		.ending_recorded = control->ending[0],
+		.stream_ended = control->ended,
+		.events_open = session->tracer->capture != NULL,
+		.switch_done = session->switch_done,
+		.over_budget = session->cpu_budget.share &&
+			       cpu_budget_is_exceeded(&session->cpu_budget, now, control->over_budget),
+		.saved = state_saver_is_done(&session->saving),
+		.passes_held =
+			session->wishes.pass && !session->switch_done && resume_holds_passes(session, now),
+		.report_due = session->tracer->spec->count && now >= counters_due(session),
+		.has_probes = session->probes_due != 0,
+		.probes_due = now >= session->probes_due,
+		.trigger_waits = control->trigger_count > 0,
+		.trigger_covered = control->triggers[0].until <= session->published_until,
+		.probes_before_trigger = session->probes_looked < control->triggers[0].until,
+		.snapshot_waits = session->snapshot_jobs != NULL,
+		.snapshot_turn = session->snapshot_turn,
+	};
+}
+
+static void step_begin(struct session *session, enum life_step step, const struct life_facts *facts,
+		       uint64_t now)
+{
+	switch (step) {
+	case STEP_NONE:
+		break;
+	case STEP_SWITCH:
+		switch_begin(session, facts, now);
+		return;
+	case STEP_CONCLUDE_SWITCH:
+		switch_conclude(session);
+		return;
+	case STEP_ATTACH:
+		session->wishes.attach = false;
+		session_begin_job(session, attach_work, attach_finish);
+		break;
+	case STEP_CHECK_PROBES:
+		session_begin_job(session, probes_work, probes_finish);
+		break;
+	case STEP_TRIGGER:
+		session_begin_job(session, trigger_work, NULL);
+		break;
+	case STEP_REPORT:
+		session->counted =
+			MAX(counters_due(session), now - (counters_due(session) - session->counted) / 2);
+		session_begin_job(session, count_work, NULL);
+		break;
+	case STEP_PASS:
+		pass_begin(session, session->awaited_until);
+		break;
+	case STEP_DRAIN:
+		pass_begin(session, DRAIN_EVERYTHING);
+		wakeups_after(session->wakeups, 0);
+		break;
+	case STEP_END:
+		/* Scrapes read metrics on the loop, and only a threaded session locks them. So any other
+		 * writes its last lines here, and not in the job. */
+		if (!session->tracer->threaded)
+			stream_end(session);
+		wakeups_unwatch(session->wakeups);
+		session_begin_job(session, end_work, end_finish);
+		break;
+	case STEP_CLOSE:
+		session_begin_job(session, close_work, NULL);
+		break;
+	case STEP_SNAPSHOT:
+		session_begin_job(session, snapshot_work, snapshot_finish);
+		break;
+	}
+	session->snapshot_turn = step != STEP_SNAPSHOT;
+}
+
+/* Notes what needs no step of its own. */
+static void changes_record(struct session *session, uint64_t now)
+{
+	struct tracer *tracer = session->tracer;
+	const struct tracer_control *control = control_of(session);
+
+	if (session->leave_out || (session->wishes.stopped && !control->stopped)) {
+		if (session->leave_out)
+			tracer_add_own(tracer, tracer_change(tracer)->client_pid = session->leave_out);
+		tracer_change(tracer)->stopped = session->wishes.stopped;
+		session->leave_out = 0;
+		drain_commit(tracer->drain);
+	}
+	if (!session->wishes.ending && control->deadline && now >= control->deadline)
+		session_end(session, "duration");
+	/* A hardware trace disables and enables itself to be read. That can miss a thread that forks
+	 * meanwhile, so it is followed by a full switch. */
+	if (session->state == LIFE_STEADY && producers_take_restart(&session->tracer->producers) &&
+	    control_of(session)->armed == ARMED_YES && session->tracer->spec->pid_count)
+		tracer_change(tracer)->armed = ARMED_UNKNOWN;
+}
+
+/* Takes steps until a job has the tracer or nothing is due. It returns to the loop after one pass. */
+static void steps_take(struct session *session)
+{
+	enum life_step step;
+
+	do {
+		uint64_t now = clock_now();
+		struct life_facts facts;
+
+		changes_record(session, now);
+		state_saver_step(session, now);
+		facts = facts_gather(session, now);
+		session->settled = state_machine_is_settled(session->state, &session->wishes, &facts);
+		step = state_machine_next(session->state, &session->wishes, &facts);
+		step_begin(session, step, &facts, now);
+		if (!session->busy && step != STEP_NONE)
+			session_note_progress(session);
+	} while (!session->busy &&
+		 (step == STEP_SWITCH || step == STEP_CONCLUDE_SWITCH || session->snapshot_jobs));
 }
 
 void session_step(struct session *session)
 {
-	struct tracer *tracer = session->tracer;
-
-	if (!session->busy && session->phase != SESSION_FAILED) {
-		if (session->leave_out || (session->stopped && !control_of(session)->stopped)) {
-			if (session->leave_out)
-				tracer_add_own(tracer,
-					       tracer_change(tracer)->client_pid = session->leave_out);
-			tracer_change(tracer)->stopped = session->stopped;
-			session->leave_out = 0;
-			drain_commit(tracer->drain);
-		}
+	if (!session->busy && session->state != LIFE_FAILED) {
 		session_note_progress(session);
-		if (!session->snapshot_jobs || !session->snapshot_turn)
-			session->settled = session->phase == SESSION_RUNNING ? step_running(session)
-									     : step_ended(session);
-		if (!session->busy)
-			session_note_progress(session);
-		session->snapshot_turn = session->busy || !session->snapshot_jobs;
-		if (!session->snapshot_turn)
-			session_begin_job(session, snapshot_work, snapshot_finish);
+		steps_take(session);
+		session->enabling &= !session->settled;
 	}
-	session->enabling &= !session->settled || session->phase == SESSION_FAILED;
 	session->host->changed(session->owner);
 }

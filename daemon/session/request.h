@@ -3,12 +3,17 @@
 
 #include "base/budget.h"
 #include "proto/spec.h"
-#include "session/tracer.h"
 
 #include <limits.h>
 
 struct event_base;
 struct thread_pool;
+
+enum session_origin {
+	ORIGIN_API,
+	ORIGIN_FILE,
+	ORIGIN_EPHEMERAL,
+};
 
 struct session_host {
 	struct budget *budget;

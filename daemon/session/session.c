@@ -1,9 +1,8 @@
-#include "session/lifecycle.h"
+#include "session/session_internal.h"
 
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "proto/json_get.h"
 #include "session/renames.h"
 #include "session/status_json.h"
 #include "stream/backlog.h"
@@ -27,51 +26,31 @@ static void session_wake(void *context, bool cgroup_changed)
 {
 	struct session *session = context;
 
-	session->pass_due = true;
-	session->attach_due |= cgroup_changed && !session->ending;
+	session->wishes.pass = true;
+	session->wishes.attach |= cgroup_changed && !session->wishes.ending;
 	if (!session->busy)
 		session_step(session);
 }
 
-/* Takes up the tracer where its control state says it is. */
-static void session_take_up(struct session *session)
+/* Sets the state and the wishes from durable memory, for a new session and an adopted one alike. */
+static void session_load_state(struct session *session)
 {
 	const struct tracer_control *control = control_of(session);
 
 	session_info_fill(session);
-	session->phase = SESSION_RUNNING;
-	session->paused = control->paused;
-	session->stopped |= control->stopped;
+	session->state = control->ended ? LIFE_DRAINED : LIFE_OPENED;
+	session->wishes.paused = control->paused;
+	session->wishes.stopped |= control->stopped;
 	if (control->ending[0])
-		session->ending = control->ending;
+		session->wishes.ending = control->ending;
 	else if (control->stopped)
-		session->ending = "stopped";
-	session->switch_due = !control->ended;
+		session->wishes.ending = "stopped";
 	session->counted = session->cpu_budget.paid = clock_now();
 	session->cpu_budget.share = session->tracer->spec->cpu_budget / 100;
 	for (size_t i = 0; i < session->tracer->event_count; i++)
 		if (session->tracer->defs[i].probed_inode)
 			session->probes_due = clock_now();
 	wakeups_watch(session->wakeups, session->tracer);
-}
-
-static struct tracer_host tracer_host_of(const struct session_host *host)
-{
-	return (struct tracer_host){ host->budget,   host->locked_limit, host->keeper_pid,
-				     host->state_fd, host->after_crash,	 host->rehearsal };
-}
-
-static int request_open(const struct tracer_host *host, uint32_t number, const struct session_request *from,
-			struct tracer **tracer, uint64_t *lacking, struct error *error)
-{
-	struct tracer_request request = { from->given,	json_object_to_json_string(from->spec->json),
-					  from->origin, "",
-					  from->id,	from->client_pid,
-					  from->asker,	from->restarted,
-					  from->paused, from->duration_ns };
-
-	memcpy(request.file, from->file, sizeof(request.file));
-	return tracer_open(host, number, &request, tracer, lacking, error);
 }
 
 static struct session *session_new(const struct session_host *host, void *owner)
@@ -81,7 +60,6 @@ static struct session *session_new(const struct session_host *host, void *owner)
 	if (!session)
 		return NULL;
 	session->host = host;
-	session->tracer_host = tracer_host_of(host);
 	session->owner = owner;
 	session->wakeups = wakeups_new(host->base, session_wake, session);
 	if (session->wakeups)
@@ -94,17 +72,18 @@ static void open_work(void *context)
 {
 	struct session *session = context;
 
-	session->result = request_open(&session->tracer_host, session->number, &session->request,
-				       &session->tracer, &session->lacking, &session->error);
+	session->result = tracer_open(session->host, session->number, &session->request, &session->tracer,
+				      &session->lacking, &session->error);
 }
 
 static void open_finish(struct session *session)
 {
 	if (session->result == 0) {
-		session_take_up(session);
+		session->request.spec = NULL;
+		session_load_state(session);
 		return;
 	}
-	session->phase = SESSION_FAILED;
+	session->state = LIFE_FAILED;
 	session->settled = true;
 }
 
@@ -134,11 +113,11 @@ int session_rehearse(const struct session_host *host, uint32_t number, struct se
 		     struct charge *charge, struct json_object **status, struct error *error)
 {
 	struct tracer *tracer;
-	struct tracer_host tracer_host = tracer_host_of(host);
 	uint64_t lacking;
 
-	if (request_open(&tracer_host, number, request, &tracer, &lacking, error) < 0)
+	if (tracer_open(host, number, request, &tracer, &lacking, error) < 0)
 		return -1;
+	request->spec = NULL;
 	*charge = tracer->charge;
 	*status = status_json_new(tracer, true);
 	tracer_free(tracer, true);
@@ -147,12 +126,12 @@ int session_rehearse(const struct session_host *host, uint32_t number, struct se
 
 uint64_t session_lacks_memory(const struct session *session)
 {
-	return session->phase == SESSION_FAILED ? session->lacking : 0;
+	return session->state == LIFE_FAILED ? session->lacking : 0;
 }
 
 void session_try_again(struct session *session)
 {
-	session->phase = SESSION_STARTING;
+	session->state = LIFE_OPENING;
 	session->lacking = 0;
 	session->settled = false;
 	session_begin_job(session, open_work, open_finish);
@@ -166,23 +145,22 @@ void session_give_up_charge(struct session *session)
 struct session *session_adopt(const struct session_host *host, struct keeper_item *items, size_t count,
 			      void *owner)
 {
-	struct session *session = session_new(host, owner);
-	struct tracer *tracer = NULL;
+	struct session *session;
+	struct tracer *tracer;
 	struct error error;
 
-	if (!session)
-		return NULL;
-	if (tracer_recover(&session->tracer_host, items, count, &tracer, &error) < 0)
+	if (tracer_recover(host, items, count, &tracer, &error) < 0)
 		log_error("a session could not be taken over, and is closed: %s", error.message);
-	if (!tracer) {
-		session_free(session, false);
+	session = tracer ? session_new(host, owner) : NULL;
+	if (!session) {
+		tracer_free(tracer, true);
 		return NULL;
 	}
 	session->tracer = tracer;
-	session_take_up(session);
+	session_load_state(session);
 	session->totals = *output_totals(tracer->pipeline.output);
 	session->totals_seq = backlog_next_seq(tracer->backlog) - 1;
-	session->attach_due = !session->ending;
+	session->wishes.attach = !session->wishes.ending;
 	wakeups_after(session->wakeups, 0);
 	return session;
 }
@@ -216,7 +194,16 @@ void session_free(struct session *session, bool release)
 
 enum session_phase session_phase(const struct session *session)
 {
-	return session->phase;
+	switch (session->state) {
+	case LIFE_OPENING:
+		return SESSION_STARTING;
+	case LIFE_FAILED:
+		return SESSION_FAILED;
+	case LIFE_ENDED:
+		return SESSION_ENDED;
+	default:
+		return SESSION_RUNNING;
+	}
 }
 
 const struct error *session_failure(const struct session *session)
@@ -227,35 +214,36 @@ const struct error *session_failure(const struct session *session)
 bool session_is_settled(const struct session *session)
 {
 	return session->settled &&
-	       (session->phase == SESSION_RUNNING || (!session->busy && !session->snapshot_jobs));
+	       (session_phase(session) == SESSION_RUNNING || (!session->busy && !session->snapshot_jobs));
 }
 
-/* The step comes from the loop, so that no caller is called back while it is still asking. */
+/* Follows a new wish. The step runs in a later turn of the loop, so that `changed` is never called from
+ * inside the caller. */
 static void session_want(struct session *session)
 {
-	session->settled = session->phase == SESSION_FAILED;
+	session->settled = session->state == LIFE_FAILED;
 	wakeups_after(session->wakeups, 0);
 }
 
 void session_set_paused(struct session *session, bool paused)
 {
-	session->paused = paused;
+	session->wishes.paused = paused;
 	session_want(session);
 }
 
 void session_end(struct session *session, const char *reason)
 {
-	if (!session->ending) {
-		session->ending = reason;
-		session->attach_due =
-			session->phase == SESSION_RUNNING && !tracer_follows_threads(session->tracer);
+	if (!session->wishes.ending) {
+		session->wishes.ending = reason;
+		session->wishes.attach =
+			session_phase(session) == SESSION_RUNNING && !tracer_follows_threads(session->tracer);
 	}
 	session_want(session);
 }
 
 void session_stop(struct session *session)
 {
-	session->stopped = true;
+	session->wishes.stopped = true;
 	session_end(session, "stopped");
 }
 
@@ -266,10 +254,10 @@ void session_shut_down(struct session *session)
 
 bool session_has_reached(struct session *session, uint64_t time)
 {
-	if (session->phase != SESSION_RUNNING || session->horizon >= time)
-		return session->phase != SESSION_STARTING;
-	if (!session->reach) {
-		session->reach = time;
+	if (session_phase(session) != SESSION_RUNNING || session->published_until >= time)
+		return session->state != LIFE_OPENING;
+	if (!session->awaited_until) {
+		session->awaited_until = time;
 		wakeups_after(session->wakeups, DRAIN_SLACK);
 	}
 	return false;
@@ -288,7 +276,7 @@ int session_check_snapshot(const struct session *session, struct error *error)
 			error, ERROR_STATE,
 			"session \"%s\" is no flight recorder; start it with --recorder, or follow it",
 			session->tracer->spec->name);
-	if (session->stopped)
+	if (session->wishes.stopped)
 		return error_set(error, ERROR_STATE, "session \"%s\" was stopped",
 				 session->tracer->spec->name);
 	return 0;
@@ -311,8 +299,8 @@ void session_snapshot(struct session *session, struct snapshot_job *job)
 	wakeups_after(session->wakeups, 0);
 }
 
-/* Whether something in it goes by the clock. */
-static bool session_is_punctual(const struct session *session)
+/* Whether it has work at set times, and so needs frequent ticks even while its rings are empty. */
+static bool session_has_timed_work(const struct session *session)
 {
 	const struct tracer *tracer = session->tracer;
 
@@ -326,44 +314,44 @@ void session_tick(struct session *session, uint64_t now)
 	struct tracer *tracer = session->tracer;
 	uint64_t since = now - MIN(session->passed, now);
 
-	if (session->phase != SESSION_RUNNING || session->busy || session->ending)
+	if (session_phase(session) != SESSION_RUNNING || session->busy || session->wishes.ending)
 		return;
 	if (tracer_follows_threads(tracer) && capture_threads_exited(tracer->capture))
 		session_end(session, "exited");
 	if (session->attach_retry && now >= session->attach_retry)
-		session->attach_due = true;
+		session->wishes.attach = true;
 	if (since >= (tracer->threaded ? THREADED_PASS_INTERVAL : 0) && tracer_has_work(tracer)) {
-		session->stirred = now;
-		session->pass_due = true;
+		session->last_active = now;
+		session->wishes.pass = true;
 	}
 	if (since >= (tracer->threaded || !tracer->pipeline.analysis ? 5 : 1) * IDLE_PASS_INTERVAL)
-		session->pass_due = true;
-	if (session->pass_due || session->attach_due || session_is_punctual(session) ||
+		session->wishes.pass = true;
+	if (session->wishes.pass || session->wishes.attach || session_has_timed_work(session) ||
 	    state_saver_is_due(&session->saving, now) || (session->probes_due && now >= session->probes_due))
 		session_step(session);
 }
 
 uint64_t session_tick_interval(const struct session *session, bool has_subscribers)
 {
-	if (session->phase != SESSION_RUNNING)
-		return session->phase == SESSION_STARTING ? TICK_UNWATCHED : TICK_DORMANT;
-	if (session_is_punctual(session))
+	if (session_phase(session) != SESSION_RUNNING)
+		return session->state == LIFE_OPENING ? TICK_UNWATCHED : TICK_DORMANT;
+	if (session_has_timed_work(session))
 		return TICK_WATCHED;
 	if (session->tracer->spec->recorder && !session->tracer->pipeline.analysis)
 		return TICK_DORMANT;
-	if (!has_subscribers || clock_now() - session->stirred > QUIET_AFTER)
+	if (!has_subscribers || clock_now() - session->last_active > QUIET_AFTER)
 		return TICK_UNWATCHED;
 	return session->tracer->threaded ? TICK_THREADED : TICK_WATCHED;
 }
 
 void session_expect_events(struct session *session)
 {
-	session->stirred = clock_now();
+	session->last_active = clock_now();
 }
 
 void session_host_changed(struct session *session)
 {
-	session->attach_due |= !session->ending;
+	session->wishes.attach |= !session->wishes.ending;
 }
 
 bool session_has_cpu_budget(const struct session *session)

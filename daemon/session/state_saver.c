@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "session/lifecycle.h"
+#include "session/session_internal.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -45,7 +45,7 @@ static void saving_done(void *context)
 	saving->busy = false;
 	saving->error = saving->result;
 	saving->has_file = saving->found;
-	if (!session->ending)
+	if (!session->wishes.ending)
 		saving->next = clock_now() + (saving->error ? RETRY_INTERVAL : NOTE_INTERVAL);
 	session_step(session);
 }
@@ -60,7 +60,7 @@ static uint64_t traced_until(const struct session *session)
 		return control->gap_from;
 	if (control->ending[0])
 		return control->ending_at;
-	return MAX(session->horizon, session->tracer->state->started);
+	return MAX(session->published_until, session->tracer->state->started);
 }
 
 void state_saver_step(struct session *session, uint64_t now)

@@ -6,26 +6,16 @@
  * uses a tracer. */
 #pragma once
 
-#include "base/budget.h"
 #include "base/clock.h"
 #include "catalog/attrs.h"
 #include "producer/producers.h"
-#include "proto/spec.h"
-
-#include <limits.h>
-#include <sys/types.h>
+#include "session/request.h"
 
 struct cgroup_watch;
 
 #define TRACER_READERS_MAX 64
 #define TRACER_OWN_MAX 16
 #define TRACER_TRIGGERS_MAX 32
-
-enum session_origin {
-	ORIGIN_API,
-	ORIGIN_FILE,
-	ORIGIN_EPHEMERAL,
-};
 
 /* Whether the events are enabled. */
 enum armed {
@@ -77,29 +67,8 @@ struct tracer_state {
 	struct tracer_control control;
 };
 
-/* What all sessions of a worker share. */
-struct tracer_host {
-	struct budget *budget;
-	uint64_t locked_limit;
-	pid_t keeper_pid;
-	int state_fd; /* or -1 */
-	bool after_crash;
-	bool rehearsal; /* its sessions are opened only to see whether they can be, and never run */
-};
-
-struct tracer_request {
-	const char *given, *expanded; /* the spec as the user gave it, and with its recipe filled in */
-	enum session_origin origin;
-	char file[NAME_MAX + 1];
-	uint64_t id;
-	pid_t client_pid; /* to leave out, or 0 */
-	pid_t asker;	  /* whose ids the spec has: 0 for our own, -1 for one outside our pid namespace */
-	bool restarted, paused;
-	uint64_t duration_ns; /* what is left of it, or 0 for the spec's */
-};
-
 struct tracer {
-	const struct tracer_host *host;
+	const struct session_host *host;
 	uint32_t number; /* the keeper's name for it */
 	struct charge charge;
 	struct spec *spec;
@@ -123,14 +92,15 @@ struct tracer {
 	struct cgroup_watch *cgroup_target;
 };
 
-/* Opens a session with its events disabled, or waiting for an exec. On failure nothing is left open, and
+/* Opens a session with its events disabled, or waiting for an exec. On success it takes over `request->spec`.
+ * On failure nothing is left open, and
  * `*lacking` is how much more memory the budget would have needed. */
-int tracer_open(const struct tracer_host *host, uint32_t number, const struct tracer_request *request,
+int tracer_open(const struct session_host *host, uint32_t number, const struct session_request *request,
 		struct tracer **tracer, uint64_t *lacking, struct error *error);
 
 /* Carries on with the keeper's items of one session, and owns their descriptors whatever happens. Returns 0
  * with no tracer where the last worker had not finished opening the session. */
-int tracer_recover(const struct tracer_host *host, struct keeper_item *items, size_t count,
+int tracer_recover(const struct session_host *host, struct keeper_item *items, size_t count,
 		   struct tracer **tracer, struct error *error);
 
 /* Closes the events and rings of a session that has ended. Its backlog and metrics stay. */

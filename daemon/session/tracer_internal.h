@@ -5,7 +5,7 @@
 #include "session/tracer.h"
 
 /* Returns NULL for lack of memory. */
-struct tracer *tracer_new(const struct tracer_host *host, uint32_t number);
+struct tracer *tracer_new(const struct session_host *host, uint32_t number);
 
 int tracer_load_spec(struct tracer *tracer, const char *text, struct error *error);
 

@@ -11,6 +11,7 @@
 #include "session/targets.h"
 #include "stream/backlog.h"
 
+#include <json-c/json.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -33,8 +34,8 @@ static void *part_copy(struct durable *durable, const void *bytes, size_t size)
 }
 
 static int state_create(struct tracer *tracer, const struct tracer_state *state,
-			const struct tracer_request *request, struct event_def **kept_defs,
-			struct error *error)
+			const struct session_request *request, const char *expanded,
+			struct event_def **kept_defs, struct error *error)
 {
 	size_t size = tracer_durable_size(tracer, state);
 	int fd = memory_create(tracer, HELD_STATE, size, error), result;
@@ -47,7 +48,7 @@ static int state_create(struct tracer *tracer, const struct tracer_state *state,
 		return error_no_memory(error);
 	tracer->state = part_copy(tracer->durable, state, sizeof(*state));
 	tracer->given = part_copy(tracer->durable, request->given, state->given_size);
-	part_copy(tracer->durable, request->expanded, state->expanded_size);
+	part_copy(tracer->durable, expanded, state->expanded_size);
 	*kept_defs = durable_part(tracer->durable, tracer->event_count * sizeof(*tracer->defs));
 
 	fd = memory_create(tracer, HELD_BACKLOG, backlog_file_size(state->backlog_bytes), error);
@@ -100,7 +101,7 @@ static void restart_report(struct tracer *tracer)
 	pipeline_lost(&tracer->pipeline, &loss);
 }
 
-static void control_begin(struct tracer *tracer, const struct tracer_request *request)
+static void control_begin(struct tracer *tracer, const struct session_request *request)
 {
 	struct tracer_control *control = tracer_change(tracer);
 	uint64_t duration = request->duration_ns ? request->duration_ns : tracer->spec->duration_ns;
@@ -119,26 +120,27 @@ static void control_begin(struct tracer *tracer, const struct tracer_request *re
 		restart_report(tracer);
 }
 
-static int tracer_try_open(struct tracer *tracer, const struct tracer_request *request, unsigned int shrink,
+static int tracer_try_open(struct tracer *tracer, const struct session_request *request, unsigned int shrink,
 			   struct error *error)
 {
+	const char *expanded = json_object_to_json_string(request->spec->json);
 	struct tracer_state state = {
 		.restarted = request->restarted,
 		.origin = request->origin,
 		.id = request->id,
 		.given_size = (uint32_t)strlen(request->given) + 1,
-		.expanded_size = (uint32_t)strlen(request->expanded) + 1,
+		.expanded_size = (uint32_t)strlen(expanded) + 1,
 	};
 	struct event_def *kept_defs = NULL;
 	struct cpu_set cpus;
 
 	memcpy(state.file, request->file, sizeof(state.file));
-	if (tracer_load_spec(tracer, request->expanded, error) < 0 ||
-	    threads_check_namespace(tracer->spec, request->asker, error) < 0 ||
+	tracer->spec = request->spec;
+	if (threads_check_namespace(tracer->spec, request->asker, error) < 0 ||
 	    tracer_prepare(tracer, &state, shrink, error) < 0 || targets_check(tracer, &cpus, error) < 0 ||
 	    budget_charge(tracer->host->budget, &tracer->charge,
 			  (struct charge){ tracer_memory_for(tracer, &state, &cpus), 0 }, error) < 0 ||
-	    state_create(tracer, &state, request, &kept_defs, error) < 0 ||
+	    state_create(tracer, &state, request, expanded, &kept_defs, error) < 0 ||
 	    targets_open(tracer, request->client_pid, error) < 0)
 		return -1;
 	/* The defs are saved only now, because opening marks those that the kernel refused. */
@@ -154,7 +156,7 @@ static int tracer_try_open(struct tracer *tracer, const struct tracer_request *r
 	return 0;
 }
 
-int tracer_open(const struct tracer_host *host, uint32_t number, const struct tracer_request *request,
+int tracer_open(const struct session_host *host, uint32_t number, const struct session_request *request,
 		struct tracer **tracer, uint64_t *lacking, struct error *error)
 {
 	bool retry = true;
@@ -172,6 +174,7 @@ int tracer_open(const struct tracer_host *host, uint32_t number, const struct tr
 		}
 		retry = self->rings_refused && !self->spec->ring_bytes;
 		*lacking = self->charge.lacking;
+		self->spec = NULL;
 		tracer_free(self, true);
 	}
 	return -1;

@@ -80,7 +80,7 @@ static int events_recover(struct tracer *tracer, struct keeper_item *items, size
 	return 0;
 }
 
-int tracer_recover(const struct tracer_host *host, struct keeper_item *items, size_t count,
+int tracer_recover(const struct session_host *host, struct keeper_item *items, size_t count,
 		   struct tracer **tracer, struct error *error)
 {
 	int state_fd = item_take(items, count, HELD_STATE),

@@ -50,7 +50,7 @@ bool tracer_has_work(const struct tracer *tracer)
 	return tracer->producers.own_buffers || drain_has_work(tracer->drain) || renames_are_due(tracer);
 }
 
-struct tracer *tracer_new(const struct tracer_host *host, uint32_t number)
+struct tracer *tracer_new(const struct session_host *host, uint32_t number)
 {
 	struct tracer *tracer = calloc(1, sizeof(*tracer));
 

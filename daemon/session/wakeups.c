@@ -25,7 +25,8 @@ static void on_ring(evutil_socket_t fd, short what, void *context)
 	wakeups_after(context, 0);
 }
 
-/* With stacks it wakes for every record, and an exec makes half a dozen. So it rests until the next pass. */
+/* With stacks, the side-band ring wakes for every record, and one exec makes half a dozen. So after a wakeup
+ * that ring is not watched until the next pass. */
 static void on_eager_side_band(evutil_socket_t fd, short what, void *context)
 {
 	struct wakeups *wakeups = context;

@@ -1,4 +1,4 @@
-/* What makes the loop turn to a session: a ring that is filling, a change of its cgroup, and a timer. */
+/* What wakes a session on the event loop: a ring that is filling, a change of its cgroup, and a timer. */
 #pragma once
 
 #include <stdbool.h>
