@@ -91,11 +91,6 @@ static bool event_is_wanted(const struct replay_options *options, const struct t
 	return !options->glob_count;
 }
 
-static bool trace_is_wanted(const void *options, const struct traced_event *event)
-{
-	return event_is_wanted(options, event);
-}
-
 static int event_add(struct replay *replay, const struct traced_event *event)
 {
 	const struct perfdata_info *info = replay->info;
@@ -360,7 +355,7 @@ static int replay_prepare(struct replay *replay, int input_fd, int output_fd, st
 	encoder_set_arch(pipeline->encoder, replay->info->arch);
 	if (replay->info->has_wall_offset)
 		encoder_set_wall_offset(pipeline->encoder, replay->info->wall_offset);
-	replay->aux = recorded_trace_new(pipeline, replay->info, trace_is_wanted, replay->options);
+	replay->aux = recorded_trace_new(pipeline, replay->info, &replay->wanted);
 	if (!replay->aux || replay_catch_up(replay) < 0)
 		return error_no_memory(error);
 	mappings_foresee(replay, input_fd);

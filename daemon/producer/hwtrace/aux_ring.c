@@ -10,17 +10,16 @@
 /* The kernel always keeps a byte free, and hardware needs room for a whole packet. */
 #define FULL_MARGIN 32
 
-static bool next_record(struct aux_ring *aux, struct source_record *record)
+bool aux_ring_next_record(struct aux_ring *aux, struct source_record *record)
 {
 	const struct ring *ring = &aux->ring;
 	const struct perf_event_header *header = ring_header(ring, aux->tail);
 
+	if (aux->tail != aux->head && !ring_record_fits(header->size, aux->head - aux->tail))
+		aux->tail = aux->head;
+	__atomic_store_n(&ring->page->data_tail, aux->tail, __ATOMIC_RELEASE);
 	if (aux->tail == aux->head)
 		return false;
-	if (!ring_record_fits(header->size, aux->head - aux->tail)) {
-		aux->tail = aux->head;
-		return false;
-	}
 	if ((aux->tail & (ring->size - 1)) + header->size > ring->size) {
 		ring_copy_out(ring, aux->tail, aux->scratch, header->size);
 		header = (const struct perf_event_header *)aux->scratch;
@@ -31,26 +30,14 @@ static bool next_record(struct aux_ring *aux, struct source_record *record)
 }
 
 /* Trace that wraps comes in two parts. */
-static bool next_trace(struct aux_ring *aux, struct source_record *record)
+struct bytes aux_ring_next_trace(struct aux_ring *aux)
 {
 	const uint64_t start = aux->area_tail & (aux->area_size - 1);
 	const uint64_t size = MIN(aux->area_head - aux->area_tail, aux->area_size - start);
 
-	aux->offset = aux->area_tail;
-	aux->area_tail += size;
-	*record = (struct source_record){ .header = &aux->data_header,
-					  .cpu = aux->cpu,
-					  .payload = { aux->area + start, size } };
-	return size;
-}
-
-static bool next(struct source *source, struct source_record *record)
-{
-	struct aux_ring *aux = (struct aux_ring *)source;
-
-	__atomic_store_n(&aux->ring.page->data_tail, aux->tail, __ATOMIC_RELEASE);
 	__atomic_store_n(&aux->ring.page->aux_tail, aux->area_tail, __ATOMIC_RELEASE);
-	return next_record(aux, record) || next_trace(aux, record);
+	aux->area_tail += size;
+	return (struct bytes){ aux->area + start, size };
 }
 
 int aux_ring_map(int fd, int cpu, uint64_t ring_size, uint64_t area_size, bool overwrites,
@@ -68,14 +55,11 @@ int aux_ring_map(int fd, int cpu, uint64_t ring_size, uint64_t area_size, bool o
 		aux_ring_free(made);
 		return result;
 	}
-	made->source.next = next;
 	made->area = area;
 	made->area_size = area_size;
 	made->cpu = cpu;
 	made->head = made->tail = made->ring.page->data_tail;
 	made->area_head = made->area_tail = made->ring.page->aux_tail;
-	made->data_header =
-		(struct perf_event_header){ .type = AUX_RING_DATA, .size = sizeof(made->data_header) };
 	*aux = made;
 	return 0;
 }

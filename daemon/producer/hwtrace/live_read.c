@@ -117,23 +117,19 @@ static bool read_cpu(struct hwtrace *trace, struct hwtrace_cpu *cpu, struct pipe
 {
 	struct aux_ring *ring = cpu->ring;
 	const uint64_t room = room_for(trace, ring), start = ring->area_tail;
+	struct aux_buffer buffer = { { ring->cpu, -1 }, PT_BUFFER_EXACT, .reference = trace->clock.tsc };
 	struct source_record record;
 	bool drained;
 
 	if (!cpu->was_read)
-		trace->sink->cut(trace->sink, (struct aux_origin){ ring->cpu, -1 }, cpu->base + start);
+		trace->sink->cut(trace->sink, buffer.origin, cpu->base + start);
 	cpu->was_read = true;
 	aux_ring_begin(ring, room);
-	while (ring->source.next(&ring->source, &record)) {
-		if (record.header->type != AUX_RING_DATA)
-			take_record(trace, cpu, pipeline, &record);
-		else
-			trace->sink->add(trace->sink, pipeline,
-					 &(struct aux_buffer){ { ring->cpu, -1 },
-							       PT_BUFFER_EXACT,
-							       cpu->base + ring->offset,
-							       trace->clock.tsc,
-							       record.payload });
+	while (aux_ring_next_record(ring, &record))
+		take_record(trace, cpu, pipeline, &record);
+	while ((buffer.data = aux_ring_next_trace(ring)).size) {
+		buffer.offset = cpu->base + ring->area_tail - buffer.data.size;
+		trace->sink->add(trace->sink, pipeline, &buffer);
 	}
 	if (ring->was_full)
 		cut(trace, cpu, pipeline, ring->full_at, 0);
@@ -166,7 +162,7 @@ static void read_switches(struct hwtrace *trace)
 		struct aux_ring *ring = trace->cpus[i].ring;
 
 		aux_ring_begin(ring, 0);
-		while (ring->source.next(&ring->source, &source))
+		while (aux_ring_next_record(ring, &source))
 			note_record(trace, ring, &source, &record);
 	}
 }

@@ -37,8 +37,7 @@ enum pt_info {
 struct recorded_trace {
 	struct pipeline *pipeline;
 	const struct perfdata_info *info;
-	bool (*wanted)(const void *context, const struct traced_event *event);
-	const void *context;
+	bool *const *wanted;
 	struct switch_log *switches;
 	struct aux_sink *sink;
 	struct tsc_scale scale;
@@ -51,15 +50,14 @@ static const char *const trace_names[] = {
 	NULL, "intel_pt", "intel_bts", "cs_etm", "arm_spe", "s390_cpumsf", "hisi_ptt",
 };
 
-struct recorded_trace *
-recorded_trace_new(struct pipeline *pipeline, const struct perfdata_info *info,
-		   bool (*wanted)(const void *context, const struct traced_event *event), const void *context)
+struct recorded_trace *recorded_trace_new(struct pipeline *pipeline, const struct perfdata_info *info,
+					  bool *const *wanted)
 {
 	struct recorded_trace *aux = malloc(sizeof(*aux));
 
 	if (!aux)
 		return NULL;
-	*aux = (struct recorded_trace){ pipeline, info, wanted, context, switch_log_new(SWITCHES_KEPT) };
+	*aux = (struct recorded_trace){ pipeline, info, wanted, switch_log_new(SWITCHES_KEPT) };
 	if (aux->switches)
 		return aux;
 	free(aux);
@@ -114,7 +112,7 @@ static void read_pt_info(struct recorded_trace *aux, struct reader *body, struct
 			setup->event = aux->info->events[i];
 	if (!setup->event)
 		return;
-	aux->unwanted = !aux->wanted(aux->context, setup->event);
+	aux->unwanted = !(*aux->wanted)[setup->event->index];
 	aux->snapshots = words[INFO_SNAPSHOT_MODE];
 	aux->per_cpu = words[INFO_PER_CPU];
 	aux->scale = (struct tsc_scale){ words[INFO_TIME_ZERO], (uint32_t)words[INFO_TIME_MULTIPLIER],

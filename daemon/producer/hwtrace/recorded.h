@@ -6,12 +6,10 @@
 
 struct recorded_trace;
 
-/* The arguments outlive it. `wanted` says whether the user asked for an event. Returns NULL for lack of
- * memory. */
+/* The arguments outlive it. `(*wanted)[event->index]` says whether the user asked for an event; the array may
+ * grow. Returns NULL for lack of memory. */
 struct recorded_trace *recorded_trace_new(struct pipeline *pipeline, const struct perfdata_info *info,
-					  bool (*wanted)(const void *context,
-							 const struct traced_event *event),
-					  const void *context);
+					  bool *const *wanted);
 void recorded_trace_free(struct recorded_trace *aux);
 
 /* Whether `event` may turn out to be a trace, for which the pipeline needs `stacks` from the first record on.
