@@ -43,7 +43,7 @@ struct keeper_item held_fds_add(struct held_fds *held, const struct holding *hol
 /* Lets go of a holding that was never added. */
 void held_fds_discard(struct held_fds *held, const struct holding *holding);
 
-/* The descriptor of one of the session's events, which stays `held`'s, or -EBADF. */
+/* The descriptor of one of the session's events, or -EBADF. The caller must not close it. */
 int held_fds_find_event(const struct held_fds *held, uint32_t session, uint32_t handle);
 
 /* Up to `most` items after `*cursor`, which starts at 0 and is moved on. */

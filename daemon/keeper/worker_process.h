@@ -30,5 +30,5 @@ bool worker_process_read_report(struct worker_process *worker, struct wire_repor
 
 bool worker_process_is_stopped(const struct worker_process *worker);
 
-/* If it has ended, gives its wait status and leaves WORKER_PROCESS_NONE, with `held` free for another. */
+/* If it has ended, gives its wait status and leaves WORKER_PROCESS_NONE. Another may then start. */
 bool worker_process_reap(struct worker_process *worker, int *status);
