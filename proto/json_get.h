@@ -1,6 +1,6 @@
 /* The member_* calls: unchecked access to the members of JSON objects that a daemon wrote, such as replies
  * and stream lines. An absent object or member, or one of another type, reads as NULL, "" or zero. What users
- * write is read through proto/json_check.h instead. */
+ * write is read through proto/value_check.h instead. */
 #pragma once
 
 #include <json-c/json.h>

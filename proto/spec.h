@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/cpu_set.h"
-#include "proto/json_check.h"
+#include "proto/value_check.h"
 
 #include <sys/types.h>
 

@@ -2,7 +2,7 @@
  * with the path. Variables of this type are called `place`. */
 #pragma once
 
-#include "proto/json_check.h"
+#include "proto/value_check.h"
 
 struct json_path {
 	struct json_object *json; /* NULL where the spec has nothing here */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "proto/json_check.h"
+#include "proto/value_check.h"
 #include "server/connection.h"
 
 struct rehearsal;

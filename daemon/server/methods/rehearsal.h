@@ -2,7 +2,7 @@
  * events, and closes it again. Nothing is saved, listed, replaced or evicted. */
 #pragma once
 
-#include "proto/json_check.h"
+#include "proto/value_check.h"
 #include "server/registry.h"
 
 struct rehearsal;

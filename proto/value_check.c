@@ -1,4 +1,4 @@
-#include "proto/json_check.h"
+#include "proto/value_check.h"
 
 #include "proto/quantity.h"
 #include "proto/suggest.h"

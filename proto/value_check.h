@@ -1,4 +1,4 @@
-/* The value_* calls: checked reading of the members of a JSON object that a user wrote.
+/* Checked reading of the members of a JSON object that a user wrote.
  *
  * `place` is the path of `object` in its document, such as "pairs[0].start", or "" at the top. Messages begin
  * with the path of the faulty value and ": ", which is how `spec_locate_error` finds its line.
