@@ -164,7 +164,7 @@ void cgroup_watch_free(struct cgroup_watch *target)
 	free(target);
 }
 
-int cgroup_watch_watch_fd(const struct cgroup_watch *target)
+int cgroup_watch_fd(const struct cgroup_watch *target)
 {
 	return target->watch_fd;
 }

@@ -16,7 +16,7 @@ int cgroup_watch_new(const struct spec *spec, const bool *was_wide, struct cgrou
 void cgroup_watch_free(struct cgroup_watch *target);
 
 /* Becomes readable when it is worth calling `cgroup_watch_find` again, which also clears that. */
-int cgroup_watch_watch_fd(const struct cgroup_watch *target);
+int cgroup_watch_fd(const struct cgroup_watch *target);
 
 /* Opens the cgroup as it is now, for perf_event_open, and gives a number that no other cgroup had. Returns
  * the descriptor, which is the caller's, or -ENOENT while there is none. */

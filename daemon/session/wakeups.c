@@ -111,8 +111,8 @@ void wakeups_watch(struct wakeups *wakeups, const struct tracer *tracer)
 		rings[wakeups->ring_count] = event;
 	}
 	if (!wakeups->cgroup && tracer->cgroup_target)
-		wakeups->cgroup = event_new(wakeups->base, cgroup_watch_watch_fd(tracer->cgroup_target),
-					    EV_READ, on_cgroup, wakeups);
+		wakeups->cgroup = event_new(wakeups->base, cgroup_watch_fd(tracer->cgroup_target), EV_READ,
+					    on_cgroup, wakeups);
 	if (wakeups->cgroup)
 		event_add(wakeups->cgroup, NULL);
 }

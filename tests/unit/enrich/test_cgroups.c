@@ -189,7 +189,7 @@ static uint64_t target_id(void)
 
 static bool target_is_due(void)
 {
-	return poll(&(struct pollfd){ cgroup_watch_watch_fd(target), POLLIN }, 1, 0);
+	return poll(&(struct pollfd){ cgroup_watch_fd(target), POLLIN }, 1, 0);
 }
 
 static void a_unit_is_found_when_it_starts_and_restarts(void **state)
