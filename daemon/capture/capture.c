@@ -24,7 +24,7 @@ struct capture *capture_new(const struct capture_setup *setup)
 	struct capture_state *state = durable_part(setup->plan->durable, DURABLE_CAPTURE, sizeof(*state));
 	struct capture *capture = state ? calloc(1, sizeof(*capture)) : NULL;
 
-	if (!capture || bindings_reset(&capture->bindings, 0) < 0) {
+	if (!capture || id_table_reset(&capture->ids, 0) < 0) {
 		free(capture);
 		return NULL;
 	}
@@ -44,7 +44,7 @@ void capture_free(struct capture *capture)
 		free(capture->rings[i]);
 	}
 	event_table_free(&capture->events);
-	bindings_release(&capture->bindings);
+	id_table_release(&capture->ids);
 	free(capture->rings);
 	free(capture);
 }
@@ -179,7 +179,7 @@ int capture_close_stale(struct capture *capture)
 int capture_index(struct capture *capture)
 {
 	size_t retired_count = MIN(capture->state->retired_count, RETIRED_MAX);
-	int result = bindings_reset(&capture->bindings, capture->events.count + retired_count);
+	int result = id_table_reset(&capture->ids, capture->events.count + retired_count);
 
 	capture->first_running = 0;
 	for (size_t i = 0; i < capture->ring_count; i++)
@@ -187,8 +187,8 @@ int capture_index(struct capture *capture)
 	for (size_t i = 0; i < retired_count && result == 0; i++) {
 		const struct retired *retired = &capture->state->retired[i];
 
-		*bindings_slot(&capture->bindings, retired->id) =
-			(struct binding){ retired->id, traced_event_at(capture, retired->event), 0 };
+		id_table_put(&capture->ids,
+			     (struct id_entry){ retired->id, traced_event_at(capture, retired->event), 0 });
 	}
 	EVENT_TABLE_FOR_EACH(event, &capture->events) {
 		struct capture_ring *ring = event_ring(capture, event);
@@ -198,16 +198,16 @@ int capture_index(struct capture *capture)
 		event->next_in_ring = ring->first_event;
 		ring->first_event = (size_t)(event - capture->events.items) + 1;
 		if (result == 0)
-			*bindings_slot(&capture->bindings, event->id) =
-				(struct binding){ event->id, traced_event_at(capture, event->tag.event),
-						  event->tag.tid };
+			id_table_put(&capture->ids,
+				     (struct id_entry){ event->id, traced_event_at(capture, event->tag.event),
+							event->tag.tid });
 	}
 	return result;
 }
 
-const struct bindings *capture_bindings(const struct capture *capture)
+const struct id_table *capture_ids(const struct capture *capture)
 {
-	return &capture->bindings;
+	return &capture->ids;
 }
 
 const struct event_table *capture_events(const struct capture *capture)

@@ -17,7 +17,7 @@
 
 #include "capture/event_table.h"
 #include "capture/inherited_duplicates.h"
-#include "source/ring/bindings.h"
+#include "source/id_table.h"
 #include "source/ring/ring.h"
 
 enum ring_kind {
@@ -94,10 +94,10 @@ void capture_keep(struct capture *capture, const struct cpu_set *cpus);
 /* It ends with `capture_index`. */
 int capture_close_stale(struct capture *capture);
 
-/* Rebuilds the bindings from the table. `drain_follow` must come next. */
+/* Rebuilds the table of ids from that of the events. `drain_follow` must come next. */
 int capture_index(struct capture *capture);
 
-const struct bindings *capture_bindings(const struct capture *capture);
+const struct id_table *capture_ids(const struct capture *capture);
 const struct event_table *capture_events(const struct capture *capture);
 
 /* Whether the session has yet to keep its first events. */

@@ -24,7 +24,7 @@ struct capture {
 	struct capture_setup setup;
 	const struct producer_plan *plan;
 	struct capture_state *state;
-	struct bindings bindings;
+	struct id_table ids;
 	struct event_table events;
 	size_t first_running; /* the threads of the events before it have exited */
 	struct capture_ring **rings;

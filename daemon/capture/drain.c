@@ -79,7 +79,7 @@ struct drain *drain_new(const struct drain_wiring *wiring, bool after_crash)
 		return NULL;
 	drain->wiring = *wiring;
 	drain->state = durable_part(wiring->durable, DURABLE_DRAIN, sizeof(*drain->state));
-	drain->merge = merge_new(wiring->bindings);
+	drain->merge = merge_new(wiring->ids);
 	if (!drain->state || !drain->merge) {
 		drain_free(drain);
 		return NULL;

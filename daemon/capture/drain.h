@@ -21,7 +21,7 @@ struct drain_wiring {
 	struct durable *durable;
 	struct backlog *backlog;
 	struct pipeline *pipeline;
-	const struct bindings *bindings;
+	const struct id_table *ids;
 	uint64_t pass_ns; /* a pass stops after about this long */
 	/* The kernel's count of a ring's dropped records; see `capture_read_lost`. */
 	bool (*read_lost)(void *context, const struct capture_ring *ring, struct ring_losses *lost);

@@ -24,8 +24,7 @@ static bool record_find(const struct capture *capture, const struct ring *ring, 
 		*position += header->size;
 		if (header->type != type || header->size > sizeof(*copy))
 			continue;
-		event = bindings_slot(capture_bindings(capture),
-				      ring_word(ring, *position - sizeof(uint64_t)))
+		event = id_table_slot(capture_ids(capture), ring_word(ring, *position - sizeof(uint64_t)))
 				->event;
 		ring_copy_out(ring, at, copy, header->size);
 		if (event && record_decode(event, (const struct perf_event_header *)copy, record) == 0)

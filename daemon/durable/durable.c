@@ -34,7 +34,6 @@ static const uint32_t versions[PARTS_MAX] = { DURABLE_LAYOUTS(ROW_VERSION) };
 struct durable {
 	struct durable_file *file;
 	size_t size;
-	unsigned positional;
 	bool shared;
 };
 
@@ -101,7 +100,7 @@ int durable_attach(int fd, size_t file_size, struct durable **durable)
 		munmap(file, file_size);
 		return -ENOMEM;
 	}
-	*self = (struct durable){ file, file_size, 17, fd >= 0 };
+	*self = (struct durable){ file, file_size, fd >= 0 };
 	result = versions_agree(file);
 	if (result == 0)
 		result = log_roll_back(self);
@@ -122,12 +121,7 @@ void durable_free(struct durable *durable)
 	free(durable);
 }
 
-void *durable_part_next(struct durable *durable, size_t size)
-{
-	return durable_part(durable, durable->positional++, size);
-}
-
-void *(durable_part)(struct durable *durable, enum durable_id id, size_t size)
+void *durable_part(struct durable *durable, enum durable_id id, size_t size)
 {
 	struct part *parts = durable->file->parts, part = parts[id];
 

@@ -32,11 +32,6 @@ void durable_free(struct durable *durable);
  * or was made with another size. */
 void *durable_part(struct durable *durable, enum durable_id id, size_t size);
 
-/* Until every caller names its part. */
-void *durable_part_next(struct durable *durable, size_t size);
-#define DURABLE_FOURTH(a, b, c, d, ...) d
-#define durable_part(...) DURABLE_FOURTH(__VA_ARGS__, durable_part, durable_part_next, )(__VA_ARGS__)
-
 void durable_touch(struct durable *durable, const void *at, size_t size);
 void durable_commit(struct durable *durable);
 

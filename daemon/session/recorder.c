@@ -34,7 +34,7 @@ struct reading {
 		struct duplicates repeats;
 	} * rings;
 	size_t ring_count;
-	struct bindings bindings;
+	struct id_table ids;
 	struct producer_snapshot *buffers[PRODUCERS_MAX]; /* of the producers that have their own */
 	size_t buffer_count;
 	struct loss_log *losses;
@@ -68,7 +68,7 @@ void recorder_close(struct reading *reading)
 		return;
 	reading_release_copies(reading);
 	free(reading->rings);
-	bindings_release(&reading->bindings);
+	id_table_release(&reading->ids);
 	free(reading->losses);
 	pipeline_release(&reading->pipeline);
 	if (reading->fd >= 0)
@@ -77,12 +77,12 @@ void recorder_close(struct reading *reading)
 }
 
 /* The time of a copy's oldest sample, or `otherwise`. */
-static uint64_t copy_begins(const struct bindings *bindings, const struct ring *copy, uint64_t otherwise)
+static uint64_t copy_begins(const struct id_table *ids, const struct ring *copy, uint64_t otherwise)
 {
 	for (uint64_t at = copy->page->data_tail; at < copy->page->data_head;
 	     at += ring_header(copy, at)->size) {
 		const struct traced_event *event =
-			bindings_slot(bindings, ring_word(copy, at + sizeof(uint64_t)))->event;
+			id_table_slot(ids, ring_word(copy, at + sizeof(uint64_t)))->event;
 
 		if (ring_header(copy, at)->type == PERF_RECORD_SAMPLE && event)
 			return ring_word(copy, at + event->sample_time_offset);
@@ -109,7 +109,7 @@ static int reading_copy(struct reading *reading)
 	/* The rings are copied one after another, so only what precedes the first copy is in all of them. */
 	reading->until = MIN(reading->until, clock_now());
 	reading->rings = calloc(capture_ring_count(capture) + 1, sizeof(*reading->rings));
-	if (!reading->rings || bindings_copy(&reading->bindings, capture_bindings(capture)) < 0)
+	if (!reading->rings || id_table_copy(&reading->ids, capture_ids(capture)) < 0)
 		return -ENOMEM;
 	for (size_t i = 0; i < capture_ring_count(capture); i++) {
 		const struct capture_ring *ring = capture_ring_at(capture, i);
@@ -123,9 +123,8 @@ static int reading_copy(struct reading *reading)
 		copy->cpu = ring->cpu;
 		reading->ring_count++;
 		if (wrapped)
-			reading->complete_from =
-				MAX(reading->complete_from,
-				    copy_begins(&reading->bindings, &copy->ring, reading->until));
+			reading->complete_from = MAX(reading->complete_from,
+						     copy_begins(&reading->ids, &copy->ring, reading->until));
 	}
 	return 0;
 }
@@ -160,7 +159,7 @@ static int reading_rewind(struct reading *reading)
 {
 	merge_free(reading->merge);
 	pipeline_release(&reading->pipeline);
-	reading->merge = merge_new(&reading->bindings);
+	reading->merge = merge_new(&reading->ids);
 	if (pipeline_init_snapshot(&reading->pipeline, &reading->tracer->pipeline, reading->fd) < 0 ||
 	    !reading->merge)
 		return -ENOMEM;

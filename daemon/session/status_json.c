@@ -5,6 +5,7 @@
 #include "host/cpus.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
+#include "proto/stream_version.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -49,7 +50,7 @@ struct json_object *describe_header(const struct tracer *tracer, const char *sou
 	struct utsname host;
 
 	member_set_string(header, "type", "session");
-	member_set_unsigned(header, "version", OUTPUT_STREAM_VERSION);
+	member_set_unsigned(header, "version", STREAM_VERSION);
 	describe_identity(tracer, header);
 	if (uname(&host) == 0)
 		member_set_string(header, "host", host.nodename);

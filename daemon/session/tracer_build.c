@@ -268,7 +268,7 @@ int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
 		return -1;
 	wiring.before_sample = producers->own_buffers ? tracer_before_sample : NULL;
 	wiring.backlog = tracer->backlog;
-	wiring.bindings = capture_bindings(tracer->capture);
+	wiring.ids = capture_ids(tracer->capture);
 	tracer->drain = producers->drain = drain_new(&wiring, tracer->host->after_crash);
 	return tracer->drain ? 0 : error_no_memory(error);
 }

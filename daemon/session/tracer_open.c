@@ -17,6 +17,11 @@
 
 #define SHRINK_ATTEMPTS 4
 
+DURABLE_LAYOUT(DURABLE_SESSION, struct tracer_state);
+DURABLE_LAYOUT(DURABLE_SPEC_GIVEN, char);
+DURABLE_LAYOUT(DURABLE_SPEC_EXPANDED, char);
+DURABLE_LAYOUT(DURABLE_EVENT_DEFS, struct event_def);
+
 static int memory_create(const struct tracer *tracer, enum held_role role, size_t size, struct error *error)
 {
 	struct keeper_item item;
@@ -28,9 +33,9 @@ static int memory_create(const struct tracer *tracer, enum held_role role, size_
 	return item.fd;
 }
 
-static void *part_copy(struct durable *durable, const void *bytes, size_t size)
+static void *part_copy(struct durable *durable, enum durable_id id, const void *bytes, size_t size)
 {
-	return memcpy(durable_part(durable, size), bytes, size);
+	return memcpy(durable_part(durable, id, size), bytes, size);
 }
 
 static int state_create(struct tracer *tracer, const struct tracer_state *state,
@@ -46,10 +51,11 @@ static int state_create(struct tracer *tracer, const struct tracer_state *state,
 	close(fd);
 	if (result < 0)
 		return error_no_memory(error);
-	tracer->state = part_copy(tracer->durable, state, sizeof(*state));
-	tracer->given = part_copy(tracer->durable, request->given, state->given_size);
-	part_copy(tracer->durable, expanded, state->expanded_size);
-	*kept_defs = durable_part(tracer->durable, tracer->event_count * sizeof(*tracer->defs));
+	tracer->state = part_copy(tracer->durable, DURABLE_SESSION, state, sizeof(*state));
+	tracer->given = part_copy(tracer->durable, DURABLE_SPEC_GIVEN, request->given, state->given_size);
+	part_copy(tracer->durable, DURABLE_SPEC_EXPANDED, expanded, state->expanded_size);
+	*kept_defs = durable_part(tracer->durable, DURABLE_EVENT_DEFS,
+				  tracer->event_count * sizeof(*tracer->defs));
 
 	fd = memory_create(tracer, HELD_BACKLOG, backlog_file_size(state->backlog_bytes), error);
 	if (fd < 0)

@@ -34,15 +34,18 @@ static int state_recover(struct tracer *tracer, int fd, struct error *error)
 
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return 0;
-	if (durable_attach(fd, (size_t)status.st_size, &tracer->durable) < 0)
-		return error_set(error, ERROR_INTERNAL, "its shared state is damaged");
-	state = tracer->state = durable_part(tracer->durable, sizeof(*state));
-	if (!state || !state->ready)
+	if (durable_attach(fd, (size_t)status.st_size, &tracer->durable) == 0)
+		tracer->state = durable_part(tracer->durable, DURABLE_SESSION, sizeof(*state));
+	state = tracer->state;
+	if (!state)
+		return error_set(error, ERROR_INTERNAL,
+				 "its shared state is damaged, or was laid out by another version");
+	if (!state->ready)
 		return 0;
 	tracer->event_count = state->event_count;
-	tracer->given = durable_part(tracer->durable, state->given_size);
-	expanded = durable_part(tracer->durable, state->expanded_size);
-	defs = durable_part(tracer->durable, state->event_count * sizeof(*defs));
+	tracer->given = durable_part(tracer->durable, DURABLE_SPEC_GIVEN, state->given_size);
+	expanded = durable_part(tracer->durable, DURABLE_SPEC_EXPANDED, state->expanded_size);
+	defs = durable_part(tracer->durable, DURABLE_EVENT_DEFS, state->event_count * sizeof(*defs));
 	tracer->defs = calloc(state->event_count, sizeof(*defs));
 	if (!tracer->given || !expanded || !defs || !tracer->defs)
 		return error_no_memory(error);

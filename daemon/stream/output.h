@@ -8,12 +8,10 @@
  * A line that outgrows OUTPUT_LINE_MAX is replaced by a `lost` line. */
 #pragma once
 
-#include "proto/stream_version.h"
 #include "stream/backlog.h"
 #include "stream/loss.h"
 
 #define OUTPUT_LINE_MAX BACKLOG_LINE_MAX
-#define OUTPUT_STREAM_VERSION STREAM_VERSION
 
 struct traced_event;
 struct json;

@@ -63,8 +63,8 @@ static void worker_begin(struct ring_rig *rig, bool after_crash)
 	rig->pipeline.encoder = encoder_new(0);
 	must(rig->pipeline.output && rig->pipeline.tasks && rig->pipeline.encoder);
 	must(encoder_add_event(rig->pipeline.encoder, rig->event) == 0);
-	rig->drain = drain_new(&(struct drain_wiring){ rig->durable, rig->backlog, &rig->pipeline,
-						       &rig->bindings, NS_PER_MS, read_lost, .context = rig },
+	rig->drain = drain_new(&(struct drain_wiring){ rig->durable, rig->backlog, &rig->pipeline, &rig->ids,
+						       NS_PER_MS, read_lost, .context = rig },
 			       after_crash);
 	ring_states = durable_part(rig->durable, DURABLE_CAPTURE,
 				   2 * (size_t)rig->cpu_count * sizeof(*ring_states));
@@ -115,7 +115,7 @@ static void events_make(struct ring_rig *rig)
 	attr.sample_type |= PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP;
 	must(plan_compile("syscalls", format, strlen(format), &kernel, &plan) == 0);
 	rig->event = event_create("syscalls:sys_enter_lseek", 0, &attr, plan);
-	must(rig->event && rig->side_band && bindings_reset(&rig->bindings, 2 * (size_t)rig->cpu_count) == 0);
+	must(rig->event && rig->side_band && id_table_reset(&rig->ids, 2 * (size_t)rig->cpu_count) == 0);
 }
 
 struct ring_rig *ring_rig_new(int cpus, uint64_t ring_bytes, uint64_t backlog_bytes)
@@ -138,8 +138,8 @@ struct ring_rig *ring_rig_new(int cpus, uint64_t ring_bytes, uint64_t backlog_by
 		cpu->side_band = (struct capture_ring){ .kind = RING_SIDE_BAND, .cpu = number };
 		must(ring_allocate(ring_bytes, &cpu->samples.ring) == 0);
 		must(ring_allocate(SIDE_BAND_BYTES, &cpu->side_band.ring) == 0);
-		*bindings_slot(&rig->bindings, id) = (struct binding){ id, rig->event, 0 };
-		*bindings_slot(&rig->bindings, id + 1) = (struct binding){ id + 1, rig->side_band, 0 };
+		id_table_put(&rig->ids, (struct id_entry){ id, rig->event, 0 });
+		id_table_put(&rig->ids, (struct id_entry){ id + 1, rig->side_band, 0 });
 	}
 	worker_begin(rig, false);
 	return rig;
@@ -152,7 +152,7 @@ void ring_rig_free(struct ring_rig *rig)
 		ring_unmap(&rig->cpus[cpu].samples.ring);
 		ring_unmap(&rig->cpus[cpu].side_band.ring);
 	}
-	bindings_release(&rig->bindings);
+	id_table_release(&rig->ids);
 	event_destroy(rig->event);
 	event_destroy(rig->side_band);
 	close(rig->state_fd);

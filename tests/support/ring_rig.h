@@ -20,7 +20,7 @@ struct ring_rig {
 	bool counts_lost; /* as Linux 6.0 and later do */
 	struct simulated_cpu *cpus;
 	struct traced_event *event, *side_band;
-	struct bindings bindings;
+	struct id_table ids;
 
 	/* A worker's own. */
 	struct durable *durable;

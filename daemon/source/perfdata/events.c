@@ -14,42 +14,20 @@
 #define EVENT_TYPE_NAME_BYTES 64U
 #define UPDATE_NAME 2
 
-static inline struct id_entry *id_slot(struct id_entry *ids, size_t mask, uint64_t id)
-{
-	/* The table's address seeds the hash, so that a crafted file cannot make all its ids collide. */
-	size_t at = ((id ^ (uintptr_t)ids) * 0x9e3779b97f4a7c15ULL) >> 32 & mask;
-
-	while (ids[at].id && ids[at].id != id)
-		at = (at + 1) & mask;
-	return &ids[at];
-}
-
 static inline struct id_entry *id_find(const struct perfdata *data, uint64_t id)
 {
-	struct id_entry *entry = id && data->ids ? id_slot(data->ids, data->id_mask, id) : NULL;
+	struct id_entry *entry = data->ids.slots ? id_table_slot(&data->ids, id) : NULL;
 
-	return entry && entry->id ? entry : NULL;
+	return entry && entry->event ? entry : NULL;
 }
 
 static int id_add(struct perfdata *data, uint64_t id, struct traced_event *event)
 {
 	if (!id || id_find(data, id))
 		return 0;
-	if (2 * data->id_count >= data->id_mask) {
-		size_t mask = 2 * data->id_mask + 1 + (data->id_mask ? 0 : 62);
-		struct id_entry *ids = calloc(mask + 1, sizeof(*ids));
-
-		if (!ids)
-			return damage_set_errno(data, -ENOMEM);
-		for (size_t i = 0; data->ids && i <= data->id_mask; i++)
-			if (data->ids[i].id)
-				*id_slot(ids, mask, data->ids[i].id) = data->ids[i];
-		free(data->ids);
-		data->ids = ids;
-		data->id_mask = mask;
-	}
-	*id_slot(data->ids, data->id_mask, id) = (struct id_entry){ id, event, -1 };
-	data->id_count++;
+	if ((!data->ids.slots && id_table_reset(&data->ids, 1) < 0) ||
+	    id_table_put(&data->ids, (struct id_entry){ .id = id, .event = event, .cpu = -1 }) < 0)
+		return damage_set_errno(data, -ENOMEM);
 	return 0;
 }
 
@@ -157,7 +135,8 @@ void events_take_update(struct perfdata *data, struct bytes body)
 	const struct id_entry *entry = id_find(data, reader_u64(&reader));
 
 	if (kind == UPDATE_NAME && entry)
-		event_name(entry->event, reader_bytes(&reader, reader_left(&reader)));
+		event_name(data->info.events[entry->event->index],
+			   reader_bytes(&reader, reader_left(&reader)));
 }
 
 /* Old files name events by their config alone. That identifies only tracepoints. */
@@ -195,7 +174,7 @@ static void descriptions_apply(struct perfdata *data)
 			return;
 		entry = ids.size ? id_find(data, word_at(ids.data, 0)) : NULL;
 		if (entry)
-			event_name(entry->event, name);
+			event_name(data->info.events[entry->event->index], name);
 		else if (count == data->attr_count)
 			event_name(data->info.events[i], name);
 	}
@@ -243,6 +222,6 @@ void events_free(struct perfdata *data)
 	for (size_t i = 0; i < data->attr_count; i++)
 		event_destroy(data->info.events[i]);
 	free(data->info.events);
-	free(data->ids);
+	id_table_release(&data->ids);
 	free((void *)data->descriptions.data);
 }

@@ -6,6 +6,7 @@
  * one can follow in the recording. */
 #pragma once
 
+#include "source/id_table.h"
 #include "source/perfdata/perfdata.h"
 #include "source/perfdata/spool.h"
 
@@ -62,12 +63,6 @@ struct input {
 	struct window window;
 };
 
-struct id_entry {
-	uint64_t id; /* 0 in a free entry */
-	struct traced_event *event;
-	int cpu;
-};
-
 struct perfdata {
 	struct source source;
 	struct perfdata_info info;
@@ -91,8 +86,7 @@ struct perfdata {
 
 	/* The events. Those past info.event_count still lack their names and plans. */
 	size_t attr_count, type_count, event_room, build_id_room;
-	struct id_entry *ids;
-	size_t id_count, id_mask;
+	struct id_table ids;
 	unsigned int sample_id_word,
 		record_id_word;		    /* from the start and from the end; 0 where there is none */
 	struct bytes tracing, descriptions; /* owned */

@@ -20,7 +20,7 @@
 struct entry {
 	uint64_t time;
 	uint32_t position; /* the low half, which is enough within a ring */
-	uint32_t slot;	   /* in the bindings */
+	uint32_t slot;	   /* in the table of ids */
 };
 
 /* One ring, and how far it is read. Positions count bytes since the ring was made. */
@@ -52,7 +52,7 @@ struct heap_node {
 
 struct merge {
 	struct source source;
-	const struct bindings *bindings;
+	const struct id_table *ids;
 	struct merge_place place;
 	uint64_t limit;
 	struct heap_node *heap;
@@ -97,9 +97,9 @@ static inline __attribute__((always_inline)) bool lane_scan(const struct merge *
 	id = ring_word(&lane->ring, is_sample ? at + sizeof(*header) : at + size - sizeof(id));
 	if (id != lane->last_id) {
 		lane->last_id = id;
-		lane->last_slot = (uint32_t)(bindings_slot(merge->bindings, id) - merge->bindings->slots);
+		lane->last_slot = (uint32_t)(id_table_slot(merge->ids, id) - merge->ids->slots);
 	}
-	event = merge->bindings->slots[lane->last_slot].event;
+	event = merge->ids->slots[lane->last_slot].event;
 	if (event && header->type != PERF_RECORD_LOST)
 		lane->scanned_time =
 			ring_word(&lane->ring, is_sample ? at + event->sample_time_offset
@@ -184,7 +184,7 @@ static bool merge_next(struct source *source, struct source_record *record)
 {
 	struct merge *merge = (struct merge *)source;
 	const struct perf_event_header *header;
-	const struct binding *binding;
+	const struct id_entry *id;
 	struct lane *lane;
 	struct entry entry;
 	uint64_t position;
@@ -201,9 +201,9 @@ static bool merge_next(struct source *source, struct source_record *record)
 		ring_copy_out(&lane->ring, position, merge->scratch, header->size);
 		header = (const struct perf_event_header *)merge->scratch;
 	}
-	binding = &merge->bindings->slots[entry.slot];
-	*record = (struct source_record){ header, binding->event, entry.time, lane->cpu };
-	merge->place = (struct merge_place){ lane->owner, position, binding->root };
+	id = &merge->ids->slots[entry.slot];
+	*record = (struct source_record){ header, id->event, entry.time, lane->cpu };
+	merge->place = (struct merge_place){ lane->owner, position, id->root };
 	lane_consume(merge, lane, position, header->size);
 
 	if (lane_fill(merge, lane))
@@ -220,13 +220,13 @@ static bool merge_next(struct source *source, struct source_record *record)
 	return true;
 }
 
-struct merge *merge_new(const struct bindings *bindings)
+struct merge *merge_new(const struct id_table *ids)
 {
 	struct merge *merge = calloc(1, sizeof(*merge));
 
 	if (merge) {
 		merge->source.next = merge_next;
-		merge->bindings = bindings;
+		merge->ids = ids;
 	}
 	return merge;
 }
@@ -247,7 +247,7 @@ static void lane_rewind(const struct merge *merge, struct lane *lane)
 	lane->head = lane->scanned = lane->reach = lane->tail;
 	lane->first = lane->end;
 	lane->last_id = 0;
-	lane->last_slot = (uint32_t)(bindings_slot(merge->bindings, 0) - merge->bindings->slots);
+	lane->last_slot = (uint32_t)(id_table_slot(merge->ids, 0) - merge->ids->slots);
 }
 
 int merge_add_ring(struct merge *merge, const struct ring *ring, int cpu, uint64_t *tail, void *owner)

@@ -7,7 +7,7 @@
  * A LOST record gets the time of the record before it, so that a gap is reported where it begins. */
 #pragma once
 
-#include "source/ring/bindings.h"
+#include "source/id_table.h"
 #include "source/ring/ring.h"
 #include "source/source.h"
 
@@ -24,11 +24,11 @@ struct merge;
 struct merge_place {
 	void *owner;	   /* as given for its ring */
 	uint64_t position; /* in that ring */
-	int32_t root;	   /* of its binding */
+	int32_t root;	   /* see `struct id_entry` */
 };
 
-/* It borrows `bindings`. Returns NULL for lack of memory. */
-struct merge *merge_new(const struct bindings *bindings);
+/* It borrows `ids`. Returns NULL for lack of memory. */
+struct merge *merge_new(const struct id_table *ids);
 void merge_free(struct merge *merge);
 
 /* Reads `ring` from `*tail` on, which `merge_save` keeps up to date. Both are borrowed. */
