@@ -25,19 +25,6 @@ struct keeper_event event_request_dummy(pid_t pid)
 	};
 }
 
-struct keeper_event event_request_brief(uint32_t session, int32_t tid, uint32_t type, uint64_t config)
-{
-	struct keeper_event request = event_request_dummy(tid);
-
-	request.session = session;
-	request.tag.words[0] = HELD_BRIEFLY;
-	request.cpu = -1;
-	request.attr.type = type;
-	request.attr.config = config;
-	request.attr.disabled = 1;
-	return request;
-}
-
 void event_request_aim(struct keeper_event *request, const struct producer_target *target)
 {
 	request->pid = target->tid;
@@ -99,7 +86,7 @@ void event_table_close(struct event_table *table,
 	size_t kept = 0;
 
 	EVENT_TABLE_FOR_EACH(event, table) {
-		if (is_unwanted(context, event))
+		if (!is_unwanted || is_unwanted(context, event))
 			event_close(table, event);
 		else
 			table->items[kept++] = *event;

@@ -40,10 +40,6 @@ struct event_table {
 /* A request for an event that counts nothing, on a thread, on -1 for all, or on KEEPER_PID_SELF. */
 struct keeper_event event_request_dummy(pid_t pid);
 
-/* A request for a disabled user-mode event on one thread, to be opened with `keeper_open_event` and released
- * soon after. If the worker dies first, the next one releases it. */
-struct keeper_event event_request_brief(uint32_t session, int32_t tid, uint32_t type, uint64_t config);
-
 /* Points a request at a target. */
 void event_request_aim(struct keeper_event *request, const struct producer_target *target);
 
@@ -63,7 +59,7 @@ static inline struct open_event *event_table_last(const struct event_table *tabl
  * goes on after a failure, and returns the last. */
 int event_table_switch(const struct event_table *table, size_t first, int cpu, bool enabled);
 
-/* Closes the items that `is_unwanted` picks, here and in the keeper. */
+/* Closes the items that `is_unwanted` picks, or with NULL all, here and in the keeper. */
 void event_table_close(struct event_table *table,
 		       bool (*is_unwanted)(const void *context, const struct open_event *event),
 		       const void *context);

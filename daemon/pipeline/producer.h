@@ -77,7 +77,8 @@ struct producer_ops {
 	bool own_buffers; /* its records bypass the session's rings, so `drain` is called before each sample
 			   */
 
-	/* Whether the event is this producer's. The members of a group go with its leader, which is `def`. */
+	/* Whether the event is this producer's; no two may claim the same. The members of a group go with its
+	 * leader, which is `def`. */
 	bool (*claims)(const struct event_def *def);
 	struct producer_cost (*cost)(const struct spec *spec, size_t event_count);
 
@@ -108,9 +109,10 @@ struct producer_ops {
 	/* How many descriptors it holds besides those in capture/. */
 	size_t (*descriptors)(const struct producer *producer);
 
-	/* Writes what it has up to `until`, with a `lost` line for what it has dropped. The pipeline has had
-	 * the session's rings up to that time. UINT64_MAX says that the events are disabled for good. It
-	 * writes a few thousand lines at most, and returns whether more are due. */
+	/* Follows each round of capture/drain.h. It writes what it has up to `until`, with a `lost` line for
+	 * what it has dropped. The pipeline has had the session's rings up to that time. UINT64_MAX says that
+	 * the events are disabled for good. It writes a few thousand lines at most, and returns whether more
+	 * are due. */
 	bool (*drain)(struct producer *producer, struct pipeline *pipeline, uint64_t until);
 	/* Writes the lines that sum up: after each interval of a counting session, and as any session ends.
 	 */

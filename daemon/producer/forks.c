@@ -217,11 +217,15 @@ static void tick_close(struct tick *tick)
 
 static bool tick_open(struct tick *tick, uint32_t session, int32_t tid)
 {
-	struct keeper_event request =
-		event_request_brief(session, tid, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK);
+	struct keeper_event request = event_request_dummy(tid);
 	enum keeper_step step;
 
+	request.session = session;
+	request.tag.words[0] = HELD_BRIEFLY;
+	request.cpu = -1;
+	request.attr.config = PERF_COUNT_SW_TASK_CLOCK;
 	request.attr.sample_period = TICK_NS;
+	request.attr.disabled = 1;
 	if (keeper_open_event(&request, &tick->item, &step) < 0)
 		return false;
 	if (ring_map(tick->item.fd, (uint64_t)getpagesize(), false, &tick->ring) < 0 ||

@@ -50,6 +50,7 @@ int producers_create(struct producers *producers, struct error *error)
 		if ((*kind)->create(&producers->plan, next++, error) < 0)
 			return -1;
 		producers->own_buffers |= (*kind)->own_buffers;
+		producers->has_drain |= (*kind)->drain != NULL;
 	}
 	return 0;
 }

@@ -12,7 +12,7 @@ struct producers {
 	struct drain *drain;
 	pid_t keeper_pid;
 	struct producer *items[PRODUCERS_MAX + 1]; /* ends in NULL */
-	bool own_buffers;			   /* of any of them */
+	bool own_buffers, has_drain;		   /* of any of them */
 };
 
 #define PRODUCERS_FOR_EACH(each, producers)                                                                  \

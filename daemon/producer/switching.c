@@ -66,12 +66,6 @@ static int suspects_list_all(struct switching *switching, const struct producers
 	return result;
 }
 
-/* The keeper's handles of the events that keep the suspects' sets from being swapped. */
-struct pins {
-	uint32_t *handles;
-	size_t count;
-};
-
 /* Before Linux 6.2 a task has a second set for hardware events, which needs a pin of its own. */
 static bool events_use_processor(const struct producers *producers)
 {
@@ -82,44 +76,33 @@ static bool events_use_processor(const struct producers *producers)
 	return false;
 }
 
-static int pin_add(struct pins *pins, const struct producers *producers, int32_t tid, uint32_t type,
-		   uint64_t config)
+static int pin_open(struct event_table *pins, int32_t tid, uint32_t type, uint64_t config)
 {
-	struct keeper_event request = event_request_brief(producers->plan.session, tid, type, config);
-	struct keeper_item item;
+	struct keeper_event request = event_request_dummy(tid);
 	enum keeper_step step;
-	int result = keeper_open_event(&request, &item, &step);
 
-	if (result < 0)
-		return result;
-	close(item.fd);
-	pins->handles[pins->count++] = item.handle;
-	return 0;
+	request.attr.type = type;
+	request.attr.config = config;
+	request.attr.disabled = 1;
+	return event_table_open(pins, &request, (struct event_tag){ HELD_BRIEFLY, .cpu = -1 }, &step);
 }
 
-static bool pins_open(struct pins *pins, const struct producers *producers, const struct threads *threads)
+static bool pins_open(struct event_table *pins, const struct producers *producers,
+		      const struct threads *threads)
 {
 	bool processor = events_use_processor(producers);
 
-	pins->handles = calloc(2 * threads->count + 1, sizeof(*pins->handles));
-	for (size_t i = 0; pins->handles && i < threads->count; i++) {
+	for (size_t i = 0; i < threads->count; i++) {
 		int32_t tid = threads->items[i].tid;
-		int result = pin_add(pins, producers, tid, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+		int result = pin_open(pins, tid, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
 
 		if (result < 0 && result != -ESRCH)
 			return false;
 		/* It fails where the processor has no counters, and then there is no such set. */
 		if (result == 0 && processor)
-			pin_add(pins, producers, tid, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
+			pin_open(pins, tid, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
 	}
-	return pins->handles != NULL;
-}
-
-static void pins_close(struct pins *pins, const struct producers *producers)
-{
-	for (size_t i = 0; i < pins->count; i++)
-		keeper_release(producers->plan.session, pins->handles[i]);
-	free(pins->handles);
+	return true;
 }
 
 /* Switches once, and adds to `born` the tasks that may have got the old state from a suspect. */
@@ -128,7 +111,7 @@ static bool attempt_run(struct switching *switching, const struct producers *pro
 {
 	const struct threads *suspects = &switching->suspects;
 	struct fork_span *spans = calloc(suspects->count + 1, sizeof(*spans));
-	struct pins pins = { 0 };
+	struct event_table pins = { producers->plan.session };
 	bool sure = spans && (!pinned || pins_open(&pins, producers, suspects));
 
 	if (sure) {
@@ -141,7 +124,8 @@ static bool attempt_run(struct switching *switching, const struct producers *pro
 		sure = forks_settle(switching->forks, spans, suspects->count) &&
 		       forks_offspring(switching->forks, spans, suspects->count, born) == 0;
 	}
-	pins_close(&pins, producers);
+	event_table_close(&pins, NULL, NULL);
+	event_table_free(&pins);
 	free(spans);
 	return sure;
 }

@@ -1,7 +1,8 @@
 /* Reads out a flight recorder: a copy of its overwriting rings, as a whole stream.
  *
  * The lines of a snapshot can be a hundred times the size of the rings, so they are made a piece at a time,
- * as they are taken. Calls that get the tracer block, and need it to themselves. */
+ * as fast as the reader takes them. A `struct reading` is one snapshot in progress. Calls that get the tracer
+ * block, and need it to themselves. */
 #pragma once
 
 #include "session/tracer.h"

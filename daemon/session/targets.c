@@ -40,22 +40,19 @@ int targets_check(const struct tracer *tracer, struct cpu_set *cpus, struct erro
 	return 0;
 }
 
-/* Charges for opening the events on `targets` more threads, or on one cgroup, and for rings on `all`. */
-static int attach_charge(struct tracer *tracer, const struct cpu_set *all, const struct cpu_set *cpus,
-			 size_t targets, struct error *error)
+/* How many descriptors the events on one target take, on these CPUs. */
+static uint64_t target_descriptors(const struct tracer *tracer, const struct cpu_set *cpus)
 {
 	const struct spec *spec = tracer->spec;
-	uint64_t per_cpu = 0, per_target = 0, descriptors = producers_descriptors(&tracer->producers);
+	uint64_t per_cpu = 0, total = (uint64_t)cpu_set_count(cpus); /* the side-band */
 
 	for (size_t i = 0; i < tracer->event_count; i++)
 		per_cpu += MAX((uint64_t)spec->recorder + tracer->drained[i], 1);
-	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
-		per_target += 1 + (!spec->has_cpus || cpu_set_has(&spec->cpus, cpu) ? per_cpu : 0);
 	if (spec->count && tracer_follows_threads(tracer) && !spec->has_cpus)
-		per_target = (uint64_t)cpu_set_count(cpus) + per_cpu;
-	descriptors += targets * per_target + (RING_KINDS + 1) * (uint64_t)cpu_set_count(cpus);
-	return budget_charge(tracer->host->budget, &tracer->charge,
-			     (struct charge){ tracer_memory(tracer, all), descriptors }, error);
+		return total + per_cpu;
+	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
+		total += !spec->has_cpus || cpu_set_has(&spec->cpus, cpu) ? per_cpu : 0;
+	return total;
 }
 
 struct attachment {
@@ -73,8 +70,12 @@ static int attachment_prepare(void *context, size_t count, struct error *error)
 {
 	struct attachment *attachment = context;
 	struct tracer *tracer = attachment->tracer;
+	struct charge charge = { tracer_memory(tracer, &attachment->all),
+				 producers_descriptors(&tracer->producers) +
+					 count * target_descriptors(tracer, &attachment->cpus) +
+					 (RING_KINDS + 1) * (uint64_t)cpu_set_count(&attachment->cpus) };
 
-	if (attach_charge(tracer, &attachment->all, &attachment->cpus, count, error) < 0)
+	if (budget_charge(tracer->host->budget, &tracer->charge, charge, error) < 0)
 		return -1;
 	if (!attachment->has_rings && capture_open_rings(tracer->capture, &attachment->cpus, error) < 0) {
 		tracer->rings_refused = error->code == ERROR_LIMIT;
@@ -124,6 +125,8 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 	return 0;
 }
 
+/* Whether the events are opened on a cgroup. A wide target is traced on whole CPUs, and filtered afterwards.
+ */
 static bool tracer_follows_cgroup(const struct tracer *tracer)
 {
 	return (tracer->spec->cgroup || tracer->spec->unit) &&

@@ -35,7 +35,7 @@ bool tracer_pass(struct tracer *tracer, uint64_t limit)
 	if (stacks)
 		sideband_peek_show_mappings(tracer->capture, stacks);
 	more = drain_pass(tracer->drain, limit);
-	if (tracer->producers.own_buffers && !more) {
+	if (tracer->producers.has_drain && !more) {
 		more = producers_drain(&tracer->producers,
 				       limit == DRAIN_EVERYTHING ? UINT64_MAX : drain_horizon(tracer->drain));
 		drain_commit(tracer->drain);
@@ -47,7 +47,7 @@ bool tracer_pass(struct tracer *tracer, uint64_t limit)
 
 bool tracer_has_work(const struct tracer *tracer)
 {
-	return tracer->producers.own_buffers || drain_has_work(tracer->drain) || renames_are_due(tracer);
+	return tracer->producers.has_drain || drain_has_work(tracer->drain) || renames_are_due(tracer);
 }
 
 struct tracer *tracer_new(const struct session_host *host, uint32_t number)
