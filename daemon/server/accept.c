@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #define ACCEPTS_PER_TURN 16
-#define TURN_NS 200000U			  /* of serving connections, before the sessions have theirs */
+#define TURN_NS 200000U /* connections are served this long, and then the sessions get the loop */
 #define NEXT_REQUEST_NS (200 * NS_PER_MS) /* a client that was just heard is probably about to ask */
 #define SWEEP_MICROSECONDS 250000
 
@@ -56,8 +56,8 @@ void connections_sweep_soon(struct connections *all)
 		event_add(all->sweeper, &(struct timeval){ 0, SWEEP_MICROSECONDS });
 }
 
-/* Readers may have three quarters of the connections, and one user of them a quarter. So those in control can
- * always connect, and no reader shuts out the others. */
+/* Readers may have three quarters of the connections, and one user of them a quarter. So clients that control
+ * the daemon can always connect, and no reader shuts out the others. */
 static int admission_check(const struct connections *all, const struct peer *peer, struct error *error)
 {
 	size_t limit = all->options.limit, readers = 0, same_user = 0;
@@ -121,7 +121,8 @@ static void on_connect(evutil_socket_t listen_fd, short what, void *context)
 			continue;
 		}
 		if (errno != EAGAIN && errno != ECONNABORTED) {
-			/* The socket stays readable, so it rests until the next sweep. */
+			/* The socket stays readable and the loop would spin, so it is not watched until the
+			 * next sweep. */
 			log_warning("cannot accept a connection: %m");
 			event_del(all->listener);
 			connections_sweep_soon(all);

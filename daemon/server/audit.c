@@ -46,7 +46,7 @@ static struct peer_text peer_text(const struct peer *peer)
 }
 
 /* The target comes first, so that long event names cannot push it out of the message. */
-static void start_log(const struct entry *entry, struct json_object *info, const char *relation,
+static void start_log(const struct registry_entry *entry, struct json_object *info, const char *relation,
 		      const char *agent)
 {
 	const struct spec *spec = session_info(entry->session)->spec;
@@ -67,7 +67,7 @@ static void start_log(const struct entry *entry, struct json_object *info, const
 		    member_string(info, "target"), (int)sizeof(what), what);
 }
 
-void audit_start_by(const struct entry *entry, const struct peer *peer)
+void audit_start_by(const struct registry_entry *entry, const struct peer *peer)
 {
 	struct json_object *info = entry_describe(entry, NULL);
 
@@ -75,7 +75,7 @@ void audit_start_by(const struct entry *entry, const struct peer *peer)
 	json_object_put(info);
 }
 
-void audit_start_from(const struct entry *entry, const char *source)
+void audit_start_from(const struct registry_entry *entry, const char *source)
 {
 	struct json_object *info = entry_describe(entry, NULL), *warnings = member(info, "warnings");
 

@@ -5,8 +5,8 @@
 
 /* For a session that has started: says what it traces, and on which target. `source` is a file's path or the
  * like. With no client to hear them, the session's warnings are logged too. */
-void audit_start_by(const struct entry *entry, const struct peer *peer);
-void audit_start_from(const struct entry *entry, const char *source);
+void audit_start_by(const struct registry_entry *entry, const struct peer *peer);
+void audit_start_from(const struct registry_entry *entry, const char *source);
 
 /* `change` is "stopped", "paused" or "resumed". */
 void audit_change(const char *session, const char *change, const struct peer *peer);

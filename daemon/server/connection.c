@@ -22,7 +22,8 @@
 #define SEND_BUFFER_BYTES (1 << 20) /* the kernel cuts it down to net.core.wmem_max */
 #define REQUEST_PATIENCE (30 * NS_PER_SECOND)
 
-/* All work on a connection happens in its turn, so that nothing is freed or answered under a caller. */
+/* Schedules `connection_serve`. All work on a connection happens there, straight from the loop, so that it is
+ * never freed or answered while a caller up the stack still uses it. */
 static void connection_queue(struct connection *connection)
 {
 	struct connections *all = connection->all;
@@ -43,10 +44,11 @@ void connection_kill(struct connection *connection)
 
 static void ownership_end(const struct connection *connection, struct ownership *ownership)
 {
-	struct entry *entry = ownership->watcher.entry;
+	struct registry_entry *entry = ownership->watcher.entry;
 
 	if (entry && --entry->owners == 0) {
-		/* The end of a recorder's stream is when its owner asks for the snapshot. */
+		/* When a recorder's stream ends, its owner connects again to ask for the snapshot, so the
+		 * session must outlast this connection for a while. */
 		if (entry == connection->watcher.entry && session_phase(entry->session) == SESSION_ENDED &&
 		    session_info(entry->session)->spec->recorder)
 			entry->orphaned_until = clock_now() + REGISTRY_RETURN_PATIENCE;
@@ -116,7 +118,7 @@ static void request_answer(struct connection *connection, char *line, enum conne
 	connection_memory_end_request(connection);
 	connection->state = state;
 	connection->last_heard = clock_now();
-	/* It is a new reply that it holds from now on. */
+	/* Eviction goes by how long memory has been held, and that time starts again with each reply. */
 	connection->holding_since = 0;
 	connection_memory_update(connection);
 	connection_queue(connection);
@@ -147,7 +149,7 @@ void connection_refilled(struct connection *connection)
 	connection_queue(connection);
 }
 
-static void stream_changed(struct watcher *watcher, struct entry *entry)
+static void stream_changed(struct watcher *watcher, struct registry_entry *entry)
 {
 	struct connection *connection = watcher->context;
 
@@ -163,7 +165,8 @@ static void stream_changed(struct watcher *watcher, struct entry *entry)
 }
 
 void connection_reply_stream(struct connection *connection, struct json_object *result,
-			     struct json_object *header, struct entry *entry, struct subscriber subscriber)
+			     struct json_object *header, struct registry_entry *entry,
+			     struct subscriber subscriber)
 {
 	setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
 	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_STREAMING);
@@ -175,17 +178,17 @@ void connection_reply_stream(struct connection *connection, struct json_object *
 	entry_watch(entry, &connection->watcher);
 }
 
-static void owned_changed(struct watcher *watcher, struct entry *entry)
+static void owned_changed(struct watcher *watcher, struct registry_entry *entry)
 {
 	if (session_is_stopped(entry->session) || session_phase(entry->session) == SESSION_FAILED)
 		entry_unwatch(watcher);
 }
 
-int connection_own(struct connection *connection, struct entry *entry)
+int connection_own(struct connection *connection, struct registry_entry *entry)
 {
 	struct ownership *ownership;
 
-	/* One whose session is gone serves again. */
+	/* A record whose session is gone is reused, so that the list does not grow with each session. */
 	SLIST_FOREACH(ownership, &connection->owned, link)
 		if (!ownership->watcher.entry)
 			break;
@@ -226,7 +229,7 @@ void connection_evict(struct connection *connection, size_t limit)
 		"one's were the oldest; connect again",
 		size_text(limit).text);
 	log_info("closed a connection of uid %u: %s", connection->peer.uid, error.message);
-	/* Nothing can follow a line that was sent in part. */
+	/* After a line that was sent only in part, an error line would be unreadable, so none is sent. */
 	if (unsent || connection->state != CONNECTION_READING) {
 		evbuffer_drain(connection->input, evbuffer_get_length(connection->input));
 		evbuffer_drain(connection->output, unsent);
@@ -297,7 +300,8 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 {
 	struct connection *connection = context;
 	char bytes[READ_BYTES];
-	/* Requests that wait behind a short one stay in the socket, where they count against their sender. */
+	/* Reads grow with the request. Further requests behind a short one thus stay in the socket, where the
+	 * kernel charges them to the client and not to the daemon. */
 	size_t wanted = connection->state == CONNECTION_READING
 				? MAX(evbuffer_get_length(connection->input), READ_BYTES_MIN)
 				: sizeof(bytes);
@@ -343,8 +347,9 @@ static void send_failed(struct connection *connection)
 
 static void stream_send(struct connection *connection)
 {
-	struct entry *entry = connection->watcher.entry;
-	uint64_t began = session_has_cpu_budget(entry->session) ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
+	struct registry_entry *entry = connection->watcher.entry;
+	uint64_t began =
+		session_info(entry->session)->spec->cpu_budget > 0 ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
 	enum subscriber_state state =
 		subscriber_send(&connection->subscriber, connection->fd, connection->output);
 

@@ -56,7 +56,8 @@ void connection_reply_file(struct connection *connection, struct json_object *re
 			   struct file_source source);
 /* `header` and the stream follow the reply. It takes over the subscriber's filter. */
 void connection_reply_stream(struct connection *connection, struct json_object *result,
-			     struct json_object *header, struct entry *entry, struct subscriber subscriber);
+			     struct json_object *header, struct registry_entry *entry,
+			     struct subscriber subscriber);
 
 /* Sends the file again, from its start. */
 void connection_refilled(struct connection *connection);
@@ -65,4 +66,4 @@ void connection_refilled(struct connection *connection);
 void connection_kill(struct connection *connection);
 
 /* Makes an ephemeral session last as long as the connection. Returns 0 or -ENOMEM. */
-int connection_own(struct connection *connection, struct entry *entry);
+int connection_own(struct connection *connection, struct registry_entry *entry);

@@ -9,9 +9,8 @@
 #include <sys/param.h>
 
 #define LIMIT_MIN (4U << 20)
-/* Nobody is disconnected for holding this little, or refused a request that takes no more than the second. */
-#define SMALL_BUFFERS_BYTES 2048U
-#define SMALL_REQUEST_BYTES 8192U
+#define SMALL_BUFFERS_BYTES 2048U /* a connection that holds no more is never evicted */
+#define SMALL_REQUEST_BYTES 8192U /* a request that takes no more, parsed, is never refused for memory */
 /* Parsed, the largest spec that can be valid takes under 8 MiB. A reader's requests hold only a few names. */
 #define PARSED_MAX (8U << 20)
 #define READER_PARSED_MAX (512U << 10)
@@ -26,7 +25,7 @@ static size_t limit_of(const struct connections *all)
 	return MAX(budget_of_connections(all->options.registry->host.budget), LIMIT_MIN);
 }
 
-/* Readers and those in control, each with subscribers apart. */
+/* Clients are of four kinds: readers or in control, and each of those subscribed or not. */
 #define KINDS 4
 
 static size_t kind_of(const struct connection *connection)
@@ -34,9 +33,10 @@ static size_t kind_of(const struct connection *connection)
 	return 2U * connection->peer.controls + (connection->state == CONNECTION_STREAMING);
 }
 
-/* Of the kind of client that holds the most, the one that has held on longest. So a flood of requests costs
- * neither a slow subscriber nor, if readers send it, anybody in control. */
-static struct connection *hoarder_find(const struct connections *all, const struct connection *spared)
+/* Chooses whom to evict: from the kind of client that holds the most memory, the connection that has held its
+ * memory longest. So a flood of requests never evicts a slow subscriber, and a flood from readers never
+ * evicts a client in control. */
+static struct connection *victim_find(const struct connections *all, const struct connection *spared)
 {
 	struct connection *connection, *oldest[KINDS] = { 0 };
 	size_t held[KINDS] = { 0 }, worst = 0;
@@ -53,7 +53,8 @@ static struct connection *hoarder_find(const struct connections *all, const stru
 		    (!oldest[kind] || connection->holding_since < oldest[kind]->holding_since))
 			oldest[kind] = connection;
 	}
-	/* One reply may be larger than the limit. Then it alone is kept. */
+	/* If `spared` is alone in its kind, another kind must make room. One reply may exceed the limit; it
+	 * is then the only one kept. */
 	for (size_t kind = 0; !oldest[worst] && kind < KINDS; kind++)
 		worst = oldest[kind] ? kind : worst;
 	return oldest[worst];
@@ -78,16 +79,16 @@ void connection_memory_update(struct connection *connection)
 {
 	struct connections *all = connection->all;
 	size_t unsent = evbuffer_get_length(connection->output), before = connection->held;
-	struct connection *hoarder;
+	struct connection *victim;
 
 	/* A reply is one block, which is freed with its last byte. */
 	connection->output_peak = unsent ? MAX(connection->output_peak, unsent) : 0;
 	held_set(connection,
 		 evbuffer_get_length(connection->input) + connection->parsed + connection->output_peak);
 	while (connection->held > before && all->held > limit_of(all) &&
-	       (hoarder = hoarder_find(all, connection))) {
-		connection_evict(hoarder, limit_of(all));
-		held_set(hoarder, 0);
+	       (victim = victim_find(all, connection))) {
+		connection_evict(victim, limit_of(all));
+		held_set(victim, 0);
 	}
 }
 
@@ -97,7 +98,8 @@ void connection_memory_release(struct connection *connection)
 	held_set(connection, 0);
 }
 
-/* It counts closing brackets, because the parser stops where too many are open. */
+/* Estimates what json-c will allocate. Only closing brackets count: a flood of opening ones costs little,
+ * because the parser stops at its depth limit. */
 static size_t parsed_size(const char *line, size_t size)
 {
 	size_t bytes = size;

@@ -39,7 +39,8 @@ struct refusal *refusals_next(struct refusals *refusals, const struct refusal *a
 /* Accepts NULL. */
 void refusal_remove(struct refusal *refusal);
 
-/* A session of that name and origin has started. A file stays refused while a client's session has its name.
+/* A session of that name and origin has started, so its refusal is removed. A file's refusal stays if it was
+ * a client that started the session.
  */
 void refusals_note_start(struct refusals *refusals, const char *name, enum session_origin origin);
 

@@ -20,15 +20,15 @@
 
 #define HOST_LOOK_INTERVAL (450 * NS_PER_MS)
 
-bool entry_is_listed(const struct entry *entry)
+bool entry_is_listed(const struct registry_entry *entry)
 {
 	return !entry->replacing && !session_is_stopped(entry->session) &&
 	       session_phase(entry->session) != SESSION_FAILED;
 }
 
-struct entry *registry_find(const struct registry *registry, const char *name)
+struct registry_entry *registry_find(const struct registry *registry, const char *name)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		if (entry_is_listed(entry) && strcmp(entry->name, name) == 0)
@@ -36,9 +36,9 @@ struct entry *registry_find(const struct registry *registry, const char *name)
 	return entry;
 }
 
-struct entry *registry_find_id(const struct registry *registry, uint64_t id)
+struct registry_entry *registry_find_id(const struct registry *registry, uint64_t id)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		if (entry->id == id && !entry->evicted && session_info(entry->session))
@@ -48,7 +48,7 @@ struct entry *registry_find_id(const struct registry *registry, uint64_t id)
 
 size_t registry_count(const struct registry *registry)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 	size_t count = 0;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
@@ -58,7 +58,7 @@ size_t registry_count(const struct registry *registry)
 
 bool registry_runs_file(const struct registry *registry, struct json_object *given, bool *has_version)
 {
-	struct entry *entry = registry_find(registry, member_string(given, "name"));
+	struct registry_entry *entry = registry_find(registry, member_string(given, "name"));
 	const struct session_info *info = entry ? session_info(entry->session) : NULL;
 	struct json_object *running;
 	bool same;
@@ -72,7 +72,7 @@ bool registry_runs_file(const struct registry *registry, struct json_object *giv
 
 bool registry_has_reader(const struct registry *registry, const struct peer *peer)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		if (peer_may_read(peer, session_info(entry->session)))
@@ -82,7 +82,7 @@ bool registry_has_reader(const struct registry *registry, const struct peer *pee
 
 bool registry_is_settled(const struct registry *registry)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		if (!session_is_settled(entry->session))
@@ -94,7 +94,7 @@ bool registry_is_settled(const struct registry *registry)
 static void registry_retime(struct registry *registry)
 {
 	uint64_t interval = TAILQ_EMPTY(&registry->entries) ? 0 : UINT64_MAX;
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		interval = MIN(interval, session_tick_interval(entry->session, entry->subscribers));
@@ -107,7 +107,7 @@ static void registry_retime(struct registry *registry)
 		event_del(registry->ticker);
 }
 
-static bool entry_is_finished(const struct entry *entry)
+static bool entry_is_finished(const struct registry_entry *entry)
 {
 	enum session_phase phase = session_phase(entry->session);
 
@@ -116,7 +116,7 @@ static bool entry_is_finished(const struct entry *entry)
 					    clock_now() >= entry->lingers_until));
 }
 
-static void entry_free(struct entry *entry, bool release)
+static void entry_free(struct registry_entry *entry, bool release)
 {
 	TAILQ_REMOVE(&entry->registry->entries, entry, link);
 	session_free(entry->session, release);
@@ -128,7 +128,7 @@ static void registry_reap(evutil_socket_t fd, short what, void *context)
 	struct registry *registry = context;
 
 	(void)fd, (void)what;
-	for (struct entry *entry = TAILQ_FIRST(&registry->entries), *next; entry; entry = next) {
+	for (struct registry_entry *entry = TAILQ_FIRST(&registry->entries), *next; entry; entry = next) {
 		next = TAILQ_NEXT(entry, link);
 		if (entry_is_finished(entry))
 			entry_free(entry, true);
@@ -137,22 +137,22 @@ static void registry_reap(evutil_socket_t fd, short what, void *context)
 }
 
 /* A finished entry is freed in a later turn of the loop, because callers up the stack may still hold it. */
-static void entry_reap_if_finished(struct entry *entry)
+static void entry_reap_if_finished(struct registry_entry *entry)
 {
 	if (entry_is_finished(entry))
 		event_active(entry->registry->reaper, 0, 0);
 }
 
-static void entry_take_name(struct entry *entry)
+static void entry_take_name(struct registry_entry *entry)
 {
-	struct entry *old = registry_find(entry->registry, entry->name);
+	struct registry_entry *old = registry_find(entry->registry, entry->name);
 
 	if (old)
 		session_stop(old->session);
 	entry->replacing = false;
 }
 
-static void watchers_notify(struct entry *entry)
+static void watchers_notify(struct registry_entry *entry)
 {
 	for (struct watcher *watcher = LIST_FIRST(&entry->watchers), *next; watcher; watcher = next) {
 		next = LIST_NEXT(watcher, link);
@@ -161,7 +161,7 @@ static void watchers_notify(struct entry *entry)
 	entry_reap_if_finished(entry);
 }
 
-static bool entry_is_evictable(const struct entry *entry)
+static bool entry_is_evictable(const struct registry_entry *entry)
 {
 	return !entry->evicted && session_phase(entry->session) == SESSION_ENDED &&
 	       session_is_stopped(entry->session) && session_is_settled(entry->session);
@@ -169,7 +169,7 @@ static bool entry_is_evictable(const struct entry *entry)
 
 uint64_t registry_evictable_memory(const struct registry *registry)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 	uint64_t held = 0;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
@@ -182,7 +182,7 @@ uint64_t registry_evictable_memory(const struct registry *registry)
 static bool stopped_evict(struct registry *registry, uint64_t bytes)
 {
 	uint64_t held = registry_evictable_memory(registry), freed = 0;
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link) {
 		if (held < bytes || freed >= bytes || !entry_is_evictable(entry))
@@ -198,7 +198,7 @@ static bool stopped_evict(struct registry *registry, uint64_t bytes)
 
 static void entry_changed(void *owner)
 {
-	struct entry *entry = owner;
+	struct registry_entry *entry = owner;
 	uint64_t first;
 
 	if (session_lacks_memory(entry->session) && !LIST_EMPTY(&entry->watchers) &&
@@ -217,10 +217,11 @@ static void entry_changed(void *owner)
 	watchers_notify(entry);
 }
 
-void entry_watch(struct entry *entry, struct watcher *watcher)
+void entry_watch(struct registry_entry *entry, struct watcher *watcher)
 {
 	watcher->entry = entry;
-	/* Whoever started the session stays first, so the others find a failure already recorded. */
+	/* The watcher that started the session stays first in the list. If the start fails, it records the
+	 * refusal before the others look for one. */
 	if (LIST_EMPTY(&entry->watchers))
 		LIST_INSERT_HEAD(&entry->watchers, watcher, link);
 	else
@@ -234,7 +235,7 @@ void entry_watch(struct entry *entry, struct watcher *watcher)
 
 void entry_unwatch(struct watcher *watcher)
 {
-	struct entry *entry = watcher->entry;
+	struct registry_entry *entry = watcher->entry;
 
 	if (!entry)
 		return;
@@ -248,7 +249,7 @@ static void registry_tick(evutil_socket_t fd, short what, void *context)
 {
 	struct registry *registry = context;
 	uint64_t now = clock_now(), changes = registry->host_changes;
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	(void)fd, (void)what;
 	if (now - registry->host_looked >= HOST_LOOK_INTERVAL) {
@@ -296,7 +297,7 @@ void registry_free(struct registry *registry)
 {
 	if (!registry)
 		return;
-	for (struct entry *entry = TAILQ_FIRST(&registry->entries), *next; entry; entry = next) {
+	for (struct registry_entry *entry = TAILQ_FIRST(&registry->entries), *next; entry; entry = next) {
 		next = TAILQ_NEXT(entry, link);
 		entry_free(entry, false);
 	}
@@ -308,7 +309,8 @@ void registry_free(struct registry *registry)
 	free(registry);
 }
 
-static void entry_insert(struct registry *registry, struct entry *entry, const char *name, uint64_t id)
+static void entry_insert(struct registry *registry, struct registry_entry *entry, const char *name,
+			 uint64_t id)
 {
 	entry->registry = registry;
 	entry->id = id;
@@ -317,14 +319,17 @@ static void entry_insert(struct registry *registry, struct entry *entry, const c
 	registry_retime(registry);
 }
 
-static void entry_recover(struct registry *registry, struct keeper_item *items, size_t count)
+static int entry_recover(struct registry *registry, struct keeper_item *items, size_t count)
 {
-	struct entry *entry = calloc(1, sizeof(*entry));
+	struct registry_entry *entry = calloc(1, sizeof(*entry));
 	const struct session_info *info;
 
-	if (!entry || !(entry->session = session_adopt(&registry->host, items, count, entry))) {
+	if (!entry)
+		return -ENOMEM;
+	entry->session = session_adopt(&registry->host, items, count, entry);
+	if (!entry->session) {
 		free(entry);
-		return;
+		return 0;
 	}
 	info = session_info(entry->session);
 	entry->lingers_until = clock_now() + REGISTRY_RETURN_PATIENCE;
@@ -333,6 +338,7 @@ static void entry_recover(struct registry *registry, struct keeper_item *items, 
 	/* Two sessions have one name if the previous worker died while the newer was replacing the older. */
 	entry->replacing = !session_is_stopped(entry->session) && registry_find(registry, info->spec->name);
 	entry_insert(registry, entry, info->spec->name, info->id);
+	return 0;
 }
 
 static int item_compare(const void *a, const void *b)
@@ -354,7 +360,7 @@ int registry_recover(struct registry *registry)
 		return result;
 	if (count)
 		qsort(items, count, sizeof(*items), item_compare);
-	for (size_t first = 0, end = 0; first < count; first = end) {
+	for (size_t first = 0, end = 0; first < count && result >= 0; first = end) {
 		while (end < count && items[end].session == items[first].session)
 			end++;
 		if (items[first].session < REFUSALS_SESSION)
@@ -362,11 +368,11 @@ int registry_recover(struct registry *registry)
 		if (items[first].session == REFUSALS_SESSION)
 			registry->refusals = refusals_adopt(items[first].fd);
 		else
-			entry_recover(registry, items + first, end - first);
+			result = entry_recover(registry, items + first, end - first);
 		keeper_heartbeat();
 	}
 	free(items);
-	return 0;
+	return MIN(result, 0);
 }
 
 int registry_check_spec(struct json_object *given, struct spec **spec, struct error *error)
@@ -448,10 +454,10 @@ uint32_t registry_take_number(struct registry *registry)
 	return registry->last_number;
 }
 
-struct entry *registry_start(struct registry *registry, struct json_object *given,
-			     struct session_request request, bool replacing, struct error *error)
+struct registry_entry *registry_start(struct registry *registry, struct json_object *given,
+				      struct session_request request, bool replacing, struct error *error)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	if (registry_admit(registry, given, replacing, 0, &request, error) < 0)
 		return NULL;
@@ -473,14 +479,14 @@ struct entry *registry_start(struct registry *registry, struct json_object *give
 
 void registry_shut_down(struct registry *registry)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	registry->closing = true;
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		session_shut_down(entry->session);
 }
 
-struct json_object *entry_describe(const struct entry *entry, const char *warning)
+struct json_object *entry_describe(const struct registry_entry *entry, const char *warning)
 {
 	struct json_object *status;
 

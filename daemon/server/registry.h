@@ -13,20 +13,21 @@
 /* How long a client whose connection the daemon ended has to come back. */
 #define REGISTRY_RETURN_PATIENCE (10 * NS_PER_SECOND)
 
-struct entry;
+struct registry_entry;
 struct peer;
 struct registry;
 
 /* Keeps an entry alive, and hears of each change to its session. It may unwatch itself when it does. */
 struct watcher {
-	void (*changed)(struct watcher *watcher, struct entry *entry);
+	void (*changed)(struct watcher *watcher, struct registry_entry *entry);
 	void *context;
 	bool subscribes;
-	struct entry *entry;
+	struct registry_entry *entry;
 	LIST_ENTRY(watcher) link;
 };
 
-struct entry {
+/* One session, and what the server keeps about it. */
+struct registry_entry {
 	struct registry *registry;
 	struct session *session;
 	char name[SPEC_NAME_MAX + 1];
@@ -45,12 +46,12 @@ struct entry {
 	pid_t awaited;
 	uint64_t lingers_until; /* after a worker restart, it stays until then for its readers to reconnect */
 	LIST_HEAD(, watcher) watchers;
-	TAILQ_ENTRY(entry) link;
+	TAILQ_ENTRY(registry_entry) link;
 };
 
 struct registry {
 	struct session_host host;
-	TAILQ_HEAD(, entry) entries; /* oldest first */
+	TAILQ_HEAD(, registry_entry) entries; /* oldest first */
 	struct refusals *refusals;
 	uint32_t last_number;
 	struct event *ticker, *reaper;
@@ -87,17 +88,17 @@ bool registry_runs_file(const struct registry *registry, struct json_object *giv
 
 /* Begins to start a session; `request` lacks the spec and the id. With `replacing`, a session of that
  * name runs on until this one has started, and stays if it fails. */
-struct entry *registry_start(struct registry *registry, struct json_object *given,
-			     struct session_request request, bool replacing, struct error *error);
+struct registry_entry *registry_start(struct registry *registry, struct json_object *given,
+				      struct session_request request, bool replacing, struct error *error);
 
 /* The session of that name that is not stopped, or NULL. */
-struct entry *registry_find(const struct registry *registry, const char *name);
+struct registry_entry *registry_find(const struct registry *registry, const char *name);
 /* Also finds one that is stopped and still has readers. */
-struct entry *registry_find_id(const struct registry *registry, uint64_t id);
+struct registry_entry *registry_find_id(const struct registry *registry, uint64_t id);
 
 /* Whether it answers to its name: it is not stopped, has not failed, and is not waiting to replace another.
  */
-bool entry_is_listed(const struct entry *entry);
+bool entry_is_listed(const struct registry_entry *entry);
 
 bool registry_has_reader(const struct registry *registry, const struct peer *peer);
 size_t registry_count(const struct registry *registry);
@@ -106,9 +107,9 @@ bool registry_is_settled(const struct registry *registry);
 /* Drains every session, and lets no more start. */
 void registry_shut_down(struct registry *registry);
 
-void entry_watch(struct entry *entry, struct watcher *watcher);
+void entry_watch(struct registry_entry *entry, struct watcher *watcher);
 /* Accepts a watcher that watches nothing. */
 void entry_unwatch(struct watcher *watcher);
 
 /* The result of `session.status`. `warning` may be NULL. */
-struct json_object *entry_describe(const struct entry *entry, const char *warning);
+struct json_object *entry_describe(const struct registry_entry *entry, const char *warning);

@@ -28,10 +28,11 @@ struct connection {
 	uint64_t request_began; /* or 0 */
 	bool input_ended, blocked, queued, dead;
 	struct rpc_request request;
-	/* In bytes: its request while that is answered, if it is large; the most output since there was none;
-	 * and those two with its input. */
-	size_t parsed, output_peak, held;
-	uint64_t holding_since; /* more than a little; or 0 */
+	/* Its memory, in bytes. */
+	size_t parsed;		/* the request that is being answered, if that is large */
+	size_t output_peak;	/* the largest size of `output` since it was last empty */
+	size_t held;		/* those two, and `input` */
+	uint64_t holding_since; /* since when `held` has been large enough for an eviction, or 0 */
 
 	struct subscriber subscriber;
 	struct watcher watcher;
@@ -56,13 +57,13 @@ struct connections {
 void connection_init(struct connection *connection, struct connections *all, int fd, struct peer peer);
 void connection_free(struct connection *connection);
 
-/* Its turn: one bounded piece of work, which may be to free it. */
+/* Does one bounded piece of its work, which may be to free it. */
 void connection_serve(struct connection *connection);
 
 /* Looks for what no event announces: a subscriber that has gone, and a request that is never finished. */
 bool connection_sweep(struct connection *connection, uint64_t now);
 
-/* Makes sweeps begin. They go on while any connection's returns true. */
+/* Starts a timer that calls `connection_sweep` on every connection, until all of them return false. */
 void connections_sweep_soon(struct connections *all);
 
 /* Empties its buffers now, and closes it in its next turn. It must not be in the middle of an answer. */

@@ -100,7 +100,8 @@ enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, str
 	if (earlier)
 		return earlier < 0 ? SUBSCRIBER_GONE : SUBSCRIBER_BEHIND;
 	backlog_lock(subscriber->backlog);
-	/* A reader's cursor is at the last line that its filter let through, which may be long gone. */
+	/* With a filter, the cursor may be far behind without a loss: it is one only if the backlog has
+	 * dropped a line that the filter wants. */
 	if (backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss) &&
 	    (!subscriber->wanted || backlog_dropped_any(subscriber->backlog, miss.from_seq,
 							subscriber->wanted, subscriber->event_count))) {

@@ -18,9 +18,10 @@ struct subscriber {
 	} earlier[LOSS_KINDS];
 };
 
-/* For one that begins now: tells it first of the earlier losses that affect what it will get. Those are the
- * ones that go on, and with `cumulative` lines, such as metrics, all. `counted` is for a stream without
- * samples, where the counts cannot be mistaken for samples missing from it. */
+/* For a subscriber that starts at "now": its stream begins with `lost` lines for the earlier losses that
+ * still affect it. A loss that is still going on always does. With `cumulative` lines, such as metrics, every
+ * earlier loss does. Those lines get a count only with `counted`, which is for streams without samples:
+ * elsewhere the count would read as samples missing from this stream. */
 void subscriber_note_earlier(struct subscriber *subscriber, const struct output_totals *totals,
 			     bool cumulative, bool counted);
 

@@ -1,7 +1,6 @@
 /* What a session tells the server and the worker about itself. */
 #include "session/session_internal.h"
 
-#include "analyze/analysis.h"
 #include "proto/json_get.h"
 #include "session/status_json.h"
 #include "stream/backlog.h"
@@ -25,6 +24,7 @@ void session_info_fill(struct session *session)
 		.client_pid = state->control.client_pid,
 		.readers = state->readers,
 		.reader_count = state->reader_count,
+		.events = tracer->events,
 		.event_count = tracer->event_count,
 		.backlog = tracer->backlog,
 		.analysis = tracer->pipeline.analysis,
@@ -36,11 +36,6 @@ void session_info_fill(struct session *session)
 const struct session_info *session_info(const struct session *session)
 {
 	return session->info.spec ? &session->info : NULL;
-}
-
-const char *session_event_name(const struct session *session, size_t index)
-{
-	return session->tracer->events[index]->name;
 }
 
 uint64_t session_memory(const struct session *session)
@@ -56,16 +51,6 @@ uint64_t session_snapshot_memory(const struct session *session)
 void session_set_file(struct session *session, const char *file)
 {
 	snprintf(session->tracer->state->file, sizeof(session->tracer->state->file), "%s", file);
-}
-
-const struct output_totals *session_totals(const struct session *session)
-{
-	return &session->totals;
-}
-
-uint64_t session_totals_seq(const struct session *session)
-{
-	return session->totals_seq;
 }
 
 /* Warns if a restart would not bring the session back as it is. */
@@ -111,11 +96,11 @@ struct json_object *session_status(const struct session *session, uint64_t subsc
 			  : session->enabling	   ? "starting"
 			  : session->wishes.paused ? "paused"
 						   : "running");
-	member_set_unsigned(status, "samples", session->totals.samples);
-	member_set_unsigned(status, "lost", session->totals.lost);
-	member_set_unsigned(status, "uncounted", session->totals.uncounted);
-	member_set_unsigned(status, "late", session->totals.late);
-	member_set_unsigned(status, "unknown_records", session->totals.unknown_records);
+	member_set_unsigned(status, "samples", session->info.totals.samples);
+	member_set_unsigned(status, "lost", session->info.totals.lost);
+	member_set_unsigned(status, "uncounted", session->info.totals.uncounted);
+	member_set_unsigned(status, "late", session->info.totals.late);
+	member_set_unsigned(status, "unknown_records", session->info.totals.unknown_records);
 	member_set_unsigned(status, "subscribers", subscribers);
 	backlog_range(session->info.backlog, &first, &end);
 	member_set_unsigned(status, "first_seq", first);

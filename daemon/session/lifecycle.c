@@ -59,7 +59,7 @@ static void pass_finish(struct session *session)
 {
 	/* A pass that found no sample is not charged: idle passes alone would keep a small `cpu_budget` spent
 	 * for ever. */
-	if (output_totals(session->tracer->pipeline.output)->samples != session->totals.samples)
+	if (output_totals(session->tracer->pipeline.output)->samples != session->info.totals.samples)
 		cpu_budget_spend(&session->cpu_budget, session->pass_cost);
 	if (session->pass_limit == DRAIN_EVERYTHING && !session->more)
 		step_complete(session, STEP_DRAIN);
@@ -311,12 +311,12 @@ static void close_work(void *context)
 	tracer_close_events(((struct session *)context)->tracer);
 }
 
-static void session_note_progress(struct session *session)
+void session_note_progress(struct session *session)
 {
 	struct tracer *tracer = session->tracer;
 
-	session->totals = *output_totals(tracer->pipeline.output);
-	session->totals_seq = backlog_next_seq(tracer->backlog) - 1;
+	session->info.totals = *output_totals(tracer->pipeline.output);
+	session->info.totals_seq = backlog_next_seq(tracer->backlog) - 1;
 	session->published_until = drain_horizon(tracer->drain);
 	if (session->published_until >= session->awaited_until)
 		session->awaited_until = 0;

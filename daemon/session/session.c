@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "session/renames.h"
 #include "session/status_json.h"
-#include "stream/backlog.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -158,8 +157,7 @@ struct session *session_adopt(const struct session_host *host, struct keeper_ite
 	}
 	session->tracer = tracer;
 	session_load_state(session);
-	session->totals = *output_totals(tracer->pipeline.output);
-	session->totals_seq = backlog_next_seq(tracer->backlog) - 1;
+	session_note_progress(session);
 	session->wishes.attach = !session->wishes.ending;
 	wakeups_after(session->wakeups, 0);
 	return session;
@@ -352,11 +350,6 @@ void session_expect_events(struct session *session)
 void session_host_changed(struct session *session)
 {
 	session->wishes.attach |= !session->wishes.ending;
-}
-
-bool session_has_cpu_budget(const struct session *session)
-{
-	return session->cpu_budget.share > 0;
 }
 
 void session_spend(struct session *session, uint64_t ns)

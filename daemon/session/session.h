@@ -7,9 +7,9 @@
 #pragma once
 
 #include "session/request.h"
+#include "stream/output.h"
 
 struct keeper_item;
-struct output_totals;
 struct session;
 
 enum session_phase {
@@ -19,7 +19,8 @@ enum session_phase {
 	SESSION_ENDED, /* its last line is published, and its events are closed */
 };
 
-/* What does not change once a session has started. All of it stays the session's. */
+/* What others may know of a session that has started. All of it stays the session's, and only the totals
+ * change. */
 struct session_info {
 	const struct spec *spec;
 	const char *given; /* the spec as the user wrote it, as JSON text */
@@ -29,11 +30,16 @@ struct session_info {
 	bool restarted;
 	pid_t client_pid;     /* an ephemeral session's owner when this worker got it, or 0 */
 	const gid_t *readers; /* the groups that may read it */
-	size_t reader_count, event_count;
+	size_t reader_count;
+	struct traced_event *const *events;
+	size_t event_count;
 	struct backlog *backlog;   /* its stream, for reading only */
 	struct analysis *analysis; /* or NULL; only for the calls that any thread may make */
 	bool has_totals;	   /* it writes `counter` or `metric` lines, which add up since its start */
 	bool has_samples;	   /* it writes `sample` lines */
+
+	struct output_totals totals; /* as of the last time that its rings were read */
+	uint64_t totals_seq;	     /* the last line that they cover */
 };
 
 void session_request_release(struct session_request *request);
@@ -70,7 +76,6 @@ const struct error *session_failure(const struct session *session);
 /* NULL until it has started, and if it failed to. The calls from here to `session_header` need a started one.
  */
 const struct session_info *session_info(const struct session *session);
-const char *session_event_name(const struct session *session, size_t index);
 
 /* What it takes of the memory budget, and what one snapshot of its recorder takes. */
 uint64_t session_memory(const struct session *session);
@@ -87,9 +92,6 @@ struct json_object *session_header(const struct session *session);
 /* Makes the next `metric` lines show every series, changed or not. */
 void session_repeat_metrics(struct session *session);
 
-/* As of the last time that its rings were read. */
-const struct output_totals *session_totals(const struct session *session);
-uint64_t session_totals_seq(const struct session *session); /* the last line that they cover */
 bool session_is_paused(const struct session *session);
 bool session_is_stopped(const struct session *session);
 
@@ -142,6 +144,5 @@ void session_expect_events(struct session *session);
 /* A CPU may have gone offline or come back. */
 void session_host_changed(struct session *session);
 
-/* Counts CPU time that was spent on its subscribers, if `session_has_cpu_budget`. */
-bool session_has_cpu_budget(const struct session *session);
+/* Counts CPU time that was spent on its subscribers, if its spec has a `cpu_budget`. */
 void session_spend(struct session *session, uint64_t ns);

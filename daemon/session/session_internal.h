@@ -21,8 +21,6 @@ struct session {
 	struct session_info info;
 	bool enabling; /* it is new, and its events may not be enabled yet */
 	struct wakeups *wakeups;
-	struct output_totals totals;
-	uint64_t totals_seq; /* of the last line that they cover */
 
 	/* To open it. */
 	uint32_t number;
@@ -69,6 +67,9 @@ static inline const struct tracer_control *control_of(const struct session *sess
 }
 
 void session_info_fill(struct session *session);
+
+/* Brings the totals and `published_until` up to date. No job may have the tracer. */
+void session_note_progress(struct session *session);
 
 /* Asks for its end. The first reason counts. */
 void session_end(struct session *session, const char *reason);

@@ -13,7 +13,7 @@
 /* A session that is starting, with nobody to answer to. */
 struct launch {
 	struct watcher watcher;
-	struct autostart *startup;
+	struct autostart *self;
 	const struct session_file *file; /* or NULL for a saved session */
 	uint64_t saved_id;
 	SLIST_ENTRY(launch) link;
@@ -33,78 +33,78 @@ struct autostart {
 
 struct autostart *autostart_new(struct registry *registry, const char *config_dir)
 {
-	struct autostart *startup = calloc(1, sizeof(*startup));
+	struct autostart *self = calloc(1, sizeof(*self));
 
-	if (startup)
-		*startup = (struct autostart){ registry, config_dir, .errors = json_object_new_array(),
-					       .handled = json_object_new_object(),
-					       .tried = json_object_new_object() };
-	return startup;
+	if (self)
+		*self = (struct autostart){ registry, config_dir, .errors = json_object_new_array(),
+					    .handled = json_object_new_object(),
+					    .tried = json_object_new_object() };
+	return self;
 }
 
-void autostart_free(struct autostart *startup)
+void autostart_free(struct autostart *self)
 {
-	if (!startup)
+	if (!self)
 		return;
-	for (struct launch *launch = SLIST_FIRST(&startup->launches), *next; launch; launch = next) {
+	for (struct launch *launch = SLIST_FIRST(&self->launches), *next; launch; launch = next) {
 		next = SLIST_NEXT(launch, link);
 		entry_unwatch(&launch->watcher);
 		free(launch);
 	}
-	session_files_release(&startup->files);
-	json_object_put(startup->errors);
-	json_object_put(startup->handled);
-	json_object_put(startup->tried);
-	free(startup);
+	session_files_release(&self->files);
+	json_object_put(self->errors);
+	json_object_put(self->handled);
+	json_object_put(self->tried);
+	free(self);
 }
 
-bool autostart_is_pending(const struct autostart *startup)
+bool autostart_is_pending(const struct autostart *self)
 {
 	struct launch *launch;
 
-	SLIST_FOREACH(launch, &startup->launches, link)
+	SLIST_FOREACH(launch, &self->launches, link)
 		if (launch->watcher.entry)
 			return true;
 	return false;
 }
 
-struct json_object *autostart_errors(const struct autostart *startup)
+struct json_object *autostart_errors(const struct autostart *self)
 {
 	struct json_object *errors = json_object_new_array();
 
-	for (size_t i = 0; i < array_length(startup->errors); i++)
-		json_object_array_add(errors, json_object_get(json_object_array_get_idx(startup->errors, i)));
-	for (struct refusal *refusal = NULL; (refusal = refusals_next(startup->registry->refusals, refusal));)
+	for (size_t i = 0; i < array_length(self->errors); i++)
+		json_object_array_add(errors, json_object_get(json_object_array_get_idx(self->errors, i)));
+	for (struct refusal *refusal = NULL; (refusal = refusals_next(self->registry->refusals, refusal));)
 		if (refusal->origin != ORIGIN_FILE)
 			json_object_array_add(errors, json_object_new_string(refusal->reason));
 	return errors;
 }
 
-size_t autostart_error_count(const struct autostart *startup)
+size_t autostart_error_count(const struct autostart *self)
 {
-	struct json_object *errors = autostart_errors(startup);
+	struct json_object *errors = autostart_errors(self);
 	size_t count = array_length(errors);
 
 	json_object_put(errors);
 	return count;
 }
 
-static void autostart_refuse(struct autostart *startup, const char *session, enum session_origin origin,
+static void autostart_refuse(struct autostart *self, const char *session, enum session_origin origin,
 			     uint64_t id, const char *reason)
 {
 	log_session(LOG_ERR, session, "%s", reason);
 	if (origin == ORIGIN_FILE)
-		json_object_array_add(startup->errors, json_object_new_string(reason));
+		json_object_array_add(self->errors, json_object_new_string(reason));
 	if (!session)
 		return;
-	member_set_bool(startup->tried, session, true);
-	refusals_add(&startup->registry->refusals, session, origin, id, reason);
+	member_set_bool(self->tried, session, true);
+	refusals_add(&self->registry->refusals, session, origin, id, reason);
 }
 
 /* `session` is NULL where the fault is no one session's. */
-static void file_refuse(struct autostart *startup, const char *session, const struct error *error)
+static void file_refuse(struct autostart *self, const char *session, const struct error *error)
 {
-	autostart_refuse(startup, session, ORIGIN_FILE, 0, error->message);
+	autostart_refuse(self, session, ORIGIN_FILE, 0, error->message);
 }
 
 static void launch_failed(const struct launch *launch, const char *name, const struct error *cause)
@@ -113,17 +113,17 @@ static void launch_failed(const struct launch *launch, const char *name, const s
 
 	if (launch->file) {
 		session_file_blame(launch->file, &error);
-		file_refuse(launch->startup, name, &error);
+		file_refuse(launch->self, name, &error);
 		return;
 	}
 	error_set(
 		&error, cause->code,
 		"the saved session \"%s\" is tried again at each reload and restart, until it is stopped: %s",
 		name, cause->message);
-	autostart_refuse(launch->startup, name, ORIGIN_API, launch->saved_id, error.message);
+	autostart_refuse(launch->self, name, ORIGIN_API, launch->saved_id, error.message);
 }
 
-static void launch_changed(struct watcher *watcher, struct entry *entry)
+static void launch_changed(struct watcher *watcher, struct registry_entry *entry)
 {
 	struct launch *launch = watcher->context;
 
@@ -141,19 +141,19 @@ static void launch_changed(struct watcher *watcher, struct entry *entry)
 }
 
 /* For a saved session, `file` is NULL and `request` has the id that it was saved with. */
-static void autostart_launch(struct autostart *startup, const struct session_file *file,
+static void autostart_launch(struct autostart *self, const struct session_file *file,
 			     struct json_object *given, struct session_request request, bool replacing)
 {
-	struct launch wanted = { .startup = startup, .file = file, .saved_id = request.id };
+	struct launch wanted = { .self = self, .file = file, .saved_id = request.id };
 	struct launch *launch = malloc(sizeof(*launch));
-	struct entry *entry = NULL;
+	struct registry_entry *entry = NULL;
 	struct error error;
 
-	member_set_bool(startup->tried, member_string(given, "name"), true);
+	member_set_bool(self->tried, member_string(given, "name"), true);
 	request.origin = file ? ORIGIN_FILE : ORIGIN_API;
 	snprintf(request.file, sizeof(request.file), "%s", file ? file->name : "");
 	if (launch)
-		entry = registry_start(startup->registry, given, request, replacing, &error);
+		entry = registry_start(self->registry, given, request, replacing, &error);
 	else
 		error_no_memory(&error);
 	if (!entry) {
@@ -163,65 +163,65 @@ static void autostart_launch(struct autostart *startup, const struct session_fil
 	}
 	*launch = wanted;
 	launch->watcher = (struct watcher){ launch_changed, launch };
-	SLIST_INSERT_HEAD(&startup->launches, launch, link);
+	SLIST_INSERT_HEAD(&self->launches, launch, link);
 	entry_watch(entry, &launch->watcher);
 }
 
-static const struct session_file *file_defining(const struct autostart *startup, const char *name)
+static const struct session_file *file_defining(const struct autostart *self, const char *name)
 {
-	for (size_t i = 0; i < startup->files.count; i++)
-		if (startup->files.files[i].spec && strcmp(startup->files.files[i].spec->name, name) == 0)
-			return &startup->files.files[i];
+	for (size_t i = 0; i < self->files.count; i++)
+		if (self->files.files[i].spec && strcmp(self->files.files[i].spec->name, name) == 0)
+			return &self->files.files[i];
 	return NULL;
 }
 
 static void autostart_restore(void *context, const struct state_file_session *saved)
 {
-	struct autostart *startup = context;
+	struct autostart *self = context;
 	const struct session_file *file =
-		saved->origin == ORIGIN_FILE ? file_defining(startup, saved->name) : NULL;
+		saved->origin == ORIGIN_FILE ? file_defining(self, saved->name) : NULL;
 	struct session_request request = { .restarted = true };
 	struct error error;
 
 	/* A reload gives those that were refused another try. */
-	if (!startup->first && (!refusals_find(startup->registry->refusals, saved->name) ||
-				registry_find(startup->registry, saved->name)))
+	if (!self->first && (!refusals_find(self->registry->refusals, saved->name) ||
+			     registry_find(self->registry, saved->name)))
 		return;
 	if (file) {
 		/* The file decides what runs. If it is unchanged, its pids date from before the restart, and
 		 * only those that still name the same processes are traced. */
 		bool same = json_object_equal(file->given, saved->given);
 
-		member_set_bool(startup->handled, saved->name, true);
+		member_set_bool(self->handled, saved->name, true);
 		if (same && saved->over && (file->spec->pid_count || file->spec->tid_count)) {
 			error_set(&error, ERROR_NO_TARGET, "%s: not started again, because %s", file->path,
 				  saved->over);
-			file_refuse(startup, saved->name, &error);
+			file_refuse(self, saved->name, &error);
 			return;
 		}
 		request.paused = same && saved->paused;
-		autostart_launch(startup, file, same && !saved->over ? saved->spec : file->given, request,
+		autostart_launch(self, file, same && !saved->over ? saved->spec : file->given, request,
 				 false);
 	} else if (saved->origin == ORIGIN_FILE || saved->over) {
 		if (saved->over)
 			log_session(LOG_INFO, saved->name, "not started again, because %s", saved->over);
-		state_file_remove(startup->registry->host.state_fd, saved->name, saved->id);
+		state_file_remove(self->registry->host.state_fd, saved->name, saved->id);
 	} else {
 		request.id = saved->id;
 		request.paused = saved->paused;
 		request.duration_ns = saved->duration_ns;
-		autostart_launch(startup, NULL, saved->spec, request, false);
+		autostart_launch(self, NULL, saved->spec, request, false);
 	}
 }
 
 /* Whether the file `name`, which `session` came from, is broken; the session then runs on. If that file is
  * gone, a broken file that mentions the session is taken to be the same file, renamed. */
-static bool file_is_broken(const struct autostart *startup, const char *name, const char *session)
+static bool file_is_broken(const struct autostart *self, const char *name, const char *session)
 {
 	bool any = false;
 
-	for (size_t i = 0; i < startup->files.count; i++) {
-		const struct session_file *file = &startup->files.files[i];
+	for (size_t i = 0; i < self->files.count; i++) {
+		const struct session_file *file = &self->files.files[i];
 
 		if (strcmp(file->name, name) == 0)
 			return !file->spec;
@@ -230,75 +230,75 @@ static bool file_is_broken(const struct autostart *startup, const char *name, co
 	return any;
 }
 
-static void removed_stop(struct autostart *startup)
+static void removed_stop(struct autostart *self)
 {
-	struct entry *entry;
+	struct registry_entry *entry;
 
-	TAILQ_FOREACH(entry, &startup->registry->entries, link) {
+	TAILQ_FOREACH(entry, &self->registry->entries, link) {
 		const struct session_info *info = session_info(entry->session);
 
 		if (!info || !entry_is_listed(entry) || info->origin != ORIGIN_FILE ||
-		    file_defining(startup, entry->name) || file_is_broken(startup, info->file, entry->name))
+		    file_defining(self, entry->name) || file_is_broken(self, info->file, entry->name))
 			continue;
 		log_session(LOG_NOTICE, entry->name, "stopped, because no session file defines it any more");
 		session_stop(entry->session);
 	}
 }
 
-static void file_apply(struct autostart *startup, const struct session_file *file)
+static void file_apply(struct autostart *self, const struct session_file *file)
 {
 	bool replacing;
 
-	if (registry_runs_file(startup->registry, file->given, &replacing)) {
+	if (registry_runs_file(self->registry, file->given, &replacing)) {
 		/* The file may have been renamed. */
-		session_set_file(registry_find(startup->registry, file->spec->name)->session, file->name);
-	} else if (!member(startup->handled, file->spec->name)) {
-		autostart_launch(startup, file, file->given, (struct session_request){ 0 }, replacing);
+		session_set_file(registry_find(self->registry, file->spec->name)->session, file->name);
+	} else if (!member(self->handled, file->spec->name)) {
+		autostart_launch(self, file, file->given, (struct session_request){ 0 }, replacing);
 	}
 }
 
 /* The session that a broken file stands for: the one that came from it, the one that it names, or the one
  * that is called after it. It is never one that a good file defines. */
-static void broken_refuse(struct autostart *startup, const struct session_file *file)
+static void broken_refuse(struct autostart *self, const struct session_file *file)
 {
 	const char *name = member_string(file->given, "name");
 	struct error ignored;
-	struct entry *entry;
+	struct registry_entry *entry;
 
-	if (!*name || file_defining(startup, name))
+	if (!*name || file_defining(self, name))
 		name = file->stem;
-	TAILQ_FOREACH(entry, &startup->registry->entries, link)
+	TAILQ_FOREACH(entry, &self->registry->entries, link)
 		if (entry_is_listed(entry) && session_info(entry->session) &&
 		    strcmp(session_info(entry->session)->file, file->name) == 0)
 			name = entry->name;
-	if (spec_check_name(name, &ignored) < 0 || file_defining(startup, name))
+	if (spec_check_name(name, &ignored) < 0 || file_defining(self, name))
 		name = NULL;
-	file_refuse(startup, name, &file->error);
+	file_refuse(self, name, &file->error);
 }
 
 /* Forgets the refusals that this reload did not try again: their file is gone, or matches the running session
  * again. */
-static void outdated_forget(struct autostart *startup)
+static void outdated_forget(struct autostart *self)
 {
-	for (struct refusal *refusal = NULL; (refusal = refusals_next(startup->registry->refusals, refusal));)
-		if (!member(startup->tried, refusal->name))
+	for (struct refusal *refusal = NULL; (refusal = refusals_next(self->registry->refusals, refusal));)
+		if (!member(self->tried, refusal->name))
 			refusal_remove(refusal);
 }
 
-void autostart_review(struct autostart *startup)
+void autostart_review(struct autostart *self)
 {
 	struct error error;
 	bool has_version;
 
-	if (startup->dir && session_files_read(startup->dir, &startup->files, &error) < 0)
-		json_object_array_add(startup->errors, json_object_new_string(error.message));
-	for (size_t i = 0; i < startup->files.count; i++) {
-		const struct session_file *file = &startup->files.files[i];
+	if (self->dir && session_files_read(self->dir, &self->files, &error) < 0)
+		json_object_array_add(self->errors, json_object_new_string(error.message));
+	for (size_t i = 0; i < self->files.count; i++) {
+		const struct session_file *file = &self->files.files[i];
 		const struct refusal *refusal;
 
-		if (file->spec && registry_runs_file(startup->registry, file->given, &has_version))
+		if (file->spec && registry_runs_file(self->registry, file->given, &has_version))
 			continue;
-		refusal = file->spec ? refusals_find(startup->registry->refusals, file->spec->name) : NULL;
+		refusal = file->spec ? refusals_find(self->registry->refusals, file->spec->name) : NULL;
 		error = file->error;
 		if (refusal && refusal->origin == ORIGIN_FILE)
 			error_set(&error, ERROR_STATE, "%s", refusal->reason);
@@ -306,29 +306,29 @@ void autostart_review(struct autostart *startup)
 			error_set(&error, ERROR_STATE,
 				  "%s: not running as it is written; a reload starts it or says why",
 				  file->path);
-		json_object_array_add(startup->errors, json_object_new_string(error.message));
+		json_object_array_add(self->errors, json_object_new_string(error.message));
 	}
 }
 
-void autostart_apply(struct autostart *startup, bool restore)
+void autostart_apply(struct autostart *self, bool restore)
 {
-	int state_fd = startup->registry->host.state_fd;
+	int state_fd = self->registry->host.state_fd;
 	struct error error;
-	bool read = startup->dir && session_files_read(startup->dir, &startup->files, &error) == 0;
+	bool read = self->dir && session_files_read(self->dir, &self->files, &error) == 0;
 
-	if (startup->dir && !read)
-		file_refuse(startup, NULL, &error);
-	startup->first = restore;
-	if (state_fd >= 0 && (restore || refusals_next(startup->registry->refusals, NULL)))
-		state_file_list(state_fd, autostart_restore, startup);
+	if (self->dir && !read)
+		file_refuse(self, NULL, &error);
+	self->first = restore;
+	if (state_fd >= 0 && (restore || refusals_next(self->registry->refusals, NULL)))
+		state_file_list(state_fd, autostart_restore, self);
 	if (read)
-		removed_stop(startup);
-	for (size_t i = 0; i < startup->files.count; i++) {
-		if (startup->files.files[i].spec)
-			file_apply(startup, &startup->files.files[i]);
+		removed_stop(self);
+	for (size_t i = 0; i < self->files.count; i++) {
+		if (self->files.files[i].spec)
+			file_apply(self, &self->files.files[i]);
 		else
-			broken_refuse(startup, &startup->files.files[i]);
+			broken_refuse(self, &self->files.files[i]);
 	}
-	if (read || !startup->dir)
-		outdated_forget(startup);
+	if (read || !self->dir)
+		outdated_forget(self);
 }

@@ -7,6 +7,7 @@
 #include "host/keeper_client.h"
 #include "host/threads.h"
 #include "privsep/wire.h"
+#include "proto/array.h"
 #include "proto/json_get.h"
 #include "server/methods/dispatch.h"
 #include "server/prometheus/http.h"
@@ -106,7 +107,8 @@ static void on_progress(evutil_socket_t fd, short what, void *context)
 		status_report(worker);
 	} else if (worker->phase == WORKER_HANDING_OVER &&
 		   (late || (settled && !connections_are_busy(connections, false)))) {
-		/* Everything that matters is committed, exactly as it would be if this were a crash. */
+		/* Nothing needs cleaning up: the next worker takes over from durable memory, as it does after
+		 * a crash. */
 		_exit(EXIT_SUCCESS);
 	} else if (worker->phase == WORKER_DRAINING && settled) {
 		phase_enter(worker, WORKER_FLUSHING, FLUSH_PATIENCE);
@@ -154,7 +156,7 @@ static void worker_describe(void *context, struct json_object *result, bool peer
 static void metrics_look(void *context, struct metrics_view *view)
 {
 	struct worker *worker = context;
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	*view = (struct metrics_view){ worker->setup->restarts,
 				       connections_count(worker->methods.connections),
@@ -166,7 +168,6 @@ static void metrics_look(void *context, struct metrics_view *view)
 	     (refusal = refusals_next(worker->methods.registry->refusals, refusal));)
 		worker->failed[view->failed_count++] = refusal->name;
 	TAILQ_FOREACH(entry, &worker->methods.registry->entries, link) {
-		const struct output_totals *totals = session_totals(entry->session);
 		const struct session_info *info = session_info(entry->session);
 		struct metrics_session *session = &worker->viewed[view->session_count];
 
@@ -177,12 +178,12 @@ static void metrics_look(void *context, struct metrics_view *view)
 			.analysis = info->analysis,
 			.paused = session_is_paused(entry->session),
 			.age_ns = clock_now() - info->started,
-			.samples = totals->samples,
-			.late = totals->late,
+			.samples = info->totals.samples,
+			.late = info->totals.late,
 			.subscriber_lost = entry->subscriber_lost,
 			.subscribers = entry->subscribers,
 		};
-		memcpy(session->losses, totals->losses, sizeof(session->losses));
+		memcpy(session->losses, info->totals.losses, sizeof(session->losses));
 		view->session_count++;
 	}
 }

@@ -31,11 +31,11 @@ struct refusal *call_find_failed(const struct call *call, const char *name)
 		       : NULL;
 }
 
-struct entry *call_find_session(struct call *call)
+struct registry_entry *call_find_session(struct call *call)
 {
 	struct suggestion suggestion = { 0 };
 	const struct refusal *failed;
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	if (value_require(&call->params, "name") < 0 ||
 	    value_string(&call->params, "name", &suggestion.typed) < 0)
@@ -69,7 +69,7 @@ struct entry *call_find_session(struct call *call)
 	return NULL;
 }
 
-static void call_changed(struct watcher *watcher, struct entry *entry)
+static void call_changed(struct watcher *watcher, struct registry_entry *entry)
 {
 	struct call *call = watcher->context;
 
@@ -86,9 +86,9 @@ static void call_changed(struct watcher *watcher, struct entry *entry)
 	}
 }
 
-void call_wait(struct call *call, struct entry *entry,
-	       bool (*is_ready)(struct call *call, struct entry *entry),
-	       void (*resume)(struct call *call, struct entry *entry))
+void call_wait(struct call *call, struct registry_entry *entry,
+	       bool (*is_ready)(struct call *call, struct registry_entry *entry),
+	       void (*resume)(struct call *call, struct registry_entry *entry))
 {
 	call->is_ready = is_ready;
 	call->resume = resume;
@@ -99,13 +99,13 @@ void call_wait(struct call *call, struct entry *entry,
 	call_changed(&call->watcher, entry);
 }
 
-bool call_session_has_started(struct call *call, struct entry *entry)
+bool call_session_has_started(struct call *call, struct registry_entry *entry)
 {
 	(void)call;
 	return session_info(entry->session) != NULL;
 }
 
-bool call_session_is_current(struct call *call, struct entry *entry)
+bool call_session_is_current(struct call *call, struct registry_entry *entry)
 {
 	return session_has_reached(entry->session, call->time);
 }
@@ -126,10 +126,10 @@ void call_run(struct call *call, void (*work)(void *context), void (*done)(void 
 	thread_pool_run_in_line(call->methods->registry->host.jobs, &call->job);
 }
 
-void call_with_session(struct call *call, bool (*is_ready)(struct call *call, struct entry *entry),
-		       void (*resume)(struct call *call, struct entry *entry))
+void call_with_session(struct call *call, bool (*is_ready)(struct call *call, struct registry_entry *entry),
+		       void (*resume)(struct call *call, struct registry_entry *entry))
 {
-	struct entry *entry = call_find_session(call);
+	struct registry_entry *entry = call_find_session(call);
 
 	if (entry)
 		call_wait(call, entry, is_ready, resume);
@@ -137,7 +137,7 @@ void call_with_session(struct call *call, bool (*is_ready)(struct call *call, st
 		call_fail(call);
 }
 
-bool call_may_list(const struct call *call, const struct entry *entry)
+bool call_may_list(const struct call *call, const struct registry_entry *entry)
 {
 	return entry_is_listed(entry) && peer_may_read(call->peer, session_info(entry->session));
 }

@@ -30,8 +30,8 @@ struct call {
 	struct watcher watcher;
 	void (*again)(struct call *call); /* its method, rerun if the session fails to start; NULL in
 					     session.start */
-	bool (*is_ready)(struct call *call, struct entry *entry);
-	void (*resume)(struct call *call, struct entry *entry);
+	bool (*is_ready)(struct call *call, struct registry_entry *entry);
+	void (*resume)(struct call *call, struct registry_entry *entry);
 
 	/* For a job. */
 	struct job job;
@@ -48,28 +48,28 @@ void call_fail(struct call *call);
 void call_free(struct call *call);
 
 /* The session that the parameter "name" names, if the peer may see it. Otherwise it sets the error. */
-struct entry *call_find_session(struct call *call);
+struct registry_entry *call_find_session(struct call *call);
 
 /* The failed session of that name, if no other runs under it and the peer may see it. Otherwise NULL. */
 struct refusal *call_find_failed(const struct call *call, const char *name);
 
-/* Calls `resume` as soon as `is_ready`, which may be at once; if the session fails to start, the call
- * is answered as one that came just afterwards would be, or fails with the cause. */
-void call_wait(struct call *call, struct entry *entry,
-	       bool (*is_ready)(struct call *call, struct entry *entry),
-	       void (*resume)(struct call *call, struct entry *entry));
+/* Calls `resume` as soon as `is_ready`, which may be at once; if the session fails to start, the call fails
+ * with the cause. But if it is then listed as failed, the method runs again and answers for that. */
+void call_wait(struct call *call, struct registry_entry *entry,
+	       bool (*is_ready)(struct call *call, struct registry_entry *entry),
+	       void (*resume)(struct call *call, struct registry_entry *entry));
 
-bool call_session_has_started(struct call *call, struct entry *entry);
+bool call_session_has_started(struct call *call, struct registry_entry *entry);
 /* It has started, and has published what happened before the call came. */
-bool call_session_is_current(struct call *call, struct entry *entry);
+bool call_session_is_current(struct call *call, struct registry_entry *entry);
 
 /* Runs `work` off the loop and then `done` on it, both with the call as their context. Without `done`, the
  * answer is `result`, or the error where `status` is negative. */
 void call_run(struct call *call, void (*work)(void *context), void (*done)(void *context));
 
 /* Finds the session that the parameter "name" names and goes on as `call_wait`, or fails the call. */
-void call_with_session(struct call *call, bool (*is_ready)(struct call *call, struct entry *entry),
-		       void (*resume)(struct call *call, struct entry *entry));
+void call_with_session(struct call *call, bool (*is_ready)(struct call *call, struct registry_entry *entry),
+		       void (*resume)(struct call *call, struct registry_entry *entry));
 
 /* Whether the caller sees this session in a list. */
-bool call_may_list(const struct call *call, const struct entry *entry);
+bool call_may_list(const struct call *call, const struct registry_entry *entry);

@@ -19,7 +19,7 @@ void method_daemon_status(struct call *call)
 	struct budget *budget = methods->registry->host.budget;
 	struct json_object *result = json_object_new_object(), *limits;
 	struct charge used = budget_used(budget);
-	struct entry *entry;
+	struct registry_entry *entry;
 	uint64_t sessions = 0;
 
 	TAILQ_FOREACH(entry, &methods->registry->entries, link)

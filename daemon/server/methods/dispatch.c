@@ -1,6 +1,7 @@
 #include "server/methods/dispatch.h"
 
 #include "base/clock.h"
+#include "proto/array.h"
 #include "proto/suggest.h"
 #include "server/methods/methods.h"
 
@@ -36,7 +37,7 @@ static const struct method {
 static const struct method *method_find(const char *name, struct call *call)
 {
 	struct suggestion suggestion = { .typed = name };
-	const struct method *method, *end = method_table + sizeof(method_table) / sizeof(*method_table);
+	const struct method *method, *end = method_table + ARRAY_LENGTH(method_table);
 
 	for (method = method_table; method < end && strcmp(method->name, name) != 0; method++)
 		suggestion_offer(&suggestion, method->name);

@@ -7,14 +7,14 @@
 #include "server/methods/rehearsal.h"
 #include "session/state_file.h"
 
-static bool is_settled(struct call *call, struct entry *entry)
+static bool is_settled(struct call *call, struct registry_entry *entry)
 {
 	(void)call;
 	return session_is_settled(entry->session);
 }
 
 /* Only clients in control are told what is wrong with a session file, here as in `config_errors`. */
-static struct json_object *status_describe(const struct call *call, const struct entry *entry)
+static struct json_object *status_describe(const struct call *call, const struct registry_entry *entry)
 {
 	const struct refusal *refusal = refusals_find(entry->registry->refusals, entry->name);
 	struct error warning;
@@ -25,12 +25,12 @@ static struct json_object *status_describe(const struct call *call, const struct
 	return entry_describe(entry, warning.message);
 }
 
-static void reply_status(struct call *call, struct entry *entry)
+static void reply_status(struct call *call, struct registry_entry *entry)
 {
 	call_reply(call, status_describe(call, entry));
 }
 
-static void reply_started(struct call *call, struct entry *entry)
+static void reply_started(struct call *call, struct registry_entry *entry)
 {
 	refusals_note_start(entry->registry->refusals, entry->name, session_info(entry->session)->origin);
 	audit_start_by(entry, call->peer);
@@ -42,7 +42,7 @@ void method_start(struct call *call)
 	struct session_request request = { .origin = ORIGIN_API,
 					   .client_pid = call->peer->pid,
 					   .asker = call->peer->pid ?: -1 };
-	struct entry *entry =
+	struct registry_entry *entry =
 		registry_start(call->methods->registry, call->params.object, request, false, &call->error);
 
 	if (entry && member_bool(call->params.object, "ephemeral") &&
@@ -73,7 +73,7 @@ void method_check(struct call *call)
 		call_fail(call);
 }
 
-static void stop_when_started(struct call *call, struct entry *entry)
+static void stop_when_started(struct call *call, struct registry_entry *entry)
 {
 	audit_change(entry->name, "stopped", call->peer);
 	refusal_remove(refusals_find(entry->registry->refusals, entry->name));
@@ -81,6 +81,7 @@ static void stop_when_started(struct call *call, struct entry *entry)
 	call_wait(call, entry, is_settled, reply_status);
 }
 
+/* Removes the saved state of a session that failed to start. */
 static void failed_unsave(void *context)
 {
 	struct call *call = context;
@@ -105,7 +106,7 @@ void method_stop(struct call *call)
 	call_run(call, failed_unsave, NULL);
 }
 
-static void paused_set(struct call *call, struct entry *entry, bool paused)
+static void paused_set(struct call *call, struct registry_entry *entry, bool paused)
 {
 	if (session_phase(entry->session) == SESSION_ENDED) {
 		error_set(&call->error, ERROR_STATE,
@@ -118,12 +119,12 @@ static void paused_set(struct call *call, struct entry *entry, bool paused)
 	call_wait(call, entry, is_settled, reply_status);
 }
 
-static void pause_when_started(struct call *call, struct entry *entry)
+static void pause_when_started(struct call *call, struct registry_entry *entry)
 {
 	paused_set(call, entry, true);
 }
 
-static void resume_when_started(struct call *call, struct entry *entry)
+static void resume_when_started(struct call *call, struct registry_entry *entry)
 {
 	paused_set(call, entry, false);
 }
@@ -151,7 +152,7 @@ void method_status(struct call *call)
 void method_list(struct call *call)
 {
 	struct json_object *result = json_object_new_object(), *sessions = json_object_new_array();
-	struct entry *entry;
+	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
 		if (call_may_list(call, entry))

@@ -70,7 +70,7 @@ static void download_free(void *context)
 	free(download);
 }
 
-static void download_changed(struct watcher *watcher, struct entry *entry)
+static void download_changed(struct watcher *watcher, struct registry_entry *entry)
 {
 	struct download *download = watcher->context;
 
@@ -140,7 +140,7 @@ static void piece_done(void *context)
 	}
 }
 
-static struct download *reserve_holder(const struct entry *entry)
+static struct download *reserve_holder(const struct registry_entry *entry)
 {
 	struct watcher *watcher;
 
@@ -161,7 +161,7 @@ static bool download_gives_way(const struct download *holder, const struct downl
 static void download_try(evutil_socket_t fd, short what, void *context)
 {
 	struct download *download = context;
-	struct entry *entry = download->watcher.entry;
+	struct registry_entry *entry = download->watcher.entry;
 	struct download *holder = reserve_holder(entry);
 	struct error error;
 
@@ -186,7 +186,7 @@ static void download_try(evutil_socket_t fd, short what, void *context)
 	}
 }
 
-static void snapshot_resume(struct call *call, struct entry *entry)
+static void snapshot_resume(struct call *call, struct registry_entry *entry)
 {
 	struct download *download = calloc(1, sizeof(*download));
 	struct event *retry =
@@ -219,7 +219,7 @@ void method_snapshot(struct call *call)
 /* A reader's rights come from a session, so they reach only the snapshots of one that still exists. */
 static bool snapshot_is_visible(const struct call *call, struct json_object *about)
 {
-	const struct entry *entry = NULL;
+	const struct registry_entry *entry = NULL;
 	uint64_t id;
 
 	if (cursor_parse_id(member_string(about, "id"), &id) == 0)

@@ -1,6 +1,7 @@
 /* The method `session.subscribe`. */
 #include "server/methods/methods.h"
 
+#include "decode/event.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/suggest.h"
@@ -14,43 +15,41 @@
 #define FILTER_GLOBS_MAX 256
 
 /* Marks the events that one glob takes. One that takes none is a mistake that would give an empty stream. */
-static int glob_apply(const struct session *session, const char *glob, bool *wanted, struct error *error)
+static int glob_apply(const struct session_info *info, const char *glob, bool *wanted, struct error *error)
 {
 	struct suggestion suggestion = { .typed = glob };
-	const struct session_info *info = session_info(session);
 	bool any = false;
 
 	for (size_t i = 0; i < info->event_count; i++)
-		if (strcmp(glob, session_event_name(session, i)) == 0 ||
-		    fnmatch(glob, session_event_name(session, i), 0) == 0)
+		if (strcmp(glob, info->events[i]->name) == 0 || fnmatch(glob, info->events[i]->name, 0) == 0)
 			wanted[i] = any = true;
 	if (any)
 		return 0;
 	for (size_t i = 0; i < info->event_count; i++)
-		suggestion_offer(&suggestion, session_event_name(session, i));
+		suggestion_offer(&suggestion, info->events[i]->name);
 	return error_set(error, ERROR_NO_EVENT, "session \"%s\" has no event \"%.200s\"; %s \"%s\"%s",
 			 info->spec->name, glob, suggestion.best[0] ? "did you mean" : "one that it has is",
-			 suggestion.best[0] ? suggestion.best : session_event_name(session, 0),
+			 suggestion.best[0] ? suggestion.best : info->events[0]->name,
 			 suggestion.best[0] ? "?" : "");
 }
 
-static int filter_compile(struct call *call, const struct session *session, bool **wanted)
+static int filter_compile(struct call *call, const struct session_info *info, bool **wanted)
 {
 	struct spec_words globs = { 0 };
 	int result = value_words(&call->params, "events", FILTER_GLOBS_MAX, &globs);
 
 	if (result > 0 && globs.count) {
-		*wanted = calloc(session_info(session)->event_count, sizeof(bool));
+		*wanted = calloc(info->event_count, sizeof(bool));
 		if (!*wanted)
 			result = error_no_memory(&call->error);
 		for (size_t i = 0; *wanted && i < globs.count && result >= 0; i++)
-			result = glob_apply(session, globs.words[i], *wanted, &call->error);
+			result = glob_apply(info, globs.words[i], *wanted, &call->error);
 	}
 	free(globs.words);
 	return result;
 }
 
-static void cursor_refuse(struct call *call, const struct entry *entry, const char *from)
+static void cursor_refuse(struct call *call, const struct registry_entry *entry, const char *from)
 {
 	struct json_object *data = json_object_new_object();
 
@@ -63,7 +62,7 @@ static void cursor_refuse(struct call *call, const struct entry *entry, const ch
 	call_free(call);
 }
 
-static int ownership_take(struct call *call, struct entry *entry)
+static int ownership_take(struct call *call, struct registry_entry *entry)
 {
 	bool own = false;
 
@@ -80,7 +79,7 @@ static int ownership_take(struct call *call, struct entry *entry)
 	return 0;
 }
 
-static void subscribe_resume(struct call *call, struct entry *entry)
+static void subscribe_resume(struct call *call, struct registry_entry *entry)
 {
 	const struct session_info *info = session_info(entry->session);
 	struct subscriber subscriber = { .backlog = info->backlog, .event_count = info->event_count };
@@ -93,9 +92,8 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 		/* Another thread may have published lines since the totals were taken. The stream starts
 		 * right after the totals, so that every loss is either in them or in a line.
 		 */
-		cursor.seq = MIN(end - 1, session_totals_seq(entry->session));
-		subscriber_note_earlier(&subscriber, session_totals(entry->session), info->has_totals,
-					!info->has_samples);
+		cursor.seq = MIN(end - 1, info->totals_seq);
+		subscriber_note_earlier(&subscriber, &info->totals, info->has_totals, !info->has_samples);
 	} else if (strcmp(call->argument, "start") != 0) {
 		cursor_parse(call->argument, &cursor);
 	}
@@ -108,7 +106,7 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 			error_set(&call->error, ERROR_PARAMS,
 				  "from: the cursor %s is ahead of the session, whose last line is %" PRIu64,
 				  call->argument, end - 1);
-	if (call->status < 0 || filter_compile(call, entry->session, &subscriber.wanted) < 0 ||
+	if (call->status < 0 || filter_compile(call, info, &subscriber.wanted) < 0 ||
 	    ownership_take(call, entry) < 0) {
 		free(subscriber.wanted);
 		call_fail(call);
@@ -135,7 +133,7 @@ static void subscribe_resume(struct call *call, struct entry *entry)
 	call_free(call);
 }
 
-static bool has_been_read(const struct entry *entry, const struct cursor *cursor)
+static bool has_been_read(const struct registry_entry *entry, const struct cursor *cursor)
 {
 	uint64_t first, end;
 
@@ -146,9 +144,9 @@ static bool has_been_read(const struct entry *entry, const struct cursor *cursor
 }
 
 /* A reader that lost its connection may finish a session that was stopped or replaced meanwhile. */
-static struct entry *session_of_cursor(struct call *call, const struct cursor *cursor)
+static struct registry_entry *session_of_cursor(struct call *call, const struct cursor *cursor)
 {
-	struct entry *entry = registry_find_id(call->methods->registry, cursor->id);
+	struct registry_entry *entry = registry_find_id(call->methods->registry, cursor->id);
 
 	if (entry && strcmp(entry->name, member_string(call->params.object, "name")) == 0 &&
 	    peer_may_read(call->peer, session_info(entry->session)) &&
@@ -159,7 +157,7 @@ static struct entry *session_of_cursor(struct call *call, const struct cursor *c
 
 void method_subscribe(struct call *call)
 {
-	struct entry *entry = NULL;
+	struct registry_entry *entry = NULL;
 	struct cursor cursor;
 
 	call->argument = "now";

@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "analyze/metric.h"
+#include "proto/array.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "stream/encode/writer.h"
@@ -74,7 +75,7 @@ static void daemon_write(const struct metrics_view *view, struct evbuffer *out)
 		  "The most memory that sessions may reserve.", view->memory_budget },
 	};
 
-	for (size_t i = 0; i < sizeof(rows) / sizeof(*rows); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(rows); i++) {
 		family_write(out, rows[i].name, rows[i].type, rows[i].help);
 		evbuffer_add_printf(out, "%s %" PRIu64 "\n", rows[i].name, rows[i].value);
 	}
@@ -232,7 +233,8 @@ static int series_write(const struct shown *shown, uint32_t index, uint64_t birt
 	const char *value;
 	size_t most;
 
-	/* Prometheus has counted what retired series held, and would count it again in SERIES_IDLE. */
+	/* SERIES_IDLE sums up the series that were retired. Prometheus has already counted those, so it is
+	 * left out. */
 	if (!series || index == SERIES_IDLE || series->birth > births)
 		return 0;
 	value = metric_series_key(metric, index, &names);

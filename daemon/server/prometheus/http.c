@@ -71,8 +71,8 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
 	scraper_end(context);
 }
 
-/* Room is made at the cost of the oldest connection that has asked nothing, and else of the oldest. So those
- * that only hold a connection open cannot shut out a scrape. */
+/* With no free slot, it closes the oldest connection that has sent no request, or failing that the oldest of
+ * all. So idle connections cannot shut out a scrape. */
 static struct scraper *scraper_make_room(struct metrics_server *server)
 {
 	struct scraper *chosen = server->scrapers;
@@ -118,7 +118,8 @@ static struct bufferevent *on_connection(struct event_base *base, void *context)
 
 	/* One connection for each turn of the loop, or a flood of them would keep it here. */
 	listener_rest(server->listener, 0);
-	/* Its events stay in the loop while the reference lasts, so its descriptor must stay taken as long.
+	/* Our reference keeps the bufferevent's events in the loop, so the descriptor must not be closed, and
+	 * its number reused, before the bufferevent is freed.
 	 */
 	scraper->channel = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
 	if (!scraper->channel)
@@ -132,7 +133,8 @@ static struct bufferevent *on_connection(struct event_base *base, void *context)
 	return scraper->channel;
 }
 
-/* A request that has lost its connection in the middle of the reply is ours to free, which ending it does. */
+/* A request that has lost its connection in the middle of the reply must be freed by us, and ending the reply
+ * frees it. */
 static void on_close(struct evhttp_connection *connection, void *context)
 {
 	struct scraper *scraper = context;
@@ -167,7 +169,7 @@ static void reply_continue(struct evhttp_connection *connection, void *context)
 	if (piece && evbuffer_expand(piece, size + size / 8) == 0)
 		more = metrics_text_write(&view, &scraper->cursor, size, piece);
 	if (more < 0) {
-		/* Without its last chunk, the reply is seen to be broken. */
+		/* Closing without the last chunk tells the scraper that the reply is incomplete. */
 		event_active(scraper->deadline, EV_TIMEOUT, 0);
 	} else {
 		evhttp_send_reply_chunk_with_cb(request, piece, more ? reply_continue : NULL, scraper);
