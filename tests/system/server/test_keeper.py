@@ -238,9 +238,10 @@ def test_stopped_worker_is_killed_and_nothing_is_lost(daemon, workload):
 @pytest.mark.long
 def test_silent_worker_is_aborted(installed):
     ready = 'printf "\\\\001%0255d" 0 >&3'
-    install(f"#!/bin/sh\nulimit -c 0\n{ready}\nexec sleep 600\n".encode(), installed.worker_program)
+    install(f"#!/bin/sh\nulimit -c 0\n{ready}\necho silent worker >&2\nexec sleep 600\n".encode(),
+            installed.worker_program)
     installed.process.send_signal(signal.SIGHUP)
-    wait_until(lambda: any(process_status(pid)["Name"] == ["sleep"] for pid in children(installed.pid)), "it")
+    wait_until(lambda: "silent worker" in installed.log, "it")
     install(WORKER.read_bytes(), installed.worker_program)
     installed.wait_for_worker()
     assert "SIGABRT" in installed.log
