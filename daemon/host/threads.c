@@ -284,7 +284,7 @@ static bool is_spared(const int32_t *spared, int32_t pid)
 	return *spared != 0;
 }
 
-void family_release(struct family *family)
+void thread_family_release(struct thread_family *family)
 {
 	threads_release(&family->members);
 	threads_release(&family->others);
@@ -292,7 +292,7 @@ void family_release(struct family *family)
 
 /* Adds the descendants of the members, one generation at a time. A process never gains an ancestor, so only
  * those that are new since the last call have their parent read. */
-static int family_complete(struct family *family, const int32_t *spared)
+static int family_complete(struct thread_family *family, const int32_t *spared)
 {
 	struct threads *members = &family->members;
 	struct threads all = { 0 }, children = { 0 }; /* in both, `pid` is the parent's */
@@ -322,7 +322,7 @@ static int family_complete(struct family *family, const int32_t *spared)
 	return result;
 }
 
-int threads_of_spec(const struct spec *spec, const int32_t *spared, struct family *family,
+int threads_of_spec(const struct spec *spec, const int32_t *spared, struct thread_family *family,
 		    struct threads *threads)
 {
 	bool first = !family->members.count;

@@ -36,15 +36,15 @@ int threads_of_cgroup(int cgroup_fd, struct threads *threads);
 /* The processes that `threads_of_spec` has seen: the targets with their descendants, and all others. A later
  * call reads /proc only for new processes. Zeroed at first.
  */
-struct family {
+struct thread_family {
 	struct threads members, others;
 };
 
-void family_release(struct family *family);
+void thread_family_release(struct thread_family *family);
 
 /* The spec's tids, and every thread of its pids and of their descendants. The processes in `spared`, which
  * ends in 0, count only where they are named. A target that is gone adds nothing. */
-int threads_of_spec(const struct spec *spec, const int32_t *spared, struct family *family,
+int threads_of_spec(const struct spec *spec, const int32_t *spared, struct thread_family *family,
 		    struct threads *threads);
 
 /* Fails where the spec names tasks, and the client is in another pid namespace. `asker` is the client's pid,

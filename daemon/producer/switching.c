@@ -51,7 +51,7 @@ struct switching *switching_prepare(const struct producers *producers)
 static int suspects_list_all(struct switching *switching, const struct producers *producers)
 {
 	const int32_t spared[] = { getpid(), producers->keeper_pid, 0 };
-	struct family family = { 0 };
+	struct thread_family family = { 0 };
 	struct threads found = { 0 };
 	int result = threads_of_spec(producers->plan.spec, spared, &family, &found);
 
@@ -62,7 +62,7 @@ static int suspects_list_all(struct switching *switching, const struct producers
 	if (result == 0)
 		result = threads_join(&switching->suspects, &found);
 	threads_release(&found);
-	family_release(&family);
+	thread_family_release(&family);
 	return result;
 }
 

@@ -27,7 +27,7 @@ struct progress {
 	const struct thread_attachment *attachment;
 	const struct producers *producers;
 	struct forks *forks; /* NULL where the target cannot start a thread meanwhile */
-	struct family family;
+	struct thread_family family;
 	struct threads done; /* those that were given events, or had exited */
 	struct fork_span
 		*heirs; /* for each thread with events, the time from which children inherit them all */
@@ -342,7 +342,7 @@ int thread_attach_all(const struct thread_attachment *attachment, struct error *
 	if (result >= 0 && progress.unsure)
 		switching_report_unsure(producers);
 	forks_free(progress.forks);
-	family_release(&progress.family);
+	thread_family_release(&progress.family);
 	threads_release(&progress.done);
 	free(progress.heirs);
 	return result < 0 ? -1 : 0;

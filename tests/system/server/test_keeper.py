@@ -14,7 +14,7 @@ import pytest
 from harness import (PATIENCE, PERFSTREAMD, SOURCE, Connection, descriptors, frozen, is_alive, need_tool,
                      numbers, of_type, wait_until)
 from harness.installation import WORKER, Installation, install
-from harness.process import children, wait_for_sleeps
+from harness.process import wait_for_sleeps
 
 
 def process_status(pid):
