@@ -1,5 +1,6 @@
 #include "catalog/attrs.h"
 
+#include "proto/array.h"
 #include "decode/record.h"
 #include "host/keeper_client.h"
 #include "proto/spec.h"
@@ -14,7 +15,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The kernel waits this long at least, and still reports the shorter period. */
+/* In nanoseconds. Given a shorter period, a clock event still waits this long, but reports the shorter
+ * one. */
 #define CLOCK_PERIOD_MIN 10000
 #define DEFAULT_FREQUENCY 999 /* not in step with any timer */
 #define DEFAULT_STACK_BYTES 8192
@@ -34,7 +36,8 @@ enum feature {
 	FEATURE_COUNT,
 };
 
-/* Asks by opening a dummy event, because vendors backport features. Only a clear answer is remembered. */
+/* Tests for a feature by opening a dummy event, since vendors backport features to older versions. Only
+ * success and EINVAL are remembered: another error may be temporary. */
 static bool kernel_has(enum feature feature)
 {
 	static _Atomic int answers[FEATURE_COUNT];
@@ -118,7 +121,7 @@ static int fields_parse(const struct spec_words *words, uint64_t *fields, struct
 		struct suggestion suggestion = { .typed = words->words[i] };
 		uint64_t bit = 0;
 
-		for (size_t j = 0; j < sizeof(sample_words) / sizeof(sample_words[0]); j++) {
+		for (size_t j = 0; j < ARRAY_LENGTH(sample_words); j++) {
 			suggestion_offer(&suggestion, sample_words[j].word);
 			if (!strcasecmp(sample_words[j].word, words->words[i]))
 				bit = sample_words[j].bit;
@@ -228,8 +231,8 @@ static void fields_configure(const struct spec *spec, struct event_def *def, uin
 	}
 	if (attr->sample_type & PERF_SAMPLE_REGS_USER)
 		attr->sample_regs_user = REGISTERS_ALL;
-	/* These do not say whether a call's number is a 32-bit program's. Any one register comes with that.
-	 */
+	/* raw_syscalls events do not say whether the task is 32-bit, which changes what a call's number
+	 * means. Sampling any one user register adds the ABI, which does. */
 	if (!attr->sample_regs_user && !strncmp(def->tracepoint, RAW_SYSCALLS, strlen(RAW_SYSCALLS))) {
 		attr->sample_type |= PERF_SAMPLE_REGS_USER;
 		attr->sample_regs_user = 1;
@@ -283,9 +286,10 @@ static void event_configure(const struct spec *spec, struct event_def *defs, str
 	rate_configure(spec, def);
 }
 
-/* A kernel writes one record for all its listeners, and older ones do not reset its header in between. There,
- * asking for `build_id`, `ksymbol`, `bpf_event` or `text_poke` corrupts what the next listener gets, and its
- * `perf record` fails. The inode does the work of a build id, so that is never asked for. */
+/* The kernel builds a side-band record once for all events that want it, and older kernels do not reset
+ * its header between them. There, asking for `build_id`, `ksymbol`, `bpf_event` or `text_poke` corrupts
+ * the records of other programs, and makes their `perf record` fail. We never ask for `build_id`, because
+ * the inode serves as well. */
 static bool kernel_resets_headers(void)
 {
 	struct utsname host;
@@ -384,7 +388,8 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 	if (spec->call_graph)
 		result.show |= PERF_SAMPLE_IP;
 	side_band_configure(&result, maps, everything);
-	/* An exec that maps nothing is how the kernel's detaching of a task shows. */
+	/* An exec without mmap records after it shows that the kernel detached our events from the task,
+	 * as it does for a set-id program. */
 	result.side_band.mmap |= spec->pid_count || spec->tid_count;
 	*sampling = result;
 	return 0;

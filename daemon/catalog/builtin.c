@@ -1,12 +1,12 @@
 /* The events whose numbers are part of the kernel's ABI, under the names that perf gave them. */
 #include "catalog/catalog_internal.h"
+#include "proto/array.h"
 
 #include <linux/hw_breakpoint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define SPELLINGS 4
 
 /* Indexed by the kernel's number. The first spelling is the one that is listed. */
@@ -101,9 +101,9 @@ static bool cache_has_operation(int cache, int operation)
 
 static bool cache_find(const char *name, uint64_t *config)
 {
-	int cache = word_take(&name, caches, COUNT(caches));
-	int operation = word_take(&name, operations, COUNT(operations));
-	int result = word_take(&name, results, COUNT(results));
+	int cache = word_take(&name, caches, ARRAY_LENGTH(caches));
+	int operation = word_take(&name, operations, ARRAY_LENGTH(operations));
+	int result = word_take(&name, results, ARRAY_LENGTH(results));
 
 	if (operation < 0)
 		operation = PERF_COUNT_HW_CACHE_OP_READ;
@@ -127,9 +127,9 @@ static bool raw_find(const char *name, uint64_t *config)
 
 bool builtin_find(const char *name, uint32_t *type, uint64_t *config)
 {
-	if (word_find(name, software, COUNT(software), config))
+	if (word_find(name, software, ARRAY_LENGTH(software), config))
 		*type = PERF_TYPE_SOFTWARE;
-	else if (word_find(name, hardware, COUNT(hardware), config))
+	else if (word_find(name, hardware, ARRAY_LENGTH(hardware), config))
 		*type = PERF_TYPE_HARDWARE;
 	else if (cache_find(name, config))
 		*type = PERF_TYPE_HW_CACHE;
@@ -166,12 +166,12 @@ bool catalog_name_builtin(uint32_t type, uint64_t config, char *name, size_t siz
 	uint32_t number = (uint32_t)config, cache = number & 0xff, operation = number >> 8 & 0xff;
 	uint32_t missed = number >> 16;
 
-	if (type == PERF_TYPE_SOFTWARE && config < COUNT(software))
+	if (type == PERF_TYPE_SOFTWARE && config < ARRAY_LENGTH(software))
 		snprintf(name, size, "%s", software[config][0]);
-	else if (type == PERF_TYPE_HARDWARE && number < COUNT(hardware))
+	else if (type == PERF_TYPE_HARDWARE && number < ARRAY_LENGTH(hardware))
 		snprintf(name, size, "%s", hardware[number][0]);
-	else if (type == PERF_TYPE_HW_CACHE && cache < COUNT(caches) && operation < COUNT(operations) &&
-		 missed < COUNT(results))
+	else if (type == PERF_TYPE_HW_CACHE && cache < ARRAY_LENGTH(caches) &&
+		 operation < ARRAY_LENGTH(operations) && missed < ARRAY_LENGTH(results))
 		snprintf(name, size, "%s-%s%s", caches[cache][0], operations[operation][missed],
 			 missed ? "-misses" : "");
 	else if (type == PERF_TYPE_RAW)
@@ -185,12 +185,12 @@ void builtin_list(const struct name_sink *sink)
 {
 	char name[64];
 
-	for (size_t i = 0; i < COUNT(software); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(software); i++)
 		sink->take(sink->context, software[i][0], EVENT_SOFTWARE);
-	for (size_t i = 0; i < COUNT(hardware); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(hardware); i++)
 		sink->take(sink->context, hardware[i][0], EVENT_HARDWARE);
-	for (int cache = 0; cache < (int)COUNT(caches); cache++) {
-		for (int i = 0; i < (int)COUNT(operations) * 2; i++) {
+	for (int cache = 0; cache < (int)ARRAY_LENGTH(caches); cache++) {
+		for (int i = 0; i < (int)ARRAY_LENGTH(operations) * 2; i++) {
 			uint64_t config = (uint64_t)(cache | i / 2 << 8 | i % 2 << 16);
 
 			if (cache_has_operation(cache, i / 2) &&
@@ -211,7 +211,8 @@ int breakpoint_resolve(struct resolver *resolver, const char *text)
 	snprintf(copy, sizeof(copy), "%s", text + strlen("mem:"));
 	length_text = strsep(&rest, ":");
 	address_text = strsep(&length_text, "/");
-	if (!syntax_address(address_text, &address) || (length_text && !syntax_number(length_text, &length)))
+	if (!catalog_parse_address(address_text, &address) ||
+	    (length_text && !syntax_number(length_text, &length)))
 		return error_set(
 			resolver->error, ERROR_PARAMS,
 			"\"%s\" is no breakpoint; write mem:ADDR[/LENGTH][:ACCESS], as in mem:0x601040/8:w",

@@ -1,6 +1,7 @@
 /* Lists and groups of events: finds the resolver of each name, and joins what they give. */
 #include "catalog/catalog.h"
 
+#include "proto/array.h"
 #include "catalog/catalog_internal.h"
 #include "proto/spec.h"
 #include "proto/suggest.h"
@@ -15,6 +16,31 @@
 /* Names that repeat are dropped, so without this a short request could keep the daemon busy for long. */
 #define LOOKUPS_MAX (4 * CATALOG_EVENTS_MAX)
 
+/* To add a kind of event: give it a value in `enum event_kind`, a row here, and a file like probe.c whose
+ * `resolve` calls `resolver_add`. If its names can be listed, add them in `catalog_list`. */
+const struct kind_info catalog_kinds[] = {
+	[EVENT_TRACEPOINT] = { "tracepoint", .takes_filter = true },
+	[EVENT_PROBE] = { "probe", .takes_filter = true, .resolve = probe_resolve,
+			  .prefixes = { "uprobe:", "uretprobe:", "kprobe:", "kretprobe:" } },
+	[EVENT_SOFTWARE] = { "software" },
+	[EVENT_HARDWARE] = { "hardware" },
+	[EVENT_PMU] = { "pmu" },
+	[EVENT_BREAKPOINT] = { "breakpoint", .resolve = breakpoint_resolve, .prefixes = { "mem:" } },
+	[EVENT_AUX] = { "aux", .takes_filter = true },
+};
+
+const struct kind_info *kind_by_prefix(const char *text)
+{
+	for (size_t row = 0; row < ARRAY_LENGTH(catalog_kinds); row++) {
+		const struct kind_info *kind = &catalog_kinds[row];
+
+		for (size_t i = 0; i < ARRAY_LENGTH(kind->prefixes) && kind->prefixes[i]; i++)
+			if (!strncmp(text, kind->prefixes[i], strlen(kind->prefixes[i])))
+				return kind;
+	}
+	return NULL;
+}
+
 struct event_def *resolver_add(struct resolver *resolver, enum event_kind kind, const char *name)
 {
 	struct event_def *def;
@@ -28,16 +54,9 @@ struct event_def *resolver_add(struct resolver *resolver, enum event_kind kind, 
 			  "the events are named more than %d times over; name each once", LOOKUPS_MAX);
 		return NULL;
 	}
-	if (resolver->count == resolver->capacity) {
-		size_t capacity = resolver->capacity ? 2 * resolver->capacity : 4;
-
-		def = reallocarray(resolver->defs, capacity, sizeof(*def));
-		if (!def) {
-			error_no_memory(resolver->error);
-			return NULL;
-		}
-		resolver->defs = def;
-		resolver->capacity = capacity;
+	if (ARRAY_RESERVE(resolver->defs, resolver->capacity, resolver->count + 1) < 0) {
+		error_no_memory(resolver->error);
+		return NULL;
 	}
 	def = &resolver->defs[resolver->count++];
 	*def = (struct event_def){ .kind = kind, .leader = -1, .attr.size = sizeof(def->attr) };
@@ -141,16 +160,13 @@ static void excluded_drop(struct resolver *resolver, size_t first)
 
 static int event_resolve(struct resolver *resolver, const char *text)
 {
+	const struct kind_info *kind = kind_by_prefix(text);
 	size_t first = resolver->count;
 	struct event_words words;
 	int result = NOT_FOUND;
 
-	if (probe_is_named(text) || !strncmp(text, "mem:", 4)) {
-		if (name_is_excluded(resolver, text))
-			return 0;
-		return probe_is_named(text) ? probe_resolve(resolver, text)
-					    : breakpoint_resolve(resolver, text);
-	}
+	if (kind)
+		return name_is_excluded(resolver, text) ? 0 : kind->resolve(resolver, text);
 	if (syntax_split(text, &words, resolver->error) < 0)
 		return -1;
 	if (words.has_terms)
@@ -207,8 +223,8 @@ static bool cpus_overlap(const struct event_def *a, const struct event_def *b)
 	return !a->has_cpus || !b->has_cpus;
 }
 
-/* A group's events must all be opened in the same way. If one is opened on each of its CPUs, none can follow
- * a task from CPU to CPU with a single descriptor. */
+/* The events of a group must all be opened in the same way. So if one of them must be opened per CPU, all
+ * are. */
 static void group_bind_to_cpus(struct event_def *defs, size_t count)
 {
 	bool bound = false;
@@ -239,9 +255,10 @@ static int32_t leader_find(const struct event_def *defs, size_t member)
 	return found;
 }
 
-/* One pair of braces can make several groups: one for each kind of core of a hybrid processor, or for each of
- * the uncore PMUs that the first name stands for. That name's events end at `first_name_end`. The kernel pins
- * a group by its leader alone. */
+/* Gives each event from `first` on its leader. One pair of braces can make several groups: one for each
+ * kind of core of a hybrid processor, or for each of the uncore PMUs that the first name stands for. That
+ * name's events end at `first_name_end`. The kernel takes `pinned` and `exclusive` only on a leader, so
+ * those of a member move there. */
 static void group_link(struct resolver *resolver, size_t first, size_t first_name_end)
 {
 	struct event_def *defs = resolver->defs;
@@ -317,7 +334,7 @@ static int repeats_drop(struct resolver *resolver, const struct spec *spec, size
 				"\"%s\" is named twice, with different filters; name it once and join them "
 				"with ||",
 				def->name);
-		/* Whoever names an event outright must learn if it cannot be opened. */
+		/* An event that is also named in full must not be skipped if it cannot be opened. */
 		if (same && !def->glob)
 			same->glob = 0;
 		if (!same)
@@ -334,8 +351,7 @@ static int origin_set(struct resolver *resolver, const struct spec *spec, size_t
 		struct event_def *def = &resolver->defs[i];
 
 		def->origin = (uint32_t)origin;
-		if (spec->events[origin].filter && def->kind != EVENT_TRACEPOINT &&
-		    def->kind != EVENT_PROBE && def->kind != EVENT_AUX)
+		if (spec->events[origin].filter && !catalog_kinds[def->kind].takes_filter)
 			return error_set(
 				resolver->error, ERROR_PARAMS,
 				"\"%s\" has no fields to filter on; only tracepoints and probes take a filter, "

@@ -1,6 +1,8 @@
-/* Event names to attrs: what this host can trace, and how to ask the kernel for it.
+/* Event names to attrs: what this host can trace, and how to ask the kernel for it. A new kind of event
+ * starts at the table `catalog_kinds` in catalog.c.
  *
- * Everything here reads files and may block, so it runs off the loop. It is safe from any thread. */
+ * Everything here reads files and may block, so it must not run on the event loop. It is safe from any
+ * thread. */
 #pragma once
 
 #include "decode/event.h"
@@ -24,7 +26,8 @@ enum event_kind {
 	EVENT_AUX, /* of a PMU that writes to an AUX area */
 };
 
-/* Plain data, so that it can be kept for the next worker. */
+/* One event of a session. It holds no pointers, so that it can be kept in durable memory for the next
+ * worker. */
 struct event_def {
 	char name[512];	      /* as lines show it */
 	char tracepoint[192]; /* its folder under tracefs's events/, or empty */
@@ -45,8 +48,9 @@ struct event_def {
 	struct perf_event_attr attr;
 	double scale; /* of a counter's value, or 0 */
 	char unit[32];
-	/* Events that a glob has named share a number here, from 1. The session goes on without any that the
-	 * kernel refuses, and `refusal` keeps its negative errno. */
+	/* The events that one glob matched share a number here, from 1; it is 0 for an event that was
+	 * named in full. If the kernel refuses one of a glob's events, the session goes on without it, and
+	 * `refusal` keeps the negative errno. */
 	uint32_t glob;
 	int refusal;
 	uint64_t probed_inode; /* of a user probe's file, or 0 */
@@ -63,14 +67,14 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
 int catalog_load(const struct event_def *def, uint32_t index, struct traced_event **event,
 		 struct error *error);
 
-/* Whether another file has taken the path of a user probe's. The probe stays with the old one. */
+/* Whether a uprobe's file was replaced, as by an upgrade. The probe stays on the old file. */
 bool catalog_probe_is_outdated(const struct event_def *def);
 
 /* The results of `event.list` and `event.describe`. */
 int catalog_list(const char *glob, struct json_object **result, struct error *error);
 int catalog_describe(const char *name, struct json_object **result, struct error *error);
 
-/* Tells of an event with a `refusal`. It takes the event's name and the errno's text. */
+/* The message for an event with a `refusal`. It takes the event's name and the errno's text. */
 #define CATALOG_SKIPPED_FORMAT "skipped \"%s\", which the kernel refuses to open: %s"
 
 /* Says why the kernel refused to open `def` with the negative errno `code`, and what to do. Returns -1. */
@@ -78,3 +82,12 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 
 /* perf's name for a software, hardware, cache or raw event. False for any other. */
 bool catalog_name_builtin(uint32_t type, uint64_t config, char *name, size_t size);
+
+/* Reads a decimal number, or a hex one if it begins with 0: as in 0x1f, or with the zeros that nm pads with.
+ */
+bool catalog_parse_address(const char *text, uint64_t *value);
+
+/* The offset of a function in the ELF file `fd`, which messages call `path`. `name` is a symbol, or an
+ * address as nm shows it. `*size` is set only for a symbol. */
+int catalog_find_function(int fd, const char *path, const char *name, uint64_t *offset, uint64_t *size,
+			  struct error *error);

@@ -35,18 +35,31 @@ struct name_sink {
 /* The resolvers return 0, -1 with the error set, or this where the name is none of theirs. */
 #define NOT_FOUND 1
 
+/* What sets one `enum event_kind` apart. The table is at the top of catalog.c. */
+struct kind_info {
+	const char *name; /* in `event.list` and `event.describe` */
+	bool takes_filter;
+	/* A name that begins with one of these goes to `resolve` whole. Kinds without a prefix share the
+	 * syntax of `struct event_words`, and `head_resolve` tries them in turn. */
+	const char *prefixes[4];
+	int (*resolve)(struct resolver *resolver, const char *text);
+};
+
+extern const struct kind_info catalog_kinds[];
+
+/* The kind whose prefix begins `text`, or NULL. */
+const struct kind_info *kind_by_prefix(const char *text);
+
 /* One event's text, cut up: HEAD[/TERMS/][:MODIFIERS]. */
 struct event_words {
 	char head[EVENT_NAME_MAX], terms[EVENT_NAME_MAX], modifiers[EVENT_NAME_MAX];
 	bool has_terms;
 };
 
-/* catalog_syntax.c */
+/* syntax.c */
 size_t syntax_event_length(const char *text);
 int syntax_split(const char *text, struct event_words *words, struct error *error);
 bool syntax_number(const char *text, uint64_t *value);
-/* The same, but hex also behind the zeros that nm pads with. */
-bool syntax_address(const char *text, uint64_t *value);
 /* Cuts the next NAME[=VALUE] off `*list`. `*value` is NULL without one. False at the end. */
 bool syntax_next_term(char **list, char **name, char **value);
 bool syntax_are_modifiers(const char *text);
@@ -56,28 +69,23 @@ int syntax_apply_term(struct event_def *def, const char *name, const char *value
 struct suggestion;
 void syntax_suggest_terms(struct suggestion *suggestion);
 
-/* catalog_builtin.c: software, hardware, cache and raw events, and breakpoints. */
+/* builtin.c: software, hardware, cache and raw events, and breakpoints. */
 bool builtin_find(const char *name, uint32_t *type, uint64_t *config);
 int builtin_resolve(struct resolver *resolver, const char *name);
 void builtin_list(const struct name_sink *sink);
 int breakpoint_resolve(struct resolver *resolver, const char *text);
 
-/* catalog_tracepoint.c */
+/* tracepoint.c */
 int tracepoint_resolve(struct resolver *resolver, const char *pattern);
 int tracepoint_list(const char *glob, const struct name_sink *sink);
 /* Fills the attr's type and config from def->tracepoint. Returns a negative errno. */
 int tracepoint_read_id(struct event_def *def);
 int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
 
-/* catalog_probe.c */
-bool probe_is_named(const char *text);
+/* probe.c */
 int probe_resolve(struct resolver *resolver, const char *text);
-/* Where `place` lies in the ELF file `fd`. It is SYMBOL or 0xADDRESS, as nm shows them; the second has no
- * size. */
-int probe_find_function(int fd, const char *path, const char *place, uint64_t *offset, uint64_t *size,
-			struct error *error);
 
-/* catalog_pmu.c */
+/* pmu.c */
 int pmu_resolve(struct resolver *resolver, const char *pmu, const char *terms);
 /* An event that some PMUs list under this name. */
 int pmu_resolve_alias(struct resolver *resolver, const char *alias);
@@ -89,17 +97,17 @@ bool pmu_exists(const char *pmu);
 bool pmu_has_core(void);
 unsigned int pmu_max_precise(void);
 
-/* catalog_explain.c. Both return -1. The first says that nothing has this name, and what was probably meant.
- */
+/* open_errors.c. Both set the error and return -1: that no event has this name, with a suggestion, or that
+ * the name is too long. */
 int catalog_explain_unknown(const char *name, bool has_terms, struct error *error);
 int catalog_explain_long(const char *name, struct error *error);
 
-/* catalog_folder.c: the sorted names in a folder that the keeper opens. */
-struct folder {
+/* dir_list.c: the sorted names in a folder that the keeper opens. */
+struct dir_list {
 	char **names;
-	size_t count;
+	size_t count, capacity;
 };
 
 /* `root` is an enum keeper_root. Returns a negative errno and an empty folder on failure. */
-int folder_read(int root, const char *path, bool folders_only, struct folder *folder);
-void folder_free(struct folder *folder);
+int dir_list_read(int root, const char *path, bool folders_only, struct dir_list *folder);
+void dir_list_free(struct dir_list *folder);

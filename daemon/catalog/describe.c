@@ -16,16 +16,6 @@
 #define FORMAT_MAX (1U << 20)
 #define PROBE_ARGUMENTS 6
 
-static const char *const kind_names[] = {
-	[EVENT_TRACEPOINT] = "tracepoint",
-	[EVENT_PROBE] = "probe",
-	[EVENT_SOFTWARE] = "software",
-	[EVENT_HARDWARE] = "hardware",
-	[EVENT_PMU] = "pmu",
-	[EVENT_BREAKPOINT] = "breakpoint",
-	[EVENT_AUX] = "aux",
-};
-
 static int format_compile(const struct event_def *def, struct plan **plan, struct error *error)
 {
 	char path[PATH_MAX], system[sizeof(def->tracepoint)], *format;
@@ -70,7 +60,7 @@ static struct json_object *entry_new(const char *name, enum event_kind kind)
 	struct json_object *entry = json_object_new_object();
 
 	json_object_object_add(entry, "name", json_object_new_string(name));
-	json_object_object_add(entry, "kind", json_object_new_string(kind_names[kind]));
+	json_object_object_add(entry, "kind", json_object_new_string(catalog_kinds[kind].name));
 	return entry;
 }
 

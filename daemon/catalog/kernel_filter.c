@@ -167,7 +167,7 @@ static int notation_read(struct translation *self, struct comparison *test, cons
 	uint64_t major, minor;
 	uint32_t address;
 
-	/* What is too long for either notation must not pass for its own beginning. */
+	/* Text that is too long is read as empty. If it were cut, its beginning might be a valid address. */
 	snprintf(word, sizeof(word), "%.*s", size < sizeof(word) ? (int)size : 0, text);
 	if (is_ipv4(field) && field->place == PLACE_FIXED && field->info.size == sizeof(address)) {
 		if (!tests_equality(test) || inet_pton(AF_INET, word, &address) != 1)
@@ -331,8 +331,9 @@ static void wide_less_write(struct text *out, const struct comparison *test, boo
 	term_write(out, test->name, or_equal ? SIGN_AT_MOST : SIGN_LESS, test->number, true);
 }
 
-/* The bits above a narrow argument hold anything, and only & can leave them out. So this goes bit by bit from
- * the top, where the first that differs decides. */
+/* Writes < for a system call's argument that is narrower than its register. The bits above it hold
+ * anything, and & is the only operator that can ignore them. So the comparison is spelled out bit by bit
+ * from the top: the first bit that differs decides. */
 static void narrow_less_write(struct text *out, const struct comparison *test, bool or_equal)
 {
 	uint64_t top = UINT64_C(1) << (8 * test->field->width - 1);
@@ -451,7 +452,7 @@ int kernel_filter_translate(const struct traced_event *event, const char *typed,
 
 int kernel_filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error)
 {
-	/* Other codes are its parser's own, and only look like errno values. */
+	/* Other codes come from the kernel's filter parser, and only look like errno values. */
 	return fail(&(struct translation){ .event = event, .typed = typed, .error = error }, "%s",
 		    code == -ENOMEM ? strerror(ENOMEM) : "this kernel refuses it; " HINT);
 }

@@ -130,7 +130,7 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 	const struct perf_event_attr *attr = &def->attr;
 	const char *fault;
 
-	/* Sampling queues an irq_work itself, so this one would feed itself. */
+	/* Taking a sample queues an irq_work, so sampling this tracepoint would never end. */
 	if (code == -EPERM && !strcmp(def->tracepoint, "irq_vectors/irq_work_exit") && attr->sample_period)
 		return error_set(
 			error, ERROR_UNSUPPORTED,

@@ -2,6 +2,7 @@
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
 #include "proto/suggest.h"
+#include "proto/array.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -42,12 +43,12 @@ static uint64_t pmu_capability(const char *pmu, const char *name)
 	return pmu_read(pmu, "caps/", name, text) ? strtoull(text, NULL, 16) : 0;
 }
 
-static void pmu_folder(const char *pmu, const char *name, struct folder *folder)
+static void pmu_folder(const char *pmu, const char *name, struct dir_list *folder)
 {
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), DEVICES "/%s/%s", pmu, name);
-	folder_read(KEEPER_ROOT_SYS, path, false, folder);
+	dir_list_read(KEEPER_ROOT_SYS, path, false, folder);
 }
 
 static bool pmu_is_core(const char *pmu)
@@ -73,7 +74,7 @@ static bool alias_is_event(const char *alias)
 	static const char *const suffixes[] = { ".scale", ".unit", ".per-pkg", ".snapshot" };
 	const char *dot = strrchr(alias, '.');
 
-	for (size_t i = 0; dot && i < sizeof(suffixes) / sizeof(suffixes[0]); i++)
+	for (size_t i = 0; dot && i < ARRAY_LENGTH(suffixes); i++)
 		if (!strcmp(dot, suffixes[i]))
 			return false;
 	return true;
@@ -187,12 +188,12 @@ static int term_explain_unknown(const char *pmu, const char *term, struct error 
 
 	syntax_suggest_terms(&suggestion);
 	for (int i = 0; i < 2; i++) {
-		struct folder words;
+		struct dir_list words;
 
 		pmu_folder(pmu, i ? "events" : "format", &words);
 		for (size_t word = 0; word < words.count; word++)
 			suggestion_offer(&suggestion, words.names[word]);
-		folder_free(&words);
+		dir_list_free(&words);
 	}
 	if (suggestion.best[0])
 		return error_set(error, ERROR_NO_EVENT,
@@ -311,34 +312,34 @@ static int result_join(int before, int next)
 int pmu_resolve(struct resolver *resolver, const char *pmu, const char *terms)
 {
 	int result = *pmu ? pmu_resolve_one(resolver, pmu, terms) : NOT_FOUND;
-	struct folder pmus;
+	struct dir_list pmus;
 
 	if (result != NOT_FOUND)
 		return result;
-	folder_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
+	dir_list_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
 	for (size_t i = 0; i < pmus.count && result >= 0; i++)
 		if (pmu_matches(pmus.names[i], pmu) || (!strcmp(pmu, "cpu") && pmu_is_core(pmus.names[i])))
 			result = result_join(result, pmu_resolve_one(resolver, pmus.names[i], terms));
-	folder_free(&pmus);
+	dir_list_free(&pmus);
 	return result;
 }
 
 int pmu_resolve_alias(struct resolver *resolver, const char *alias)
 {
 	int result = NOT_FOUND;
-	struct folder pmus;
+	struct dir_list pmus;
 
-	folder_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
+	dir_list_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
 	for (size_t i = 0; i < pmus.count && result >= 0; i++)
 		if (alias_is_event(alias) && pmu_has(pmus.names[i], "events/", alias))
 			result = result_join(result, pmu_resolve_one(resolver, pmus.names[i], alias));
-	folder_free(&pmus);
+	dir_list_free(&pmus);
 	return result;
 }
 
 /* Arm has a PMU for each kind of core, and picks one by the CPU that a generic event is opened on. An event
  * for any CPU would get the first PMU, and stand still on the cores of the others. */
-static void cores_bind(struct event_def *def, const struct folder *pmus)
+static void cores_bind(struct event_def *def, const struct dir_list *pmus)
 {
 	struct cpu_set all = { 0 }, cpus;
 	char text[TEXT_MAX];
@@ -362,9 +363,9 @@ int pmu_resolve_generic(struct resolver *resolver, const char *name, uint32_t ty
 	char full_name[2 * EVENT_NAME_MAX];
 	int result = NOT_FOUND;
 	struct event_def *def;
-	struct folder pmus;
+	struct dir_list pmus;
 
-	folder_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
+	dir_list_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
 	for (size_t i = 0; i < pmus.count && result >= 0; i++) {
 		if (!pmu_is_hybrid(pmus.names[i]))
 			continue;
@@ -385,16 +386,16 @@ int pmu_resolve_generic(struct resolver *resolver, const char *name, uint32_t ty
 			cores_bind(def, &pmus);
 		}
 	}
-	folder_free(&pmus);
+	dir_list_free(&pmus);
 	return result;
 }
 
 void pmu_list(const struct name_sink *sink)
 {
 	char name[2 * EVENT_NAME_MAX];
-	struct folder pmus, events;
+	struct dir_list pmus, events;
 
-	folder_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
+	dir_list_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
 	for (size_t i = 0; i < pmus.count; i++) {
 		if (pmu_is_aux(pmus.names[i])) {
 			snprintf(name, sizeof(name), "%s//", pmus.names[i]);
@@ -406,20 +407,20 @@ void pmu_list(const struct name_sink *sink)
 			if (alias_is_event(events.names[event]))
 				sink->take(sink->context, name, EVENT_PMU);
 		}
-		folder_free(&events);
+		dir_list_free(&events);
 	}
-	folder_free(&pmus);
+	dir_list_free(&pmus);
 }
 
 bool pmu_has_core(void)
 {
-	struct folder pmus;
+	struct dir_list pmus;
 	bool found = false;
 
-	folder_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
+	dir_list_read(KEEPER_ROOT_SYS, DEVICES, false, &pmus);
 	for (size_t i = 0; i < pmus.count && !found; i++)
 		found = pmu_is_core(pmus.names[i]);
-	folder_free(&pmus);
+	dir_list_free(&pmus);
 	return found;
 }
 

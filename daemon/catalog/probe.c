@@ -1,144 +1,37 @@
-/* uprobes and kprobes. The keeper makes each a tracepoint for as long as its session lasts. The uprobe PMU
- * would need no tracefs, but an inherited event of that PMU reads its path again, in the task that forks. */
+/* uprobes and kprobes. The keeper registers each as a tracepoint for as long as its session lasts. The
+ * uprobe PMU would need no tracefs, but when its event is inherited, the kernel reads the path again from
+ * the memory of the task that forks. */
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "proto/suggest.h"
+#include "elf/image.h"
 
-#include <elfutils/libdwelf.h>
 #include <errno.h>
-#include <gelf.h>
-#include <libiberty/demangle.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define VERSION_HIDDEN 0x8000
-#define BUILD_ID_MAX 64
-
-bool probe_is_named(const char *text)
+int catalog_find_function(int fd, const char *path, const char *name, uint64_t *offset, uint64_t *size,
+			  struct error *error)
 {
-	return (text[0] == 'u' || text[0] == 'k') && (!strncmp(text + 1, "probe:", strlen("probe:")) ||
-						      !strncmp(text + 1, "retprobe:", strlen("retprobe:")));
-}
+	struct symbol_search search = { 0 };
+	int code;
 
-struct symbol_search {
-	struct suggestion name;
-	bool demangle;
-	int rank; /* of the best match so far, or 0 */
-	bool ambiguous;
-	GElf_Sym symbol;
-};
-
-static bool symbol_matches(struct symbol_search *search, const char *name)
-{
-	char *plain = search->demangle ? cplus_demangle(name, DMGL_AUTO) : NULL;
-	const char *shown = plain ? plain : name;
-	size_t size = strlen(search->name.typed);
-	bool matches = !strncmp(shown, search->name.typed, size) && (!shown[size] || shown[size] == '@');
-
-	if (!search->rank && labs((long)strlen(shown) - (long)size) <= 2)
-		suggestion_offer(&search->name, shown);
-	free(plain);
-	return matches;
-}
-
-/* A global function wins over a static one, and the version that new programs link to over an old one. */
-static void table_search(Elf *elf, Elf_Scn *table, size_t strings, Elf_Data *versions,
-			 struct symbol_search *search)
-{
-	Elf_Data *data = elf_getdata(table, NULL);
-	GElf_Sym symbol;
-
-	for (int i = 0; gelf_getsym(data, i, &symbol); i++) {
-		int type = GELF_ST_TYPE(symbol.st_info), rank;
-		const char *name = elf_strptr(elf, strings, symbol.st_name);
-		GElf_Versym version = 0;
-		bool old;
-
-		if (!name || symbol.st_shndx == SHN_UNDEF ||
-		    (type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE) ||
-		    !symbol_matches(search, name))
-			continue;
-		gelf_getversym(versions, i, &version);
-		old = (version & VERSION_HIDDEN) || (strchr(name, '@') && !strstr(name, "@@"));
-		rank = GELF_ST_BIND(symbol.st_info) == STB_LOCAL ? 1 : old ? 2 : 3;
-		if (rank == search->rank && symbol.st_value != search->symbol.st_value)
-			search->ambiguous = true;
-		if (rank > search->rank) {
-			search->rank = rank;
-			search->symbol = symbol;
-			search->ambiguous = false;
-		}
-	}
-}
-
-static void file_search(Elf *elf, struct symbol_search *search)
-{
-	Elf_Data *versions = NULL;
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
-
-	while ((section = elf_nextscn(elf, section)))
-		if (gelf_getshdr(section, &header) && header.sh_type == SHT_GNU_versym)
-			versions = elf_getdata(section, NULL);
-	while ((section = elf_nextscn(elf, section)))
-		if (gelf_getshdr(section, &header) &&
-		    (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM))
-			table_search(elf, section, header.sh_link,
-				     header.sh_type == SHT_DYNSYM ? versions : NULL, search);
-}
-
-static void debug_file_search(Elf *elf, struct symbol_search *search)
-{
-	char hex[2 * BUILD_ID_MAX + 1], path[PATH_MAX];
-	const void *id;
-	ssize_t size = dwelf_elf_gnu_build_id(elf, &id);
-	Elf *debug;
-	int fd;
-
-	if (size < 2 || size > BUILD_ID_MAX)
-		return;
-	for (ssize_t i = 0; i < size; i++)
-		snprintf(hex + 2 * i, 3, "%02x", ((const unsigned char *)id)[i]);
-	snprintf(path, sizeof(path), "/usr/lib/debug/.build-id/%.2s/%s.debug", hex, hex + 2);
-	fd = keeper_open_elf(path);
-	if (fd < 0)
-		return;
-	debug = elf_begin(fd, ELF_C_READ, NULL);
-	file_search(debug, search);
-	elf_end(debug);
-	close(fd);
-}
-
-static bool address_to_offset(Elf *elf, uint64_t address, uint64_t *offset)
-{
-	GElf_Phdr segment;
-
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++) {
-		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) &&
-		    address - segment.p_vaddr < segment.p_filesz) {
-			*offset = address - segment.p_vaddr + segment.p_offset;
-			return true;
-		}
-	}
-	return false;
-}
-
-static int symbol_find(Elf *elf, const char *path, const char *name, uint64_t *address, uint64_t *size,
-		       struct error *error)
-{
-	struct symbol_search search = { .name.typed = name, .demangle = strstr(name, "::") };
-
-	file_search(elf, &search);
-	if (!search.rank)
-		debug_file_search(elf, &search);
-	if (!search.rank && search.name.best[0])
+	/* Guessing the base of a number could put a probe into the middle of an instruction. */
+	if (name[0] >= '1' && name[0] <= '9')
+		return error_set(error, ERROR_PARAMS,
+				 "cannot probe \"%s\" in %s: write an address in hex, with 0x before it",
+				 name, path);
+	if (!catalog_parse_address(name, &search.symbol.st_value))
+		search.name.typed = name;
+	code = image_search(fd, &search, offset);
+	if (code == -ENOEXEC)
+		return error_set(error, ERROR_PARAMS, "cannot probe %s: it is no ELF program or library",
+				 path);
+	if (code == -ENOENT && search.name.best[0])
 		return error_set(error, ERROR_NO_EVENT, "no function \"%s\" in %s; did you mean \"%s\"?",
 				 name, path, search.name.best);
-	if (!search.rank)
+	if (code == -ENOENT)
 		return error_set(
 			error, ERROR_NO_EVENT,
 			"no function \"%s\" in %s; it may be inlined, stripped or in a library that the file "
@@ -156,34 +49,12 @@ static int symbol_find(Elf *elf, const char *path, const char *name, uint64_t *a
 			"\"%s\" in %s only picks an implementation when the file is loaded, so a probe there "
 			"would miss every call; probe the implementation itself",
 			name, path);
-	*address = search.symbol.st_value;
-	*size = search.symbol.st_size;
+	if (code < 0)
+		return error_set(error, ERROR_PARAMS, "cannot probe \"%s\": it is not in the code of %s",
+				 name, path);
+	if (search.name.typed)
+		*size = search.symbol.st_size;
 	return 0;
-}
-
-int probe_find_function(int fd, const char *path, const char *place, uint64_t *offset, uint64_t *size,
-			struct error *error)
-{
-	uint64_t address = 0;
-	int result = 0;
-	Elf *elf;
-
-	elf_version(EV_CURRENT);
-	elf = elf_begin(fd, ELF_C_READ, NULL);
-	if (elf_kind(elf) != ELF_K_ELF)
-		result = error_set(error, ERROR_PARAMS, "cannot probe %s: it is no ELF program or library",
-				   path);
-	else if (place[0] >= '1' && place[0] <= '9') /* a guess at its base could break an instruction */
-		result = error_set(error, ERROR_PARAMS,
-				   "cannot probe \"%s\" in %s: write an address in hex, with 0x before it",
-				   place, path);
-	else if (!syntax_address(place, &address))
-		result = symbol_find(elf, path, place, &address, size, error);
-	if (!result && !address_to_offset(elf, address, offset))
-		result = error_set(error, ERROR_PARAMS, "cannot probe \"%s\": it is not in the code of %s",
-				   place, path);
-	elf_end(elf);
-	return result;
 }
 
 static int probe_explain(const struct event_def *def, int code, struct error *error)
@@ -274,7 +145,7 @@ bool catalog_probe_is_outdated(const struct event_def *def)
 
 int probe_resolve(struct resolver *resolver, const char *text)
 {
-	char path[EVENT_NAME_MAX], *place;
+	char path[EVENT_NAME_MAX], *function;
 	uint64_t offset = 0;
 	int fd, result;
 
@@ -284,19 +155,19 @@ int probe_resolve(struct resolver *resolver, const char *text)
 				 "\"%s\" lacks a kernel function; write %sSYMBOL", text, text);
 	if (text[0] == 'k')
 		return probe_register(resolver, text, -1, 0, path);
-	place = path_end(path);
-	if (!place || !place[1] || path[0] != '/')
+	function = path_end(path);
+	if (!function || !function[1] || path[0] != '/')
 		return error_set(
 			resolver->error, ERROR_PARAMS,
 			"\"%s\" needs an absolute path and a function, as in uprobe:/bin/bash:readline",
 			text);
-	*place++ = '\0';
+	*function++ = '\0';
 	fd = keeper_open_elf(path);
 	if (fd < 0)
 		return error_set(resolver->error, ERROR_NO_EVENT, "cannot probe %s: %s", path,
 				 fd == -ENOEXEC || fd == -EINVAL ? "it is no ELF program or library"
 								 : strerror(-fd));
-	result = probe_find_function(fd, path, place, &offset, &(uint64_t){ 0 }, resolver->error);
+	result = catalog_find_function(fd, path, function, &offset, &(uint64_t){ 0 }, resolver->error);
 	if (!result)
 		result = probe_register(resolver, text, fd, offset, NULL);
 	close(fd);

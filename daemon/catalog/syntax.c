@@ -16,11 +16,11 @@ size_t syntax_event_length(const char *text)
 {
 	const char *at = text;
 
-	if (probe_is_named(text)) {
+	if (kind_by_prefix(text)) {
 		at = strchr(text, ':') + 1;
 		if (text[0] == 'u' && strchr(at, ':'))
 			at = strchr(at, ':');
-	} else if (text[0] != '!' && strncmp(text, "mem:", 4) != 0) {
+	} else if (text[0] != '!') {
 		at += strcspn(at, "/,}");
 		if (*at == '/')
 			at = strchrnul(at + 1, '/');
@@ -72,7 +72,7 @@ bool syntax_number(const char *text, uint64_t *value)
 	return number_read(text, strncasecmp(text, "0x", 2) ? 10 : 16, value);
 }
 
-bool syntax_address(const char *text, uint64_t *value)
+bool catalog_parse_address(const char *text, uint64_t *value)
 {
 	return number_read(text, text[0] == '0' ? 16 : 10, value);
 }
@@ -202,8 +202,8 @@ int syntax_apply_term(struct event_def *def, const char *name, const char *value
 	uint64_t number = 1;
 	enum term term = 0;
 
-	/* The first moves samples into the trace, where nothing decodes them. The second needs an AUX area
-	 * that overwrites, and makes the kernel warn about any other. */
+	/* aux-output moves samples into the trace, where nothing decodes them. aux-sample-size needs an
+	 * AUX area that overwrites, and makes the kernel warn about any other. */
 	if (!strcmp(name, "aux-output") || !strcmp(name, "aux-sample-size"))
 		return error_set(error, ERROR_UNSUPPORTED,
 				 "the term \"%s\" of \"%s\" is not supported in live sessions; leave it out",

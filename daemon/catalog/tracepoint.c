@@ -59,17 +59,17 @@ static bool system_is_listed(const char *system)
 static int system_list(const char *system, const char *glob, const struct name_sink *sink)
 {
 	char path[PATH_MAX], name[EVENT_NAME_MAX];
-	struct folder events;
+	struct dir_list events;
 	int code;
 
 	snprintf(path, sizeof(path), "events/%s", system);
-	code = folder_read(KEEPER_ROOT_TRACEFS, path, true, &events);
+	code = dir_list_read(KEEPER_ROOT_TRACEFS, path, true, &events);
 	for (size_t i = 0; i < events.count; i++) {
 		snprintf(name, sizeof(name), "%s:%s", system, events.names[i]);
 		if (!fnmatch(glob, name, 0))
 			sink->take(sink->context, name, EVENT_TRACEPOINT);
 	}
-	folder_free(&events);
+	dir_list_free(&events);
 	return code == -ENOENT ? 0 : code; /* its module was unloaded meanwhile */
 }
 
@@ -77,15 +77,15 @@ int tracepoint_list(const char *glob, const struct name_sink *sink)
 {
 	char system_glob[EVENT_NAME_MAX] = "*";
 	const char *colon = strchr(glob, ':');
-	struct folder systems;
-	int code = folder_read(KEEPER_ROOT_TRACEFS, "events", true, &systems);
+	struct dir_list systems;
+	int code = dir_list_read(KEEPER_ROOT_TRACEFS, "events", true, &systems);
 
 	if (colon && !memchr(glob, '[', (size_t)(colon - glob)))
 		snprintf(system_glob, sizeof(system_glob), "%.*s", (int)(colon - glob), glob);
 	for (size_t i = 0; i < systems.count && !code; i++)
 		if (system_is_listed(systems.names[i]) && !fnmatch(system_glob, systems.names[i], 0))
 			code = system_list(systems.names[i], glob, sink);
-	folder_free(&systems);
+	dir_list_free(&systems);
 	return code;
 }
 

@@ -14,8 +14,8 @@ struct sink {
 	jmp_buf full;
 };
 
-/* A short name can refer back to its own parts so that it expands to gigabytes. Leaving is the only way to
- * stop the library, whose callback variants keep their state on the stack. */
+/* A short name can refer back to its own parts so that it expands to gigabytes. Only longjmp can stop the
+ * demangler, and it leaks nothing: the callback variants keep their state on the stack. */
 static void sink_write(const char *piece, size_t size, void *context)
 {
 	struct sink *sink = context;

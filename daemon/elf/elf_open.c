@@ -11,7 +11,8 @@ static void library_start(void)
 	elf_version(EV_CURRENT);
 }
 
-/* A count of zero sends libelf to a wider one, and it allocates for each of up to four billion sections. */
+/* Refuses extended numbering, where the real count of sections or segments is in the first section header.
+ * libelf would allocate for each of up to four billion sections. */
 static bool has_plain_counts(int fd)
 {
 	union {
@@ -37,7 +38,7 @@ static bool has_plain_names(Elf *elf)
 	       (header.sh_size <= NAMES_BYTES_MAX && !(header.sh_flags & SHF_COMPRESSED));
 }
 
-Elf *sections_open(int fd)
+Elf *elf_open(int fd)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	Elf *elf;

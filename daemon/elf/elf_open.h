@@ -1,11 +1,11 @@
-/* Opens a stranger's ELF file with libelf, and names its sections, without letting it choose what that costs.
- */
+/* Opens an untrusted ELF file with libelf, and walks its sections. Files whose headers would make libelf
+ * allocate huge amounts of memory are refused. */
 #pragma once
 
 #include <gelf.h>
 
 /* It reads with pread, so a file that shrinks raises no SIGBUS. NULL where the file is unusable. */
-Elf *sections_open(int fd);
+Elf *elf_open(int fd);
 
 /* Steps to the section after `*section`, or to the first one from NULL, and returns its name. NULL at the
  * end.

@@ -1,5 +1,6 @@
 #include "elf/image.h"
 
+#include "elf/debug_file.h"
 #include "elf/elf_open.h"
 #include "elf/unwind.h"
 
@@ -97,7 +98,7 @@ static int open_debug_file(Elf *elf, const struct image_source *source)
 	return source->open_debug(source->context, NULL);
 }
 
-/* Reads a table unless there is a better one already. One that is too large for ever is left out. */
+/* Reads a table unless there is a better one already. One that can never fit into memory is left out. */
 static int read_table(struct image *image, const struct image_source *source, Elf *elf, int fd,
 		      GElf_Word type)
 {
@@ -111,7 +112,7 @@ static int read_table(struct image *image, const struct image_source *source, El
 
 static int read_symbols(struct image *image, const struct image_source *source, Elf *elf, int debug_fd)
 {
-	Elf *debug = debug_fd < 0 ? NULL : sections_open(debug_fd);
+	Elf *debug = debug_fd < 0 ? NULL : elf_open(debug_fd);
 	Elf_Scn *dynamic = sections_find(elf, SHT_DYNSYM);
 	int result = read_table(image, source, debug, debug_fd, SHT_SYMTAB);
 
@@ -176,7 +177,7 @@ static int read_frames(struct image *image, const struct image_source *source, i
 	uint64_t bytes;
 	int result;
 
-	if (frames->cfi || fd < 0 || !(frames->elf = sections_open(fd)))
+	if (frames->cfi || fd < 0 || !(frames->elf = elf_open(fd)))
 		return 0;
 	/* libdw also keeps each entry that it was asked about. */
 	bytes = 2 * (debug ? debug_bytes(frames->elf) : exception_bytes(frames->elf, fd));
@@ -216,7 +217,7 @@ static int read_all(struct image *image, const struct image_source *source, Elf 
 int image_load(const struct image_source *source, struct image **image)
 {
 	struct image *self = calloc(1, sizeof(*self));
-	Elf *elf = self ? sections_open(source->fd) : NULL;
+	Elf *elf = self ? elf_open(source->fd) : NULL;
 	int result = self ? 0 : -ENOMEM;
 
 	if (elf)
@@ -271,4 +272,41 @@ bool image_is_entry(const struct image *image, uint64_t offset)
 	uint64_t address;
 
 	return image->entry && address_of(image, offset, &address) && address - image->entry < ENTRY_BYTES;
+}
+
+static void search_tables(Elf *elf, int fd, struct symbol_search *search)
+{
+	int debug_fd;
+
+	symbols_search(elf, fd, SHT_DYNSYM, search);
+	symbols_search(elf, fd, SHT_SYMTAB, search);
+	if (!search->rank && (debug_fd = debug_file_open_by_id(elf)) >= 0) {
+		Elf *debug = elf_open(debug_fd);
+
+		symbols_search(debug, debug_fd, SHT_SYMTAB, search);
+		elf_end(debug);
+		close(debug_fd);
+	}
+}
+
+int image_search(int fd, struct symbol_search *search, uint64_t *offset)
+{
+	struct image image = { 0 };
+	Elf *elf = elf_open(fd);
+
+	if (!elf)
+		return -ENOEXEC;
+	read_layout(&image, elf);
+	if (search->name.typed)
+		search_tables(elf, fd, search);
+	elf_end(elf);
+	if (search->name.typed && !search->rank)
+		return -ENOENT;
+	for (size_t i = 0; i < image.segment_count; i++)
+		if (search->symbol.st_value - image.segments[i].address < image.segments[i].size) {
+			*offset = search->symbol.st_value - image.segments[i].address +
+				  image.segments[i].offset;
+			return 0;
+		}
+	return -EFAULT;
 }

@@ -1,4 +1,5 @@
-/* What stacks need of one ELF file, copied into memory: its layout, symbols and call frame information. */
+/* An image is what stacks need of one ELF file, copied into memory: its layout, symbols and call frame
+ * information. `image_search` goes the other way, from a name to code, for probes. */
 #pragma once
 
 #include "elf/symbols.h"
@@ -13,7 +14,8 @@ struct image_source {
 	bool unwind; /* read the call frame information too */
 	/* Opens the separate debug file, or fails. `link` is the file name in .gnu_debuglink, or NULL. */
 	int (*open_debug)(void *context, const char *link);
-	/* Asks for this much memory in all. Returns 0, -EFBIG for never, or -EAGAIN for not now. */
+	/* Asks whether the image may grow to `bytes` in all. Returns 0, -EFBIG if it never may, or -EAGAIN
+	 * if it may later. */
 	int (*reserve)(void *context, uint64_t bytes);
 	void *context;
 };
@@ -28,5 +30,10 @@ size_t image_memory(const struct image *image);
 bool image_find_symbol(struct image *image, uint64_t offset, struct symbol *symbol);
 /* The caller frees the rule, which is good as long as the image. NULL where there is none. */
 struct unwind_rule *image_find_rule(struct image *image, uint64_t offset);
-/* Whether it is in the few instructions that the file starts with, which nothing called. */
+/* Whether the offset is in the first few instructions of the file's entry point, which has no caller. */
 bool image_is_entry(const struct image *image, uint64_t offset);
+
+/* Finds the file offset of the function that `search` names, without loading an image. Its debug file is
+ * searched if the file itself has no match. With NULL for the name, `search->symbol.st_value` is the address
+ * to convert. Fails with -ENOEXEC (no ELF file), -ENOENT (no match) or -EFAULT (not in the file's code). */
+int image_search(int fd, struct symbol_search *search, uint64_t *offset);

@@ -7,11 +7,12 @@
 #include <string.h>
 
 #define STUBS_MAX 65536U
-/* Of code and relocations together. A large program's .rela.dyn is beyond it, and names only a few stubs. */
+/* Of code and relocations together. A large program's .rela.dyn exceeds it and is skipped, which loses the
+ * names of only a few stubs. */
 #define READ_BYTES_MAX (4U << 20)
 
 struct found {
-	struct stub *stubs; /* `symbol` is 0 until a relocation gives it */
+	struct plt_stub *stubs; /* `symbol` is 0 until a relocation gives it */
 	struct slot {
 		uint64_t address;
 		size_t stub;
@@ -23,7 +24,7 @@ static void found_add(struct found *found, uint64_t address, uint32_t size, uint
 {
 	if (found->count == STUBS_MAX)
 		return;
-	found->stubs[found->count] = (struct stub){ address, size, 0 };
+	found->stubs[found->count] = (struct plt_stub){ address, size, 0 };
 	found->slots[found->count] = (struct slot){ slot, found->count };
 	found->count++;
 }
@@ -104,9 +105,9 @@ static void name_stubs(struct found *found, Elf *elf, const char *relocations)
 	}
 }
 
-struct stub *plt_read(Elf *elf, size_t *count)
+struct plt_stub *plt_read(Elf *elf, size_t *count)
 {
-	struct found found = { malloc(STUBS_MAX * sizeof(struct stub)),
+	struct found found = { malloc(STUBS_MAX * sizeof(struct plt_stub)),
 			       malloc(STUBS_MAX * sizeof(struct slot)), 0, READ_BYTES_MAX };
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;

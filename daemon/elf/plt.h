@@ -5,11 +5,11 @@
 #include <gelf.h>
 #include <stdint.h>
 
-struct stub {
+struct plt_stub {
 	uint64_t address;
 	uint32_t size;
 	uint32_t symbol; /* its place in the dynamic symbol table */
 };
 
 /* Knows x86-64 and arm64. The caller frees the result, which may be NULL. */
-struct stub *plt_read(Elf *elf, size_t *count);
+struct plt_stub *plt_read(Elf *elf, size_t *count);

@@ -1,5 +1,7 @@
 #include "elf/symbols.h"
 
+#include "elf/elf_open.h"
+#include "base/address_search.h"
 #include "elf/demangle.h"
 #include "elf/plt.h"
 
@@ -12,9 +14,11 @@
 /* How many later symbols may lie inside a function before its end is no longer found. */
 #define NESTED_MAX 8U
 #define RANKED_NAME_MAX 255U
+/* In .gnu.version: new programs do not link to this version of the symbol. */
+#define VERSION_HIDDEN 0x8000
 
 struct entry {
-	uint64_t address;
+	uint64_t address; /* first, for `address_search` */
 	uint32_t size, name;
 	union {
 		struct {
@@ -132,22 +136,30 @@ static uint32_t symbol_rank(const GElf_Sym *symbol, const char *name)
 	       (uint32_t)(binding == STB_GLOBAL) << 16 | (RANKED_NAME_MAX - underscores) << 8 | length;
 }
 
+/* NULL unless the file defines the symbol and it may be a function. Assembly code often has no type. */
+static const char *function_name(const struct symbols *symbols, const GElf_Sym *symbol)
+{
+	unsigned int type = GELF_ST_TYPE(symbol->st_info);
+
+	if ((type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE) ||
+	    symbol->st_shndx == SHN_UNDEF || symbol->st_name >= symbols->strings_size)
+		return NULL;
+	return symbols->strings + symbol->st_name;
+}
+
 static bool entry_from_symbol(Elf *elf, const struct symbols *symbols, const GElf_Sym *symbol,
 			      struct entry *entry)
 {
-	unsigned int type = GELF_ST_TYPE(symbol->st_info);
+	const char *name = function_name(symbols, symbol);
 	uint64_t size = symbol->st_size;
 	GElf_Shdr section;
-	const char *name;
 
-	if ((type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE) ||
-	    symbol->st_name >= symbols->strings_size || symbol->st_shndx >= SHN_LORESERVE ||
+	if (!name || symbol->st_shndx >= SHN_LORESERVE ||
 	    !gelf_getshdr(elf_getscn(elf, symbol->st_shndx), &section) ||
 	    !(section.sh_flags & SHF_EXECINSTR) || symbol->st_value - section.sh_addr >= section.sh_size)
 		return false;
-	name = symbols->strings + symbol->st_name;
 	/* Assemblers and their plug-ins leave marks such as $x and .annobin_x in code. */
-	if (!name[0] || (type == STT_NOTYPE && (name[0] == '$' || name[0] == '.')))
+	if (!name[0] || (GELF_ST_TYPE(symbol->st_info) == STT_NOTYPE && (name[0] == '$' || name[0] == '.')))
 		return false;
 	if (!size)
 		size = section.sh_addr + section.sh_size - symbol->st_value;
@@ -169,7 +181,8 @@ struct symbols *symbols_read(Elf *elf, int fd, Elf_Scn *table)
 	gelf_getshdr(table, &header);
 	data = elf_getdata(table, NULL);
 	for (size_t i = 0; i < capacity && gelf_getsym(data, (int)i, &symbol); i++)
-		/* What follows a label in a dynamic table is mostly functions that the table leaves out. */
+		/* In a dynamic table, a symbol without a size is skipped. It would reach to the next one,
+		 * and so lend its name to the local functions between them. */
 		if (symbol.st_size || header.sh_type == SHT_SYMTAB)
 			count += entry_from_symbol(elf, symbols, &symbol, &symbols->entries[count]);
 	return symbols_finish(symbols, count);
@@ -178,7 +191,7 @@ struct symbols *symbols_read(Elf *elf, int fd, Elf_Scn *table)
 struct symbols *symbols_read_stubs(Elf *elf, int fd, Elf_Scn *table)
 {
 	size_t capacity, count = 0, stub_count = 0;
-	struct stub *stubs = table ? plt_read(elf, &stub_count) : NULL;
+	struct plt_stub *stubs = table ? plt_read(elf, &stub_count) : NULL;
 	struct symbols *symbols = stub_count ? symbols_new(elf, fd, table, &capacity) : NULL;
 	GElf_Sym symbol;
 
@@ -208,16 +221,9 @@ static bool entry_show(struct symbols *symbols, struct entry *entry)
 
 bool symbols_find(struct symbols *symbols, uint64_t address, struct symbol *symbol)
 {
-	size_t low = 0, high = symbols ? symbols->count : 0;
+	size_t low =
+		symbols ? address_search(symbols->entries, symbols->count, sizeof(struct entry), address) : 0;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (symbols->entries[middle].address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	for (size_t back = 1; back <= MIN(low, NESTED_MAX); back++) {
 		struct entry *entry = &symbols->entries[low - back];
 
@@ -235,4 +241,45 @@ size_t symbols_memory(const struct symbols *symbols)
 {
 	return symbols ? symbols->count * sizeof(struct entry) + symbols->strings_size + symbols->shown_size
 		       : 0;
+}
+
+/* A version after the name, as in memcpy@GLIBC_2.14, need not be typed. */
+static bool search_matches(struct symbol_search *search, const char *name)
+{
+	size_t size = strlen(search->name.typed);
+	char text[SYMBOL_NAME_MAX];
+
+	if (strstr(search->name.typed, "::") && demangle(name, text))
+		name = text;
+	if (!search->rank && labs((long)strlen(name) - (long)size) <= 2)
+		suggestion_offer(&search->name, name);
+	return !strncmp(name, search->name.typed, size) && (!name[size] || name[size] == '@');
+}
+
+/* A global function wins over a static one, and the version that new programs link to over an old one. */
+void symbols_search(Elf *elf, int fd, GElf_Word type, struct symbol_search *search)
+{
+	Elf_Data *versions =
+		type == SHT_DYNSYM ? elf_getdata(sections_find(elf, SHT_GNU_versym), NULL) : NULL;
+	Elf_Scn *table = sections_find(elf, type);
+	struct symbols *symbols = symbols_new(elf, fd, table, &(size_t){ 0 });
+	GElf_Sym symbol;
+
+	for (int i = 0; symbols && gelf_getsym(elf_getdata(table, NULL), i, &symbol); i++) {
+		const char *name = function_name(symbols, &symbol);
+		GElf_Versym version = 0;
+		bool old;
+		int rank;
+
+		if (!name || !search_matches(search, name))
+			continue;
+		gelf_getversym(versions, i, &version);
+		old = (version & VERSION_HIDDEN) || (strchr(name, '@') && !strstr(name, "@@"));
+		rank = GELF_ST_BIND(symbol.st_info) == STB_LOCAL ? 1 : old ? 2 : 3;
+		if (rank == search->rank && symbol.st_value != search->symbol.st_value)
+			search->ambiguous = true;
+		if (rank > search->rank)
+			*search = (struct symbol_search){ search->name, rank, false, symbol };
+	}
+	symbols_free(symbols);
 }

@@ -1,6 +1,6 @@
 #include "elf/unwind.h"
 
-#include "elf/unwind_expression.h"
+#include "elf/unwind_internal.h"
 
 #include <dwarf.h>
 #include <errno.h>
@@ -23,7 +23,7 @@ static const uint8_t x86_64_sampled_as[] = { 0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18,
 static const uint8_t i386_sampled_as[] = { 0, 2, 3, 1, 7, 6, 4, 5, 8 };
 static const struct unwind_abi x86_64_abi = { 8, 7, 6, 16, 17, UINT64_MAX, x86_64_sampled_as };
 static const struct unwind_abi i386_abi = { 4, 4, 5, 8, 9, UINT32_MAX, i386_sampled_as };
-/* The bits above an address may hold its signature. */
+/* With pointer authentication, the bits above a return address hold its signature. */
 static const struct unwind_abi arm64_abi = { 8, 31, 29, 32, 33, (1ULL << 48) - 1, NULL };
 
 struct expression {
@@ -200,7 +200,8 @@ static enum unwind_step enter_caller(struct unwind *unwind, uint64_t ip, uint64_
 	ip &= abi->address_mask;
 	if (!ip)
 		return UNWIND_OUTERMOST;
-	/* Only a function that was interrupted can be without a frame. */
+	/* The stack pointer must rise with each step, or the walk could loop. Only a function that was
+	 * interrupted may have no frame yet, and a signal frame may switch stacks. */
 	if (!exact && (sp < before || (sp == before && (!unwind->exact || ip == unwind->ip))))
 		return UNWIND_STUCK;
 	unwind->ip = unwind->registers[abi->ip] = ip;

@@ -31,8 +31,8 @@ struct unwind {
 	bool exact; /* `ip` is where it was interrupted, and not a return address */
 };
 
-/* The caller frees `*rule`, which is good as long as `cfi`. Fails with -ENOENT where there is none, and with
- * -E2BIG where the information is made to waste memory and should not be asked again. */
+/* The caller frees `*rule`, which is good as long as `cfi`. Fails with -ENOENT where there is none. -E2BIG
+ * means that the file is crafted to waste memory, and that `cfi` should not be used again. */
 int unwind_rule_new(Dwarf_CFI *cfi, uint64_t address, struct unwind_rule **rule);
 /* Whether the rule is for the frame that a signal handler returns to. */
 bool unwind_rule_is_signal(const struct unwind_rule *rule);
@@ -48,7 +48,3 @@ enum unwind_step {
 
 /* Without a rule it follows the frame pointer. */
 enum unwind_step unwind_step(struct unwind *unwind, const struct unwind_rule *rule);
-
-/* For expressions. Each returns false for what the sample does not hold. */
-bool unwind_read_register(const struct unwind *unwind, uint64_t number, uint64_t *value);
-bool unwind_read_word(const struct unwind *unwind, uint64_t address, uint64_t *value);

@@ -1,4 +1,4 @@
-#include "elf/unwind_expression.h"
+#include "elf/unwind_internal.h"
 
 #include <dwarf.h>
 

@@ -1,5 +1,7 @@
 #include "host/kallsyms.h"
 
+#include "proto/array.h"
+#include "base/address_search.h"
 #include "host/keeper_client.h"
 
 #include <errno.h>
@@ -19,7 +21,7 @@
 #define BPF_PROGRAM_MAX (1U << 20)
 
 struct entry {
-	uint64_t address;
+	uint64_t address; /* first, for `address_search` */
 	uint32_t name; /* an offset into `names`; NO_NAME for data, which only ends the function before it */
 	uint32_t module; /* likewise */
 };
@@ -36,21 +38,6 @@ struct kernel_symbols {
 /* `reading` makes callers wait for one read rather than repeat it; `sharing` is never held for long. */
 static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER, sharing = PTHREAD_MUTEX_INITIALIZER;
 static struct kernel_symbols *shared;
-
-static int add_entry(struct kernel_symbols *symbols, struct entry entry)
-{
-	if (symbols->count == symbols->room) {
-		size_t room = symbols->room ? 2 * symbols->room : 1U << 14;
-		struct entry *entries = reallocarray(symbols->entries, room, sizeof(entry));
-
-		if (!entries)
-			return -ENOMEM;
-		symbols->entries = entries;
-		symbols->room = room;
-	}
-	symbols->entries[symbols->count++] = entry;
-	return 0;
-}
 
 static uint32_t add_name(FILE *names, const char *name)
 {
@@ -77,9 +64,8 @@ static int read_lines(FILE *file, FILE *names, struct kernel_symbols *symbols)
 {
 	char line[1024], last_module[128] = "";
 	struct entry entry = { 0 };
-	int result = 0;
 
-	while (!result && fgets(line, sizeof(line), file)) {
+	while (fgets(line, sizeof(line), file)) {
 		char *rest;
 		const char *type, *name, *module;
 
@@ -94,9 +80,11 @@ static int read_lines(FILE *file, FILE *names, struct kernel_symbols *symbols)
 			(void)snprintf(last_module, sizeof(last_module), "%s", module);
 		}
 		entry.name = strchr("tTwW", *type) && !is_end_mark(name) ? add_name(names, name) : NO_NAME;
-		result = add_entry(symbols, entry);
+		if (ARRAY_RESERVE(symbols->entries, symbols->room, symbols->count + 1) < 0)
+			return -ENOMEM;
+		symbols->entries[symbols->count++] = entry;
 	}
-	return result ?: ferror(file) ? -EIO : 0;
+	return ferror(file) ? -EIO : 0;
 }
 
 /* Of the symbols at one address, look-ups take the last. So a function goes behind data, and a function's own
@@ -248,19 +236,11 @@ void kernel_symbols_put(struct kernel_symbols *symbols)
 
 bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address, struct kernel_symbol *symbol)
 {
-	size_t low = 0, high = symbols->count;
+	size_t low = address_search(symbols->entries, symbols->count, sizeof(struct entry), address);
 	const struct entry *entry;
 	const char *module;
 	uint64_t reach = UINT64_MAX;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (symbols->entries[middle].address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	if (!low || !symbols->entries[low - 1].name)
 		return false;
 	entry = &symbols->entries[low - 1];

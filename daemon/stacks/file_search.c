@@ -1,5 +1,6 @@
 #include "stacks/file_search.h"
 
+#include "elf/debug_file.h"
 #include "base/clock.h"
 #include "base/hash.h"
 #include "host/keeper_client.h"
@@ -17,13 +18,10 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#define DEBUG_ROOT "/usr/lib/debug"
 #define KERNEL_PATH "[kernel.kallsyms]"
 #define VDSO_PATH "[vdso]"
 #define NOTES_BYTES_MAX (64U << 10)
 #define ROOTS_MAX (PROCESS_ANCESTORS_MAX + 3)
-/* "ab/cdef...": how folders of files by build id name them. */
-#define ID_PATH_BYTES (2 * BUILD_ID_MAX + 2)
 
 struct recorded {
 	const char *path;
@@ -226,23 +224,16 @@ static int open_live(struct file_search *search, const struct process *process, 
 	return fd;
 }
 
-static void id_path(const struct build_id *id, char text[ID_PATH_BYTES])
-{
-	text[0] = '\0';
-	for (size_t i = 0; i < id->size; i++)
-		text += sprintf(text, i ? "%02x" : "%02x/", id->bytes[i]);
-}
-
 /* perf record keeps a copy of each file that had samples. */
 static int open_from_perf_cache(const struct build_id *id, const char *name)
 {
 	struct mapped_request request = { MAPPED_PATH, .identity.build_id = *id };
 	const char *home = getenv("HOME");
-	char text[ID_PATH_BYTES];
+	char text[NAME_MAX];
 
 	if (!home)
 		return -ENOENT;
-	id_path(id, text);
+	debug_file_id_name((struct bytes){ id->bytes, id->size }, text);
 	snprintf(request.path, sizeof(request.path), "%s/.debug/.build-id/%s/%s", home, text, name);
 	return mapped_open(&request, -1);
 }
@@ -327,23 +318,6 @@ int file_search_open(struct file_search *search, const struct process *process, 
 	return search->live ? open_live(search, process, mapping) : open_replay(search, &mapping->file);
 }
 
-/* The places that gdb looks in. Returns false after the last one. */
-static bool debug_path(char text[PATH_MAX], size_t attempt, const struct build_id *id, const char *path,
-		       const char *link)
-{
-	static const char *const around[][2] = { { "", "" }, { "", "/.debug" }, { DEBUG_ROOT, "" } };
-	const char *slash = strrchr(path, '/');
-	char name[ID_PATH_BYTES];
-
-	if (attempt == 0) {
-		id_path(id, name);
-		return snprintf(text, PATH_MAX, DEBUG_ROOT "/.build-id/%s.debug", name) > 0;
-	}
-	return link && slash && attempt <= sizeof(around) / sizeof(around[0]) &&
-	       snprintf(text, PATH_MAX, "%s%.*s%s/%s", around[attempt - 1][0], (int)(slash - path), path,
-			around[attempt - 1][1], link) < PATH_MAX;
-}
-
 int file_search_open_debug(struct file_search *search, const struct process *process, const char *path,
 			   int fd, const char *link)
 {
@@ -351,12 +325,15 @@ int file_search_open_debug(struct file_search *search, const struct process *pro
 	int32_t roots[ROOTS_MAX];
 	size_t count = roots_of(search, process, roots);
 	struct build_id id;
+	struct bytes id_bytes;
 
 	if (!build_id_from_file(fd, &id))
 		return -ENOENT;
+	id_bytes = (struct bytes){ id.bytes, id.size };
 	for (size_t root = 0; root < count; root++) {
 		request.pid = roots[root];
-		for (size_t attempt = 0; debug_path(request.path, attempt, &id, path, link); attempt++) {
+		for (size_t attempt = 0; debug_file_path(request.path, attempt, id_bytes, path, link);
+		     attempt++) {
 			int debug = strcmp(request.path, path) == 0 ? -ENOENT
 								    : open_requested(search, &request, fd);
 

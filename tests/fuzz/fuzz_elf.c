@@ -59,6 +59,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	    image_load(&(struct image_source){ fd, true, open_debug, reserve }, &image) < 0)
 		abort();
 	build_id_from_file(fd, &id);
+	image_search(fd, &(struct symbol_search){ .name.typed = size % 2 ? "main" : "a::b" },
+		     &(uint64_t){ 0 });
 	jit_map_update(&map, fd);
 	close(fd);
 	for (uint64_t offset = 0; offset < size; offset += 1 + size / 256) {

@@ -1,9 +1,10 @@
 #include "decode/tracepoint/c_type.h"
 
+#include "proto/array.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define LONG 0xff /* as wide as the kernel's long */
 
 /* The typedefs that are the same on every architecture. Those of system call arguments are all here, so that
@@ -39,7 +40,7 @@ static bool is_among(const struct lexer *lexer, const char *words)
 
 static const struct known_type *known_type(const struct lexer *lexer)
 {
-	for (size_t i = 0; i < COUNT(known_types); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(known_types); i++)
 		if (is_among(lexer, known_types[i].names))
 			return &known_types[i];
 	return NULL;

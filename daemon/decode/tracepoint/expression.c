@@ -1,6 +1,8 @@
 /* Holds and evaluates the trees. expression_parse.c builds them. */
 #include "decode/tracepoint/expression.h"
 
+#include "proto/array.h"
+
 #include <stdlib.h>
 
 #define HEIGHT_MAX 128
@@ -13,29 +15,16 @@ void expressions_clear(struct expressions *expressions)
 	*expressions = (struct expressions){ 0 };
 }
 
-/* Returns the array, moved or not, or NULL. A format's size limit keeps `needed` far below 2^31. */
-static void *grow(struct expressions *expressions, void *array, uint32_t *room, size_t needed, size_t size)
-{
-	if (array && needed <= *room)
-		return array;
-	needed += needed / 2 + 8;
-	array = reallocarray(array, needed, size);
-	if (array)
-		*room = (uint32_t)needed;
-	else
-		expressions->out_of_memory = true;
-	return array;
-}
-
 uint32_t expression_add(struct expressions *expressions, struct node node)
 {
-	struct node *nodes = grow(expressions, expressions->nodes, &expressions->node_room,
-				  expressions->node_count + 2, sizeof(node));
 	const uint32_t children[] = { node.a, node.b, node.c };
+	struct node *nodes;
 
-	if (!nodes)
+	if (ARRAY_RESERVE(expressions->nodes, expressions->node_room, expressions->node_count + 2) < 0) {
+		expressions->out_of_memory = true;
 		return NODE_NONE;
-	expressions->nodes = nodes;
+	}
+	nodes = expressions->nodes;
 	if (!expressions->node_count)
 		nodes[expressions->node_count++] = (struct node){ NODE_INVALID };
 	node.height = 1;
@@ -50,24 +39,19 @@ uint32_t expression_add(struct expressions *expressions, struct node node)
 
 bool expression_reserve_bytes(struct expressions *expressions, size_t size)
 {
-	char *bytes = grow(expressions, expressions->bytes, &expressions->byte_room,
-			   expressions->byte_count + size, 1);
-
-	if (bytes)
-		expressions->bytes = bytes;
-	return bytes;
+	/* One more, so that `bytes` is not NULL even for an empty literal. */
+	if (ARRAY_RESERVE(expressions->bytes, expressions->byte_room, expressions->byte_count + size + 1) < 0)
+		expressions->out_of_memory = true;
+	return !expressions->out_of_memory;
 }
 
 bool expression_add_entry(struct expressions *expressions, struct table_entry entry)
 {
-	struct table_entry *entries = grow(expressions, expressions->entries, &expressions->entry_room,
-					   expressions->entry_count + 1, sizeof(entry));
-
-	if (!entries)
-		return false;
-	expressions->entries = entries;
-	entries[expressions->entry_count++] = entry;
-	return true;
+	if (ARRAY_RESERVE(expressions->entries, expressions->entry_room, expressions->entry_count + 1) < 0)
+		expressions->out_of_memory = true;
+	else
+		expressions->entries[expressions->entry_count++] = entry;
+	return !expressions->out_of_memory;
 }
 
 static bool divide(const struct node *node, uint64_t left, uint64_t right, uint64_t *value)

@@ -71,7 +71,7 @@ struct expressions {
 	struct table_entry *entries;
 	char *bytes;
 	uint32_t node_count, entry_count, byte_count;
-	uint32_t node_room, entry_room, byte_room;
+	size_t node_room, entry_room, byte_room;
 	bool out_of_memory;
 	bool entries_missing; /* a table has entries whose values are not known */
 };

@@ -1,5 +1,6 @@
 #include "decode/tracepoint/expression.h"
 
+#include "proto/array.h"
 #include "decode/tracepoint/c_type.h"
 
 #include <stdio.h>
@@ -391,7 +392,7 @@ static uint32_t parse_unary(struct parser *parser)
 
 static const struct binary_sign *binary_sign(const struct lexer *lexer)
 {
-	for (size_t i = 0; i < sizeof(binary_signs) / sizeof(binary_signs[0]); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(binary_signs); i++)
 		if (lexer_is(lexer, binary_signs[i].sign))
 			return &binary_signs[i];
 	return NULL;

@@ -1,5 +1,7 @@
 #include "decode/tracepoint/lexer.h"
 
+#include "proto/array.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -25,7 +27,7 @@ static size_t sign_size(const char *start, size_t left)
 	static const char pairs[][2] = { { '-', '>' }, { '<', '<' }, { '>', '>' }, { '<', '=' }, { '>', '=' },
 					 { '=', '=' }, { '!', '=' }, { '&', '&' }, { '|', '|' } };
 
-	for (size_t i = 0; left >= 2 && i < sizeof(pairs) / sizeof(pairs[0]); i++)
+	for (size_t i = 0; left >= 2 && i < ARRAY_LENGTH(pairs); i++)
 		if (!memcmp(start, pairs[i], 2))
 			return 2;
 	return 1;

@@ -1,5 +1,7 @@
 #include "decode/tracepoint/print_format.h"
 
+#include "proto/array.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -110,7 +112,7 @@ static void apply_pointer(struct compiler *compiler, struct field *field, const 
 		{ "b", FORM_BIT_LIST, 0 },
 	};
 
-	for (size_t i = 0; i < sizeof(notations) / sizeof(notations[0]); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(notations); i++) {
 		if (!starts_with(suffix, notations[i].suffix))
 			continue;
 		/* Given a pointer, printk reads kernel memory, which the record does not hold. */

@@ -1,5 +1,7 @@
 #include "decode/tracepoint/system_names.h"
 
+#include "proto/array.h"
+
 #include <errno.h>
 #include <fnmatch.h>
 #include <seccomp.h>
@@ -55,8 +57,8 @@ void system_name_errno(struct text *text, int64_t result)
 	if (result >= 0 || result < -ERRNO_MAX)
 		return;
 	kernel_index = (size_t)(-result - ERRNO_KERNEL_FIRST);
-	name = kernel_index < sizeof(kernel_names) / sizeof(kernel_names[0]) ? kernel_names[kernel_index]
-									     : strerrorname_np((int)-result);
+	name = kernel_index < ARRAY_LENGTH(kernel_names) ? kernel_names[kernel_index]
+							 : strerrorname_np((int)-result);
 	if (name)
 		text_string(text, name);
 }

@@ -1,5 +1,7 @@
 #include "decode/tracepoint/text_limits.h"
 
+#include "proto/array.h"
+
 #include <fnmatch.h>
 #include <sys/param.h>
 
@@ -20,7 +22,7 @@ static const struct {
 
 static const struct field *length_find(const struct format *format)
 {
-	for (size_t i = 0; i < sizeof(buffers) / sizeof(*buffers); i++) {
+	for (size_t i = 0; i < ARRAY_LENGTH(buffers); i++) {
 		if (strcmp(format->name, buffers[i].event) != 0)
 			continue;
 		for (size_t j = 0; j < format->field_count; j++)

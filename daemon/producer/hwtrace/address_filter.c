@@ -1,6 +1,6 @@
 #include "producer/hwtrace/address_filter.h"
 
-#include "catalog/catalog_internal.h"
+#include "catalog/catalog.h"
 #include "host/keeper_client.h"
 
 #include <inttypes.h>
@@ -50,8 +50,8 @@ static int find_range(const struct filter *filter, uint64_t *offset, uint64_t *s
 		return error_set(error, ERROR_PARAMS, "cannot filter by %s: %s", filter->path, strerror(-fd));
 	if (!strcmp(filter->start, "*"))
 		*size = (uint64_t)lseek(fd, 0, SEEK_END);
-	else if (!syntax_address(filter->start, offset))
-		result = probe_find_function(fd, filter->path, filter->start, offset, size, error);
+	else if (!catalog_parse_address(filter->start, offset))
+		result = catalog_find_function(fd, filter->path, filter->start, offset, size, error);
 	close(fd);
 	return result;
 }
@@ -69,7 +69,7 @@ static int write_filters(FILE *out, const char *typed, struct error *error)
 			return explain(typed, error);
 		if (find_range(&filter, &offset, &size, error) < 0)
 			return -1;
-		if (filter.size[0] && !syntax_address(filter.size, &size))
+		if (filter.size[0] && !catalog_parse_address(filter.size, &size))
 			return explain(typed, error);
 		(void)fprintf(out, "%s%s %#" PRIx64, at == typed ? "" : ",", filter.action, offset);
 		if (size && strcmp(filter.action, "start") != 0)

@@ -1,5 +1,5 @@
 /* Unwinding for each architecture, whichever this runs on, from call frame information written out here. */
-#include "elf/unwind.h"
+#include "elf/unwind_internal.h"
 
 #include <dwarf.h>
 #include <errno.h>

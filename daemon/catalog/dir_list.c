@@ -1,5 +1,7 @@
+/* Lists a folder of sysfs or tracefs. */
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
+#include "proto/array.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,28 +14,22 @@ static int name_compare(const void *a, const void *b)
 	return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-static int folder_add(struct folder *folder, const char *name)
+static int dir_list_add(struct dir_list *folder, const char *name)
 {
-	char **names = reallocarray(folder->names, folder->count + 1, sizeof(*names));
-
-	if (!names)
+	if (ARRAY_RESERVE(folder->names, folder->capacity, folder->count + 1) < 0)
 		return -ENOMEM;
-	folder->names = names;
-	names[folder->count] = strdup(name);
-	if (!names[folder->count])
-		return -ENOMEM;
-	folder->count++;
-	return 0;
+	folder->names[folder->count] = strdup(name);
+	return folder->names[folder->count++] ? 0 : -ENOMEM;
 }
 
 /* scandirat would open the folder again, with the worker's own rights. */
-int folder_read(int root, const char *path, bool folders_only, struct folder *folder)
+int dir_list_read(int root, const char *path, bool folders_only, struct dir_list *folder)
 {
 	int fd = keeper_open(root, path), code = 0;
 	struct dirent *entry;
 	DIR *dir;
 
-	*folder = (struct folder){ 0 };
+	*folder = (struct dir_list){ 0 };
 	if (fd < 0)
 		return fd;
 	dir = fdopendir(fd);
@@ -44,19 +40,19 @@ int folder_read(int root, const char *path, bool folders_only, struct folder *fo
 	}
 	while (!code && (entry = readdir(dir)))
 		if (entry->d_name[0] != '.' && (!folders_only || entry->d_type == DT_DIR))
-			code = folder_add(folder, entry->d_name);
+			code = dir_list_add(folder, entry->d_name);
 	closedir(dir);
 	if (code)
-		folder_free(folder);
+		dir_list_free(folder);
 	else if (folder->count)
 		qsort(folder->names, folder->count, sizeof(*folder->names), name_compare);
 	return code;
 }
 
-void folder_free(struct folder *folder)
+void dir_list_free(struct dir_list *folder)
 {
 	for (size_t i = 0; i < folder->count; i++)
 		free(folder->names[i]);
 	free(folder->names);
-	*folder = (struct folder){ 0 };
+	*folder = (struct dir_list){ 0 };
 }
