@@ -63,7 +63,7 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
 		    struct error *error);
 
 /* Reads and compiles the format of `def`, if it has one, into an event with the attr that `def` holds. Call
- * `kernel_host_trim` after the last one. */
+ * `btf_trim` after the last one. */
 int catalog_load(const struct event_def *def, uint32_t index, struct traced_event **event,
 		 struct error *error);
 

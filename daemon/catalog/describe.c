@@ -30,7 +30,7 @@ static int format_compile(const struct event_def *def, struct plan **plan, struc
 				 def->name);
 	if (code < 0)
 		return tracepoint_explain_tracefs(def->name, code, error);
-	code = plan_compile(system, format, size, kernel_host(), plan);
+	code = plan_compile(system, format, size, btf_running_kernel(), plan);
 	free(format);
 	if (code == -ENOMEM)
 		return error_no_memory(error);
@@ -140,7 +140,7 @@ static int def_describe(const struct event_def *def, struct json_object **result
 
 	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
 		return -1;
-	kernel_host_trim();
+	btf_trim();
 	fields = json_object_new_array();
 	for (size_t i = 0; plan && i < plan_field_count(plan); i++)
 		json_object_array_add(fields, field_new(plan_field_info(plan, i)));

@@ -174,7 +174,7 @@ static bool find_fact(const char *name, bool is_type, int64_t *value)
 	return known;
 }
 
-void kernel_host_trim(void)
+void btf_trim(void)
 {
 	pthread_mutex_lock(&lock);
 	if (facts.has_kernel) {
@@ -238,7 +238,7 @@ static void read_host(void)
 	uname(&host);
 }
 
-const struct plan_kernel *kernel_host(void)
+const struct plan_kernel *btf_running_kernel(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	static const struct plan_kernel kernel = {

@@ -7,8 +7,8 @@
 #include "decode/tracepoint/plan.h"
 
 /* For compiling this host's tracepoint formats. It is never NULL and never freed. */
-const struct plan_kernel *kernel_host(void);
+const struct plan_kernel *btf_running_kernel(void);
 
 /* Gives back the BTF that compiling made it read, which is several megabytes. Call it after a batch of
  * `plan_compile`; the next format that needs BTF reads it again. */
-void kernel_host_trim(void);
+void btf_trim(void);

@@ -118,7 +118,7 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 	for (size_t i = 0; i < tracer->event_count && result == 0 && spec->hides_kernel_addresses; i++)
 		if (tracer->events[i]->plan && !fields_are_the_programs(&tracer->defs[i]))
 			plan_hide_kernel_addresses(tracer->events[i]->plan);
-	kernel_host_trim();
+	btf_trim();
 	tracer->needs = producers_needs(spec, tracer->defs, tracer->event_count);
 	for (size_t i = 0; i < tracer->event_count; i++)
 		tracer->needs.stacks |= event_has_frames(&tracer->defs[i].attr);

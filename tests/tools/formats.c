@@ -132,13 +132,13 @@ int main(int count, char **words)
 	if (count != 2)
 		errx(2, "usage: formats host|4|8 < PATHS");
 	if (!strcmp(words[1], "host"))
-		kernel = *kernel_host();
+		kernel = *btf_running_kernel();
 	else
 		kernel.long_size = words[1][0] == '4' ? 4 : 8;
 	kernel.functions_load = NULL;
 	tep_set_loglevel(TEP_LOG_NONE);
 	while (fgets(path, sizeof(path), stdin))
 		report(strtok(path, "\n"), &kernel);
-	kernel_host_trim();
+	btf_trim();
 	return 0;
 }

@@ -85,13 +85,13 @@ static const char *function_name(void *functions, uint64_t address)
 static bool type_size(void *context, const char *type, uint64_t *size)
 {
 	(void)context;
-	return kernel_host()->type_size(kernel_host()->context, type, size);
+	return btf_running_kernel()->type_size(btf_running_kernel()->context, type, size);
 }
 
 static bool enum_value(void *context, const char *name, int64_t *value)
 {
 	(void)context;
-	return kernel_host()->enum_value(kernel_host()->context, name, value);
+	return btf_running_kernel()->enum_value(btf_running_kernel()->context, name, value);
 }
 
 static struct recorded_kernel *kernel_describe(struct perfdata *data, unsigned int long_size)
@@ -193,7 +193,7 @@ void formats_compile(struct perfdata *data, size_t first)
 	}
 	/* Each batch of events comes with formats of its own. */
 	data->tracing.size = 0;
-	kernel_host_trim();
+	btf_trim();
 }
 
 void formats_free(struct perfdata *data)
