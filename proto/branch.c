@@ -4,30 +4,27 @@
 
 #include <stdio.h>
 
-#define TRACE_BEGIN 256U
-#define TRACE_END 512U
-
 static const struct {
 	unsigned int flags;
 	const char *name;
 } kinds[] = {
 	/* These come first, because a jump that begins or ends a trace is not called one. */
-	{ 1 | TRACE_BEGIN, "trace begin" },
-	{ 1 | TRACE_END, "trace end" },
+	{ BRANCH_TAKEN | BRANCH_TRACE_BEGIN, "trace begin" },
+	{ BRANCH_TAKEN | BRANCH_TRACE_END, "trace end" },
 	{ 0, "no branch" },
-	{ 1, "unconditional jump" },
-	{ 3, "call" },
-	{ 5, "return" },
-	{ 9, "conditional jump" },
-	{ 19, "system call" },
-	{ 21, "return from system call" },
-	{ 33, "asynchronous branch" },
-	{ 67, "software interrupt" },
-	{ 69, "return from interrupt" },
-	{ 99, "hardware interrupt" },
-	{ 129, "transaction abort" },
-	{ 2051, "vm entry" },
-	{ 4099, "vm exit" },
+	{ BRANCH_TAKEN, "unconditional jump" },
+	{ BRANCH_TAKEN | BRANCH_CALL, "call" },
+	{ BRANCH_TAKEN | BRANCH_RETURN, "return" },
+	{ BRANCH_TAKEN | BRANCH_CONDITIONAL, "conditional jump" },
+	{ BRANCH_TAKEN | BRANCH_CALL | BRANCH_SYSTEM, "system call" },
+	{ BRANCH_TAKEN | BRANCH_RETURN | BRANCH_SYSTEM, "return from system call" },
+	{ BRANCH_TAKEN | BRANCH_ASYNC, "asynchronous branch" },
+	{ BRANCH_TAKEN | BRANCH_CALL | BRANCH_INTERRUPT, "software interrupt" },
+	{ BRANCH_TAKEN | BRANCH_RETURN | BRANCH_INTERRUPT, "return from interrupt" },
+	{ BRANCH_TAKEN | BRANCH_CALL | BRANCH_ASYNC | BRANCH_INTERRUPT, "hardware interrupt" },
+	{ BRANCH_TAKEN | BRANCH_TX_ABORT, "transaction abort" },
+	{ BRANCH_TAKEN | BRANCH_CALL | BRANCH_VM_ENTRY, "vm entry" },
+	{ BRANCH_TAKEN | BRANCH_CALL | BRANCH_VM_EXIT, "vm exit" },
 };
 
 bool branch_kind_name(unsigned int flags, char name[BRANCH_KIND_BYTES])
@@ -35,11 +32,12 @@ bool branch_kind_name(unsigned int flags, char name[BRANCH_KIND_BYTES])
 	for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++) {
 		unsigned int edge = flags ^ kinds[i].flags;
 
-		if (edge && ((edge != TRACE_BEGIN && edge != TRACE_END) ||
-			     kinds[i].flags & (TRACE_BEGIN | TRACE_END)))
+		if (edge && ((edge != BRANCH_TRACE_BEGIN && edge != BRANCH_TRACE_END) ||
+			     kinds[i].flags & (BRANCH_TRACE_BEGIN | BRANCH_TRACE_END)))
 			continue;
-		(void)snprintf(name, BRANCH_KIND_BYTES, "%s%s%s", edge == TRACE_BEGIN ? "trace begin / " : "",
-			       kinds[i].name, edge == TRACE_END ? " / trace end" : "");
+		(void)snprintf(name, BRANCH_KIND_BYTES, "%s%s%s",
+			       edge == BRANCH_TRACE_BEGIN ? "trace begin / " : "", kinds[i].name,
+			       edge == BRANCH_TRACE_END ? " / trace end" : "");
 		return true;
 	}
 	return false;

@@ -113,7 +113,7 @@ static void calls_return(struct call_stack *stack, const struct line *branch, co
 			 const struct call_site *to)
 {
 	if (!branch->to.ip) {
-		if (branch->flags & (BRANCH_SYSTEM_CALL | BRANCH_INTERRUPT))
+		if (branch->flags & (BRANCH_SYSTEM | BRANCH_INTERRUPT))
 			calls_pop_kernel(stack);
 	} else if (branch->from.ip) {
 		if (stack->depth == 1 && stack->calls->symbol == from->symbol)

@@ -1,7 +1,6 @@
 #include "client/export/read/line.h"
 
 #include "proto/array.h"
-#include "proto/branch.h"
 #include "proto/stream_version.h"
 
 #include <stdlib.h>

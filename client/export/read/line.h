@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/export/read/json_scan.h"
+#include "proto/branch.h"
 #include "proto/error.h"
 
 #define LINE_KEY_SLOTS 256
@@ -17,17 +18,6 @@ enum line_type {
 	LINE_LOST,
 	LINE_SESSION,
 	LINE_END,
-};
-
-/* A branch line's `flags`. Without BRANCH_IN_TX they are the id of its kind. */
-enum branch_flag {
-	BRANCH_CALL = 2,
-	BRANCH_RETURN = 4,
-	BRANCH_SYSTEM_CALL = 16,
-	BRANCH_INTERRUPT = 64,
-	BRANCH_TRACE_BEGIN = 256,
-	BRANCH_TRACE_END = 512,
-	BRANCH_IN_TX = 1024,
 };
 
 /* A place in code. `offset` counts from the start of the symbol, and means nothing without one. */

@@ -3,7 +3,6 @@
 #include "client/export/formats/calls.h"
 #include "client/export/formats/sqlite/fields.h"
 #include "client/export/formats/sqlite/paths.h"
-#include "proto/branch.h"
 
 #include <stdlib.h>
 

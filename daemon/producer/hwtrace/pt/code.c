@@ -1,8 +1,8 @@
 #include "producer/hwtrace/pt/code.h"
 
-#include "decode/branch.h"
 #include "decode/tracepoint/field.h"
 #include "proto/array.h"
+#include "proto/branch.h"
 
 #include <intel-pt.h>
 #include <stdlib.h>
