@@ -7,7 +7,6 @@
 #include "host/keeper_client.h"
 #include "host/threads.h"
 #include "privsep/wire.h"
-#include "proto/array.h"
 #include "proto/json_get.h"
 #include "server/methods/dispatch.h"
 #include "server/prometheus/http.h"
