@@ -11,16 +11,15 @@
 static inline bool field_number(const struct operand *operand, const struct moment *moment,
 				__int128_t *number)
 {
-	const struct operand_field *bound = &operand->fields[moment->event->index];
-	const struct field *field = bound->layout;
+	const struct field *field = operand->fields[moment->event->index].layout;
 	uint64_t value;
 
 	if (!field)
 		return false;
 	if (field_is_integer(field) && field->info.offset + field->width <= moment->raw.size)
 		value = field_load(field, moment->raw.data + field->info.offset);
-	else if (operand->source != OPERAND_ELEMENT ||
-		 !plan_read_element(moment->event->plan, bound->index, moment->raw, operand->element, &value))
+	else if (operand->source != OPERAND_ELEMENT || field->info.kind != VALUE_ARRAY ||
+		 !field_read_element(field, moment->raw, operand->element, &value))
 		return false;
 	*number = field->is_signed ? (__int128_t)(int64_t)value : (__int128_t)value;
 	return true;
@@ -142,7 +141,8 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 	case OPERAND_FIELD:
 		field = &operand->fields[moment->event->index];
 		return field->layout && !operand_is_withheld(operand, facts) &&
-		       plan_read_string(moment->event->plan, field->index, moment->raw, scratch, text);
+		       field_read_string(field->layout, moment->raw,
+					 &(struct text){ scratch, scratch, scratch + PLAN_TEXT_MAX }, text);
 	case OPERAND_NAME:
 		field = &operand->fields[moment->event->index];
 		return field->layout && (plan_read_name(moment->event->plan, field->index, moment->raw,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* With these a stack always fits into a line: one that has more frames or more text is cut short. */
 #define STACK_FRAMES_MAX 1024
@@ -29,6 +29,12 @@ struct frame {
 	uint64_t serial;	 /* frames with the same `serial` and `ip` are equal */
 	struct frame_memo *memo; /* or NULL */
 };
+
+static inline void frame_set_dso(struct frame *frame, const char *dso)
+{
+	frame->dso = dso;
+	frame->dso_size = (uint32_t)strlen(dso);
+}
 
 struct stack {
 	const struct frame *frames; /* leaf first */

@@ -37,11 +37,6 @@ struct frame_cache {
 	struct slot slots[SLOTS];
 };
 
-size_t frame_cache_durable_size(void)
-{
-	return kernel_frames_durable_size();
-}
-
 size_t frame_cache_memory_size(void)
 {
 	return (size_t)LIVE_IMAGE_BYTES + JIT_CACHE_BYTES_MAX + OTHER_BYTES;
@@ -153,8 +148,7 @@ static void find_compiled_code(struct frame_cache *cache, const struct process *
 	if (!jit_map_find(cache->jit_map, frame->ip, &symbol))
 		return;
 	frame_name(frame, &symbol, frame->ip);
-	frame->dso = JIT_DSO;
-	frame->dso_size = strlen(JIT_DSO);
+	frame_set_dso(frame, JIT_DSO);
 	frame->has_offset = false;
 }
 
@@ -168,8 +162,7 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 	struct image *image;
 
 	if (strcmp(mapping->file.path, MAP_FILE_ANONYMOUS) == 0) {
-		frame->dso = MAP_FILE_ANONYMOUS;
-		frame->dso_size = strlen(MAP_FILE_ANONYMOUS);
+		frame_set_dso(frame, MAP_FILE_ANONYMOUS);
 		find_compiled_code(cache, process, frame);
 		return false;
 	}

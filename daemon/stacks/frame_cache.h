@@ -15,10 +15,9 @@ struct cached_frame {
 	bool entry;			/* it is in the code that a program starts with */
 };
 
-size_t frame_cache_durable_size(void);
 size_t frame_cache_memory_size(void);
 
-/* Takes one part of the durable memory, and borrows `search`. */
+/* Takes one part of the durable memory, of `kernel_frames_durable_size`, and borrows `search`. */
 int frame_cache_new(struct durable *durable, struct file_search *search, bool live,
 		    struct frame_cache **cache);
 void frame_cache_free(struct frame_cache *cache);

@@ -277,12 +277,6 @@ static bool find_loaded_live(struct kernel_frames *kernel, uint64_t address, uin
 	       (!is_bpf(symbol) || program_is_proven(kernel, symbol, address, time));
 }
 
-static void frame_set_dso(struct frame *frame, const char *dso)
-{
-	frame->dso = dso;
-	frame->dso_size = (uint32_t)strlen(dso);
-}
-
 static void frame_set_symbol(struct frame *frame, const char *name, uint64_t address)
 {
 	frame->symbol = name;

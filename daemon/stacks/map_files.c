@@ -1,6 +1,7 @@
 #include "stacks/map_files.h"
 
 #include "base/hash.h"
+#include "proto/array.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -35,7 +36,7 @@ static bool is_anonymous(const char *name)
 	static const char *const prefixes[] = { "//anon", "[anon",     "[heap]",	"[stack",
 						"/SYSV",  "/dev/zero", "/anon_hugepage" };
 
-	for (size_t i = 0; i < sizeof(prefixes) / sizeof(prefixes[0]); i++)
+	for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++)
 		if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
 			return true;
 	return !name[0];

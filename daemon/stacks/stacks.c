@@ -1,14 +1,15 @@
 #include "stacks/stacks.h"
 
 #include "elf/unwind.h"
+#include "host/btf.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
 #include "stacks/frame_cache.h"
+#include "stacks/kernel_frames.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 /* The alignment between this stage's two parts of durable memory. */
 #define PARTS_SLACK 128U
@@ -47,19 +48,12 @@ struct walk {
 
 size_t stacks_durable_size(void)
 {
-	return maps_durable_size() + frame_cache_durable_size() + PARTS_SLACK;
+	return maps_durable_size() + kernel_frames_durable_size() + PARTS_SLACK;
 }
 
 size_t stacks_memory_size(void)
 {
 	return stacks_durable_size() + frame_cache_memory_size();
-}
-
-static enum unwind_machine own_machine(void)
-{
-	struct utsname system;
-
-	return unwind_machine_named(uname(&system) == 0 ? system.machine : NULL);
 }
 
 static size_t own_kernel_depth(void)
@@ -88,7 +82,7 @@ static int stacks_new(struct durable *durable, const struct stacks_replay *repla
 		return -ENOMEM;
 	}
 	self->live = !replay;
-	self->machine = replay ? unwind_machine_named(replay->arch) : own_machine();
+	self->machine = unwind_machine_named(replay ? replay->arch : kernel_host()->arch);
 	self->kernel_depth = replay ? PERF_MAX_STACK_DEPTH : own_kernel_depth();
 	*stacks = self;
 	return 0;

@@ -212,20 +212,6 @@ int plan_field_find(const struct plan *plan, const char *name)
 	return -1;
 }
 
-bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, size_t index, uint64_t *value)
-{
-	return plan_field_info(plan, field)->kind == VALUE_ARRAY &&
-	       field_read_element(plan_field(plan, field), raw, index, value);
-}
-
-bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
-		      struct bytes *text)
-{
-	struct text buffer = text_in(scratch, PLAN_TEXT_MAX);
-
-	return field_read_string(plan_field(plan, field), raw, &buffer, text);
-}
-
 static void write_name(const struct plan *plan, const struct field *field, struct bytes raw, bool narrow,
 		       struct text *text)
 {

@@ -28,18 +28,13 @@ size_t plan_field_count(const struct plan *plan);
 const struct field_info *plan_field_info(const struct plan *plan, size_t field);
 int plan_field_find(const struct plan *plan, const char *name);
 
-/* The field itself, for code on the hot path that reads it with the inline functions of field.h. */
+/* The field itself, to read its values with the functions of field.h. */
 const struct field *plan_field(const struct plan *plan, size_t field);
 
 #define PLAN_TEXT_MAX 1024
 
-/* These read one field of one sample's raw data, and return false where it has no such value. An integer is
- * extended to 64 bits by its sign. A text points into `raw`, the plan or `scratch`, and may not be UTF-8. */
-bool plan_read_element(const struct plan *plan, size_t field, struct bytes raw, size_t index,
-		       uint64_t *value);
-bool plan_read_string(const struct plan *plan, size_t field, struct bytes raw, char scratch[PLAN_TEXT_MAX],
-		      struct bytes *text);
-/* A value's symbolic name, such as "ENOENT". `narrow` says that the task runs a 32-bit program. */
+/* The symbolic name of a field's value in one sample's raw data, such as "ENOENT", or false where it has
+ * none. `narrow` says that the task runs a 32-bit program. `text` points into `scratch`. */
 bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, bool narrow,
 		    char scratch[PLAN_TEXT_MAX], struct bytes *text);
 
