@@ -27,6 +27,12 @@ static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size)
 	return hash_word(hash, word);
 }
 
+/* An index into a table of 2^bits entries, for keys that nobody can choose, or where a collision is cheap. */
+static inline size_t hash_index(uint64_t key, unsigned int bits)
+{
+	return key * 0x9e3779b97f4a7c15ULL >> (64 - bits);
+}
+
 /* The power of two that a table of `count` entries fills by half at most. */
 static inline uint32_t hash_slot_count(uint32_t count)
 {

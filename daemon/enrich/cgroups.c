@@ -4,6 +4,7 @@
 #include "enrich/cgroups.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "durable/durable.h"
 #include "host/cgroup_index.h"
 #include "host/cgroup_tree.h"
@@ -100,14 +101,9 @@ void cgroups_free(struct cgroups *cgroups)
 	free(cgroups);
 }
 
-static size_t id_hash(uint64_t id, unsigned int bits)
-{
-	return id * 0x9e3779b97f4a7c15ULL >> (64 - bits);
-}
-
 static const char *path_find(const struct table *table, uint64_t id)
 {
-	const struct slot *set = table->slots[id_hash(id, SET_BITS)];
+	const struct slot *set = table->slots[hash_index(id, SET_BITS)];
 
 	for (int way = 0; way < WAYS; way++)
 		if (set[way].id == id && table->head - set[way].position <= PATH_BYTES)
@@ -118,8 +114,8 @@ static const char *path_find(const struct table *table, uint64_t id)
 static void path_store(struct cgroups *cgroups, uint64_t id, const char *path)
 {
 	struct table *table = cgroups->table;
-	struct slot *set = table->slots[id_hash(id, SET_BITS)], *slot = set;
-	struct cached *cached = &cgroups->cache[id_hash(id, CACHE_BITS)];
+	struct slot *set = table->slots[hash_index(id, SET_BITS)], *slot = set;
+	struct cached *cached = &cgroups->cache[hash_index(id, CACHE_BITS)];
 	const char *known = path_find(table, id);
 	size_t size = strlen(path) + 1;
 	uint64_t position = table->head;
@@ -207,7 +203,7 @@ static struct cgroup *cgroup_new(uint64_t id, const char *path)
 static __attribute__((noinline)) const struct cgroup *cache_fill(struct cgroups *cgroups, uint64_t id,
 								 const struct sample *sample)
 {
-	struct cached *cached = &cgroups->cache[id_hash(id, CACHE_BITS)];
+	struct cached *cached = &cgroups->cache[hash_index(id, CACHE_BITS)];
 	const char *path = path_find(cgroups->table, id);
 
 	if (!path && sample && cgroups->index) {
@@ -223,7 +219,7 @@ static __attribute__((noinline)) const struct cgroup *cache_fill(struct cgroups 
 
 static const struct cgroup *cache_find(struct cgroups *cgroups, uint64_t id, const struct sample *sample)
 {
-	const struct cached *cached = &cgroups->cache[id_hash(id, CACHE_BITS)];
+	const struct cached *cached = &cgroups->cache[hash_index(id, CACHE_BITS)];
 
 	if (id <= ROOT_ID)
 		return NULL;
@@ -243,16 +239,6 @@ static void member_set(struct cgroups *cgroups, struct member member)
 	*slot = member;
 }
 
-/* FNV-1a, with a top bit that no kernel id has. */
-static uint64_t path_hash(const char *path)
-{
-	uint64_t hash = 0xcbf29ce484222325ULL;
-
-	while (*path)
-		hash = (hash ^ (unsigned char)*path++) * 0x100000001b3ULL;
-	return hash | 1ULL << 63;
-}
-
 static uint64_t member_find(struct cgroups *cgroups, int32_t pid, int32_t tid, uint64_t ts)
 {
 	struct member member = *member_slot(cgroups, tid);
@@ -267,7 +253,7 @@ static uint64_t member_find(struct cgroups *cgroups, int32_t pid, int32_t tid, u
 	member.checked = ts;
 	/* cgroup v1 shows a task that is exiting as being in the root, which says nothing of where it ran. */
 	if (cgroup_tree_read_task(pid, tid, path) && path[1]) {
-		member.id = path_hash(path);
+		member.id = hash_bytes(0, path, strlen(path)) | 1ULL << 63; /* no kernel id has that bit */
 		path_store(cgroups, member.id, path);
 	}
 	member_set(cgroups, member);

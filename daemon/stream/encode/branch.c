@@ -66,8 +66,7 @@ static bool write_end(const struct encoder *encoder, struct json *json, const st
 	const uint64_t address = is_from ? line->branch.from : line->branch.to;
 	const struct branch_place *place = is_from ? &line->from : &line->to;
 	struct end_text *text =
-		&encoder->branch_texts
-			 ->ends[(2 * address + is_from) * 0x9e3779b97f4a7c15 >> (64 - END_TEXT_BITS)];
+		&encoder->branch_texts->ends[hash_index(2 * address + is_from, END_TEXT_BITS)];
 	const char *start = json->at;
 
 	if (text->size && text->address == address && text->is_from == is_from &&
@@ -103,19 +102,6 @@ static void write_kind(struct branch_texts *texts, struct json *json, uint16_t f
 	phrase_write(json, text->text, text->size);
 }
 
-static void add_end_originals(struct originals *originals, const struct branch_line *line, const char *end,
-			      uint64_t address)
-{
-	const struct frame *frame = address ? line->locate(line->locator, address) : NULL;
-
-	if (frame && frame->symbol)
-		originals_add(originals, end, "_symbol",
-			      (struct bytes){ (const unsigned char *)frame->symbol, frame->symbol_size });
-	if (frame && frame->dso)
-		originals_add(originals, end, "_dso",
-			      (struct bytes){ (const unsigned char *)frame->dso, frame->dso_size });
-}
-
 void encode_branch(struct encoder *encoder, struct json *json, const struct branch_line *line)
 {
 	struct originals originals = { json };
@@ -145,7 +131,9 @@ void encode_branch(struct encoder *encoder, struct json *json, const struct bran
 	if (valid)
 		return;
 	originals_add_task(&originals, &line->context);
-	add_end_originals(&originals, line, "from", line->branch.from);
-	add_end_originals(&originals, line, "to", line->branch.to);
+	if (line->branch.from)
+		originals_add_frame(&originals, "from_", line->locate(line->locator, line->branch.from));
+	if (line->branch.to)
+		originals_add_frame(&originals, "to_", line->locate(line->locator, line->branch.to));
 	originals_close(&originals);
 }

@@ -2,6 +2,7 @@
 #include "stream/encode/encode_internal.h"
 
 #include "decode/tracepoint/plan.h"
+#include "proto/quantity.h"
 #include "stream/encode/digits.h"
 #include "stream/encode/stack.h"
 
@@ -10,7 +11,6 @@
 #include <sys/utsname.h>
 #include <time.h>
 
-#define NANOSECONDS 1000000000U
 /* A byte of a string becomes six at most. */
 #define ESCAPED(size) (6 * (size) + 2)
 
@@ -120,17 +120,11 @@ static int event_text_make(struct event_text *text, const struct traced_event *e
 int encoder_add_event(struct encoder *encoder, const struct traced_event *event)
 {
 	struct event_text text = { 0 };
+	size_t had = encoder->event_count;
 
-	if (event->index >= encoder->event_count) {
-		size_t count = 2 * (size_t)event->index + 1;
-		struct event_text *events = reallocarray(encoder->events, count, sizeof(text));
-
-		if (!events)
-			return -ENOMEM;
-		memset(events + encoder->event_count, 0, (count - encoder->event_count) * sizeof(text));
-		encoder->events = events;
-		encoder->event_count = count;
-	}
+	if (ARRAY_RESERVE(encoder->events, encoder->event_count, (size_t)event->index + 1) < 0)
+		return -ENOMEM;
+	memset(encoder->events + had, 0, (encoder->event_count - had) * sizeof(text));
 	if (event_text_make(&text, event) < 0) {
 		event_text_clear(&text);
 		return -ENOMEM;
@@ -161,7 +155,7 @@ static __attribute__((noinline)) void prepare_ts(struct clock_text *clock, uint6
 
 static __attribute__((noinline)) void prepare_wall(struct clock_text *clock, uint64_t wall)
 {
-	time_t seconds = (time_t)(wall / NANOSECONDS);
+	time_t seconds = (time_t)(wall / NS_PER_SECOND);
 	struct tm parts;
 
 	clock->base = wall - wall % DIGITS_EIGHT;
@@ -307,6 +301,16 @@ void originals_add_task(struct originals *originals, const struct sample_context
 		originals_add_text(originals, "unit", context->cgroup->unit, INT32_MAX);
 		originals_add_text(originals, "container", context->cgroup->container, INT32_MAX);
 	}
+}
+
+void originals_add_frame(struct originals *originals, const char *prefix, const struct frame *frame)
+{
+	if (frame && frame->symbol)
+		originals_add(originals, prefix, "symbol",
+			      (struct bytes){ (const void *)frame->symbol, frame->symbol_size });
+	if (frame && frame->dso)
+		originals_add(originals, prefix, "dso",
+			      (struct bytes){ (const void *)frame->dso, frame->dso_size });
 }
 
 void originals_close(struct originals *originals)

@@ -1,8 +1,10 @@
 /* What the files of the encoder share. Nothing else includes this. */
 #pragma once
 
+#include "base/hash.h"
 #include "decode/kernel_address.h"
 #include "proto/array.h"
+#include "stacks/frame.h"
 #include "stream/encode/encode.h"
 
 /* Text that was encoded ahead of time. It is copied in whole blocks, so up to PHRASE_BLOCK bytes past its end
@@ -126,6 +128,7 @@ struct originals {
 
 void originals_add(struct originals *originals, const char *prefix, const char *key, struct bytes string);
 void originals_add_task(struct originals *originals, const struct sample_context *context);
+void originals_add_frame(struct originals *originals, const char *prefix, const struct frame *frame);
 void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw);
 void originals_close(struct originals *originals);
 

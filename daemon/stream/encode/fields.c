@@ -128,7 +128,7 @@ static void write_name(struct encoder *encoder, struct json *json, const struct 
 	value = field_load(step->field, sample->raw.data + step->offset);
 	if (step->field->naming == NAMING_ERRNO && (int64_t)value >= 0)
 		return;
-	cached = &encoder->names[(value + (uintptr_t)step) * 0x9e3779b97f4a7c15 >> (64 - NAME_TEXT_BITS)];
+	cached = &encoder->names[hash_index(value + (uintptr_t)step, NAME_TEXT_BITS)];
 	if (cached->step == step && cached->value == value) {
 		phrase_write(json, cached->text, cached->size);
 		return;

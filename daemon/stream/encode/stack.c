@@ -7,22 +7,6 @@
 _Static_assert(sizeof(((struct frame_memo *)0)->text) % PHRASE_BLOCK == 0,
 	       "a memo is copied in whole blocks");
 
-static void encode_original_bytes(struct json *json, const struct frame *frame, bool symbol, bool dso)
-{
-	json_literal(json, ",\"bytes\":{");
-	if (symbol) {
-		json_literal(json, "\"symbol\":");
-		json_hex(json, frame->symbol, frame->symbol_size);
-	}
-	if (symbol && dso)
-		json_literal(json, ",");
-	if (dso) {
-		json_literal(json, "\"dso\":");
-		json_hex(json, frame->dso, frame->dso_size);
-	}
-	json_literal(json, "}");
-}
-
 /* A caller without a `dso` is in no known mapping, so its `ip` may be a word of the program's data that
  * the unwinder took for an address. */
 static bool ip_is_secret(const struct frame *frame, bool leaf)
@@ -32,24 +16,22 @@ static bool ip_is_secret(const struct frame *frame, bool leaf)
 
 static void encode_frame(struct json *json, const struct frame *frame, bool leaf, bool hides_kernel)
 {
-	bool symbol_changed = false, dso_changed = false;
+	struct originals originals = { json };
+	bool valid = true;
 
 	json_literal(json, "{\"ip\":");
 	json_address(json, hides_kernel && ip_is_secret(frame, leaf) ? 0 : frame->ip);
-	if (frame->symbol) {
-		json_literal(json, ",\"symbol\":");
-		symbol_changed = !json_string(json, frame->symbol, frame->symbol_size);
-	}
+	if (frame->symbol)
+		valid = json_member(json, "symbol", json_string, frame->symbol, frame->symbol_size);
 	if (frame->symbol && leaf)
 		json_member(json, "symbol_offset", json_unsigned, frame->symbol_offset);
-	if (frame->dso) {
-		json_literal(json, ",\"dso\":");
-		dso_changed = !json_string(json, frame->dso, frame->dso_size);
-	}
+	if (frame->dso)
+		valid &= json_member(json, "dso", json_string, frame->dso, frame->dso_size);
 	if (frame->has_offset && (leaf || !frame->symbol))
 		json_member(json, "offset", json_unsigned, frame->offset);
-	if (symbol_changed || dso_changed)
-		encode_original_bytes(json, frame, symbol_changed, dso_changed);
+	if (!valid)
+		originals_add_frame(&originals, "", frame);
+	originals_close(&originals);
 	json_literal(json, "}");
 }
 
