@@ -82,7 +82,7 @@ static int stacks_new(struct durable *durable, const struct stacks_replay *repla
 		return -ENOMEM;
 	}
 	self->live = !replay;
-	self->machine = unwind_machine_named(replay ? replay->arch : kernel_host()->arch);
+	self->machine = unwind_machine_named(replay ? replay->arch : btf_running_kernel()->arch);
 	self->kernel_depth = replay ? PERF_MAX_STACK_DEPTH : own_kernel_depth();
 	*stacks = self;
 	return 0;
