@@ -1,5 +1,7 @@
 #include "client/export/containers.h"
 
+#include "proto/hash.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,28 +60,9 @@ void memory_append(char **string, char *more)
 	*string = longer;
 }
 
-static uint64_t hash_mix(uint64_t hash, uint64_t word)
-{
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
-	return hash ^ hash >> 32;
-}
-
-static uint64_t hash_bytes(const unsigned char *at, size_t size)
-{
-	uint64_t hash = size, word;
-
-	for (; size >= sizeof(word); at += sizeof(word), size -= sizeof(word)) {
-		memcpy(&word, at, sizeof(word));
-		hash = hash_mix(hash, word);
-	}
-	for (word = 0; size; size--)
-		word = word << 8 | *at++;
-	return hash_mix(hash_mix(hash, word), 0);
-}
-
 uint64_t text_hash(struct text text)
 {
-	return hash_bytes((const unsigned char *)text.at, text.size);
+	return hash_bytes(0, text.at, text.size);
 }
 
 static size_t table_key_offset(const struct table *table)
@@ -132,13 +115,14 @@ static void table_grow(struct table *table)
 uint32_t table_find(const struct table *table, const void *key, size_t size)
 {
 	return table->count
-		       ? table_probe(table, (struct text){ key, size }, (uint32_t)hash_bytes(key, size))->id
+		       ? table_probe(table, (struct text){ key, size }, (uint32_t)hash_bytes(0, key, size))
+				 ->id
 		       : 0;
 }
 
 uint32_t table_add(struct table *table, const void *key, size_t size, bool *added)
 {
-	uint32_t hash = (uint32_t)hash_bytes(key, size);
+	uint32_t hash = (uint32_t)hash_bytes(0, key, size);
 	struct table_entry *entry;
 	struct table_slot *slot;
 

@@ -1,7 +1,7 @@
 #include "analyze/metric.h"
 
-#include "base/hash.h"
 #include "durable/durable.h"
+#include "proto/hash.h"
 #include "proto/quantity.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"

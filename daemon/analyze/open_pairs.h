@@ -5,8 +5,8 @@
 #pragma once
 
 #include "analyze/operand.h"
-#include "base/hash.h"
 #include "durable/durable.h"
+#include "proto/hash.h"
 
 /* Small enough to be passed in registers. */
 struct open_key {

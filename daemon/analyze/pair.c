@@ -1,7 +1,7 @@
 #include "analyze/pair.h"
 
 #include "analyze/metric.h"
-#include "base/hash.h"
+#include "proto/hash.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"
 

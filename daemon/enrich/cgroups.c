@@ -4,10 +4,10 @@
 #include "enrich/cgroups.h"
 
 #include "base/clock.h"
-#include "base/hash.h"
 #include "durable/durable.h"
 #include "host/cgroup_index.h"
 #include "host/cgroup_tree.h"
+#include "proto/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "source/id_table.h"
 
-#include "base/hash.h"
+#include "proto/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,9 +2,9 @@
 
 #include "elf/debug_file.h"
 #include "base/clock.h"
-#include "base/hash.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
+#include "proto/hash.h"
 
 #include <elf.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "stacks/frame_cache.h"
 
-#include "base/hash.h"
+#include "proto/hash.h"
 #include "stacks/image_cache.h"
 #include "stacks/jit_cache.h"
 #include "stacks/kernel_frames.h"

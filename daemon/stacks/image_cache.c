@@ -1,7 +1,7 @@
 #include "stacks/image_cache.h"
 
 #include "base/clock.h"
-#include "base/hash.h"
+#include "proto/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

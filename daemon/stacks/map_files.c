@@ -1,7 +1,7 @@
 #include "stacks/map_files.h"
 
-#include "base/hash.h"
 #include "proto/array.h"
+#include "proto/hash.h"
 
 #include <string.h>
 #include <sys/param.h>

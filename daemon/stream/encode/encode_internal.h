@@ -1,9 +1,9 @@
 /* What the files of the encoder share. Nothing else includes this. */
 #pragma once
 
-#include "base/hash.h"
 #include "decode/kernel_address.h"
 #include "proto/array.h"
+#include "proto/hash.h"
 #include "stacks/frame.h"
 #include "stream/encode/encode.h"
 

@@ -53,10 +53,15 @@ def test_no_layout_has_changed_without_its_version():
     ("short tail; }", "short tail; } __attribute__((packed))"),
     ("[128]", "[256]"),
 ])
-def test_changed_layout_fails_until_its_version_is_raised(tree, old, new):
+def test_changed_layout_with_its_old_version_fails(tree, old, new):
     edit(tree / "daemon/part.c", old, new)
-    result = layouts("--update", tree)
+    result = layouts(tree)
     assert result.returncode == 1 and f"raise it to 2 in {HEADER}" in result.stdout
+
+
+def test_change_is_recorded_only_once_its_version_is_raised(tree):
+    edit(tree / "daemon/part.c", "[16]", "[32]")
+    assert layouts("--update", tree).returncode == 1
     edit(tree / HEADER, "1, 1", "1, 2")
     assert [layouts(*options, tree).returncode for options in ([], ["--update"], [])] == [1, 0, 0]
 
