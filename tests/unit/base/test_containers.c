@@ -27,7 +27,8 @@ static void heap_top_is_always_the_least(void **state)
 		int value = rand_r(&seed) % VALUES, action = count ? rand_r(&seed) % 3 : 0, least = 0;
 
 		if (action == 0) {
-			assert_int_equal(ARRAY_RESERVE(heap, capacity, count + 1), 0);
+			if (ARRAY_RESERVE(heap, capacity, count + 1) < 0)
+				abort();
 			heap_push(heap, count++, &value, sizeof(value), is_less);
 			held[value]++;
 			continue;
