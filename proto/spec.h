@@ -57,8 +57,7 @@ struct spec {
 	bool ephemeral; /* the session ends with the connection that started it */
 };
 
-/* The keys that describe an analysis or a recipe are accepted here, and checked by the stage that uses them.
- */
+/* The keys of an analysis or a recipe are accepted here, and checked by the stage that uses them. */
 int spec_parse(struct json_object *json, struct spec **spec, struct error *error);
 void spec_free(struct spec *spec);
 

@@ -1,5 +1,4 @@
-/* Finds the known word that a mistyped one is nearest to. Set `typed`, offer every known word, read `best`.
- */
+/* Finds the known word nearest to a mistyped one. Set `typed`, offer every known word, read `best`. */
 #pragma once
 
 #include <stddef.h>

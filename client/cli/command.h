@@ -2,7 +2,7 @@
  *
  * To add a command:
  * 1. Define a `struct command` in a new file of commands/ (stop.c is the smallest), and list the file in
- * client/local.am.
+ *    client/local.am.
  * 2. Declare it below, and put it in the table in main.c, whose order is that of --help.
  * 3. Put any new option in the table in options.c.
  * 4. Add the command to perfstream.bash and to the man page in docs/man. */

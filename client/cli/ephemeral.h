@@ -23,6 +23,5 @@ int ephemeral_read(struct ephemeral *session, int timeout_ms, struct stream_chun
 		   struct error *error);
 const struct stream_totals *ephemeral_totals(const struct ephemeral *session);
 
-/* Asks the daemon, in the background, to drain the session and end its stream. Calling it again is harmless.
- */
+/* Asks the daemon, in the background, to drain the session and end its stream. A second call is harmless. */
 int ephemeral_stop(struct ephemeral *session, struct error *error);

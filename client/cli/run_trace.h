@@ -1,5 +1,4 @@
-/* What `trace` and `stat` share: copies an ephemeral session to the output, around a command if one is given.
- */
+/* What `trace` and `stat` share: copies an ephemeral session to the output, around a command, if any. */
 #pragma once
 
 #include "client/cli/spec_draft.h"

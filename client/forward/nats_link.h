@@ -1,5 +1,4 @@
-/* The connection to NATS, and what to do when a request on it fails. Secrets go to libnats and nowhere else.
- */
+/* The connection to NATS, and what to do when a request on it fails. Secrets go only to libnats. */
 #pragma once
 
 #include "proto/error.h"
@@ -33,8 +32,7 @@ struct nats_link {
 int nats_link_init(struct nats_link *link, const struct nats_link_options *options, struct error *error);
 void nats_link_release(struct nats_link *link);
 
-/* Done once there is a connection. After the first one, libnats moves between a cluster's servers by itself.
- */
+/* Done once there is a connection. From then on, libnats moves between a cluster's servers by itself. */
 enum outcome nats_link_ready(struct nats_link *link, struct error *error);
 
 /* The next nats_link_ready connects anew. */

@@ -20,8 +20,7 @@ int analysis_new(const struct spec *spec, struct traced_event *const *events, si
 		 struct analysis **analysis, struct error *error);
 void analysis_free(struct analysis *analysis);
 
-/* The most it will ever hold: in durable memory, where metrics and open pairs outlive the worker, and in all.
- */
+/* Its largest size: in durable memory, where metrics and open pairs outlive the worker, and in all. */
 size_t analysis_durable_size(const struct analysis *analysis);
 size_t analysis_memory_size(const struct analysis *analysis);
 
@@ -40,8 +39,7 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample,
 /* Takes any record, and looks at those of forks, exits and context switches. */
 void analysis_record(struct analysis *analysis, const struct record *record,
 		     const struct sample_context *context);
-/* The record types, as bits, that the spec asked for only to analyse them, and that should become no lines.
- */
+/* The record types, as bits, that the spec asked for only to analyse them. They become no lines. */
 uint64_t analysis_hidden_records(const struct analysis *analysis);
 
 /* Reports that samples may be missing, so every open pair is dropped. If the gap is in one ring and lasts

@@ -24,8 +24,7 @@ struct labels {
 	bool gathers_units; /* one-off units count under a pattern, such as "session-*.scope" */
 };
 
-/* Reads an object from names to operands. The labels start zeroed, and need releasing also after a failure.
- */
+/* Reads an object from names to operands. The labels start zeroed. Release them even after a failure. */
 int labels_read(const struct scope *scope, const struct json_path *place, struct labels *labels);
 void labels_release(struct labels *labels);
 

@@ -7,8 +7,7 @@
 /* Opens a folder below `parent_fd`, and makes it first if need be. */
 int folder_open(int parent_fd, const char *name);
 
-/* The entries whose names end in `suffix`, sorted, without hidden ones. The caller frees each and the list.
- */
+/* The entries whose names end in `suffix`, sorted, hidden ones aside. The caller frees each and the list. */
 int folder_list(int folder_fd, const char *suffix, struct dirent ***entries);
 
 /* A file that is being written has a hidden name. `draft_commit` closes it and renames it to `name`; if

@@ -23,8 +23,7 @@ bool cgroup_is_unit_name(const char *name)
 	       ends_with(name, ".mount") || ends_with(name, ".swap") || cgroup_is_slice_name(name);
 }
 
-/* Takes the next name off a path. systemd puts "_" before a name that could clash with a controller's file.
- */
+/* Takes the next name off a path. systemd puts "_" before a name that may clash with a controller's file. */
 static bool name_take(const char **path, char name[CGROUP_NAME_BYTES])
 {
 	size_t size;

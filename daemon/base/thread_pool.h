@@ -20,8 +20,7 @@ struct thread_pool *thread_pool_new(struct event_base *base);
 /* Waits for every job, and calls each `done` that is still due. */
 void thread_pool_free(struct thread_pool *pool);
 
-/* No job waits behind another: threads are made as they are needed, and end when they have been idle a while.
- */
+/* No job waits behind another: threads are made as needed, and end when they have been idle a while. */
 void thread_pool_run(struct thread_pool *pool, struct job *job);
 
 /* For work that any number of clients may ask for at once: only a few such jobs run, and the others wait in

@@ -1,14 +1,14 @@
 /* A session's perf rings, and the events that write into them, whichever producer opened those.
  *
- * Each CPU has one ring for all of the session's samples, and a small one for side-band records (forks,
- *exits, names and mappings). So a flood of samples loses no task names, and a LOST record counts only
- *samples. A recorder has a third ring, which overwrites. Every ring belongs to a dummy event on the keeper's
- *own process, so it stays when a traced thread exits or a CPU goes offline.
+ * Each CPU has one ring for all of the session's samples, and a small one for side-band records: forks,
+ * exits, names and mappings. So a flood of samples loses no task names, and a LOST record counts only
+ * samples. A recorder has a third ring, which overwrites. Every ring belongs to a dummy event on the
+ * keeper's own process, so it stays when a traced thread exits or a CPU goes offline.
  *
  * Events are replaced as a transaction. Those that are opened are at first only candidates:
  *
  *	capture_open_rings, capture_open_side_band, capture_open_event...
- *	capture_keep            the candidates become current, and the events that they replace do not stay so
+ *	capture_keep            the candidates become current, and the events that they replace stale
  *	drain_commit
  *	capture_close_stale     closes what is not current: without `capture_keep`, that is the candidates
  *
@@ -43,8 +43,7 @@ struct capture_ring {
 	struct ring_state *state;
 	enum ring_kind kind;
 	int fd, cpu;
-	size_t first_event; /* starts the list of its events, as an index + 1 into the table; 0 ends the list
-			     */
+	size_t first_event; /* starts the list of its events: a table index + 1, or 0 for none */
 	uint64_t peeked;    /* how far capture/sideband_peek.h has read */
 };
 
@@ -85,8 +84,7 @@ int capture_open_event(struct capture *capture, const struct producer_target *ta
 /* Explains ENOENT from an open on a cgroup. */
 int capture_explain_cgroup(struct error *error);
 
-/* Closes the candidates on one thread, apart from its side-band. The kernel removes their inherited copies.
- */
+/* Closes the candidates on one thread, side-band aside. The kernel removes their inherited copies. */
 void capture_close_thread(struct capture *capture, int32_t tid);
 
 void capture_keep(struct capture *capture, const struct cpu_set *cpus);
@@ -100,7 +98,7 @@ int capture_index(struct capture *capture);
 const struct id_table *capture_ids(const struct capture *capture);
 const struct event_table *capture_events(const struct capture *capture);
 
-/* Whether the session has yet to keep its first events. */
+/* Whether `capture_keep` has never been called for this session. */
 bool capture_is_starting(const struct capture *capture);
 
 /* Whether the session has such a ring on this CPU. */

@@ -306,8 +306,7 @@ static bool records_handle(struct drain *drain, uint64_t deadline)
 
 	while (drain->source->next(drain->source, &record)) {
 		enough |= record_handle(drain, &record, place);
-		/* A sample without a stack adds little to the backlog and the undo log: check every eighth.
-		 */
+		/* A sample without a stack adds little to backlog and undo log: check every eighth. */
 		if (record.header->type != PERF_RECORD_SAMPLE || (++count & check_mask) == 0)
 			enough |= backlog_wants_publishing(drain->wiring.backlog) ||
 				  durable_is_full(drain->wiring.durable);
@@ -320,8 +319,7 @@ static bool records_handle(struct drain *drain, uint64_t deadline)
 	return !enough;
 }
 
-/* Notices a step of the wall clock. It happened after the last check, so earlier records keep the old offset.
- */
+/* Notices a step of the wall clock. It came after the last check, so earlier records keep the old offset. */
 static void wall_clock_check(struct drain *drain, uint64_t now)
 {
 	int64_t offset = clock_offset(CLOCK_REALTIME);

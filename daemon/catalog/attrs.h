@@ -25,8 +25,7 @@ struct sampling {
 int sampling_configure(const struct spec *spec, struct event_def *defs, size_t count,
 		       struct sampling *sampling, struct error *error);
 
-/* Reads how many records of the event behind `fd` found their ring full. False where the kernel cannot say.
- */
+/* Reads how many records of the event behind `fd` found their ring full. False if the kernel cannot say. */
 bool sampling_read_lost(int fd, const struct perf_event_attr *attr, uint64_t *lost);
 
 /* The words of `records` as bits by record type. */

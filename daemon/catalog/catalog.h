@@ -43,8 +43,7 @@ struct event_def {
 	bool renamed;	      /* by a name= term */
 	bool grouped;	      /* it was named between braces */
 	struct cpu_set cpus;
-	/* What the name itself says: type, config, modifiers, and a period or frequency if a term gave one.
-	 */
+	/* What the name itself says: type, config, modifiers, and any period or frequency from a term. */
 	struct perf_event_attr attr;
 	double scale; /* of a counter's value, or 0 */
 	char unit[32];
@@ -83,8 +82,7 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 /* perf's name for a software, hardware, cache or raw event. False for any other. */
 bool catalog_name_builtin(uint32_t type, uint64_t config, char *name, size_t size);
 
-/* Reads a decimal number, or a hex one if it begins with 0: as in 0x1f, or with the zeros that nm pads with.
- */
+/* Reads a decimal number, or a hex one if it begins with 0, as 0x1f and the padded addresses of nm do. */
 bool catalog_parse_address(const char *text, uint64_t *value);
 
 /* The offset of a function in the ELF file `fd`, which messages call `path`. `name` is a symbol, or an

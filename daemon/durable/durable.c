@@ -147,8 +147,7 @@ void durable_touch(struct durable *durable, const void *at, size_t size)
 
 	if (!durable->shared)
 		return;
-	/* Only a caller that ignores `durable_is_full` gets here. Going on would corrupt the state silently.
-	 */
+	/* Only a caller that ignores `durable_is_full` gets here. Going on would corrupt the state. */
 	if (end > DURABLE_LOG_BYTES)
 		abort();
 	memcpy(file->log + file->logged, at, size);

@@ -5,6 +5,5 @@
 
 #define SYMBOL_NAME_MAX 4096
 
-/* Writes `name` without its symbol version, demangled where it can be and cut to fit, and returns its length.
- */
+/* Writes `name` without its symbol version, demangled if possible and cut to fit. Returns its length. */
 size_t demangle(const char *name, char text[SYMBOL_NAME_MAX]);

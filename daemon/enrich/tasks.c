@@ -185,8 +185,7 @@ static uint32_t name_allocate(struct tasks *tasks)
 		table->head.past_first = table->names[index].next_past;
 		table->head.past_count--;
 	} else {
-		/* Every name is a live task's. One is evicted, and is read from /proc when it is next needed.
-		 */
+		/* Every name is a live task's. One is evicted, and is read from /proc when next needed. */
 		index = table->head.victim = table->head.victim % (NAMES_MAX - 1) + 1;
 	}
 	link = link_find(table, table->names[index].task.tid);

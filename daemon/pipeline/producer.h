@@ -5,6 +5,10 @@
  * into the session's rings; capture/ then reads them, counts what the kernel drops, and hands them to the
  * next worker. Or it has buffers of its own, and its `drain` feeds the pipeline and reports its losses.
  *
+ * To add one: define its `struct producer_ops` in a new folder of producer/, declare it at the end of this
+ * file, and put it in the table in producers.c. List its files in daemon/local.am, and give the folder a row
+ * in tests/includes. Descriptors that it holds outside capture/ need a value in `enum held_role`.
+ *
  * Calls may block. One thread at a time makes them, except that `enable` may run beside `drain`. */
 #pragma once
 
@@ -60,8 +64,7 @@ struct producer {
 	const struct producer_ops *ops;
 };
 
-/* A copy of what a producer's own buffers held, for a recorder. It stands alone, and outlives the producer.
- */
+/* A copy of what a producer's own buffers held, for a recorder. It outlives the producer. */
 struct producer_snapshot {
 	uint64_t complete_from; /* nothing is known to be missing after this time; may be 0 */
 	/* Like `drain`. It is called before each sample with that sample's time, and last with UINT64_MAX. */
@@ -74,8 +77,7 @@ struct producer_snapshot {
 struct producer_ops {
 	enum held_role role; /* of the descriptors that `adopt` takes, or 0 */
 	bool needs_stacks;   /* it uses the pipeline's `stacks`, whatever the spec asks for */
-	bool own_buffers; /* its records bypass the session's rings, so `drain` is called before each sample
-			   */
+	bool own_buffers;    /* it bypasses the session's rings, so `drain` runs before each sample */
 
 	/* Whether the event is this producer's; no two may claim the same. The members of a group go with its
 	 * leader, which is `def`. */
@@ -98,8 +100,7 @@ struct producer_ops {
 
 	/* Closes the events on these CPUs, before they are opened there anew. */
 	void (*close)(struct producer *producer, const struct cpu_set *cpus);
-	/* Takes back `open` on one thread. Without it, a thread that forks meanwhile gets no second attempt.
-	 */
+	/* Undoes `open` on one thread. Without it, a thread that forks meanwhile gets no second attempt. */
 	void (*close_thread)(struct producer *producer, int32_t tid);
 	/* The events on these CPUs have been opened anew, and capture/ is about to close the old ones. */
 	void (*retire)(struct producer *producer, const struct cpu_set *cpus);
@@ -114,8 +115,7 @@ struct producer_ops {
 	 * the events are disabled for good. It writes a few thousand lines at most, and returns whether more
 	 * are due. */
 	bool (*drain)(struct producer *producer, struct pipeline *pipeline, uint64_t until);
-	/* Writes the lines that sum up: after each interval of a counting session, and as any session ends.
-	 */
+	/* Writes summary lines: after each interval of a counting session, and as any session ends. */
 	void (*report)(struct producer *producer);
 	/* Whether it has disabled and enabled its events by itself since this was last asked. */
 	bool (*take_restart)(struct producer *producer);

@@ -1,5 +1,4 @@
-/* Ready-made session files, which the build embeds from daemon/recipes/. Both calls are safe from any thread.
- */
+/* Ready-made session files, which the build embeds from daemon/recipes/. Both calls are thread-safe. */
 #pragma once
 
 #include "proto/error.h"

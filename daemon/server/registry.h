@@ -1,5 +1,4 @@
-/* The worker's sessions: by name, with whoever waits for them or reads them, and the tick that drives them.
- */
+/* The worker's sessions: by name, with their waiters and readers, and the tick that drives them. */
 #pragma once
 
 #include "proto/quantity.h"
@@ -37,12 +36,10 @@ struct registry_entry {
 	uint64_t published; /* the seq after its last line when watchers were last notified, or 0 */
 	uint64_t subscribers, subscriber_lost;
 
-	/* An ephemeral session is stopped when its last owner goes, or when none has come back by this time.
-	 */
+	/* An ephemeral session stops when its last owner goes, or when none has come back by this time. */
 	unsigned int owners;
 	uint64_t orphaned_until;
-	/* The owner from before a worker restart. While that process lives, it gets more time to reconnect.
-	 */
+	/* The owner from before a worker restart. While that process lives, it has longer to reconnect. */
 	pid_t awaited;
 	uint64_t lingers_until; /* after a worker restart, it stays until then for its readers to reconnect */
 	LIST_HEAD(, watcher) watchers;
@@ -96,8 +93,7 @@ struct registry_entry *registry_find(const struct registry *registry, const char
 /* Also finds one that is stopped and still has readers. */
 struct registry_entry *registry_find_id(const struct registry *registry, uint64_t id);
 
-/* Whether it answers to its name: it is not stopped, has not failed, and is not waiting to replace another.
- */
+/* Whether its name finds it: it is not stopped, has not failed, and is not waiting to replace another. */
 bool entry_is_listed(const struct registry_entry *entry);
 
 bool registry_has_reader(const struct registry *registry, const struct peer *peer);

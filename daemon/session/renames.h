@@ -13,6 +13,5 @@ struct tracer;
 bool renames_are_polled(const struct tracer *tracer);
 bool renames_are_due(const struct tracer *tracer);
 
-/* Comes before each pass, and reads a bounded number of names. Returns whether there is more to do at once.
- */
+/* Before each pass, reads a bounded number of names. Returns whether there is more to do at once. */
 bool renames_look(struct tracer *tracer);

@@ -288,8 +288,7 @@ void session_snapshot(struct session *session, struct snapshot_job *job)
 		last = &(*last)->next;
 	job->next = NULL;
 	*last = job;
-	/* The snapshot must tell of a probed file that was replaced a moment ago, so that is looked at first.
-	 */
+	/* The snapshot must tell of a probed file that was replaced a moment ago, so check that first. */
 	if (!job->reading && session->probes_due) {
 		session->probes_due = clock_now();
 		session->snapshot_turn = false;

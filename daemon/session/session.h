@@ -1,9 +1,8 @@
 /* A tracing session, as the server and the worker see it. Call everything here on the event loop unless it
  * says otherwise; whatever can block runs as a job on the thread pool.
  *
- * Calls such as `session_stop` only record a wish. The session works towards it and calls the host's
- * `changed` as it goes. A caller that waits for the result checks `session_is_settled` at each of those
- * calls. */
+ * Calls such as `session_stop` only record a wish. The session works towards it, and calls `changed` in its
+ * `struct session_host` as it goes. A caller that waits for the result checks `session_is_settled` then. */
 #pragma once
 
 #include "session/request.h"
@@ -73,8 +72,7 @@ void session_free(struct session *session, bool release);
 enum session_phase session_phase(const struct session *session);
 const struct error *session_failure(const struct session *session);
 
-/* NULL until it has started, and if it failed to. The calls from here to `session_header` need a started one.
- */
+/* NULL unless it has started. The calls from here to `session_header` need a started one. */
 const struct session_info *session_info(const struct session *session);
 
 /* What it takes of the memory budget, and what one snapshot of its recorder takes. */

@@ -7,7 +7,7 @@
  *	 FAILED                STEADY
  *
  * To switch is to enable or disable the events. A pass reads a bounded amount from the rings and turns it
- *into lines. Every step has the session to itself, except that passes and snapshots go on beside a switch. */
+ * into lines. Steps run one at a time, except that passes and snapshots go on during a switch. */
 #pragma once
 
 #include <stdbool.h>

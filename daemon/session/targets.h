@@ -1,5 +1,4 @@
-/* Puts a session's events on its targets, and keeps them there while CPUs and cgroups come and go. It blocks.
- */
+/* Puts a session's events on its targets, and keeps them there as CPUs and cgroups come and go. It blocks. */
 #pragma once
 
 #include "session/tracer.h"
@@ -10,6 +9,5 @@ int targets_check(const struct tracer *tracer, struct cpu_set *cpus, struct erro
 /* Opens the events, disabled, and learns the names of the tasks that are running already. */
 int targets_open(struct tracer *tracer, pid_t client_pid, struct error *error);
 
-/* Opens them anew wherever a CPU has come online or the cgroup was replaced, and marks the gap. It commits.
- */
+/* Reopens them where a CPU has come online or the cgroup was replaced, and marks the gap. It commits. */
 int targets_reopen(struct tracer *tracer, struct error *error);

@@ -17,8 +17,7 @@ void file_search_free(struct file_search *search);
 int file_search_add_build_id(struct file_search *search, const char *path, const struct build_id *id);
 void file_search_note_mapped(struct file_search *search, const struct map_file *file);
 
-/* Whether the samples are from the running kernel, whose build id is `recorded` unless that is empty or NULL.
- */
+/* Whether samples are from the running kernel, whose build id is `recorded` unless that is empty or NULL. */
 bool file_search_is_this_kernel(struct file_search *search, const struct build_id *recorded);
 
 /* A hash of the pids whose root directories are searched for the files of `process`. It keys the cache of

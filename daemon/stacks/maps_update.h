@@ -41,8 +41,7 @@ bool maps_update_before_exec(struct maps_update *update, struct process *process
  * as what `mremap` moved or an untraced thread mapped. Returns whether there was any. */
 bool maps_update_add_missing(struct maps_update *update, struct process *process);
 
-/* False where records of its mappings may have been lost, so that code may lie outside those that are known.
- */
+/* False where records of its mappings may have been lost, so that code may lie outside the known ones. */
 bool maps_update_knows_all_code(const struct maps_update *update, const struct process *process);
 
 /* Fills in the parent, its parent and so on, and returns how many are known. */

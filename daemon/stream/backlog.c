@@ -47,8 +47,7 @@ struct backlog_state {
 		last_dropped[BACKLOG_TAG_ALL + 1]; /* for each tag, its last dropped seq; never rolled back */
 };
 
-/* The backlog's file has the text of the lines and then their index. Their sizes follow from these numbers.
- */
+/* The backlog's file has the lines' text and then their index. Their sizes follow from these numbers. */
 DURABLE_LAYOUT(DURABLE_BACKLOG, struct backlog_state, struct line, DURABLE_NUMBER(SHORT_LINE),
 	       DURABLE_NUMBER(BACKLOG_LINE_MAX));
 

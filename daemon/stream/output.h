@@ -31,8 +31,7 @@ uint64_t output_size(const struct output *output);
 
 struct json *output_begin(struct output *output, const char *type);
 
-/* A line with an `event` goes only to the subscribers whose filter takes that event; one without goes to all.
- */
+/* A line with an `event` goes only to subscribers whose filter takes that event; one without goes to all. */
 void output_end(struct output *output, const struct traced_event *event);
 
 /* The same for a `sample` line, which is counted. */
@@ -41,8 +40,7 @@ void output_end_sample(struct output *output, const struct traced_event *event);
 
 void output_lost(struct output *output, const struct loss *loss);
 
-/* For a file: the `session` line. Between the calls, append the members after `version`, each led by a comma.
- */
+/* For a file: the `session` line. Between the calls, append ,"key":value pairs to follow `version`. */
 struct json *output_begin_session(struct output *output);
 void output_end_session(struct output *output);
 

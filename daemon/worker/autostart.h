@@ -14,8 +14,7 @@ void autostart_free(struct autostart *self);
  * refused. Reading blocks; the sessions start as jobs. */
 void autostart_apply(struct autostart *self, bool restore);
 
-/* For a worker that follows a crash: changes nothing, and only finds out again which files are not in effect.
- */
+/* For the worker after a crash: changes nothing, and only finds out again which files are not in effect. */
 void autostart_review(struct autostart *self);
 
 /* Whether any session that it began is still starting. */

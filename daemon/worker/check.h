@@ -1,5 +1,5 @@
-/* `perfstreamd --check`, in a worker: reads the session files, has each one tried
- * out (see server/methods/rehearsal.h), and prints the verdicts. */
+/* `perfstreamd --check`, in a worker: reads the session files, has each one rehearsed
+ * (see server/methods/rehearsal.h), and prints the verdicts. */
 #pragma once
 
 struct registry;

@@ -37,7 +37,6 @@ void top_counts_add(struct top_counts *counts, const char *lines, size_t size);
 /* Turns what was added in the last `seconds` into rates. */
 void top_counts_tick(struct top_counts *counts, double seconds);
 
-/* The rows, hottest first. The caller frees the array, which holds until the next tick. NULL without memory.
- */
+/* The rows, hottest first. The caller frees the array, valid until the next tick. NULL without memory. */
 struct top_counts_row **top_counts_rows(const struct top_counts *counts, enum top_view view, size_t *count);
 bool top_counts_has_rows(const struct top_counts *counts, enum top_view view);

@@ -1,5 +1,4 @@
-/* The style sheet and the script inside a flame graph. Names reach the script only as the text of elements.
- */
+/* The style sheet and script of a flame graph. Names reach the script only as the text of elements. */
 #pragma once
 
 /* clang-format off */

@@ -31,8 +31,7 @@ enum loss_kind loss_kind_of_text(struct text where);
 bool earlier_add_total(struct earlier *earlier, enum loss_kind kind, int64_t count, bool uncounted);
 void earlier_add_numbered(struct earlier *earlier, enum loss_kind kind, int64_t count, uint64_t seq);
 
-/* The totals that were just added precede line `seq`, which is UINT64_MAX if their piece has no more lines.
- */
+/* The totals just added precede line `seq`, which is UINT64_MAX if their piece has no more lines. */
 void earlier_place(struct earlier *earlier, uint64_t seq);
 
 /* Adds to `loss` what only the totals tell, and returns how many samples that is. */

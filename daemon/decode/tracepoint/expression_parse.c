@@ -66,8 +66,7 @@ static uint32_t add_constant(struct parser *parser, uint64_t value, unsigned int
 							  .value = integer_fit(value, width, is_signed) });
 }
 
-/* A constant is always one node, so constant operands are the newest nodes, and the result takes their place.
- */
+/* A constant is one node, so constant operands are the newest nodes, and the result takes their place. */
 static uint32_t add_folded(struct parser *parser, struct node node)
 {
 	uint64_t value;

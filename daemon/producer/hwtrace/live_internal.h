@@ -22,8 +22,7 @@
 struct hwtrace_cpu {
 	struct aux_ring *ring;
 	int fd;	       /* of the event that the ring belongs to */
-	uint64_t base; /* is added to the area's offsets, so that they continue those of the area it replaced
-			*/
+	uint64_t base; /* is added to the area's offsets, to continue those of the area it replaced */
 	bool was_read;
 	bool stopped;	   /* the kernel disabled the events; they are enabled again once the area is read */
 	uint64_t last_cut; /* the offset of the last break that was reported, plus 1 */

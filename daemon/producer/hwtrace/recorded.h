@@ -12,12 +12,10 @@ struct recorded_trace *recorded_trace_new(struct pipeline *pipeline, const struc
 					  bool *const *wanted);
 void recorded_trace_free(struct recorded_trace *aux);
 
-/* Whether `event` may turn out to be a trace, for which the pipeline needs `stacks` from the first record on.
- */
+/* Whether `event` may turn out to be a trace, for which the pipeline needs `stacks` from the start. */
 bool recorded_trace_may_trace(const struct traced_event *event);
 
-/* Call it with every record, before the pipeline gets it. Returns true if the record is not for the pipeline.
- */
+/* Call it with every record, before the pipeline gets it. Returns true if the pipeline must not get it. */
 bool recorded_trace_take(struct recorded_trace *aux, const struct source_record *record);
 
 /* After the last record: writes what is left. */

@@ -1,7 +1,8 @@
 /* The protocol's methods. Each answers its call, now or later, with `call_reply` or `call_fail`.
  *
  * To add one: write it in the file for its subject, declare it here, and give it a row in the table in
- * dispatch.c. Then describe it in proto/schema and in the manual. catalog.c has the shortest examples. */
+ * dispatch.c. Then describe it in request.json and reply.json of proto/schema, and in docs/protocol.md.
+ * catalog.c has the shortest examples. */
 #pragma once
 
 #include "server/methods/call.h"

@@ -116,8 +116,7 @@ static void subscribe_resume(struct call *call, struct registry_entry *entry)
 	if (session_phase(entry->session) == SESSION_ENDED && end > 1 && !call->methods->registry->closing)
 		cursor.seq = MIN(cursor.seq, end - 2);
 	subscriber.cursor = backlog_seek(info->backlog, cursor.seq + 1);
-	/* `metric` lines show only the series that changed, so a new subscriber would never see the others.
-	 */
+	/* `metric` lines show only the series that changed, so a new subscriber would miss the others. */
 	if (strcmp(call->argument, "now") == 0)
 		session_repeat_metrics(entry->session);
 

@@ -411,8 +411,7 @@ void scan_continue(struct perfdata *data)
 {
 	struct scanned record;
 
-	/* Freeing spool space takes a look at every run, so it is done only when the spool has grown enough.
-	 */
+	/* Freeing spool space looks at every run, so it is done only when the spool has grown enough. */
 	if (data->spool.head - data->spool_checked >= SPOOL_CHECK_BYTES) {
 		spool_release(&data->spool, runs_spool_start(data->runs, data->spool.head));
 		data->spool_checked = data->spool.head;

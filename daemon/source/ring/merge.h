@@ -1,8 +1,8 @@
 /* Many rings as one source, in time order, read in place.
  *
- * Records are read in batches. `merge_begin` reads every ring's head once, and the source then delivers the
- * records up to a cutoff time a little in the past. Newer ones wait, because another CPU may still be writing
- * an older record. Each record must carry PERF_SAMPLE_IDENTIFIER and a time.
+ * Records are read in rounds. `merge_begin` reads every ring's head once, and the source then delivers the
+ * records up to the horizon, a time a little in the past. Newer ones wait, because another CPU may still be
+ * writing an older record. Each record must carry PERF_SAMPLE_IDENTIFIER and a time.
  *
  * A LOST record gets the time of the record before it, so that a gap is reported where it begins. */
 #pragma once
@@ -34,18 +34,17 @@ void merge_free(struct merge *merge);
 /* Reads `ring` from `*tail` on, which `merge_save` keeps up to date. Both are borrowed. */
 int merge_add_ring(struct merge *merge, const struct ring *ring, int cpu, uint64_t *tail, void *owner);
 
-/* Ends the batch and forgets the records that were read ahead. Call it whenever the ids change, at a time
+/* Ends the round and forgets the records that were read ahead. Call it whenever the ids change, at a time
  * when `merge_is_clean` is true. */
 void merge_rewind(struct merge *merge);
 
 struct source *merge_source(struct merge *merge);
 const struct merge_place *merge_place(const struct merge *merge);
 
-/* Begins a batch, and returns its cutoff time: `slack` before `now`, or later if a ring is too full to wait.
- */
+/* Begins a round, and returns its horizon: `slack` before `now`, or later if a ring is too full to wait. */
 uint64_t merge_begin(struct merge *merge, uint64_t now, uint64_t slack);
 
-/* Makes the source stop at `time`, which is at most the cutoff time. */
+/* Makes the source stop at `time`, which is at most the horizon. */
 void merge_set_limit(struct merge *merge, uint64_t time);
 
 /* Asks for a MERGE_RECORD_CHECK from each ring of at most `size` bytes, once it is read to its end. */

@@ -6,8 +6,7 @@
 #include "enrich/sample_context.h"
 #include "stream/encode/writer.h"
 
-/* Holds what makes a line cheap: each event's keys, the last tasks and the current second, already encoded.
- */
+/* What makes a line cheap: each event's keys, the last tasks and the current second, already encoded. */
 struct encoder;
 
 /* `show` has a PERF_SAMPLE_* bit for each optional sample field that lines should carry where an event has

@@ -185,8 +185,7 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 	char *first, *at;
 
 	json_literal(json, ",\"fields\":");
-	/* `at` is a local copy, because the compiler must assume that each store of text changes `json->at`.
-	 */
+	/* `at` is a local copy, since the compiler must assume that each store of text changes `json->at`. */
 	for (at = first = json->at; step < last; step++) {
 		if (step->kind == STEP_OTHER) {
 			json->at = at;

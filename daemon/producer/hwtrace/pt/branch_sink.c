@@ -1,5 +1,4 @@
-/* Intel PT as `branch` lines: gives each trace its thread, its code and its times, and merges them by time.
- */
+/* Intel PT as `branch` lines: gives each trace its thread, code and times, and merges them by time. */
 #include "producer/hwtrace/aux_sink.h"
 
 #include "enrich/tasks.h"

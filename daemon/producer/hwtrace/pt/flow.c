@@ -7,8 +7,7 @@
 
 /* As many return addresses as the processor remembers for compressing returns. */
 #define RETURNS_MAX 64
-/* More direct branches than this in a row are taken for an endless loop: the file is not the code that ran.
- */
+/* More direct branches than this in a row count as an endless loop: the file is not the code that ran. */
 #define HELD_MAX 512
 /* One step adds at most this many items. */
 #define STEP_ITEMS 4
@@ -191,8 +190,7 @@ static bool event_place(const struct pt_event *event, uint64_t *ip)
 
 static bool event_matters(const struct pt_event *event)
 {
-	/* From version 2.1 on, libipt says at each PSB whether tracing is on, as the PSB's mode event does.
-	 */
+	/* Since version 2.1, libipt says at each PSB whether tracing is on, as the PSB's mode event does. */
 	if (event->type == ptev_enabled || event->type == ptev_disabled)
 		return !event->status_update;
 	return event->type == ptev_async_disabled || event->type == ptev_async_branch ||
