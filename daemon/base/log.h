@@ -19,6 +19,8 @@ void log_session(int level, const char *session, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
 #define log_error(...) log_session(LOG_ERR, NULL, __VA_ARGS__)
+/* Logs an error and is -1, so that a caller can fail in one statement. */
+#define log_failure(...) (log_error(__VA_ARGS__), -1)
 #define log_warning(...) log_session(LOG_WARNING, NULL, __VA_ARGS__)
 #define log_info(...) log_session(LOG_INFO, NULL, __VA_ARGS__)
 #define log_debug(...) log_session(LOG_DEBUG, NULL, __VA_ARGS__)

@@ -2,6 +2,7 @@
 
 #include "proto/array.h"
 #include "keeper/closer.h"
+#include "base/address_search.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -100,17 +101,10 @@ int held_fds_find_event(const struct held_fds *held, uint32_t session, uint32_t 
 
 size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keeper_item *items, size_t most)
 {
-	size_t low = 0, high = held->count, listed = 0;
+	size_t first = address_search(held->holdings, held->count, sizeof(struct holding), *cursor),
+	       listed = 0;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (held->holdings[middle].serial <= *cursor)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	for (size_t i = low; i < held->count && listed < most; i++) {
+	for (size_t i = first; i < held->count && listed < most; i++) {
 		if (held->holdings[i].kind != HOLDING_PROBE)
 			items[listed++] = held->holdings[i].item;
 		*cursor = held->holdings[i].serial;

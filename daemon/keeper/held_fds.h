@@ -19,12 +19,12 @@ enum holding_kind {
 };
 
 struct holding {
+	uint64_t serial; /* first, for `address_search` */
 	enum holding_kind kind;
 	struct keeper_item item;
 	struct held_mapping ring, aux;
 	uint16_t tracepoint; /* an event's id in tracefs, or 0 */
 	struct tracefs_probe probe;
-	uint64_t serial;
 };
 
 /* It holds at most `capacity` things, counting those that `closer` has yet to close. */

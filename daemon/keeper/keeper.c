@@ -63,12 +63,10 @@ static int setup_fill(const struct keeper_options *options, struct wire_setup *s
 	setup->memory_budget = options->memory_budget ?: limits_default_budget();
 	snprintf(setup->config_dir, sizeof(setup->config_dir), "%s", options->config_dir ?: "");
 	accounts_choose(setup);
-	if (setup->descriptor_limit <= OWN_DESCRIPTORS) {
-		log_error("a limit of %" PRIu64
-			  " descriptors leaves none for events; raise ulimit -n or LimitNOFILE",
-			  setup->descriptor_limit);
-		return -1;
-	}
+	if (setup->descriptor_limit <= OWN_DESCRIPTORS)
+		return log_failure("a limit of %" PRIu64
+				   " descriptors leaves none for events; raise ulimit -n or LimitNOFILE",
+				   setup->descriptor_limit);
 	return 0;
 }
 
@@ -80,14 +78,10 @@ static int plan_complete(struct keeper *keeper, const struct keeper_options *opt
 	int result;
 
 	/* Both programs are kept by path, so that a reload runs what an upgrade has put there. */
-	if (!realpath("/proc/self/exe", plan->setup.keeper_program.path)) {
-		log_error("cannot find this program through /proc/self/exe: %m");
-		return -1;
-	}
-	if (program_find(PKGLIBEXECDIR, "perfstream-worker", plan->program, &error) < 0) {
-		log_error("cannot start: %s; install the whole package", error.message);
-		return -1;
-	}
+	if (!realpath("/proc/self/exe", plan->setup.keeper_program.path))
+		return log_failure("cannot find this program through /proc/self/exe: %m");
+	if (program_find(PKGLIBEXECDIR, "perfstream-worker", plan->program, &error) < 0)
+		return log_failure("cannot start: %s; install the whole package", error.message);
 	file_policy_set_config_dir(options->config_dir);
 	probes_init();
 
@@ -192,8 +186,7 @@ static int daemon_connect(const struct keeper_options *options, int *fd)
 		*fd = result;
 	if (result >= 0 || result == -ENOENT || result == -ECONNREFUSED)
 		return 0;
-	log_error("cannot ask the daemon at %s: %s", options->socket, strerror(-result));
-	return -1;
+	return log_failure("cannot ask the daemon at %s: %s", options->socket, strerror(-result));
 }
 
 int keeper_check(const struct keeper_options *options)

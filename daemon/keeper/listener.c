@@ -21,10 +21,8 @@ static int take_given(struct listener *listener)
 {
 	int fd = SD_LISTEN_FDS_START;
 
-	if (sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0) {
-		log_error("descriptor %d is not a listening Unix stream socket", fd);
-		return -1;
-	}
+	if (sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0)
+		return log_failure("descriptor %d is not a listening Unix stream socket", fd);
 	fcntl(fd, F_SETFD, FD_CLOEXEC);
 	fcntl(fd, F_SETFL, O_NONBLOCK);
 	*listener = (struct listener){ .fd = fd };
@@ -68,24 +66,20 @@ static int remove_stale(const struct sockaddr_un *address)
 	struct stat status;
 	int fd, code;
 
-	if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode)) {
-		log_error("cannot listen at %s: it exists and is not a socket; remove it or pass --socket",
-			  path);
-		return -1;
-	}
+	if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
+		return log_failure(
+			"cannot listen at %s: it exists and is not a socket; remove it or pass --socket",
+			path);
 	fd = listener_connect(path, SOCK_NONBLOCK);
 	code = fd < 0 ? -fd : 0;
 	if (fd >= 0)
 		close(fd);
-	if (code == 0 || code == EAGAIN) {
-		log_error("another daemon is already listening at %s; stop it or pass --socket", path);
-		return -1;
-	}
+	if (code == 0 || code == EAGAIN)
+		return log_failure("another daemon is already listening at %s; stop it or pass --socket",
+				   path);
 	errno = code;
-	if (code != ENOENT && (code != ECONNREFUSED || unlink(path) < 0)) {
-		log_error("cannot replace the socket %s: %m", path);
-		return -1;
-	}
+	if (code != ENOENT && (code != ECONNREFUSED || unlink(path) < 0))
+		return log_failure("cannot replace the socket %s: %m", path);
 	return 0;
 }
 
@@ -94,16 +88,12 @@ static int bind_path(const char *path, struct listener *listener)
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	int fd, result;
 
-	if (!memccpy(address.sun_path, path, '\0', sizeof(address.sun_path))) {
-		log_error("cannot listen at %s: a socket's path is at most %zu bytes", path,
-			  sizeof(address.sun_path) - 1);
-		return -1;
-	}
+	if (!memccpy(address.sun_path, path, '\0', sizeof(address.sun_path)))
+		return log_failure("cannot listen at %s: a socket's path is at most %zu bytes", path,
+				   sizeof(address.sun_path) - 1);
 	fd = socket(AF_UNIX, SOCKET_FLAGS, 0);
-	if (fd < 0) {
-		log_error("cannot make a socket: %m");
-		return -1;
-	}
+	if (fd < 0)
+		return log_failure("cannot make a socket: %m");
 	result = bind_for_all(fd, &address);
 	if (result < 0 && errno == EADDRINUSE) {
 		if (remove_stale(&address) < 0) {
@@ -128,10 +118,9 @@ int listener_open(const struct keeper_options *options, struct listener *listene
 	/* LISTEN_FDS stays set, so that the keeper finds the socket again after a full restart. */
 	int given = options->private ? 1 : sd_listen_fds(false);
 
-	if (given > 1) {
-		log_error("systemd passed %d sockets; the socket unit must have one ListenStream=", given);
-		return -1;
-	}
+	if (given > 1)
+		return log_failure("systemd passed %d sockets; the socket unit must have one ListenStream=",
+				   given);
 	return given == 1 ? take_given(listener) : bind_path(options->socket, listener);
 }
 
@@ -172,24 +161,19 @@ int listener_open_metrics(const char *address)
 	char host[NI_MAXHOST] = LOOPBACK;
 	struct addrinfo *addresses;
 
-	if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX) {
-		log_error("--metrics-listen needs PORT or HOST:PORT with a port from 1 to 65535, not \"%s\"",
-			  address);
-		return -1;
-	}
+	if (port[strspn(port, "0123456789")] || number < 1 || number > UINT16_MAX)
+		return log_failure(
+			"--metrics-listen needs PORT or HOST:PORT with a port from 1 to 65535, not \"%s\"",
+			address);
 	if (length)
 		snprintf(host, sizeof(host), "%.*s", length - 2 * bracketed, address + bracketed);
 	code = getaddrinfo(host, port, &hints, &addresses);
-	if (code) {
-		log_error("cannot serve metrics at %s: %s", address, gai_strerror(code));
-		return -1;
-	}
+	if (code)
+		return log_failure("cannot serve metrics at %s: %s", address, gai_strerror(code));
 	for (const struct addrinfo *place = addresses; place && fd < 0; place = place->ai_next)
 		fd = listen_at(place);
 	freeaddrinfo(addresses);
-	if (fd < 0) {
-		log_error("cannot serve metrics at %s: %s", address, strerror(-fd));
-		return -1;
-	}
+	if (fd < 0)
+		return log_failure("cannot serve metrics at %s: %s", address, strerror(-fd));
 	return fd;
 }
