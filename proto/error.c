@@ -1,16 +1,11 @@
 #include "proto/error.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 int(error_set)(struct error *error, int code, const char *format, ...)
 {
-	va_list arguments;
-
 	error->code = code;
-	va_start(arguments, format);
-	vsnprintf(error->message, sizeof(error->message), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(error->message, format);
 	return -1;
 }
 

@@ -4,6 +4,9 @@
  * says what failed, why, and what to do, with no program name in front and no newline behind. */
 #pragma once
 
+#include <stdarg.h>
+#include <stdio.h>
+
 enum error_code {
 	ERROR_PARSE = -32700,
 	ERROR_REQUEST = -32600,
@@ -32,6 +35,15 @@ struct error {
 /* Both return -1, so that a caller can fail in one statement. */
 int error_set(struct error *error, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
 int error_no_memory(struct error *error);
+
+/* Inside a function like printf: writes the message that `format` begins to the array `buffer`. */
+#define FORMAT_INTO(buffer, format)                                                                          \
+	do {                                                                                                 \
+		va_list arguments;                                                                           \
+		va_start(arguments, format);                                                                 \
+		vsnprintf(buffer, sizeof(buffer), format, arguments);                                        \
+		va_end(arguments);                                                                           \
+	} while (0)
 
 #ifdef __clang_analyzer__ /* which cannot see into them */
 #define error_set(...) (error_set(__VA_ARGS__), -1)

@@ -3,7 +3,6 @@
 #include "proto/error.h"
 #include "proto/utf8.h"
 
-#include <stdarg.h>
 #include <wchar.h>
 
 size_t text_decode(const char *text, size_t size, uint32_t *code_point)
@@ -100,11 +99,8 @@ void text_complain(const char *format, ...)
 	/* Built in memory, so that the line is one write and others' output cannot split it. */
 	char message[2 * ERROR_MESSAGE_MAX], line[sizeof(message) * 4 + 1] = "";
 	FILE *memory = fmemopen(line, sizeof(line), "w");
-	va_list arguments;
 
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(message, format);
 	if (memory) {
 		text_print(memory, message, strlen(message), SIZE_MAX);
 		fclose(memory);

@@ -18,6 +18,11 @@ static inline bool text_is_utf8(const char *text)
 	return text_repair(text, strlen(text), NULL, SIZE_MAX) == strlen(text);
 }
 
+static inline bool text_ends_with(const char *text, const char *end)
+{
+	return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
 /* Whether it is UTF-8 without anything that `text_print` would escape. */
 bool text_is_printable(const char *text);
 

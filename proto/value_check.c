@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <json-c/json.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +14,8 @@
 int value_fail(const struct value_source *source, const char *key, const char *format, ...)
 {
 	char cause[ERROR_MESSAGE_MAX];
-	va_list arguments;
 
-	va_start(arguments, format);
-	vsnprintf(cause, sizeof(cause), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(cause, format);
 	return error_set(source->error, ERROR_PARAMS, "%s%s%s%s%s", source->place,
 			 *source->place && key ? "." : "", key ? key : "", *source->place || key ? ": " : "",
 			 cause);

@@ -90,10 +90,8 @@ int ephemeral_start(struct spec_draft *draft, int wake_fd, struct ephemeral **se
 			draft->options,
 			"a recorder with a recipe, pairs, metrics or records has both a stream and a snapshot, and this command shows one; use start, then follow and snapshot");
 	result = calloc(1, sizeof(*result));
-	if (!result) {
-		error_no_memory(&error);
-		return fail_with(&error);
-	}
+	if (!result)
+		return fail_saying("out of memory");
 	result->endpoint = draft->options->endpoint;
 	result->cancel_fd = -1;
 	/* The name in a --spec file is dropped, because the daemon may already run that file under that

@@ -5,7 +5,6 @@
 #include "proto/suggest.h"
 
 #include <getopt.h>
-#include <stdarg.h>
 #include <string.h>
 
 #define LONG_BASE 256 /* getopt_long returns this plus the index in the table */
@@ -101,11 +100,8 @@ static void getopt_tables_fill(struct getopt_tables *tables, unsigned groups)
 int options_misuse(const struct options *options, const char *format, ...)
 {
 	char message[ERROR_MESSAGE_MAX];
-	va_list arguments;
 
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(message, format);
 	text_complain("%s", message);
 	fprintf(stderr, "Try \"perfstream %s%s--help\".\n", options->command_name ?: "",
 		options->command_name ? " " : "");
@@ -170,7 +166,6 @@ int options_parse(struct options *options, int argc, char **argv)
 	const char *socket = getenv("PERFSTREAM_SOCKET");
 	size_t letters = options->use_count + 1;
 	struct option_use *uses;
-	struct error error;
 	int status;
 
 	for (int i = 0; i < argc; i++)
@@ -179,12 +174,7 @@ int options_parse(struct options *options, int argc, char **argv)
 	options->uses = uses ? uses : options->uses;
 	options->arguments = calloc((size_t)argc + 1, sizeof(*options->arguments));
 	options->argument_count = 0;
-	if (uses && options->arguments) {
-		status = words_read(options, argc, argv);
-	} else {
-		error_no_memory(&error);
-		status = fail_with(&error);
-	}
+	status = uses && options->arguments ? words_read(options, argc, argv) : fail_saying("out of memory");
 	free(previous);
 
 	options->endpoint =

@@ -132,10 +132,3 @@ int export_run(struct export *export, struct error *error)
 	table_release(&run.events);
 	return result;
 }
-
-void export_release(struct export *export)
-{
-	input_release(&export->input);
-	outfile_release(&export->output);
-	free(export->loss);
-}

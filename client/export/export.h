@@ -48,5 +48,3 @@ extern const struct format format_folded, format_svg, format_pprof, format_chrom
 
 /* Reads the input and writes the output, which the caller then commits. */
 int export_run(struct export *export, struct error *error);
-/* Releases the input and the output too. */
-void export_release(struct export *export);

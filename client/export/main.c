@@ -47,13 +47,10 @@ static struct export export;
 
 static void release(void)
 {
-	export_release(&export);
+	input_release(&export.input);
+	outfile_release(&export.output);
+	free(export.loss);
 	free(export.globs);
-}
-
-static bool has_suffix(const char *path, const char *suffix)
-{
-	return strlen(path) > strlen(suffix) && strcmp(path + strlen(path) - strlen(suffix), suffix) == 0;
 }
 
 static const struct format *choose_format(const char *name, const char *path, struct error *error)
@@ -62,7 +59,7 @@ static const struct format *choose_format(const char *name, const char *path, st
 		bool chosen = name && strcmp(name, formats[i].format->name) == 0;
 
 		for (const char *const *suffix = formats[i].suffixes; !name && path && *suffix; suffix++)
-			chosen |= has_suffix(path, *suffix);
+			chosen |= text_ends_with(path, *suffix) && strcmp(path, *suffix) != 0;
 		if (chosen)
 			return formats[i].format;
 	}

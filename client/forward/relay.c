@@ -357,11 +357,6 @@ static void relay_back_off(struct relay *relay, const struct error *error)
 	relay->located = false;
 }
 
-static void relay_notice(const char *message)
-{
-	text_complain("%s", message);
-}
-
 static int relay_loop(struct relay *relay, struct error *error)
 {
 	/* Subscribing comes before the server is reached: it keeps the lines of a session that is stopped. */
@@ -386,7 +381,7 @@ int relay_run(struct jetstream *store, const struct endpoint *endpoint, const ch
 		.queue.options = { .endpoint = *endpoint,
 				   .name = session,
 				   .wake_fd = -1,
-				   .notice = relay_notice },
+				   .notice = text_complain },
 		.session = session,
 		.host_option = host,
 	};

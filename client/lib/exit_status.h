@@ -8,9 +8,10 @@
 
 #define EXIT_USAGE 2
 
-/* Prints the error, and returns the status to exit with. */
+/* Both print a message, and give the status to exit with. */
+#define fail_saying(...) (text_complain(__VA_ARGS__), EXIT_FAILURE)
+
 static inline int fail_with(const struct error *error)
 {
-	text_complain("%s", error->message);
-	return EXIT_FAILURE;
+	return fail_saying("%s", error->message);
 }

@@ -35,15 +35,6 @@ struct subscription {
 	char noticed[ERROR_MESSAGE_MAX]; /* the cause of this outage that was last told, or empty */
 };
 
-static void notice(const struct subscription *subscription, const char *cause, const char *consequence)
-{
-	char message[ERROR_MESSAGE_MAX + 64];
-
-	snprintf(message, sizeof(message), "%s%s", cause, consequence);
-	if (subscription->options.notice)
-		subscription->options.notice(message);
-}
-
 static int subscribe(struct subscription *subscription, const char *from, struct error *error)
 {
 	const struct subscription_options *options = &subscription->options;
@@ -125,7 +116,8 @@ static int retry_plan(struct subscription *subscription, struct error *error)
 
 	/* A worker that is being replaced is back too soon to be worth a message. */
 	if (strcmp(subscription->noticed, error->message) != 0 && now - subscription->down_since_ms >= 500) {
-		notice(subscription, error->message, "; trying again");
+		if (options->notice)
+			options->notice("%s; trying again", error->message);
 		snprintf(subscription->noticed, sizeof(subscription->noticed), "%s", error->message);
 	}
 	subscription->retry_at_ms = now + subscription->retry_ms;
@@ -182,8 +174,8 @@ static int reconnect(struct subscription *subscription, int timeout_ms, struct e
 		return 0;
 	if (attach(subscription, error) < 0)
 		return retry_plan(subscription, error);
-	if (subscription->noticed[0])
-		notice(subscription, SUBSCRIPTION_CONNECTED, "");
+	if (subscription->noticed[0] && subscription->options.notice)
+		subscription->options.notice("%s", SUBSCRIPTION_CONNECTED);
 	subscription->noticed[0] = '\0';
 	subscription->down_since_ms = subscription->missing_since_ms = 0;
 	return 1;

@@ -27,7 +27,8 @@ struct subscription_options {
 	bool own; /* the caller's ephemeral session: reconnecting takes it over, and gives up after a while */
 	bool patient; /* also the first connection is retried, and the session is waited for */
 	int wake_fd;  /* reads return early while it is readable; -1 for none */
-	void (*notice)(const char *message); /* told when the connection goes and comes back; may be NULL */
+		      /* Told, as printf is, when the connection goes and comes back; may be NULL. */
+	void (*notice)(const char *format, ...);
 };
 
 /* Whole lines, lent until the next read. */

@@ -170,18 +170,14 @@ static bool value_allows(const struct scope *scope, const struct operand *value,
 /* The relation with its sides swapped. */
 static enum relation relation_mirror(enum relation relation)
 {
-	switch (relation) {
-	case RELATION_AT_MOST:
-		return RELATION_AT_LEAST;
-	case RELATION_AT_LEAST:
-		return RELATION_AT_MOST;
-	case RELATION_LESS:
-		return RELATION_GREATER;
-	case RELATION_GREATER:
-		return RELATION_LESS;
-	default:
-		return relation;
-	}
+	static const enum relation mirrors[RELATION_GLOB + 1] = {
+		[RELATION_AT_MOST] = RELATION_AT_LEAST,
+		[RELATION_AT_LEAST] = RELATION_AT_MOST,
+		[RELATION_LESS] = RELATION_GREATER,
+		[RELATION_GREATER] = RELATION_LESS,
+	};
+
+	return mirrors[relation] ?: relation;
 }
 
 static int constant_check(const struct parser *parser, const struct condition *node, const char *begin)

@@ -256,18 +256,13 @@ static void series_encode(const struct metric *metric, uint32_t index, struct js
 	const char *key = metric_series_key(metric, index, &names);
 	char sum[METRIC_NUMBER_MAX];
 
-	json_literal(json, ",\"name\":");
-	json_string(json, metric->name, strlen(metric->name));
-	json_literal(json, ",\"kind\":");
-	json_string(json, kind, strlen(kind));
+	json_member(json, "name", json_text, metric->name);
+	json_member(json, "kind", json_text, kind);
 	labels_encode(names, key, json);
-	if (metric->unit) {
-		json_literal(json, ",\"unit\":");
-		json_string(json, metric->unit, strlen(metric->unit));
-	}
+	if (metric->unit)
+		json_member(json, "unit", json_text, metric->unit);
 	if (metric->kind == METRIC_HISTOGRAM) {
-		json_literal(json, ",\"count\":");
-		json_bare(json, series->count);
+		json_member(json, "count", json_bare, series->count);
 		buckets_encode(metric, series, json);
 		json_literal(json, ",\"sum\":");
 	} else {

@@ -7,11 +7,6 @@
 
 const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };
 
-size_t pair_allocate(struct pair *pair, uint64_t seed)
-{
-	return open_pairs_init(&pair->table, pair->max_open, &pair->start_needs, seed);
-}
-
 /* Each reason for a drop gets its series now, at zero. Prometheus does not count the first value of a new
  * series as an increase. */
 void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops)
@@ -201,12 +196,9 @@ void pair_write_span(const struct pair *pair, const struct facts *span, const st
 	char key[LABELS_KEY_MAX];
 
 	encode_time(wiring->encoder, json, end->time);
-	json_literal(json, ",\"name\":");
-	json_string(json, pair->name, strlen(pair->name));
-	json_literal(json, ",\"start\":");
-	json_bare(json, span->start->time);
-	json_literal(json, ",\"duration\":");
-	json_bare(json, end->time - span->start->time);
+	json_member(json, "name", json_text, pair->name);
+	json_member(json, "start", json_bare, span->start->time);
+	json_member(json, "duration", json_bare, end->time - span->start->time);
 	if (pair->task_spelled_out)
 		span_task_encode(pair, span, json);
 	else

@@ -77,8 +77,6 @@ int pair_read(struct pair *pair, const struct json_path *place, const struct eve
 	      bool some_cpus);
 void pair_release(struct pair *pair);
 
-/* Call it after everything has been compiled in the pair's scope. Returns as `open_pairs_init` does. */
-size_t pair_allocate(struct pair *pair, uint64_t seed);
 /* `memory` is for its table, and `drops` is attached already. */
 void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops);
 

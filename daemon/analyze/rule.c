@@ -2,6 +2,7 @@
 
 #include "durable/durable.h"
 #include "proto/array.h"
+#include "proto/text.h"
 
 #include <json.h>
 #include <math.h>
@@ -49,11 +50,6 @@ static int subject_read(struct rule *rule, const struct json_path *place, const 
 	return condition_read(scope, &where, &rule->where);
 }
 
-static bool ends_in(const char *text, const char *suffix)
-{
-	return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
-}
-
 /* The name alone decides a metric's type in Prometheus, so sessions that share a name cannot disagree. */
 static int metric_name_check(const struct metric *metric, const struct json_path *place)
 {
@@ -65,22 +61,14 @@ static int metric_name_check(const struct metric *metric, const struct json_path
 		if (!strncmp(metric->name, reserved[i], strlen(reserved[i])))
 			return json_path_fail(&name, "names that begin with %s are the daemon's own",
 					      reserved[i]);
-	if (metric->kind != METRIC_HISTOGRAM && !ends_in(metric->name, "_total"))
+	if (metric->kind != METRIC_HISTOGRAM && !text_ends_with(metric->name, "_total"))
 		return json_path_fail(&name, "the name of a %s must end in _total, as in \"%s_total\"",
 				      metric_kind_names[metric->kind], metric->name);
 	for (size_t i = 0; metric->kind == METRIC_HISTOGRAM && i < ARRAY_LENGTH(suffixes); i++)
-		if (ends_in(metric->name, suffixes[i]))
+		if (text_ends_with(metric->name, suffixes[i]))
 			return json_path_fail(&name, "the name of a histogram must not end in %s",
 					      suffixes[i]);
 	return 0;
-}
-
-static int kind_read(struct metric *metric, const struct json_path *place)
-{
-	int kind = 0, result = value_choice(JSON_PATH_SOURCE(place), "kind", metric_kind_names, &kind);
-
-	metric->kind = (enum metric_kind)kind;
-	return result;
 }
 
 static bool is_nearly_whole(double value)
@@ -239,13 +227,16 @@ int rule_read_metric(struct rule *rule, const struct json_path *place, struct ru
 	const struct value_source *source = JSON_PATH_SOURCE(place);
 	uint64_t max_series = SERIES_DEFAULT, max_idle_ns = IDLE_DEFAULT_NS;
 	struct metric metric = { .help = "" };
+	int kind = 0;
 	struct scope scope;
 
 	if (json_path_object(place, keys, 2) < 0 || json_path_name(place, false, &metric.name) < 0 ||
-	    kind_read(&metric, place) < 0 || metric_name_check(&metric, place) < 0 ||
-	    subject_read(rule, place, world, &scope) < 0 || labels_read(&scope, &labels, &rule->labels) < 0 ||
-	    value_read(rule, &metric, place, &scope) < 0 || total_check(rule, &metric, place) < 0 ||
-	    buckets_read(&metric, place, rule->value.is_time) < 0 ||
+	    value_choice(source, "kind", metric_kind_names, &kind) < 0)
+		return -1;
+	metric.kind = (enum metric_kind)kind;
+	if (metric_name_check(&metric, place) < 0 || subject_read(rule, place, world, &scope) < 0 ||
+	    labels_read(&scope, &labels, &rule->labels) < 0 || value_read(rule, &metric, place, &scope) < 0 ||
+	    total_check(rule, &metric, place) < 0 || buckets_read(&metric, place, rule->value.is_time) < 0 ||
 	    value_string(source, "help", &metric.help) < 0 ||
 	    value_string(source, "unit", &metric.unit) < 0 ||
 	    (unit.json && json_path_check_name(&unit, metric.unit, true) < 0) ||

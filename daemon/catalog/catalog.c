@@ -307,11 +307,6 @@ static int group_resolve(struct resolver *resolver, const char **at)
 	return 0;
 }
 
-static bool filters_equal(const char *a, const char *b)
-{
-	return !strcmp(a ? a : "", b ? b : "");
-}
-
 /* Drops the events from `first` on that were named before. Groups stay whole: counts are compared in them. */
 static int repeats_drop(struct resolver *resolver, const struct spec *spec, size_t first)
 {
@@ -327,8 +322,8 @@ static int repeats_drop(struct resolver *resolver, const struct spec *spec, size
 		    (same->renamed || def->renamed))
 			return error_set(resolver->error, ERROR_PARAMS,
 					 "two different events are named \"%s\"", def->name);
-		if (same &&
-		    !filters_equal(spec->events[same->origin].filter, spec->events[def->origin].filter))
+		if (same && strcmp(spec->events[same->origin].filter ?: "",
+				   spec->events[def->origin].filter ?: "") != 0)
 			return error_set(
 				resolver->error, ERROR_PARAMS,
 				"\"%s\" is named twice, with different filters; name it once and join them "

@@ -2,6 +2,7 @@
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
 #include "proto/array.h"
+#include "base/fd.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -27,17 +28,11 @@ int dir_list_read(int root, const char *path, bool folders_only, struct dir_list
 {
 	int fd = keeper_open(root, path), code = 0;
 	struct dirent *entry;
-	DIR *dir;
+	DIR *dir = fd_to_folder(fd);
 
 	*folder = (struct dir_list){ 0 };
-	if (fd < 0)
-		return fd;
-	dir = fdopendir(fd);
-	if (!dir) {
-		code = -errno;
-		close(fd);
-		return code;
-	}
+	if (!dir)
+		return fd < 0 ? fd : -errno;
 	while (!code && (entry = readdir(dir)))
 		if (entry->d_name[0] != '.' && (!folders_only || entry->d_type == DT_DIR))
 			code = dir_list_add(folder, entry->d_name);

@@ -8,7 +8,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -52,11 +51,8 @@ struct comparison {
 static __attribute__((format(printf, 2, 3))) int fail(const struct translation *self, const char *format, ...)
 {
 	char fault[1024];
-	va_list arguments;
 
-	va_start(arguments, format);
-	vsnprintf(fault, sizeof(fault), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(fault, format);
 	return error_set(self->error, ERROR_PARAMS, "bad filter \"%.300s\" for \"%s\": %s", self->typed,
 			 self->event->name, fault);
 }

@@ -57,11 +57,6 @@ enum unwind_machine unwind_machine_named(const char *arch)
 	return strcmp(arch, "aarch64") == 0 || strcmp(arch, "arm64") == 0 ? UNWIND_ARM64 : UNWIND_UNKNOWN;
 }
 
-static unsigned int sampled_number(const struct unwind_abi *abi, unsigned int number)
-{
-	return abi->sampled_as ? abi->sampled_as[number] : number;
-}
-
 /* Short expressions may lie in the frame or on the stack, and so are copied. */
 static struct expression expression_keep(const Dwarf_Op *ops, size_t count)
 {
@@ -179,7 +174,7 @@ bool unwind_begin(struct unwind *unwind, enum unwind_machine machine, const stru
 		return false;
 	*unwind = (struct unwind){ .abi = abi, .stack = sample->stack_user, .exact = true };
 	for (unsigned int i = 0; i < abi->count; i++) {
-		uint64_t bit = 1ULL << sampled_number(abi, i);
+		uint64_t bit = 1ULL << (abi->sampled_as ? abi->sampled_as[i] : i);
 		size_t place = (size_t)__builtin_popcountll(mask & (bit - 1));
 
 		if (!(mask & bit))

@@ -54,10 +54,8 @@ static int bridge_run(struct options *options)
 	while (TEMP_FAILURE_RETRY(poll(fds, 2, -1)) > 0) {
 		int moved = fds[1].revents ? bytes_move(fd, STDOUT_FILENO) : 1;
 
-		if (moved == 0 && errno != EPIPE && errno != ECONNRESET) {
-			error_set(&error, ERROR_SYSTEM, "cannot write standard output: %s", strerror(errno));
-			status = fail_with(&error);
-		}
+		if (moved == 0 && errno != EPIPE && errno != ECONNRESET)
+			status = fail_saying("cannot write standard output: %s", strerror(errno));
 		if (moved <= 0 || (fds[0].revents && bytes_move(STDIN_FILENO, fd) < 0))
 			break;
 	}

@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <glob.h>
 #include <linux/perf_event.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -36,11 +35,8 @@ __attribute__((format(printf, 5, 6))) static void note(struct findings *findings
 	static const char *const verdicts[] = { "ok", "limited", "blocked" };
 	struct json_object *finding = command_params("check", check);
 	char detail[ERROR_MESSAGE_MAX];
-	va_list arguments;
 
-	va_start(arguments, format);
-	vsnprintf(detail, sizeof(detail), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(detail, format);
 	member_set_string(finding, "status", verdicts[verdict]);
 	member_set_string(finding, "detail", detail);
 	if (verdict != VERDICT_OK && fix)

@@ -16,11 +16,6 @@ struct follower {
 	bool interrupted;
 };
 
-static void notice_print(const char *message)
-{
-	text_complain("%s", message);
-}
-
 static int follower_open(struct follower *follower, const struct options *options, struct error *error)
 {
 	const char *cursor_path = options_get(options, OPTION_CURSOR_FILE);
@@ -29,7 +24,7 @@ static int follower_open(struct follower *follower, const struct options *option
 		.name = options->arguments[0],
 		.from = options_get(options, OPTION_FROM),
 		.patient = options_get(options, OPTION_WAIT),
-		.notice = notice_print,
+		.notice = text_complain,
 	};
 
 	if (output_open(&follower->sink, options, cursor_path, error) < 0)

@@ -46,10 +46,8 @@ static int helper_read(const struct options *options, struct output_sink *sink)
 	int fds[2], result, status = 0;
 	pid_t pid = pipe2(fds, O_CLOEXEC) < 0 ? -1 : fork();
 
-	if (pid < 0) {
-		error_set(&error, ERROR_SYSTEM, "cannot run " HELPER ": %s", strerror(errno));
-		return fail_with(&error);
-	}
+	if (pid < 0)
+		return fail_saying("cannot run " HELPER ": %s", strerror(errno));
 	if (pid == 0)
 		_exit(dup2(fds[1], STDOUT_FILENO) < 0 ? EXIT_FAILURE
 						      : exec_helper(options, HELPER, false, progress));

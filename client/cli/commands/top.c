@@ -28,9 +28,11 @@ struct top {
 
 static char notice[ERROR_MESSAGE_MAX];
 
-static void notice_keep(const char *message)
+__attribute__((format(printf, 1, 2))) static void notice_keep(const char *format, ...)
 {
-	snprintf(notice, sizeof(notice), "%s", strcmp(message, SUBSCRIPTION_CONNECTED) == 0 ? "" : message);
+	FORMAT_INTO(notice, format);
+	if (strcmp(notice, SUBSCRIPTION_CONNECTED) == 0)
+		notice[0] = '\0';
 }
 
 static void page_show(struct top *top)

@@ -142,7 +142,9 @@ static bool tables_allocate(struct analysis *self)
 	size_t size;
 
 	for (size_t i = 0; i < self->world.pair_count; i++) {
-		size = pair_allocate(&self->world.pairs[i], self->seed);
+		struct pair *pair = &self->world.pairs[i];
+
+		size = open_pairs_init(&pair->table, pair->max_open, &pair->start_needs, self->seed);
 		if (!size || !span_steps_plan(self, i))
 			return false;
 		self->heap_size += size + sizeof(struct pair);

@@ -1,10 +1,10 @@
 #include "decode/tracepoint/constant.h"
 
 #include "decode/tracepoint/system_names.h"
+#include "proto/error.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,11 +16,7 @@ const struct field constant_comm = { .form = FORM_TEXT, .text_max = FIELD_COMM_M
 static __attribute__((format(printf, 2, 3))) bool refuse(struct constant_fault *fault, const char *format,
 							 ...)
 {
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(fault->text, sizeof(fault->text), format, arguments);
-	va_end(arguments);
+	FORMAT_INTO(fault->text, format);
 	return false;
 }
 

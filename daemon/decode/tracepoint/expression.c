@@ -54,79 +54,64 @@ bool expression_add_entry(struct expressions *expressions, struct table_entry en
 	return !expressions->out_of_memory;
 }
 
-static bool divide(const struct node *node, uint64_t left, uint64_t right, uint64_t *value)
+/* C gives no result for a shift by the whole width or more, nor for a division by zero. */
+static bool is_defined(const struct node *node, uint64_t right)
 {
-	uint64_t quotient;
-
-	if (!right)
-		return false;
-	if (!node->is_signed)
-		quotient = left / right;
-	else if (right == UINT64_MAX)
-		quotient = -left;
-	else
-		quotient = (uint64_t)((int64_t)left / (int64_t)right);
-	*value = node->value == OPERATION_DIVIDE ? quotient : left - quotient * right;
-	return true;
+	if (node->value == OPERATION_SHIFT_LEFT || node->value == OPERATION_SHIFT_RIGHT)
+		return right < 8ULL * node->width;
+	return right || (node->value != OPERATION_DIVIDE && node->value != OPERATION_REMAINDER);
 }
 
-static bool operate(const struct node *node, uint64_t left, uint64_t right, uint64_t *value)
+static uint64_t divide(const struct node *node, uint64_t left, uint64_t right)
+{
+	if (!node->is_signed)
+		return left / right;
+	/* Dividing the least number by -1 would trap. */
+	return right == UINT64_MAX ? -left : (uint64_t)((int64_t)left / (int64_t)right);
+}
+
+static uint64_t operate(const struct node *node, uint64_t left, uint64_t right)
 {
 	bool less = node->is_signed ? (int64_t)left < (int64_t)right : left < right;
 
 	switch ((enum operation)node->value) {
 	case OPERATION_OR:
-		*value = left || right;
-		break;
+		return left || right;
 	case OPERATION_AND:
-		*value = left && right;
-		break;
+		return left && right;
 	case OPERATION_BIT_OR:
-		*value = left | right;
-		break;
+		return left | right;
 	case OPERATION_BIT_XOR:
-		*value = left ^ right;
-		break;
+		return left ^ right;
 	case OPERATION_BIT_AND:
-		*value = left & right;
-		break;
+		return left & right;
 	case OPERATION_EQUAL:
-		*value = left == right;
-		break;
+		return left == right;
 	case OPERATION_UNEQUAL:
-		*value = left != right;
-		break;
+		return left != right;
 	case OPERATION_LESS:
-		*value = less;
-		break;
+		return less;
 	case OPERATION_LESS_EQUAL:
-		*value = less || left == right;
-		break;
+		return less || left == right;
 	case OPERATION_GREATER:
-		*value = !less && left != right;
-		break;
+		return !less && left != right;
 	case OPERATION_GREATER_EQUAL:
-		*value = !less;
-		break;
+		return !less;
 	case OPERATION_SHIFT_LEFT:
-		*value = left << right % 64;
-		return right < 8ULL * node->width;
+		return left << right % 64;
 	case OPERATION_SHIFT_RIGHT:
-		*value = node->is_signed ? (uint64_t)((int64_t)left >> right % 64) : left >> right % 64;
-		return right < 8ULL * node->width;
+		return node->is_signed ? (uint64_t)((int64_t)left >> right % 64) : left >> right % 64;
 	case OPERATION_ADD:
-		*value = left + right;
-		break;
+		return left + right;
 	case OPERATION_SUBTRACT:
-		*value = left - right;
-		break;
+		return left - right;
 	case OPERATION_MULTIPLY:
-		*value = left * right;
-		break;
+		return left * right;
+	case OPERATION_DIVIDE:
+		return divide(node, left, right);
 	default:
-		return divide(node, left, right, value);
+		return left - divide(node, left, right) * right;
 	}
-	return true;
 }
 
 // NOLINTBEGIN(misc-no-recursion): HEIGHT_MAX bounds the depth.
@@ -138,8 +123,11 @@ static bool evaluate_binary(const struct expressions *expressions, const struct 
 
 	if (!decided && !expression_integer(expressions, &expressions->nodes[node->b], raw, &right))
 		return false;
-	return operate(node, integer_fit(left, node->width, node->is_signed),
-		       integer_fit(right, node->width, node->is_signed), value);
+	right = integer_fit(right, node->width, node->is_signed);
+	if (!is_defined(node, right))
+		return false;
+	*value = operate(node, integer_fit(left, node->width, node->is_signed), right);
+	return true;
 }
 
 bool expression_integer(const struct expressions *expressions, const struct node *node, struct bytes raw,

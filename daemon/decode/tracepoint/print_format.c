@@ -1,6 +1,7 @@
 #include "decode/tracepoint/print_format.h"
 
 #include "proto/array.h"
+#include "proto/text.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -50,11 +51,6 @@ static struct conversion take_conversion(const char **cursor)
 static bool starts_with(const char *text, const char *prefix)
 {
 	return !strncmp(text, prefix, strlen(prefix));
-}
-
-static bool ends_with(const char *text, const char *suffix)
-{
-	return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
 }
 
 static const struct node *without_casts(const struct expressions *expressions, uint32_t index)
@@ -137,8 +133,8 @@ static void apply_hex(struct compiler *compiler, struct field *field)
 			 (!strcmp(name, "start") || !strcmp(name, "brk") || !strcmp(name, "newsp"));
 
 	if (field->form == FORM_INTEGER && !field->is_signed && field->width >= compiler->kernel->long_size &&
-	    (in_memory || !strcmp(name, "sa_handler") || ends_with(name, "addr") ||
-	     ends_with(name, "address") || ends_with(name, "_ip") || !strcmp(name, "ip") ||
+	    (in_memory || !strcmp(name, "sa_handler") || text_ends_with(name, "addr") ||
+	     text_ends_with(name, "address") || text_ends_with(name, "_ip") || !strcmp(name, "ip") ||
 	     !strcmp(name, "call_site") || starts_with(name, "__probe_")))
 		field->form = FORM_POINTER;
 }
