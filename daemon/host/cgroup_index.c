@@ -3,6 +3,7 @@
 #include "proto/array.h"
 #include "base/clock.h"
 #include "host/cgroup_tree.h"
+#include "base/address_search.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,7 @@
 #define TIME_SAVED_MAX ((int64_t)NS_PER_SECOND / 20)
 
 struct entry {
-	uint64_t id;
+	uint64_t id; /* first, for `address_search` */
 	char *path;
 };
 
@@ -104,13 +105,10 @@ void cgroup_index_free(struct cgroup_index *index)
 const char *cgroup_index_find(const struct cgroup_index *index, uint64_t id)
 {
 	for (const struct listing *listing = index->listings; listing < index->listings + 2; listing++) {
-		const struct entry *entry = listing->count
-						    ? bsearch(&(struct entry){ id }, listing->entries,
-							      listing->count, sizeof(*entry), entry_compare)
-						    : NULL;
+		size_t end = address_search(listing->entries, listing->count, sizeof(struct entry), id);
 
-		if (entry)
-			return entry->path;
+		if (end && listing->entries[end - 1].id == id)
+			return listing->entries[end - 1].path;
 	}
 	return NULL;
 }

@@ -63,11 +63,8 @@ bool cgroup_tree_read_task(int32_t pid, int32_t tid, char path[PATH_MAX])
 
 static const char *mount_check(const char *mount, const char *file)
 {
-	char path[PATH_MAX];
-	int fd;
+	int fd = cgroup_tree_open(mount, file);
 
-	snprintf(path, sizeof(path), "%s/%s", mount, file);
-	fd = keeper_open(KEEPER_ROOT_SYS, path);
 	if (fd < 0)
 		return NULL;
 	close(fd);
@@ -77,13 +74,13 @@ static const char *mount_check(const char *mount, const char *file)
 void cgroup_tree_find(struct cgroup_tree *tree)
 {
 	char path[PATH_MAX], *text = membership_read(getpid(), getpid());
-	const char *v2 = mount_check("fs/cgroup", "cgroup.controllers");
+	const char *v2 = mount_check("fs/cgroup", "/cgroup.controllers");
 
 	if (!v2)
-		v2 = mount_check("fs/cgroup/unified", "cgroup.controllers");
+		v2 = mount_check("fs/cgroup/unified", "/cgroup.controllers");
 	tree->perf_on_v1 = text && membership_find(text, "perf_event", path);
-	tree->perf = tree->perf_on_v1 ? mount_check("fs/cgroup/perf_event", "cgroup.procs") : v2;
-	tree->units = v2 ? v2 : mount_check("fs/cgroup/systemd", "cgroup.procs");
+	tree->perf = tree->perf_on_v1 ? mount_check("fs/cgroup/perf_event", "/cgroup.procs") : v2;
+	tree->units = v2 ? v2 : mount_check("fs/cgroup/systemd", "/cgroup.procs");
 	free(text);
 }
 

@@ -3,6 +3,7 @@
 #include "proto/array.h"
 #include "base/address_search.h"
 #include "host/keeper_client.h"
+#include "base/fd.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -13,6 +14,7 @@
 
 #define NAMES_MAX (1U << 30)
 #define MODULES_FILE_MAX (4U << 20)
+#define NOTES_FILE_MAX (64U << 10)
 #define NO_NAME 0
 /* The file gives no sizes. A function ends where the next symbol of its module begins, and the last one is
  * taken to be a page long at most. */
@@ -133,13 +135,11 @@ static int read_file(FILE *file, struct kernel_symbols *symbols)
 int kernel_symbols_read(int fd, struct kernel_symbols **symbols)
 {
 	struct kernel_symbols *made = calloc(1, sizeof(*made));
-	FILE *file = made ? fdopen(fd, "r") : NULL;
-	int result = file ? read_file(file, made) : -ENOMEM;
+	FILE *file = fd_to_stream(fd);
+	int result = made && file ? read_file(file, made) : -ENOMEM;
 
 	if (file)
 		(void)fclose(file);
-	else
-		close(fd);
 	if (result < 0) {
 		if (made)
 			symbols_free(made);
@@ -267,4 +267,18 @@ bool kernel_symbols_address(const struct kernel_symbols *symbols, const char *na
 		}
 	}
 	return false;
+}
+
+bool kernel_has_build_id(struct build_id wanted)
+{
+	struct build_id running;
+	char *notes;
+	size_t size;
+	bool same;
+
+	if (keeper_read(KEEPER_ROOT_SYS, "kernel/notes", NOTES_FILE_MAX, &notes, &size) < 0)
+		return false;
+	same = build_id_from_notes(notes, size, 4, &running) && build_id_equal(&running, &wanted);
+	free(notes);
+	return same;
 }

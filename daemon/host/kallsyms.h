@@ -4,6 +4,8 @@
  * Reading blocks, so it belongs off the loop. Every call is safe from any thread. */
 #pragma once
 
+#include "privsep/build_id.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -34,3 +36,6 @@ bool kernel_symbols_find(const struct kernel_symbols *symbols, uint64_t address,
 
 /* Where the symbol `name` of the kernel itself, such as "_text", lies. It walks the whole table. */
 bool kernel_symbols_address(const struct kernel_symbols *symbols, const char *name, uint64_t *address);
+
+/* Whether the running kernel is that build, so that its symbols hold for a recording made with it. */
+bool kernel_has_build_id(struct build_id wanted);

@@ -272,11 +272,6 @@ int threads_of_cgroup(int cgroup_fd, struct threads *threads)
 	return result;
 }
 
-int threads_of_host(struct threads *threads)
-{
-	return threads_of_cgroup(-1, threads);
-}
-
 static bool is_spared(const int32_t *spared, int32_t pid)
 {
 	while (*spared && *spared != pid)

@@ -29,7 +29,6 @@ void threads_sort(struct threads *threads);
 
 int threads_join(struct threads *threads, const struct threads *more);
 
-int threads_of_host(struct threads *threads);
 /* With those of the cgroups below it. -1 stands for the whole host. */
 int threads_of_cgroup(int cgroup_fd, struct threads *threads);
 

@@ -23,7 +23,7 @@ int pipeline_init(struct pipeline *pipeline, const struct pipeline_setup *setup)
 	pipeline->encoder = encoder_new(setup->show);
 	if (!pipeline->output || !pipeline->tasks || !pipeline->encoder ||
 	    (setup->live_cgroups && cgroups_new(setup->durable, true, &pipeline->cgroups) < 0) ||
-	    (setup->live_stacks && stacks_new_live(setup->durable, &pipeline->stacks) < 0))
+	    (setup->live_stacks && stacks_new(setup->durable, NULL, &pipeline->stacks) < 0))
 		return -ENOMEM;
 	if (setup->hides_kernel_addresses)
 		encoder_hide_kernel_addresses(pipeline->encoder);
@@ -77,20 +77,18 @@ void pipeline_lost_side_band(struct pipeline *pipeline, uint64_t from, uint64_t 
 		analysis_gap_until(pipeline->analysis, until);
 }
 
+void pipeline_lost_target(struct pipeline *pipeline, uint64_t ts, int32_t tid, const char *reason)
+{
+	pipeline_lost(pipeline,
+		      &(struct loss){ LOSS_TARGET, LOST_UNKNOWN, -1, ts, .reason = reason, .tid = tid });
+}
+
 void pipeline_doubt_execs(struct pipeline *pipeline, uint64_t from)
 {
-	struct loss loss = {
-		.where = LOSS_TARGET,
-		.count = LOST_UNKNOWN,
-		.cpu = -1,
-		.ts = from,
-		.reason =
-			"records of execs were lost, so a task may have left the trace for a set-id program; "
-			"raise -m, or trace its cgroup",
-	};
-
 	if (pipeline->follows_threads)
-		pipeline_lost(pipeline, &loss);
+		pipeline_lost_target(pipeline, from, 0,
+				     "records of execs were lost, so a task may have left the trace for a "
+				     "set-id program; raise -m, or trace its cgroup");
 }
 
 void pipeline_skip(struct pipeline *pipeline, const struct source_record *record, const char *reason)
@@ -181,19 +179,11 @@ static void pipeline_record_loss(struct pipeline *pipeline, const struct record 
 static void pipeline_check_detached(struct pipeline *pipeline, const struct record *exit)
 {
 	enum task_exec exec = tasks_exec_at(pipeline->tasks, exit->task.tid, exit->time);
-	struct loss loss = {
-		.where = LOSS_TARGET,
-		.count = LOST_UNKNOWN,
-		.cpu = -1,
-		.ts = exit->time,
-		.tid = exit->task.tid,
-		.reason =
-			"the kernel does not follow a task into a set-id program, one with file capabilities or "
-			"an unreadable one; trace its cgroup",
-	};
 
 	if (exec == TASK_EXEC_LOADING || (exec == TASK_EXEC_UNSURE && thread_is_running(exit->task.tid)))
-		pipeline_lost(pipeline, &loss);
+		pipeline_lost_target(pipeline, exit->time, exit->task.tid,
+				     "the kernel does not follow a task into a set-id program, one with "
+				     "file capabilities or an unreadable one; trace its cgroup");
 }
 
 static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,

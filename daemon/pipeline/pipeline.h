@@ -63,6 +63,8 @@ void pipeline_feed(struct pipeline *pipeline, const struct source_record *record
 
 /* Reports samples that are missing, and tells the stages that need to know. */
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);
+/* A part of the target is untraced from `ts` on. `tid` is the task, or 0 where that is not known. */
+void pipeline_lost_target(struct pipeline *pipeline, uint64_t ts, int32_t tid, const char *reason);
 
 /* Tells the stages that side-band records (forks, exits, names, mappings) were lost between two times. It
  * writes no line. */

@@ -163,12 +163,6 @@ static int birth_compare(const void *left_birth, const void *right_birth)
 	return (left->time > right->time) - (left->time < right->time);
 }
 
-static void births_sort(struct forks *forks)
-{
-	if (forks->count)
-		qsort(forks->births, forks->count, sizeof(*forks->births), birth_compare);
-}
-
 static bool span_holds(const struct fork_span *span, const struct birth *birth)
 {
 	return span && birth->parent_tid == span->tid && birth->time > span->from &&
@@ -182,7 +176,8 @@ int forks_offspring(struct forks *forks, const struct fork_span *spans, size_t c
 	unsigned char *included = forks->count ? calloc(TID_LIMIT / 8, 1) : NULL;
 	int result = forks->count && !included ? -ENOMEM : 0;
 
-	births_sort(forks);
+	if (forks->count)
+		qsort(forks->births, forks->count, sizeof(*forks->births), birth_compare);
 	for (size_t i = 0; i < forks->count && result == 0; i++) {
 		const struct birth *birth = &forks->births[i];
 		const struct fork_span *span = span_find(spans, count, birth->parent_tid);

@@ -142,9 +142,9 @@ static bool attempts_run(struct switching *switching, const struct producers *pr
 		struct threads born = { 0 };
 		bool missed = forks_missed(switching->forks), sure;
 
-		if ((everyone && forks_offspring(switching->forks, NULL, 0, &switching->suspects) < 0) ||
-		    (everyone && (missed || switching->incomplete) &&
-		     suspects_list_all(switching, producers) < 0))
+		if (everyone &&
+		    (forks_offspring(switching->forks, NULL, 0, &switching->suspects) < 0 ||
+		     ((missed || switching->incomplete) && suspects_list_all(switching, producers) < 0)))
 			return false;
 		forks_forget(switching->forks);
 		sure = attempt_run(switching, producers, enabled, attempt > 0, &born);
@@ -184,9 +184,5 @@ void switching_report_unsure(const struct producers *producers)
 		"the target's forks could not be checked in time, so a new task may be missing or counted twice; trace its cgroup";
 
 	log_session(LOG_WARNING, producers->plan.spec->name, "%s", reason);
-	pipeline_lost(producers->plan.pipeline, &(struct loss){ .where = LOSS_TARGET,
-								.count = LOST_UNKNOWN,
-								.cpu = -1,
-								.ts = clock_now(),
-								.reason = reason });
+	pipeline_lost_target(producers->plan.pipeline, clock_now(), 0, reason);
 }

@@ -104,7 +104,7 @@ static int event_add(struct replay *replay, const struct traced_event *event)
 	    cgroups_new(replay->durable, false, &pipeline->cgroups) < 0)
 		return -1;
 	if ((event_has_frames(&event->attr) || recorded_trace_may_trace(event)) && !pipeline->stacks &&
-	    stacks_new_replay(&origin, &pipeline->stacks) < 0)
+	    stacks_new(NULL, &origin, &pipeline->stacks) < 0)
 		return -1;
 	return encoder_add_event(pipeline->encoder, event);
 }

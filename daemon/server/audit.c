@@ -3,7 +3,9 @@
 #include "base/log.h"
 #include "proto/json_get.h"
 #include "server/peer.h"
+#include "base/fd.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,17 +18,14 @@ struct peer_text {
 /* Under sudo the uid is root's, and the login uid still tells the person. It is -1 where nobody logged in. */
 static uid_t login_uid(pid_t pid)
 {
-	char path[32], digits[16];
-	uid_t uid = (uid_t)-1;
-	FILE *file;
+	char path[32], *digits;
+	uid_t uid;
 
 	snprintf(path, sizeof(path), "/proc/%d/loginuid", pid);
-	file = fopen(path, "re");
-	if (!file)
-		return uid;
-	if (fgets(digits, sizeof(digits), file))
-		uid = (uid_t)strtoul(digits, NULL, 10);
-	fclose(file);
+	if (fd_read_all(open(path, O_RDONLY | O_CLOEXEC), 16, &digits, NULL) < 0)
+		return (uid_t)-1;
+	uid = (uid_t)strtoul(digits, NULL, 10);
+	free(digits);
 	return uid;
 }
 

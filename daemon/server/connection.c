@@ -205,11 +205,6 @@ int connection_own(struct connection *connection, struct registry_entry *entry)
 	return 0;
 }
 
-const struct peer *connection_peer(const struct connection *connection)
-{
-	return &connection->peer;
-}
-
 static void request_refuse(struct connection *connection, const struct error *error)
 {
 	evbuffer_drain(connection->input, evbuffer_get_length(connection->input));
@@ -254,7 +249,7 @@ static void request_handle(struct connection *connection, size_t size)
 	connection->state = CONNECTION_ANSWERING;
 	connection_memory_update(connection);
 	if (result > 0)
-		options->dispatch(options->context, connection, &connection->request);
+		options->dispatch(options->context, connection, &connection->peer, &connection->request);
 	else if (result < 0)
 		connection_fail(connection, &error, NULL);
 	else

@@ -23,7 +23,8 @@ struct connections_options {
 	size_t limit;
 	/* Must lead to one of the calls below that answer, now or later. The request lasts until then, and so
 	 * does the connection. */
-	void (*dispatch)(void *context, struct connection *connection, const struct rpc_request *request);
+	void (*dispatch)(void *context, struct connection *connection, const struct peer *peer,
+			 const struct rpc_request *request);
 	void *context;
 };
 
@@ -36,8 +37,6 @@ size_t connections_count(const struct connections *all);
 
 /* Whether any client is in the middle of asking; or, with `or_unsent`, waits for anything. */
 bool connections_are_busy(const struct connections *all, bool or_unsent);
-
-const struct peer *connection_peer(const struct connection *connection);
 
 /* Each of these answers the request, and takes over the JSON values, which may be NULL. */
 void connection_reply(struct connection *connection, struct json_object *result);

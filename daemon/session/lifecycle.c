@@ -233,12 +233,8 @@ static void probes_finish(struct session *session)
 		 "the file of %s was replaced, and the probe stays with the old one; start the session again",
 		 tracer->defs[session->result].name);
 	log_session(LOG_WARNING, tracer->spec->name, "%s", reason);
-	pipeline_lost(&tracer->pipeline,
-		      &(struct loss){ .where = LOSS_TARGET,
-				      .count = LOST_UNKNOWN,
-				      .cpu = -1,
-				      .ts = MAX(session->probes_looked, tracer->state->started),
-				      .reason = reason });
+	pipeline_lost_target(&tracer->pipeline, MAX(session->probes_looked, tracer->state->started), 0,
+			     reason);
 	drain_commit(tracer->drain);
 }
 
@@ -252,13 +248,7 @@ static void snapshot_work(void *context)
 	struct session *session = context;
 	struct snapshot_job *job = session->snapshot_jobs;
 
-	job->result = job->reading ? 0 : recorder_open(session->tracer, &job->reading, &job->error);
-	if (job->result == 0)
-		job->result = recorder_next(job->reading, &job->error);
-	if (job->reading) {
-		job->fd = recorder_file(job->reading);
-		job->last = recorder_is_done(job->reading);
-	}
+	job->result = recorder_next(session->tracer, &job->reading, &job->fd, &job->last, &job->error);
 }
 
 void session_snapshot_release(struct snapshot_job *job)

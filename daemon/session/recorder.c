@@ -54,9 +54,9 @@ struct reading {
 static void reading_release_copies(struct reading *reading)
 {
 	merge_free(reading->merge);
-	for (; reading->buffer_count; reading->buffer_count--)
-		reading->buffers[reading->buffer_count - 1]->free(
-			reading->buffers[reading->buffer_count - 1]);
+	for (size_t i = 0; i < reading->buffer_count; i++)
+		reading->buffers[i]->free(reading->buffers[i]);
+	reading->buffer_count = 0;
 	while (reading->ring_count)
 		ring_unmap(&reading->rings[--reading->ring_count].ring);
 	reading->merge = NULL;
@@ -311,38 +311,24 @@ static int piece_write(struct reading *reading)
 	return output_flush(reading->pipeline.output);
 }
 
-static int result_explain(int result, struct error *error)
+int recorder_next(struct tracer *tracer, struct reading **reading, int *fd, bool *last, struct error *error)
 {
-	return result < 0 ? error_set(error, ERROR_SYSTEM, "cannot take the snapshot: %s", strerror(-result))
-			  : 0;
-}
+	int result;
 
-int recorder_open(struct tracer *tracer, struct reading **reading, struct error *error)
-{
-	if (!tracer->capture)
+	if (!*reading && !tracer->capture)
 		return error_set(error, ERROR_STATE, "session \"%s\" was stopped", tracer->spec->name);
-	return result_explain(reading_open(tracer, NULL, reading), error);
-}
-
-int recorder_next(struct reading *reading, struct error *error)
-{
-	int result = piece_write(reading);
-
+	result = *reading ? 0 : reading_open(tracer, NULL, reading);
+	if (result == 0) {
+		result = piece_write(*reading);
+		*fd = (*reading)->fd;
+		*last = (*reading)->done;
+	}
 	/* Unmapping the copies is slow, so do it on this thread, and not in `recorder_close` on the event
 	 * loop. */
-	if (reading->done)
-		reading_release_copies(reading);
-	return result_explain(result, error);
-}
-
-int recorder_file(const struct reading *reading)
-{
-	return reading->fd;
-}
-
-bool recorder_is_done(const struct reading *reading)
-{
-	return reading->done;
+	if (*last)
+		reading_release_copies(*reading);
+	return result < 0 ? error_set(error, ERROR_SYSTEM, "cannot take the snapshot: %s", strerror(-result))
+			  : 0;
 }
 
 /* The snapshot was too large: only the fraction `share` of it could be stored. Leaves out the oldest records,

@@ -12,19 +12,13 @@
 
 struct reading;
 
-/* Copies what the rings hold now. The reading outlives the session's events, but not its tracer. */
-int recorder_open(struct tracer *tracer, struct reading **reading, struct error *error);
-
 /* Needs no tracer, and accepts NULL. */
 void recorder_close(struct reading *reading);
 
-/* Puts the next piece of whole lines in place of the last one, in the file `recorder_file`, which stays the
- * reading's. */
-int recorder_next(struct reading *reading, struct error *error);
-int recorder_file(const struct reading *reading);
-
-/* Whether the latest piece was the last. */
-bool recorder_is_done(const struct reading *reading);
-
 /* Stores the snapshot of the oldest trigger that waits for one, announces it, and commits. */
 void recorder_serve_trigger(struct tracer *tracer);
+
+/* Puts the next piece of whole lines in place of the last one, in the file `*fd`, which stays the
+ * reading's. The first call copies what the rings hold now into `*reading`, which outlives the session's
+ * events, but not its tracer. `*last` says whether the snapshot is complete. */
+int recorder_next(struct tracer *tracer, struct reading **reading, int *fd, bool *last, struct error *error);

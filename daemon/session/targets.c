@@ -70,7 +70,7 @@ static int attachment_prepare(void *context, size_t count, struct error *error)
 {
 	struct attachment *attachment = context;
 	struct tracer *tracer = attachment->tracer;
-	struct charge charge = { tracer_memory(tracer, &attachment->all),
+	struct charge charge = { tracer_memory(tracer, tracer->state, &attachment->all),
 				 producers_descriptors(&tracer->producers) +
 					 count * target_descriptors(tracer, &attachment->cpus) +
 					 (RING_KINDS + 1) * (uint64_t)cpu_set_count(&attachment->cpus) };
@@ -115,10 +115,8 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 	if (target_open(attachment, (struct producer_target){ -1, cgroup_fd }, error) < 0)
 		return -1;
 	/* A task that this misses is looked up when it is first seen. */
-	if (cgroup_fd >= 0 && !tracer->spec->count)
+	if ((cgroup_fd >= 0 || attachment->first) && !tracer->spec->count)
 		threads_of_cgroup(cgroup_fd, &running);
-	else if (attachment->first && !tracer->spec->count)
-		threads_of_host(&running);
 	for (size_t i = 0; i < running.count; i++)
 		thread_attach_learn(&tracer->producers, &running.items[i]);
 	threads_release(&running);

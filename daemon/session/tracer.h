@@ -119,8 +119,9 @@ void tracer_add_own(struct tracer *tracer, pid_t pid);
 bool tracer_pass(struct tracer *tracer, uint64_t limit);
 bool tracer_has_work(const struct tracer *tracer);
 
-/* The memory that the session may use with rings on these CPUs. */
-uint64_t tracer_memory(const struct tracer *tracer, const struct cpu_set *cpus);
+/* The memory that the session may use with rings on these CPUs. `state` may be one that is not stored yet. */
+uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *state,
+		       const struct cpu_set *cpus);
 
 /* What reading out its recorder takes. Any thread may ask. */
 uint64_t tracer_snapshot_memory(const struct tracer *tracer);

@@ -161,8 +161,8 @@ uint64_t tracer_snapshot_memory(const struct tracer *tracer)
 	return RECORDER_READING_BYTES + (uint64_t)cpus * reading_memory_per_cpu(tracer, tracer->state);
 }
 
-uint64_t tracer_memory_for(const struct tracer *tracer, const struct tracer_state *state,
-			   const struct cpu_set *cpus)
+uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *state,
+		       const struct cpu_set *cpus)
 {
 	const struct analysis *analysis = tracer->pipeline.analysis;
 	uint64_t bytes = tracer_durable_size(tracer, state) + backlog_file_size(state->backlog_bytes);
@@ -189,11 +189,6 @@ uint64_t tracer_memory_for(const struct tracer *tracer, const struct tracer_stat
 			bytes += per_cpu;
 	}
 	return bytes;
-}
-
-uint64_t tracer_memory(const struct tracer *tracer, const struct cpu_set *cpus)
-{
-	return tracer_memory_for(tracer, tracer->state, cpus);
 }
 
 static int pipeline_build(struct tracer *tracer)

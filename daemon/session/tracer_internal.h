@@ -13,11 +13,8 @@ int tracer_load_spec(struct tracer *tracer, const char *text, struct error *erro
 int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, struct error *error);
 int tracer_load_target(struct tracer *tracer, const bool *was_wide, struct error *error);
 
-/* The size of the durable memory, and all the memory that the session may use. They take `state` because they
- * are needed before the tracer has its own. */
+/* The size of the durable memory. It takes `state` because it is needed before the tracer has its own. */
 size_t tracer_durable_size(const struct tracer *tracer, const struct tracer_state *state);
-uint64_t tracer_memory_for(const struct tracer *tracer, const struct tracer_state *state,
-			   const struct cpu_set *cpus);
 
 /* Makes the backlog, the pipeline, the capture, the producers and the drain. It opens no event. */
 int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error);

@@ -145,7 +145,7 @@ static int tracer_try_open(struct tracer *tracer, const struct session_request *
 	if (threads_check_namespace(tracer->spec, request->asker, error) < 0 ||
 	    tracer_prepare(tracer, &state, shrink, error) < 0 || targets_check(tracer, &cpus, error) < 0 ||
 	    budget_charge(tracer->host->budget, &tracer->charge,
-			  (struct charge){ tracer_memory_for(tracer, &state, &cpus), 0 }, error) < 0 ||
+			  (struct charge){ tracer_memory(tracer, &state, &cpus), 0 }, error) < 0 ||
 	    state_create(tracer, &state, request, expanded, &kept_defs, error) < 0 ||
 	    targets_open(tracer, request->client_pid, error) < 0)
 		return -1;

@@ -68,7 +68,7 @@ void tracer_close_events(struct tracer *tracer)
 	tracer->capture = tracer->producers.plan.capture = NULL;
 	keeper_release(tracer->number, KEEPER_HANDLE_EVENTS);
 	budget_charge(tracer->host->budget, &tracer->charge,
-		      (struct charge){ tracer_memory(tracer, &none), 0 }, NULL);
+		      (struct charge){ tracer_memory(tracer, tracer->state, &none), 0 }, NULL);
 }
 
 void tracer_free(struct tracer *tracer, bool release)

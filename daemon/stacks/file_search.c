@@ -5,6 +5,7 @@
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
 #include "proto/hash.h"
+#include "host/kallsyms.h"
 
 #include <elf.h>
 #include <errno.h>
@@ -20,7 +21,6 @@
 
 #define KERNEL_PATH "[kernel.kallsyms]"
 #define VDSO_PATH "[vdso]"
-#define NOTES_BYTES_MAX (64U << 10)
 #define ROOTS_MAX (PROCESS_ANCESTORS_MAX + 3)
 
 struct recorded {
@@ -129,9 +129,6 @@ static void note_unverified(struct file_search *search, const char *path)
 bool file_search_is_this_kernel(struct file_search *search, const struct build_id *recorded)
 {
 	struct build_id wanted = recorded && recorded->size ? *recorded : recorded_id(search, KERNEL_PATH);
-	struct build_id running = { 0 };
-	char *notes;
-	size_t size;
 
 	if (search->live)
 		return true;
@@ -140,11 +137,7 @@ bool file_search_is_this_kernel(struct file_search *search, const struct build_i
 			note_unverified(search, KERNEL_PATH);
 		return search->replay.same_release;
 	}
-	if (keeper_read(KEEPER_ROOT_SYS, "kernel/notes", NOTES_BYTES_MAX, &notes, &size) < 0)
-		return false;
-	build_id_from_notes(notes, size, 4, &running);
-	free(notes);
-	return build_id_equal(&running, &wanted);
+	return kernel_has_build_id(wanted);
 }
 
 /* The pids in whose root directories to look: the process, then its ancestors, which likely share its root

@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "elf/demangle.h"
+#include "base/address_search.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -16,7 +17,7 @@
 #define LINE_BYTES_MIN 16U
 
 struct jit_entry {
-	uint64_t address;
+	uint64_t address; /* first, for `address_search` */
 	uint32_t size;
 	uint32_t name; /* in the text, and so also the entry's age */
 };
@@ -168,21 +169,14 @@ void jit_map_update(struct jit_map *map, int fd)
 	map->seen_size = size;
 }
 
-static int entry_holds(const void *key, const void *element)
-{
-	const struct jit_entry *entry = element;
-	uint64_t address = *(const uint64_t *)key;
-
-	return address < entry->address ? -1 : !entry_reaches(entry, address);
-}
-
 bool jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *symbol)
 {
-	const struct jit_entry *entry =
-		map->count ? bsearch(&address, map->entries, map->count, sizeof(*entry), entry_holds) : NULL;
+	size_t end = address_search(map->entries, map->count, sizeof(struct jit_entry), address);
+	const struct jit_entry *entry = end ? &map->entries[end - 1] : NULL;
 
-	if (entry)
-		*symbol = (struct symbol){ map->text + entry->name, (uint32_t)strlen(map->text + entry->name),
-					   entry->address };
-	return entry != NULL;
+	if (!entry || !entry_reaches(entry, address))
+		return false;
+	*symbol = (struct symbol){ map->text + entry->name, (uint32_t)strlen(map->text + entry->name),
+				   entry->address };
+	return true;
 }

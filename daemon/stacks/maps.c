@@ -70,11 +70,6 @@ int maps_new(struct durable *durable, struct maps **maps)
 	return 0;
 }
 
-void maps_free(struct maps *maps)
-{
-	free(maps);
-}
-
 static uint64_t serial_next(struct maps *maps)
 {
 	journal_touch(&maps->journal, &maps->store->serial, sizeof(uint64_t));

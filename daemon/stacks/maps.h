@@ -31,8 +31,8 @@ struct space_state {
 };
 
 size_t maps_durable_size(void);
+/* The caller frees the result. */
 int maps_new(struct durable *durable, struct maps **maps);
-void maps_free(struct maps *maps);
 
 /* A pointer to a space is valid until another space is begun or added to, since that may evict it. */
 struct space *maps_find_space(struct maps *maps, int32_t pid, uint64_t time);

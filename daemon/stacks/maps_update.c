@@ -54,7 +54,7 @@ void maps_update_free(struct maps_update *update)
 {
 	if (!update)
 		return;
-	maps_free(update->maps);
+	free(update->maps);
 	free(update);
 }
 

@@ -68,7 +68,7 @@ static size_t own_kernel_depth(void)
 	return depth;
 }
 
-static int stacks_new(struct durable *durable, const struct stacks_replay *replay, struct stacks **stacks)
+int stacks_new(struct durable *durable, const struct stacks_replay *replay, struct stacks **stacks)
 {
 	struct stacks *self = calloc(1, sizeof(*self));
 
@@ -86,16 +86,6 @@ static int stacks_new(struct durable *durable, const struct stacks_replay *repla
 	self->kernel_depth = replay ? PERF_MAX_STACK_DEPTH : own_kernel_depth();
 	*stacks = self;
 	return 0;
-}
-
-int stacks_new_live(struct durable *durable, struct stacks **stacks)
-{
-	return stacks_new(durable, NULL, stacks);
-}
-
-int stacks_new_replay(const struct stacks_replay *replay, struct stacks **stacks)
-{
-	return stacks_new(NULL, replay, stacks);
 }
 
 void stacks_free(struct stacks *stacks)

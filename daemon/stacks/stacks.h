@@ -19,12 +19,11 @@ size_t stacks_durable_size(void);
 /* The most that its caches and address spaces hold together. */
 size_t stacks_memory_size(void);
 
-/* Blocks while it reads the kernel's symbols, unless another session has them. */
-int stacks_new_live(struct durable *durable, struct stacks **stacks);
+/* A live session passes `durable`, and a recording passes `replay`; the other is NULL. Live, it blocks while
+ * it reads the kernel's symbols, unless another session has them. A replay keeps its address spaces in memory
+ * of its own, and never asks this host about a pid. */
+int stacks_new(struct durable *durable, const struct stacks_replay *replay, struct stacks **stacks);
 void stacks_free(struct stacks *stacks);
-
-/* Keeps its address spaces in memory of its own, and never asks this host about a pid. */
-int stacks_new_replay(const struct stacks_replay *replay, struct stacks **stacks);
 
 /* One entry of a recording's table of build ids, before the records that need it. Returns 0 or -ENOMEM. */
 int stacks_add_build_id(struct stacks *stacks, const char *path, struct bytes build_id);

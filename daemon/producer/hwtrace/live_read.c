@@ -179,12 +179,10 @@ bool hwtrace_drain(struct producer *producer, struct pipeline *pipeline, uint64_
 	if (trace->restart_unreported)
 		aux_report_loss(pipeline, LOSS_RESTART, -1, 0, "trace that was not decoded yet is gone");
 	if (trace->members_missed_at)
-		pipeline_lost(
-			pipeline,
-			&(struct loss){
-				LOSS_TARGET, LOST_UNKNOWN, -1, trace->members_missed_at,
-				.reason =
-					"a task was forked while the hardware trace's group was being opened, and may lack the group's other events; start again, or trace its cgroup" });
+		pipeline_lost_target(
+			pipeline, trace->members_missed_at, 0,
+			"a task was forked while the hardware trace's group was being opened, and "
+			"may lack the group's other events; start again, or trace its cgroup");
 	trace->restart_unreported = false;
 	trace->members_missed_at = 0;
 	read_clock(trace);

@@ -1,6 +1,7 @@
 #include "producer/hwtrace/perf_clock.h"
 
 #include "base/clock.h"
+#include "base/address_search.h"
 
 #define READING_SPACING_NS (100 * NS_PER_MS)
 #define READING_TRIES 4
@@ -74,21 +75,13 @@ void perf_clock_add(struct perf_clock *clock, struct perf_clock_reading reading)
 uint64_t perf_clock_to_monotonic(const struct perf_clock *clock, uint64_t time)
 {
 	const struct perf_clock_reading *before, *after;
-	size_t low = 0, high = clock->count;
+	size_t passed = address_search(clock->readings, clock->count, sizeof(*before), time);
 	double slope;
 
-	if (!high)
+	if (!clock->count)
 		return time;
-	while (high - low > 1) {
-		size_t middle = low + (high - low) / 2;
-
-		if (clock->readings[middle].perf <= time)
-			low = middle;
-		else
-			high = middle;
-	}
-	before = &clock->readings[low];
-	if (time < before->perf || high == clock->count)
+	before = &clock->readings[passed ? passed - 1 : 0];
+	if (!passed || passed == clock->count)
 		return before->monotonic + (time - before->perf);
 	after = before + 1;
 	slope = (double)(after->monotonic - before->monotonic) / (double)(after->perf - before->perf);

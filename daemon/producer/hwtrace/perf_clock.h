@@ -18,7 +18,7 @@ struct perf_clock {
 	uint64_t tsc; /* at the last reading */
 	size_t count;
 	struct perf_clock_reading {
-		uint64_t perf, monotonic;
+		uint64_t perf, monotonic; /* `perf` is first, for `address_search` */
 	} readings[PERF_CLOCK_READINGS];
 };
 

@@ -1,6 +1,7 @@
 #include "producer/hwtrace/switch_log.h"
 
 #include "proto/cpu_set.h"
+#include "base/address_search.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 
 /* One thread's stay on a CPU. It lasts until the next turn. */
 struct turn {
-	uint64_t since;
+	uint64_t since; /* first, for `address_search` */
 	int32_t pid, tid;
 };
 
@@ -146,18 +147,12 @@ enum switch_log_answer switch_log_find(const struct switch_log *log, int cpu, ui
 				       int32_t *tid)
 {
 	const struct turns *turns = cpu >= 0 && (size_t)cpu < log->cpu_count ? &log->cpus[cpu] : NULL;
-	size_t low = 0, high = turns ? turns->count : 0;
+	size_t low;
 
-	if (!high)
+	if (!turns || !turns->count)
 		return SWITCH_LOG_NOT_YET;
-	while (high - low > 1) {
-		size_t middle = low + (high - low) / 2;
-
-		if (turns->all[middle].since <= time)
-			low = middle;
-		else
-			high = middle;
-	}
+	/* The last turn that began by then, or else the first. */
+	low = address_search(turns->all + 1, turns->count - 1, sizeof(struct turn), time);
 	if (turns->all[low].tid == TID_BETWEEN && ++low == turns->count)
 		return SWITCH_LOG_NOT_YET;
 	if (turns->all[low].tid < 0)

@@ -89,11 +89,6 @@ int counters_new(const struct spec *spec, const struct event_def *defs, size_t c
 	return 0;
 }
 
-void counters_free(struct counters *counters)
-{
-	free(counters);
-}
-
 static void reading_add(struct reading *sum, const struct reading *reading)
 {
 	sum->value += reading->value;
@@ -110,13 +105,16 @@ static void reading_add_descriptor(struct reading *sum, int fd)
 		reading_add(sum, &reading);
 }
 
-void counters_read(struct counters *counters, size_t event, int fd)
+void counters_read(void *context, size_t event, int fd)
 {
+	struct counters *counters = context;
+
 	reading_add_descriptor(&counters->counters[event].sum, fd);
 }
 
-void counters_retire(struct counters *counters, size_t event, int fd)
+void counters_retire(void *context, size_t event, int fd)
 {
+	struct counters *counters = context;
 	struct reading *retired = &counters->state->counters[event].retired;
 
 	durable_touch(counters->durable, retired, sizeof(*retired));

@@ -17,16 +17,17 @@ struct output;
 size_t counters_durable_size(size_t event_count);
 
 /* Borrows `defs`, and takes one part of the durable memory. `now` starts the first interval, unless another
- * worker already did. */
+ * worker already did. The caller frees the result. */
 int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
 		 uint64_t now, struct counters **counters);
-void counters_free(struct counters *counters);
+
+/* In the next two calls `context` is the `struct counters`, so that they can be given to `capture_visit`. */
 
 /* Adds one descriptor to the coming lines. Reading an event that runs on another CPU waits for that CPU. */
-void counters_read(struct counters *counters, size_t event, int fd);
+void counters_read(void *context, size_t event, int fd);
 
 /* Keeps the final count of a descriptor that is about to be closed while the session goes on. */
-void counters_retire(struct counters *counters, size_t event, int fd);
+void counters_retire(void *context, size_t event, int fd);
 
 /* Ends the interval at `now`. `events` are the ones loaded from the defs. */
 void counters_write(struct counters *counters, struct traced_event *const *events, struct output *output,

@@ -49,7 +49,7 @@ static int perf_create(const struct producer_plan *plan, struct producer **produ
 
 static void perf_free(struct producer *producer)
 {
-	counters_free(((struct perf_events *)producer)->counters);
+	free(((struct perf_events *)producer)->counters);
 	free(producer);
 }
 
@@ -185,22 +185,12 @@ static void perf_close_thread(struct producer *producer, int32_t tid)
 	capture_close_thread(plan_of(producer)->capture, tid);
 }
 
-static void counter_retire(void *counters, size_t event, int fd)
-{
-	counters_retire(counters, event, fd);
-}
-
 static void perf_retire(struct producer *producer, const struct cpu_set *cpus)
 {
 	struct perf_events *self = (struct perf_events *)producer;
 
 	if (self->counters)
-		capture_visit(self->plan->capture, cpus, counter_retire, self->counters);
-}
-
-static void counter_read(void *counters, size_t event, int fd)
-{
-	counters_read(counters, event, fd);
+		capture_visit(self->plan->capture, cpus, counters_retire, self->counters);
 }
 
 static void perf_report(struct producer *producer)
@@ -210,7 +200,7 @@ static void perf_report(struct producer *producer)
 
 	if (!self->counters)
 		return;
-	capture_visit(plan->capture, NULL, counter_read, self->counters);
+	capture_visit(plan->capture, NULL, counters_read, self->counters);
 	counters_write(self->counters, plan->events, plan->pipeline->output, plan->pipeline->encoder,
 		       clock_now());
 }

@@ -55,7 +55,8 @@ static const struct method *method_find(const char *name, struct call *call)
 	return NULL;
 }
 
-void methods_dispatch(void *context, struct connection *connection, const struct rpc_request *request)
+void methods_dispatch(void *context, struct connection *connection, const struct peer *peer,
+		      const struct rpc_request *request)
 {
 	struct call *call = calloc(1, sizeof(*call));
 	const struct method *method;
@@ -69,7 +70,7 @@ void methods_dispatch(void *context, struct connection *connection, const struct
 	}
 	call->methods = context;
 	call->connection = connection;
-	call->peer = connection_peer(connection);
+	call->peer = peer;
 	call->params = (struct value_source){ request->params, "", &call->error };
 	call->time = clock_now();
 	method = method_find(request->method, call);

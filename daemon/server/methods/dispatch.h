@@ -4,4 +4,5 @@
 #include "server/methods/call.h"
 
 /* For `connections_options.dispatch`, with a `struct methods` as its context. */
-void methods_dispatch(void *context, struct connection *connection, const struct rpc_request *request);
+void methods_dispatch(void *context, struct connection *connection, const struct peer *peer,
+		      const struct rpc_request *request);

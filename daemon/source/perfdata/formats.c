@@ -13,7 +13,6 @@
 #include <sys/utsname.h>
 
 #define TRACING_MAGIC "\x17\x08\x44tracing"
-#define NOTES_MAX (64U << 10)
 /* Each event compiles its format anew. This limit keeps a small file with many events from taking much
  * memory. */
 #define COMPILED_FREE_BYTES (4U << 20)
@@ -27,20 +26,6 @@ struct recorded_kernel {
 	bool symbols_tried;
 };
 
-static bool build_id_is_running(const struct perfdata_build_id *recorded)
-{
-	struct build_id running, wanted = build_id_from_bytes(recorded->id, recorded->size);
-	char *notes;
-	size_t size;
-	bool same;
-
-	if (keeper_read(KEEPER_ROOT_SYS, "kernel/notes", NOTES_MAX, &notes, &size) < 0)
-		return false;
-	same = build_id_from_notes(notes, size, 4, &running) && build_id_equal(&running, &wanted);
-	free(notes);
-	return same;
-}
-
 /* Different kernel builds can share a release name. So without a build id, the host name must match too. */
 bool formats_kernel_is_same(const struct perfdata_info *info)
 {
@@ -48,7 +33,8 @@ bool formats_kernel_is_same(const struct perfdata_info *info)
 
 	for (size_t i = 0; i < info->build_id_count; i++)
 		if (!strcmp(info->build_ids[i].path, KERNEL_MAP_NAME))
-			return build_id_is_running(&info->build_ids[i]);
+			return kernel_has_build_id(
+				build_id_from_bytes(info->build_ids[i].id, info->build_ids[i].size));
 	return !uname(&host) && info->release && !strcmp(info->release, host.release) && info->host &&
 	       !strcmp(info->host, host.nodename) && info->arch && !strcmp(info->arch, host.machine);
 }
@@ -82,18 +68,6 @@ static const char *function_name(void *functions, uint64_t address)
 	return symbol.module && kernel->shift ? NULL : symbol.name;
 }
 
-static bool type_size(void *context, const char *type, uint64_t *size)
-{
-	(void)context;
-	return btf_running_kernel()->type_size(btf_running_kernel()->context, type, size);
-}
-
-static bool enum_value(void *context, const char *name, int64_t *value)
-{
-	(void)context;
-	return btf_running_kernel()->enum_value(btf_running_kernel()->context, name, value);
-}
-
 static struct recorded_kernel *kernel_describe(struct perfdata *data, unsigned int long_size)
 {
 	struct recorded_kernel *kernel = calloc(1, sizeof(*kernel));
@@ -107,8 +81,9 @@ static struct recorded_kernel *kernel_describe(struct perfdata *data, unsigned i
 		kernel->plan.arch = kernel->arch;
 	}
 	if (data->info.same_kernel) {
-		kernel->plan.type_size = type_size;
-		kernel->plan.enum_value = enum_value;
+		/* These two do not use their context. */
+		kernel->plan.type_size = btf_running_kernel()->type_size;
+		kernel->plan.enum_value = btf_running_kernel()->enum_value;
 		kernel->plan.functions_load = functions_load;
 		kernel->plan.function_name = function_name;
 	}
@@ -198,7 +173,7 @@ void formats_compile(struct perfdata *data, size_t first)
 
 void formats_free(struct perfdata *data)
 {
-	if (data->kernel && data->kernel->symbols)
+	if (data->kernel)
 		kernel_symbols_put(data->kernel->symbols);
 	free(data->kernel);
 	free((void *)data->tracing.data);

@@ -13,6 +13,8 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
+#include <stdlib.h>
+
 #include <cmocka.h>
 
 static struct durable *durable;
@@ -21,14 +23,13 @@ static int memory_fd;
 
 static void worker_start(struct spec spec, const struct event_def *def)
 {
-	counters_free(counters);
+	free(counters);
 	durable_free(durable);
 	assert_int_equal(durable_attach(memory_fd, durable_file_size(counters_durable_size(1)), &durable), 0);
 	assert_int_equal(counters_new(&spec, def, 1, durable, 1000, &counters), 0);
 }
 
-static void offer(void (*take)(struct counters *, size_t, int), uint64_t value, uint64_t enabled,
-		  uint64_t running)
+static void offer(void (*take)(void *, size_t, int), uint64_t value, uint64_t enabled, uint64_t running)
 {
 	uint64_t reading[] = { value, enabled, running };
 	int fds[2];

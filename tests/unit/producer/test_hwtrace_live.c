@@ -83,7 +83,7 @@ static int set_up(void **state)
 	for (uint32_t i = 0; i < 2; i++)
 		encoder_add_event(pipeline.encoder,
 				  events[i] = event_create(defs[i].name, i, &defs[i].attr, NULL));
-	assert_return_code(stacks_new_replay(&(struct stacks_replay){ "x86_64" }, &pipeline.stacks), 0);
+	assert_return_code(stacks_new(NULL, &(struct stacks_replay){ "x86_64" }, &pipeline.stacks), 0);
 	map_toy();
 	toy.sync_period = 200;
 	clock_is_withheld = false;

@@ -31,7 +31,7 @@ static void attach(struct fixture *fixture)
 
 static void detach(struct fixture *fixture)
 {
-	maps_free(fixture->maps);
+	free(fixture->maps);
 	durable_free(fixture->durable);
 }
 

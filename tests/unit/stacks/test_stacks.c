@@ -24,14 +24,14 @@ static int set_up_live(void **state)
 {
 	(void)state;
 	return durable_attach(-1, durable_file_size(stacks_durable_size()), &durable) ||
-	       stacks_new_live(durable, &stacks);
+	       stacks_new(durable, NULL, &stacks);
 }
 
 static int set_up_replay(void **state)
 {
 	(void)state;
 	durable = NULL;
-	return stacks_new_replay(&(struct stacks_replay){ .arch = "x86_64" }, &stacks);
+	return stacks_new(NULL, &(struct stacks_replay){ .arch = "x86_64" }, &stacks);
 }
 
 static int tear_down(void **state)

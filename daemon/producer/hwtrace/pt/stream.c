@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define LOAD_MAX (256U << 10)
 /* A stretch is decoded again only for new data of at least this fraction of its size, or the work would grow
@@ -223,7 +224,7 @@ void pt_stream_cut(struct pt_stream *stream, uint64_t offset)
 static void search_from(struct pt_stream *stream, size_t start)
 {
 	stream->state = STREAM_SEARCHING;
-	stream->start = start < stream->window_size ? start : stream->window_size;
+	stream->start = MIN(start, stream->window_size);
 	stream->given = 0;
 	stream->continues = false;
 }
@@ -252,8 +253,7 @@ static bool window_append(struct pt_stream *stream, const unsigned char *data, s
 /* Moves pieces into the window, up to the next break. Returns false where the first begins with a gap. */
 static bool load(struct pt_stream *stream)
 {
-	const size_t kept = stream->window_size - stream->start,
-		     limit = kept + (kept > LOAD_MAX ? kept : LOAD_MAX);
+	const size_t kept = stream->window_size - stream->start, limit = kept + MAX(kept, LOAD_MAX);
 	bool first = true;
 
 	if (stream->start)
@@ -265,7 +265,7 @@ static bool load(struct pt_stream *stream)
 	for (; stream->first && stream->window_size < limit; first = false) {
 		struct piece *piece = stream->first;
 		const uint64_t offset = piece->offset + piece->used;
-		size_t size = piece->size - piece->used;
+		size_t size = MIN(piece->size - piece->used, LOAD_MAX);
 
 		if (piece->after_gap || (stream->cut_count && stream->cuts[0] <= offset)) {
 			bool reported, gap = piece->after_gap;
@@ -278,8 +278,6 @@ static bool load(struct pt_stream *stream)
 			search_from(stream, 0);
 			return reported || !gap;
 		}
-		if (size > LOAD_MAX)
-			size = LOAD_MAX;
 		if (stream->cut_count && stream->cuts[0] - offset < size)
 			size = stream->cuts[0] - offset;
 		piece->after_gap = !window_append(stream, piece->data + piece->used, size);
