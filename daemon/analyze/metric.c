@@ -110,8 +110,7 @@ void metric_attach(struct metric *metric, struct durable *durable, void *memory)
 {
 	metric->durable = durable;
 	metric->file = memory;
-	/* The one series of a metric without labels is there from the start, so that it can be seen to be 0.
-	 */
+	/* The one series of a metric without labels is there from the start, so that it shows as 0. */
 	if (!metric->labels.count)
 		metric->file->used = metric->file->births = series_at(metric, SERIES_FIRST)->birth = 1;
 	for (uint32_t index = SERIES_FIRST; index < metric_series_count(metric); index++) {

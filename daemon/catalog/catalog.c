@@ -17,7 +17,8 @@
 #define LOOKUPS_MAX (4 * CATALOG_EVENTS_MAX)
 
 /* To add a kind of event: give it a value in `enum event_kind`, a row here, and a file like probe.c whose
- * `resolve` calls `resolver_add`. If its names can be listed, add them in `catalog_list`. */
+ * `resolve` calls `resolver_add`. List that file in daemon/local.am. If its names can be listed, add them in
+ * `catalog_list`. Events that perf_event_open cannot open also need a producer; see pipeline/producer.h. */
 const struct kind_info catalog_kinds[] = {
 	[EVENT_TRACEPOINT] = { "tracepoint", .takes_filter = true },
 	[EVENT_PROBE] = { "probe", .takes_filter = true, .resolve = probe_resolve,
@@ -377,8 +378,7 @@ static int list_resolve(struct resolver *resolver, const struct spec *spec, size
 	return 0;
 }
 
-/* A !GLOB holds for the whole session, wherever it stands, so all are collected before any name is resolved.
- */
+/* A !GLOB holds for the whole session, wherever it stands, so all are collected before names are resolved. */
 static int exclusions_collect(struct resolver *resolver, const struct spec_event *list)
 {
 	const char *at = list->names;
@@ -412,8 +412,7 @@ static int exclusions_collect(struct resolver *resolver, const struct spec_event
 	return 0;
 }
 
-/* A !GLOB that matches nothing is most likely mistyped, and the events that it was meant for would flood in.
- */
+/* A !GLOB that matches nothing is likely mistyped, and the events that it was meant for would flood in. */
 static int exclusions_check(const struct resolver *resolver)
 {
 	for (size_t i = 0; i < resolver->exclusion_count; i++)

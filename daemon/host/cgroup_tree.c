@@ -16,8 +16,7 @@
 #define MEMBERSHIP_MAX (64U << 10)
 #define DEPTH_MAX 64 /* each level holds a descriptor */
 
-/* Finds the path in a line of /proc/PID/cgroup, such as "4:cpu,cpuacct:/a". cgroup v2 has the controller "".
- */
+/* Finds the path in a line of /proc/PID/cgroup, like "4:cpu,cpuacct:/a". cgroup v2 has the controller "". */
 static bool membership_find(const char *text, const char *controller, char path[PATH_MAX])
 {
 	size_t size = strlen(controller);

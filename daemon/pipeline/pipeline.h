@@ -1,4 +1,4 @@
-/* The stages between a source and the output: decode, enrich, analyze, encode. Live sessions, snapshots and
+/* The stages between a source and the output: decode, enrich, encode, analyze. Live sessions, snapshots and
  * replays all go through it. It is synchronous, and belongs to one thread at a time. */
 #pragma once
 

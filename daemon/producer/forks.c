@@ -100,8 +100,7 @@ static void births_read(struct forks *forks, const struct ring *ring, uint64_t *
 		forks->count = count;
 		forks->missed = true;
 	}
-	/* A ring this full may have dropped records already; its LOST record comes only once there is room.
-	 */
+	/* A ring this full may have dropped records already; its LOST record waits until there is room. */
 	forks->missed |= head - tail > nearly_full;
 	*position = head;
 }

@@ -216,8 +216,7 @@ static void probes_work(void *context)
 			session->result = (int)i;
 }
 
-/* A replaced file is reported once and then no longer checked, because the loss lasts until the session ends.
- */
+/* A replaced file is reported once and not checked again, because the loss lasts until the session ends. */
 static void probes_finish(struct session *session)
 {
 	struct tracer *tracer = session->tracer;

@@ -1,4 +1,4 @@
-/* The inside of a `struct session`. session.c records what is wished of it, state_machine.c chooses the next
+/* The inside of a `struct session`. session.c records what is asked of it, state_machine.c chooses the next
  * step, and lifecycle.c carries that out. */
 #pragma once
 

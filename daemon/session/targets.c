@@ -123,8 +123,7 @@ static int cpus_attach(struct attachment *attachment, int cgroup_fd, struct erro
 	return 0;
 }
 
-/* Whether the events are opened on a cgroup. A wide target is traced on whole CPUs, and filtered afterwards.
- */
+/* Whether the events are opened on a cgroup. A wide target is traced on whole CPUs, then filtered. */
 static bool tracer_follows_cgroup(const struct tracer *tracer)
 {
 	return (tracer->spec->cgroup || tracer->spec->unit) &&

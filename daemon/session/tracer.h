@@ -93,8 +93,7 @@ struct tracer {
 };
 
 /* Opens a session with its events disabled, or waiting for an exec. On success it takes over `request->spec`.
- * On failure nothing is left open, and
- * `*lacking` is how much more memory the budget would have needed. */
+ * On failure nothing is left open, and `*lacking` is how much more memory the budget would have needed. */
 int tracer_open(const struct session_host *host, uint32_t number, const struct session_request *request,
 		struct tracer **tracer, uint64_t *lacking, struct error *error);
 

@@ -151,8 +151,7 @@ static int tracer_try_open(struct tracer *tracer, const struct session_request *
 		return -1;
 	/* The defs are saved only now, because opening marks those that the kernel refused. */
 	memcpy(kept_defs, tracer->defs, tracer->event_count * sizeof(*tracer->defs));
-	/* A rehearsal never becomes `ready`, or a worker that follows a crash would recover it as a session.
-	 */
+	/* A rehearsal never becomes `ready`, or the worker after a crash would recover it as a session. */
 	if (tracer->host->rehearsal)
 		return 0;
 	control_begin(tracer, request);

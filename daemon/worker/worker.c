@@ -294,8 +294,7 @@ static int serve(struct worker *worker)
 		autostart_apply(worker->autostart, !setup->restarts);
 	else
 		autostart_review(worker->autostart);
-	/* The first worker accepts clients only once its sessions have started, so that none seems missing.
-	 */
+	/* The first worker accepts clients only once its sessions have started, so none seems missing. */
 	connections_accept(worker->methods.connections, setup->restarts > 0);
 	phase_enter(worker, WORKER_STARTING, 0);
 	return event_base_dispatch(worker->base) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -70,8 +70,7 @@ static void cut(struct hwtrace *trace, struct hwtrace_cpu *cpu, struct pipeline 
 	aux_report_loss(pipeline, LOSS_KERNEL, cpu->ring->cpu, ts, AUX_SINK_TRUNCATED);
 }
 
-/* Decodes a record and notes it if it is a context switch. Returns false for a sample or a malformed record.
- */
+/* Decodes a record and notes it if it is a context switch. False for a sample or a malformed record. */
 static bool note_record(struct hwtrace *trace, struct aux_ring *ring, struct source_record *source,
 			struct record *record)
 {

@@ -18,14 +18,14 @@ struct methods {
 	void *worker;
 };
 
-/* Answering frees it. */
+/* One request. `call_reply` and `call_fail` answer it and free it. */
 struct call {
 	struct methods *methods;
 	struct connection *connection;
 	const struct peer *peer;
 	struct value_source params; /* its `error` is the one below */
 	struct error error;
-	uint64_t time; /* at which it came */
+	uint64_t time; /* when the request came */
 
 	struct watcher watcher;
 	void (*again)(struct call *call); /* its method, rerun if the session fails to start; NULL in
