@@ -1,7 +1,6 @@
 #include "decode/tracepoint/constant.h"
 
 #include "decode/tracepoint/system_names.h"
-#include "proto/error.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -13,12 +12,8 @@
 
 const struct field constant_comm = { .form = FORM_TEXT, .text_max = FIELD_COMM_MAX };
 
-static __attribute__((format(printf, 2, 3))) bool refuse(struct constant_fault *fault, const char *format,
-							 ...)
-{
-	FORMAT_INTO(fault->text, format);
-	return false;
-}
+/* Says why as printf would, and is false. */
+#define refuse(fault, ...) (snprintf((fault)->text, sizeof((fault)->text), __VA_ARGS__), false)
 
 /* The length of the shortest string that matches. */
 static size_t glob_shortest(const char *at)

@@ -1,8 +1,8 @@
 #include "decode/tracepoint/print_format.h"
 
 #include "proto/array.h"
-#include "proto/text.h"
 
+#include <fnmatch.h>
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -133,9 +133,8 @@ static void apply_hex(struct compiler *compiler, struct field *field)
 			 (!strcmp(name, "start") || !strcmp(name, "brk") || !strcmp(name, "newsp"));
 
 	if (field->form == FORM_INTEGER && !field->is_signed && field->width >= compiler->kernel->long_size &&
-	    (in_memory || !strcmp(name, "sa_handler") || text_ends_with(name, "addr") ||
-	     text_ends_with(name, "address") || text_ends_with(name, "_ip") || !strcmp(name, "ip") ||
-	     !strcmp(name, "call_site") || starts_with(name, "__probe_")))
+	    (in_memory ||
+	     !fnmatch("@(sa_handler|*addr|*address|*_ip|ip|call_site|__probe_*)", name, FNM_EXTMATCH)))
 		field->form = FORM_POINTER;
 }
 
