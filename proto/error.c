@@ -1,7 +1,5 @@
 #include "proto/error.h"
 
-#include <stdio.h>
-
 int(error_set)(struct error *error, int code, const char *format, ...)
 {
 	error->code = code;

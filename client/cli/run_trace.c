@@ -1,6 +1,5 @@
 #include "client/cli/run_trace.h"
 
-#include "client/cli/command.h"
 #include "client/cli/ephemeral.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/output.h"

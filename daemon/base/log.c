@@ -105,8 +105,7 @@ void log_session(int level, const char *session, const char *format, ...)
 	int saved_errno = errno;
 	va_list arguments;
 
-	if ((level >= LOG_DEBUG && !getenv("PERFSTREAM_DEBUG")) ||
-	    (level != LOG_NOTICE && !site_admit(format, &suppressed)))
+	if (level != LOG_NOTICE && !site_admit(format, &suppressed))
 		return;
 
 	va_start(arguments, format);

@@ -13,8 +13,8 @@
 #define LOG_BURST 50
 #define LOG_WINDOW_SECONDS 10
 
-/* `level` is syslog's, LOG_ERR to LOG_DEBUG. `session` is a session's name, which becomes the journal field
- * PERFSTREAM_SESSION, or NULL. LOG_DEBUG is written only with PERFSTREAM_DEBUG in the environment. */
+/* `level` is syslog's, LOG_ERR to LOG_INFO. `session` is a session's name, which becomes the journal field
+ * PERFSTREAM_SESSION, or NULL. */
 void log_session(int level, const char *session, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
@@ -23,4 +23,3 @@ void log_session(int level, const char *session, const char *format, ...)
 #define log_failure(...) (log_error(__VA_ARGS__), -1)
 #define log_warning(...) log_session(LOG_WARNING, NULL, __VA_ARGS__)
 #define log_info(...) log_session(LOG_INFO, NULL, __VA_ARGS__)
-#define log_debug(...) log_session(LOG_DEBUG, NULL, __VA_ARGS__)

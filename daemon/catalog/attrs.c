@@ -7,8 +7,6 @@
 #include "proto/suggest.h"
 
 #include <errno.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/utsname.h>

@@ -4,7 +4,6 @@
 
 #include <linux/hw_breakpoint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define SPELLINGS 4

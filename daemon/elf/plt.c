@@ -2,7 +2,6 @@
 
 #include "elf/elf_open.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -7,7 +7,6 @@
 #include "proto/spec.h"
 #include "stacks/stacks.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

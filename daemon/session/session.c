@@ -7,7 +7,6 @@
 #include "session/status_json.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 #define TICK_WATCHED (20 * NS_PER_MS)

@@ -7,7 +7,6 @@
 #include "proto/json_get.h"
 #include "proto/stream_version.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

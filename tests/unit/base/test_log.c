@@ -41,7 +41,6 @@ static void message_is_one_harmless_line(void **state)
 	capture_begin();
 	errno = ENOENT;
 	log_session(LOG_WARNING, "caf\xc3\xa9", "%s: %m", "a\nb\033[2J\xc2\x9b");
-	log_debug("unwanted");
 	assert_int_equal(errno, ENOENT);
 	assert_string_equal(
 		capture_end(),
@@ -86,6 +85,5 @@ int main(void)
 		cmocka_unit_test(full_pipe_does_not_block),
 	};
 
-	unsetenv("PERFSTREAM_DEBUG");
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
