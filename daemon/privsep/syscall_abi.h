@@ -3,8 +3,8 @@
  *
  * Each session loads its own copy of the object:
  *
- *  1. Size SYSCALL_MAP_OUTPUTS. Of the two SYSCALL_ITERATOR_UNFINISHED programs, load only the one that
- * suits.
+ *  1. Size SYSCALL_MAP_OUTPUTS, and SYSCALL_MAP_COUNTS if calls are counted. Of the two
+ * SYSCALL_ITERATOR_UNFINISHED programs, load only the one that suits.
  *  2. Load the object and attach every program. They do nothing while `target.kind` is SYSCALL_TARGET_NONE.
  *  3. Map SYSCALL_MAP_SESSION and fill it in, `target.kind` last. Put the bpf-output events into their map.
  *  4. Read SYSCALL_ITERATOR_FIND to its end, again and again until it yields nothing.
@@ -24,6 +24,11 @@
  * A call can go to several outputs, such as a recorder's ring and one that is drained. */
 #define SYSCALL_MAP_OUTPUTS "outputs"
 #define SYSCALL_OUTPUTS 4
+/* An array that can be mapped, with an entry for each possible CPU: SYSCALL_EVENTS of __u64, by event. It
+ * counts the calls that pass their filter and have SYSCALL_OUTPUT_COUNT among their `outputs`. */
+#define SYSCALL_MAP_COUNTS "counts"
+#define SYSCALL_OUTPUT_COUNT 0x80
+#define SYSCALL_EVENTS 4096
 
 /* Marks the tasks that a command, process or thread target has already, and yields a __u32 tid for each new
  * one. Later tasks are marked as they are born. For any target it notes the calls that are blocked now. */
@@ -109,18 +114,19 @@ struct syscall_unfinished {
 /* What goes into an argument's `data`. "Next" is the register after the argument's own. A null or unreadable
  * pointer, and a descriptor that is not open, make it absent. */
 enum syscall_argument_kind {
-	SYSCALL_ARG_INTEGER,	 /* nothing */
-	SYSCALL_ARG_STRING,	 /* the string with its NUL */
-	SYSCALL_ARG_ARGV,	 /* strings with their NULs, end to end; no later argument may have data */
-	SYSCALL_ARG_FD,		 /* a `struct syscall_file`; absent for AT_FDCWD */
-	SYSCALL_ARG_FD_CLOSING,	 /* the same, taken before the call; one for each call at most */
-	SYSCALL_ARG_ADDRESS_IN,	 /* a struct sockaddr, whose length is next: connect, bind, sendto */
-	SYSCALL_ARG_ADDRESS_OUT, /* the same after a success, with a pointer to the length next: recvfrom */
-	SYSCALL_ARG_ACCEPTED,	 /* the peer of the socket that the call returns, even for a null pointer */
-	SYSCALL_ARG_MESSAGE_IN,	 /* the struct sockaddr in a struct msghdr: sendmsg */
-	SYSCALL_ARG_MESSAGE_OUT, /* the same after a success: recvmsg */
-	SYSCALL_ARG_BYTES_IN,	 /* `size` bytes of a struct: the flags of openat2 or clone3 */
-	SYSCALL_ARG_BYTES_OUT,	 /* the same after a success: the descriptors of pipe */
+	SYSCALL_ARG_INTEGER,	  /* nothing */
+	SYSCALL_ARG_STRING,	  /* the string with its NUL */
+	SYSCALL_ARG_ARGV,	  /* strings with their NULs, end to end; no later argument may have data */
+	SYSCALL_ARG_FD,		  /* a `struct syscall_file`; absent for AT_FDCWD */
+	SYSCALL_ARG_FD_CLOSING,	  /* the same, taken before the call; one for each call at most */
+	SYSCALL_ARG_ADDRESS_IN,	  /* a struct sockaddr, whose length is next: connect, bind, sendto */
+	SYSCALL_ARG_ADDRESS_OUT,  /* the same after a success, with a pointer to the length next: recvfrom */
+	SYSCALL_ARG_ACCEPTED,	  /* the peer of the socket that the call returns, even for a null pointer */
+	SYSCALL_ARG_MESSAGE_IN,	  /* the struct sockaddr in a struct msghdr: sendmsg */
+	SYSCALL_ARG_MESSAGE_OUT,  /* the same after a success: recvmsg */
+	SYSCALL_ARG_BYTES_IN,	  /* `size` bytes of a struct: the flags of openat2 or clone3 */
+	SYSCALL_ARG_BYTES_OUT,	  /* the same after a success: the descriptors of pipe */
+	SYSCALL_ARG_SOCKET_ERROR, /* the int that getsockopt gives, for SOL_SOCKET and SO_ERROR only */
 };
 
 /* How to make 64 bits of a register. A long or a pointer of a 32-bit program is S32 or U32. */
@@ -167,6 +173,9 @@ enum syscall_abi {
 /* socketcall(N, arguments) is treated as the 32-bit call with this number plus N. N is below 32. Its array is
  * read as the registers, as far as that call has arguments. */
 #define SYSCALL_SOCKETCALL_BASE 992
+/* No call, but the end of a process, in the 64-bit table. Its registers are the exit status, the fatal signal
+ * or 0, and whether it dumped core. `duration` is the age of the process, and `ret` is absent. */
+#define SYSCALL_NUMBER_EXITED 991
 
 /* Filters. One is a chain of tests, each of which names what follows it, so &&, || and ! need no code. */
 
@@ -206,7 +215,7 @@ enum syscall_target_kind {
 	SYSCALL_TARGET_SYSTEM,
 };
 
-#define SYSCALL_PIDS 1024
+#define SYSCALL_PIDS 4096
 #define SYSCALL_CPUS 8192
 
 struct syscall_target {
@@ -234,7 +243,7 @@ struct syscall_counters {
 
 struct syscall_session {
 	__u32 enabled; /* without it nothing is recorded or counted, but tasks and calls are still followed */
-	__u32 reserved;
+	__s32 live_tasks; /* of a command, process or thread target, also those behind sudo */
 	__u64 ended_at; /* CLOCK_MONOTONIC. A call that began later is not listed as unfinished. 0 means now.
 			 */
 	/* The daemon's pid namespace. SYSCALL_ITERATOR_FIND fills these in. */
