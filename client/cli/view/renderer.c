@@ -1,5 +1,6 @@
 #include "client/cli/view/renderer.h"
 
+#include "client/cli/view/call.h"
 #include "client/cli/view/metric.h"
 #include "client/cli/view/table.h"
 #include "client/lib/stream_reader.h"
@@ -26,6 +27,7 @@ enum heading {
 struct renderer {
 	enum heading heading; /* the one that the last rows stand under */
 	size_t event_width;
+	bool only_calls; /* all events are `syscall:` ones, which fill the last two columns as one */
 	uint64_t metric_ts;
 	uint64_t complete_from;	      /* of a snapshot, until it is passed */
 	struct json_object *counters; /* each event's last `counter` line */
@@ -82,16 +84,20 @@ static void heading_print(struct renderer *renderer, FILE *out, enum heading hea
 	if (renderer->heading == heading)
 		return;
 	renderer->heading = heading;
-	if (heading == HEADING_EVENTS)
-		fprintf(out, "%-*s %3s %7s %7s %-*s %-*s DETAILS\n", TIME_WIDTH, "TIME", "CPU", "PID", "TID",
-			COMM_WIDTH, "COMM", (int)renderer->event_width, "EVENT");
-	else
+	if (heading == HEADING_COUNTERS) {
 		fprintf(out, "%-*s %20s  EVENT\n", TIME_WIDTH, "TIME", "COUNT");
+		return;
+	}
+	fprintf(out, "%-*s %3s %7s %7s %-*s ", TIME_WIDTH, "TIME", "CPU", "PID", "TID", COMM_WIDTH, "COMM");
+	if (renderer->only_calls)
+		fputs("CALL\n", out);
+	else
+		fprintf(out, "%-*s DETAILS\n", (int)renderer->event_width, "EVENT");
 }
 
-static void row_begin(struct renderer *renderer, FILE *out, struct json_object *line, const char *event)
+/* The columns before the event's. */
+static void task_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
-	renderer->event_width = MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
 	if (renderer->complete_from && member_unsigned(line, "ts") >= renderer->complete_from) {
 		if (renderer->heading == HEADING_EVENTS)
 			fputs("--- complete from here on; before, some CPUs' samples were overwritten\n",
@@ -106,6 +112,12 @@ static void row_begin(struct renderer *renderer, FILE *out, struct json_object *
 	fputc(' ', out);
 	cell_print_padded(out, member(line, "comm") ? member_string(line, "comm") : "-", COMM_WIDTH);
 	fputc(' ', out);
+}
+
+static void row_begin(struct renderer *renderer, FILE *out, struct json_object *line, const char *event)
+{
+	renderer->event_width = MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
+	task_print(renderer, out, line);
 	cell_print_padded(out, event, renderer->event_width);
 }
 
@@ -172,8 +184,22 @@ static void stack_print(FILE *out, struct json_object *line)
 #define ROW_KEYS                                                                                             \
 	" type seq ts time cpu pid tid comm event fields names bytes stack stack_truncated unit cgroup container "
 
+static void call_row_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	task_print(renderer, out, line);
+	call_print(out, line);
+	pairs_print(out, line, NULL,
+		    member(line, "stack") ? ROW_KEYS "cut unfinished ip " : ROW_KEYS "cut unfinished ");
+	fputc('\n', out);
+	stack_print(out, line);
+}
+
 static void record_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
+	if (call_is_event(member_string(line, "event"))) {
+		call_row_print(renderer, out, line);
+		return;
+	}
 	row_begin(renderer, out, line, member_string(line, member(line, "event") ? "event" : "type"));
 	pairs_print(out, member(line, "fields"), member(line, "names"), " __syscall_nr ");
 	pairs_print(out, line, NULL, member(line, "stack") ? ROW_KEYS "ip " : ROW_KEYS);
@@ -184,9 +210,10 @@ static void record_print(struct renderer *renderer, FILE *out, struct json_objec
 static void span_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
 	row_begin(renderer, out, line, member_string(line, "name"));
-	fprintf(out, " took %s", duration_text(member_unsigned(line, "duration")).text);
+	fprintf(out, " %s %s", member_bool(line, "unfinished") ? "unfinished after" : "took",
+		duration_text(member_unsigned(line, "duration")).text);
 	pairs_print(out, member(line, "labels"), NULL, "");
-	pairs_print(out, line, NULL, ROW_KEYS "name start duration labels ");
+	pairs_print(out, line, NULL, ROW_KEYS "name start duration unfinished labels ");
 	fputc('\n', out);
 	stack_print(out, line);
 }
@@ -288,10 +315,14 @@ static void session_print(struct renderer *renderer, FILE *out, struct json_obje
 	struct json_object *events = member(line, "events");
 
 	renderer->event_width = strlen("EVENT");
+	renderer->only_calls = array_length(events) > 0;
 	for (size_t i = 0; i < array_length(events); i++) {
-		size_t width = (size_t)json_object_get_string_len(json_object_array_get_idx(events, i));
+		const char *event = json_object_get_string(json_object_array_get_idx(events, i)) ?: "";
 
-		renderer->event_width = MAX(renderer->event_width, MIN(width, EVENT_WIDTH_MAX));
+		if (call_is_event(event))
+			continue;
+		renderer->only_calls = false;
+		renderer->event_width = MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
 	}
 	renderer->complete_from = member_unsigned(line, "complete_from");
 	if (member_bool(line, "recorder") && strcmp(member_string(line, "source"), "live") == 0)
