@@ -171,6 +171,9 @@ void analysis_record(struct analysis *analysis, const struct record *record,
 	if (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT) {
 		for (size_t i = 0; i < analysis->world.pair_count; i++)
 			pair_forget_thread(&analysis->world.pairs[i], record->task.tid);
+	} else if (record->type == PERF_RECORD_COMM && record->comm.exec) {
+		for (size_t i = 0; i < analysis->world.pair_count; i++)
+			pair_note_exec(&analysis->world.pairs[i], record->comm.pid);
 	} else if ((record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE) &&
 		   analysis_uses(analysis, moment.event)) {
 		moment_take(analysis, analysis->event_steps[moment.event->index], &moment, context);
@@ -191,11 +194,11 @@ void analysis_gap_until(struct analysis *analysis, uint64_t ts)
 	}
 }
 
-static void pairs_expire(struct analysis *self, uint64_t ts)
+static void pairs_expire(struct analysis *self, uint64_t ts, const struct analysis_wiring *wiring)
 {
 	analysis_lock(self);
 	for (size_t i = 0; i < self->world.pair_count; i++)
-		pair_expire(&self->world.pairs[i], ts);
+		pair_expire(&self->world.pairs[i], ts, wiring);
 	analysis_unlock(self);
 }
 
@@ -209,7 +212,7 @@ void analysis_advance(struct analysis *analysis, uint64_t ts)
 {
 	uint64_t interval = analysis->interval_ns;
 
-	pairs_expire(analysis, ts);
+	pairs_expire(analysis, ts, &analysis->wiring);
 	analysis_lock(analysis);
 	for (size_t i = 0; i < analysis->world.metric_count; i++)
 		metric_sweep(&analysis->world.metrics[i], &analysis->wiring, ts);
@@ -227,8 +230,14 @@ void analysis_repeat_series(struct analysis *analysis)
 	analysis->repeat_series = true;
 }
 
+void analysis_write_unfinished(struct analysis *analysis, uint64_t ts)
+{
+	for (size_t i = 0; i < analysis->world.pair_count; i++)
+		pair_write_unfinished(&analysis->world.pairs[i], ts, &analysis->wiring);
+}
+
 void analysis_finish(struct analysis *analysis, uint64_t ts)
 {
-	pairs_expire(analysis, ts);
+	pairs_expire(analysis, ts, NULL);
 	lines_write(analysis, ts, true);
 }

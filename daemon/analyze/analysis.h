@@ -36,7 +36,7 @@ bool analysis_uses(const struct analysis *analysis, const struct traced_event *e
 void analysis_sample(struct analysis *analysis, const struct sample *sample,
 		     const struct sample_context *context);
 
-/* Takes any record, and looks at those of forks, exits and context switches. */
+/* Takes any record, and looks at those of forks, execs, exits and context switches. */
 void analysis_record(struct analysis *analysis, const struct record *record,
 		     const struct sample_context *context);
 /* The record types, as bits, that the spec asked for only to analyse them. They become no lines. */
@@ -51,6 +51,9 @@ void analysis_advance(struct analysis *analysis, uint64_t ts);
 
 /* The next `metric` lines are of all series, changed or not. From any thread. */
 void analysis_repeat_series(struct analysis *analysis);
+
+/* Tracing stopped at `ts`: writes a `span` line for each open pair of those that have "unfinished". */
+void analysis_write_unfinished(struct analysis *analysis, uint64_t ts);
 
 /* Writes the last `metric` lines. */
 void analysis_finish(struct analysis *analysis, uint64_t ts);

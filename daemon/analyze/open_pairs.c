@@ -77,6 +77,7 @@ static void start_keep(const struct start_needs *start_needs, struct open_pair *
 	open->start.raw = (struct bytes){ open->kept, raw_bytes };
 	open->start.task = NULL;
 	open->start.cgroup = NULL;
+	open->cgroup.serial = start->cgroup ? start->cgroup->serial : 0;
 	if (raw_bytes)
 		memcpy(open->kept, start->raw.data, raw_bytes);
 	if (start_needs->task && start->task) {
@@ -86,7 +87,6 @@ static void start_keep(const struct start_needs *start_needs, struct open_pair *
 	if (start_needs->cgroup && start->cgroup && cgroup_fits(start->cgroup)) {
 		char *room = (char *)open->kept + raw_bytes;
 
-		open->cgroup.serial = start->cgroup->serial;
 		open->cgroup.path = string_keep(start->cgroup->path, &room);
 		open->cgroup.unit = string_keep(start->cgroup->unit, &room);
 		open->cgroup.container = string_keep(start->cgroup->container, &room);

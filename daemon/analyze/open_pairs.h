@@ -23,7 +23,7 @@ struct open_pair {
 	struct moment start;
 	uint32_t event_index; /* of `start.event` */
 	struct task task;
-	struct cgroup cgroup;
+	struct cgroup cgroup; /* its `serial` is always kept, and 0 for none */
 	unsigned char kept[]; /* what `start.raw` and `cgroup` point into */
 };
 

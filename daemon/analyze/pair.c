@@ -1,6 +1,8 @@
 #include "analyze/pair.h"
 
 #include "analyze/metric.h"
+#include "enrich/cgroups.h"
+#include "enrich/tasks.h"
 #include "proto/hash.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"
@@ -153,13 +155,19 @@ void pair_forget_thread(struct pair *pair, int32_t tid)
 		open_pairs_remove(&pair->table, open);
 }
 
-void pair_expire(struct pair *pair, uint64_t ts)
+void pair_note_exec(struct pair *pair, int32_t pid)
 {
-	struct open_pair *open;
+	struct open_key key = { (uint64_t)pid };
 
-	while ((open = pair->table.oldest) && ts > open->start.time &&
-	       ts - open->start.time > pair->timeout_ns)
-		pair_drop_oldest(pair, PAIR_DROP_EXPIRED);
+	/* While the first thread has a pair open it is alive, so the exec is its own. */
+	if (!pair->shows_unfinished || !pair->sides[0].by_thread ||
+	    open_pairs_find(open_pairs_bucket(&pair->table, key), key))
+		return;
+	for (struct open_pair *open = pair->table.oldest, *newer; open; open = newer) {
+		newer = open->newer;
+		if (open->start.pid == pid)
+			open_pairs_remove(&pair->table, open);
+	}
 }
 
 void pair_invalidate(struct pair *pair)
@@ -189,7 +197,8 @@ static void span_task_encode(const struct pair *pair, const struct facts *span, 
 	}
 }
 
-void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring)
+static void span_write(const struct pair *pair, const struct facts *span, bool unfinished,
+		       const struct analysis_wiring *wiring)
 {
 	struct json *json = output_begin(wiring->output, "span");
 	const struct moment *end = span->end, *who = pair->task_of_end ? end : span->start;
@@ -199,6 +208,8 @@ void pair_write_span(const struct pair *pair, const struct facts *span, const st
 	json_member(json, "name", json_text, pair->name);
 	json_member(json, "start", json_bare, span->start->time);
 	json_member(json, "duration", json_bare, end->time - span->start->time);
+	if (unfinished)
+		json_literal(json, ",\"unfinished\":true");
 	if (pair->task_spelled_out)
 		span_task_encode(pair, span, json);
 	else
@@ -209,4 +220,52 @@ void pair_write_span(const struct pair *pair, const struct facts *span, const st
 		labels_encode(&pair->labels.names, key, json);
 	}
 	output_end(wiring->output, NULL);
+}
+
+void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring)
+{
+	span_write(pair, span, false, wiring);
+}
+
+/* The missing end is played by an event without a name or fields, so all values of the end are unknown. The
+ * exception is its task, where the key says that the end belongs to the start's thread. */
+static void unfinished_write(const struct pair *pair, const struct open_pair *open, uint64_t ts,
+			     const struct analysis_wiring *wiring)
+{
+	const struct moment *start = &open->start;
+	/* The last index is that of a switch record, which has no fields either. */
+	struct traced_event no_event = { .index = (uint32_t)pair->events[PAIR_END].list->count - 1 };
+	struct moment end = { .event = &no_event, .time = ts, .pid = -1, .tid = -1, .cpu = -1 };
+	struct facts span = { &end, start };
+
+	if (!pair->shows_unfinished || open->ambiguous || ts < start->time ||
+	    ts - start->time < pair->threshold_ns)
+		return;
+	if (pair->stays_in_thread) {
+		end.pid = start->pid;
+		end.tid = start->tid;
+		end.task = wiring->tasks ? tasks_find(wiring->tasks, end.pid, end.tid, ts) : NULL;
+		end.cgroup =
+			wiring->cgroups ? cgroups_find_again(wiring->cgroups, open->cgroup.serial) : NULL;
+	}
+	if (condition_holds(pair->where, &span))
+		span_write(pair, &span, true, wiring);
+}
+
+void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)
+{
+	for (const struct open_pair *open = pair->table.oldest; open; open = open->newer)
+		unfinished_write(pair, open, ts, wiring);
+}
+
+void pair_expire(struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)
+{
+	struct open_pair *open;
+
+	while ((open = pair->table.oldest) && ts > open->start.time &&
+	       ts - open->start.time > pair->timeout_ns) {
+		if (wiring)
+			unfinished_write(pair, open, ts, wiring);
+		pair_drop_oldest(pair, PAIR_DROP_EXPIRED);
+	}
 }

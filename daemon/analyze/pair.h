@@ -53,6 +53,7 @@ struct pair {
 	uint64_t timeout_ns;
 	uint32_t max_open;
 	bool concurrent;
+	bool stays_in_thread; /* all sides follow the task */
 
 	/* For compiling the operands that read its spans. */
 	struct scope scope;
@@ -61,6 +62,7 @@ struct pair {
 	struct json_object *default_task;
 
 	uint64_t threshold_ns; /* UINT64_MAX where it has no `span` lines */
+	bool shows_unfinished; /* a start whose end never comes gets a line too */
 	struct condition *where;
 	struct labels labels;
 	bool task_spelled_out, task_of_end;
@@ -87,7 +89,13 @@ const struct moment *pair_stop(const struct pair_side *side, const struct moment
 
 /* A thread id has been given up or given out, so whatever is open under it belongs to a dead thread. */
 void pair_forget_thread(struct pair *pair, int32_t tid);
-void pair_expire(struct pair *pair, uint64_t ts);
+/* A process has executed a program. If another thread than its first did so, that thread has taken over the
+ * first one's id, and no record tells that its own is gone. */
+void pair_note_exec(struct pair *pair, int32_t pid);
+/* Gives up the starts that are older than the timeout. With `wiring`, they may become unfinished spans. */
+void pair_expire(struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);
 void pair_invalidate(struct pair *pair);
 
 void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring);
+/* Writes an unfinished span, which lasts until `ts`, for each open pair that the spec wants shown. */
+void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);

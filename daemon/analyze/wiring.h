@@ -16,4 +16,7 @@ struct analysis_wiring {
 	struct encoder *encoder;
 	void (*triggered)(void *context, const struct trigger_hit *hit);
 	void *context;
+	/* These name the task of a span that has no end to name it. Either may be NULL. */
+	struct tasks *tasks;
+	struct cgroups *cgroups;
 };

@@ -305,3 +305,8 @@ const struct cgroup *cgroups_find(struct cgroups *cgroups, const struct sample *
 		return NULL;
 	return cache_find(cgroups, member_find(cgroups, sample->pid, sample->tid, sample->time), NULL);
 }
+
+const struct cgroup *cgroups_find_again(struct cgroups *cgroups, uint64_t serial)
+{
+	return cache_find(cgroups, serial, NULL);
+}

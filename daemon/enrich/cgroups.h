@@ -23,3 +23,5 @@ void cgroups_add(struct cgroups *cgroups, uint64_t id, const char *path);
 
 /* NULL in the root cgroup and where it is unknown. The result is valid until the next call. */
 const struct cgroup *cgroups_find(struct cgroups *cgroups, const struct sample *sample);
+/* The same for the `serial` of an earlier result, or for 0. */
+const struct cgroup *cgroups_find_again(struct cgroups *cgroups, uint64_t serial);

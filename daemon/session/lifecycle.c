@@ -270,8 +270,10 @@ static void stream_end(struct session *session)
 
 	if (!control->ended) {
 		producers_report(&tracer->producers);
-		if (tracer->pipeline.analysis)
+		if (tracer->pipeline.analysis) {
+			analysis_write_unfinished(tracer->pipeline.analysis, control->ending_at);
 			analysis_finish(tracer->pipeline.analysis, clock_now());
+		}
 		if (!session->saving.has_file || strcmp(control->ending, "shutdown") != 0)
 			output_finish(tracer->pipeline.output, control->ending);
 		tracer_change(tracer)->ended = true;

@@ -222,7 +222,8 @@ static int pipeline_build(struct tracer *tracer)
 	if (pipeline->analysis) {
 		analysis_attach(pipeline->analysis,
 				&(struct analysis_wiring){ tracer->durable, pipeline->output,
-							   pipeline->encoder, tracer_triggered, tracer });
+							   pipeline->encoder, tracer_triggered, tracer,
+							   pipeline->tasks, pipeline->cgroups });
 		pipeline->quiet |= !analysis_streams_samples(pipeline->analysis);
 		pipeline->records &= ~analysis_hidden_records(pipeline->analysis);
 	}

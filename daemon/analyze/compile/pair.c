@@ -100,9 +100,11 @@ static int role_read(struct pair *pair, enum pair_role role, const struct json_p
 static int task_read(struct pair *pair, const struct json_path *place)
 {
 	static const char *const keys[] = { "pid", "tid", "comm", NULL };
-	bool same_task = true;
 	const char *word;
 
+	pair->stays_in_thread = true;
+	for (size_t i = 0; i < pair->side_count; i++)
+		pair->stays_in_thread &= pair->sides[i].follows_task;
 	pair->task = json_path_member(place, "task");
 	pair->task_spelled_out = json_object_is_type(pair->task.json, json_type_object);
 	if (pair->task_spelled_out)
@@ -110,9 +112,8 @@ static int task_read(struct pair *pair, const struct json_path *place)
 	if (!pair->task.json) {
 		/* If start and end run in the same thread, the task is read at the end, and the start need
 		 * not keep it. */
-		for (size_t i = 0; i < pair->side_count; i++)
-			same_task &= pair->sides[i].follows_task;
-		pair->task.json = pair->default_task = json_object_new_string(same_task ? "end" : "start");
+		pair->task.json = pair->default_task =
+			json_object_new_string(pair->stays_in_thread ? "end" : "start");
 		if (!pair->task.json)
 			return error_no_memory(place->error);
 	}
@@ -132,9 +133,14 @@ static int spans_read(struct pair *pair, const struct json_path *place)
 
 	pair->threshold_ns = UINT64_MAX;
 	if (value_duration(JSON_PATH_SOURCE(place), "threshold", 0, SPAN_MAX_NS, &pair->threshold_ns) < 0 ||
+	    value_bool(JSON_PATH_SOURCE(place), "unfinished", &pair->shows_unfinished) < 0 ||
 	    condition_read(&pair->scope, &where, &pair->where) < 0 ||
 	    labels_read(&pair->scope, &labels, &pair->labels) < 0)
 		return -1;
+	if (pair->shows_unfinished && !threshold.json)
+		return value_fail(
+			JSON_PATH_SOURCE(place), "unfinished",
+			"it needs a threshold, without which the pair has no span lines; 0 shows all");
 	if (threshold.json && !pair->task_spelled_out && !pair->task_of_end)
 		pair->start_needs.task = pair->start_needs.cgroup = true;
 	for (size_t i = 0; pair->task_spelled_out && i < SPAN_TASK_WORDS; i++)
@@ -146,9 +152,9 @@ static int spans_read(struct pair *pair, const struct json_path *place)
 int pair_read(struct pair *pair, const struct json_path *place, const struct event_list *events,
 	      bool some_cpus)
 {
-	static const char *const keys[] = { "name",	 "start",      "end",	 "key",	 "cancel",
-					    "threshold", "where",      "labels", "task", "timeout",
-					    "max_open",	 "concurrent", NULL };
+	static const char *const keys[] = { "name",	 "start",      "end",	     "key",  "cancel",
+					    "threshold", "where",      "labels",     "task", "timeout",
+					    "max_open",	 "concurrent", "unfinished", NULL };
 	const struct value_source *source = JSON_PATH_SOURCE(place);
 	uint64_t max_open = OPEN_DEFAULT;
 
