@@ -202,13 +202,12 @@ static void *stop_request(void *context)
 	return NULL;
 }
 
-int ephemeral_stop(struct ephemeral *session, struct error *error)
+static int stopper_start(struct ephemeral *session, struct error *error)
 {
 	sigset_t all, before;
 	int cause;
 
-	session->snapshot_due = true;
-	if (session->recorder || session->cancel_fd >= 0)
+	if (session->cancel_fd >= 0)
 		return 0;
 	session->cancel_fd = eventfd(0, EFD_CLOEXEC);
 	if (session->cancel_fd < 0)
@@ -222,4 +221,23 @@ int ephemeral_stop(struct ephemeral *session, struct error *error)
 	close(session->cancel_fd);
 	session->cancel_fd = -1;
 	return error_set(error, ERROR_SYSTEM, "cannot stop the session: %s", strerror(cause));
+}
+
+int ephemeral_stop(struct ephemeral *session, struct error *error)
+{
+	session->snapshot_due = true;
+	return session->recorder ? 0 : stopper_start(session, error);
+}
+
+bool ephemeral_target_remains(struct ephemeral *session)
+{
+	const struct stream_totals *live = subscription_totals(session->subscription);
+	struct stream_chunk dropped;
+	struct error ignored;
+
+	/* A recorder still runs after its snapshot, and only the end of its own stream tells. */
+	if (!live->ended && stopper_start(session, &ignored) == 0)
+		while (!live->ended && subscription_read(session->subscription, -1, &dropped, &ignored) > 0)
+			continue;
+	return strcmp(live->end_reason, "stopped") == 0;
 }

@@ -25,3 +25,7 @@ const struct stream_totals *ephemeral_totals(const struct ephemeral *session);
 
 /* Asks the daemon, in the background, to drain the session and end its stream. A second call is harmless. */
 int ephemeral_stop(struct ephemeral *session, struct error *error);
+
+/* Once the stream has ended: whether the session was stopped while tasks of its target still ran. It is only
+ * for a session on processes. */
+bool ephemeral_target_remains(struct ephemeral *session);

@@ -18,6 +18,7 @@ enum option_group {
 	OPTIONS_REPLAY = 1 << 8,
 	OPTIONS_PROGRAM = 1 << 9,  /* the first argument begins a command to run */
 	OPTIONS_FOREIGN = 1 << 10, /* a helper program reads everything after the command's name */
+	OPTIONS_WAITING = 1 << 11, /* for how long that command is traced */
 };
 
 enum option_id {
@@ -43,6 +44,7 @@ enum option_id {
 	OPTION_FROM,
 	OPTION_CURSOR_FILE,
 	OPTION_WAIT,
+	OPTION_WAIT_ALL,
 	OPTION_LIST,
 	OPTION_FETCH,
 	OPTION_VIEW,

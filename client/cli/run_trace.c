@@ -12,26 +12,30 @@
 #include <unistd.h>
 
 /* The daemon ends the stream by itself once a command and all its children are gone. It is stopped only if
- * that has not happened this long after the command. */
+ * that has not happened this long after the command, and never with --wait-all. */
 #define EXIT_GRACE_MS 100
 
 struct tracing {
 	struct output_sink sink;
 	struct traced_command child;
 	struct ephemeral *session;
-	bool child_is_target;
+	bool child_is_target, waits_for_all;
 	int quit_requests;
 	uint64_t stop_at_ms; /* 0 while no stop is due */
 };
 
 static int child_prepare(struct tracing *tracing, struct spec_draft *draft, struct error *error)
 {
+	struct command_setup setup = { .words = draft->options->arguments,
+				       .output_to_stderr = !tracing->sink.path && !tracing->sink.table };
 	struct json_object *pids;
 
-	if (traced_command_fork(&tracing->child, draft->options->arguments,
-				!tracing->sink.path && !tracing->sink.table, error) < 0)
-		return -1;
 	tracing->child_is_target = !spec_draft_has_target(draft);
+	tracing->waits_for_all = options_get(draft->options, OPTION_WAIT_ALL);
+	/* The daemon knows when the descendants have ended only if they are its target. */
+	setup.adopts_orphans = tracing->waits_for_all && !tracing->child_is_target;
+	if (traced_command_fork(&tracing->child, &setup, error) < 0)
+		return -1;
 	if (tracing->child_is_target) {
 		pids = json_object_new_array();
 		json_object_array_add(pids, json_object_new_int(tracing->child.pid));
@@ -48,7 +52,8 @@ static void interrupts_apply(struct tracing *tracing, struct interrupts pending)
 	bool ran = tracing->child.pid;
 
 	tracing->sink.closed |= (pending.causes & INTERRUPT_OUTPUT_CLOSED) != 0;
-	if (ran && !traced_command_runs(&tracing->child))
+	if (ran && !traced_command_runs(&tracing->child) &&
+	    !(tracing->waits_for_all && tracing->child_is_target && !tracing->quit_requests))
 		tracing->stop_at_ms = monotonic_ms() + (tracing->child_is_target ? EXIT_GRACE_MS : 0);
 	if (!(pending.causes & INTERRUPT_QUIT))
 		return;
@@ -96,6 +101,10 @@ static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 		result = error_set(&error, ERROR_STATE, "the session failed; the daemon's log says why");
 	if (result < 0)
 		fail_with(&error);
+	else if (tracing->child_is_target && tracing->stop_at_ms && !tracing->quit_requests &&
+		 !tracing->sink.closed && ephemeral_target_remains(tracing->session))
+		text_complain("the command has ended, but processes that it started still run; "
+			      "--wait-all traces them until they end");
 	if (tracing->sink.closed || strcmp(totals->end_reason, "duration") == 0)
 		traced_command_terminate(&tracing->child);
 	output_sum_up(&tracing->sink, totals,
@@ -117,6 +126,9 @@ int run_trace(struct spec_draft *draft)
 		return options_misuse(
 			draft->options,
 			"-H cannot be combined with a command, which would run here and not there");
+	if (!has_command && options_get(draft->options, OPTION_WAIT_ALL))
+		return options_misuse(draft->options,
+				      "--wait-all waits for the children of a command; name one after --");
 	status = spec_draft_check(draft);
 	if (status != EXIT_SUCCESS)
 		return status;

@@ -14,9 +14,17 @@ struct traced_command {
 	bool terminated; /* by us */
 };
 
+struct command_setup {
+	char **words;
+	bool output_to_stderr;
+	/* Puts a process between us and the command, which adopts the orphans among its descendants. That
+	 * process stands for the command here: it passes signals on, and exits with the command's status once
+	 * all descendants have ended. */
+	bool adopts_orphans;
+};
+
 /* Call it before changing any signal's handling, which the command would inherit. */
-int traced_command_fork(struct traced_command *child, char **words, bool output_to_stderr,
-			struct error *error);
+int traced_command_fork(struct traced_command *child, const struct command_setup *setup, struct error *error);
 
 /* Lets it execute, or with `run` false makes it exit. Returns false unless the command now runs; the child
  * says why itself, and exits with 126 or 127. */

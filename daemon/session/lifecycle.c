@@ -412,6 +412,10 @@ static void changes_record(struct session *session, uint64_t now)
 	}
 	if (!session->wishes.ending && control->deadline && now >= control->deadline)
 		session_end(session, "duration");
+	/* The next tick would have noticed. `trace -- CMD` learns from the reason whether children remain. */
+	if (session->wishes.stopped && session->state == LIFE_STEADY && !control->ending[0] &&
+	    !strcmp(session->wishes.ending, "stopped") && tracer_target_has_exited(tracer))
+		session->wishes.ending = "exited";
 	/* A hardware trace disables and enables itself to be read. That can miss a thread that forks
 	 * meanwhile, so it is followed by a full switch. */
 	if (session->state == LIFE_STEADY && producers_take_restart(&session->tracer->producers) &&

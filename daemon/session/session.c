@@ -312,7 +312,7 @@ void session_tick(struct session *session, uint64_t now)
 
 	if (session_phase(session) != SESSION_RUNNING || session->busy || session->wishes.ending)
 		return;
-	if (tracer_follows_threads(tracer) && capture_threads_exited(tracer->capture))
+	if (tracer_target_has_exited(tracer))
 		session_end(session, "exited");
 	if (session->attach_retry && now >= session->attach_retry)
 		session->wishes.attach = true;

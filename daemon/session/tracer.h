@@ -117,6 +117,8 @@ void tracer_add_own(struct tracer *tracer, pid_t pid);
 /* One pass of every stage; see `drain_pass`. */
 bool tracer_pass(struct tracer *tracer, uint64_t limit);
 bool tracer_has_work(const struct tracer *tracer);
+/* Whether the target is processes or threads, and they and all that they started are gone. */
+bool tracer_target_has_exited(const struct tracer *tracer);
 
 /* The memory that the session may use with rings on these CPUs. `state` may be one that is not stored yet. */
 uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *state,

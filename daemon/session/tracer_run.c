@@ -50,6 +50,11 @@ bool tracer_has_work(const struct tracer *tracer)
 	return tracer->producers.has_drain || drain_has_work(tracer->drain) || renames_are_due(tracer);
 }
 
+bool tracer_target_has_exited(const struct tracer *tracer)
+{
+	return tracer_follows_threads(tracer) && capture_threads_exited(tracer->capture);
+}
+
 struct tracer *tracer_new(const struct session_host *host, uint32_t number)
 {
 	struct tracer *tracer = calloc(1, sizeof(*tracer));

@@ -25,7 +25,7 @@ const struct command command_stat = {
 		"Examples:\n"
 		"  perfstream stat -- make\n"
 		"  perfstream stat -e cycles,instructions --interval 500ms --unit nginx.service\n",
-	.option_groups = OPTIONS_TARGET | OPTIONS_OUTPUT | OPTIONS_PROGRAM,
+	.option_groups = OPTIONS_TARGET | OPTIONS_OUTPUT | OPTIONS_PROGRAM | OPTIONS_WAITING,
 	.max_arguments = SIZE_MAX,
 	.run = stat_run,
 };

@@ -20,7 +20,8 @@ const struct command command_trace = {
 		"  perfstream trace -e syscalls:sys_exit_openat --filter 'ret < 0' -p 1234\n"
 		"  perfstream trace -e cpu-clock -F 99 -g --duration 30s -o cpu.json\n"
 		"  perfstream trace --recipe syscall-latency --unit nginx.service\n",
-	.option_groups = OPTIONS_TARGET | OPTIONS_SAMPLING | OPTIONS_OUTPUT | OPTIONS_PROGRAM,
+	.option_groups =
+		OPTIONS_TARGET | OPTIONS_SAMPLING | OPTIONS_OUTPUT | OPTIONS_PROGRAM | OPTIONS_WAITING,
 	.max_arguments = SIZE_MAX,
 	.run = trace_run,
 };
