@@ -46,19 +46,31 @@ AC_CHECK_DECL([PERF_FORMAT_LOST], [],
 AS_IF([test -n "$lacking"], [AC_MSG_ERROR([perfstream cannot be built without:$lacking
 Debian 12, Ubuntu 24.04 and their successors have all that it needs, and ./bootstrap installs it there.])])
 
-dnl OPTIONAL_LIBRARY(NAME, VERSION, MACRO, PURPOSE, CHECK): CHECK sets found=yes where the library is usable.
+dnl OPTIONAL_LIBRARY(NAME, VERSION, MACRO, PURPOSE, CHECK, [NEED]): CHECK sets found=yes where the library is
+dnl usable. NEED is what a message says is lacking, if that is not NAME.
 AC_DEFUN([OPTIONAL_LIBRARY], [
 	AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [leave out $4])])
 	found=no
 	AS_IF([test "x$with_$1" != xno], [$5])
 	AS_CASE([$with_$1:$found],
-		[yes:no], [AC_MSG_ERROR([--with-$1 was given, but there is no $1 $2 or later])],
-		[:no], [AC_MSG_WARN([leaving out $4: there is no $1 $2 or later])])
+		[yes:no], [AC_MSG_ERROR([--with-$1 was given, but there is no m4_default([$6], [$1]) $2 or later])],
+		[:no], [AC_MSG_WARN([leaving out $4: there is no m4_default([$6], [$1]) $2 or later])])
 	AS_IF([test $found = yes], [AC_DEFINE([$3], [1], [Define to build $4.])])
 	AM_CONDITIONAL([$3], [test $found = yes])
 ])
 OPTIONAL_LIBRARY([libipt], [2.0], [HAVE_LIBIPT], [Intel PT decoding],
 	[AC_CHECK_LIB([ipt], [pt_insn_event], [found=yes; AC_SUBST([LIBIPT_LIBS], [-lipt])])])
+AC_ARG_VAR([CLANG], [the clang that compiles the BPF programs])
+AC_CHECK_PROG([CLANG], [clang], [clang])
+AS_CASE([$($CC -dumpmachine)], [x86_64*], [BPF_ARCH=x86], [aarch64*], [BPF_ARCH=arm64])
+AC_SUBST([BPF_ARCH])
+dnl For the BPF target clang does not look in the directory that has this architecture's <asm/types.h>.
+AC_SUBST([BPF_CPPFLAGS], ["$($PKG_CONFIG --cflags libbpf) -idirafter /usr/include/$($CC -print-multiarch)"])
+OPTIONAL_LIBRARY([bpf], [14], [HAVE_BPF], [the syscall: events], [
+	echo '_Static_assert(__clang_major__ >= 14, "");' >conftest.c
+	AS_IF([test -n "$BPF_ARCH" && test -n "$CLANG" &&
+		$CLANG -target bpf -c conftest.c -o conftest.o 2>&AS_MESSAGE_LOG_FD], [found=yes])
+	rm -f conftest.c conftest.o], [clang for x86-64 or arm64, version])
 OPTIONAL_LIBRARY([sqlite], [3.24], [HAVE_SQLITE], [the SQLite export],
 	[PKG_CHECK_MODULES([SQLITE], [sqlite3 >= 3.24], [found=yes], [:])])
 OPTIONAL_LIBRARY([libnats], [3.4], [HAVE_LIBNATS], [forwarding to NATS],

@@ -1,0 +1,7 @@
+/* The compiled BPF programs, which the keeper carries within itself. */
+#pragma once
+
+#include <stddef.h>
+
+/* An ELF file for bpf_object__open_mem, or NULL in a build without BPF. */
+const void *syscall_object(size_t *size);

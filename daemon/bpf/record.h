@@ -1,0 +1,259 @@
+/* The life of a record: what is saved as a call begins, its fixed fields, and its way into the rings. */
+#pragma once
+
+#include "bpf/exec.h"
+#include "bpf/filter.h"
+
+INLINE struct draft *draft_take(__u32 owner)
+{
+	return bpf_map_lookup_elem(&drafts, &owner);
+}
+
+INLINE bool state_is_recorded(const struct task_state *state)
+{
+	return session.enabled && state->role != ROLE_WAITING;
+}
+
+INLINE void count_missed(void)
+{
+	if (session.enabled)
+		__sync_fetch_and_add(&session.counters.missed, 1);
+}
+
+/* Saves the small things that one argument needs. Returns whether it is a descriptor that the call closes. */
+GLOBAL int argument_prepare(struct task_state *state, __u64 position)
+{
+	const struct syscall_argument *argument;
+
+	if (!state)
+		return false;
+	argument = call_argument(&state->call, position);
+	if (BIT(argument->kind & 31) & KINDS_WITH_BUFFER)
+		state->call.buffer_size = buffer_length(&state->call, argument);
+	else if (argument->kind == SYSCALL_ARG_ARGV)
+		first_word_save(state, argument);
+	return argument_is_closing(table_entry(state->call.entry), argument);
+}
+
+/* Returns the position of the descriptor that the call closes, or SYSCALL_ARGUMENTS. */
+GLOBAL __u64 arguments_prepare(struct task_state *state)
+{
+	__u64 closing = SYSCALL_ARGUMENTS;
+
+	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
+		if (argument_prepare(state, i))
+			closing = i;
+	return closing;
+}
+
+INLINE void closing_save(struct task_state *state, struct task_struct *task, __u64 position)
+{
+	struct draft *draft = draft_take(DRAFT_ENTER);
+	__u32 fd = call_register(&state->call, call_argument(&state->call, position)->source);
+	struct long_file *long_file;
+
+	if (!draft)
+		return;
+	draft->size = 0;
+	draft->is_cut = false;
+	draft_look_at_files(draft, task);
+	if (!file_add(draft, file_of_descriptor(draft->files, draft->file_count, fd)))
+		return;
+	if (draft->size <= sizeof(state->closing)) {
+		bpf_probe_read_kernel(state->closing, bounded(draft->size, sizeof(state->closing)),
+				      draft->bytes);
+	} else {
+		long_file = bpf_task_storage_get(&long_files, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+		if (!long_file)
+			return;
+		bpf_probe_read_kernel(long_file->bytes, bounded(draft->size, FILE_MAX), draft->bytes);
+	}
+	state->closing_size = draft->size;
+	state->closing_argument = position;
+	state->closing_is_cut = draft->is_cut;
+}
+
+INLINE void closing_restore(struct draft *draft, const struct task_state *state, struct task_struct *task)
+{
+	__u64 size = bounded(state->closing_size, FILE_MAX), start = draft->size;
+	const void *saved = state->closing;
+
+	if (size > sizeof(state->closing))
+		saved = bpf_task_storage_get(&long_files, task, NULL, 0);
+	draft->size += size;
+	draft->is_cut = state->closing_is_cut;
+	draft_close_argument(draft, state->closing_argument, start,
+			     bpf_probe_read_kernel(draft->bytes + bounded(start, DATA_LIMIT), size, saved) ==
+				     0);
+}
+
+/* Saves what will be gone or changed when the call returns. */
+INLINE void call_prepare(struct task_state *state, struct task_struct *task)
+{
+	struct call *call = &state->call;
+	const struct syscall_call *entry = table_entry(call->entry);
+	__u64 closing;
+	bool may_pass;
+
+	/* Another thread can put a different file under the descriptor while the call is blocked. */
+	if (entry->arguments[0].kind == SYSCALL_ARG_FD && task->files->count.counter > 1) {
+		struct fdtable *table = task->files->fdt;
+
+		call->first_file = file_of_descriptor((__u64)table->fd, table->max_fds,
+						      call_register(call, entry->arguments[0].source));
+	}
+	if (!(entry_kinds(entry) &
+	      (KINDS_WITH_BUFFER | BIT(SYSCALL_ARG_FD_CLOSING) | BIT(SYSCALL_ARG_ARGV))) ||
+	    entry->outputs == SYSCALL_OUTPUT_COUNT)
+		return;
+	call->is_beginning = true;
+	may_pass = call_passes(call);
+	call->is_beginning = false;
+	if (!may_pass)
+		return;
+	closing = arguments_prepare(state);
+	if (closing < SYSCALL_ARGUMENTS)
+		closing_save(state, task, closing);
+}
+
+GLOBAL __u64 integer_read(const struct call *call, const struct syscall_argument *argument)
+{
+	return call && argument ? call_integer(call, argument) : 0;
+}
+
+/* Fills in the fields that follow from `draft->call` alone. */
+GLOBAL int record_begin(struct draft *draft)
+{
+	const struct syscall_call *entry;
+	struct syscall_record *record;
+
+	if (!draft)
+		return 0;
+	entry = table_entry(draft->call.entry);
+	record = &draft->record;
+	*record = (struct syscall_record){
+		.event = entry->event,
+		.flags = draft->call.flags,
+		.absent = draft->call.absent,
+		.cut = draft->call.cut,
+		.ret = draft->call.ret,
+		.duration = draft->call.duration,
+	};
+	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
+		if (entry->arguments[i].integer != SYSCALL_INTEGER_NONE)
+			record->arguments[i] = integer_read(&draft->call, &entry->arguments[i]);
+	draft->size = sizeof(*record);
+	draft->is_cut = false;
+	return 0;
+}
+
+GLOBAL int exec_context_add(struct draft *draft)
+{
+	struct task_struct *task;
+	__u64 start;
+
+	if (!draft)
+		return 0;
+	task = (struct task_struct *)draft->call.task;
+	start = draft->size;
+	draft->record.ppid = task_pid(KERNEL_POINTER(task_struct, task, real_parent));
+	draft->record.uid = BPF_CORE_READ(task, real_cred, uid.val);
+	draft->at.mount = (__u64)BPF_CORE_READ(task, fs, pwd.mnt);
+	draft->at.dentry = (__u64)BPF_CORE_READ(task, fs, pwd.dentry);
+	draft->mount_root = KERNEL_POINTER(vfsmount, draft->at.mount, mnt_root);
+	draft->record.cwd = draft_close_field(draft, SYSCALL_FIELD_CWD, start, path_add(draft));
+	return 0;
+}
+
+/* Builds the record of `draft->call`, but for the data of its arguments. Returns whether it has such data.
+ * `state` may be NULL. */
+INLINE bool record_start(struct draft *draft, struct task_struct *task, const struct task_state *state)
+{
+	const struct syscall_call *entry = table_entry(draft->call.entry);
+	const __u64 *comm = (const __u64 *)task->comm;
+
+	record_begin(draft);
+	draft->record.global_tid = task->pid;
+	((__u64 *)draft->record.comm)[0] = comm[0];
+	((__u64 *)draft->record.comm)[1] = comm[1];
+	if (entry_kinds(entry) == BIT(SYSCALL_ARG_INTEGER))
+		return false;
+	draft_look_at_files(draft, task);
+	if (entry->flags & SYSCALL_CALL_EXEC)
+		exec_context_add(draft);
+	if (state && state->closing_size)
+		closing_restore(draft, state, task);
+	return true;
+}
+
+/* Applies the filter, and counts the call if that is asked for. Returns a draft if it is to have a record. */
+INLINE struct draft *call_admit(const struct call *call, __u32 owner)
+{
+	const struct syscall_call *entry = table_entry(call->entry);
+	__u32 cpu = bpf_get_smp_processor_id();
+	struct event_counts *counted;
+	struct draft *draft;
+
+	if (!cpu_is_target(cpu) || !call_passes(call))
+		return NULL;
+	if (entry->outputs & SYSCALL_OUTPUT_COUNT) {
+		counted = bpf_map_lookup_elem(&counts, &cpu);
+		if (counted)
+			__sync_fetch_and_add(&counted->of[bounded(entry->event, SYSCALL_EVENTS - 1)], 1);
+		if (entry->outputs == SYSCALL_OUTPUT_COUNT)
+			return NULL;
+	}
+	draft = draft_take(owner);
+	if (draft)
+		draft->call = *call;
+	return draft;
+}
+
+INLINE void record_send(void *context, struct draft *draft)
+{
+	__u64 first = bpf_get_smp_processor_id() * SYSCALL_OUTPUTS;
+	__u8 wanted = table_entry(draft->call.entry)->outputs;
+
+	for (int i = 0; i < SYSCALL_OUTPUTS; i++) {
+		long result;
+
+		if (!(wanted & BIT(i)))
+			continue;
+		result = bpf_perf_event_output(context, &outputs, (__u32)(first + i), draft->bytes,
+					       bounded(draft->size, SYSCALL_RECORD_MAX));
+		if (result == -ENOSPC)
+			__sync_fetch_and_add(&session.counters.ring_full, 1);
+		else if (result)
+			__sync_fetch_and_add(&session.counters.not_sent, 1);
+	}
+}
+
+/* Records a call of the running task, if it passes. */
+INLINE void call_record(void *context, const struct call *call, struct task_struct *task,
+			const struct task_state *state, __u32 owner)
+{
+	struct draft *draft = call_admit(call, owner);
+
+	if (!draft)
+		return;
+	if (record_start(draft, task, state))
+		arguments_add(draft);
+	record_send(context, draft);
+}
+
+INLINE void call_set_unfinished(struct call *call)
+{
+	call->flags |= SYSCALL_RECORD_UNFINISHED;
+	call->absent |= BIT(SYSCALL_FIELD_RET);
+	call->ret = 0;
+}
+
+/* For a call whose entry was not seen. `found_at` may be 0. */
+INLINE void call_set_late_duration(struct call *call, __u64 found_at, __u64 now)
+{
+	call->duration = found_at && found_at < now ? now - found_at : 0;
+	if (found_at)
+		call->cut |= BIT(SYSCALL_FIELD_DURATION);
+	else
+		call->absent |= BIT(SYSCALL_FIELD_DURATION);
+}
