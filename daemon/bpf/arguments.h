@@ -153,6 +153,19 @@ INLINE bool accepted_add(struct draft *draft)
 	return socket_address_add(draft, sock, KERNEL_READ(sock_common, sock, skc_family), true);
 }
 
+INLINE bool returned_string_add(struct draft *draft, __u64 address)
+{
+	__u64 size = bounded(draft->call.ret, SYSCALL_PATH_MAX);
+	__u8 *string = draft_end(draft);
+
+	if (!size || !user_read(string, size, address, NULL))
+		return false;
+	draft->is_cut = draft->call.ret > SYSCALL_PATH_MAX;
+	string[size] = '\0';
+	draft->size += string[size - 1] ? size + 1 : size;
+	return true;
+}
+
 /* Adds what a call that succeeded has given back. */
 INLINE bool result_add(struct draft *draft, const struct syscall_argument *argument)
 {
@@ -167,6 +180,8 @@ INLINE bool result_add(struct draft *draft, const struct syscall_argument *argum
 		return accepted_add(draft);
 	case SYSCALL_ARG_BYTES_OUT:
 		return pointer && bytes_add(draft, pointer, argument->size, NULL);
+	case SYSCALL_ARG_STRING_OUT:
+		return returned_string_add(draft, pointer);
 	case SYSCALL_ARG_SOCKET_ERROR:
 		return (__u32)call->registers[1] == SOL_SOCKET && (__u32)call->registers[2] == SO_ERROR &&
 		       bytes_add(draft, pointer, sizeof(int), NULL);

@@ -138,6 +138,7 @@ GLOBAL int record_begin(struct draft *draft)
 		.cut = draft->call.cut,
 		.ret = draft->call.ret,
 		.duration = draft->call.duration,
+		.number = draft->call.entry % SYSCALL_NUMBERS,
 	};
 	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
 		if (entry->arguments[i].integer != SYSCALL_INTEGER_NONE)

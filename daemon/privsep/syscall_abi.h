@@ -77,6 +77,7 @@ struct syscall_record {
 	__u64 arguments[SYSCALL_ARGUMENTS]; /* extended to 64 bits as their `struct syscall_argument` says */
 	__u32 data[SYSCALL_ARGUMENTS];	    /* a __data_loc of what each refers to, or 0 */
 	__u32 ppid, uid;
+	__u64 number;  /* its place in the table of its ABI */
 	char comm[16]; /* side-band records stop at a set-uid program, and these records do not */
 		       /* The bytes that `data` and `cwd` point to follow, unaligned. */
 };
@@ -127,6 +128,8 @@ enum syscall_argument_kind {
 	SYSCALL_ARG_BYTES_IN,	  /* `size` bytes of a struct: the flags of openat2 or clone3 */
 	SYSCALL_ARG_BYTES_OUT,	  /* the same after a success: the descriptors of pipe */
 	SYSCALL_ARG_SOCKET_ERROR, /* the int that getsockopt gives, for SOL_SOCKET and SO_ERROR only */
+	SYSCALL_ARG_STRING_OUT, /* `ret` bytes after a success, and a NUL if they have none: readlink, getcwd
+				 */
 };
 
 /* How to make 64 bits of a register. A long or a pointer of a 32-bit program is S32 or U32. */
