@@ -78,7 +78,8 @@ static int watch_open(struct capture *capture, int cpu, enum keeper_step *step)
 	struct keeper_event request = event_request_dummy(-1);
 
 	/* Events on threads survive a CPU's going offline. */
-	if (capture->plan->spec->pid_count || capture->plan->spec->tid_count)
+	if ((capture->plan->spec->pid_count || capture->plan->spec->tid_count) &&
+	    !capture->plan->has_cpu_events)
 		return 0;
 	request.attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
 	return candidate_open(capture, &request, (struct event_tag){ .role = HELD_WATCH, .cpu = cpu }, step);

@@ -152,8 +152,7 @@ bool thread_start_time(int32_t tid, uint64_t *ticks)
 	return true;
 }
 
-/* 0 where the thread is gone. */
-static int32_t process_of(int32_t tid)
+int32_t thread_process(int32_t tid)
 {
 	return (int32_t)status_number(tid, "\nTgid:");
 }
@@ -324,7 +323,7 @@ int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threa
 	int result = 0;
 
 	for (size_t i = 0; first && i < spec->pid_count && result == 0; i++) {
-		int32_t pid = process_of(spec->pids[i]);
+		int32_t pid = thread_process(spec->pids[i]);
 
 		if (pid)
 			result = threads_add(&family->members, 0, pid);
@@ -333,7 +332,7 @@ int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threa
 	if (result == 0 && family->members.count && !spec->on_exec)
 		result = family_complete(family, spared);
 	for (size_t i = 0; i < spec->tid_count && result == 0; i++) {
-		int32_t pid = process_of(spec->tids[i]);
+		int32_t pid = thread_process(spec->tids[i]);
 
 		if (!pid || threads_have(&family->members, pid))
 			continue;

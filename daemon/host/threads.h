@@ -53,6 +53,9 @@ int threads_check_namespace(const struct spec *spec, int32_t asker, struct error
 /* Fails unless each pid and tid of the spec is running. */
 int threads_check_spec(const struct spec *spec, struct error *error);
 
+/* The id of its process, or 0 where the thread is gone. */
+int32_t thread_process(int32_t tid);
+
 /* Whether it exists and has not begun to exit. */
 bool thread_is_running(int32_t tid);
 

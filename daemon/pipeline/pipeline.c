@@ -5,6 +5,8 @@
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
 #include "host/threads.h"
+#include "privsep/syscall_abi.h"
+#include "proto/hash.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "stream/loss_log.h"
@@ -19,6 +21,8 @@ int pipeline_init(struct pipeline *pipeline, const struct pipeline_setup *setup)
 {
 	pipeline->output = setup->output;
 	pipeline->durable = setup->durable;
+	pipeline->events = setup->events;
+	pipeline->event_count = setup->event_count;
 	pipeline->tasks = tasks_new(setup->durable, setup->tasks_mode);
 	pipeline->encoder = encoder_new(setup->show);
 	if (!pipeline->output || !pipeline->tasks || !pipeline->encoder ||
@@ -85,7 +89,7 @@ void pipeline_lost_target(struct pipeline *pipeline, uint64_t ts, int32_t tid, c
 
 void pipeline_doubt_execs(struct pipeline *pipeline, uint64_t from)
 {
-	if (pipeline->follows_threads)
+	if (pipeline->follows_threads && !pipeline->follows_set_id)
 		pipeline_lost_target(pipeline, from, 0,
 				     "records of execs were lost, so a task may have left the trace for a "
 				     "set-id program; raise -m, or trace its cgroup");
@@ -110,13 +114,50 @@ static bool sample_is_own(const struct pipeline *pipeline, const struct sample *
 	       !(sample->raw.data[COMMON_FLAGS_OFFSET] & COMMON_FLAGS_INTERRUPT);
 }
 
-static void pipeline_sample(struct pipeline *pipeline, const struct source_record *record)
+/* Of the software events, only `syscall:` events have a format. */
+static bool event_is_call(const struct traced_event *event)
+{
+	return event->attr.type == PERF_TYPE_SOFTWARE && event->plan;
+}
+
+/* All `syscall:` events share one perf event, so the record says which it is. It also names the task, which
+ * side-band records cannot do beyond a set-id program. Returns NULL for a malformed record. */
+static const struct task *call_identify(struct pipeline *pipeline, struct sample *sample)
+{
+	struct task *caller = &pipeline->caller;
+	const unsigned char *comm;
+	uint16_t index;
+
+	if (sample->raw.size < sizeof(struct syscall_record))
+		return NULL;
+	memcpy(&index, sample->raw.data + offsetof(struct syscall_record, event), sizeof(index));
+	if (index >= pipeline->event_count || !event_is_call(pipeline->events[index]))
+		return NULL;
+	sample->event = pipeline->events[index];
+	comm = sample->raw.data + offsetof(struct syscall_record, comm);
+	if (!caller->serial || caller->tid != sample->tid || caller->pid != sample->pid ||
+	    memcmp(caller->comm, comm, TASK_COMM_BYTES - 1) != 0) {
+		*caller = (struct task){ .pid = sample->pid, .tid = sample->tid };
+		memcpy(caller->comm, comm, TASK_COMM_BYTES - 1);
+		/* The task table counts its serials from 1, and never gets as far as these. */
+		caller->serial = hash_bytes(0, caller, sizeof(*caller)) >> 2 | UINT64_C(1) << 62;
+	}
+	return caller;
+}
+
+/* `made` is a sample that needs no decoding, or NULL. It is inlined so that each caller tests that for free.
+ */
+static inline __attribute__((always_inline)) void
+pipeline_sample(struct pipeline *pipeline, const struct source_record *record, const struct sample *made)
 {
 	struct output_totals *totals = output_totals(pipeline->output);
 	struct sample_context context = { 0 };
 	struct sample sample;
 
-	if (!record->event || sample_decode(record->event, record->header, &sample) < 0) {
+	if (made)
+		sample = *made;
+	if (!record->event || (!made && sample_decode(record->event, record->header, &sample) < 0) ||
+	    (event_is_call(record->event) && !(context.task = call_identify(pipeline, &sample)))) {
 		pipeline_skip(pipeline, record,
 			      record->event ? "a malformed sample" : "a sample of no known event");
 		return;
@@ -128,7 +169,7 @@ static void pipeline_sample(struct pipeline *pipeline, const struct source_recor
 	if (sample.tid < 0 && pipeline->global_tids && sample.event->plan)
 		sample.tid = plan_read_common_pid(sample.event->plan, sample.raw);
 	/* Outside the first pid namespace, 0 stands for every task that has no number in ours. */
-	if (sample.tid || pipeline->global_tids)
+	if (!context.task && (sample.tid || pipeline->global_tids))
 		context.task = tasks_find(pipeline->tasks, sample.pid, sample.tid, sample.time);
 	if (sample.pid < 0 && context.task)
 		sample.pid = context.task->pid;
@@ -140,7 +181,7 @@ static void pipeline_sample(struct pipeline *pipeline, const struct source_recor
 	context.late = sample.time < totals->latest;
 
 	if (!context.own) {
-		if (pipeline->stacks)
+		if (pipeline->stacks && !made)
 			context.stack = stacks_resolve(pipeline->stacks, &sample);
 		if (context.late)
 			totals->late++;
@@ -176,14 +217,17 @@ static void pipeline_record_loss(struct pipeline *pipeline, const struct record 
 /* The kernel takes every event off a task whose exec makes it undumpable: the program is set-id, has file
  * capabilities or cannot be read. That happens in begin_new_exec(), after the COMM record and before any code
  * is mapped, and all it writes is an EXIT record. A task that really exits has mapped its program by then. */
-static void pipeline_check_detached(struct pipeline *pipeline, const struct record *exit)
+static bool pipeline_check_detached(struct pipeline *pipeline, const struct record *exit)
 {
 	enum task_exec exec = tasks_exec_at(pipeline->tasks, exit->task.tid, exit->time);
 
-	if (exec == TASK_EXEC_LOADING || (exec == TASK_EXEC_UNSURE && thread_is_running(exit->task.tid)))
+	if (exec != TASK_EXEC_LOADING && (exec != TASK_EXEC_UNSURE || !thread_is_running(exit->task.tid)))
+		return false;
+	if (!pipeline->follows_set_id)
 		pipeline_lost_target(pipeline, exit->time, exit->task.tid,
 				     "the kernel does not follow a task into a set-id program, one with "
 				     "file capabilities or an unreadable one; trace its cgroup");
+	return true;
 }
 
 static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
@@ -191,7 +235,7 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 {
 	struct sample_context context = { 0 };
 	struct record record;
-	bool shown;
+	bool shown, detached;
 	int result = source->event ? record_decode(source->event, source->header, &record) : -EOPNOTSUPP;
 
 	if (result == -EOPNOTSUPP) {
@@ -204,13 +248,16 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 	}
 	if (record.cpu < 0)
 		record.cpu = source->cpu;
-	if (record.type == PERF_RECORD_EXIT && pipeline->follows_threads)
-		pipeline_check_detached(pipeline, &record);
+	detached = record.type == PERF_RECORD_EXIT && pipeline->follows_threads &&
+		   pipeline_check_detached(pipeline, &record);
 	tasks_record(pipeline->tasks, &record);
 	if (pipeline->cgroups)
 		cgroups_record(pipeline->cgroups, &record);
 	if (pipeline->stacks)
 		stacks_record(pipeline->stacks, &record);
+	/* Its `syscall:` samples go on, and only /proc can tell what it has mapped. */
+	if (pipeline->stacks && detached)
+		stacks_add_process(pipeline->stacks, record.task.pid, record.task.tid, record.time);
 	pipeline_record_loss(pipeline, &record);
 
 	shown = record.type < 64 && (pipeline->records >> record.type & 1) &&
@@ -235,7 +282,15 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 void pipeline_feed(struct pipeline *pipeline, const struct source_record *record)
 {
 	if (record->header->type == PERF_RECORD_SAMPLE)
-		pipeline_sample(pipeline, record);
+		pipeline_sample(pipeline, record, NULL);
 	else
 		pipeline_record(pipeline, record);
+}
+
+void pipeline_feed_sample(struct pipeline *pipeline, const struct sample *sample)
+{
+	static const struct perf_event_header header = { .type = PERF_RECORD_SAMPLE };
+
+	pipeline_sample(pipeline,
+			&(struct source_record){ &header, sample->event, sample->time, sample->cpu }, sample);
 }

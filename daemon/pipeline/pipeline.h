@@ -12,6 +12,7 @@ struct cgroups;
 struct durable;
 struct encoder;
 struct loss_log;
+struct sample;
 struct stacks;
 
 /* It owns its stages, also those that are set after `pipeline_init`. */
@@ -19,16 +20,21 @@ struct pipeline {
 	struct output *output;
 	struct tasks *tasks;
 	struct encoder *encoder;
-	struct cgroups *cgroups;   /* or NULL */
-	struct stacks *stacks;	   /* or NULL */
-	struct analysis *analysis; /* or NULL */
-	struct loss_log *losses;   /* a recorder's, in `durable`; or NULL */
-	struct durable *durable;   /* borrowed */
-	bool shares_stages;	   /* it is a snapshot's, and owns only `output` */
-	uint64_t records;	   /* bit N is set if records of type N become lines */
-	bool quiet;		   /* samples are counted and analysed, but become no lines */
+	struct cgroups *cgroups;	    /* or NULL */
+	struct stacks *stacks;		    /* or NULL */
+	struct analysis *analysis;	    /* or NULL */
+	struct loss_log *losses;	    /* a recorder's, in `durable`; or NULL */
+	struct durable *durable;	    /* borrowed */
+	struct traced_event *const *events; /* borrowed */
+	size_t event_count;
+	struct task caller;   /* the task of the last `syscall:` sample */
+	bool shares_stages;   /* it is a snapshot's, and owns only `output` */
+	uint64_t records;     /* bit N is set if records of type N become lines */
+	bool quiet;	      /* samples are counted and analysed, but become no lines */
 	bool follows_threads; /* the session traces live threads, rather than CPUs, a cgroup or a recording */
-	bool global_tids;     /* tids are those of the first pid namespace, as in tracepoints */
+	bool follows_set_id; /* its events stay with a task that runs a set-id program; its side-band does not
+			      */
+	bool global_tids;    /* tids are those of the first pid namespace, as in tracepoints */
 
 	/* Says whether a pid is the daemon's or the client's, whose samples are left out. May be NULL. */
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
@@ -60,6 +66,9 @@ int pipeline_init_snapshot(struct pipeline *pipeline, const struct pipeline *liv
 /* Handles one record. LOST and LOST_SAMPLES records become `lost` lines, so a source that counts its losses
  * in another way must not pass them in. */
 void pipeline_feed(struct pipeline *pipeline, const struct source_record *record);
+
+/* Handles a sample that a producer has made itself, and that has no stack. */
+void pipeline_feed_sample(struct pipeline *pipeline, const struct sample *sample);
 
 /* Reports samples that are missing, and tells the stages that need to know. */
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);

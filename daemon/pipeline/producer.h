@@ -1,5 +1,5 @@
-/* A producer makes the records of some of a session's events: sampled and counted perf events are one, and
- * hardware traces another. producer/producers.c lists them all, and a session calls them only through it.
+/* A producer makes the records of some of a session's events: sampled and counted perf events, hardware
+ * traces, or system calls. producer/producers.c lists them all, and a session calls them only through it.
  *
  * A producer delivers in one of two ways. It opens its events with `capture_open_event`, so that they write
  * into the session's rings; capture/ then reads them, counts what the kernel drops, and hands them to the
@@ -29,6 +29,7 @@ enum held_role {
 	HELD_WATCH,   /* counts time on one CPU, and stops for good if that CPU goes offline */
 	HELD_BRIEFLY, /* needed only while events are switched; the next worker releases it */
 	HELD_AUX,
+	HELD_PROGRAMS, /* the map that steers a session's BPF programs */
 };
 
 /* The session that a producer works for. All of it is borrowed, and outlives the producer. */
@@ -42,6 +43,10 @@ struct producer_plan {
 	struct durable *durable;
 	struct pipeline *pipeline;
 	struct capture *capture;
+	pid_t client_pid; /* of the client that starts an ephemeral session, or 0 */
+	bool rehearsal;	  /* the session is only opened, and never runs */
+	/* Whether a producer of the session has `picks_tasks`, and whether one lacks it. */
+	bool has_cpu_events, has_target_events;
 };
 
 /* What events are opened on: a thread, a cgroup, or with neither a whole CPU. */
@@ -55,6 +60,7 @@ struct producer_target {
 /* What a producer takes from the memory budget, in bytes. */
 struct producer_cost {
 	uint64_t durable;
+	uint64_t kernel;	  /* whatever the number of CPUs, while its events are open */
 	uint64_t locked_per_cpu;  /* its own buffers */
 	uint64_t reading_per_cpu; /* to read those: all the time, or under a recorder for each snapshot */
 };
@@ -78,6 +84,9 @@ struct producer_ops {
 	enum held_role role; /* of the descriptors that `adopt` takes, or 0 */
 	bool needs_stacks;   /* it uses the pipeline's `stacks`, whatever the spec asks for */
 	bool own_buffers;    /* it bypasses the session's rings, so `drain` runs before each sample */
+	/* It tells the target's tasks from others by itself. Its events are on whole CPUs whatever the
+	 * target, so no task inherits them, and a set-id program does not lose them. */
+	bool picks_tasks;
 
 	/* Whether the event is this producer's; no two may claim the same. The members of a group go with its
 	 * leader, which is `def`. */
@@ -97,6 +106,12 @@ struct producer_ops {
 	void (*enable)(struct producer *producer, bool enabled);
 
 	/* All that follow may be NULL. */
+
+	/* The session is ending, and its events are disabled for good. It may run beside `drain`, and is
+	 * called again by a worker that follows a crash. */
+	void (*stop)(struct producer *producer);
+	/* With `picks_tasks`: whether a task of a command, process or thread target is left. Never blocks. */
+	bool (*has_tasks)(const struct producer *producer);
 
 	/* Closes the events on these CPUs, before they are opened there anew. */
 	void (*close)(struct producer *producer, const struct cpu_set *cpus);

@@ -25,6 +25,7 @@ struct producers_needs producers_needs(const struct spec *spec, const struct eve
 			continue;
 		cost = (*kind)->cost(spec, count);
 		needs.cost.durable += cost.durable;
+		needs.cost.kernel += cost.kernel;
 		needs.cost.locked_per_cpu += cost.locked_per_cpu;
 		needs.cost.reading_per_cpu += cost.reading_per_cpu;
 		needs.stacks |= (*kind)->needs_stacks;
@@ -32,12 +33,23 @@ struct producers_needs producers_needs(const struct spec *spec, const struct eve
 	return needs;
 }
 
-bool producers_use_rings(const struct event_def *def)
+/* The perf producer claims what no other does. */
+static const struct producer_ops *kind_of(const struct event_def *def)
 {
 	for (const struct producer_ops *const *kind = kinds; *kind; kind++)
 		if ((*kind)->claims(def))
-			return !(*kind)->own_buffers;
-	return false;
+			return *kind;
+	return &perf_producer;
+}
+
+bool producers_use_rings(const struct event_def *def)
+{
+	return !kind_of(def)->own_buffers;
+}
+
+bool producers_open_on_target(const struct event_def *def)
+{
+	return !kind_of(def)->picks_tasks;
 }
 
 int producers_create(struct producers *producers, struct error *error)
@@ -51,6 +63,8 @@ int producers_create(struct producers *producers, struct error *error)
 			return -1;
 		producers->own_buffers |= (*kind)->own_buffers;
 		producers->has_drain |= (*kind)->drain != NULL;
+		producers->plan.has_cpu_events |= (*kind)->picks_tasks;
+		producers->plan.has_target_events |= !(*kind)->picks_tasks;
 	}
 	return 0;
 }
@@ -124,6 +138,22 @@ bool producers_take_restart(const struct producers *producers)
 	PRODUCERS_FOR_EACH(producer, producers)
 		restarted |= producer->ops->take_restart && producer->ops->take_restart(producer);
 	return restarted;
+}
+
+void producers_stop(const struct producers *producers)
+{
+	capture_stop_side_band(producers->plan.capture);
+	PRODUCERS_FOR_EACH(producer, producers)
+		if (producer->ops->stop)
+			producer->ops->stop(producer);
+}
+
+bool producers_target_exited(const struct producers *producers)
+{
+	PRODUCERS_FOR_EACH(producer, producers)
+		if (producer->ops->has_tasks && producer->ops->has_tasks(producer))
+			return false;
+	return capture_threads_exited(producers->plan.capture);
 }
 
 bool producers_drain(const struct producers *producers, uint64_t until)

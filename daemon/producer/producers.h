@@ -29,6 +29,9 @@ struct producers_needs producers_needs(const struct spec *spec, const struct eve
 /* Whether the event's records go into the session's rings. */
 bool producers_use_rings(const struct event_def *def);
 
+/* Whether the event takes descriptors of its own on each thread or cgroup of the target. */
+bool producers_open_on_target(const struct event_def *def);
+
 /* Call `producers_free` after a failure too. It leaves an empty set, on which other calls do nothing. */
 int producers_create(struct producers *producers, struct error *error);
 void producers_free(struct producers *producers);
@@ -48,6 +51,11 @@ int producers_adopt(const struct producers *producers, struct keeper_item *items
 /* For events that tasks inherit, use producer/switching.h instead. */
 void producers_enable(const struct producers *producers, bool enabled);
 bool producers_take_restart(const struct producers *producers);
+/* Stops the side-band too. */
+void producers_stop(const struct producers *producers);
+
+/* Whether every task of a command, process or thread target has exited. It never blocks. */
+bool producers_target_exited(const struct producers *producers);
 
 bool producers_drain(const struct producers *producers, uint64_t until);
 void producers_report(const struct producers *producers);

@@ -26,11 +26,16 @@ static void suspect_add(void *context, const struct task *task)
 		switching->result = threads_add(&switching->suspects, task->pid, task->tid);
 }
 
+static bool events_are_inherited(const struct producers *producers)
+{
+	return producers->plan.spec->pid_count && producers->plan.has_target_events;
+}
+
 struct switching *switching_prepare(const struct producers *producers)
 {
 	struct switching *switching = calloc(1, sizeof(*switching));
 
-	if (!switching || !producers->plan.spec->pid_count)
+	if (!switching || !events_are_inherited(producers))
 		return switching;
 	switching->forks = forks_new(producers->plan.capture, NULL, NULL);
 	if (!switching->forks) {
@@ -175,7 +180,7 @@ bool switching_run(struct switching *switching, const struct producers *producer
 		threads_release(&switching->suspects);
 	}
 	free(switching);
-	return sure || !producers->plan.spec->pid_count;
+	return sure || !events_are_inherited(producers);
 }
 
 void switching_report_unsure(const struct producers *producers)

@@ -139,7 +139,7 @@ static int events_redo(struct progress *progress, const struct thread *thread, s
 	bool can_reopen = true;
 
 	PRODUCERS_FOR_EACH(producer, producers)
-		can_reopen &= producer->ops->close_thread != NULL;
+		can_reopen &= producer->ops->close_thread || producer->ops->picks_tasks;
 	for (int attempt = 1; result != 0; attempt++) {
 		bool late = clock_now() >= progress->deadline && attempt > ATTEMPTS_PER_WAIT;
 
@@ -185,7 +185,7 @@ static int thread_open(struct progress *progress, const struct thread *thread, s
 	*span = (struct fork_span){ thread->tid, .settled = true };
 	if (result > 0)
 		result = events_open(progress, thread, span, error);
-	if (result < 0 && progress->forks && span->from) {
+	if (result < 0 && progress->forks && span->from && producers->plan.has_target_events) {
 		forks_settle(progress->forks, span, 1);
 		if (forks_has_child(progress->forks, span))
 			result = events_redo(progress, thread, span, result, error);
@@ -201,7 +201,8 @@ static int thread_open(struct progress *progress, const struct thread *thread, s
 static int thread_conclude(struct progress *progress, const struct thread *thread, struct fork_span *span,
 			   int result, struct error *error)
 {
-	if (result > 0 && progress->forks && !thread->alone && forks_has_child(progress->forks, span))
+	if (result > 0 && progress->forks && !thread->alone && progress->producers->plan.has_target_events &&
+	    forks_has_child(progress->forks, span))
 		result = events_redo(progress, thread, span, result, error);
 	if (result == 0 && span->from)
 		events_close(progress->producers, thread->tid);
@@ -338,7 +339,7 @@ int thread_attach_all(const struct thread_attachment *attachment, struct error *
 	result = scans_run(&progress, error);
 	if (result >= 0 && attachment->first && !progress.attached)
 		result = error_set(error, ERROR_NO_TARGET, "the target exited before it could be traced");
-	if (result >= 0 && progress.unsure)
+	if (result >= 0 && progress.unsure && producers->plan.has_target_events)
 		switching_report_unsure(producers);
 	forks_free(progress.forks);
 	thread_family_release(&progress.family);

@@ -98,7 +98,7 @@ static void switch_work(void *context)
 		session->switch_unsure =
 			!switching_run(session->switch_plan, &tracer->producers, session->switch_to);
 	if (control->ending[0])
-		capture_stop_side_band(tracer->capture);
+		producers_stop(&tracer->producers);
 }
 
 static void switch_done(void *context)

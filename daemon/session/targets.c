@@ -47,7 +47,8 @@ static uint64_t target_descriptors(const struct tracer *tracer, const struct cpu
 	uint64_t per_cpu = 0, total = (uint64_t)cpu_set_count(cpus); /* the side-band */
 
 	for (size_t i = 0; i < tracer->event_count; i++)
-		per_cpu += MAX((uint64_t)spec->recorder + tracer->drained[i], 1);
+		if (producers_open_on_target(&tracer->defs[i]))
+			per_cpu += MAX((uint64_t)spec->recorder + tracer->drained[i], 1);
 	if (spec->count && tracer_follows_threads(tracer) && !spec->has_cpus)
 		return total + per_cpu;
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
@@ -175,6 +176,7 @@ int targets_open(struct tracer *tracer, pid_t client_pid, struct error *error)
 					 .spared = { getpid(), tracer->host->keeper_pid, client_pid } };
 	int result, cgroup_fd;
 
+	tracer->producers.plan.client_pid = client_pid;
 	if (cpus_wanted(tracer, &attachment.all, error) < 0)
 		return -1;
 	attachment.cpus = attachment.all;

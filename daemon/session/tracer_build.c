@@ -170,6 +170,8 @@ uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *s
 
 	if (analysis)
 		bytes += analysis_memory_size(analysis) - analysis_durable_size(analysis);
+	if (cpu_set_count(cpus))
+		bytes += tracer->needs.cost.kernel;
 	per_cpu += tracer->needs.cost.locked_per_cpu;
 	if (tracer->spec->recorder) {
 		/* Memory for a snapshot is reserved, so that a full budget cannot prevent one. Triggers get
@@ -253,6 +255,7 @@ int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
 		.drained = tracer->drained,
 		.durable = tracer->durable,
 		.pipeline = &tracer->pipeline,
+		.rehearsal = tracer->host->rehearsal,
 	};
 	if (backlog_attach(backlog_fd, tracer->state->backlog_bytes, tracer->durable, &tracer->backlog) < 0 ||
 	    pipeline_build(tracer) < 0)
@@ -262,6 +265,7 @@ int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
 		return error_no_memory(error);
 	if (producers_create(producers, error) < 0)
 		return -1;
+	tracer->pipeline.follows_set_id = !producers->plan.has_target_events;
 	wiring.before_sample = producers->own_buffers ? tracer_before_sample : NULL;
 	wiring.backlog = tracer->backlog;
 	wiring.ids = capture_ids(tracer->capture);

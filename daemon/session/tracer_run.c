@@ -47,12 +47,12 @@ bool tracer_pass(struct tracer *tracer, uint64_t limit)
 
 bool tracer_has_work(const struct tracer *tracer)
 {
-	return tracer->producers.has_drain || drain_has_work(tracer->drain) || renames_are_due(tracer);
+	return tracer->producers.own_buffers || drain_has_work(tracer->drain) || renames_are_due(tracer);
 }
 
 bool tracer_target_has_exited(const struct tracer *tracer)
 {
-	return tracer_follows_threads(tracer) && capture_threads_exited(tracer->capture);
+	return tracer_follows_threads(tracer) && producers_target_exited(&tracer->producers);
 }
 
 struct tracer *tracer_new(const struct session_host *host, uint32_t number)

@@ -32,7 +32,7 @@ DURABLE_LAYOUT(DURABLE_COUNTERS, struct counters_state);
 struct counter {
 	struct reading sum;
 	const struct event_def *def;
-	bool multiplexes;
+	bool claimed, multiplexes;
 	uint32_t copies; /* how many descriptors are enabled for the same time of a task, one on each CPU */
 	double scale;
 	char unit[sizeof(((struct event_def *)0)->unit)];
@@ -63,10 +63,13 @@ static bool event_multiplexes(const struct spec *spec, const struct event_def *d
 	       !(event_follows_tasks(spec, def) && (spec->has_cpus || (def->has_cpus && !def->spans_cores)));
 }
 
-int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
-		 uint64_t now, struct counters **counters)
+int counters_new(const struct counters_setup *setup, uint64_t now, struct counters **counters)
 {
-	struct counters_state *state = durable_part(durable, DURABLE_COUNTERS, counters_durable_size(count));
+	const struct spec *spec = setup->spec;
+	const struct event_def *defs = setup->defs;
+	struct durable *durable = setup->durable;
+	size_t count = setup->count;
+	struct counters_state *state = durable_part(durable, setup->part, counters_durable_size(count));
 	struct counters *self = state ? calloc(1, sizeof(*self) + count * sizeof(self->counters[0])) : NULL;
 
 	if (!self)
@@ -76,6 +79,7 @@ int counters_new(const struct spec *spec, const struct event_def *defs, size_t c
 		bool per_cpu = defs[i].spans_cores && event_follows_tasks(spec, &defs[i]) && !spec->has_cpus;
 
 		self->counters[i].def = &defs[i];
+		self->counters[i].claimed = setup->claims(&defs[i]);
 		self->counters[i].copies = per_cpu ? (uint32_t)cpu_set_count(&defs[i].cpus) : 1;
 		self->counters[i].multiplexes = event_multiplexes(spec, &defs[i]);
 		self->counters[i].scale = isfinite(defs[i].scale) && defs[i].scale != 1 ? defs[i].scale : 0;
@@ -103,6 +107,11 @@ static void reading_add_descriptor(struct reading *sum, int fd)
 
 	if (read(fd, &reading, sizeof(reading)) == sizeof(reading))
 		reading_add(sum, &reading);
+}
+
+void counters_add(struct counters *counters, size_t event, uint64_t value, uint64_t enabled_ns)
+{
+	reading_add(&counters->counters[event].sum, &(struct reading){ value, enabled_ns, enabled_ns });
 }
 
 void counters_read(void *context, size_t event, int fd)
@@ -183,7 +192,7 @@ void counters_write(struct counters *counters, struct traced_event *const *event
 		struct counter *counter = &counters->counters[i];
 		struct json *json;
 
-		if (counter->def->refusal)
+		if (!counter->claimed || counter->def->refusal)
 			continue;
 		json = output_begin(output, "counter");
 		encode_time(encoder, json, now);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "catalog/catalog.h"
+#include "durable/layout.h"
 
 struct counters;
 struct durable;
@@ -16,10 +17,23 @@ struct output;
 
 size_t counters_durable_size(size_t event_count);
 
-/* Borrows `defs`, and takes one part of the durable memory. `now` starts the first interval, unless another
- * worker already did. The caller frees the result. */
-int counters_new(const struct spec *spec, const struct event_def *defs, size_t count, struct durable *durable,
-		 uint64_t now, struct counters **counters);
+/* Everything is borrowed. */
+struct counters_setup {
+	const struct spec *spec;
+	const struct event_def *defs;
+	size_t count;
+	struct durable *durable;
+	enum durable_id part;
+	bool (*claims)(
+		const struct event_def *def); /* the events that get lines; other producers count the rest */
+};
+
+/* Takes one part of the durable memory. `now` starts the first interval, unless another worker already did.
+ * The caller frees the result. */
+int counters_new(const struct counters_setup *setup, uint64_t now, struct counters **counters);
+
+/* Adds to the coming lines a count that has no descriptor. Both numbers are since the session began. */
+void counters_add(struct counters *counters, size_t event, uint64_t value, uint64_t enabled_ns);
 
 /* In the next two calls `context` is the `struct counters`, so that they can be given to `capture_visit`. */
 

@@ -34,10 +34,11 @@ static struct producer_cost perf_cost(const struct spec *spec, size_t event_coun
 
 static int perf_create(const struct producer_plan *plan, struct producer **producer, struct error *error)
 {
+	const struct counters_setup counting = { plan->spec,	plan->defs,	  plan->count,
+						 plan->durable, DURABLE_COUNTERS, perf_claims };
 	struct perf_events *self = calloc(1, sizeof(*self));
 
-	if (!self || (plan->spec->count && counters_new(plan->spec, plan->defs, plan->count, plan->durable,
-							clock_now(), &self->counters) < 0)) {
+	if (!self || (plan->spec->count && counters_new(&counting, clock_now(), &self->counters) < 0)) {
 		free(self);
 		return error_no_memory(error);
 	}

@@ -21,12 +21,21 @@ static struct durable *durable;
 static struct counters *counters;
 static int memory_fd;
 
+static bool claims_all(const struct event_def *def)
+{
+	(void)def;
+	return true;
+}
+
 static void worker_start(struct spec spec, const struct event_def *def)
 {
 	free(counters);
 	durable_free(durable);
 	assert_int_equal(durable_attach(memory_fd, durable_file_size(counters_durable_size(1)), &durable), 0);
-	assert_int_equal(counters_new(&spec, def, 1, durable, 1000, &counters), 0);
+	assert_int_equal(
+		counters_new(&(struct counters_setup){ &spec, def, 1, durable, DURABLE_COUNTERS, claims_all },
+			     1000, &counters),
+		0);
 }
 
 static void offer(void (*take)(void *, size_t, int), uint64_t value, uint64_t enabled, uint64_t running)
