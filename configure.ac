@@ -32,9 +32,9 @@ AC_DEFUN([NEED_MODULES], [
 	PKG_CHECK_MODULES([$1], [$modules], [], [:])
 ])
 NEED_MODULES([JSONC], [json-c:0.15])
-NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libbpf:1.0 libelf:0.165 libdw:0.165
+NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libelf:0.165 libdw:0.165
 	libzstd:1.0 libcap:2.31 capstone:4.0])
-NEED_MODULES([KEEPER], [libsystemd:209])
+NEED_MODULES([KEEPER], [libsystemd:209 libbpf:1.0])
 NEED_MODULES([ZLIB], [zlib:1.2])
 NEED_MODULES([SECCOMP], [libseccomp:2.2.1])
 AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([DEMANGLE_LIBS], [-liberty])],
