@@ -2,6 +2,7 @@
  * no other lseek. The arguments are steps, which run in order:
  *
  *   calls=N       make N calls, numbered on from the last; `calls=endless` goes on until SIGUSR1
+ *   opens=N       try N times to open a file that is not there
  *   from=N        the next call's number (any 64-bit value; 0 at first)
  *   rate=N        calls per second from here on (0, at first, is as fast as possible)
  *   hop=N         move to the next CPU after every N calls
@@ -310,6 +311,10 @@ static void task_run(struct task *task)
 			return;
 		if (step_is(step, "calls=")) {
 			task_call(task, number);
+		} else if (step_is(step, "opens=")) {
+			while (number-- > 0)
+				syscall(SYS_openat, AT_FDCWD, "/etc/perfstream-workload/missing.conf",
+					O_RDONLY);
 		} else if (step_is(step, "from=")) {
 			task->next = number;
 		} else if (step_is(step, "rate=")) {
