@@ -31,7 +31,8 @@
 #ifndef HOT
 #define HOT hot
 #endif
-#define FRAME __attribute__((noinline))
+/* Aligned, because the tests tell the hot loop from its neighbours by distance. */
+#define FRAME __attribute__((noinline, aligned(256)))
 #define ROUND 200000
 #define CODE_ADDRESS 0x70000000UL
 
@@ -39,7 +40,7 @@ void outer(long ms);
 
 static long step_ms = 100;
 
-static long cpu_ms(void)
+FRAME static long cpu_ms(void)
 {
 	struct timespec now;
 
