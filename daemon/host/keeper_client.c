@@ -164,6 +164,37 @@ int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char 
 	return result;
 }
 
+int keeper_load_programs(uint32_t session, struct keeper_tag tag, bool counting, struct keeper_item *item,
+			 enum keeper_obstacle *obstacle)
+{
+	struct wire_request request = {
+		.verb = WIRE_LOAD_PROGRAMS, .session = session, .tag = tag, .counting = counting
+	};
+	enum keeper_step step = 0;
+	int result = call_for_item(&request, -1, item, &step);
+
+	*obstacle = (enum keeper_obstacle)step;
+	return result;
+}
+
+int keeper_set_output(uint32_t session, uint32_t slot, uint32_t handle)
+{
+	struct wire_request request = { .verb = WIRE_SET_OUTPUT,
+					.session = session,
+					.output = { handle, slot } };
+	struct wire_reply reply;
+	struct wire_fds fds = { 0 };
+
+	return call(WIRE_EVENTS, &request, -1, &reply, &fds);
+}
+
+int keeper_open_part(uint32_t session, enum keeper_part part)
+{
+	struct wire_request request = { .verb = WIRE_OPEN_PART, .session = session, .part = part };
+
+	return call_for_file(WIRE_EVENTS, &request, -1);
+}
+
 int keeper_list(struct keeper_item **items, size_t *count)
 {
 	struct wire_request request = { .verb = WIRE_LIST };

@@ -43,6 +43,17 @@ int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size,
 int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
 		     char tracepoint[192]);
 
+/* Loads and attaches a copy of the built-in BPF programs. The item is the map that holds their
+ * `struct syscall_session`. `counting` makes room for counts. On failure `*obstacle` may name the cause. */
+int keeper_load_programs(uint32_t session, struct keeper_tag tag, bool counting, struct keeper_item *item,
+			 enum keeper_obstacle *obstacle);
+
+/* Puts the event with this handle into a slot of the programs' SYSCALL_MAP_OUTPUTS. */
+int keeper_set_output(uint32_t session, uint32_t slot, uint32_t handle);
+
+/* Returns a descriptor. Reading an iterator's to its end runs it once, on the reader's thread. */
+int keeper_open_part(uint32_t session, enum keeper_part part);
+
 /* Everything the keeper holds, in the order it was made. The caller frees `*items`. */
 int keeper_list(struct keeper_item **items, size_t *count);
 

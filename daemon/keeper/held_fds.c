@@ -1,6 +1,7 @@
 #include "keeper/held_fds.h"
 
 #include "proto/array.h"
+#include "keeper/bpf_load.h"
 #include "keeper/closer.h"
 #include "base/address_search.h"
 
@@ -87,6 +88,9 @@ void held_fds_discard(struct held_fds *held, const struct holding *holding)
 	case HOLDING_PROBE:
 		closer_add_probe(held->closer, holding->probe);
 		break;
+	case HOLDING_PROGRAMS:
+		bpf_programs_free(holding->programs);
+		break;
 	}
 }
 
@@ -97,6 +101,14 @@ int held_fds_find_event(const struct held_fds *held, uint32_t session, uint32_t 
 	if (!holding || holding->kind != HOLDING_EVENT || holding->item.session != session)
 		return -EBADF;
 	return holding->item.fd;
+}
+
+const struct bpf_programs *held_fds_find_programs(const struct held_fds *held, uint32_t session)
+{
+	for (size_t i = held->count; i--;)
+		if (held->holdings[i].kind == HOLDING_PROGRAMS && held->holdings[i].item.session == session)
+			return held->holdings[i].programs;
+	return NULL;
 }
 
 size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keeper_item *items, size_t most)
@@ -115,7 +127,7 @@ size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keepe
 static bool has_handle(const struct holding *holding, uint32_t handle)
 {
 	if (handle == KEEPER_HANDLE_EVENTS)
-		return holding->kind == HOLDING_EVENT;
+		return holding->kind == HOLDING_EVENT || holding->kind == HOLDING_PROGRAMS;
 	return !handle || holding->item.handle == handle;
 }
 

@@ -1,9 +1,10 @@
-/* What the keeper holds for sessions, so that it outlives a worker: events with their rings, shared memory
- * and probes. For one thread at a time. */
+/* What the keeper holds for sessions, so that it outlives a worker: events with their rings, shared memory,
+ * probes and BPF programs. For one thread at a time. */
 #pragma once
 
 #include "keeper/probes.h"
 
+struct bpf_programs;
 struct closer;
 struct held_fds;
 
@@ -15,7 +16,8 @@ struct held_mapping {
 enum holding_kind {
 	HOLDING_EVENT,
 	HOLDING_MEMORY,
-	HOLDING_PROBE, /* has no descriptor, and so is never listed */
+	HOLDING_PROBE,	  /* has no descriptor, and so is never listed */
+	HOLDING_PROGRAMS, /* its descriptor is that of their map, and is closed with them */
 };
 
 struct holding {
@@ -25,6 +27,7 @@ struct holding {
 	struct held_mapping ring, aux;
 	uint16_t tracepoint; /* an event's id in tracefs, or 0 */
 	struct tracefs_probe probe;
+	struct bpf_programs *programs;
 };
 
 /* It holds at most `capacity` things, counting those that `closer` has yet to close. */
@@ -45,6 +48,9 @@ void held_fds_discard(struct held_fds *held, const struct holding *holding);
 
 /* The descriptor of one of the session's events, or -EBADF. The caller must not close it. */
 int held_fds_find_event(const struct held_fds *held, uint32_t session, uint32_t handle);
+
+/* The session's BPF programs, or NULL. */
+const struct bpf_programs *held_fds_find_programs(const struct held_fds *held, uint32_t session);
 
 /* Up to `most` items after `*cursor`, which starts at 0 and is moved on. */
 size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keeper_item *items, size_t most);

@@ -1,6 +1,7 @@
 #include "keeper/keeper.h"
 
 #include "base/log.h"
+#include "keeper/bpf_load.h"
 #include "keeper/closer.h"
 #include "keeper/held_fds.h"
 #include "keeper/limits.h"
@@ -84,6 +85,8 @@ static int plan_complete(struct keeper *keeper, const struct keeper_options *opt
 		return log_failure("cannot start: %s; install the whole package", error.message);
 	file_policy_set_config_dir(options->config_dir);
 	probes_init();
+	if (options->no_bpf)
+		bpf_programs_forbid();
 
 	result = closer_new(&keeper->closer);
 	if (result >= 0)

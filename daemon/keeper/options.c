@@ -24,6 +24,7 @@ static const char help[] =
 	"  --metrics-listen ADDR    serve /metrics at HOST:PORT, or at PORT on 127.0.0.1\n"
 	"  --memory-budget SIZE     limit all rings, backlogs and tables (default 8G, but at most a\n"
 	"                           quarter of the RAM and half of the cgroup's memory limit)\n"
+	"  --no-bpf                 load no BPF program, and so refuse syscall: events\n"
 	"  --check                  say which session files the daemon would refuse, and exit\n"
 	"  --private                serve the socket on descriptor 3 until standard input closes;\n"
 	"                           this is how `perfstream trace` runs a daemon of its own\n"
@@ -42,6 +43,7 @@ static const struct option known[] = {
 	{ "state-dir", required_argument, NULL, 'd' },
 	{ "metrics-listen", required_argument, NULL, 'm' },
 	{ "memory-budget", required_argument, NULL, 'b' },
+	{ "no-bpf", no_argument, NULL, 'n' },
 	{ "check", no_argument, NULL, 'k' },
 	{ "private", no_argument, NULL, 'p' },
 	{ "help", no_argument, NULL, 'h' },
@@ -71,6 +73,9 @@ static int option_take(int letter, struct keeper_options *options)
 		log_error("--memory-budget needs a size of at least 1M, such as 512M or 2G, not \"%s\"",
 			  optarg);
 		return EXIT_USAGE;
+	case 'n':
+		options->no_bpf = true;
+		return OPTIONS_GO_ON;
 	case 'k':
 		options->check = true;
 		return OPTIONS_GO_ON;

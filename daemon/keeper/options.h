@@ -11,7 +11,7 @@ struct keeper_options {
 	const char *socket;
 	const char *config_dir, *state_dir, *metrics_listen; /* each may be NULL */
 	uint64_t memory_budget;				     /* or 0 for the default */
-	bool private, check;
+	bool private, check, no_bpf;
 };
 
 /* Returns OPTIONS_GO_ON, or an exit status after printing the help, the version or a usage error. */

@@ -1,5 +1,6 @@
 #include "keeper/requests.h"
 
+#include "keeper/bpf_load.h"
 #include "keeper/held_fds.h"
 #include "keeper/perf_open.h"
 #include "privsep/file_policy.h"
@@ -42,6 +43,23 @@ static int add_probe(struct held_fds *held, const struct wire_request *request, 
 	return result;
 }
 
+static int add_programs(struct held_fds *held, const struct wire_request *request, struct wire_reply *reply)
+{
+	struct holding holding = { .kind = HOLDING_PROGRAMS,
+				   .item = { .session = request->session, .tag = request->tag } };
+	enum keeper_obstacle obstacle = KEEPER_OBSTACLE_NONE;
+	int result = held_fds_find_programs(held, request->session) ? -EEXIST : held_fds_reserve(held);
+
+	if (result >= 0)
+		result = bpf_programs_load(request->counting, &holding.programs, &obstacle);
+	reply->step = obstacle;
+	if (result < 0)
+		return result;
+	holding.item.fd = result;
+	reply->items[reply->item_count++] = held_fds_add(held, &holding);
+	return 0;
+}
+
 static int answer_events(struct channel *channel, const struct wire_request *request, int given_fd,
 			 struct wire_reply *reply)
 {
@@ -65,6 +83,12 @@ static int answer_events(struct channel *channel, const struct wire_request *req
 	case WIRE_ADD_PROBE:
 		tracefs_burst_begin(&channel->burst);
 		return add_probe(channel->held, request, given_fd, reply->tracepoint);
+	case WIRE_LOAD_PROGRAMS:
+		return add_programs(channel->held, request, reply);
+	case WIRE_SET_OUTPUT:
+		return bpf_programs_set_output(
+			held_fds_find_programs(channel->held, request->session), request->output.slot,
+			held_fds_find_event(channel->held, request->session, request->output.handle));
 	case WIRE_LIST:
 		reply->list_cursor = request->list_cursor;
 		reply->item_count =
@@ -81,6 +105,9 @@ static int answer_events(struct channel *channel, const struct wire_request *req
 /* Returns a descriptor. */
 static int answer_file(struct channel *channel, const struct wire_request *request, int given_fd)
 {
+	if (channel->kind == WIRE_EVENTS)
+		return bpf_programs_open_part(held_fds_find_programs(channel->held, request->session),
+					      request->part);
 	if (channel->kind == WIRE_MAPPED && request->verb == WIRE_OPEN_MAPPED)
 		return mapped_open(&request->mapped, given_fd);
 	if (channel->kind == WIRE_MAPPED && request->verb == WIRE_OPEN_ELF)
@@ -128,7 +155,7 @@ static bool serve_one(struct channel *channel)
 		reply.status = -EINVAL;
 	} else if (given.truncated) {
 		reply.status = -EMFILE;
-	} else if (channel->kind == WIRE_EVENTS) {
+	} else if (channel->kind == WIRE_EVENTS && request.verb != WIRE_OPEN_PART) {
 		reply.status = answer_events(channel, &request, given_fd, &reply);
 	} else {
 		file = answer_file(channel, &request, given_fd);

@@ -17,13 +17,30 @@ struct keeper_item {
 
 #define KEEPER_PID_SELF (-2) /* the keeper: an event bound to it never hangs up */
 
-#define KEEPER_HANDLE_EVENTS UINT32_MAX /* all of a session's perf events, but not its memory or probes */
+/* All of a session's perf events and BPF programs, but not its memory or probes. */
+#define KEEPER_HANDLE_EVENTS UINT32_MAX
 
 /* The step at which opening an event failed. */
 enum keeper_step {
 	KEEPER_STEP_OPEN,
 	KEEPER_STEP_FILTER,
 	KEEPER_STEP_MAP,
+};
+
+/* Why the keeper did not even try to load its BPF programs. */
+enum keeper_obstacle {
+	KEEPER_OBSTACLE_NONE,
+	KEEPER_OBSTACLE_OPTION, /* --no-bpf */
+	KEEPER_OBSTACLE_BUILD,
+	KEEPER_OBSTACLE_LOCKDOWN,
+	KEEPER_OBSTACLE_BTF,
+};
+
+/* What a worker may open of its BPF programs: two iterators and a map; see privsep/syscall_abi.h. */
+enum keeper_part {
+	KEEPER_PART_FIND,
+	KEEPER_PART_UNFINISHED,
+	KEEPER_PART_COUNTS,
 };
 
 /* The trees in which the keeper opens files. privsep/file_policy.c lists the paths. */

@@ -19,7 +19,7 @@
 
 #define WIRE_WORKER_OPTION "--worker="
 /* Raise the number with any change to a structure here, or in one that they contain. */
-#define WIRE_WORKER_ARGUMENT WIRE_WORKER_OPTION "3"
+#define WIRE_WORKER_ARGUMENT WIRE_WORKER_OPTION "4"
 #define WIRE_CONTROL_FD 3
 #define WIRE_EXIT_OTHER_VERSION 76
 #define WIRE_EXIT_OTHER_LAYOUT 77
@@ -73,6 +73,9 @@ enum wire_verb {
 	WIRE_OPEN_STATE,
 	WIRE_OPEN_ELF,
 	WIRE_OPEN_MAPPED,
+	WIRE_LOAD_PROGRAMS,
+	WIRE_SET_OUTPUT,
+	WIRE_OPEN_PART,
 };
 
 struct wire_event {
@@ -92,9 +95,12 @@ struct wire_request {
 			uint64_t offset;
 			uint32_t on_return;
 		} probe;
+		struct {
+			uint32_t handle, slot;
+		} output;
 		struct mapped_request mapped;
 		uint64_t size, list_cursor;
-		uint32_t handle, root;
+		uint32_t handle, root, part, counting;
 	};
 	char text[WIRE_TEXT_MAX]; /* a filter, a symbol or a path */
 };
@@ -102,7 +108,8 @@ struct wire_request {
 /* Sent up to its last item, with a descriptor for each item, or with the file that was asked for. */
 struct wire_reply {
 	int32_t status; /* 0 or a negative errno */
-	uint32_t step, item_count;
+	uint32_t step;	/* an enum keeper_step, or for WIRE_LOAD_PROGRAMS an enum keeper_obstacle */
+	uint32_t item_count;
 	uint64_t list_cursor;
 	char tracepoint[WIRE_TRACEPOINT_MAX];
 	struct keeper_item items[WIRE_FDS_MAX];
