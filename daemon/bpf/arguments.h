@@ -198,7 +198,7 @@ INLINE bool descriptor_add(struct draft *draft, const struct syscall_argument *a
 
 	if (position == 0 && call->first_file && file != call->first_file)
 		return false;
-	return file_add(draft, file);
+	return file && file_add(draft, file);
 }
 
 /* argv is read in pieces, so that the verifier can see that each fits. */
@@ -323,12 +323,9 @@ INLINE bool argument_is_due(const struct draft *draft, __u64 position)
 	       !draft->record.data[position];
 }
 
-GLOBAL int arguments_add(struct draft *draft)
+INLINE void arguments_add(struct draft *draft)
 {
-	if (!draft)
-		return 0;
 	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
 		if (argument_is_due(draft, i))
 			argument_add(draft, i);
-	return 0;
 }

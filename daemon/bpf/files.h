@@ -6,8 +6,9 @@
 
 #include <bpf/bpf_endian.h>
 
-/* A path has at most half as many names as bytes, and crossing a mount takes a step too. */
-#define PATH_STEPS 64
+/* A step takes one name, or leaves one mount. Most paths need only one batch of them. */
+#define PATH_STEPS 8
+#define SHORT_NAME_MAX 24
 
 enum walk {
 	WALK_ON,
@@ -34,13 +35,14 @@ struct dentry_link {
 	__u64 name;
 };
 
-/* Each read is a helper call, so one is made of three where the members lie side by side, as they usually do.
+/* Where each read is a helper call, one is made of three if the members lie side by side, as they usually do.
  */
 INLINE void dentry_read_link(__u64 dentry, struct dentry_link *link)
 {
 	__u64 first = KERNEL_OFFSET(dentry, d_parent);
 
-	if (KERNEL_OFFSET(dentry, d_name.len) == first + __builtin_offsetof(struct dentry_link, length) &&
+	if (!DIRECT_LOADS &&
+	    KERNEL_OFFSET(dentry, d_name.len) == first + __builtin_offsetof(struct dentry_link, length) &&
 	    KERNEL_OFFSET(dentry, d_name.name) == first + __builtin_offsetof(struct dentry_link, name)) {
 		bpf_probe_read_kernel(link, sizeof(*link), (void *)(dentry + first));
 	} else {
@@ -50,34 +52,56 @@ INLINE void dentry_read_link(__u64 dentry, struct dentry_link *link)
 	}
 }
 
-/* Puts one more name in front of the path. */
-GLOBAL int walk_step(struct draft *draft)
+/* It is odd during a rename, and differs after one. It is read only where that is cheap. */
+INLINE __u32 dentry_version(__u64 dentry)
 {
-	struct dentry_link link;
-	__u64 length, start;
-	__u8 *name, following;
+	return DIRECT_LOADS ? KERNEL_LOAD(__u32, dentry + KERNEL_OFFSET(dentry, d_seq)) : 0;
+}
+
+/* Copies a name to `name`, and may overwrite up to 7 bytes before it. */
+INLINE bool name_copy(__u8 *name, __u64 from, __u64 length)
+{
+	__u8 following;
 	long copied;
 
-	if (!draft)
-		return WALK_CUT;
-	if (draft->at.dentry == draft->root.dentry && draft->at.mount == draft->root.mount)
+	if (DIRECT_LOADS && length <= SHORT_NAME_MAX) {
+		for (__u64 back = sizeof(__u64); back <= SHORT_NAME_MAX; back += sizeof(__u64)) {
+			*(__u64 *)(name + length - back) = KERNEL_LOAD(__u64, from + length - back);
+			if (back >= length)
+				break;
+		}
+		return true;
+	}
+	/* As a string: during a rename the length may be that of another name. */
+	following = name[length];
+	copied = bpf_probe_read_kernel_str(name, length + 1, (void *)from);
+	name[length] = following;
+	return copied == (long)length + 1;
+}
+
+/* Puts one more name in front of the path. If that name is being changed, the next step tries again. */
+INLINE int walk_step(struct draft *draft)
+{
+	__u64 dentry = draft->at.dentry, length, start;
+	struct dentry_link link;
+	__u32 version;
+	__u8 *name;
+
+	if (dentry == draft->root.dentry && draft->at.mount == draft->root.mount)
 		return WALK_DONE;
-	if (draft->at.dentry == draft->mount_root)
+	if (dentry == draft->mount_root)
 		return walk_leave_mount(draft);
-	dentry_read_link(draft->at.dentry, &link);
-	if (link.parent == draft->at.dentry)
+	version = dentry_version(dentry);
+	dentry_read_link(dentry, &link);
+	if (link.parent == dentry)
 		return WALK_DONE;
 	length = bounded(link.length, NAME_MAX);
-	if (length != link.length || draft->path_start < WORK_START + length + 1)
+	if (!link.parent || length != link.length || draft->path_start < WORK_START + length + 1)
 		return WALK_CUT;
-	start = bounded(draft->path_start - length - 1, WORK_END);
+	start = bounded(draft->path_start - length - 1 - WORK_START, SYSCALL_PATH_MAX) + WORK_START;
 	name = draft->bytes + start + 1;
-	following = name[length];
-	/* Read as a string: after a rename the length may be that of another name. */
-	copied = bpf_probe_read_kernel_str(name, length + 1, (void *)link.name);
-	name[length] = following;
-	if (copied != (long)length + 1)
-		return WALK_CUT;
+	if (!name_copy(name, link.name, length) || dentry_version(dentry) != (version & ~1U))
+		return WALK_ON;
 	name[-1] = '/';
 	draft->path_start = start;
 	draft->at.dentry = link.parent;
@@ -88,25 +112,35 @@ GLOBAL int walk_steps(struct draft *draft)
 {
 	int walk = WALK_ON;
 
+	if (!draft)
+		return WALK_CUT;
 	NO_UNROLL
 	for (int i = 0; i < PATH_STEPS && walk == WALK_ON; i++)
 		walk = walk_step(draft);
 	return walk;
 }
 
-/* Adds the path of `draft->at`, whose mount has the root `draft->mount_root`. */
-GLOBAL int path_add(struct draft *draft)
+GLOBAL int walk_far(struct draft *draft)
 {
 	int walk = WALK_ON;
-	__u64 start, size;
 
-	if (!draft)
-		return false;
+	NO_UNROLL
+	for (int i = 0; i < SYSCALL_PATH_MAX / PATH_STEPS && walk == WALK_ON; i++)
+		walk = walk_steps(draft);
+	return walk;
+}
+
+/* Adds the path of `draft->at`, whose mount has the root `draft->mount_root`. */
+INLINE bool path_add(struct draft *draft)
+{
+	__u64 start, size;
+	int walk;
+
 	draft->path_start = WORK_END;
 	draft->bytes[WORK_END] = '\0';
-	NO_UNROLL
-	for (int i = 0; i < PATH_STEPS && walk == WALK_ON; i++)
-		walk = walk_steps(draft);
+	walk = walk_steps(draft);
+	if (walk == WALK_ON)
+		walk = walk_far(draft);
 	draft->is_cut = walk != WALK_DONE;
 	if (draft->path_start == WORK_END) {
 		if (draft->is_cut)
@@ -116,7 +150,10 @@ GLOBAL int path_add(struct draft *draft)
 	}
 	start = bounded(draft->path_start, WORK_END);
 	size = bounded(WORK_END + 1 - start, SYSCALL_PATH_MAX + 1);
-	bpf_probe_read_kernel(draft_end(draft), size, draft->bytes + start);
+	if (size <= SHORT_COPY_MAX)
+		short_copy(draft_end(draft), draft->bytes + start, size);
+	else
+		bpf_probe_read_kernel(draft_end(draft), size, draft->bytes + start);
 	draft->size += size;
 	return true;
 }
@@ -172,7 +209,7 @@ GLOBAL __u64 socket_address_add(struct draft *draft, __u64 sock, __u32 family, _
 			*address = (struct inet_address){ AF_INET, port };
 			offset = of_peer ? KERNEL_OFFSET(sock_common, skc_daddr)
 					 : KERNEL_OFFSET(sock_common, skc_rcv_saddr);
-			bpf_probe_read_kernel(to + 4, sizeof(address->address), (void *)(sock + offset));
+			address->address = KERNEL_LOAD(__u32, sock + offset);
 			size = sizeof(*address);
 		} else if (port && bpf_core_field_exists(((struct sock_common *)0)->skc_v6_daddr)) {
 			struct inet6_address *address = to;
@@ -216,7 +253,7 @@ INLINE bool nameless_file_add(struct draft *draft, struct syscall_file *head, __
 	} else {
 		head->kind = SYSCALL_FILE_OTHER;
 		size = bpf_probe_read_kernel_str(name, NAME_MAX + 1,
-						 KERNEL_READ(dentry, dentry, d_name.name));
+						 (void *)KERNEL_POINTER(dentry, dentry, d_name.name));
 		/* A namespace or a pidfd has only the name of its file system. */
 		if (size <= 1 || name[0] == '/')
 			size = bpf_probe_read_kernel_str(
@@ -235,10 +272,10 @@ GLOBAL int file_add(struct draft *draft, __u64 file)
 	struct syscall_file *head;
 	__u64 dentry;
 
-	if (!draft || !file ||
-	    bpf_probe_read_kernel(&draft->at, sizeof(draft->at),
-				  (void *)(file + KERNEL_OFFSET(file, f_path))))
+	if (!draft || !file)
 		return false;
+	draft->at.mount = KERNEL_POINTER(file, file, f_path.mnt);
+	draft->at.dentry = KERNEL_POINTER(file, file, f_path.dentry);
 	head = (struct syscall_file *)draft_end(draft);
 	*head = (struct syscall_file){ SYSCALL_FILE_PATH };
 	draft->size += sizeof(*head);
@@ -256,11 +293,7 @@ GLOBAL int file_add(struct draft *draft, __u64 file)
 
 INLINE __u64 file_of_descriptor(__u64 files, __u64 file_count, __u32 fd)
 {
-	__u64 file = 0;
-
-	if (fd < file_count)
-		bpf_probe_read_kernel(&file, sizeof(file), (void *)(files + fd * sizeof(file)));
-	return file;
+	return fd < file_count ? KERNEL_LOAD(__u64, files + fd * sizeof(void *)) : 0;
 }
 
 /* Notes what the functions above need of the task. */

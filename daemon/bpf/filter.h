@@ -48,18 +48,22 @@ GLOBAL __u64 test_run(const struct call *call, __u64 index)
 	return (value & test->mask) - test->low <= test->high - test->low ? test->if_true : test->if_false;
 }
 
-/* Of a call that is beginning, it tells whether it may still pass. */
+/* Runs the tests after the first. */
 GLOBAL int filter_passes(const struct call *call, __u64 next)
 {
 	NO_UNROLL
-	for (int i = 0; i < SYSCALL_FILTER_STEPS && next > SYSCALL_FILTER_REJECT; i++)
+	for (int i = 1; i < SYSCALL_FILTER_STEPS && next > SYSCALL_FILTER_REJECT; i++)
 		next = test_run(call, next);
 	return next != SYSCALL_FILTER_REJECT;
 }
 
+/* Of a call that is beginning, it tells whether it may still pass. */
 INLINE bool call_passes(const struct call *call)
 {
-	__u64 first = table_entry(call->entry)->filter;
+	__u64 next = table_entry(call->entry)->filter;
 
-	return first == SYSCALL_FILTER_ACCEPT || filter_passes(call, first);
+	/* Most filters are one test, and need no loop. */
+	if (next > SYSCALL_FILTER_REJECT)
+		next = test_run(call, next);
+	return next > SYSCALL_FILTER_REJECT ? filter_passes(call, next) : next == SYSCALL_FILTER_ACCEPT;
 }

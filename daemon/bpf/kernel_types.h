@@ -32,17 +32,6 @@
 #define SOL_SOCKET 1
 #define SO_ERROR 4
 
-/* A member of the kernel struct at a plain address, or zero if that cannot be read. The verifier knows the
- * type of a pointer, and allows `->`, only if it came from a hook's arguments by way of other such pointers.
- */
-#define KERNEL_READ(type, address, member)                                                                   \
-	({                                                                                                   \
-		struct type *type##_at = (struct type *)(address);                                           \
-		BPF_CORE_READ(type##_at, member);                                                            \
-	})
-#define KERNEL_POINTER(type, address, member) ((__u64)KERNEL_READ(type, address, member))
-#define KERNEL_OFFSET(type, member) bpf_core_field_offset(((struct type *)0)->member)
-
 enum cgroup_subsys_id {
 	perf_event_cgrp_id
 };
@@ -52,6 +41,9 @@ enum cgroup_subsys_id {
 typedef struct {
 	int counter;
 } atomic_t;
+
+typedef struct seqcount_spinlock {
+} seqcount_spinlock_t;
 
 typedef struct {
 	__u32 val;
@@ -68,6 +60,10 @@ struct pt_regs {
 	__u64 regs[31], orig_x0, sp, pc;
 	__s32 syscallno;
 #endif
+};
+
+struct timespec64 {
+	__s64 tv_sec;
 };
 
 struct thread_info {
@@ -133,6 +129,7 @@ struct hlist_bl_node {
 };
 
 struct dentry {
+	seqcount_spinlock_t d_seq;
 	struct hlist_bl_node d_hash;
 	struct dentry *d_parent;
 	struct qstr d_name;

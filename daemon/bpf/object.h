@@ -3,5 +3,5 @@
 
 #include <stddef.h>
 
-/* An ELF file for bpf_object__open_mem, or NULL in a build without BPF. */
+/* An ELF file for bpf_object__open_mem that suits the running kernel, or NULL in a build without BPF. */
 const void *syscall_object(size_t *size);

@@ -20,29 +20,23 @@ INLINE void count_missed(void)
 		__sync_fetch_and_add(&session.counters.missed, 1);
 }
 
-/* Saves the small things that one argument needs. Returns whether it is a descriptor that the call closes. */
-GLOBAL int argument_prepare(struct task_state *state, __u64 position)
-{
-	const struct syscall_argument *argument;
-
-	if (!state)
-		return false;
-	argument = call_argument(&state->call, position);
-	if (BIT(argument->kind & 31) & KINDS_WITH_BUFFER)
-		state->call.buffer_size = buffer_length(&state->call, argument);
-	else if (argument->kind == SYSCALL_ARG_ARGV)
-		first_word_save(state, argument);
-	return argument_is_closing(table_entry(state->call.entry), argument);
-}
-
-/* Returns the position of the descriptor that the call closes, or SYSCALL_ARGUMENTS. */
+/* Saves the small things that the arguments need. Returns the position of the descriptor that the call
+ * closes, or SYSCALL_ARGUMENTS. */
 GLOBAL __u64 arguments_prepare(struct task_state *state)
 {
 	__u64 closing = SYSCALL_ARGUMENTS;
 
-	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
-		if (argument_prepare(state, i))
+	NO_UNROLL
+	for (int i = 0; state && i < SYSCALL_ARGUMENTS; i++) {
+		const struct syscall_argument *argument = call_argument(&state->call, i);
+
+		if (BIT(argument->kind & 31) & KINDS_WITH_BUFFER)
+			state->call.buffer_size = buffer_length(&state->call, argument);
+		else if (argument->kind == SYSCALL_ARG_ARGV)
+			first_word_save(state, argument);
+		else if (argument_is_closing(table_entry(state->call.entry), argument))
 			closing = i;
+	}
 	return closing;
 }
 
@@ -60,8 +54,7 @@ INLINE void closing_save(struct task_state *state, struct task_struct *task, __u
 	if (!file_add(draft, file_of_descriptor(draft->files, draft->file_count, fd)))
 		return;
 	if (draft->size <= sizeof(state->closing)) {
-		bpf_probe_read_kernel(state->closing, bounded(draft->size, sizeof(state->closing)),
-				      draft->bytes);
+		short_copy(state->closing, draft->bytes, draft->size);
 	} else {
 		long_file = bpf_task_storage_get(&long_files, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 		if (!long_file)
@@ -76,15 +69,16 @@ INLINE void closing_save(struct task_state *state, struct task_struct *task, __u
 INLINE void closing_restore(struct draft *draft, const struct task_state *state, struct task_struct *task)
 {
 	__u64 size = bounded(state->closing_size, FILE_MAX), start = draft->size;
-	const void *saved = state->closing;
+	bool ok = true;
 
-	if (size > sizeof(state->closing))
-		saved = bpf_task_storage_get(&long_files, task, NULL, 0);
-	draft->size += size;
+	if (size <= sizeof(state->closing))
+		short_copy(draft_end(draft), state->closing, state->closing_size);
+	else
+		ok = bpf_probe_read_kernel(draft_end(draft), size,
+					   bpf_task_storage_get(&long_files, task, NULL, 0)) == 0;
+	draft->size += state->closing_size;
 	draft->is_cut = state->closing_is_cut;
-	draft_close_argument(draft, state->closing_argument, start,
-			     bpf_probe_read_kernel(draft->bytes + bounded(start, DATA_LIMIT), size, saved) ==
-				     0);
+	draft_close_argument(draft, state->closing_argument, start, ok);
 }
 
 /* Saves what will be gone or changed when the call returns. */
@@ -116,11 +110,6 @@ INLINE void call_prepare(struct task_state *state, struct task_struct *task)
 		closing_save(state, task, closing);
 }
 
-GLOBAL __u64 integer_read(const struct call *call, const struct syscall_argument *argument)
-{
-	return call && argument ? call_integer(call, argument) : 0;
-}
-
 /* Fills in the fields that follow from `draft->call` alone. */
 GLOBAL int record_begin(struct draft *draft)
 {
@@ -142,7 +131,7 @@ GLOBAL int record_begin(struct draft *draft)
 	};
 	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
 		if (entry->arguments[i].integer != SYSCALL_INTEGER_NONE)
-			record->arguments[i] = integer_read(&draft->call, &entry->arguments[i]);
+			record->arguments[i] = call_integer(&draft->call, &entry->arguments[i]);
 	draft->size = sizeof(*record);
 	draft->is_cut = false;
 	return 0;
@@ -166,25 +155,24 @@ GLOBAL int exec_context_add(struct draft *draft)
 	return 0;
 }
 
-/* Builds the record of `draft->call`, but for the data of its arguments. Returns whether it has such data.
- * `state` may be NULL. */
-INLINE bool record_start(struct draft *draft, struct task_struct *task, const struct task_state *state)
+INLINE void record_start(struct draft *draft, struct task_struct *task)
 {
-	const struct syscall_call *entry = table_entry(draft->call.entry);
 	const __u64 *comm = (const __u64 *)task->comm;
 
 	record_begin(draft);
 	draft->record.global_tid = task->pid;
 	((__u64 *)draft->record.comm)[0] = comm[0];
 	((__u64 *)draft->record.comm)[1] = comm[1];
-	if (entry_kinds(entry) == BIT(SYSCALL_ARG_INTEGER))
-		return false;
+}
+
+/* Adds the data that comes before that of the arguments. `state` may be NULL. */
+INLINE void record_start_data(struct draft *draft, struct task_struct *task, const struct task_state *state)
+{
 	draft_look_at_files(draft, task);
-	if (entry->flags & SYSCALL_CALL_EXEC)
+	if (table_entry(draft->call.entry)->flags & SYSCALL_CALL_EXEC)
 		exec_context_add(draft);
 	if (state && state->closing_size)
 		closing_restore(draft, state, task);
-	return true;
 }
 
 /* Applies the filter, and counts the call if that is asked for. Returns a draft if it is to have a record. */
@@ -229,16 +217,30 @@ INLINE void record_send(void *context, struct draft *draft)
 	}
 }
 
-/* Records a call of the running task, if it passes. */
-INLINE void call_record(void *context, const struct call *call, struct task_struct *task,
-			const struct task_state *state, __u32 owner)
+/* Records the integers of a call of the running task, if it passes. */
+INLINE void call_record_integers(void *context, const struct call *call, struct task_struct *task,
+				 __u32 owner)
 {
 	struct draft *draft = call_admit(call, owner);
 
 	if (!draft)
 		return;
-	if (record_start(draft, task, state))
+	record_start(draft, task);
+	record_send(context, draft);
+}
+
+/* Records the call from which the running task returns, if it passes. */
+INLINE void call_record(void *context, const struct task_state *state, struct task_struct *task)
+{
+	struct draft *draft = call_admit(&state->call, DRAFT_RETURN);
+
+	if (!draft)
+		return;
+	record_start(draft, task);
+	if (entry_kinds(table_entry(draft->call.entry)) != BIT(SYSCALL_ARG_INTEGER)) {
+		record_start_data(draft, task, state);
 		arguments_add(draft);
+	}
 	record_send(context, draft);
 }
 

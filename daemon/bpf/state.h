@@ -6,13 +6,14 @@
  * optimise away. */
 #pragma once
 
-#include "bpf/kernel_types.h"
+#include "bpf/kernel_read.h"
 #include "privsep/syscall_abi.h"
 
 #define GLOBAL __attribute__((noinline))
 #define INLINE static __always_inline
 #define NO_UNROLL _Pragma("clang loop unroll(disable)")
 
+#define SHORT_COPY_MAX 192
 #define BIT(n) (1U << (n))
 #define FILE_MAX (sizeof(struct syscall_file) + SYSCALL_PATH_MAX + 1)
 
@@ -50,7 +51,7 @@ struct task_state {
 	__u16 closing_size, first_word_size;
 	__u8 closing_argument;
 	bool closing_is_cut;
-	__u8 closing[192]; /* a longer one is in `long_files` */
+	__u8 closing[SHORT_COPY_MAX] __attribute__((aligned(8))); /* a longer one is in `long_files` */
 	char first_word[128];
 };
 
@@ -208,6 +209,19 @@ INLINE __u64 call_integer(const struct call *call, const struct syscall_argument
 		return (__u32)value | call_register(call, argument->source + 1) << 32;
 	default:
 		return 0;
+	}
+}
+
+/* Copies between our own buffers, each of which has SHORT_COPY_MAX bytes at least. It may copy up to 7 too
+ * many. */
+INLINE void short_copy(void *to, const void *from, __u64 size)
+{
+	NO_UNROLL
+	for (__u64 at = 0; at < SHORT_COPY_MAX; at += sizeof(__u64)) {
+		*(__u64 *)(to + at) = *(const __u64 *)(from + at);
+		size -= sizeof(__u64);
+		if ((__s64)size <= 0)
+			break;
 	}
 }
 

@@ -38,7 +38,7 @@ int BPF_PROG(call_enter, struct pt_regs *regs, long id)
 		call_set_unfinished(&state->call);
 		call_set_late_duration(&state->call, 0, 0);
 		if (state_is_recorded(state))
-			call_record(ctx, &state->call, task, NULL, DRAFT_ENTER);
+			call_record_integers(ctx, &state->call, task, DRAFT_ENTER);
 		return 0;
 	}
 	call_prepare(state, task);
@@ -102,7 +102,7 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 		state->call.ret = ret;
 		if (call_was_killed(task, ret))
 			call_set_unfinished(&state->call);
-		call_record(ctx, &state->call, task, state, DRAFT_RETURN);
+		call_record(ctx, state, task);
 	}
 	state_forget_call(state);
 	return 0;
@@ -128,7 +128,8 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 	state->call.duration = bpf_ktime_get_ns() - state->began_at;
 	if (!session.enabled || !(draft = call_admit(&state->call, DRAFT_EXEC)))
 		return 0;
-	record_start(draft, task, state);
+	record_start(draft, task);
+	record_start_data(draft, task, state);
 	new_image_read(&image, task, program, state);
 	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
 		exec_argument_add(draft, &image, i);
@@ -178,7 +179,7 @@ INLINE void process_record_end(void *context, struct task_struct *task)
 	call.registers[0] = status >> 8 & 0xff;
 	call.registers[1] = status & 0x7f;
 	call.registers[2] = status >> 7 & 1;
-	call_record(context, &call, task, NULL, DRAFT_EXIT);
+	call_record_integers(context, &call, task, DRAFT_EXIT);
 }
 
 SEC("tp_btf/sched_process_exit")
@@ -306,7 +307,8 @@ INLINE void unfinished_list(struct seq_file *seq, struct task_struct *task, stru
 	if (table_entry(draft->call.entry)->outputs == SYSCALL_OUTPUT_COUNT ||
 	    !cpu_is_target(draft->item.cpu) || !call_passes(&draft->call))
 		return;
-	record_start(draft, task, state);
+	record_start(draft, task);
+	record_start_data(draft, task, state);
 	NO_UNROLL
 	for (int i = 0; i < SYSCALL_ARGUMENTS; i++) {
 		const struct syscall_argument *argument = call_argument(&draft->call, i);
