@@ -79,7 +79,7 @@ static int identity_read(const struct value_source *source, struct spec *spec)
 
 static int event_read(struct json_object *item, size_t index, struct spec_event *event, struct error *error)
 {
-	static const char *const keys[] = { "event", "filter", NULL };
+	static const char *const keys[] = { "event", "filter", "args", NULL };
 	char place[32];
 	struct value_source source = { item, place, error };
 
@@ -89,11 +89,13 @@ static int event_read(struct json_object *item, size_t index, struct spec_event 
 		return 0;
 	}
 	if (!json_object_is_type(item, json_type_object))
-		return value_fail(&source, NULL,
-				  "expected an event's name, or an object with the keys event and filter");
+		return value_fail(
+			&source, NULL,
+			"expected an event's name, or an object with the keys event, filter and args");
 	if (value_check_keys(&source, keys) < 0 || value_require(&source, "event") < 0 ||
 	    value_string(&source, "event", &event->names) < 0 ||
-	    value_string(&source, "filter", &event->filter) < 0)
+	    value_string(&source, "filter", &event->filter) < 0 ||
+	    value_string(&source, "args", &event->args) < 0)
 		return -1;
 	return 0;
 }

@@ -20,6 +20,7 @@
 struct spec_event {
 	const char *names;  /* as typed: it may be a list, a glob or a group */
 	const char *filter; /* or NULL */
+	const char *args;   /* a probe's arguments as typed, or NULL */
 };
 
 enum spec_call_graph {

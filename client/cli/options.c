@@ -14,6 +14,8 @@ static const struct option_entry table[] = {
 	{ OPTIONS_TARGET, OPTION_EVENT, 'e', "event", "EVENT,...", "events",
 	  "events to open; repeatable, with globs and !GLOB" },
 	{ OPTIONS_TARGET, OPTION_FILTER, 0, "filter", "EXPR", NULL, "a kernel filter for the -e before it" },
+	{ OPTIONS_TARGET | OPTIONS_ARGS, OPTION_ARGS, 0, "args", "LIST|auto", NULL,
+	  "a probe's arguments: 'path:str,_,size:u32'" },
 	{ OPTIONS_SAMPLING, OPTION_KEY_TEXT, 0, "recipe", "NAME", "recipe", "a ready-made session" },
 	{ OPTIONS_TARGET, OPTION_SPEC, 0, "spec", "FILE", NULL, "a session file; options override its keys" },
 	{ OPTIONS_TARGET, OPTION_TASKS, 'p', "pid", "PID,...", "pids",

@@ -19,6 +19,7 @@ enum option_group {
 	OPTIONS_PROGRAM = 1 << 9,  /* the first argument begins a command to run */
 	OPTIONS_FOREIGN = 1 << 10, /* a helper program reads everything after the command's name */
 	OPTIONS_WAITING = 1 << 11, /* for how long that command is traced */
+	OPTIONS_ARGS = 1 << 12,	   /* --args alone, for `describe` */
 };
 
 enum option_id {
@@ -31,6 +32,7 @@ enum option_id {
 	OPTION_OUTPUT,
 	OPTION_EVENT,
 	OPTION_FILTER,
+	OPTION_ARGS,
 	OPTION_ALL,
 	OPTION_SPEC,
 	OPTION_TASKS,

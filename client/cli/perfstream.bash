@@ -51,6 +51,7 @@ _perfstream() {
 	case $previous in
 	-e | --event) _perfstream_names events ;;
 	--recipe) _perfstream_names recipes ;;
+	--args) _perfstream_words auto ;;
 	--call-graph) _perfstream_words fp dwarf ;;
 	--from) _perfstream_words now start ;;
 	--view) _perfstream_words symbols tasks units events metrics ;;

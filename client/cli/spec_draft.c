@@ -116,18 +116,22 @@ struct json_object *spec_draft_event_names(const char *text, bool remote)
 	return json;
 }
 
-static int filter_add(const struct options *options, struct json_object *flags, const char *filter)
+/* Sets `key`, which is also the option's name, for the last -e. `advice` is for one that has it already. */
+static int event_amend(const struct options *options, struct json_object *flags, const char *key,
+		       const char *value, const char *advice)
 {
-	struct json_object *events = member(flags, "events"), *last, *event;
+	struct json_object *events = member(flags, "events"), *event;
 
 	if (!events)
-		return options_misuse(options, "--filter must follow the -e that it is for");
-	last = json_object_array_get_idx(events, array_length(events) - 1);
-	if (json_object_is_type(last, json_type_object))
-		return options_misuse(options, "an -e takes one --filter; join the conditions with &&");
-	event = command_params("event", json_object_get_string(last));
-	member_set_string(event, "filter", filter);
-	json_object_array_put_idx(events, array_length(events) - 1, event);
+		return options_misuse(options, "--%s must follow the -e that it is for", key);
+	event = json_object_array_get_idx(events, array_length(events) - 1);
+	if (!json_object_is_type(event, json_type_object)) {
+		event = command_params("event", json_object_get_string(event));
+		json_object_array_put_idx(events, array_length(events) - 1, event);
+	}
+	if (member(event, key))
+		return options_misuse(options, "an -e takes one --%s; %s", key, advice);
+	member_set_string(event, key, value);
 	return EXIT_SUCCESS;
 }
 
@@ -154,7 +158,7 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 	size_t size = strlen(value), first = (size_t)(comma - value);
 	char text[64];
 
-	if ((key || use->entry->id == OPTION_FILTER) && !text_is_utf8(value))
+	if ((key || use->entry->id == OPTION_FILTER || use->entry->id == OPTION_ARGS) && !text_is_utf8(value))
 		return options_misuse(options, "%s: \"%s\" is not UTF-8", option_name(use->entry).text,
 				      value);
 	switch (use->entry->id) {
@@ -163,7 +167,9 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 				      spec_draft_event_names(value, options->endpoint.host));
 		break;
 	case OPTION_FILTER:
-		return filter_add(options, flags, value);
+		return event_amend(options, flags, "filter", value, "join the conditions with &&");
+	case OPTION_ARGS:
+		return event_amend(options, flags, "args", value, "join the arguments with commas");
 	case OPTION_TASKS:
 	case OPTION_KEY_LIST:
 		items_add(list_of(flags, key), value, use->entry->id == OPTION_TASKS);

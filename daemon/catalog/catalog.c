@@ -16,9 +16,10 @@
 /* Names that repeat are dropped, so without this a short request could keep the daemon busy for long. */
 #define LOOKUPS_MAX (4 * CATALOG_EVENTS_MAX)
 
-/* To add a kind of event: give it a value in `enum event_kind`, a row here, and a file like probe.c whose
- * `resolve` calls `resolver_add`. List that file in daemon/local.am. If its names can be listed, add them in
- * `catalog_list`. Events that perf_event_open cannot open also need a producer; see pipeline/producer.h. */
+/* To add a kind of event: give it a value in `enum event_kind`, a row here, and a file like probe/probe.c
+ * whose `resolve` calls `resolver_add`. List that file in daemon/local.am. If its names can be listed, add
+ * them in `catalog_list`. Events that perf_event_open cannot open also need a producer; see
+ * pipeline/producer.h. */
 const struct kind_info catalog_kinds[] = {
 	[EVENT_TRACEPOINT] = { "tracepoint", .takes_filter = true },
 	[EVENT_PROBE] = { "probe", .takes_filter = true, .resolve = probe_resolve,
@@ -330,6 +331,11 @@ static int repeats_drop(struct resolver *resolver, const struct spec *spec, size
 				"\"%s\" is named twice, with different filters; name it once and join them "
 				"with ||",
 				def->name);
+		if (same &&
+		    strcmp(spec->events[same->origin].args ?: "", spec->events[def->origin].args ?: "") != 0)
+			return error_set(resolver->error, ERROR_PARAMS,
+					 "\"%s\" is named twice, with different --args; name it once",
+					 def->name);
 		/* An event that is also named in full must not be skipped if it cannot be opened. */
 		if (same && !def->glob)
 			same->glob = 0;
@@ -347,6 +353,11 @@ static int origin_set(struct resolver *resolver, const struct spec *spec, size_t
 		struct event_def *def = &resolver->defs[i];
 
 		def->origin = (uint32_t)origin;
+		if (spec->events[origin].args && def->kind != EVENT_PROBE)
+			return error_set(
+				resolver->error, ERROR_PARAMS,
+				"\"%s\" has fixed fields; only probes take --args, so give it an -e of its own",
+				def->name);
 		if (spec->events[origin].filter && !catalog_kinds[def->kind].takes_filter)
 			return error_set(
 				resolver->error, ERROR_PARAMS,
@@ -361,6 +372,7 @@ static int list_resolve(struct resolver *resolver, const struct spec *spec, size
 {
 	const char *at = spec->events[origin].names;
 
+	resolver->origin = &spec->events[origin];
 	do {
 		size_t first = resolver->count;
 
@@ -404,11 +416,11 @@ static int exclusions_collect(struct resolver *resolver, const struct spec_event
 		if (!resolver->exclusions[resolver->exclusion_count++].glob)
 			return error_no_memory(resolver->error);
 	} while (*at++);
-	if (list->filter && !names_events)
+	if ((list->filter || list->args) && !names_events)
 		return error_set(
 			resolver->error, ERROR_PARAMS,
-			"\"%s\" only leaves events out, and takes no filter; put --filter behind the -e that names the events",
-			list->names);
+			"\"%s\" only leaves events out, and takes no %s; put --%s behind the -e that names the events",
+			list->names, list->filter ? "filter" : "args", list->filter ? "filter" : "args");
 	return 0;
 }
 
@@ -431,7 +443,7 @@ static int exclusions_check(const struct resolver *resolver)
 int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
 		    struct error *error)
 {
-	struct resolver resolver = { .session = session, .error = error };
+	struct resolver resolver = { .spec = spec, .session = session, .error = error };
 	int result = 0;
 
 	for (size_t i = 0; i < spec->event_count && result == 0; i++)

@@ -5,6 +5,7 @@
  * thread. */
 #pragma once
 
+#include "catalog/probe/layout.h"
 #include "decode/event.h"
 #include "proto/cpu_set.h"
 #include "proto/error.h"
@@ -53,6 +54,7 @@ struct event_def {
 	uint32_t glob;
 	int refusal;
 	uint64_t probed_inode; /* of a user probe's file, or 0 */
+	struct probe_layout probe;
 };
 
 /* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once, and one
@@ -69,9 +71,9 @@ int catalog_load(const struct event_def *def, uint32_t index, struct traced_even
 /* Whether a uprobe's file was replaced, as by an upgrade. The probe stays on the old file. */
 bool catalog_probe_is_outdated(const struct event_def *def);
 
-/* The results of `event.list` and `event.describe`. */
+/* The results of `event.list` and `event.describe`. `args` may be NULL. */
 int catalog_list(const char *glob, struct json_object **result, struct error *error);
-int catalog_describe(const char *name, struct json_object **result, struct error *error);
+int catalog_describe(const char *name, const char *args, struct json_object **result, struct error *error);
 
 /* The message for an event with a `refusal`. It takes the event's name and the errno's text. */
 #define CATALOG_SKIPPED_FORMAT "skipped \"%s\", which the kernel refuses to open: %s"

@@ -19,7 +19,9 @@ struct resolver {
 	uint32_t glob_count;
 	struct event_def *defs;
 	size_t count, capacity, lookups;
-	uint32_t session; /* 0 only checks a probe, and does not register it */
+	const struct spec *spec;
+	const struct spec_event *origin; /* the list that is being resolved */
+	uint32_t session;		 /* 0 only checks a probe, and does not register it */
 	struct error *error;
 };
 
@@ -82,7 +84,7 @@ int tracepoint_list(const char *glob, const struct name_sink *sink);
 int tracepoint_read_id(struct event_def *def);
 int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
 
-/* probe.c */
+/* probe/probe.c */
 int probe_resolve(struct resolver *resolver, const char *text);
 
 /* pmu.c */

@@ -14,14 +14,18 @@
 #include <string.h>
 
 #define FORMAT_MAX (1U << 20)
-#define PROBE_ARGUMENTS 6
 
+/* Leaves `*plan` alone for an event without fields. */
 static int format_compile(const struct event_def *def, struct plan **plan, struct error *error)
 {
 	char path[PATH_MAX], system[sizeof(def->tracepoint)], *format;
 	size_t size;
 	int code;
 
+	if (def->kind == EVENT_PROBE && !def->tracepoint[0])
+		return probe_layout_compile(&def->probe, plan) < 0 ? error_no_memory(error) : 0;
+	if (!def->tracepoint[0])
+		return 0;
 	snprintf(path, sizeof(path), "events/%s/format", def->tracepoint);
 	snprintf(system, sizeof(system), "%.*s", (int)strcspn(def->tracepoint, "/"), def->tracepoint);
 	code = keeper_read(KEEPER_ROOT_TRACEFS, path, FORMAT_MAX, &format, &size);
@@ -46,7 +50,7 @@ int catalog_load(const struct event_def *def, uint32_t index, struct traced_even
 	struct plan *plan = NULL;
 	struct traced_event *loaded;
 
-	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
+	if (format_compile(def, &plan, error) < 0)
 		return -1;
 	loaded = event_create(def->name, index, &def->attr, plan);
 	if (!loaded)
@@ -118,43 +122,26 @@ static struct json_object *field_new(const struct field_info *info)
 	return field;
 }
 
-/* Describing a probe does not create it. Its fields follow the common ones and one or two addresses. */
-static void probe_describe(const struct event_def *def, struct json_object *fields)
-{
-	bool on_return = def->name[1] == 'r';
-	char name[16] = "ret";
-	struct field_info info = { .name = name, .c_type = "s64", .json_type = "integer", .size = 8 };
-
-	for (unsigned int i = 0; i < (on_return ? 1 : PROBE_ARGUMENTS); i++) {
-		if (!on_return)
-			snprintf(name, sizeof(name), "arg%u", i);
-		info.offset = (on_return ? 24 : 16) + 8 * i;
-		json_object_array_add(fields, field_new(&info));
-	}
-}
-
 static int def_describe(const struct event_def *def, struct json_object **result, struct error *error)
 {
 	struct json_object *fields;
 	struct plan *plan = NULL;
 
-	if (def->tracepoint[0] && format_compile(def, &plan, error) < 0)
+	if (format_compile(def, &plan, error) < 0)
 		return -1;
 	btf_trim();
 	fields = json_object_new_array();
 	for (size_t i = 0; plan && i < plan_field_count(plan); i++)
 		json_object_array_add(fields, field_new(plan_field_info(plan, i)));
 	plan_free(plan);
-	if (def->kind == EVENT_PROBE)
-		probe_describe(def, fields);
 	*result = entry_new(def->name, def->kind);
 	json_object_object_add(*result, "fields", fields);
 	return 0;
 }
 
-int catalog_describe(const char *name, struct json_object **result, struct error *error)
+int catalog_describe(const char *name, const char *args, struct json_object **result, struct error *error)
 {
-	struct spec spec = { .events = &(struct spec_event){ name }, .event_count = 1 };
+	struct spec spec = { .events = &(struct spec_event){ name, .args = args }, .event_count = 1 };
 	struct event_def *defs;
 	size_t count;
 	int code;

@@ -2,6 +2,7 @@
 
 #include "decode/tracepoint/constant.h"
 #include "decode/tracepoint/plan.h"
+#include "privsep/fetch.h"
 #include "proto/suggest.h"
 
 #include <arpa/inet.h>
@@ -10,6 +11,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #define SPACE " \t\r\n\v\f"
 #define HINT "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||"
@@ -270,6 +272,18 @@ static int range_check(const struct translation *self, const struct comparison *
 	return fail(self, "\"%s\" holds numbers from %" PRId64 " to %" PRIu64, test->name, least, most);
 }
 
+/* The beginning of an --args that names the field `name`, which is ret or argN. */
+static struct example {
+	char text[160];
+} example_of(const char *name)
+{
+	struct example example;
+	int skipped = name[0] == 'a' ? name[3] - '0' : 0;
+
+	snprintf(example.text, sizeof(example.text), "%.*s%s", 2 * skipped, "_,_,_,_,_,", name);
+	return example;
+}
+
 static int number_read(struct translation *self, struct comparison *test)
 {
 	const struct field *field = test->field;
@@ -294,6 +308,12 @@ static int number_read(struct translation *self, struct comparison *test)
 		return fail(self, "~ compares strings, and \"%s\" holds a number", test->name);
 	if (minus)
 		test->number = -test->number;
+	if (field && field->width_is_unknown && (minus || (!tests_equality(test) && test->sign != SIGN_BITS)))
+		return fail(
+			self,
+			"without debug information \"%s\" is a whole register, in which an int of -1 can be "
+			"4294967295; state its width, as in --args '%s:s32' or --args '%s:s64'",
+			test->name, example_of(test->name).text, example_of(test->name).text);
 	if (!field && test->sign == SIGN_BITS && strcasestr(test->name, "cpu"))
 		return fail(self, "to the kernel, %s & NUMBER never holds; compare with ==, or use -C",
 			    test->name);
@@ -375,6 +395,54 @@ static void argument_write(struct text *out, const struct comparison *test)
 	text_string(out, ")");
 }
 
+/* Tests that the field at `offset` of a probe's record begins with the `size` bytes of `text`. */
+static void word_equal_write(struct text *out, unsigned int offset, const char *text, size_t size)
+{
+	struct comparison word = { .field = &(struct field){ .width = (uint8_t)size } };
+
+	snprintf(word.name, sizeof(word.name), FETCH_UNNAMED_FORMAT, offset);
+	memcpy(&word.number, text, size);
+	if (size == sizeof(word.number))
+		term_write(out, word.name, SIGN_EQUAL, word.number, true);
+	else
+		narrow_equal_write(out, &word);
+}
+
+/* To the kernel, a string that a probe copies is a row of numbers. `text` is the constant as it was typed. */
+static int copy_write(struct translation *self, const struct comparison *test, const char *text, size_t size)
+{
+	const struct field *field = test->field;
+	const bool is_prefix = test->is_glob && size && text[size - 1] == '*';
+	const bool is_counted = field->cutting == CUTTING_COUNTED_COPY;
+	char bytes[STRING_MAX + 1] = "", helper[32];
+
+	size -= is_prefix;
+	memcpy(bytes, text, size);
+	if (test->is_glob && (strpbrk(bytes, "*?[\\") || *bytes == '!'))
+		return fail(self,
+			    "the kernel can match only the beginning of \"%s\", as in ~ \"abc*\"; a metric's "
+			    "\"where\" takes any glob",
+			    test->name);
+	snprintf(helper, sizeof(helper), FETCH_UNNAMED_FORMAT, field->info.offset + field->info.size);
+	text_string(&self->out, test->sign == SIGN_UNEQUAL ? "!(" : "(");
+	if (is_counted)
+		term_write(&self->out, helper, is_prefix ? SIGN_AT_LEAST : SIGN_EQUAL, size, true);
+	else
+		term_write(&self->out, helper, SIGN_UNEQUAL, 0, true);
+	size += !is_counted && !is_prefix; /* the NUL */
+	if (size > 8U * field->single_words)
+		return fail(
+			self,
+			"the kernel compares at most %u bytes of \"%s\"; match the beginning with ~ and a *",
+			8U * field->single_words - 1, test->name);
+	for (unsigned int at = 0; at < size; at += 8) {
+		text_string(&self->out, "&&");
+		word_equal_write(&self->out, field->info.offset + at, bytes + at, MIN(size - at, 8));
+	}
+	text_string(&self->out, ")");
+	return 0;
+}
+
 static int comparison_translate(struct translation *self)
 {
 	const char *start = self->at;
@@ -389,8 +457,12 @@ static int comparison_translate(struct translation *self)
 		if (!take(self, "}"))
 			return fail_here(self, "a }");
 	} else if (*self->at == '"' || *self->at == '\'') {
+		const char *text = self->at + 1;
+
 		if (string_read(self, &test) < 0)
 			return -1;
+		if (test.field && test.field->cutting >= CUTTING_COPY)
+			return copy_write(self, &test, text, (size_t)(self->at - 1 - text));
 	} else if (number_read(self, &test) < 0) {
 		return -1;
 	} else if (test.field && test.field->is_argument &&

@@ -106,22 +106,40 @@ static struct btf *read_btf(const char *name, struct btf *base)
 	return btf;
 }
 
-static void read_modules(void)
+static bool search_modules(struct btf *kernel, bool (*take)(void *, const struct btf *, uint32_t),
+			   void *context)
 {
+	bool found = false;
 	DIR *folder = fd_to_folder(keeper_open(KEEPER_ROOT_SYS, "kernel/btf"));
 
-	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+	for (const struct dirent *entry; folder && !found && (entry = readdir(folder));) {
 		struct btf *btf;
 
 		if (entry->d_name[0] == '.' || !strcmp(entry->d_name, "vmlinux"))
 			continue;
-		btf = read_btf(entry->d_name, facts.kernel);
-		if (btf)
-			add_types(btf, btf__type_cnt(facts.kernel));
+		btf = read_btf(entry->d_name, kernel);
+		found = btf && take(context, btf, btf__type_cnt(kernel));
 		btf__free(btf);
 	}
 	if (folder)
 		closedir(folder);
+	return found;
+}
+
+bool btf_search(bool (*take)(void *context, const struct btf *btf, uint32_t first), void *context)
+{
+	struct btf *kernel = read_btf("vmlinux", NULL);
+	bool found = kernel && (take(context, kernel, 1) || search_modules(kernel, take, context));
+
+	btf__free(kernel);
+	return found;
+}
+
+static bool add_module(void *context, const struct btf *btf, uint32_t first)
+{
+	(void)context;
+	add_types(btf, first);
+	return false;
 }
 
 /* Reads the kernel's own types first and the modules' only when those were not enough. */
@@ -133,7 +151,7 @@ static bool read_more(void)
 		if (facts.kernel)
 			add_types(facts.kernel, 1);
 	} else if (facts.kernel) {
-		read_modules();
+		search_modules(facts.kernel, add_module, NULL);
 		btf__free(facts.kernel);
 		facts.kernel = NULL;
 	} else {

@@ -9,6 +9,11 @@
 /* For compiling this host's tracepoint formats. It is never NULL and never freed. */
 const struct plan_kernel *btf_running_kernel(void);
 
+/* Calls `take` with the kernel's BTF and then with each module's, until it returns true. A module's own types
+ * begin at `first`. */
+struct btf;
+bool btf_search(bool (*take)(void *context, const struct btf *btf, uint32_t first), void *context);
+
 /* Gives back the BTF that compiling made it read, which is several megabytes. Call it after a batch of
  * `plan_compile`; the next format that needs BTF reads it again. */
 void btf_trim(void);

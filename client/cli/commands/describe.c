@@ -27,6 +27,8 @@ static int describe_run(struct options *options)
 
 	json_object_object_add(params, "name",
 			       spec_draft_event_names(options->arguments[0], options->endpoint.host));
+	if (options_get(options, OPTION_ARGS))
+		member_set_string(params, "args", options_get(options, OPTION_ARGS));
 	return print_reply(options, command_look_up(options, "event.describe", params), NULL, event_print);
 }
 
@@ -35,9 +37,10 @@ const struct command command_describe = {
 	.synopsis = "EVENT",
 	.summary = "show an event's fields",
 	.help = "Shows the fields that an event's samples carry, which filters and metrics can use.\n\n"
-		"Example:\n"
-		"  perfstream describe sched:sched_switch\n",
-	.option_groups = OPTIONS_OUTPUT,
+		"Examples:\n"
+		"  perfstream describe sched:sched_switch\n"
+		"  perfstream describe kprobe:vfs_read --args auto\n",
+	.option_groups = OPTIONS_OUTPUT | OPTIONS_ARGS,
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = describe_run,

@@ -1,6 +1,7 @@
 #include "decode/tracepoint/field.h"
 
 #include <arpa/inet.h>
+#include <sys/param.h>
 
 bool field_locate(const struct field *field, struct bytes raw, struct bytes *bytes)
 {
@@ -148,6 +149,55 @@ static bool write_notation(struct text *text, const struct field *field, struct 
 	}
 }
 
+/* The bytes behind a probe's string. They have no size if the record ends before them. */
+static struct bytes helper_locate(const struct field *field, struct bytes raw)
+{
+	size_t offset = (size_t)field->info.offset + field->info.size;
+
+	return (struct bytes){ raw.data + offset,
+			       offset + field->helper_size <= raw.size ? field->helper_size : 0 };
+}
+
+static uint64_t helper_number(const struct field *field, struct bytes raw)
+{
+	struct bytes helper = helper_locate(field, raw);
+	uint64_t number = 0;
+
+	memcpy(&number, helper.data, helper.size);
+	return number;
+}
+
+static bool has_nonzero(const unsigned char *bytes, size_t size)
+{
+	return size && (*bytes || memcmp(bytes, bytes + 1, size - 1) != 0);
+}
+
+static struct bytes up_to_nul(struct bytes bytes)
+{
+	return (struct bytes){ bytes.data, strnlen((const char *)bytes.data, bytes.size) };
+}
+
+/* A copy has zeroes for memory that could not be read, so a string in it is known to be empty only if
+ * something else on its page was read. A string up to a NUL has no bytes at all if it could not be read. */
+static bool probed_string_read(const struct field *field, struct bytes raw, struct bytes bytes,
+			       struct bytes *string)
+{
+	const uint64_t smallest_page = 4096;
+	uint64_t number;
+
+	if (field->cutting == CUTTING_FETCHED) {
+		*string = up_to_nul(bytes.size ? bytes : helper_locate(field, raw));
+		return bytes.size || string->size;
+	}
+	number = helper_number(field, raw);
+	if (field->cutting == CUTTING_COUNTED_COPY) {
+		*string = (struct bytes){ bytes.data, MIN(bytes.size, number) };
+		return !number || has_nonzero(string->data, string->size);
+	}
+	*string = up_to_nul(bytes);
+	return has_nonzero(bytes.data, MIN(bytes.size, smallest_page - number % smallest_page));
+}
+
 bool field_read_string(const struct field *field, struct bytes raw, struct text *scratch,
 		       struct bytes *string)
 {
@@ -155,8 +205,10 @@ bool field_read_string(const struct field *field, struct bytes raw, struct text 
 
 	if (field->info.kind != VALUE_STRING || !field_locate(field, raw, &bytes))
 		return false;
+	if (field->cutting >= CUTTING_FETCHED)
+		return probed_string_read(field, raw, bytes, string);
 	if (field->form == FORM_TEXT) {
-		*string = (struct bytes){ bytes.data, strnlen((const char *)bytes.data, bytes.size) };
+		*string = up_to_nul(bytes);
 		/* The kernel could not read a user string that has no bytes at all: even an empty one has
 		 * its NUL. */
 		return bytes.size || field->cutting != CUTTING_MARKED;
@@ -186,6 +238,14 @@ bool field_is_cut(const struct field *field, struct bytes raw, struct bytes stri
 			string.size < length);
 	case CUTTING_SILENT:
 		return string.size == field->cut_from;
+	case CUTTING_FETCHED:
+		return string.size >= field->cut_from ||
+		       (field->helper_size && string.size == field->helper_size &&
+			string.data == helper_locate(field, raw).data);
+	case CUTTING_COPY:
+		return string.size == field->info.size;
+	case CUTTING_COUNTED_COPY:
+		return string.size < helper_number(field, raw);
 	default:
 		return false;
 	}

@@ -10,6 +10,9 @@
 /* The longest name of a task. */
 #define FIELD_COMM_MAX 15
 #define FIELD_CUT_MARK "..."
+/* How much of a string a user probe also copies as it is. The kernel gives nothing of one that is too long.
+ */
+#define FIELD_HEAD_BYTES 64
 
 enum value_kind {
 	VALUE_SIGNED,
@@ -67,6 +70,10 @@ enum field_cutting {
 	CUTTING_MARKED,	 /* it ends in FIELD_CUT_MARK, and has at least `cut_from` bytes */
 	CUTTING_COUNTED, /* the field `length` says that there was more */
 	CUTTING_SILENT,	 /* it has exactly `cut_from` bytes */
+	/* The rest are a probe's strings. Each has `helper_size` more bytes behind its field. */
+	CUTTING_FETCHED,      /* it has `cut_from` bytes or more, or only its head, the helper, is there */
+	CUTTING_COPY,	      /* a copy of memory that holds no NUL. The helper is its address. */
+	CUTTING_COUNTED_COPY, /* a copy of memory that holds less than the helper, its length, says */
 };
 
 struct field {
@@ -84,6 +91,9 @@ struct field {
 	enum field_cutting cutting;
 	uint32_t cut_from;
 	const struct field *length;
+	uint8_t helper_size;
+	uint16_t single_words; /* of a copy: how many of its first words a kernel filter can test */
+	bool width_is_unknown; /* a probe's whole register, of which the program may use only a part */
 };
 
 static inline bool field_is_integer(const struct field *field)

@@ -9,9 +9,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* How the systems of the probes that the keeper registers begin. Their fields are the arguments alone. */
-#define OWN_PROBES "perfstream_"
-
 struct plan {
 	struct format format;
 	size_t hidden; /* the format's first fields, which lines leave out */
@@ -135,8 +132,8 @@ static int compile(struct plan *plan, const char *system, const char *text, size
 		result = choose_naming(plan, system, &format->fields[i]);
 		describe_field(&format->fields[i]);
 	}
-	while (!strncmp(system, OWN_PROBES, strlen(OWN_PROBES)) && plan->hidden < format->field_count &&
-	       is_probe_address(&format->fields[plan->hidden]))
+	while (!strncmp(system, PLAN_OWN_PROBES, strlen(PLAN_OWN_PROBES)) &&
+	       plan->hidden < format->field_count && is_probe_address(&format->fields[plan->hidden]))
 		plan->hidden++;
 	return plan->expressions.out_of_memory ? -ENOMEM : result;
 }
@@ -195,6 +192,11 @@ size_t plan_field_count(const struct plan *plan)
 }
 
 const struct field *plan_field(const struct plan *plan, size_t field)
+{
+	return &plan->format.fields[plan->hidden + field];
+}
+
+struct field *plan_field_to_adjust(struct plan *plan, size_t field)
 {
 	return &plan->format.fields[plan->hidden + field];
 }

@@ -7,6 +7,9 @@
 
 struct plan;
 
+/* How the systems of the probes that the keeper registers begin. Their fields are the arguments alone. */
+#define PLAN_OWN_PROBES "perfstream_"
+
 /* Returns -EBADMSG where the fields cannot be read. If only the print format cannot be understood it
  * succeeds, and values lack their symbolic names. */
 int plan_compile(const char *system, const char *format, size_t size, const struct plan_kernel *kernel,
@@ -30,6 +33,8 @@ int plan_field_find(const struct plan *plan, const char *name);
 
 /* The field itself, to read its values with the functions of field.h. */
 const struct field *plan_field(const struct plan *plan, size_t field);
+/* For whoever compiled the plan, to set what a format cannot say. */
+struct field *plan_field_to_adjust(struct plan *plan, size_t field);
 
 #define PLAN_TEXT_MAX 1024
 

@@ -35,7 +35,7 @@ struct call {
 
 	/* For a job. */
 	struct job job;
-	const char *argument;
+	const char *argument, *second_argument;
 	struct rehearsal *rehearsal;
 	struct json_object *result;
 	int status;

@@ -23,13 +23,14 @@ static void event_describe_work(void *context)
 {
 	struct call *call = context;
 
-	call->status = catalog_describe(call->argument, &call->result, &call->error);
+	call->status = catalog_describe(call->argument, call->second_argument, &call->result, &call->error);
 }
 
 void method_event_describe(struct call *call)
 {
 	if (value_require(&call->params, "name") < 0 ||
-	    value_string(&call->params, "name", &call->argument) < 0)
+	    value_string(&call->params, "name", &call->argument) < 0 ||
+	    value_string(&call->params, "args", &call->second_argument) < 0)
 		call_fail(call);
 	else
 		call_run(call, event_describe_work, NULL);

@@ -30,7 +30,7 @@ static const struct method {
 	{ "snapshot.fetch", method_snapshot_fetch, true, KEYS("snapshot") },
 	{ "daemon.status", method_daemon_status, true, KEYS(NULL) },
 	{ "event.list", method_event_list, false, KEYS("glob") },
-	{ "event.describe", method_event_describe, false, KEYS("name") },
+	{ "event.describe", method_event_describe, false, KEYS("name", "args") },
 	{ "recipe.list", method_recipe_list, true, KEYS(NULL) },
 };
 

@@ -1,0 +1,111 @@
+/* Reads a probe's name, and takes it through the steps that probe_internal.h lists. */
+#include "catalog/probe/probe_internal.h"
+#include "proto/spec.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The last colon that is not half of a C++ or Rust "::". */
+static char *path_end(char *text)
+{
+	char *found = NULL;
+
+	for (char *at = text; (at = strchr(at, ':')); at += strspn(at, ":"))
+		if (at[1] != ':')
+			found = at;
+	return found;
+}
+
+int probe_request_parse(const char *text, struct probe_request *request, struct error *error)
+{
+	const char *rest = strchr(text, ':') + 1;
+	char *end;
+
+	*request = (struct probe_request){ .text = text,
+					   .kind = text[0] == 'k' ? PROBE_KERNEL : PROBE_USER,
+					   .on_return = text[1] == 'r' };
+	if (request->kind == PROBE_KERNEL) {
+		snprintf(request->name, sizeof(request->name), "%s", rest);
+		return *rest ? 0
+			     : error_set(error, ERROR_PARAMS,
+					 "\"%s\" lacks a kernel function; write %sSYMBOL", text, text);
+	}
+	snprintf(request->path, sizeof(request->path), "%s", rest);
+	end = path_end(request->path);
+	if (!end || !end[1] || *rest != '/')
+		return error_set(
+			error, ERROR_PARAMS,
+			"\"%s\" needs an absolute path and a function, as in uprobe:/bin/bash:readline",
+			text);
+	*end = '\0';
+	snprintf(request->name, sizeof(request->name), "%s", end + 1);
+	return 0;
+}
+
+/* The kernel finds its own functions, so their one site has no offset. */
+static int kernel_sites_of(const struct probe_request *request, struct probe_sites *sites,
+			   struct error *error)
+{
+	const char *plus = strchr(request->name, '+');
+
+	snprintf(sites->function.symbol, sizeof(sites->function.symbol), "%.*s",
+		 (int)strcspn(request->name, "+"), request->name);
+	if (request->on_return)
+		sites->position = POSITION_RETURN_HOOK;
+	else
+		sites->position = plus && strtoull(plus + 1, NULL, 0) ? POSITION_INSIDE : POSITION_ENTRY;
+	return probe_sites_add(sites, 0, 0, error) ? 0 : -1;
+}
+
+static int sites_of(const struct probe_request *request, const struct probe_file *file,
+		    struct probe_sites *sites, struct error *error)
+{
+	if (request->kind == PROBE_KERNEL)
+		return kernel_sites_of(request, sites, error);
+	if (probe_function_find(file, request->name, &sites->function, error) < 0)
+		return -1;
+	return probe_sites_find(request, file, sites, error);
+}
+
+int probe_create(const struct probe_request *request, const struct probe_file *file, uint32_t session,
+		 struct event_def *def, struct error *error)
+{
+	struct probe_arguments *arguments = NULL;
+	struct probe_sites sites = { 0 };
+	int result = sites_of(request, file, &sites, error);
+
+	if (!result)
+		result = probe_arguments_new(request, file, &sites, &arguments, error);
+	if (!result) {
+		def->probe = *probe_arguments_layout(arguments);
+		def->probed_inode = file->inode;
+	}
+	if (!result && session)
+		result = probe_register(request, file, &sites, arguments, session, def, error);
+	free(arguments);
+	free(sites.sites);
+	return result;
+}
+
+int probe_resolve(struct resolver *resolver, const char *text)
+{
+	struct probe_file file = { .fd = -1 };
+	struct probe_request request;
+	struct event_def *def;
+	int result;
+
+	if (probe_request_parse(text, &request, resolver->error) < 0)
+		return -1;
+	request.spec = resolver->spec;
+	request.args = resolver->origin->args;
+	request.filter = resolver->origin->filter;
+	if (request.kind != PROBE_KERNEL && probe_file_open(&request, &file, resolver->error) < 0)
+		return -1;
+	def = resolver_add(resolver, EVENT_PROBE, text);
+	result = def ? probe_create(&request, &file, resolver->session, def, resolver->error) : -1;
+	if (file.fd >= 0)
+		close(file.fd);
+	return result;
+}

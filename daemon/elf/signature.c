@@ -1,0 +1,350 @@
+/* Finds a function in DWARF, and reads its parameters. */
+#include "elf/signature_internal.h"
+
+#include "elf/debug_file.h"
+#include "elf/elf_open.h"
+#include "host/keeper_client.h"
+
+#include <dwarf.h>
+#include <elfutils/libdwelf.h>
+#include <endian.h>
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/param.h>
+#include <time.h>
+#include <unistd.h>
+
+/* libdw reads all of a file's debug sections into memory, and keeps a kilobyte or two for each unit. */
+#define DEBUG_BYTES_MAX (UINT64_C(512) << 20)
+#define UNITS_MAX 100000
+#define CPU_SECONDS_MAX 3
+
+struct debug_info {
+	Elf *elf;
+	Dwarf *dwarf;
+};
+
+static uint64_t thread_cpu_time(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* Takes the result of a libdw call that gives 0 for an entry, 1 for none and -1 for damage. */
+static bool step(struct die_walk *walk, int result)
+{
+	if (!walk->status && result < 0)
+		walk->status = -EBADMSG;
+	if (!walk->status && ++walk->steps % 16 == 0 && thread_cpu_time() > walk->deadline)
+		walk->status = -EFBIG;
+	return !walk->status && !result;
+}
+
+bool die_first(struct die_walk *walk, Dwarf_Die *parent, Dwarf_Die *child)
+{
+	return step(walk, dwarf_child(parent, child));
+}
+
+bool die_next(struct die_walk *walk, Dwarf_Die *child)
+{
+	return step(walk, dwarf_siblingof(child, child));
+}
+
+bool die_follow(Dwarf_Die *die, unsigned int attribute, Dwarf_Die *target)
+{
+	Dwarf_Attribute found;
+	Dwarf_Die followed;
+
+	if (!dwarf_formref_die(dwarf_attr_integrate(die, attribute, &found), &followed))
+		return false;
+	*target = followed;
+	return true;
+}
+
+uint64_t die_number(Dwarf_Die *die, unsigned int attribute)
+{
+	Dwarf_Attribute found;
+	Dwarf_Word number;
+	bool flag;
+
+	if (!dwarf_attr_integrate(die, attribute, &found))
+		return 0;
+	if (dwarf_formflag(&found, &flag) == 0)
+		return flag;
+	return dwarf_formudata(&found, &number) == 0 ? number : 0;
+}
+
+/* What a section takes in memory, packed and unpacked. */
+static uint64_t section_bytes(int fd, Elf_Scn *section, const GElf_Shdr *header, const char *name)
+{
+	uint64_t unpacked = 0;
+	GElf_Chdr packed;
+
+	if (header->sh_size > DEBUG_BYTES_MAX)
+		return DEBUG_BYTES_MAX + 1;
+	if (header->sh_flags & SHF_COMPRESSED)
+		unpacked = gelf_getchdr(section, &packed) ? packed.ch_size : 0;
+	/* The older form begins with "ZLIB" and the size. With both forms at once, the size cannot be seen.
+	 */
+	if (strstr(name, "zdebug"))
+		unpacked = !unpacked && pread(fd, &unpacked, 8, (off_t)(header->sh_offset + 4)) == 8
+				   ? be64toh(unpacked)
+				   : DEBUG_BYTES_MAX;
+	return header->sh_size + MIN(unpacked, DEBUG_BYTES_MAX);
+}
+
+/* `*bytes` adds up the memory of all files. */
+static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
+{
+	Elf_Scn *section = NULL;
+	bool present = false;
+	GElf_Shdr header;
+	const char *name;
+
+	info->elf = elf_open(fd);
+	while (*bytes <= DEBUG_BYTES_MAX && (name = sections_next(info->elf, &section, &header))) {
+		if (header.sh_type == SHT_NOBITS || (!strstr(name, "debug") && !strstr(name, "gdb_index")))
+			continue;
+		present |= strstr(name, "debug_info") || strstr(name, "debug_str");
+		*bytes += section_bytes(fd, section, &header, name);
+	}
+	if (*bytes > DEBUG_BYTES_MAX)
+		return -EFBIG;
+	if (!present)
+		return -ENOENT;
+	info->dwarf = dwarf_begin_elf(info->elf, DWARF_C_READ, NULL);
+	return info->dwarf ? 0 : -EBADMSG;
+}
+
+static void debug_info_close(struct debug_info *info)
+{
+	dwarf_end(info->dwarf);
+	elf_end(info->elf);
+}
+
+/* dwz moves what several files have in common to one more file. Left to itself, libdw would open whatever
+ * path the untrusted file names, even a pipe. */
+static int shared_info_open(Dwarf *dwarf, struct debug_info *shared, uint64_t *bytes)
+{
+	const void *id, *found_id;
+	const char *path;
+	char by_id[PATH_MAX];
+	ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id);
+	int fd = -ENOENT, result;
+
+	if (size <= 0)
+		return size ? -EBADMSG : 0;
+	if (path[0] == '/')
+		fd = keeper_open_elf(path);
+	if (fd < 0 && debug_file_path(by_id, 0, (struct bytes){ id, (size_t)size }, "", NULL))
+		fd = keeper_open_elf(by_id);
+	if (fd < 0)
+		return -ENOENT;
+	result = debug_info_open(fd, shared, bytes);
+	if (!result && (dwelf_elf_gnu_build_id(shared->elf, &found_id) != size ||
+			memcmp(id, found_id, (size_t)size) != 0 ||
+			dwelf_dwarf_gnu_debugaltlink(shared->dwarf, &path, &id) != 0))
+		result = -ENOENT;
+	if (!result)
+		dwarf_setalt(dwarf, shared->dwarf);
+	elf_cntl(shared->elf, ELF_C_FDDONE);
+	close(fd);
+	return result;
+}
+
+/* A function in several pieces lists first the one that is called. */
+static bool function_begins_at(Dwarf_Die *function, uint64_t address)
+{
+	Dwarf_Addr base, start, end;
+
+	return dwarf_ranges(function, 0, &base, &start, &end) > 0 && start == address;
+}
+
+static bool function_find(struct die_walk *walk, Dwarf_Die *scope, uint64_t address, int depth,
+			  Dwarf_Die *found)
+{
+	Dwarf_Die child;
+
+	for (bool more = depth < NESTING_MAX && die_first(walk, scope, &child); more;
+	     more = die_next(walk, &child)) {
+		int tag = dwarf_tag(&child);
+
+		if (tag == DW_TAG_subprogram && function_begins_at(&child, address)) {
+			*found = child;
+			return true;
+		}
+		if ((tag == DW_TAG_namespace || tag == DW_TAG_module || tag == DW_TAG_subprogram ||
+		     tag == DW_TAG_lexical_block || tag == DW_TAG_structure_type ||
+		     tag == DW_TAG_class_type) &&
+		    function_find(walk, &child, address, depth + 1, found))
+			return true;
+	}
+	return false;
+}
+
+static void whereabouts_read(Dwarf_Die *function, Dwarf_Die *die, uint64_t address,
+			     struct parameter *parameter)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Block block;
+	Dwarf_Op *steps;
+	size_t count;
+
+	if (!dwarf_attr(die, DW_AT_location, &attribute) ||
+	    dwarf_getlocation_addr(&attribute, address, &steps, &count, 1) != 1 || !count)
+		return;
+	parameter->is_exact = dwarf_formblock(&attribute, &block) != 0;
+	if (count == 1 && steps[0].atom == DW_OP_fbreg && steps[0].number < INT32_MAX) {
+		parameter->stack_offset = (uint32_t)steps[0].number;
+		if (dwarf_attr(function, DW_AT_frame_base, &attribute) &&
+		    dwarf_getlocation(&attribute, &steps, &count) == 0 && count == 1 &&
+		    steps[0].atom == DW_OP_call_frame_cfa)
+			parameter->where = WHERE_STACK;
+		return;
+	}
+	/* A value in several registers has a DW_OP_piece behind each. */
+	for (size_t i = 0; i < count && i < 4; i += 2) {
+		if (steps[i].atom < DW_OP_reg0 || steps[i].atom > DW_OP_reg31 ||
+		    (i + 1 < count && steps[i + 1].atom != DW_OP_piece))
+			return;
+		parameter->where = WHERE_REGISTER;
+		parameter->registers[parameter->register_count++] = (uint8_t)(steps[i].atom - DW_OP_reg0);
+	}
+}
+
+struct function_reader {
+	struct die_walk *walk;
+	Dwarf_Die *function;
+	uint64_t address;
+	bool has_origin; /* the parameters are read from the function's abstract origin */
+	struct signature *signature;
+};
+
+/* Finds the child of `scope` that stands for the abstract parameter `origin`. */
+static bool instance_find(struct die_walk *walk, Dwarf_Die *scope, Dwarf_Die *origin, bool in_pack,
+			  Dwarf_Die *found)
+{
+	Dwarf_Die child, target;
+
+	for (bool more = die_first(walk, scope, &child); more; more = die_next(walk, &child)) {
+		*found = child;
+		if (die_follow(&child, DW_AT_abstract_origin, &target) && target.addr == origin->addr)
+			return true;
+		if (!in_pack && dwarf_tag(&child) == DW_TAG_GNU_formal_parameter_pack &&
+		    instance_find(walk, &child, origin, true, found))
+			return true;
+	}
+	return false;
+}
+
+static void parameter_add(struct function_reader *self, Dwarf_Die *die)
+{
+	struct signature *signature = self->signature;
+	const char *name = dwarf_diename(die) ?: "";
+	struct parameter *parameter;
+	Dwarf_Die instance = *die;
+	bool has_instance =
+		!self->has_origin || instance_find(self->walk, self->function, die, false, &instance);
+
+	/* gcc declares a constructor with hidden parameters that most of its variants lack. */
+	if (!has_instance && die_number(die, DW_AT_artificial) && !strncmp(name, "__", 2))
+		return;
+	/* Go lists its results as parameters. */
+	if (self->walk->is_go && die_number(die, DW_AT_variable_parameter)) {
+		if (signature->result.kind == SHAPE_VOID)
+			shape_read(self->walk, die, &signature->result);
+		return;
+	}
+	if (signature->count == SIGNATURE_PARAMETERS_MAX) {
+		signature->has_more = true;
+		return;
+	}
+	parameter = &signature->parameters[signature->count++];
+	if (strlen(name) < sizeof(parameter->name))
+		memcpy(parameter->name, name, strlen(name));
+	shape_read(self->walk, die, &parameter->shape);
+	if (has_instance)
+		whereabouts_read(self->function, &instance, self->address, parameter);
+}
+
+static void parameters_add(struct function_reader *self, Dwarf_Die *scope, bool in_pack)
+{
+	Dwarf_Die child;
+
+	for (bool more = die_first(self->walk, scope, &child); more; more = die_next(self->walk, &child)) {
+		int tag = dwarf_tag(&child);
+
+		if (tag == DW_TAG_formal_parameter)
+			parameter_add(self, &child);
+		else if (tag == DW_TAG_GNU_formal_parameter_pack && !in_pack)
+			parameters_add(self, &child, true);
+		else if (tag == DW_TAG_unspecified_parameters)
+			self->signature->has_more = true;
+	}
+}
+
+static int function_read(struct die_walk *walk, Dwarf_Die *function, uint64_t address,
+			 struct signature *signature)
+{
+	struct function_reader reader = { walk, function, address, .signature = signature };
+	uint64_t calling = die_number(function, DW_AT_calling_convention);
+	Dwarf_Die declaration = *function;
+
+	*signature = (struct signature){ .is_irregular = calling && calling != DW_CC_normal };
+	shape_read(walk, function, &signature->result);
+	/* Where a function is inlined too, gcc may list the parameters of its own code in any order. Go lists
+	 * them in order, and only there in full. */
+	reader.has_origin = !walk->is_go && die_follow(function, DW_AT_abstract_origin, &declaration);
+	parameters_add(&reader, &declaration, false);
+	if (walk->status)
+		return walk->status;
+	/* The assembler and -g1 name functions and say no more of them. */
+	if (!signature->count && signature->result.kind == SHAPE_VOID &&
+	    !die_number(function, DW_AT_prototyped))
+		return -ENOENT;
+	return 0;
+}
+
+static int units_search(Dwarf *dwarf, uint64_t address, struct signature *signature)
+{
+	struct die_walk walk = { .deadline = thread_cpu_time() + CPU_SECONDS_MAX * UINT64_C(1000000000) };
+	Dwarf_CU *unit = NULL;
+	Dwarf_Die top, function;
+
+	/* .debug_aranges would be quicker, but clang and Go write none. */
+	for (int count = 0; step(&walk, dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &top, NULL));
+	     count++) {
+		if (count == UNITS_MAX)
+			return -EFBIG;
+		if (!top.addr || dwarf_haspc(&top, address) <= 0 ||
+		    dwarf_srclang(&top) == DW_LANG_Mips_Assembler)
+			continue;
+		walk.is_go = dwarf_srclang(&top) == DW_LANG_Go;
+		if (function_find(&walk, &top, address, 0, &function))
+			return function_read(&walk, &function, address, signature);
+	}
+	return walk.status ?: -ENOENT;
+}
+
+int signature_read(int fd, uint64_t address, struct signature *signature)
+{
+	/* One file at a time, so that the limit on memory holds for all sessions together. */
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	struct debug_info own = { 0 }, shared = { 0 };
+	uint64_t bytes = 0;
+	int result;
+
+	pthread_mutex_lock(&lock);
+	result = debug_info_open(fd, &own, &bytes);
+	if (!result)
+		result = shared_info_open(own.dwarf, &shared, &bytes);
+	if (!result)
+		result = units_search(own.dwarf, address, signature);
+	debug_info_close(&own);
+	debug_info_close(&shared);
+	pthread_mutex_unlock(&lock);
+	return result;
+}
