@@ -82,6 +82,16 @@ def test_reader_may_read_its_session_and_do_nothing_else(daemon, workload, group
     assert numbers(stream.take(2)) == [0, 1]
 
 
+def test_reader_learns_nothing_of_files(daemon, sandbox):
+    reader, program = connect(daemon, DASHBOARD), sandbox.path / "private"
+    program.write_bytes(PERFSTREAM.read_bytes())
+    program.chmod(0o700)
+    for method, key in (("event.list", "glob"), ("event.describe", "name")):
+        for name in (f"uprobe:{program}:main", f"usdt:{program}:a:b", f"usdt:{program}.absent:a:b"):
+            with refused(Code.DENIED, "you may only read"):
+                reader.call(method, {key: name})
+
+
 def test_reader_cannot_take_over_an_ephemeral_session(daemon, workload):
     spec = {"name": "theirs", "events": [LSEEK], "ephemeral": True, "readers": ["dashboard"]}
     daemon.connect().call("session.start", spec | workload.target)
