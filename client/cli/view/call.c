@@ -99,7 +99,7 @@ static void list_print(FILE *out, struct json_object *line, const char *key, str
 static bool is_descriptor(const char *key, struct json_object *value)
 {
 	return json_object_is_type(value, json_type_int) && json_object_get_int64(value) >= 0 &&
-	       (strstr(key, "fd") || !strcmp(key, "fildes") || !strcmp(key, "ret"));
+	       (strstr(key, "fd") || !strcmp(key, "fildes"));
 }
 
 static void field_print(FILE *out, struct json_object *line, const char *key)
@@ -160,11 +160,29 @@ static void outcome_print(FILE *out, struct json_object *line)
 			is_cut(line, "duration") ? "more than " : "", duration_text(duration).text);
 }
 
+/* `syscall:exited` is no call, but the end of a process. Its duration is the age of that. */
+static void process_end_print(FILE *out, struct json_object *line)
+{
+	struct json_object *fields = member(line, "fields");
+	bool killed = member_unsigned(fields, "signal");
+
+	fputs(killed ? "killed by " : "exited with status ", out);
+	field_print(out, line, killed ? "signal" : "status");
+	if (member_bool(fields, "core"))
+		fputs(" (core dumped)", out);
+	if (member(fields, "duration"))
+		fprintf(out, " after %s", duration_text(member_unsigned(fields, "duration")).text);
+}
+
 void call_print(FILE *out, struct json_object *line)
 {
 	const char *call = member_string(line, "event") + strlen(PREFIX), *separator = "";
 	struct json_object *fields = member(line, "fields");
 
+	if (!strcmp(call, "exited")) {
+		process_end_print(out, line);
+		return;
+	}
 	plain_print(out, call);
 	if (!json_object_is_type(fields, json_type_object))
 		return;

@@ -38,6 +38,14 @@ def test_arguments_result_and_duration(sandbox):
     ]
 
 
+def test_the_end_of_a_process_is_no_call(sandbox):
+    assert rows(
+        sandbox,
+        call("exited", {"status": 3, "signal": 0, "core": 0, "duration": 2_000_000}),
+        call("exited", {"status": 0, "signal": 11, "core": 1}, names={"signal": "SIGSEGV"}),
+    )[1:] == ["exited with status 3 after 2 ms", "killed by SIGSEGV (core dumped)"]
+
+
 def test_what_is_cut_or_unfinished_says_so(sandbox):
     assert rows(
         sandbox,
