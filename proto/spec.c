@@ -31,7 +31,7 @@ static const char *const spec_keys[] = {
 	"metrics",     "triggers",
 	"stream",      "expose",
 	"targets",     "kernel_addresses",
-	NULL,
+	"mask",	       NULL,
 };
 
 static const struct {
@@ -75,6 +75,20 @@ static int identity_read(const struct value_source *source, struct spec *spec)
 		return -1;
 	spec->hides_kernel_addresses = !shown;
 	return spec->name ? spec_check_name(spec->name, source->error) : 0;
+}
+
+static int mask_read(const struct value_source *source, struct spec *spec)
+{
+	struct json_object *mask = member(source->object, "mask");
+
+	if (json_object_is_type(mask, json_type_boolean)) {
+		spec->shows_secrets = !json_object_get_boolean(mask);
+		return 0;
+	}
+	if (mask && !json_object_is_type(mask, json_type_array))
+		return value_fail(source, "mask",
+				  "expected false, or a list of further names to mask, such as [\"*_dsn\"]");
+	return value_words(source, "mask", SPEC_WORDS_MAX, &spec->mask);
 }
 
 static int event_read(struct json_object *item, size_t index, struct spec_event *event, struct error *error)
@@ -255,7 +269,8 @@ int spec_parse(struct json_object *json, struct spec **spec, struct error *error
 	result->json = json_object_get(json);
 	if (identity_read(&source, result) < 0 || events_read(&source, result) < 0 ||
 	    targets_read(&source, result) < 0 || sampling_read(&source, result) < 0 ||
-	    resources_read(&source, result) < 0 || conflicts_check(&source) < 0) {
+	    resources_read(&source, result) < 0 || mask_read(&source, result) < 0 ||
+	    conflicts_check(&source) < 0) {
 		spec_free(result);
 		return -1;
 	}
@@ -274,6 +289,7 @@ void spec_free(struct spec *spec)
 	free(spec->records.words);
 	free(spec->sample.words);
 	free(spec->readers.words);
+	free(spec->mask.words);
 	free(spec);
 }
 

@@ -55,7 +55,9 @@ struct spec {
 	double cpu_budget; /* percent of one core */
 	struct spec_words readers;
 	bool hides_kernel_addresses;
-	bool ephemeral; /* the session ends with the connection that started it */
+	struct spec_words mask; /* further names of secrets in command lines */
+	bool shows_secrets;	/* nothing is masked */
+	bool ephemeral;		/* the session ends with the connection that started it */
 };
 
 /* The keys of an analysis or a recipe are accepted here, and checked by the stage that uses them. */

@@ -42,6 +42,8 @@ static const struct option_entry table[] = {
 	{ OPTIONS_SAMPLING, OPTION_KEY_TRUE, 0, "recorder", NULL, "recorder", "overwrite the rings until a snapshot" },
 	{ OPTIONS_SAMPLING, OPTION_KEY_NUMBER, 0, "cpu-budget", "PERCENT", "cpu_budget",
 	  "pause while it costs more of a core than this" },
+	{ OPTIONS_SAMPLING, OPTION_KEY_LIST, 0, "mask", "GLOB,...", "mask", "further names of secrets in argv" },
+	{ OPTIONS_SAMPLING, OPTION_NO_MASK, 0, "no-mask", NULL, NULL, "show the passwords and tokens in argv" },
 	{ OPTIONS_WAITING, OPTION_WAIT_ALL, 0, "wait-all", NULL, NULL, "go on until the command's children end too" },
 	{ OPTIONS_START, OPTION_KEY_TRUE, 0, "counting", NULL, "count", "count as stat does, without sampling" },
 	{ OPTIONS_START, OPTION_KEY_LIST, 0, "readers", "GROUP,...", "readers", "groups that may read the session" },

@@ -255,6 +255,11 @@ int spec_draft_read(struct spec_draft *draft, const struct options *options)
 		status = flag_apply(options, flags, &options->uses[i]);
 	if (status == EXIT_SUCCESS && names_tasks(flags) && options_get(options, OPTION_ALL))
 		status = options_misuse(options, "-a cannot be combined with -p, -t, --cgroup or --unit");
+	if (status == EXIT_SUCCESS && options_get(options, OPTION_NO_MASK)) {
+		if (member(flags, "mask"))
+			status = options_misuse(options, "--mask cannot be combined with --no-mask");
+		member_set_bool(flags, "mask", false);
+	}
 	flags_merge(draft, flags);
 	json_object_put(flags);
 	return status;
