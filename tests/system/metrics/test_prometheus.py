@@ -40,6 +40,8 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cg
     prometheus = Prometheus(sandbox, daemon.port)
     for path in (SOURCE / "daemon/recipes").glob("*.json"):
         recipe = json.loads(path.read_text())
+        if "metrics" not in recipe:
+            continue
         daemon.start(path.stem, cgroup, **({"recipe": path.stem} if path.stem in REAL else stand_in(recipe)))
     sandbox.spawn(*cgroup.wrapper, *TROUBLE)
 
