@@ -56,11 +56,11 @@ static bool request_set_text(struct wire_request *request, const char *text)
 static int request_send(enum wire_channel channel, const struct wire_request *request, int given_fd)
 {
 	struct wire_fds given = { .count = given_fd >= 0, .fds = { given_fd } };
+	size_t size = request->verb == WIRE_ADD_PROBE ? sizeof(request->probe) : strlen(request->text) + 1;
 
 	if (!has_keeper())
 		return -ENOTCONN;
-	return wire_send(channels[channel].fd, request,
-			 offsetof(struct wire_request, text) + strlen(request->text) + 1, &given);
+	return wire_send(channels[channel].fd, request, offsetof(struct wire_request, text) + size, &given);
 }
 
 /* `reply` holds zeroes where none came. On failure `fds` is empty. */
@@ -146,18 +146,17 @@ int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size,
 	return call_for_item(&request, -1, item, &step);
 }
 
-int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
-		     char tracepoint[192])
+int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *site, char tracepoint[192])
 {
+	const char *name = strstr(tracepoint, "/p");
 	struct wire_request request = { .verb = WIRE_ADD_PROBE,
 					.session = session,
-					.probe = { .offset = offset, .on_return = on_return } };
+					.probe = { name ? (uint32_t)strtoul(name + 2, NULL, 10) : 0,
+						   *site } };
 	struct wire_reply reply;
 	struct wire_fds fds = { 0 };
 	int result;
 
-	if (file_fd < 0 && !request_set_text(&request, symbol))
-		return -ENAMETOOLONG;
 	result = call(WIRE_EVENTS, &request, file_fd, &reply, &fds);
 	if (result >= 0)
 		memcpy(tracepoint, reply.tracepoint, sizeof(reply.tracepoint));

@@ -7,6 +7,7 @@
  * fail with -ENOTCONN. */
 #pragma once
 
+#include "privsep/fetch.h"
 #include "privsep/request.h"
 
 #include <linux/perf_event.h>
@@ -37,11 +38,11 @@ int keeper_open_event(const struct keeper_event *event, struct keeper_item *item
 /* Zeroed shared memory of a fixed size. */
 int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size, struct keeper_item *item);
 
-/* Registers a probe in tracefs until its session is released, with the fields arg0 to arg5, or ret. A uprobe
- * has the open ELF file and an offset into it; a kprobe has -1 and a symbol. `tracepoint` receives its folder
- * under events/. -EOPNOTSUPP says that the kernel has no probes of that kind. */
-int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
-		     char tracepoint[192]);
+/* Registers one site of a probe in tracefs until its session is released. A uprobe has the open ELF file, and
+ * a kprobe has -1. If `tracepoint` is empty, this makes an event and writes its folder under events/ there.
+ * Otherwise it adds the site to that user probe, or fails with -EBUSY if it was ever opened. -EOPNOTSUPP says
+ * that the kernel has no probes of that kind. */
+int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *site, char tracepoint[192]);
 
 /* Loads and attaches a copy of the built-in BPF programs. The item is the map that holds their
  * `struct syscall_session`. `counting` makes room for counts. On failure `*obstacle` may name the cause. */

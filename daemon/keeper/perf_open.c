@@ -115,8 +115,10 @@ int perf_open_event(struct held_fds *held, const struct wire_request *request, i
 	holding.item.fd = event_open(held, request, cgroup_fd);
 	if (holding.item.fd < 0)
 		return holding.item.fd;
-	if (event->attr.type == PERF_TYPE_TRACEPOINT)
+	if (event->attr.type == PERF_TYPE_TRACEPOINT) {
 		holding.tracepoint = (uint16_t)event->attr.config;
+		probes_note_open(holding.tracepoint);
+	}
 
 	if (request->text[0] && ioctl(holding.item.fd, PERF_EVENT_IOC_SET_FILTER, request->text) < 0) {
 		*step = KEEPER_STEP_FILTER;

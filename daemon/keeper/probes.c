@@ -17,20 +17,17 @@
 
 #define GROUP_PREFIX "perfstream_"
 #define PROBE_FORMAT GROUP_PREFIX "%" PRIx64 "/p%" PRIu32
-#define SYMBOL_MAX 512
+#define COMMAND_MAX 4095 /* with its NUL; the kernel takes no more in a line */
 #define SYMBOL_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:+"
 #define LIST_BYTES_MAX (16U << 20)
 
-#if defined(__x86_64__)
-#define ARGUMENTS "arg0=%di:s64 arg1=%si:s64 arg2=%dx:s64 arg3=%cx:s64 arg4=%r8:s64 arg5=%r9:s64"
-#elif defined(__aarch64__)
-#define ARGUMENTS "arg0=%x0:s64 arg1=%x1:s64 arg2=%x2:s64 arg3=%x3:s64 arg4=%x4:s64 arg5=%x5:s64"
-#else
-#define ARGUMENTS ""
-#endif
-
 static uint64_t own_group;
 static uint32_t last_number;
+
+/* By tracepoint id, the session of each event of ours that was never opened, and otherwise 0. Only those take
+ * more sites: the kernel arms an event's sites as it is first opened, and fails on one that it did not arm.
+ */
+static uint32_t unopened[UINT16_MAX + 1];
 
 /* Never with O_TRUNC, which would remove every probe on the host. */
 static int list_open(bool in_kernel, int flags)
@@ -48,7 +45,7 @@ static int list_open(bool in_kernel, int flags)
 __attribute__((format(printf, 2, 3))) static int list_command(bool in_kernel, const char *format, ...)
 {
 	int fd = list_open(in_kernel, O_WRONLY | O_APPEND), length, result;
-	char command[SYMBOL_MAX + 256];
+	char command[COMMAND_MAX];
 	va_list arguments;
 
 	if (fd < 0)
@@ -56,7 +53,10 @@ __attribute__((format(printf, 2, 3))) static int list_command(bool in_kernel, co
 	va_start(arguments, format);
 	length = vsnprintf(command, sizeof(command), format, arguments);
 	va_end(arguments);
-	result = write(fd, command, (size_t)length) < 0 ? -errno : 0;
+	if (length >= COMMAND_MAX)
+		result = -E2BIG;
+	else
+		result = write(fd, command, (size_t)length) < 0 ? -errno : 0;
 	close(fd);
 	return result;
 }
@@ -112,40 +112,75 @@ void probes_init(void)
 /* The symbol becomes a word of a command, and must not be a bare address either. */
 static bool symbol_is_valid(const char *symbol)
 {
-	size_t length = strspn(symbol, SYMBOL_CHARACTERS);
-
-	return !symbol[length] && length < SYMBOL_MAX && (isalpha((unsigned char)*symbol) || *symbol == '_');
+	return memchr(symbol, '\0', PROBE_SYMBOL_MAX) && !symbol[strspn(symbol, SYMBOL_CHARACTERS)] &&
+	       (isalpha((unsigned char)*symbol) || *symbol == '_');
 }
 
-int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct tracefs_probe *probe,
-	      char tracepoint[WIRE_TRACEPOINT_MAX])
+static int place_write(int file_fd, const struct fetch_site *site, char place[PROBE_SYMBOL_MAX])
 {
-	struct tracefs_probe added = { .number = last_number % UINT32_MAX + 1, .in_kernel = file_fd < 0 };
-	char file[32], place[SYMBOL_MAX];
+	char file[32];
+	int checked;
+
+	if (file_fd < 0)
+		return symbol_is_valid(site->symbol) ? snprintf(place, PROBE_SYMBOL_MAX, "%s", site->symbol)
+						     : -EINVAL;
+	/* Named by its descriptor, the file cannot be swapped, and its path needs no quoting. */
+	snprintf(file, sizeof(file), "/proc/self/fd/%d", file_fd);
+	checked = file_policy_open_elf(file);
+	if (checked < 0)
+		return checked;
+	close(checked);
+	return snprintf(place, PROBE_SYMBOL_MAX, "%s:0x%" PRIx64 "(0x%" PRIx64 ")", file, site->offset,
+			site->semaphore);
+}
+
+/* The id of our event with this number, or a negative errno. */
+static int id_read(uint32_t number)
+{
+	char path[WIRE_TRACEPOINT_MAX], *text;
 	int result;
 
-	if (added.in_kernel) {
-		if (!symbol_is_valid(symbol))
-			return -EINVAL;
-		snprintf(place, sizeof(place), "%s", symbol);
-	} else {
-		/* Named by its descriptor, the file cannot be swapped, and its path needs no quoting. */
-		snprintf(file, sizeof(file), "/proc/self/fd/%d", file_fd);
-		result = file_policy_open_elf(file);
-		if (result < 0)
-			return result;
-		close(result);
-		snprintf(place, sizeof(place), "%s:0x%" PRIx64, file, offset);
-	}
-
-	result = list_command(added.in_kernel, "%c:" PROBE_FORMAT " %s %s\n", on_return ? 'r' : 'p',
-			      own_group, added.number, place, on_return ? "ret=$retval:s64" : ARGUMENTS);
+	snprintf(path, sizeof(path), "events/" PROBE_FORMAT "/id", own_group, number);
+	result = fd_read_all(file_policy_open(KEEPER_ROOT_TRACEFS, path), 32, &text, NULL);
 	if (result < 0)
 		return result;
-	snprintf(tracepoint, WIRE_TRACEPOINT_MAX, PROBE_FORMAT, own_group, added.number);
-	last_number = added.number;
-	*probe = added;
+	result = (uint16_t)strtoul(text, NULL, 10);
+	free(text);
+	return result;
+}
+
+int probe_add(uint32_t session, int file_fd, const struct wire_probe *request, struct tracefs_probe *probe,
+	      char tracepoint[WIRE_TRACEPOINT_MAX])
+{
+	const uint32_t number = request->event ?: last_number % UINT32_MAX + 1;
+	const struct fetch_site *site = &request->site;
+	const bool in_kernel = file_fd < 0;
+	char place[PROBE_SYMBOL_MAX], fetches[COMMAND_MAX];
+	int result = place_write(file_fd, site, place), id;
+
+	*probe = (struct tracefs_probe){ .in_kernel = in_kernel };
+	if (result >= 0)
+		result = fetches_write(site, in_kernel, fetches, sizeof(fetches));
+	if (result < 0)
+		return result;
+	if (request->event && (in_kernel || (id = id_read(number)) < 0 || unopened[id] != session))
+		return -EBUSY;
+	result = list_command(in_kernel, "%c:" PROBE_FORMAT " %s%s\n", site->hooks_return ? 'r' : 'p',
+			      own_group, number, place, fetches);
+	if (result < 0)
+		return result;
+	snprintf(tracepoint, WIRE_TRACEPOINT_MAX, PROBE_FORMAT, own_group, number);
+	if (request->event)
+		return 0;
+	probe->number = last_number = number;
+	if ((id = id_read(number)) >= 0)
+		unopened[id] = session;
 	return 0;
+}
+
+void probes_note_open(uint16_t id)
+{
+	unopened[id] = 0;
 }
 
 int probe_remove(struct tracefs_probe probe)

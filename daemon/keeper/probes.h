@@ -15,9 +15,13 @@ struct tracefs_probe {
 /* Claims a group, and removes the probes of dead daemons. Call it first. */
 void probes_init(void);
 
-/* As `keeper_add_probe`. For one thread only. */
-int probe_add(int file_fd, uint64_t offset, const char *symbol, bool on_return, struct tracefs_probe *probe,
+/* As `keeper_add_probe`. `probe->number` is 0 unless this made a new event, which the caller must then see
+ * removed. This and `probes_note_open` are for one thread only. */
+int probe_add(uint32_t session, int file_fd, const struct wire_probe *request, struct tracefs_probe *probe,
 	      char tracepoint[WIRE_TRACEPOINT_MAX]);
+
+/* Tells that a perf event was opened on the tracepoint with this id. */
+void probes_note_open(uint16_t id);
 
 /* -EBUSY while an event is open on it. */
 int probe_remove(struct tracefs_probe probe);

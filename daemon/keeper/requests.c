@@ -36,9 +36,8 @@ static int add_probe(struct held_fds *held, const struct wire_request *request, 
 	int result = held_fds_reserve(held);
 
 	if (result >= 0)
-		result = probe_add(file_fd, request->probe.offset, request->text, request->probe.on_return,
-				   &holding.probe, tracepoint);
-	if (result >= 0)
+		result = probe_add(request->session, file_fd, &request->probe, &holding.probe, tracepoint);
+	if (holding.probe.number)
 		held_fds_add(held, &holding);
 	return result;
 }
@@ -132,7 +131,9 @@ static int answer_file(struct channel *channel, const struct wire_request *reque
 static bool request_is_whole(const struct wire_request *request, ssize_t size)
 {
 	return size > (ssize_t)offsetof(struct wire_request, text) &&
-	       ((const char *)request)[size - 1] == '\0';
+	       ((const char *)request)[size - 1] == '\0' &&
+	       (request->verb != WIRE_ADD_PROBE ||
+		size == offsetof(struct wire_request, probe) + sizeof(request->probe));
 }
 
 /* Returns false once the worker is gone and all its requests are read. */

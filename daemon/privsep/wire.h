@@ -9,6 +9,7 @@
  * WIRE_EXIT_OTHER_LAYOUT, and the keeper then restarts in full. */
 #pragma once
 
+#include "privsep/fetch.h"
 #include "privsep/process_files.h"
 #include "privsep/request.h"
 #include "privsep/upgrade.h"
@@ -85,6 +86,11 @@ struct wire_event {
 	uint32_t group_handle, aux_overwrite;
 };
 
+struct wire_probe {
+	uint32_t event; /* the number in the name of the event that gets this site, or 0 for a new event */
+	struct fetch_site site;
+};
+
 /* Sent up to the NUL that ends `text`, with at most one descriptor. */
 struct wire_request {
 	uint32_t verb, session;
@@ -92,17 +98,16 @@ struct wire_request {
 	union {
 		struct wire_event event;
 		struct {
-			uint64_t offset;
-			uint32_t on_return;
-		} probe;
-		struct {
 			uint32_t handle, slot;
 		} output;
 		struct mapped_request mapped;
 		uint64_t size, list_cursor;
 		uint32_t handle, root, part, counting;
 	};
-	char text[WIRE_TEXT_MAX]; /* a filter, a symbol or a path */
+	union {
+		char text[WIRE_TEXT_MAX]; /* a filter or a path */
+		struct wire_probe probe;  /* sent whole */
+	};
 };
 
 /* Sent up to its last item, with a descriptor for each item, or with the file that was asked for. */

@@ -166,12 +166,11 @@ int keeper_open_elf(const char *path)
 	return strcmp(path, HOST_PROGRAM) ? -ENOENT : open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
 }
 
-int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
-		     char tracepoint[192])
+int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *site, char tracepoint[192])
 {
-	(void)session, (void)symbol;
-	host.probe_offset = offset;
-	host.probe_on_return = on_return;
+	(void)session;
+	host.probe_offset = site->offset;
+	host.probe_on_return = site->hooks_return;
 	snprintf(tracepoint, 192, "perfstream_9/p0");
 	return file_fd < 0 ? -EOPNOTSUPP : host.probe_error;
 }

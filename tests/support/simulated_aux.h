@@ -113,10 +113,9 @@ int keeper_open_elf(const char *path)
 	return fd < 0 ? -errno : fd;
 }
 
-int keeper_add_probe(uint32_t session, int file_fd, uint64_t offset, const char *symbol, bool on_return,
-		     char tracepoint[192])
+int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *site, char tracepoint[192])
 {
-	(void)session, (void)file_fd, (void)offset, (void)symbol, (void)on_return, (void)tracepoint;
+	(void)session, (void)file_fd, (void)site, (void)tracepoint;
 	return -EOPNOTSUPP;
 }
 

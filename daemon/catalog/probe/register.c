@@ -60,8 +60,7 @@ int probe_register(const struct probe_request *request, const struct probe_file 
 		if (request->kind == PROBE_KERNEL)
 			snprintf(site.symbol, sizeof(site.symbol), "%s", request->name);
 		probe_arguments_fetch(arguments, &sites->sites[i], &site);
-		code = keeper_add_probe(session, file->fd, site.offset, site.symbol, site.hooks_return,
-					def->tracepoint);
+		code = keeper_add_probe(session, file->fd, &site, def->tracepoint);
 	}
 	if (!code)
 		code = tracepoint_read_id(def);

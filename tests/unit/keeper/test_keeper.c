@@ -157,7 +157,9 @@ static void add_uprobe(uint32_t session, char *tracepoint)
 {
 	int fd = keeper_open_elf("/proc/self/exe");
 
-	assert_int_equal(keeper_add_probe(session, fd, 0x1000, NULL, false, tracepoint), 0);
+	*tracepoint = '\0';
+	assert_int_equal(keeper_add_probe(session, fd, &(struct fetch_site){ .offset = 0x1000 }, tracepoint),
+			 0);
 	close(fd);
 }
 
@@ -438,11 +440,14 @@ static void kprobe_symbol_is_one_word(void **state)
 {
 	const char *const symbols[] = { "", "0xffffffff81000000", "schedule x=%ax", "schedule\n-:other",
 					"a/b" };
-	char tracepoint[192];
+	struct fetch_site site = { 0 };
+	char tracepoint[192] = "";
 
 	(void)state;
-	for (size_t i = 0; i < sizeof(symbols) / sizeof(*symbols); i++)
-		assert_int_equal(keeper_add_probe(1, -1, 0, symbols[i], false, tracepoint), -EINVAL);
+	for (size_t i = 0; i < sizeof(symbols) / sizeof(*symbols); i++) {
+		snprintf(site.symbol, sizeof(site.symbol), "%s", symbols[i]);
+		assert_int_equal(keeper_add_probe(1, -1, &site, tracepoint), -EINVAL);
+	}
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
