@@ -35,6 +35,7 @@ enum role {
 	ROLE_NONE,
 	ROLE_WAITING, /* a command before its exec */
 	ROLE_TRACED,
+	ROLE_ALONE, /* a thread that is traced without the tasks that it starts */
 };
 
 struct task_state {

@@ -143,10 +143,10 @@ int BPF_PROG(task_fork, struct task_struct *parent, struct task_struct *child)
 {
 	struct task_state *state;
 
-	if (session.target.kind != SYSCALL_TARGET_COMMAND && session.target.kind != SYSCALL_TARGET_PROCESS)
+	if (!target_marks_tasks())
 		return 0;
 	state = state_find(parent);
-	if (state && state->role != ROLE_NONE)
+	if (state && (state->role == ROLE_TRACED || state->role == ROLE_WAITING))
 		task_mark(child, state->role);
 	return 0;
 }
@@ -190,7 +190,7 @@ int BPF_PROG(task_exit, struct task_struct *task)
 	if (!task_is_target(task, &state) || task->flags & PF_KTHREAD)
 		return 0;
 	if (session.enabled && table_entry(SYSCALL_NUMBER_EXITED)->outputs &&
-	    (!state || state->role == ROLE_TRACED) && process_claim_end(task))
+	    (!state || state->role != ROLE_WAITING) && process_claim_end(task))
 		process_record_end(ctx, task);
 	if (!state && !(state = state_find(task)))
 		return 0;
@@ -221,7 +221,7 @@ INLINE bool task_mark_if_named(struct task_struct *task)
 	/* `task_fork` may be about to mark it. */
 	if (task->__state & TASK_NEW)
 		return true;
-	state = task_mark(task, session.target.kind == SYSCALL_TARGET_COMMAND ? ROLE_WAITING : ROLE_TRACED);
+	state = task_mark(task, target_role());
 	/* `task_exit` may have run just before. */
 	if (state && KERNEL_READ(task_struct, task, flags) & PF_EXITING)
 		task_uncount(state);

@@ -59,6 +59,14 @@ INLINE bool target_marks_tasks(void)
 	return session.target.kind - SYSCALL_TARGET_COMMAND <= SYSCALL_TARGET_THREAD - SYSCALL_TARGET_COMMAND;
 }
 
+/* The kind may change between searches, so that one session has both processes and threads. */
+INLINE enum role target_role(void)
+{
+	if (session.target.kind == SYSCALL_TARGET_THREAD)
+		return ROLE_ALONE;
+	return session.target.kind == SYSCALL_TARGET_COMMAND ? ROLE_WAITING : ROLE_TRACED;
+}
+
 /* perf goes by the same controller, whether it is on cgroup v1 or v2. */
 INLINE struct cgroup_subsys_state *task_cgroup(struct task_struct *task)
 {
