@@ -300,19 +300,54 @@ static void chrome_exit(struct chrome *chrome, const struct line *line)
 	chrome_instant(chrome, line);
 }
 
-static void chrome_span(struct chrome *chrome, const struct line *line)
+/* A slice that ends at the line's time, and may overlap any other. */
+static void chrome_asynchronous(struct chrome *chrome, const struct line *line, struct text name,
+				const char *category, uint64_t duration)
 {
 	struct track track = chrome_thread(chrome, line)->track;
-	struct text name = line_string(line, "name");
-	uint64_t duration = (uint64_t)line_integer(line, "duration", 0);
 
-	name = name.at ? name : line->type_name;
 	chrome->spans++;
 	chrome_begin(chrome, 'b', track, duration < line->ts ? line->ts - duration : 0, name);
-	fprintf(chrome->file, ",\"cat\":\"span\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}", chrome->spans);
+	fprintf(chrome->file, ",\"cat\":\"%s\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}", category,
+		chrome->spans);
 	chrome_arguments(chrome, line);
 	chrome_begin(chrome, 'e', track, line->ts, name);
-	fprintf(chrome->file, ",\"cat\":\"span\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}}", chrome->spans);
+	fprintf(chrome->file, ",\"cat\":\"%s\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}}", category,
+		chrome->spans);
+}
+
+static void chrome_span(struct chrome *chrome, const struct line *line)
+{
+	struct text name = line_string(line, "name");
+
+	chrome_asynchronous(chrome, line, name.at ? name : line->type_name, "span",
+			    (uint64_t)line_integer(line, "duration", 0));
+}
+
+/* Returns false for any line but a system call with a duration. That of `syscall:exited` is a process's age.
+ */
+static bool chrome_system_call(struct chrome *chrome, const struct line *line)
+{
+	const size_t prefix = strlen("syscall:");
+	struct thread *thread;
+	uint64_t duration;
+
+	if (line->event.size < prefix || memcmp(line->event.at, "syscall:", prefix) != 0 ||
+	    text_is(line->event, "syscall:exited") ||
+	    !token_integer(token_member(line->fields, "duration"), &duration) || duration > line->ts)
+		return false;
+	thread = chrome_thread(chrome, line);
+	/* Slices on one track must nest, and a call that sleeps begins in one time slice and ends in another.
+	 */
+	if (chrome->cpus.count || thread->calls.branches) {
+		chrome_asynchronous(chrome, line, line->event, "syscall", duration);
+		return true;
+	}
+	chrome_begin(chrome, 'X', thread->track, line->ts - duration, line->event);
+	chrome_time(chrome, "dur", duration);
+	fputs(",\"cat\":\"syscall\"", chrome->file);
+	chrome_arguments(chrome, line);
+	return true;
 }
 
 static void chrome_counter(struct chrome *chrome, const struct line *line)
@@ -386,6 +421,10 @@ static int chrome_add(void *state, const struct line *line, struct error *error)
 	case LINE_METRIC:
 	case LINE_END:
 		return 0;
+	case LINE_SAMPLE:
+		if (chrome_system_call(chrome, line))
+			return 1;
+		break;
 	default:
 		break;
 	}

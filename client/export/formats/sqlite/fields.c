@@ -50,13 +50,19 @@ static struct cell symbolic_form(const struct token *names, struct text key)
 	return (struct cell){ 0 };
 }
 
+/* The list has the field itself, or its symbolic form as "names.KEY". */
 static bool is_listed(const struct token *list, struct text key)
 {
+	const size_t prefix = strlen("names.");
 	size_t searched = 0;
 
 	token_for_each(item, list)
 	{
-		if (text_equal(item->text, key))
+		struct text text = item->text;
+
+		if (text.size > prefix && !memcmp(text.at, "names.", prefix))
+			text = (struct text){ text.at + prefix, text.size - prefix };
+		if (text_equal(text, key))
 			return true;
 		if (++searched == SEARCH_MAX)
 			break;
