@@ -1,4 +1,4 @@
-#include "analyze/condition.h"
+#include "analyze/condition_internal.h"
 
 #include "decode/tracepoint/constant.h"
 
@@ -12,33 +12,12 @@
 /* Bounds the parser's depth and the work for each event. */
 #define CONDITION_NODES_MAX 128
 
-enum relation {
-	RELATION_OR,
-	RELATION_AND,
-	RELATION_NOT,
-	RELATION_TRUTH, /* of one operand: it is not zero, or not empty */
-	RELATION_EQUAL,
-	RELATION_UNEQUAL,
-	RELATION_AT_MOST,
-	RELATION_AT_LEAST,
-	RELATION_LESS,
-	RELATION_GREATER,
-	RELATION_BITS,
-	RELATION_GLOB,
-};
-
 /* Longer operators come first, so that "<=" is not read as "<". */
 static const char *const signs[] = {
 	[RELATION_OR] = "||",	   [RELATION_AND] = "&&",     [RELATION_EQUAL] = "==",
 	[RELATION_UNEQUAL] = "!=", [RELATION_AT_MOST] = "<=", [RELATION_AT_LEAST] = ">=",
 	[RELATION_LESS] = "<",	   [RELATION_GREATER] = ">",  [RELATION_BITS] = "&",
 	[RELATION_GLOB] = "~",
-};
-
-struct condition {
-	enum relation relation;
-	struct condition *first, *second;
-	struct operand left, right;
 };
 
 struct parser {
@@ -211,6 +190,24 @@ static int types_check(const struct parser *parser, const struct condition *node
 		     : constant_check(parser, node, begin);
 }
 
+/* As for a tracepoint, a filter compares a field with a constant, and a ! before a pattern negates it. */
+static int filter_check(const struct parser *parser, struct condition *node, const char *begin)
+{
+	struct operand *right = &node->right;
+
+	if (*parser->at == '=')
+		return json_path_fail(parser->place, "compare with \"==\", not \"=\"");
+	if (node->left.source == OPERAND_LITERAL || right->source != OPERAND_LITERAL)
+		return json_path_fail(
+			parser->place,
+			"%.*s must compare a field with a number or with text in quotes, as in ret < 0",
+			(int)MIN(parser->at - begin, 400), begin);
+	node->negated = node->relation == RELATION_GLOB && right->is_text && *right->text == '!';
+	if (node->negated)
+		memmove(right->text, right->text + 1, right->text_max--);
+	return 0;
+}
+
 static int comparison_parse(struct parser *parser, struct condition **slot)
 {
 	struct condition *node = node_insert(parser, RELATION_TRUTH, slot);
@@ -218,17 +215,18 @@ static int comparison_parse(struct parser *parser, struct condition **slot)
 
 	if (!node || operand_parse(parser->scope, parser->place, &parser->at, &node->left) < 0)
 		return -1;
-	if (parser_sees(parser, signs[RELATION_AND]))
-		return 0;
-	for (enum relation relation = RELATION_EQUAL; relation <= RELATION_GLOB; relation++) {
+	for (enum relation relation = RELATION_EQUAL;
+	     relation <= RELATION_GLOB && !parser_sees(parser, signs[RELATION_AND]); relation++) {
 		if (!parser_takes(parser, signs[relation]))
 			continue;
 		node->relation = relation;
 		if (operand_parse(parser->scope, parser->place, &parser->at, &node->right) < 0)
 			return -1;
-		return types_check(parser, node, begin);
+		return parser->scope->is_filter && filter_check(parser, node, begin) < 0
+			       ? -1
+			       : types_check(parser, node, begin);
 	}
-	return 0;
+	return parser->scope->is_filter ? filter_check(parser, node, begin) : 0;
 }
 
 /* The first three relations are also the levels of the grammar, loosest first. */
@@ -282,9 +280,10 @@ void condition_free(struct condition *condition)
 	free(condition);
 }
 
-static bool texts_compare(const struct condition *node, const struct facts *facts)
+/* Not inlined, or each level of a deep condition would have these buffers on the stack. */
+static __attribute__((noinline)) bool texts_compare(const struct condition *node, const struct facts *facts)
 {
-	char left_scratch[PLAN_TEXT_MAX], right_scratch[PLAN_TEXT_MAX], string[PATH_MAX];
+	char left_scratch[PLAN_TEXT_MAX], right_scratch[PLAN_TEXT_MAX];
 	struct bytes left, right;
 	bool equal;
 
@@ -295,8 +294,9 @@ static bool texts_compare(const struct condition *node, const struct facts *fact
 	if (!operand_text(&node->right, facts, right_scratch, &right))
 		return false;
 	if (node->relation == RELATION_GLOB) {
-		*(char *)mempcpy(string, left.data, MIN(left.size, sizeof(string) - 1)) = '\0';
-		return fnmatch(node->right.text, string, 0) == 0;
+		/* The pattern is a literal, so its buffer is free. */
+		*(char *)mempcpy(right_scratch, left.data, MIN(left.size, sizeof(right_scratch) - 1)) = '\0';
+		return (fnmatch(node->right.text, right_scratch, 0) == 0) != node->negated;
 	}
 	equal = left.size == right.size && !memcmp(left.data, right.data, left.size);
 	return equal == (node->relation == RELATION_EQUAL);

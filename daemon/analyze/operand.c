@@ -16,10 +16,12 @@ static inline bool field_number(const struct operand *operand, const struct mome
 
 	if (!field)
 		return false;
-	if (field_is_integer(field) && field->info.offset + field->width <= moment->raw.size)
+	if (field_is_integer(field) && !field->is_present &&
+	    field->info.offset + field->width <= moment->raw.size)
 		value = field_load(field, moment->raw.data + field->info.offset);
-	else if (operand->source != OPERAND_ELEMENT || field->info.kind != VALUE_ARRAY ||
-		 !field_read_element(field, moment->raw, operand->element, &value))
+	else if (operand->source == OPERAND_ELEMENT
+			 ? !field_read_element(field, moment->raw, operand->element, &value)
+			 : !field_read_integer(field, moment->raw, &value))
 		return false;
 	*number = field->is_signed ? (__int128_t)(int64_t)value : (__int128_t)value;
 	return true;
@@ -71,6 +73,11 @@ bool operand_fingerprint(const struct operand *operand, const struct facts *fact
 		if (!field_number(operand, moment, &number) ||
 		    (operand->source == OPERAND_NAME && field->name_needs_others))
 			return false;
+		break;
+	case OPERAND_ELEMENT:
+		if (operand->is_text)
+			return false;
+		known = field_number(operand, moment, &number);
 		break;
 	case OPERAND_COMM:
 		known = moment->task;
@@ -143,6 +150,9 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		return field->layout && !operand_is_withheld(operand, facts) &&
 		       field_read_string(field->layout, moment->raw,
 					 &(struct text){ scratch, scratch, scratch + PLAN_TEXT_MAX }, text);
+	case OPERAND_ELEMENT:
+		field = &operand->fields[moment->event->index];
+		return field->layout && field_read_word(field->layout, moment->raw, operand->element, text);
 	case OPERAND_NAME:
 		field = &operand->fields[moment->event->index];
 		return field->layout && (plan_read_name(moment->event->plan, field->index, moment->raw,

@@ -281,7 +281,13 @@ static void event_configure(const struct spec *spec, struct event_def *defs, str
 		return;
 	}
 	fields_configure(spec, def, asked);
-	rate_configure(spec, def);
+	if (def->kind != EVENT_SYSCALL) {
+		rate_configure(spec, def);
+		return;
+	}
+	/* The programs write every call, and the kernel gives their samples a period of 0. */
+	attr->sample_period = 1;
+	attr->sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
 }
 
 /* The kernel builds a side-band record once for all events that want it, and older kernels do not reset
@@ -348,7 +354,7 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 {
 	struct sampling result = { 0 };
 	uint64_t asked = 0, given = 0;
-	bool maps = false, everything;
+	bool maps = false, only_calls = count > 0, everything;
 
 	if (fields_parse(&spec->sample, &asked, error) < 0 ||
 	    sampling_parse_records(&spec->records, &result.records, error) < 0)
@@ -379,10 +385,16 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 		if (event_skips_hits(attr))
 			result.show |= PERF_SAMPLE_PERIOD;
 		given |= attr->sample_type;
+		only_calls &= def->kind == EVENT_SYSCALL;
 		maps |= def->kind == EVENT_AUX || event_has_frames(attr);
 	}
 	if (fields_check(asked, given, error) < 0)
 		return -1;
+	if (only_calls && !spec->count && (spec->period > 1 || spec->frequency))
+		return error_set(
+			error, ERROR_PARAMS,
+			"\"%s\" reports every call, and takes no period or frequency; narrow it with a filter",
+			defs[0].name);
 	if (spec->call_graph)
 		result.show |= PERF_SAMPLE_IP;
 	side_band_configure(&result, maps, everything);

@@ -3,11 +3,11 @@
 
 #include "proto/array.h"
 #include "catalog/catalog_internal.h"
+#include "decode/syscall/calls.h"
 #include "proto/spec.h"
 #include "proto/suggest.h"
 
 #include <ctype.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +29,8 @@ const struct kind_info catalog_kinds[] = {
 	[EVENT_PMU] = { "pmu" },
 	[EVENT_BREAKPOINT] = { "breakpoint", .resolve = breakpoint_resolve, .prefixes = { "mem:" } },
 	[EVENT_AUX] = { "aux", .takes_filter = true },
+	[EVENT_SYSCALL] = { "syscall", .takes_filter = true, .resolve = syscall_resolve,
+			    .prefixes = { CALL_PREFIX } },
 };
 
 const struct kind_info *kind_by_prefix(const char *text)
@@ -144,7 +146,7 @@ static bool name_is_excluded(struct resolver *resolver, const char *name)
 	bool excluded = false;
 
 	for (size_t i = 0; i < resolver->exclusion_count; i++)
-		if (!fnmatch(resolver->exclusions[i].glob, name, 0))
+		if (event_name_matches(resolver->exclusions[i].glob, name))
 			excluded = resolver->exclusions[i].matched = true;
 	return excluded;
 }
@@ -167,6 +169,11 @@ static int event_resolve(struct resolver *resolver, const char *text)
 	struct event_words words;
 	int result = NOT_FOUND;
 
+	if (kind == &catalog_kinds[EVENT_SYSCALL]) {
+		result = kind->resolve(resolver, text);
+		excluded_drop(resolver, first);
+		return result;
+	}
 	if (kind)
 		return name_is_excluded(resolver, text) ? 0 : kind->resolve(resolver, text);
 	if (syntax_split(text, &words, resolver->error) < 0)
@@ -302,9 +309,14 @@ static int group_resolve(struct resolver *resolver, const char **at)
 	*at += (*at)[1] == ':' ? 2 : 1;
 	if (word_take(at, strcspn(*at, ","), modifiers, resolver->error) < 0)
 		return -1;
-	for (size_t i = first; i < resolver->count; i++)
+	for (size_t i = first; i < resolver->count; i++) {
+		if (resolver->defs[i].kind == EVENT_SYSCALL)
+			return error_set(resolver->error, ERROR_PARAMS,
+					 "\"%s\" cannot be in a group; name it outside the braces",
+					 resolver->defs[i].name);
 		if (modifiers_apply(&resolver->defs[i], modifiers, resolver->error) < 0)
 			return -1;
+	}
 	group_link(resolver, first, first_name_end);
 	return 0;
 }
@@ -361,7 +373,7 @@ static int origin_set(struct resolver *resolver, const struct spec *spec, size_t
 		if (spec->events[origin].filter && !catalog_kinds[def->kind].takes_filter)
 			return error_set(
 				resolver->error, ERROR_PARAMS,
-				"\"%s\" has no fields to filter on; only tracepoints and probes take a filter, "
+				"\"%s\" has no fields to filter on; only system calls, tracepoints and probes take a filter, "
 				"so give it an -e of its own",
 				def->name);
 	}

@@ -24,7 +24,8 @@ enum event_kind {
 	EVENT_HARDWARE, /* cache and raw events too */
 	EVENT_PMU,
 	EVENT_BREAKPOINT,
-	EVENT_AUX, /* of a PMU that writes to an AUX area */
+	EVENT_AUX,     /* of a PMU that writes to an AUX area */
+	EVENT_SYSCALL, /* a whole system call, from the BPF programs */
 };
 
 /* One event of a session. It holds no pointers, so that it can be kept in durable memory for the next
@@ -70,6 +71,9 @@ int catalog_load(const struct event_def *def, uint32_t index, struct traced_even
 
 /* Whether a uprobe's file was replaced, as by an upgrade. The probe stays on the old file. */
 bool catalog_probe_is_outdated(const struct event_def *def);
+
+/* For an EVENT_SYSCALL: what to trace instead where BPF is missing, such as "syscalls:sys_enter_openat". */
+void catalog_nearest_tracepoint(const struct event_def *def, char *name, size_t size);
 
 /* The results of `event.list` and `event.describe`. `args` may be NULL. */
 int catalog_list(const char *glob, struct json_object **result, struct error *error);

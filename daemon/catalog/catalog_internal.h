@@ -87,6 +87,12 @@ int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
 /* probe/probe.c */
 int probe_resolve(struct resolver *resolver, const char *text);
 
+/* syscall.c */
+int syscall_resolve(struct resolver *resolver, const char *text);
+void syscall_list(const struct name_sink *sink);
+/* NULL for another kind of event. */
+const struct system_call *syscall_of(const struct event_def *def);
+
 /* pmu.c */
 int pmu_resolve(struct resolver *resolver, const char *pmu, const char *terms);
 /* An event that some PMUs list under this name. */

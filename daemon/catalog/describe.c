@@ -1,12 +1,12 @@
 /* What an event holds: its compiled format, and the answers to `event.list` and `event.describe`. */
 #include "catalog/catalog_internal.h"
+#include "decode/syscall/calls.h"
 #include "decode/tracepoint/plan.h"
 #include "host/btf.h"
 #include "host/keeper_client.h"
 #include "proto/spec.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <json.h>
 #include <limits.h>
 #include <stdio.h>
@@ -24,6 +24,8 @@ static int format_compile(const struct event_def *def, struct plan **plan, struc
 
 	if (def->kind == EVENT_PROBE && !def->tracepoint[0])
 		return probe_layout_compile(&def->probe, plan) < 0 ? error_no_memory(error) : 0;
+	if (def->kind == EVENT_SYSCALL)
+		return plan_compile_call(syscall_of(def), plan) < 0 ? error_no_memory(error) : 0;
 	if (!def->tracepoint[0])
 		return 0;
 	snprintf(path, sizeof(path), "events/%s/format", def->tracepoint);
@@ -78,7 +80,7 @@ static void listing_take(void *context, const char *name, enum event_kind kind)
 {
 	struct listing *listing = context;
 
-	if ((kind != EVENT_HARDWARE || listing->has_counters) && !fnmatch(listing->glob, name, 0))
+	if ((kind != EVENT_HARDWARE || listing->has_counters) && event_name_matches(listing->glob, name))
 		json_object_array_add(listing->events, entry_new(name, kind));
 }
 
@@ -89,7 +91,7 @@ int catalog_list(const char *glob, struct json_object **result, struct error *er
 	struct name_sink sink = { listing_take, &listing };
 	const char *typed = glob ? glob : "";
 	const char *any =
-		strpbrk(typed, "*?[") ? "" : "*"; /* a plain word is looked for anywhere in a name */
+		strpbrk(typed, "*?[%") ? "" : "*"; /* a plain word is looked for anywhere in a name */
 	int code;
 
 	if (strlen(typed) >= EVENT_NAME_MAX)
@@ -98,6 +100,7 @@ int catalog_list(const char *glob, struct json_object **result, struct error *er
 	snprintf(pattern, sizeof(pattern), "%s%s%s", any, typed, any);
 	builtin_list(&sink);
 	pmu_list(&sink);
+	syscall_list(&sink);
 	code = tracepoint_list(pattern, &sink);
 	/* Without tracefs the other kinds are still worth listing. */
 	if (code < 0 && !json_object_array_length(listing.events)) {
@@ -148,7 +151,7 @@ int catalog_describe(const char *name, const char *args, struct json_object **re
 
 	if (catalog_resolve(&spec, 0, &defs, &count, error) < 0)
 		return -1;
-	if (count > 1 && (defs[0].tracepoint[0] || strchr(name, ',')))
+	if (count > 1 && (defs[0].glob || defs[0].tracepoint[0] || strchr(name, ',')))
 		code = error_set(error, ERROR_PARAMS,
 				 "\"%s\" names %zu events; describe one of them, such as \"%s\"", name, count,
 				 defs[0].name);

@@ -35,8 +35,11 @@ int catalog_explain_unknown(const char *name, bool has_terms, struct error *erro
 	const char *colon = strchr(name, ':');
 	struct nearest nearest = { .whole.typed = name, .event = colon ? colon + 1 : name };
 	struct name_sink sink = { nearest_take, &nearest };
-	int code = tracepoint_list("*", &sink);
+	int code;
 
+	/* First, so that "openat" leads to the call and not to a tracepoint of that name. */
+	syscall_list(&sink);
+	code = tracepoint_list("*", &sink);
 	if (code < 0 && colon)
 		return tracepoint_explain_tracefs(name, code, error);
 	builtin_list(&sink);

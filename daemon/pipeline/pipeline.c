@@ -1,6 +1,7 @@
 #include "pipeline/pipeline.h"
 
 #include "analyze/analysis.h"
+#include "analyze/call_filter.h"
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
@@ -55,6 +56,7 @@ void pipeline_release(struct pipeline *pipeline)
 {
 	if (!pipeline->shares_stages) {
 		analysis_free(pipeline->analysis);
+		call_filters_free(pipeline->filters);
 		stacks_free(pipeline->stacks);
 		cgroups_free(pipeline->cgroups);
 		encoder_free(pipeline->encoder);
@@ -176,6 +178,8 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 	if (pipeline->cgroups)
 		context.cgroup = cgroups_find(pipeline->cgroups, &sample);
 	if (pipeline->is_targeted && !pipeline->is_targeted(pipeline->context, context.cgroup))
+		return;
+	if (pipeline->filters && !call_filters_pass(pipeline->filters, &sample))
 		return;
 	context.own = sample_is_own(pipeline, &sample);
 	context.late = sample.time < totals->latest;

@@ -7,6 +7,7 @@
 #include "stream/output.h"
 
 struct analysis;
+struct call_filters;
 struct cgroup;
 struct cgroups;
 struct durable;
@@ -23,6 +24,7 @@ struct pipeline {
 	struct cgroups *cgroups;	    /* or NULL */
 	struct stacks *stacks;		    /* or NULL */
 	struct analysis *analysis;	    /* or NULL */
+	struct call_filters *filters;	    /* or NULL */
 	struct loss_log *losses;	    /* a recorder's, in `durable`; or NULL */
 	struct durable *durable;	    /* borrowed */
 	struct traced_event *const *events; /* borrowed */

@@ -1,6 +1,7 @@
 #include "session/tracer_internal.h"
 
 #include "analyze/analysis.h"
+#include "analyze/call_filter.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "capture/sideband_peek.h"
@@ -99,8 +100,25 @@ int tracer_load_spec(struct tracer *tracer, const char *text, struct error *erro
 /* The fields of system calls and uprobes are the program's own values, so they reveal no kernel address. */
 static bool fields_are_the_programs(const struct event_def *def)
 {
-	return def->probed_inode || !strncmp(def->tracepoint, "syscalls/", strlen("syscalls/")) ||
+	return def->probed_inode || def->kind == EVENT_SYSCALL ||
+	       !strncmp(def->tracepoint, "syscalls/", strlen("syscalls/")) ||
 	       !strncmp(def->tracepoint, "raw_syscalls/", strlen("raw_syscalls/"));
+}
+
+static int call_filters_load(struct tracer *tracer, struct error *error)
+{
+	const char **texts = calloc(tracer->event_count, sizeof(*texts));
+	int result;
+
+	if (!texts)
+		return error_no_memory(error);
+	for (size_t i = 0; i < tracer->event_count; i++)
+		if (tracer->defs[i].kind == EVENT_SYSCALL)
+			texts[i] = tracer->spec->events[tracer->defs[i].origin].filter;
+	result = call_filters_new(tracer->events, texts, tracer->event_count, &tracer->pipeline.filters,
+				  error);
+	free(texts);
+	return result;
 }
 
 int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, struct error *error)
@@ -123,7 +141,7 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 	for (size_t i = 0; i < tracer->event_count; i++)
 		tracer->needs.stacks |= event_has_frames(&tracer->defs[i].attr);
 	tracer->threaded = spec->count || tracer->needs.stacks;
-	if (result < 0 ||
+	if (result < 0 || call_filters_load(tracer, error) < 0 ||
 	    analysis_new(spec, tracer->events, tracer->event_count, tracer->threaded || spec->recorder,
 			 &tracer->pipeline.analysis, error) < 0)
 		return -1;

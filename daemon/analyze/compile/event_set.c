@@ -1,6 +1,7 @@
 #include "analyze/compile/event_set.h"
 
-#include <fnmatch.h>
+#include "decode/syscall/calls.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,7 +31,7 @@ static int pattern_read(struct event_set *set, const struct json_path *place)
 	for (size_t i = 0; i < list->count; i++) {
 		const char *name = list->events[i]->name;
 
-		if (strcmp(pattern, name) != 0 && (i >= real || fnmatch(pattern, name, 0) != 0))
+		if (strcmp(pattern, name) != 0 && (i >= real || !event_name_matches(pattern, name)))
 			continue;
 		if (i >= real && !list->has_switches)
 			return json_path_fail(place, "\"%s\" needs \"records\": [\"switch\"] in the spec",

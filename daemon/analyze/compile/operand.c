@@ -1,18 +1,23 @@
 #include "analyze/operand.h"
 
+#include "decode/syscall/call_fields.h"
 #include "proto/array.h"
 #include "proto/quantity.h"
+#include "proto/suggest.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <json.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define WORD_MAX 128
 #define DECIMAL_MAX 21
 /* How much of the strings behind its fixed fields a start keeps. */
 #define KEPT_STRING_BYTES 512
+/* A call has room for a whole path besides. */
+#define KEPT_CALL_BYTES (sizeof(struct syscall_record) + KEPT_STRING_BYTES + SYSCALL_PATH_MAX)
 
 static const struct {
 	const char *word;
@@ -92,10 +97,16 @@ static int field_missing(const struct json_path *place, const struct traced_even
 
 /* A name may depend on any of the event's fields, so all the fixed ones are kept. */
 static void start_needs_cover(struct start_needs *start_needs, const struct plan *plan,
-			      const struct field *used)
+			      const struct field *used, bool by_descriptor)
 {
 	bool elsewhere = used->place != PLACE_FIXED;
 
+	if (plan_call(plan)) {
+		start_needs->raw_bytes =
+			MAX(start_needs->raw_bytes,
+			    elsewhere || by_descriptor ? KEPT_CALL_BYTES : sizeof(struct syscall_record));
+		return;
+	}
 	for (size_t i = 0; i < plan_field_count(plan); i++) {
 		const struct field_info *info = plan_field_info(plan, i);
 		size_t end = (size_t)info->offset + info->size + (elsewhere ? KEPT_STRING_BYTES : 0);
@@ -112,7 +123,7 @@ static int field_check(const struct json_path *place, const struct traced_event 
 
 	if (operand->source == OPERAND_NAME && !info->named)
 		return field_missing(place, event, info->name, true);
-	if (operand->source == OPERAND_FIELD && info->kind == VALUE_ARRAY)
+	if (operand->source == OPERAND_FIELD && info->kind == VALUE_ARRAY && field->form != FORM_WORDS)
 		return json_path_fail(place, "\"%s\" of %s is an array; name one element, as in fields.%s[0]",
 				      info->name, event->name, info->name);
 	if (operand->source == OPERAND_ELEMENT && info->kind != VALUE_ARRAY)
@@ -124,8 +135,59 @@ static int field_check(const struct json_path *place, const struct traced_event 
 	return 0;
 }
 
-static int fields_bind(const struct scope *scope, const struct json_path *place, const char *name,
-		       bool optional, struct operand *operand)
+/* What a word asks of the fields of each event. */
+struct binding {
+	const char *name;
+	bool optional;
+	bool by_kind; /* `name` is "path" or "address", and stands for a call's first such field */
+	/* In a filter, one name can be text in one call and a number in another. Only the calls count in
+	 * which it suits the constant. */
+	enum {
+		WANTS_ANY,
+		WANTS_TEXT,
+		WANTS_NUMBER
+	} wants;
+};
+
+static bool is_text_of(const struct field *field, const struct operand *operand)
+{
+	return operand->source == OPERAND_NAME || field->info.kind == VALUE_STRING ||
+	       field->form == FORM_WORDS;
+}
+
+static bool field_is_meant(const struct field *field, const struct binding *binding)
+{
+	if (!binding->by_kind)
+		return !strcmp(field->info.name, binding->name);
+	if (!strcmp(binding->name, "address"))
+		return field->form == FORM_ANY_ADDRESS;
+	return field->call_type && !strcmp(field->info.c_type, "path");
+}
+
+static struct operand_field field_find(const struct scope *scope, const struct plan *plan,
+				       const struct binding *binding, const struct operand *operand)
+{
+	const struct field *field = NULL;
+	size_t index = 0;
+
+	if (scope->is_filter && !strcasecmp(binding->name, "comm"))
+		return (struct operand_field){ &call_field_comm };
+	if (scope->is_filter && !strcmp(binding->name, "common_pid"))
+		return (struct operand_field){ &call_field_global_tid };
+	for (size_t i = 0; plan && !field && i < plan_field_count(plan); i++)
+		if (field_is_meant(plan_field(plan, i), binding))
+			field = plan_field(plan, index = i);
+	if (!field || !binding->wants)
+		return (struct operand_field){ field, index };
+	if (binding->wants == WANTS_NUMBER && operand->source == OPERAND_FIELD && !field_is_integer(field))
+		return (struct operand_field){ call_field_address(field) };
+	return (struct operand_field){ is_text_of(field, operand) == (binding->wants == WANTS_TEXT) ? field
+												    : NULL,
+				       index };
+}
+
+static int fields_bind(const struct scope *scope, const struct json_path *place,
+		       const struct binding *binding, struct operand *operand)
 {
 	const struct event_set *set = operand->of_start ? scope->start : scope->end;
 	const struct traced_event *first = NULL;
@@ -135,29 +197,32 @@ static int fields_bind(const struct scope *scope, const struct json_path *place,
 		return error_no_memory(place->error);
 	for (size_t i = 0; i < set->list->count; i++) {
 		const struct traced_event *event = set->list->events[i];
-		int field = set->chosen[i] && event->plan ? plan_field_find(event->plan, name) : -1;
-		const struct field_info *info;
-		bool is_text;
+		const struct field *field;
 
-		if (field < 0 && set->chosen[i] && !optional)
-			return field_missing(place, event, name, false);
-		if (field < 0)
+		if (!set->chosen[i])
 			continue;
-		info = plan_field_info(event->plan, (size_t)field);
-		if (field_check(place, event, plan_field(event->plan, (size_t)field), operand) < 0)
+		operand->fields[i] = field_find(scope, event->plan, binding, operand);
+		field = operand->fields[i].layout;
+		if (!field && !binding->optional)
+			return field_missing(place, event, binding->name, false);
+		if (!field)
+			continue;
+		/* Among many calls, the same argument has names in some and none in others. */
+		if (!(binding->optional && field->call_type && operand->source == OPERAND_NAME) &&
+		    field_check(place, event, field, operand) < 0)
 			return -1;
-		is_text = operand->source == OPERAND_NAME || info->kind == VALUE_STRING;
-		if (first && is_text != operand->is_text)
-			return json_path_fail(place, "\"%s\" is text in only one of %s and %s", name,
+		if (first && is_text_of(field, operand) != operand->is_text)
+			return json_path_fail(place, "\"%s\" is text in only one of %s and %s", binding->name,
 					      first->name, event->name);
 		first = event;
-		operand->is_text = is_text;
-		operand->guarded |= plan_field(event->plan, (size_t)field)->guarded;
-		operand->is_task_id |= !is_text && !strcmp(info->c_type, "pid_t");
-		operand->fields[i] =
-			(struct operand_field){ plan_field(event->plan, (size_t)field), (size_t)field };
+		operand->is_text = is_text_of(field, operand);
+		operand->is_time |= field->is_time;
+		operand->guarded |= field->guarded;
+		operand->is_task_id |= !operand->is_text && !strcmp(field->info.c_type, "pid_t");
 		if (operand->of_start)
-			start_needs_cover(scope->start_needs, event->plan, operand->fields[i].layout);
+			start_needs_cover(scope->start_needs, event->plan, field,
+					  operand->source == OPERAND_NAME &&
+						  field->naming == NAMING_DESCRIPTOR);
 	}
 	if (!first)
 		operand->source = OPERAND_ABSENT;
@@ -166,11 +231,55 @@ static int fields_bind(const struct scope *scope, const struct json_path *place,
 	return 0;
 }
 
+static int filter_field_missing(const struct scope *scope, const struct json_path *place, const char *name)
+{
+	const struct event_list *list = scope->end->list;
+	struct suggestion suggestion = { .typed = name };
+	const struct traced_event *event = NULL;
+	size_t chosen = 0;
+
+	for (size_t i = 0; i < list->count; i++) {
+		if (!scope->end->chosen[i])
+			continue;
+		event = list->events[i];
+		chosen++;
+		for (size_t j = 0; j < plan_field_count(event->plan); j++)
+			suggestion_offer(&suggestion, plan_field_info(event->plan, j)->name);
+	}
+	if (chosen == 1)
+		return field_missing(place, event, name, false);
+	if (suggestion.best[0])
+		return json_path_fail(place, "none of its calls has a field \"%s\"; did you mean \"%s\"?",
+				      name, suggestion.best);
+	return json_path_fail(
+		place,
+		"none of its calls has a field \"%s\"; put text in quotes, or see \"perfstream describe\"",
+		name);
+}
+
+/* Where the field suits the constant in no call, it is bound as it is, so that the comparison can say why. */
+static int filter_fields_bind(const struct scope *scope, const struct json_path *place,
+			      struct binding binding, struct operand *operand)
+{
+	const enum operand_source source = operand->source;
+
+	binding.optional = true;
+	if (fields_bind(scope, place, &binding, operand) < 0)
+		return -1;
+	if (operand->source != OPERAND_ABSENT)
+		return 0;
+	free(operand->fields);
+	operand->source = source;
+	binding.wants = WANTS_ANY;
+	if (fields_bind(scope, place, &binding, operand) < 0)
+		return -1;
+	return operand->source == OPERAND_ABSENT ? filter_field_missing(scope, place, binding.name) : 0;
+}
+
 static int field_compile(const struct scope *scope, const struct json_path *place, char *name,
-			 struct operand *operand)
+			 struct binding binding, struct operand *operand)
 {
 	char *suffix = name + strcspn(name, "[?"), *rest = suffix;
-	bool optional;
 
 	if (*suffix == '[' && operand->source == OPERAND_FIELD && isdigit((unsigned char)suffix[1])) {
 		unsigned long element = strtoul(suffix + 1, &rest, 10);
@@ -180,11 +289,13 @@ static int field_compile(const struct scope *scope, const struct json_path *plac
 		operand->source = OPERAND_ELEMENT;
 		operand->element = (uint32_t)element;
 	}
-	optional = prefix_skip(&rest, "?");
+	binding.optional |= prefix_skip(&rest, "?");
 	if (*rest)
 		return json_path_fail(place, "\"%s\" is not a field's name", name);
 	*suffix = '\0';
-	return fields_bind(scope, place, name, optional, operand);
+	binding.name = name;
+	return scope->is_filter ? filter_fields_bind(scope, place, binding, operand)
+				: fields_bind(scope, place, &binding, operand);
 }
 
 /* A pair's "task" may be an object of operands, for a span whose task ran at neither the start nor the
@@ -230,6 +341,43 @@ static int word_unknown(const struct scope *scope, const struct json_path *place
 	return -1;
 }
 
+static bool is_kind_of_field(const char *word)
+{
+	return !strcmp(word, "path") || !strcmp(word, "address");
+}
+
+/* `rest` is what follows the word in the filter. */
+static int filter_word_compile(const struct scope *scope, const struct json_path *place, char *word,
+			       const char *rest, struct operand *operand)
+{
+	char *suffix = strstr(word, ".ustring"), constant = rest[strspn(rest, " \t\r\n=!<>&~")];
+	struct binding binding = { .wants = constant == '"' || constant == '\'' ? WANTS_TEXT : WANTS_NUMBER };
+
+	if (suffix && !strcmp(suffix, ".ustring"))
+		*suffix = '\0';
+	if (!strcasecmp(word, "cpu") || !strcmp(word, "common_cpu")) {
+		operand->source = OPERAND_CPU;
+		return 0;
+	}
+	if (!strcmp(word, "event")) {
+		operand->source = OPERAND_EVENT;
+		operand->is_text = true;
+		return 0;
+	}
+	binding.by_kind = is_kind_of_field(word);
+	operand->source = prefix_skip(&word, "names.") ? OPERAND_NAME : OPERAND_FIELD;
+	prefix_skip(&word, "fields.");
+	return field_compile(scope, place, word, binding, operand);
+}
+
+static bool has_calls(const struct event_set *set)
+{
+	for (size_t i = 0; i < set->list->count; i++)
+		if (set->chosen[i] && set->list->events[i]->plan && plan_call(set->list->events[i]->plan))
+			return true;
+	return false;
+}
+
 static int word_compile(const struct scope *scope, const struct json_path *place, char *word,
 			struct operand *operand)
 {
@@ -250,7 +398,14 @@ static int word_compile(const struct scope *scope, const struct json_path *place
 	else if (prefix_skip(&word, "names."))
 		operand->source = OPERAND_NAME;
 	if (operand->source != OPERAND_ABSENT)
-		return field_compile(scope, place, word, operand);
+		return field_compile(scope, place, word, (struct binding){ 0 }, operand);
+	if ((is_kind_of_field(word) || !strcmp(word, "duration")) &&
+	    has_calls(operand->of_start ? scope->start : scope->end)) {
+		operand->source = OPERAND_FIELD;
+		return field_compile(scope, place, word,
+				     (struct binding){ .optional = true, .by_kind = is_kind_of_field(word) },
+				     operand);
+	}
 
 	while (strcmp(word, words[i].word) != 0)
 		if (++i == ARRAY_LENGTH(words))
@@ -293,7 +448,8 @@ int operand_parse(const struct scope *scope, const struct json_path *place, cons
 	*text = at + size;
 	if (word[0] == '-' || isdigit((unsigned char)word[0]))
 		return number_compile(place, word, operand);
-	return word_compile(scope, place, word, operand);
+	return scope->is_filter ? filter_word_compile(scope, place, word, *text, operand)
+				: word_compile(scope, place, word, operand);
 }
 
 int operand_compile(const struct scope *scope, const struct json_path *place, const char *text,

@@ -1,5 +1,7 @@
 #include "decode/tracepoint/field.h"
 
+#include "decode/socket_address.h"
+
 #include <arpa/inet.h>
 #include <sys/param.h>
 
@@ -7,7 +9,7 @@ bool field_locate(const struct field *field, struct bytes raw, struct bytes *byt
 {
 	size_t offset = field->info.offset, size = field->info.size;
 
-	if (!raw.size || offset + size > raw.size)
+	if (!raw.size || offset + size > raw.size || (field->is_present && !field->is_present(field, raw)))
 		return false;
 	if (field->place == PLACE_TAIL) {
 		/* Up to 7 bytes of padding follow, which only a NUL or the size of an element can tell apart.
@@ -21,8 +23,10 @@ bool field_locate(const struct field *field, struct bytes raw, struct bytes *byt
 		memcpy(&location, raw.data + offset, sizeof(location));
 		offset = (location & 0xffff) + (field->place == PLACE_REL_LOC ? offset + size : 0);
 		size = location >> 16;
-		if (offset + size > raw.size)
+		if (offset + size > raw.size || field->skip > size)
 			return false;
+		offset += field->skip;
+		size -= field->skip;
 	}
 	*bytes = (struct bytes){ raw.data + offset, size };
 	return true;
@@ -30,6 +34,8 @@ bool field_locate(const struct field *field, struct bytes raw, struct bytes *byt
 
 bool field_read_integer(const struct field *field, struct bytes raw, uint64_t *value)
 {
+	if (field->is_present)
+		return field_is_integer(field) && field_read_element(field, raw, 0, value);
 	if (!field_is_integer(field) || (size_t)field->info.offset + field->info.size > raw.size)
 		return false;
 	*value = field_load(field, raw.data + field->info.offset);
@@ -44,6 +50,28 @@ bool field_read_element(const struct field *field, struct bytes raw, uint64_t in
 		return false;
 	*value = field_load(field, bytes.data + index * field->width);
 	return true;
+}
+
+bool field_read_word(const struct field *field, struct bytes raw, uint64_t index, struct bytes *word)
+{
+	struct bytes words;
+
+	if (!field_locate(field, raw, &words))
+		return false;
+	while (words_next(&words, word))
+		if (!index--)
+			return true;
+	return false;
+}
+
+static void write_words(struct text *text, struct bytes words)
+{
+	struct bytes word;
+
+	while (words_next(&words, &word)) {
+		text_add(text, word.data, word.size);
+		text_add(text, " ", words.size > 0);
+	}
 }
 
 /* Each digit of `layout` is the index of a byte, and anything else stands for itself. */
@@ -66,26 +94,6 @@ static void write_ipv6(struct text *text, const unsigned char *bytes)
 	char address[INET6_ADDRSTRLEN];
 
 	text_string(text, inet_ntop(AF_INET6, bytes, address, sizeof(address)));
-}
-
-static bool write_socket_address(struct text *text, struct bytes bytes)
-{
-	struct sockaddr_in6 address = { 0 };
-
-	memcpy(&address, bytes.data, bytes.size < sizeof(address) ? bytes.size : sizeof(address));
-	if (address.sin6_family == AF_INET && bytes.size >= offsetof(struct sockaddr_in, sin_zero)) {
-		write_layout(text, bytes.data + offsetof(struct sockaddr_in, sin_addr), "0.1.2.3", 10);
-	} else if (address.sin6_family == AF_INET6 &&
-		   bytes.size >= offsetof(struct sockaddr_in6, sin6_scope_id)) {
-		text_string(text, "[");
-		write_ipv6(text, address.sin6_addr.s6_addr);
-		text_string(text, "]");
-	} else {
-		return false;
-	}
-	text_string(text, ":");
-	text_number(text, ntohs(address.sin6_port), 10, 1);
-	return true;
 }
 
 static bool bit_is_set(struct bytes bytes, size_t bit)
@@ -137,7 +145,13 @@ static bool write_notation(struct text *text, const struct field *field, struct 
 			write_ipv6(text, bytes.data);
 		return bytes.size == sizeof(struct in6_addr);
 	case FORM_SOCKET_ADDRESS:
-		return write_socket_address(text, bytes);
+		return socket_address_write_ip(text, bytes);
+	case FORM_ANY_ADDRESS:
+		socket_address_write(text, bytes);
+		return true;
+	case FORM_WORDS:
+		write_words(text, bytes);
+		return true;
 	case FORM_BIT_LIST:
 		write_bit_list(text, bytes);
 		return true;
@@ -203,7 +217,8 @@ bool field_read_string(const struct field *field, struct bytes raw, struct text 
 {
 	struct bytes bytes;
 
-	if (field->info.kind != VALUE_STRING || !field_locate(field, raw, &bytes))
+	if ((field->info.kind != VALUE_STRING && field->form != FORM_WORDS) ||
+	    !field_locate(field, raw, &bytes))
 		return false;
 	if (field->cutting >= CUTTING_FETCHED)
 		return probed_string_read(field, raw, bytes, string);
@@ -221,11 +236,17 @@ bool field_read_string(const struct field *field, struct bytes raw, struct text 
 	return !scratch->full;
 }
 
-bool field_is_cut(const struct field *field, struct bytes raw, struct bytes string)
+bool field_is_cut(const struct field *field, struct bytes raw)
 {
 	const size_t mark = strlen(FIELD_CUT_MARK);
+	struct bytes string;
 	uint64_t length;
 
+	if (field->cutting == CUTTING_FLAGGED)
+		return field_read_integer(field->length, raw, &length) && length >> field->cut_from & 1 &&
+		       field_locate(field, raw, &string);
+	if (!field->cutting || !field_read_string(field, raw, NULL, &string))
+		return false;
 	switch (field->cutting) {
 	case CUTTING_MARKED:
 		return string.size >= field->cut_from &&

@@ -10,9 +10,12 @@
 /* The longest name of a task. */
 #define FIELD_COMM_MAX 15
 #define FIELD_CUT_MARK "..."
+#define FIELD_NO_SLOT UINT8_MAX
 /* How much of a string a user probe also copies as it is. The kernel gives nothing of one that is too long.
  */
 #define FIELD_HEAD_BYTES 64
+
+struct call_type;
 
 enum value_kind {
 	VALUE_SIGNED,
@@ -52,7 +55,9 @@ enum field_form {
 	FORM_MAC_REVERSED,
 	FORM_UUID,
 	FORM_GUID,
-	FORM_BIT_LIST, /* a CPU mask, as "0-3,8" */
+	FORM_BIT_LIST,	  /* a CPU mask, as "0-3,8" */
+	FORM_ANY_ADDRESS, /* a socket address of any family */
+	FORM_WORDS,	  /* strings with their NULs, end to end; as one string, they are joined by spaces */
 };
 
 enum field_naming {
@@ -62,6 +67,9 @@ enum field_naming {
 	NAMING_SIGNAL,
 	NAMING_SYSTEM_CALL,
 	NAMING_FUNCTION,
+	NAMING_CALL,	   /* by its `call_type` */
+	NAMING_DESCRIPTOR, /* by what the programs read for it; only this name can be cut, and not the value
+			    */
 };
 
 /* How to tell that the kernel cut a string short. */
@@ -70,6 +78,7 @@ enum field_cutting {
 	CUTTING_MARKED,	 /* it ends in FIELD_CUT_MARK, and has at least `cut_from` bytes */
 	CUTTING_COUNTED, /* the field `length` says that there was more */
 	CUTTING_SILENT,	 /* it has exactly `cut_from` bytes */
+	CUTTING_FLAGGED, /* the bit `cut_from` is set in the field `length`; it need not be a string */
 	/* The rest are a probe's strings. Each has `helper_size` more bytes behind its field. */
 	CUTTING_FETCHED,      /* it has `cut_from` bytes or more, or only its head, the helper, is there */
 	CUTTING_COPY,	      /* a copy of memory that holds no NUL. The helper is its address. */
@@ -94,6 +103,14 @@ struct field {
 	uint8_t helper_size;
 	uint16_t single_words; /* of a copy: how many of its first words a kernel filter can test */
 	bool width_is_unknown; /* a probe's whole register, of which the program may use only a part */
+
+	/* The rest is for the fields of `syscall:` events. */
+	const struct call_type *call_type;
+	bool (*is_present)(const struct field *field, struct bytes raw); /* NULL if it always is */
+	uint8_t slot;	/* its argument's position, an `enum syscall_field`, or FIELD_NO_SLOT */
+	uint8_t skip;	/* for an integer at PLACE_DATA_LOC: how far into those bytes it lies */
+	bool is_result; /* a call that lacks it is unfinished */
+	bool is_time;	/* in nanoseconds */
 };
 
 static inline bool field_is_integer(const struct field *field)
@@ -133,5 +150,20 @@ bool field_read_element(const struct field *field, struct bytes raw, uint64_t in
 bool field_read_string(const struct field *field, struct bytes raw, struct text *scratch,
 		       struct bytes *string);
 
-/* Whether `string`, which `field_read_string` gave, is only the beginning of what there was. */
-bool field_is_cut(const struct field *field, struct bytes raw, struct bytes string);
+/* Cuts the first word off the bytes of a FORM_WORDS field. False if none is left. */
+static inline bool words_next(struct bytes *words, struct bytes *word)
+{
+	size_t taken;
+
+	if (!words->size)
+		return false;
+	*word = (struct bytes){ words->data, strnlen((const char *)words->data, words->size) };
+	taken = word->size + (word->size < words->size);
+	*words = (struct bytes){ words->data + taken, words->size - taken };
+	return true;
+}
+
+bool field_read_word(const struct field *field, struct bytes raw, uint64_t index, struct bytes *word);
+
+/* Whether the field is there, and holds only a part of what there was. */
+bool field_is_cut(const struct field *field, struct bytes raw);

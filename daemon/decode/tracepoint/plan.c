@@ -1,6 +1,8 @@
 #include "decode/tracepoint/plan.h"
 
 #include "decode/kernel_address.h"
+#include "decode/syscall/call_fields.h"
+#include "decode/syscall/call_names.h"
 #include "decode/tracepoint/c_type.h"
 #include "decode/tracepoint/print_format.h"
 #include "decode/tracepoint/system_names.h"
@@ -9,7 +11,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+_Static_assert(PLAN_TEXT_MAX > SYSCALL_ARGV_MAX, "a command line has room");
+
 struct plan {
+	const struct system_call *call;
 	struct format format;
 	size_t hidden; /* the format's first fields, which lines leave out */
 	struct expressions expressions;
@@ -109,6 +114,10 @@ static void describe_field(struct field *field)
 		info->kind = VALUE_ARRAY;
 		info->json_type = field->form == FORM_INTEGERS ? "array of integer" : "array of hex string";
 		break;
+	case FORM_WORDS:
+		info->kind = VALUE_ARRAY;
+		info->json_type = "array of string";
+		break;
 	default:
 		info->kind = VALUE_STRING;
 		info->json_type = "string";
@@ -158,6 +167,21 @@ int plan_compile(const char *system, const char *format, size_t size, const stru
 	return result;
 }
 
+int plan_compile_call(const struct system_call *call, struct plan **plan)
+{
+	struct plan *made = calloc(1, sizeof(*made));
+
+	if (!made || call_fields_make(call, &made->format) < 0) {
+		plan_free(made);
+		return -ENOMEM;
+	}
+	made->call = call;
+	for (size_t i = 0; i < made->format.field_count; i++)
+		describe_field(&made->format.fields[i]);
+	*plan = made;
+	return 0;
+}
+
 void plan_free(struct plan *plan)
 {
 	if (!plan)
@@ -174,6 +198,11 @@ void plan_hide_kernel_addresses(struct plan *plan)
 {
 	for (size_t i = 0; i < plan->format.field_count; i++)
 		plan->format.fields[i].guarded = field_can_hold_kernel_address(&plan->format.fields[i]);
+}
+
+const struct system_call *plan_call(const struct plan *plan)
+{
+	return plan->call;
 }
 
 const char *plan_name(const struct plan *plan)
@@ -224,6 +253,10 @@ static void write_name(const struct plan *plan, const struct field *field, struc
 		return;
 	if (field->naming == NAMING_PRINT_FORMAT)
 		expression_text(&plan->expressions, field->name_node, raw, text);
+	else if (field->naming == NAMING_CALL)
+		call_name_value(text, field, raw);
+	else if (field->naming == NAMING_DESCRIPTOR)
+		call_name_descriptor(text, field, raw);
 	else if (!field->naming || !field_read_integer(field, raw, &value))
 		return;
 	else if (field->naming == NAMING_ERRNO)
@@ -231,7 +264,7 @@ static void write_name(const struct plan *plan, const struct field *field, struc
 	else if (field->naming == NAMING_SIGNAL)
 		system_name_signal(text, (int64_t)value);
 	else if (field->naming == NAMING_SYSTEM_CALL)
-		system_name_call(text, plan->system_calls, narrow, (int64_t)value);
+		text_string(text, system_call_name(plan->system_calls, narrow, (int64_t)value) ?: "");
 	else
 		text_string(text, plan->kernel.function_name(plan->functions, value) ?: "");
 }
@@ -243,9 +276,9 @@ bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, boo
 
 	write_name(plan, plan_field(plan, field), raw, narrow, &name);
 	/* Some tables pad their names, to line up the kernel's own output. */
-	while (name.start < name.at && *name.start == ' ')
+	while (!plan->call && name.start < name.at && *name.start == ' ')
 		name.start++;
-	while (name.start < name.at && name.at[-1] == ' ')
+	while (!plan->call && name.start < name.at && name.at[-1] == ' ')
 		name.at--;
 	*text = (struct bytes){ (const unsigned char *)name.start, text_size(&name) };
 	return text->size && !name.full;

@@ -5,6 +5,7 @@
 #include "decode/tracepoint/field.h"
 #include "decode/tracepoint/kernel_info.h"
 
+struct system_call;
 struct plan;
 
 /* How the systems of the probes that the keeper registers begin. Their fields are the arguments alone. */
@@ -14,11 +15,16 @@ struct plan;
  * succeeds, and values lack their symbolic names. */
 int plan_compile(const char *system, const char *format, size_t size, const struct plan_kernel *kernel,
 		 struct plan **plan);
+/* The plan of a `syscall:` event. Returns 0 or -ENOMEM. */
+int plan_compile_call(const struct system_call *call, struct plan **plan);
 void plan_free(struct plan *plan);
 
 /* Marks as `guarded` the fields that can hold a kernel address; see decode/kernel_address.h. Call it
  * before any other use of the plan. */
 void plan_hide_kernel_addresses(struct plan *plan);
+
+/* NULL unless it is the plan of a `syscall:` event. */
+const struct system_call *plan_call(const struct plan *plan);
 
 /* The name that the format gives itself. */
 const char *plan_name(const struct plan *plan);
@@ -36,7 +42,8 @@ const struct field *plan_field(const struct plan *plan, size_t field);
 /* For whoever compiled the plan, to set what a format cannot say. */
 struct field *plan_field_to_adjust(struct plan *plan, size_t field);
 
-#define PLAN_TEXT_MAX 1024
+/* The longest text of a value, which is a command line. */
+#define PLAN_TEXT_MAX (17U << 10)
 
 /* The symbolic name of a field's value in one sample's raw data, such as "ENOENT", or false where it has
  * none. `narrow` says that the task runs a 32-bit program. `text` points into `scratch`. */

@@ -121,10 +121,9 @@ void system_calls_free(struct system_calls *calls)
 	free(calls);
 }
 
-void system_name_call(struct text *text, const struct system_calls *calls, bool narrow, int64_t number)
+const char *system_call_name(const struct system_calls *calls, bool narrow, int64_t number)
 {
 	char *const *names = narrow ? calls->narrow_names : calls->names;
 
-	if (number >= 0 && number < SYSTEM_CALLS_MAX && names[number])
-		text_string(text, names[number]);
+	return number >= 0 && number < SYSTEM_CALLS_MAX ? names[number] : NULL;
 }

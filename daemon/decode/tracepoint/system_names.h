@@ -16,5 +16,6 @@ struct system_calls;
 int system_calls_new(const char *arch, struct system_calls **calls);
 void system_calls_free(struct system_calls *calls);
 
-/* `narrow` says that a 32-bit program made the call. On a 64-bit kernel, those have numbers of their own. */
-void system_name_call(struct text *text, const struct system_calls *calls, bool narrow, int64_t number);
+/* `narrow` says that a 32-bit program made the call. On a 64-bit kernel, those have numbers of their own.
+ * Returns NULL for a number without a name. */
+const char *system_call_name(const struct system_calls *calls, bool narrow, int64_t number);

@@ -35,10 +35,10 @@ static inline void text_string(struct text *text, const char *string)
 	text_add(text, string, strlen(string));
 }
 
-/* In base 10 or 16, with at least `digits` digits, which is at most 20. */
+/* In base 8, 10 or 16, with at least `digits` digits, which is at most 22. */
 static inline void text_number(struct text *text, uint64_t value, unsigned int base, unsigned int digits)
 {
-	char buffer[20];
+	char buffer[22];
 	size_t size = 0;
 
 	while (value || size < digits) {

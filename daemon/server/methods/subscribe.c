@@ -2,11 +2,11 @@
 #include "server/methods/methods.h"
 
 #include "decode/event.h"
+#include "decode/syscall/calls.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "proto/suggest.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,8 @@ static int glob_apply(const struct session_info *info, const char *glob, bool *w
 	bool any = false;
 
 	for (size_t i = 0; i < info->event_count; i++)
-		if (strcmp(glob, info->events[i]->name) == 0 || fnmatch(glob, info->events[i]->name, 0) == 0)
+		if (strcmp(glob, info->events[i]->name) == 0 ||
+		    event_name_matches(glob, info->events[i]->name))
 			wanted[i] = any = true;
 	if (any)
 		return 0;

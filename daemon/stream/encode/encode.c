@@ -52,7 +52,7 @@ void encoder_hide_kernel_addresses(struct encoder *encoder)
 
 static enum step_kind step_kind(const struct field *field)
 {
-	if (field->guarded)
+	if (field->guarded || field->is_present)
 		return STEP_OTHER;
 	if (field->form == FORM_POINTER)
 		return STEP_POINTER;
@@ -68,7 +68,7 @@ static enum step_kind step_kind(const struct field *field)
 static void choose_options(struct event_text *text, uint64_t show)
 {
 	const struct perf_event_attr *attr = &text->event->attr;
-	bool every_hit = attr->type == PERF_TYPE_TRACEPOINT && !event_skips_hits(attr);
+	bool every_hit = (attr->type == PERF_TYPE_TRACEPOINT || text->event->plan) && !event_skips_hits(attr);
 
 	show &= ~(uint64_t)(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD);
 	if (text->event->plan)

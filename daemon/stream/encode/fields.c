@@ -39,46 +39,58 @@ static void write_array(struct json *json, const struct field *field, struct byt
 	json_enclose(json, first, "[]");
 }
 
-/* For a field that may hold a kernel address to hide. Returns whether the caller still has to write it; an
- * integer is written here. */
-static bool guard_passes(struct json *json, const struct step *step, struct bytes raw)
-{
-	uint64_t value;
-
-	if (field_is_withheld(step->field, raw))
-		return false;
-	if (!field_read_integer(step->field, raw, &value))
-		return true;
-	phrase_write(json, step->key.text, step->key.size);
-	if (json_room(json, DIGITS_ROOM))
-		json->at = write_element(json->at, step->field, value);
-	return false;
-}
-
-/* What the rest of the line must say about a string. */
+/* What the rest of the line must say about a field. */
 enum flaw {
 	FLAW_NOT_UTF8 = 1,
 	FLAW_CUT = 2,
+	FLAW_UNFINISHED = 4,
 };
 
-/* Returns the field's flaws. */
+static unsigned int write_words(struct json *json, struct bytes words)
+{
+	char *first = json->at;
+	struct bytes word;
+	bool valid = true;
+
+	while (words_next(&words, &word)) {
+		json_literal(json, ",");
+		valid &= json_string(json, word.data, word.size);
+	}
+	json_enclose(json, first, "[]");
+	return valid ? 0 : FLAW_NOT_UTF8;
+}
+
+/* For all but the integers that are always shown. Returns the field's flaws. */
 static __attribute__((noinline)) unsigned int write_other(struct encoder *encoder, struct json *json,
 							  const struct step *step, struct bytes raw)
 {
 	struct text scratch = text_in(encoder->scratch, sizeof(encoder->scratch));
+	const struct field *field = step->field;
+	unsigned int flaws = 0;
 	struct bytes bytes;
+	uint64_t value;
 
-	if (step->field->guarded && !guard_passes(json, step, raw))
+	if (field->guarded && field_is_withheld(field, raw))
 		return 0;
-	if (step->field->info.kind == VALUE_ARRAY && field_locate(step->field, raw, &bytes)) {
+	if (field->form == FORM_INTEGER || field->form == FORM_POINTER) {
+		if (!field_read_integer(field, raw, &value))
+			return field->is_result ? FLAW_UNFINISHED : 0;
 		phrase_write(json, step->key.text, step->key.size);
-		write_array(json, step->field, bytes);
-	} else if (field_read_string(step->field, raw, &scratch, &bytes)) {
+		if (json_room(json, DIGITS_ROOM))
+			json->at = write_element(json->at, field, value);
+	} else if (field->info.kind == VALUE_ARRAY) {
+		if (!field_locate(field, raw, &bytes))
+			return 0;
 		phrase_write(json, step->key.text, step->key.size);
-		return (json_string(json, bytes.data, bytes.size) ? 0 : FLAW_NOT_UTF8) |
-		       (step->field->cutting && field_is_cut(step->field, raw, bytes) ? FLAW_CUT : 0);
+		if (field->form == FORM_WORDS)
+			flaws = write_words(json, bytes);
+		else
+			write_array(json, field, bytes);
+	} else if (field_read_string(field, raw, &scratch, &bytes)) {
+		phrase_write(json, step->key.text, step->key.size);
+		flaws = json_string(json, bytes.data, bytes.size) ? 0 : FLAW_NOT_UTF8;
 	}
-	return 0;
+	return flaws | (field->cutting && field_is_cut(field, raw) ? FLAW_CUT : 0);
 }
 
 static inline char *write_integer(char *at, const struct step *step, const unsigned char *value)
@@ -99,39 +111,43 @@ static inline char *write_integer(char *at, const struct step *step, const unsig
 	}
 }
 
-static void write_fresh_name(struct encoder *encoder, struct json *json, const struct event_text *text,
-			     size_t index, const struct sample *sample)
+/* Returns the name's flaws. */
+static unsigned int write_fresh_name(struct encoder *encoder, struct json *json,
+				     const struct event_text *text, size_t index, const struct sample *sample)
 {
 	const struct step *step = &text->steps[index];
 	struct bytes name;
 
-	if (plan_read_name(text->event->plan, index, sample->raw, sample_is_narrow(sample), encoder->scratch,
-			   &name)) {
-		phrase_write(json, step->key.text, step->key.size);
-		json_string(json, name.data, name.size);
-	}
+	if (!plan_read_name(text->event->plan, index, sample->raw, sample_is_narrow(sample), encoder->scratch,
+			    &name))
+		return 0;
+	phrase_write(json, step->key.text, step->key.size);
+	return (json_string(json, name.data, name.size) ? 0 : FLAW_NOT_UTF8) |
+	       (step->field->naming == NAMING_DESCRIPTOR && field_is_cut(step->field, sample->raw) ? FLAW_CUT
+												   : 0);
 }
 
 /* A few values make up most of a stream, and naming one may mean a walk through a long table. */
-static void write_name(struct encoder *encoder, struct json *json, const struct event_text *text,
-		       size_t index, const struct sample *sample)
+static unsigned int write_name(struct encoder *encoder, struct json *json, const struct event_text *text,
+			       size_t index, const struct sample *sample)
 {
 	const struct step *step = &text->steps[index];
 	const char *start = json->at;
 	struct name_text *cached;
 	uint64_t value;
 
-	if (step->field->name_needs_others || step->end > sample->raw.size || sample_is_narrow(sample)) {
-		write_fresh_name(encoder, json, text, index, sample);
-		return;
-	}
-	value = field_load(step->field, sample->raw.data + step->offset);
+	if (step->field->name_needs_others || step->end > sample->raw.size || sample_is_narrow(sample))
+		return write_fresh_name(encoder, json, text, index, sample);
+	if (!step->field->is_present)
+		value = field_load(step->field, sample->raw.data + step->offset);
+	else if (!field_read_integer(step->field, sample->raw, &value))
+		return 0;
 	if (step->field->naming == NAMING_ERRNO && (int64_t)value >= 0)
-		return;
+		return 0;
 	cached = &encoder->names[hash_index(value + (uintptr_t)step, NAME_TEXT_BITS)];
 	if (cached->step == step && cached->value == value) {
 		phrase_write(json, cached->text, cached->size);
-		return;
+		return 0;
 	}
 	write_fresh_name(encoder, json, text, index, sample);
 	if (!json->full && (size_t)(json->at - start) <= sizeof(cached->text)) {
@@ -140,21 +156,25 @@ static void write_name(struct encoder *encoder, struct json *json, const struct 
 		cached->size = (size_t)(json->at - start);
 		memcpy(cached->text, start, cached->size);
 	}
+	return 0;
 }
 
-static __attribute__((noinline)) void write_names(struct encoder *encoder, struct json *json,
-						  const struct event_text *text, const struct sample *sample)
+static __attribute__((noinline)) unsigned int write_names(struct encoder *encoder, struct json *json,
+							  const struct event_text *text,
+							  const struct sample *sample)
 {
 	char *before = json->at, *first;
+	unsigned int flaws = 0;
 
 	json_literal(json, ",\"names\":");
 	first = json->at;
 	for (size_t i = 0; i < text->named_count && !json->full; i++)
-		write_name(encoder, json, text, text->named[i], sample);
+		flaws |= write_name(encoder, json, text, text->named[i], sample);
 	if (json->at == first)
 		json->at = before;
 	else
 		json_enclose(json, first, "{}");
+	return flaws;
 }
 
 static __attribute__((noinline)) void write_cut(struct json *json, const struct event_text *text,
@@ -165,12 +185,13 @@ static __attribute__((noinline)) void write_cut(struct json *json, const struct 
 	json_literal(json, ",\"cut\":");
 	first = json->at;
 	for (const struct step *step = text->steps; step < text->steps + text->step_count; step++) {
-		struct bytes string;
-
-		/* A key without its colon is an element of a list. */
-		if (step->field->cutting && field_read_string(step->field, raw, NULL, &string) &&
-		    field_is_cut(step->field, raw, string))
-			phrase_write(json, step->key.text, step->key.size - 1);
+		if (!field_is_cut(step->field, raw))
+			continue;
+		json_literal(json, ",\"");
+		if (step->field->naming == NAMING_DESCRIPTOR)
+			json_literal(json, "names.");
+		/* The key lies between ," and a colon. */
+		json_raw(json, step->key.text + 2, step->key.size - 3);
 	}
 	json_enclose(json, first, "[]");
 }
@@ -204,20 +225,46 @@ bool encode_fields(struct encoder *encoder, struct json *json, const struct even
 	json->at = at;
 	json_enclose(json, first, "{}");
 	if (text->named_count)
-		write_names(encoder, json, text, sample);
+		flaws |= write_names(encoder, json, text, sample);
 	if (flaws & FLAW_CUT)
 		write_cut(json, text, raw);
+	if (flaws & FLAW_UNFINISHED)
+		json_literal(json, ",\"unfinished\":true");
 	return !(flaws & FLAW_NOT_UTF8);
+}
+
+static void originals_add_words(struct originals *originals, const struct field *field, struct bytes words)
+{
+	struct bytes word;
+
+	for (size_t i = 0; words_next(&words, &word); i++) {
+		char key[64] = "";
+		struct text text = text_in(key, sizeof(key) - 1);
+
+		text_string(&text, field->info.name);
+		text_string(&text, "[");
+		text_number(&text, i, 10, 1);
+		text_string(&text, "]");
+		originals_add(originals, "fields.", key, word);
+	}
 }
 
 void originals_add_fields(struct originals *originals, const struct event_text *text, struct bytes raw)
 {
+	char buffer[PLAN_TEXT_MAX];
+
 	for (size_t i = 0; i < text->step_count && !originals->json->full; i++) {
 		const struct field *field = text->steps[i].field;
+		struct text scratch = text_in(buffer, sizeof(buffer));
 		struct bytes string;
 
-		if (field->form == FORM_TEXT && !field_is_withheld(field, raw) &&
-		    field_read_string(field, raw, NULL, &string))
+		if (field->form == FORM_WORDS && field_locate(field, raw, &string))
+			originals_add_words(originals, field, string);
+		else if ((field->form == FORM_TEXT || field->form == FORM_ANY_ADDRESS) &&
+			 !field_is_withheld(field, raw) && field_read_string(field, raw, &scratch, &string))
 			originals_add(originals, "fields.", field->info.name, string);
+		else if (field->naming == NAMING_DESCRIPTOR &&
+			 plan_read_name(text->event->plan, i, raw, false, buffer, &string))
+			originals_add(originals, "names.", field->info.name, string);
 	}
 }

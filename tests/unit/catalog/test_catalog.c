@@ -2,6 +2,7 @@
  */
 #include "catalog/attrs.h"
 #include "catalog/kernel_filter.h"
+#include "decode/syscall/calls.h"
 #include "proto/spec.h"
 #include "tests/support/made_up_host.h"
 
@@ -343,7 +344,7 @@ static void every_listed_name_resolves(void **state)
 	host_remove(HOST_PMUS "cpu_core/events/per-core");
 	assert_int_equal(catalog_list(NULL, &result, &error), 0);
 	events = json_object_object_get(result, "events");
-	assert_int_equal(json_object_array_length(events), 12 + 10 + 32 + 3 + 3);
+	assert_int_equal(json_object_array_length(events), 12 + 10 + 32 + 3 + 3 + call_count);
 	for (size_t i = 0; i < json_object_array_length(events); i++)
 		resolve(json_object_get_string(
 			json_object_object_get(json_object_array_get_idx(events, i), "name")));

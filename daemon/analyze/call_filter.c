@@ -1,0 +1,257 @@
+#include "analyze/call_filter.h"
+
+#include "analyze/condition_internal.h"
+#include "decode/syscall/call_fields.h"
+
+#include <json.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+struct event_filter {
+	struct condition *condition;
+	bool owns_condition;
+	bool needs_daemon;
+	uint16_t first_test;
+};
+
+struct call_filters {
+	struct syscall_test tests[SYSCALL_TESTS];
+	size_t test_count, event_count;
+	struct event_filter events[];
+};
+
+/* Compiles one filter for one event. */
+struct compiler {
+	struct call_filters *filters;
+	const struct traced_event *event;
+	unsigned int steps;
+	bool inexact, overflow;
+};
+
+/* Where to go on after a part of a filter: to a test, or to the verdict. */
+struct exits {
+	uint16_t if_true, if_false;
+	bool negated; /* the part is under an odd number of ! */
+};
+
+/* Equal tests are shared, so a filter on `ret` takes no more room for 400 calls than for one. */
+static uint16_t test_add(struct compiler *compiler, struct syscall_test test)
+{
+	struct call_filters *filters = compiler->filters;
+	size_t index = SYSCALL_FILTER_REJECT + 1;
+
+	compiler->steps++;
+	while (index < filters->test_count && memcmp(&filters->tests[index], &test, sizeof(test)) != 0)
+		index++;
+	if (index == SYSCALL_TESTS) {
+		compiler->overflow = true;
+		return SYSCALL_FILTER_ACCEPT;
+	}
+	if (index == filters->test_count)
+		filters->tests[filters->test_count++] = test;
+	return (uint16_t)index;
+}
+
+/* For a comparison that only the daemon can make. It takes the exit that cannot lose a call. */
+static uint16_t leave_to_daemon(struct compiler *compiler, struct exits exits)
+{
+	compiler->inexact = true;
+	return exits.negated ? exits.if_false : exits.if_true;
+}
+
+static uint16_t number_compile(struct compiler *compiler, const struct condition *node, uint16_t operand,
+			       bool is_signed, struct exits exits)
+{
+	const __int128_t least = is_signed ? INT64_MIN : 0,
+			 most = is_signed ? (__int128_t)INT64_MAX : UINT64_MAX;
+	const __int128_t number = node->right.number;
+	bool inside = node->relation != RELATION_UNEQUAL;
+	__int128_t low = number, high = number;
+
+	if (node->relation == RELATION_BITS && number < INT64_MIN)
+		return leave_to_daemon(compiler, exits);
+	if (node->relation == RELATION_BITS)
+		return test_add(compiler,
+				(struct syscall_test){ (uint64_t)number, 1, UINT64_MAX, operand,
+						       exits.if_true, exits.if_false, exits.if_false });
+	if (node->relation == RELATION_LESS || node->relation == RELATION_AT_MOST) {
+		low = least;
+		high = number - (node->relation == RELATION_LESS);
+	} else if (node->relation == RELATION_GREATER || node->relation == RELATION_AT_LEAST) {
+		low = number + (node->relation == RELATION_GREATER);
+		high = most;
+	}
+	low = MAX(low, least);
+	high = MIN(high, most);
+	/* A test cannot have an empty range, so it asks for what is outside the full one. */
+	if (low > high) {
+		low = least;
+		high = most;
+		inside = !inside;
+	}
+	return test_add(compiler,
+			(struct syscall_test){ UINT64_MAX, (uint64_t)low, (uint64_t)high, operand,
+					       inside ? exits.if_true : exits.if_false,
+					       inside ? exits.if_false : exits.if_true, exits.if_false });
+}
+
+/* The programs can compare the bytes that a task's name begins with. For a whole name they include its NUL.
+ */
+static uint16_t comm_compile(struct compiler *compiler, const struct condition *node, struct exits exits)
+{
+	const char *text = node->right.text;
+	size_t size = node->relation == RELATION_GLOB ? strcspn(text, "*?[\\") : strlen(text);
+	bool equal = node->relation != RELATION_UNEQUAL && !node->negated;
+	uint16_t next = equal ? exits.if_true : exits.if_false,
+		 other = equal ? exits.if_false : exits.if_true;
+	uint64_t values[2] = { 0 }, masks[2] = { 0 };
+
+	if (size >= sizeof(values) || (text[size] && strcmp(text + size, "*") != 0))
+		return leave_to_daemon(compiler, exits);
+	memcpy(values, text, size);
+	memset(masks, 0xff, size + !text[size]);
+	for (int i = 1; i >= 0; i--)
+		if (masks[i])
+			next = test_add(compiler, (struct syscall_test){ masks[i], values[i], values[i],
+									 SYSCALL_OPERAND_COMM_LOW + i, next,
+									 other, other });
+	return next;
+}
+
+static uint16_t comparison_compile(struct compiler *compiler, const struct condition *node,
+				   struct exits exits)
+{
+	const struct operand *left = &node->left;
+	const struct field *field = left->fields ? left->fields[compiler->event->index].layout : NULL;
+
+	if (left->source == OPERAND_EVENT)
+		return condition_evaluate(node, &(struct facts){ &(struct moment){ compiler->event } })
+			       ? exits.if_true
+			       : exits.if_false;
+	if (left->source == OPERAND_CPU)
+		return number_compile(compiler, node, SYSCALL_OPERAND_CPU, false, exits);
+	if (!field)
+		return exits.if_false;
+	if (field == &call_field_comm)
+		return comm_compile(compiler, node, exits);
+	if (field == &call_field_global_tid)
+		return number_compile(compiler, node, SYSCALL_OPERAND_GLOBAL_TID, true, exits);
+	if (left->is_text || field->place != PLACE_FIXED || field->slot == FIELD_NO_SLOT)
+		return leave_to_daemon(compiler, exits);
+	return number_compile(compiler, node, field->slot, field->is_signed, exits);
+}
+
+/* Returns where the evaluation of `node` begins. A later part is compiled first, as the earlier one leads to
+ * it. */
+// NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth.
+static uint16_t node_compile(struct compiler *compiler, const struct condition *node, struct exits exits)
+{
+	switch (node->relation) {
+	case RELATION_OR:
+		exits.if_false = node_compile(compiler, node->second, exits);
+		return node_compile(compiler, node->first, exits);
+	case RELATION_AND:
+		exits.if_true = node_compile(compiler, node->second, exits);
+		return node_compile(compiler, node->first, exits);
+	case RELATION_NOT:
+		return node_compile(compiler, node->first,
+				    (struct exits){ exits.if_false, exits.if_true, !exits.negated });
+	default:
+		return comparison_compile(compiler, node, exits);
+	}
+}
+
+static void event_compile(struct call_filters *filters, const struct traced_event *event,
+			  struct condition *condition)
+{
+	struct event_filter *filter = &filters->events[event->index];
+	struct compiler compiler = { filters, event };
+
+	filter->condition = condition;
+	filter->first_test = node_compile(&compiler, condition,
+					  (struct exits){ SYSCALL_FILTER_ACCEPT, SYSCALL_FILTER_REJECT });
+	if (compiler.overflow)
+		filter->first_test = SYSCALL_FILTER_ACCEPT;
+	filter->needs_daemon =
+		compiler.inexact || compiler.overflow || compiler.steps >= SYSCALL_FILTER_STEPS;
+}
+
+/* Parses the filter of the event `first`, and compiles it for all that share it. */
+static int filter_add(struct call_filters *filters, const struct event_list *list, const char *const *texts,
+		      size_t first, struct error *error)
+{
+	struct json_path place = { json_object_new_string(texts[first]), error };
+	struct event_filter *filter = &filters->events[first];
+	struct event_set set = { 0 };
+	int result = place.json ? event_set_init(&set, list, error) : error_no_memory(error);
+
+	for (size_t i = first; i < list->count && result == 0; i++)
+		set.chosen[i] = texts[i] == texts[first];
+	snprintf(place.path, sizeof(place.path), "bad filter \"%.160s\"", texts[first]);
+	filter->owns_condition = true;
+	if (result == 0)
+		result = condition_read(&(struct scope){ &set, .is_filter = true }, &place,
+					&filter->condition);
+	for (size_t i = first; i < list->count && result == 0; i++)
+		if (set.chosen[i])
+			event_compile(filters, list->events[i], filter->condition);
+	event_set_release(&set);
+	json_object_put(place.json);
+	return result;
+}
+
+int call_filters_new(struct traced_event *const *events, const char *const *texts, size_t count,
+		     struct call_filters **filters, struct error *error)
+{
+	const struct event_list list = { (const struct traced_event **)events, count };
+
+	for (size_t i = 0; i < count; i++) {
+		if (!texts[i])
+			continue;
+		if (!*filters) {
+			*filters = calloc(1, sizeof(**filters) + count * sizeof(struct event_filter));
+			if (!*filters)
+				return error_no_memory(error);
+			(*filters)->test_count = SYSCALL_FILTER_REJECT + 1;
+			(*filters)->event_count = count;
+		}
+		if (!(*filters)->events[i].condition && filter_add(*filters, &list, texts, i, error) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+void call_filters_free(struct call_filters *filters)
+{
+	for (size_t i = 0; filters && i < filters->event_count; i++)
+		if (filters->events[i].owns_condition)
+			condition_free(filters->events[i].condition);
+	free(filters);
+}
+
+uint16_t call_filters_first_test(const struct call_filters *filters, uint32_t event)
+{
+	return filters ? filters->events[event].first_test : SYSCALL_FILTER_ACCEPT;
+}
+
+void call_filters_copy_tests(const struct call_filters *filters, struct syscall_test tests[SYSCALL_TESTS])
+{
+	if (filters)
+		memcpy(tests, filters->tests, filters->test_count * sizeof(*tests));
+}
+
+bool call_filters_are_exact(const struct call_filters *filters, uint32_t event)
+{
+	return !filters || !filters->events[event].needs_daemon;
+}
+
+bool call_filters_pass(const struct call_filters *filters, const struct sample *sample)
+{
+	const struct event_filter *filter = &filters->events[sample->event->index];
+
+	return !filter->needs_daemon ||
+	       condition_evaluate(filter->condition,
+				  &(struct facts){ &(struct moment){
+					  .event = sample->event, .cpu = sample->cpu, .raw = sample->raw } });
+}

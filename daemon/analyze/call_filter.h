@@ -1,0 +1,27 @@
+/* The filters of a session's `syscall:` events. Each is a condition, and is also compiled into tests for the
+ * BPF programs. Those cannot compare a call's strings, so they let through every call that may match, and the
+ * daemon evaluates the condition on these. */
+#pragma once
+
+#include "decode/sample.h"
+#include "privsep/syscall_abi.h"
+#include "proto/error.h"
+
+struct call_filters;
+
+/* `texts` has the filter of each event, or NULL. Events that have the same pointer share one filter, which
+ * needs to suit only some of them. `*filters` stays NULL if there are none, and the functions below accept
+ * that. It needs freeing also after a failure. */
+int call_filters_new(struct traced_event *const *events, const char *const *texts, size_t count,
+		     struct call_filters **filters, struct error *error);
+void call_filters_free(struct call_filters *filters);
+
+/* An index into the tests, SYSCALL_FILTER_ACCEPT or SYSCALL_FILTER_REJECT. */
+uint16_t call_filters_first_test(const struct call_filters *filters, uint32_t event);
+void call_filters_copy_tests(const struct call_filters *filters, struct syscall_test tests[SYSCALL_TESTS]);
+
+/* Whether the tests alone decide. */
+bool call_filters_are_exact(const struct call_filters *filters, uint32_t event);
+
+/* For a sample that has passed the tests. `filters` is not NULL. */
+bool call_filters_pass(const struct call_filters *filters, const struct sample *sample);
