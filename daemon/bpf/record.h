@@ -9,7 +9,7 @@ INLINE struct draft *draft_take(__u32 owner)
 	return bpf_map_lookup_elem(&drafts, &owner);
 }
 
-INLINE bool state_is_recorded(const struct task_state *state)
+INLINE bool state_is_live(const struct task_state *state)
 {
 	return session.enabled && state->role != ROLE_WAITING;
 }

@@ -20,7 +20,7 @@ INLINE __u32 registers_number(struct pt_regs *regs)
 	return regs->orig_ax;
 }
 
-/* For a task that is off the CPU. The kernel's own threads in a process have no user stack. */
+/* For a task that is in the kernel. The kernel's own threads in a process have no user stack. */
 INLINE bool registers_show_call(struct pt_regs *regs)
 {
 	return regs->ax == (unsigned long)-ENOSYS && regs->sp;

@@ -42,8 +42,8 @@ struct task_state {
 	__u8 role;	 /* for the targets that mark their tasks */
 	bool is_counted; /* in `session.live_tasks` */
 	bool in_call;
-	bool exec_recorded; /* the return that comes next has its record already */
-	__u32 number;	    /* of the call, with its ABI; unlike `call.entry` it stays socketcall */
+	bool is_recorded; /* its exec or exit has a record already */
+	__u32 number;	  /* of the call, with its ABI; unlike `call.entry` it stays socketcall */
 	__u64 began_at;
 	__u64 found_at; /* when the session found the task blocked in a call whose entry it has not seen, or 0
 			 */

@@ -11,10 +11,19 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 INLINE void state_forget_call(struct task_state *state)
 {
 	state->in_call = false;
-	state->exec_recorded = false;
+	state->is_recorded = false;
 	state->found_at = 0;
 	state->closing_size = 0;
 	state->first_word_size = 0;
+}
+
+INLINE void exit_call_record(void *context, struct task_state *state, struct task_struct *task, __u32 owner)
+{
+	state->is_recorded = true;
+	call_set_unfinished(&state->call);
+	call_set_late_duration(&state->call, 0, 0);
+	if (state_is_live(state))
+		call_record_integers(context, &state->call, task, owner);
 }
 
 SEC("tp_btf/sys_enter")
@@ -35,10 +44,7 @@ int BPF_PROG(call_enter, struct pt_regs *regs, long id)
 	if (!call_load(&state->call, number, task, regs, NULL))
 		return 0;
 	if (table_entry(number)->flags & SYSCALL_CALL_NO_RETURN) {
-		call_set_unfinished(&state->call);
-		call_set_late_duration(&state->call, 0, 0);
-		if (state_is_recorded(state))
-			call_record_integers(ctx, &state->call, task, DRAFT_ENTER);
+		exit_call_record(ctx, state, task, DRAFT_ENTER);
 		return 0;
 	}
 	call_prepare(state, task);
@@ -62,7 +68,7 @@ INLINE bool call_load_late(struct task_state *state, __u32 number, struct task_s
 {
 	__u8 flags = table_entry(number)->flags;
 
-	if (number == NO_CALL || (ret == 0 && (state->exec_recorded || flags & SYSCALL_CALL_FORK)))
+	if (number == NO_CALL || (ret == 0 && (state->is_recorded || flags & SYSCALL_CALL_FORK)))
 		return false;
 	if (state->in_call)
 		count_missed();
@@ -98,7 +104,7 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 	else
 		has_record = call_load_late(state, number, task, regs, ret);
 	state->in_call = false;
-	if (has_record && state_is_recorded(state)) {
+	if (has_record && state_is_live(state)) {
 		state->call.ret = ret;
 		if (call_was_killed(task, ret))
 			call_set_unfinished(&state->call);
@@ -123,7 +129,7 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 	if (!state->in_call || !(table_entry(state->call.entry)->flags & SYSCALL_CALL_EXEC))
 		return 0;
 	state->in_call = false;
-	state->exec_recorded = true;
+	state->is_recorded = true;
 	state->call.ret = 0;
 	state->call.duration = bpf_ktime_get_ns() - state->began_at;
 	if (!session.enabled || !(draft = call_admit(&state->call, DRAFT_EXEC)))
@@ -138,16 +144,40 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 }
 
 /* The child has not run yet. */
-SEC("tp_btf/sched_process_fork")
-int BPF_PROG(task_fork, struct task_struct *parent, struct task_struct *child)
+INLINE int child_mark(struct task_struct *child)
 {
 	struct task_state *state;
 
 	if (!target_marks_tasks())
 		return 0;
-	state = state_find(parent);
+	state = state_find(bpf_get_current_task_btf());
 	if (state && (state->role == ROLE_TRACED || state->role == ROLE_WAITING))
 		task_mark(child, state->role);
+	return 0;
+}
+
+/* A preemptible kernel skips a program on a CPU where another task was preempted in it. A task that is never
+ * marked, or never uncounted, would do lasting harm, so each of these has two hooks. This one also sees the
+ * threads that the kernel adds to a process, as for io_uring. */
+SEC("tp_btf/task_newtask")
+int BPF_PROG(task_new, struct task_struct *child)
+{
+	return child_mark(child);
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(task_fork, struct task_struct *parent, struct task_struct *child)
+{
+	return child_mark(child);
+}
+
+SEC("tp_btf/sched_process_free")
+int BPF_PROG(task_free, struct task_struct *task)
+{
+	struct task_state *state = target_marks_tasks() ? state_find(task) : NULL;
+
+	if (state)
+		task_uncount(state);
 	return 0;
 }
 
@@ -182,6 +212,18 @@ INLINE void process_record_end(void *context, struct task_struct *task)
 	call_record_integers(context, &call, task, DRAFT_EXIT);
 }
 
+/* For an exit whose entry was not seen. */
+INLINE void exit_call_record_late(void *context, struct task_state *state, struct task_struct *task)
+{
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+	__u32 number = registers_show_call(regs) ? wanted_number(task, registers_number(regs)) : NO_CALL;
+
+	if (number != NO_CALL && table_entry(number)->flags == SYSCALL_CALL_NO_RETURN &&
+	    (state || (state = state_create(task))) && !state->is_recorded &&
+	    call_load(&state->call, number, task, regs, NULL))
+		exit_call_record(context, state, task, DRAFT_EXIT);
+}
+
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(task_exit, struct task_struct *task)
 {
@@ -189,10 +231,12 @@ int BPF_PROG(task_exit, struct task_struct *task)
 
 	if (!task_is_target(task, &state) || task->flags & PF_KTHREAD)
 		return 0;
+	state = state ?: state_find(task);
+	exit_call_record_late(ctx, state, task);
 	if (session.enabled && table_entry(SYSCALL_NUMBER_EXITED)->outputs &&
 	    (!state || state->role != ROLE_WAITING) && process_claim_end(task))
 		process_record_end(ctx, task);
-	if (!state && !(state = state_find(task)))
+	if (!state)
 		return 0;
 	if (state->in_call)
 		count_missed();
