@@ -22,7 +22,7 @@ static int format_compile(const struct event_def *def, struct plan **plan, struc
 	size_t size;
 	int code;
 
-	if (def->kind == EVENT_PROBE && !def->tracepoint[0])
+	if (def->kind == EVENT_PROBE)
 		return probe_layout_compile(&def->probe, plan) < 0 ? error_no_memory(error) : 0;
 	if (def->kind == EVENT_SYSCALL)
 		return plan_compile_call(syscall_of(def), plan) < 0 ? error_no_memory(error) : 0;
