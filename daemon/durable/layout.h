@@ -26,7 +26,9 @@
 	ROW(DURABLE_ANALYSIS, 13, 1)                                                                         \
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 1)                                                                            \
-	ROW(DURABLE_COUNTERS, 16, 1)
+	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
+	ROW(DURABLE_SYSCALLS, 17, 1) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)
 
 #define DURABLE_ROW_ID(name, id, version) name = (id),
 enum durable_id {

@@ -145,4 +145,4 @@ static inline const struct event_def *producer_leader(const struct event_def *de
 	return def->leader >= 0 ? &defs[def->leader] : def;
 }
 
-extern const struct producer_ops perf_producer, hwtrace_producer;
+extern const struct producer_ops perf_producer, hwtrace_producer, syscall_producer;

@@ -4,6 +4,7 @@
 static const struct producer_ops *const kinds[PRODUCERS_MAX + 1] = {
 	&perf_producer,
 	&hwtrace_producer,
+	&syscall_producer,
 };
 
 static bool kind_is_needed(const struct producer_ops *ops, const struct event_def *defs, size_t count)

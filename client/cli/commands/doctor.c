@@ -1,6 +1,7 @@
 #include "client/cli/command.h"
 #include "client/cli/exec_helper.h"
 #include "client/cli/print_reply.h"
+#include "client/cli/private_daemon.h"
 #include "proto/array.h"
 #include "proto/json_get.h"
 #include "proto/quantity.h"
@@ -107,6 +108,41 @@ static void events_check(struct findings *findings, struct connection *connectio
 	json_object_put(result);
 }
 
+/* Has the daemon open a session on its own keeper and close it again, so the answer is the one that a real
+ * session gets. It takes the right to start sessions; for others there is no finding. */
+static void calls_check(struct findings *findings, struct connection *connection, struct json_object *status)
+{
+	struct json_object *params = json_object_new_object();
+	char spec[256];
+	struct error error;
+
+	snprintf(spec, sizeof(spec),
+		 "{\"name\":\"doctor-%d\",\"events\":[\"syscall:openat\"],\"tids\":[%d],\"count\":true}",
+		 getpid(), (int)member_unsigned(status, "pid"));
+	json_object_object_add(params, "spec", json_tokener_parse(spec));
+	if (connection_call(connection, "session.check", params, NULL, &error) == 0)
+		note(findings, "system calls", VERDICT_OK, NULL,
+		     "syscall: events, with paths, command lines and peers");
+	else if (error.code != ERROR_DENIED || strstr(error.message, "syscall:openat"))
+		note(findings, "system calls", VERDICT_LIMITED, NULL, "%s", error.message);
+}
+
+/* A private daemon that cannot start is no finding here: `programs_check` or `rights_check` says why. */
+static void private_calls_check(struct findings *findings, struct endpoint endpoint)
+{
+	struct private_daemon *daemon = NULL;
+	struct connection *connection = NULL;
+	struct json_object *status = NULL;
+	struct error error;
+
+	if (private_daemon_connect(&endpoint, &daemon, &connection, &error) == 0 &&
+	    connection_call(connection, "daemon.status", NULL, &status, &error) == 0)
+		calls_check(findings, connection, status);
+	json_object_put(status);
+	connection_close(connection);
+	private_daemon_release(daemon);
+}
+
 /* Returns true if tracing would use a private daemon, which has only this user's rights. */
 static bool daemon_check(struct findings *findings, const struct endpoint *endpoint)
 {
@@ -125,6 +161,7 @@ static bool daemon_check(struct findings *findings, const struct endpoint *endpo
 	} else {
 		status_check(findings, status);
 		events_check(findings, connection);
+		calls_check(findings, connection, status);
 	}
 	json_object_put(status);
 	connection_close(connection);
@@ -192,7 +229,8 @@ static void features_check(struct findings *findings)
 		  "let a virtual machine see the PMU, or profile with cpu-clock" },
 		{ "Intel PT", PMUS "intel_pt", NULL, "live branch traces",
 		  "it takes an Intel processor, and mostly bare metal" },
-		{ "BTF", "/sys/kernel/btf/vmlinux", NULL, "names for the enum values of some tracepoints",
+		{ "BTF", "/sys/kernel/btf/vmlinux", NULL,
+		  "syscall: events, and names for the enum values of some tracepoints",
 		  "use a kernel with CONFIG_DEBUG_INFO_BTF" },
 		{ "cgroup v2", "/proc/self/mounts", " cgroup2 ", "units and containers in samples",
 		  "mount cgroup2, as systemd does" },
@@ -254,8 +292,10 @@ static int doctor_run(struct options *options)
 	bool absent = daemon_check(&findings, &options->endpoint);
 
 	json_object_object_add(result, "findings", findings.list);
-	if (absent)
+	if (absent) {
 		rights_check(&findings);
+		private_calls_check(&findings, options->endpoint);
+	}
 	if (!options->endpoint.host) {
 		kernel_check(&findings);
 		features_check(&findings);

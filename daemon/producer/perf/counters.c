@@ -28,6 +28,7 @@ struct counters_state {
 };
 
 DURABLE_LAYOUT(DURABLE_COUNTERS, struct counters_state);
+DURABLE_LAYOUT(DURABLE_SYSCALL_COUNTERS, struct counters_state);
 
 struct counter {
 	struct reading sum;

@@ -1,0 +1,143 @@
+/* The lines that no record in a ring stands for: losses outside the rings, unfinished calls, and counts. */
+#include "producer/bpf/syscalls_internal.h"
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "decode/sample.h"
+#include "durable/durable.h"
+#include "producer/perf/counters.h"
+#include "proto/spec.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define UNFINISHED_BYTES_PER_PASS (64U << 10)
+
+static struct syscalls_state *state_change(const struct syscalls *self)
+{
+	durable_touch(self->plan->durable, self->state, sizeof(*self->state));
+	return self->state;
+}
+
+static uint64_t counter_read(const __u64 *counter)
+{
+	return __atomic_load_n(counter, __ATOMIC_RELAXED);
+}
+
+/* A full ring is not among these, because capture/ counts that. */
+static void losses_write(struct syscalls *self, struct pipeline *pipeline)
+{
+	const struct syscall_counters *counters = &self->shared->counters;
+	uint64_t dropped = counter_read(&counters->not_sent) + counter_read(&counters->missed);
+	uint64_t unmarked = counter_read(&counters->unmarked), now = clock_now();
+
+	if (dropped > self->state->dropped) {
+		pipeline_lost(pipeline,
+			      &(struct loss){ LOSS_KERNEL, dropped - self->state->dropped, -1,
+					      self->losses_checked, now,
+					      "the kernel did not let the BPF program record these calls" });
+		state_change(self)->dropped = dropped;
+	}
+	if (unmarked > self->state->unmarked) {
+		pipeline_lost_target(pipeline, self->losses_checked, 0,
+				     "the kernel had no memory to follow a task, so its calls are missing");
+		state_change(self)->unmarked = unmarked;
+	}
+	self->losses_checked = now;
+}
+
+void syscalls_stop(struct producer *producer)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	if (!self->shared || self->unfinished.time)
+		return;
+	if (!self->shared->ended_at)
+		self->shared->ended_at = clock_now();
+	self->unfinished.time = self->shared->ended_at;
+	if (!self->plan->spec->count)
+		self->unfinished.failure =
+			fd_read_all(keeper_open_part(self->plan->session, KEEPER_PART_UNFINISHED),
+				    UNFINISHED_BYTES_MAX, &self->unfinished.items, &self->unfinished.size);
+}
+
+static void unfinished_feed(const struct syscalls *self, struct pipeline *pipeline,
+			    const struct syscall_unfinished *item, const char *record)
+{
+	struct sample sample = {
+		.event = self->plan->events[self->first],
+		.misc = PERF_RECORD_MISC_KERNEL,
+		.pid = (int32_t)item->pid,
+		.tid = (int32_t)item->tid,
+		.cpu = (int32_t)item->cpu,
+		/* A call that was returning as the session ended may have a record with a later time. */
+		.time = MAX(self->unfinished.time, output_totals(pipeline->output)->latest),
+		.period = 1,
+		.cgroup = item->cgroup,
+		.raw = { (const unsigned char *)record, item->size },
+	};
+
+	pipeline_feed_sample(pipeline, &sample);
+	state_change(self)->unfinished_tid = item->tid;
+}
+
+/* Returns whether more are left. */
+static bool unfinished_write(struct syscalls *self, struct pipeline *pipeline)
+{
+	size_t *next = &self->unfinished.next, size = self->unfinished.size;
+	size_t pass_end = *next + UNFINISHED_BYTES_PER_PASS;
+	struct syscall_unfinished item;
+	char reason[128];
+
+	if (self->unfinished.failure) {
+		snprintf(reason, sizeof(reason), "the unfinished calls could not be listed: %s",
+			 self->unfinished.failure == -EFBIG ? "there are too many"
+							    : strerror(-self->unfinished.failure));
+		pipeline_lost(pipeline, &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, -1, self->unfinished.time,
+							.reason = reason });
+		self->unfinished.failure = 0;
+	}
+	while (*next + sizeof(item) <= size) {
+		if (*next >= pass_end)
+			return true;
+		memcpy(&item, self->unfinished.items + *next, sizeof(item));
+		*next += sizeof(item) + item.size;
+		if (*next <= size && item.tid > self->state->unfinished_tid)
+			unfinished_feed(self, pipeline, &item, self->unfinished.items + *next - item.size);
+	}
+	return false;
+}
+
+bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64_t until)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	if (!self->shared)
+		return false;
+	losses_write(self, pipeline);
+	return until == UINT64_MAX && unfinished_write(self, pipeline);
+}
+
+void syscalls_write_counts(struct syscalls *self)
+{
+	const struct producer_plan *plan = self->plan;
+	struct syscalls_state *state = state_change(self);
+	uint64_t now = clock_now();
+
+	state->enabled_ns += self->enabled_ns + (self->enabled_since ? now - self->enabled_since : 0);
+	state->counted_at = now;
+	self->enabled_ns = 0;
+	self->enabled_since = self->enabled_since ? now : 0;
+	for (size_t i = 0; i < plan->count; i++) {
+		uint64_t count = 0;
+
+		if (!syscall_producer.claims(&plan->defs[i]))
+			continue;
+		for (size_t cpu = 0; cpu < self->count_cpus; cpu++)
+			count += counter_read(&self->counts[cpu][i]);
+		counters_add(self->counters, i, count, state->enabled_ns);
+	}
+	counters_write(self->counters, plan->events, plan->pipeline->output, plan->pipeline->encoder, now);
+}

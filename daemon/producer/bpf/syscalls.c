@@ -1,0 +1,279 @@
+#include "producer/bpf/syscalls_internal.h"
+
+#include "base/clock.h"
+#include "capture/capture.h"
+#include "durable/durable.h"
+#include "pipeline/syscall_table.h"
+#include "producer/perf/counters.h"
+#include "proto/spec.h"
+
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* The keeper has one for each of a session's programs, links and maps. */
+#define PROGRAM_DESCRIPTORS 32
+/* The programs as the kernel keeps them, and its state for a few thousand tasks. */
+#define PROGRAM_BYTES (2U << 20)
+/* Where the programs put records together. */
+#define SCRATCH_BYTES_PER_CPU (128U << 10)
+
+DURABLE_LAYOUT(DURABLE_SYSCALLS, struct syscalls_state, struct syscall_session, struct syscall_record);
+
+/* A ring's kind is also the number of the output that writes to it. */
+_Static_assert(RING_KINDS <= SYSCALL_OUTPUTS, "each kind of ring needs an output");
+_Static_assert(CATALOG_EVENTS_MAX <= SYSCALL_EVENTS, "each event needs a count");
+
+static bool syscalls_claims(const struct event_def *def)
+{
+	return def->kind == EVENT_SYSCALL;
+}
+
+static struct producer_cost syscalls_cost(const struct spec *spec, size_t event_count)
+{
+	return (struct producer_cost){
+		.durable = sizeof(struct syscalls_state) +
+			   (spec->count ? counters_durable_size(event_count) : 0),
+		.kernel = PROGRAM_BYTES + sizeof(struct syscall_session) +
+			  (spec->count ? 0 : UNFINISHED_BYTES_MAX),
+		.locked_per_cpu = SCRATCH_BYTES_PER_CPU + (spec->count ? SYSCALL_EVENTS * sizeof(__u64) : 0),
+	};
+}
+
+static void shared_unmap(struct syscalls *self)
+{
+	if (self->shared)
+		munmap(self->shared, sizeof(*self->shared));
+	if (self->counts)
+		munmap((void *)self->counts, self->count_cpus * sizeof(*self->counts));
+	self->shared = NULL;
+	self->counts = NULL;
+}
+
+static void syscalls_free(struct producer *producer)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	shared_unmap(self);
+	free(self->unfinished.items);
+	free(self->counters);
+	free(self);
+}
+
+static int plan_check(const struct producer_plan *plan, struct error *error)
+{
+	for (uint32_t i = 0; i < plan->count && plan->spec->count; i++)
+		if (syscalls_claims(&plan->defs[i]) && !syscall_table_filter_is_exact(plan, i))
+			return error_set(
+				error, ERROR_UNSUPPORTED,
+				"cannot count \"%s\" with this filter: calls are counted in the kernel, "
+				"which tests only numbers and comm; use a counter metric",
+				plan->defs[i].name);
+	return 0;
+}
+
+static int syscalls_create(const struct producer_plan *plan, struct producer **producer, struct error *error)
+{
+	struct syscalls_state *state = durable_part(plan->durable, DURABLE_SYSCALLS, sizeof(*state));
+	const struct counters_setup counting = {
+		plan->spec, plan->defs, plan->count, plan->durable, DURABLE_SYSCALL_COUNTERS, syscalls_claims
+	};
+	struct syscalls *self;
+
+	if (plan_check(plan, error) < 0)
+		return -1;
+	self = state ? calloc(1, sizeof(*self)) : NULL;
+	if (!self || (plan->spec->count && counters_new(&counting, clock_now(), &self->counters) < 0)) {
+		free(self);
+		return error_no_memory(error);
+	}
+	self->producer.ops = &syscall_producer;
+	self->plan = plan;
+	self->state = state;
+	while (!syscalls_claims(&plan->defs[self->first]))
+		self->first++;
+	*producer = &self->producer;
+	return 0;
+}
+
+/* Closes `fd`, because the mapping keeps the map. Returns NULL on failure, with errno set. */
+static void *map_share(int fd, size_t size)
+{
+	void *at = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	int code = errno;
+
+	close(fd);
+	errno = code;
+	return at == MAP_FAILED ? NULL : at;
+}
+
+static int counts_map(struct syscalls *self)
+{
+	int cpus = libbpf_num_possible_cpus();
+	int fd = cpus < 0 ? cpus : keeper_open_part(self->plan->session, KEEPER_PART_COUNTS);
+
+	if (fd < 0)
+		return fd;
+	self->count_cpus = (size_t)cpus;
+	self->counts = map_share(fd, self->count_cpus * sizeof(*self->counts));
+	return self->counts ? 0 : -errno;
+}
+
+static int syscalls_adopt(struct producer *producer, const struct keeper_item *item)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	self->shared = map_share(item->fd, sizeof(*self->shared));
+	if (!self->shared)
+		return -errno;
+	self->handle = item->handle;
+	if (self->shared->enabled)
+		self->enabled_since = self->state->counted_at ? self->state->counted_at : clock_now();
+	return self->counters ? counts_map(self) : 0;
+}
+
+static void syscalls_enable(struct producer *producer, bool enabled)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	if (!self->shared)
+		return;
+	__atomic_store_n(&self->shared->enabled, enabled, __ATOMIC_SEQ_CST);
+	if (self->enabled_since)
+		self->enabled_ns += clock_now() - self->enabled_since;
+	self->enabled_since = enabled ? clock_now() : 0;
+}
+
+static int table_fill(const struct syscalls *self)
+{
+	const struct producer_plan *plan = self->plan;
+	uint8_t outputs[CATALOG_EVENTS_MAX];
+
+	for (size_t i = 0; i < plan->count; i++)
+		outputs[i] = plan->spec->count ? SYSCALL_OUTPUT_COUNT
+					       : plan->drained[i] << RING_SAMPLES | plan->spec->recorder
+											    << RING_RECORDER;
+	return syscall_table_fill(plan, outputs, self->shared);
+}
+
+static int programs_load(struct syscalls *self, struct error *error)
+{
+	enum keeper_obstacle obstacle;
+	struct keeper_item item;
+	int result = keeper_load_programs(self->plan->session, (struct keeper_tag){ { HELD_PROGRAMS } },
+					  self->plan->spec->count, &item, &obstacle);
+
+	if (result == 0)
+		result = syscalls_adopt(&self->producer, &item);
+	if (result < 0)
+		return syscalls_explain_load(&self->plan->defs[self->first], result, obstacle, error);
+	self->losses_checked = clock_now();
+	return table_fill(self) < 0 ? error_no_memory(error) : 0;
+}
+
+/* An output is never disabled: a pause stops the programs instead. */
+static int output_open(const struct syscalls *self, int cpu, enum ring_kind kind)
+{
+	static const struct producer_target whole_cpu = { -1, -1 };
+	const struct producer_plan *plan = self->plan;
+	struct keeper_event request = { .attr = plan->defs[self->first].attr };
+	struct event_tag tag = { .ring_kind = kind, .event = self->first, .cpu = cpu };
+	enum keeper_step step;
+	int result;
+
+	if (!capture_has_ring(plan->capture, cpu, kind))
+		return 0;
+	/* The kernel's part of the stack is always the same way into the BPF program. */
+	request.attr.exclude_callchain_kernel = 1;
+	result = capture_open_event(plan->capture, &whole_cpu, &request, tag, &step);
+	if (result < 0)
+		return result;
+	return keeper_set_output(plan->session, (uint32_t)cpu * SYSCALL_OUTPUTS + kind,
+				 event_table_last(capture_events(plan->capture))->handle);
+}
+
+static int outputs_open(struct syscalls *self, const struct cpu_set *cpus, struct error *error)
+{
+	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
+		int result;
+
+		if (cpu_set_has(&self->opened, cpu))
+			continue;
+		result = output_open(self, cpu, RING_SAMPLES);
+		if (result == 0)
+			result = output_open(self, cpu, RING_RECORDER);
+		/* A CPU that has just gone offline gets its outputs when it is back. */
+		if (result < 0 && result != -ENODEV)
+			return catalog_explain_open(&self->plan->defs[self->first], result, error);
+		cpu_set_add(&self->opened, cpu);
+	}
+	return 0;
+}
+
+/* Only the first thread of a target makes work here. */
+static int syscalls_open(struct producer *producer, const struct producer_target *target,
+			 const struct cpu_set *cpus, bool enabled, struct error *error)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+	const struct producer_plan *plan = self->plan;
+
+	if ((!self->shared && programs_load(self, error) < 0) || outputs_open(self, cpus, error) < 0 ||
+	    syscalls_aim(self, target, error) < 0)
+		return -1;
+	/* The programs themselves wait for a command's exec. */
+	if (enabled || (plan->spec->on_exec && capture_is_starting(plan->capture)))
+		syscalls_enable(producer, true);
+	return 1;
+}
+
+/* New outputs take the place of the old in one step, so those stay open until then. */
+static void syscalls_close(struct producer *producer, const struct cpu_set *cpus)
+{
+	(void)cpus;
+	((struct syscalls *)producer)->opened = (struct cpu_set){ 0 };
+}
+
+static bool syscalls_has_tasks(const struct producer *producer)
+{
+	const struct syscall_session *shared = ((const struct syscalls *)producer)->shared;
+
+	return shared && __atomic_load_n(&shared->live_tasks, __ATOMIC_RELAXED) > 0;
+}
+
+static size_t syscalls_descriptors(const struct producer *producer)
+{
+	return ((const struct syscalls *)producer)->shared ? PROGRAM_DESCRIPTORS : 0;
+}
+
+static void syscalls_report(struct producer *producer)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	if (self->shared && self->counters)
+		syscalls_write_counts(self);
+	/* A recorder that has ended keeps its rings for snapshots, but needs no programs. */
+	if (self->shared && self->plan->spec->recorder) {
+		shared_unmap(self);
+		keeper_release(self->plan->session, self->handle);
+	}
+}
+
+const struct producer_ops syscall_producer = {
+	.role = HELD_PROGRAMS,
+	.picks_tasks = true,
+	.claims = syscalls_claims,
+	.cost = syscalls_cost,
+	.create = syscalls_create,
+	.free = syscalls_free,
+	.open = syscalls_open,
+	.enable = syscalls_enable,
+	.stop = syscalls_stop,
+	.has_tasks = syscalls_has_tasks,
+	.close = syscalls_close,
+	.adopt = syscalls_adopt,
+	.descriptors = syscalls_descriptors,
+	.drain = syscalls_drain,
+	.report = syscalls_report,
+};
