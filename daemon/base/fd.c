@@ -2,6 +2,7 @@
 
 #include "proto/array.h"
 
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -59,4 +60,25 @@ struct dirent *folder_next_subfolder(DIR *folder)
 		    strcmp(entry->d_name, "..") != 0)
 			return entry;
 	return NULL;
+}
+
+bool path_cut_deleted(char *path)
+{
+	char *mark = strrchr(path, ' ');
+
+	if (!mark || strcmp(mark, " (deleted)") != 0)
+		return false;
+	*mark = '\0';
+	return true;
+}
+
+void fd_path(int fd, char path[PATH_MAX])
+{
+	char link[32];
+	ssize_t size;
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	size = readlink(link, path, PATH_MAX - 1);
+	path[MAX(size, 0)] = '\0';
+	path_cut_deleted(path);
 }

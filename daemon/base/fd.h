@@ -5,6 +5,8 @@
 #pragma once
 
 #include <dirent.h>
+#include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 /* Reads up to `limit` bytes (-EFBIG beyond) into `*text`, which the caller frees, and adds a NUL. `size` may
@@ -17,3 +19,10 @@ DIR *fd_to_folder(int fd);
 
 /* The next entry that is a folder, apart from "." and "..". NULL at the end, or if `folder` is NULL. */
 struct dirent *folder_next_subfolder(DIR *folder);
+
+/* Removes the " (deleted)" that the kernel puts behind the path of such a file, and returns whether it did.
+ */
+bool path_cut_deleted(char *path);
+
+/* Where an open file is, or was before it was deleted; empty on failure. This one call only borrows `fd`. */
+void fd_path(int fd, char path[PATH_MAX]);

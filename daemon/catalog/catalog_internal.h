@@ -60,6 +60,8 @@ struct event_words {
 
 /* syntax.c */
 size_t syntax_event_length(const char *text);
+/* The colon between the two in the PATH:FUNCTION of a user probe, or NULL. */
+const char *syntax_probe_colon(const char *text);
 int syntax_split(const char *text, struct event_words *words, struct error *error);
 bool syntax_number(const char *text, uint64_t *value);
 /* Cuts the next NAME[=VALUE] off `*list`. `*value` is NULL without one. False at the end. */

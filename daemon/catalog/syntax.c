@@ -1,5 +1,6 @@
 /* The grammar that all kinds of events share: lists, terms and modifiers. */
 #include "catalog/catalog_internal.h"
+#include "proto/array.h"
 #include "proto/suggest.h"
 
 #include <ctype.h>
@@ -11,15 +12,65 @@
 
 #define PRECISE_MAX 3
 
-/* A comma belongs to the event between a PMU's slashes, and in a probe's path. */
+/* The length of the word "operator" at `at` with its symbol, if that looks like a bracket or a comma. */
+static size_t operator_length(const char *at)
+{
+	static const char *const symbols[] = { "<=>", "<<", ">>", "<", ">", "," };
+	size_t word = strlen("operator");
+
+	if (strncmp(at, "operator", word) != 0 || at[-1] != ':')
+		return 0;
+	for (size_t i = 0; i < ARRAY_LENGTH(symbols); i++)
+		if (!strncmp(at + word, symbols[i], strlen(symbols[i])))
+			return word + strlen(symbols[i]);
+	return 0;
+}
+
+/* Walks over the PATH:FUNCTION of a user probe, and returns its end. `*colon` is the one between the two, or
+ * NULL. A function's name can hold commas, colons and braces, but only between brackets, as in
+ * shop::two<int, long>, label[abi:cxx11] or main::{{closure}}. Between round, square or curly ones, "<" and
+ * ">" may be operators or arrows, and are not counted. */
+static const char *probe_scan(const char *text, const char **colon)
+{
+	const char *at = strchr(text, ':');
+	size_t brackets = 0, angles = 0;
+
+	for (*colon = NULL; at && *at; at += MAX(operator_length(at), 1)) {
+		if (strchr("([{", *at))
+			brackets++;
+		else if (brackets)
+			brackets -= strchr(")]}", *at) != NULL;
+		else if (*at == '<')
+			angles++;
+		else if (angles)
+			angles -= *at == '>' && at[-1] != '-';
+		else if (*at == ',' || *at == '}')
+			break;
+		/* Go's compiler makes functions such as type:.eq.main.Order. */
+		else if (*at == ':' && at[1] != ':' && at[-1] != ':' &&
+			 !(*colon && (!strncmp(*colon, ":type:", 6) || !strncmp(*colon, ":go:", 4))))
+			*colon = at;
+	}
+	return at ? at : text + strcspn(text, ",}");
+}
+
+const char *syntax_probe_colon(const char *text)
+{
+	const char *colon;
+
+	probe_scan(text, &colon);
+	return colon;
+}
+
+/* A comma belongs to the event between a PMU's slashes, and in a probe's path or function. */
 size_t syntax_event_length(const char *text)
 {
-	const char *at = text;
+	const char *name = text + (text[0] == '!'), *at = text;
 
-	if (kind_by_prefix(text)) {
-		at = strchr(text, ':') + 1;
-		if (text[0] == 'u' && strchr(at, ':'))
-			at = strchr(at, ':');
+	if (kind_by_prefix(name)) {
+		at = strchr(name, ':') + 1;
+		if (name[0] == 'u')
+			return (size_t)(probe_scan(at, &(const char *){ NULL }) - text);
 	} else if (text[0] != '!') {
 		at += strcspn(at, "/,}");
 		if (*at == '/')

@@ -1,10 +1,16 @@
 #include "elf/debug_file.h"
 
+#include "base/fd.h"
+#include "elf/elf_open.h"
 #include "host/keeper_client.h"
+#include "privsep/process_files.h"
 #include "proto/array.h"
 
-#include <elfutils/libdwelf.h>
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
 
 #define DEBUG_ROOT "/usr/lib/debug"
 
@@ -30,13 +36,54 @@ bool debug_file_path(char text[PATH_MAX], size_t attempt, struct bytes id, const
 			around[attempt - 1][1], link) < PATH_MAX;
 }
 
-int debug_file_open_by_id(Elf *elf)
+const char *debug_file_link(Elf *elf, int fd, char link[NAME_MAX + 1])
 {
-	const void *id;
-	ssize_t size = dwelf_elf_gnu_build_id(elf, &id);
-	char path[PATH_MAX];
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	const char *name;
 
-	if (size < 2 || !debug_file_path(path, 0, (struct bytes){ id, (size_t)size }, "", NULL))
+	memset(link, 0, NAME_MAX + 1);
+	while ((name = sections_next(elf, &section, &header)) && strcmp(name, ".gnu_debuglink") != 0)
+		;
+	if (!name || pread(fd, link, MIN(header.sh_size, NAME_MAX), (off_t)header.sh_offset) <= 0)
+		return NULL;
+	return link[0] && !strchr(link, '/') ? link : NULL;
+}
+
+int debug_file_search(int fd, const char *path, const char *link, const int32_t *pids, size_t count)
+{
+	struct mapped_request request = { MAPPED_DEBUG };
+	struct build_id id;
+
+	if (!build_id_from_file(fd, &id))
 		return -ENOENT;
-	return keeper_open_elf(path);
+	for (size_t root = 0; root < count; root++) {
+		request.pid = pids[root];
+		for (size_t attempt = 0;
+		     debug_file_path(request.path, attempt, (struct bytes){ id.bytes, id.size }, path, link);
+		     attempt++) {
+			int debug =
+				strcmp(request.path, path) == 0 ? -ENOENT : keeper_open_mapped(&request, fd);
+
+			if (debug >= 0)
+				return debug;
+			if (debug == -ESRCH)
+				break;
+		}
+	}
+	return -ENOENT;
+}
+
+int debug_file_open(const struct program_file *file)
+{
+	const int32_t pids[] = { file->pid, 0 };
+	char link[NAME_MAX + 1], path[PATH_MAX];
+	Elf *elf = elf_open(file->fd);
+	int debug;
+
+	fd_path(file->fd, path);
+	debug = debug_file_search(file->fd, path, debug_file_link(elf, file->fd, link), pids,
+				  file->pid ? 2 : 1);
+	elf_end(elf);
+	return debug;
 }

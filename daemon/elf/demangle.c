@@ -11,6 +11,7 @@ typedef int demangler(const char *mangled, int options, demangle_callbackref cal
 struct sink {
 	char *text;
 	size_t size;
+	int options;
 	jmp_buf full;
 };
 
@@ -32,13 +33,13 @@ static bool sink_fill(struct sink *sink, demangler *language, const char *mangle
 	sink->size = 0;
 	if (setjmp(sink->full))
 		return true;
-	return language(mangled, DMGL_NO_OPTS, sink_write, sink) != 0;
+	return language(mangled, sink->options, sink_write, sink) != 0;
 }
 
-size_t demangle(const char *name, char text[SYMBOL_NAME_MAX])
+static size_t demangle_with(int options, const char *name, char text[SYMBOL_NAME_MAX])
 {
 	size_t size = (size_t)(strchrnul(name, '@') - name);
-	struct sink sink = { .text = text };
+	struct sink sink = { .text = text, .options = options };
 	char mangled[SYMBOL_NAME_MAX];
 
 	size = MIN(size, sizeof(mangled) - 1);
@@ -52,4 +53,14 @@ size_t demangle(const char *name, char text[SYMBOL_NAME_MAX])
 		memcpy(text, mangled, size);
 	text[size] = '\0';
 	return size;
+}
+
+size_t demangle(const char *name, char text[SYMBOL_NAME_MAX])
+{
+	return demangle_with(DMGL_NO_OPTS, name, text);
+}
+
+void demangle_signature(const char *name, char text[SYMBOL_NAME_MAX])
+{
+	demangle_with(DMGL_PARAMS | DMGL_ANSI | DMGL_RET_DROP, name, text);
 }

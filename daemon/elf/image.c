@@ -85,17 +85,9 @@ static void read_layout(struct image *image, Elf *elf)
 
 static int open_debug_file(Elf *elf, const struct image_source *source)
 {
-	char link[NAME_MAX + 1] = "";
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
-	const char *name;
+	char link[NAME_MAX + 1];
 
-	while ((name = sections_next(elf, &section, &header)) && strcmp(name, ".gnu_debuglink") != 0)
-		;
-	if (name && pread(source->fd, link, MIN(header.sh_size, NAME_MAX), (off_t)header.sh_offset) > 0 &&
-	    link[0] && !strchr(link, '/'))
-		return source->open_debug(source->context, link);
-	return source->open_debug(source->context, NULL);
+	return source->open_debug(source->context, debug_file_link(elf, source->fd, link));
 }
 
 /* Reads a table unless there is a better one already. One that can never fit into memory is left out. */
@@ -272,41 +264,4 @@ bool image_is_entry(const struct image *image, uint64_t offset)
 	uint64_t address;
 
 	return image->entry && address_of(image, offset, &address) && address - image->entry < ENTRY_BYTES;
-}
-
-static void search_tables(Elf *elf, int fd, struct symbol_search *search)
-{
-	int debug_fd;
-
-	symbols_search(elf, fd, SHT_DYNSYM, search);
-	symbols_search(elf, fd, SHT_SYMTAB, search);
-	if (!search->rank && (debug_fd = debug_file_open_by_id(elf)) >= 0) {
-		Elf *debug = elf_open(debug_fd);
-
-		symbols_search(debug, debug_fd, SHT_SYMTAB, search);
-		elf_end(debug);
-		close(debug_fd);
-	}
-}
-
-int image_search(int fd, struct symbol_search *search, uint64_t *offset)
-{
-	struct image image = { 0 };
-	Elf *elf = elf_open(fd);
-
-	if (!elf)
-		return -ENOEXEC;
-	read_layout(&image, elf);
-	if (search->name.typed)
-		search_tables(elf, fd, search);
-	elf_end(elf);
-	if (search->name.typed && !search->rank)
-		return -ENOENT;
-	for (size_t i = 0; i < image.segment_count; i++)
-		if (search->symbol.st_value - image.segments[i].address < image.segments[i].size) {
-			*offset = search->symbol.st_value - image.segments[i].address +
-				  image.segments[i].offset;
-			return 0;
-		}
-	return -EFAULT;
 }

@@ -1,5 +1,5 @@
 /* An image is what stacks need of one ELF file, copied into memory: its layout, symbols and call frame
- * information. `image_search` goes the other way, from a name to code, for probes. */
+ * information. elf/functions.h goes the other way, from a name to code, for probes. */
 #pragma once
 
 #include "elf/symbols.h"
@@ -32,8 +32,3 @@ bool image_find_symbol(struct image *image, uint64_t offset, struct symbol *symb
 struct unwind_rule *image_find_rule(struct image *image, uint64_t offset);
 /* Whether the offset is in the first few instructions of the file's entry point, which has no caller. */
 bool image_is_entry(const struct image *image, uint64_t offset);
-
-/* Finds the file offset of the function that `search` names, without loading an image. Its debug file is
- * searched if the file itself has no match. With NULL for the name, `search->symbol.st_value` is the address
- * to convert. Fails with -ENOEXEC (no ELF file), -ENOENT (no match) or -EFAULT (not in the file's code). */
-int image_search(int fd, struct symbol_search *search, uint64_t *offset);

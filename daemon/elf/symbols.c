@@ -10,12 +10,12 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define STUB_SUFFIX "@plt"
 /* How many later symbols may lie inside a function before its end is no longer found. */
 #define NESTED_MAX 8U
 #define RANKED_NAME_MAX 255U
 /* In .gnu.version: new programs do not link to this version of the symbol. */
 #define VERSION_HIDDEN 0x8000
+#define VERSIONS_MAX 256
 
 struct entry {
 	uint64_t address; /* first, for `address_search` */
@@ -209,11 +209,11 @@ struct symbols *symbols_read_stubs(Elf *elf, int fd, Elf_Scn *table)
 
 static bool entry_show(struct symbols *symbols, struct entry *entry)
 {
-	char text[SYMBOL_NAME_MAX + sizeof(STUB_SUFFIX)];
+	char text[SYMBOL_NAME_MAX + sizeof(SYMBOL_STUB_SUFFIX)];
 	size_t size = demangle(symbols->strings + entry->name, text);
 
 	if (symbols->stubs)
-		memcpy(text + size, STUB_SUFFIX, sizeof(STUB_SUFFIX));
+		memcpy(text + size, SYMBOL_STUB_SUFFIX, sizeof(SYMBOL_STUB_SUFFIX));
 	entry->shown = strdup(text);
 	symbols->shown_size += size + 4 * sizeof(void *);
 	return entry->shown != NULL;
@@ -243,43 +243,66 @@ size_t symbols_memory(const struct symbols *symbols)
 		       : 0;
 }
 
-/* A version after the name, as in memcpy@GLIBC_2.14, need not be typed. */
-static bool search_matches(struct symbol_search *search, const char *name)
+/* The names of the versions that the file defines, by the number that .gnu.version gives a symbol. */
+static void versions_read(Elf *elf, const struct symbols *symbols, const char *names[VERSIONS_MAX])
 {
-	size_t size = strlen(search->name.typed);
-	char text[SYMBOL_NAME_MAX];
+	Elf_Data *data = elf_getdata(sections_find(elf, SHT_GNU_verdef), NULL);
+	GElf_Verdef version;
+	GElf_Verdaux name;
 
-	if (strstr(search->name.typed, "::") && demangle(name, text))
-		name = text;
-	if (!search->rank && labs((long)strlen(name) - (long)size) <= 2)
-		suggestion_offer(&search->name, name);
-	return !strncmp(name, search->name.typed, size) && (!name[size] || name[size] == '@');
+	for (uint64_t at = 0; at < INT32_MAX && gelf_getverdef(data, (int)at, &version);
+	     at += version.vd_next) {
+		if (version.vd_ndx < VERSIONS_MAX && !(version.vd_flags & VER_FLG_BASE) &&
+		    at + version.vd_aux < INT32_MAX &&
+		    gelf_getverdaux(data, (int)(at + version.vd_aux), &name) &&
+		    name.vda_name < symbols->strings_size)
+			names[version.vd_ndx] = symbols->strings + name.vda_name;
+		if (!version.vd_next)
+			break;
+	}
 }
 
-/* A global function wins over a static one, and the version that new programs link to over an old one. */
-void symbols_search(Elf *elf, int fd, GElf_Word type, struct symbol_search *search)
+void symbols_visit(Elf *elf, int fd, GElf_Word type, symbol_visitor *visit, void *context)
 {
-	Elf_Data *versions =
-		type == SHT_DYNSYM ? elf_getdata(sections_find(elf, SHT_GNU_versym), NULL) : NULL;
+	Elf_Data *numbers = type == SHT_DYNSYM ? elf_getdata(sections_find(elf, SHT_GNU_versym), NULL) : NULL;
 	Elf_Scn *table = sections_find(elf, type);
 	struct symbols *symbols = symbols_new(elf, fd, table, &(size_t){ 0 });
-	GElf_Sym symbol;
+	const char *versions[VERSIONS_MAX] = { NULL };
+	struct table_symbol symbol;
 
-	for (int i = 0; symbols && gelf_getsym(elf_getdata(table, NULL), i, &symbol); i++) {
-		const char *name = function_name(symbols, &symbol);
-		GElf_Versym version = 0;
-		bool old;
-		int rank;
+	if (symbols && numbers)
+		versions_read(elf, symbols, versions);
+	for (int i = 0; symbols && gelf_getsym(elf_getdata(table, NULL), i, &symbol.entry); i++) {
+		GElf_Versym number = 0;
+		const char *mark;
 
-		if (!name || !search_matches(search, name))
+		symbol.name = function_name(symbols, &symbol.entry);
+		if (!symbol.name || !symbol.name[0])
 			continue;
-		gelf_getversym(versions, i, &version);
-		old = (version & VERSION_HIDDEN) || (strchr(name, '@') && !strstr(name, "@@"));
-		rank = GELF_ST_BIND(symbol.st_info) == STB_LOCAL ? 1 : old ? 2 : 3;
-		if (rank == search->rank && symbol.st_value != search->symbol.st_value)
-			search->ambiguous = true;
-		if (rank > search->rank)
-			*search = (struct symbol_search){ search->name, rank, false, symbol };
+		/* The dynamic table numbers a symbol's version. The other one writes NAME@OLD or NAME@@NEW.
+		 */
+		gelf_getversym(numbers, i, &number);
+		mark = strchr(symbol.name, '@');
+		symbol.is_old_version = (number & VERSION_HIDDEN) || (mark && mark[1] != '@');
+		number &= (GElf_Versym)~VERSION_HIDDEN;
+		symbol.version = mark			 ? mark + strspn(mark, "@")
+				 : number < VERSIONS_MAX ? versions[number]
+							 : NULL;
+		visit(context, &symbol);
 	}
 	symbols_free(symbols);
+}
+
+void symbols_visit_stubs(Elf *elf, int fd, symbol_visitor *visit, void *context)
+{
+	struct symbols *stubs = symbols_read_stubs(elf, fd, sections_find(elf, SHT_DYNSYM));
+
+	for (size_t i = 0; stubs && i < stubs->count; i++) {
+		const struct entry *entry = &stubs->entries[i];
+		struct table_symbol symbol = { { .st_value = entry->address, .st_size = entry->size },
+					       stubs->strings + entry->name };
+
+		visit(context, &symbol);
+	}
+	symbols_free(stubs);
 }

@@ -1,13 +1,13 @@
-/* The functions of an ELF symbol table: by address for stacks, and by name for probes. A `struct symbols`
+/* The functions of an ELF symbol table: by address for stacks, and one by one for probes. A `struct symbols`
  * needs its file only while it is read. */
 #pragma once
-
-#include "proto/suggest.h"
 
 #include <gelf.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#define SYMBOL_STUB_SUFFIX "@plt"
 
 struct symbols;
 
@@ -30,14 +30,18 @@ void symbols_free(struct symbols *symbols);
 bool symbols_find(struct symbols *symbols, uint64_t address, struct symbol *symbol);
 size_t symbols_memory(const struct symbols *symbols);
 
-/* A search for a function by its name, through any number of tables. Set `name.typed` and zero the rest.
- * A name with "::" is compared with demangled names, and any other with names as the table has them. */
-struct symbol_search {
-	struct suggestion name;
-	int rank;	 /* of the best match so far, or 0 while there is none */
-	bool ambiguous;	 /* a function at another address matches just as well */
-	GElf_Sym symbol; /* the best match */
+/* A symbol that may be a function. Its strings last until the visitor returns. */
+struct table_symbol {
+	GElf_Sym entry;
+	const char *name;    /* as the table has it */
+	const char *version; /* such as "GLIBC_2.14", or NULL */
+	bool is_old_version; /* new programs link to another */
 };
 
-/* Goes on with `search` in the file's SHT_SYMTAB or SHT_DYNSYM section. `elf` may be NULL. */
-void symbols_search(Elf *elf, int fd, GElf_Word type, struct symbol_search *search);
+typedef void symbol_visitor(void *context, const struct table_symbol *symbol);
+
+/* Visits the file's SHT_SYMTAB or SHT_DYNSYM section. `elf` may be NULL. */
+void symbols_visit(Elf *elf, int fd, GElf_Word type, symbol_visitor *visit, void *context);
+
+/* Visits each PLT stub, under the name of the function that it calls. */
+void symbols_visit_stubs(Elf *elf, int fd, symbol_visitor *visit, void *context);

@@ -314,29 +314,10 @@ int file_search_open(struct file_search *search, const struct process *process, 
 int file_search_open_debug(struct file_search *search, const struct process *process, const char *path,
 			   int fd, const char *link)
 {
-	struct mapped_request request = { MAPPED_DEBUG };
 	int32_t roots[ROOTS_MAX];
 	size_t count = roots_of(search, process, roots);
-	struct build_id id;
-	struct bytes id_bytes;
 
-	if (!build_id_from_file(fd, &id))
-		return -ENOENT;
-	id_bytes = (struct bytes){ id.bytes, id.size };
-	for (size_t root = 0; root < count; root++) {
-		request.pid = roots[root];
-		for (size_t attempt = 0; debug_file_path(request.path, attempt, id_bytes, path, link);
-		     attempt++) {
-			int debug = strcmp(request.path, path) == 0 ? -ENOENT
-								    : open_requested(search, &request, fd);
-
-			if (debug >= 0)
-				return debug;
-			if (debug == -ESRCH)
-				break;
-		}
-	}
-	return -ENOENT;
+	return debug_file_search(fd, path, link, roots, count);
 }
 
 int file_search_open_jit(struct file_search *search, const struct process *process)

@@ -1,5 +1,7 @@
 /* A traced process's file: its build id, symbols and call frame information, and a JIT's map in its place. */
+#include "elf/functions.h"
 #include "elf/image.h"
+#include "proto/array.h"
 #include "elf/unwind.h"
 #include "privsep/build_id.h"
 #include "stacks/jit_map.h"
@@ -49,6 +51,7 @@ static void unwind_once(const struct unwind_rule *rule, enum unwind_machine mach
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+	static const char *const names[] = { "main", "a::b", "a::b(int)", "puts@plt", "f@V1" };
 	int fd = memfd_create("input", MFD_CLOEXEC);
 	struct jit_map map = { 0 };
 	struct symbol symbol;
@@ -59,8 +62,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	    image_load(&(struct image_source){ fd, true, open_debug, reserve }, &image) < 0)
 		abort();
 	build_id_from_file(fd, &id);
-	image_search(fd, &(struct symbol_search){ .name.typed = size % 2 ? "main" : "a::b" },
-		     &(uint64_t){ 0 });
+	functions_search(&(struct program_file){ fd },
+			 &(struct function_search){ .name.typed = names[size % ARRAY_LENGTH(names)] });
 	jit_map_update(&map, fd);
 	close(fd);
 	for (uint64_t offset = 0; offset < size; offset += 1 + size / 256) {

@@ -166,6 +166,12 @@ int keeper_open_elf(const char *path)
 	return strcmp(path, HOST_PROGRAM) ? -ENOENT : open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
 }
 
+int keeper_open_mapped(const struct mapped_request *mapped, int given_fd)
+{
+	(void)mapped, (void)given_fd;
+	return -ENOENT;
+}
+
 int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *site, char tracepoint[192])
 {
 	(void)session;

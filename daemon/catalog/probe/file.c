@@ -1,7 +1,6 @@
 /* Finds the file that a probe's path means. */
 #include "catalog/probe/probe_internal.h"
 #include "elf/debug_file.h"
-#include "elf/elf_open.h"
 #include "host/keeper_client.h"
 
 #include <errno.h>
@@ -26,6 +25,7 @@ int probe_file_open(const struct probe_request *request, struct probe_file *file
 				 fd == -ENOEXEC || fd == -EINVAL ? "it is no ELF program or library"
 								 : strerror(-fd));
 	file->fd = fd;
+	file->pid = 0;
 	file->inode = inode_of(fd);
 	snprintf(file->path, sizeof(file->path), "%s", request->path);
 	return 0;
@@ -33,11 +33,7 @@ int probe_file_open(const struct probe_request *request, struct probe_file *file
 
 int probe_file_open_debug(const struct probe_file *file)
 {
-	Elf *elf = elf_open(file->fd);
-	int fd = elf ? debug_file_open_by_id(elf) : -ENOEXEC;
-
-	elf_end(elf);
-	return fd;
+	return debug_file_open(&(struct program_file){ file->fd, file->pid });
 }
 
 bool catalog_probe_is_outdated(const struct event_def *def)

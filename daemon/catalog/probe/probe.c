@@ -7,21 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The last colon that is not half of a C++ or Rust "::". */
-static char *path_end(char *text)
-{
-	char *found = NULL;
-
-	for (char *at = text; (at = strchr(at, ':')); at += strspn(at, ":"))
-		if (at[1] != ':')
-			found = at;
-	return found;
-}
-
 int probe_request_parse(const char *text, struct probe_request *request, struct error *error)
 {
 	const char *rest = strchr(text, ':') + 1;
-	char *end;
+	const char *colon = syntax_probe_colon(rest);
 
 	*request = (struct probe_request){ .text = text,
 					   .kind = text[0] == 'k' ? PROBE_KERNEL : PROBE_USER,
@@ -32,15 +21,13 @@ int probe_request_parse(const char *text, struct probe_request *request, struct 
 			     : error_set(error, ERROR_PARAMS,
 					 "\"%s\" lacks a kernel function; write %sSYMBOL", text, text);
 	}
-	snprintf(request->path, sizeof(request->path), "%s", rest);
-	end = path_end(request->path);
-	if (!end || !end[1] || *rest != '/')
+	if (!colon || !colon[1] || *rest != '/')
 		return error_set(
 			error, ERROR_PARAMS,
 			"\"%s\" needs an absolute path and a function, as in uprobe:/bin/bash:readline",
 			text);
-	*end = '\0';
-	snprintf(request->name, sizeof(request->name), "%s", end + 1);
+	snprintf(request->path, sizeof(request->path), "%.*s", (int)(colon - rest), rest);
+	snprintf(request->name, sizeof(request->name), "%s", colon + 1);
 	return 0;
 }
 

@@ -36,6 +36,7 @@ struct probe_file {
 	int fd;			   /* -1 for a kernel probe */
 	char path[EVENT_NAME_MAX]; /* for messages */
 	uint64_t inode;
+	int32_t pid; /* of a process in whose root directory it lies, or 0 */
 };
 
 /* An address is one that nm shows, and an offset counts from the start of the file. */
