@@ -8,6 +8,7 @@
 #include "host/threads.h"
 #include "privsep/syscall_abi.h"
 #include "proto/hash.h"
+#include "pipeline/masking.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "stream/loss_log.h"
@@ -29,6 +30,9 @@ int pipeline_init(struct pipeline *pipeline, const struct pipeline_setup *setup)
 	if (!pipeline->output || !pipeline->tasks || !pipeline->encoder ||
 	    (setup->live_cgroups && cgroups_new(setup->durable, true, &pipeline->cgroups) < 0) ||
 	    (setup->live_stacks && stacks_new(setup->durable, NULL, &pipeline->stacks) < 0))
+		return -ENOMEM;
+	if (!setup->shows_secrets &&
+	    masking_new(&setup->secret_patterns, setup->events, setup->event_count, &pipeline->masking) < 0)
 		return -ENOMEM;
 	if (setup->hides_kernel_addresses)
 		encoder_hide_kernel_addresses(pipeline->encoder);
@@ -57,6 +61,7 @@ void pipeline_release(struct pipeline *pipeline)
 	if (!pipeline->shares_stages) {
 		analysis_free(pipeline->analysis);
 		call_filters_free(pipeline->filters);
+		masking_free(pipeline->masking);
 		stacks_free(pipeline->stacks);
 		cgroups_free(pipeline->cgroups);
 		encoder_free(pipeline->encoder);
@@ -164,6 +169,8 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 			      record->event ? "a malformed sample" : "a sample of no known event");
 		return;
 	}
+	if (pipeline->masking)
+		masking_apply(pipeline->masking, &sample);
 	if (sample.cpu < 0)
 		sample.cpu = record->cpu;
 	/* Late in a task's exit the kernel gives -1 for its ids. A tracepoint's `common_pid` still has the

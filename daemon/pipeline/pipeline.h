@@ -2,6 +2,7 @@
  * replays all go through it. It is synchronous, and belongs to one thread at a time. */
 #pragma once
 
+#include "decode/secrets.h"
 #include "enrich/tasks.h"
 #include "source/source.h"
 #include "stream/output.h"
@@ -13,6 +14,7 @@ struct cgroups;
 struct durable;
 struct encoder;
 struct loss_log;
+struct masking;
 struct sample;
 struct stacks;
 
@@ -21,6 +23,7 @@ struct pipeline {
 	struct output *output;
 	struct tasks *tasks;
 	struct encoder *encoder;
+	struct masking *masking;	    /* or NULL */
 	struct cgroups *cgroups;	    /* or NULL */
 	struct stacks *stacks;		    /* or NULL */
 	struct analysis *analysis;	    /* or NULL */
@@ -52,6 +55,8 @@ struct pipeline_setup {
 	uint64_t show;			/* the PERF_SAMPLE_* fields that lines show */
 	bool live_cgroups, live_stacks; /* name the cgroups, and resolve the stacks, of this host */
 	bool hides_kernel_addresses;
+	bool shows_secrets;
+	struct secret_patterns secret_patterns;
 	struct traced_event *const *events;
 	size_t event_count;
 };

@@ -222,6 +222,8 @@ static int pipeline_build(struct tracer *tracer)
 		.show = tracer->state->sampling.show,
 		.live_cgroups = !spec->count,
 		.live_stacks = tracer->needs.stacks,
+		.shows_secrets = spec->shows_secrets,
+		.secret_patterns = { spec->mask.words, spec->mask.count },
 		.hides_kernel_addresses = spec->hides_kernel_addresses,
 		.events = tracer->events,
 		.event_count = tracer->event_count,
