@@ -245,7 +245,7 @@ bool field_is_cut(const struct field *field, struct bytes raw)
 	if (field->cutting == CUTTING_FLAGGED)
 		return field_read_integer(field->length, raw, &length) && length >> field->cut_from & 1 &&
 		       field_locate(field, raw, &string);
-	if (!field->cutting || !field_read_string(field, raw, NULL, &string))
+	if (field->form != FORM_TEXT || !field_read_string(field, raw, &(struct text){ 0 }, &string))
 		return false;
 	switch (field->cutting) {
 	case CUTTING_MARKED:

@@ -42,6 +42,8 @@ def test_the_database_has_words_descriptors_and_unfinished_calls(sandbox):
              call("read", fields={"fd": 3, "duration": 3}, names={"fd": "/b"}, cut=["names.fd"],
                   unfinished=True)]
     with contextlib.closing(sqlite3.connect(export(sandbox, "sqlite", lines).path)) as database:
-        assert json.loads(database.execute('SELECT argv FROM "syscall:execve"').fetchone()[0]) == ["sh", HOSTILE]
-        assert database.execute('SELECT fd_name, ret FROM "syscall:read"').fetchall() == [("/a", 1), ("/b", None)]
+        (argv,), = database.execute('SELECT argv FROM "syscall:execve"')
+        assert json.loads(argv) == ["sh", HOSTILE]
+        reads = database.execute('SELECT fd_name, ret FROM "syscall:read"').fetchall()
+        assert reads == [("/a", 1), ("/b", None)]
         assert database.execute("SELECT symbolic FROM fields WHERE cut").fetchall() == [("/b",)]

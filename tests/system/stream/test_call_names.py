@@ -16,7 +16,8 @@ SIZES = {"int": 4, "unsigned int": 4, "pid_t": 4, "uid_t": 4, "umode_t": 2, "siz
 
 
 def listed(daemon, glob):
-    return {event["name"].removeprefix("syscall:") for event in daemon.call("event.list", glob=glob)["events"]}
+    events = daemon.call("event.list", glob=glob)["events"]
+    return {event["name"].removeprefix("syscall:") for event in events}
 
 
 def test_arguments_are_as_in_this_kernels_formats(daemon, sandbox):
