@@ -1,4 +1,4 @@
-"""One session of a kind, target and stacks drawn from a seed, taken through troubles drawn from it too.
+"""One session of an event, kind, target and stacks drawn from a seed, taken through troubles drawn from it.
 
 Whatever is drawn, the calls that the session shows and those that it reports lost must be the calls that were
 made. The workload numbers each call, so this file knows them all without asking the product."""
@@ -14,20 +14,10 @@ from .environment import WORKLOAD, wait_until
 from .lines import numbers, of_type, samples
 from .metrics import total
 from .process import is_alive
-from .workload import LSEEK, NUMBERED_FD, Workload
+from .workload import LSEEK, LSEEK_CALL, NUMBERED_FD, Workload
 
-NUMBERED = {"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}
-RETURN = "syscalls:sys_exit_lseek"
-KINDS = {
-    "stream": {},
-    "tiny rings": {"ring": "16K"},
-    "recorder": {"recorder": True},
-    "count": {"count": True},
-    "counter metric": {"metrics": [{"name": "calls_total", "kind": "counter", "event": LSEEK}]},
-    "paired metric": {"events": [NUMBERED, RETURN],
-                      "pairs": [{"name": "call", "start": LSEEK, "end": RETURN, "key": "tid"}],
-                      "metrics": [{"name": "calls_total", "kind": "counter", "pair": "call"}]},
-}
+EVENTS = (LSEEK, LSEEK_CALL)
+KINDS = ("stream", "tiny rings", "recorder", "count", "counter metric", "paired metric")
 TARGETS = ("process", "command", "thread", "cgroup")
 STACKS = ({}, {"call_graph": "fp"}, {"call_graph": "dwarf", "stack_size": "1K"})
 TROUBLES = ("none", "pause", "reload", "kill")
@@ -35,13 +25,32 @@ ACTIVITIES = ("threads", "forks", "set_id", "rename")
 NOBODY = 65534
 
 
+def spec_of(kind, event):
+    def numbered(name):
+        return {"event": name, "filter": f"fd == {NUMBERED_FD}"}
+
+    # A `syscall:` event is stamped at the return, so it ends a pair that the tracepoint starts.
+    end = numbered(event) if event == LSEEK_CALL else {"event": "syscalls:sys_exit_lseek"}
+    return {"events": [numbered(event)]} | {
+        "stream": {},
+        "tiny rings": {"ring": "16K"},
+        "recorder": {"recorder": True},
+        "count": {"count": True},
+        "counter metric": {"metrics": [{"name": "calls_total", "kind": "counter", "event": event}]},
+        "paired metric": {"events": [numbered(LSEEK), end],
+                          "pairs": [{"name": "call", "start": LSEEK, "end": end["event"], "key": "tid"}],
+                          "metrics": [{"name": "calls_total", "kind": "counter", "pair": "call"}]},
+    }[kind]
+
+
 class Combination:
     def __init__(self, sandbox, daemon, seed):
         self.sandbox, self.daemon, self.name = sandbox, daemon, f"seed-{seed}"
         chance = random.Random(seed)
-        # Any 24 seeds in a row have each kind on each target.
-        self.kind = list(KINDS)[seed % len(KINDS)]
+        # Any 48 seeds in a row have each kind on each target with each event.
+        self.kind = KINDS[seed % len(KINDS)]
         self.target = TARGETS[seed // len(KINDS) % len(TARGETS)]
+        self.event = EVENTS[seed // (len(KINDS) * len(TARGETS)) % len(EVENTS)]
         self.stacks = {} if self.kind == "count" else chance.choice(STACKS)
         self.rounds = [(chance.choice(TROUBLES), chance.choice(ACTIVITIES)) for _ in range(4)]
         self.comm = "workload"
@@ -50,7 +59,8 @@ class Combination:
         self.set_id_pids = []  # of the programs that the kernel took the session's events from
 
     def __str__(self):
-        return f"{self.name}: {self.kind} on a {self.target}, stacks {self.stacks}, rounds {self.rounds}"
+        return (f"{self.name}: {self.kind} of {self.event} on a {self.target}, stacks {self.stacks}, "
+                f"rounds {self.rounds}")
 
     def run(self):
         self.start()
@@ -66,7 +76,7 @@ class Combination:
     def start(self):
         cgroup = self.target == "cgroup" and Cgroup(self.sandbox)
         self.workload = workload = Workload(self.sandbox, wrapper=cgroup.wrapper if cgroup else ())
-        spec = {"events": [NUMBERED]} | KINDS[self.kind] | self.stacks
+        spec = spec_of(self.kind, self.event) | self.stacks
         if self.target == "command":
             self.daemon.start(self.name, workload, on_exec=True, **spec)
             workload.run(f"exec={WORKLOAD} serve")
@@ -127,8 +137,9 @@ class Combination:
             os.chown(program, NOBODY, NOBODY)
             program.chmod(0o4755)
         pid = self.workload.run(f"detach exec={program} name=waiting gate name=set-id calls=10").child
-        self.expect_tasks(1, 10, "set-id", traced=self.target == "cgroup")
-        if self.target in ("process", "command"):
+        followed = self.target == "cgroup" or (self.event == LSEEK_CALL and self.kind != "paired metric")
+        self.expect_tasks(1, 10, "set-id", traced=followed)
+        if self.target != "thread" and not followed:
             self.set_id_pids.append(pid)
 
         def finish():

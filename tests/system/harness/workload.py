@@ -9,6 +9,7 @@ from .environment import PATIENCE, WORKLOAD
 from .process import children
 
 LSEEK = "syscalls:sys_enter_lseek"
+LSEEK_CALL = "syscall:lseek"
 NUMBERED_FD = 100
 
 Progress = collections.namedtuple("Progress", "next child ns")
