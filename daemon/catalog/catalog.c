@@ -23,7 +23,7 @@
 const struct kind_info catalog_kinds[] = {
 	[EVENT_TRACEPOINT] = { "tracepoint", .takes_filter = true },
 	[EVENT_PROBE] = { "probe", .takes_filter = true, .resolve = probe_resolve,
-			  .prefixes = { "uprobe:", "uretprobe:", "kprobe:", "kretprobe:" } },
+			  .prefixes = { "uprobe:", "uretprobe:", "kprobe:", "kretprobe:", "usdt:" } },
 	[EVENT_SOFTWARE] = { "software" },
 	[EVENT_HARDWARE] = { "hardware" },
 	[EVENT_PMU] = { "pmu" },
@@ -141,7 +141,7 @@ static int head_resolve(struct resolver *resolver, struct event_words *words)
 	return result;
 }
 
-static bool name_is_excluded(struct resolver *resolver, const char *name)
+bool resolver_excludes(struct resolver *resolver, const char *name)
 {
 	bool excluded = false;
 
@@ -157,7 +157,7 @@ static void excluded_drop(struct resolver *resolver, size_t first)
 	size_t kept = first;
 
 	for (size_t i = first; i < resolver->count; i++)
-		if (!name_is_excluded(resolver, resolver->defs[i].name))
+		if (!resolver_excludes(resolver, resolver->defs[i].name))
 			memmove(&resolver->defs[kept++], &resolver->defs[i], sizeof(*resolver->defs));
 	resolver->count = kept;
 }
@@ -175,7 +175,7 @@ static int event_resolve(struct resolver *resolver, const char *text)
 		return result;
 	}
 	if (kind)
-		return name_is_excluded(resolver, text) ? 0 : kind->resolve(resolver, text);
+		return resolver_excludes(resolver, text) ? 0 : kind->resolve(resolver, text);
 	if (syntax_split(text, &words, resolver->error) < 0)
 		return -1;
 	if (words.has_terms)

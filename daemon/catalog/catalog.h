@@ -10,6 +10,7 @@
 #include "proto/cpu_set.h"
 #include "proto/error.h"
 
+#include <errno.h>
 #include <stdbool.h>
 
 struct json_object;
@@ -81,6 +82,10 @@ int catalog_describe(const char *name, const char *args, struct json_object **re
 
 /* The message for an event with a `refusal`. It takes the event's name and the errno's text. */
 #define CATALOG_SKIPPED_FORMAT "skipped \"%s\", which the kernel refuses to open: %s"
+
+/* The `refusal` of a static probe that its note rules out, and its message, which takes the event's name. */
+#define CATALOG_BAD_NOTE (-EBADMSG)
+#define CATALOG_BAD_NOTE_FORMAT "skipped \"%s\", which cannot be probed; perfstream describe says why"
 
 /* Says why the kernel refused to open `def` with the negative errno `code`, and what to do. Returns -1. */
 int catalog_explain_open(const struct event_def *def, int code, struct error *error);

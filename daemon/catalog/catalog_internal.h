@@ -5,6 +5,7 @@
 
 #define EVENT_NAME_MAX sizeof(((struct event_def *)0)->name)
 
+#define GLOB_CHARACTERS "*?["
 #define EXCLUSIONS_MAX 256
 
 /* A !GLOB in a list of events. */
@@ -28,6 +29,9 @@ struct resolver {
 /* Appends an event. NULL, with the error set, where it does not fit. Valid until the next call. */
 struct event_def *resolver_add(struct resolver *resolver, enum event_kind kind, const char *name);
 
+/* Whether a !GLOB of the session matches the name. */
+bool resolver_excludes(struct resolver *resolver, const char *name);
+
 /* Receives the names of a listing. */
 struct name_sink {
 	void (*take)(void *context, const char *name, enum event_kind kind);
@@ -43,7 +47,7 @@ struct kind_info {
 	bool takes_filter;
 	/* A name that begins with one of these goes to `resolve` whole. Kinds without a prefix share the
 	 * syntax of `struct event_words`, and `head_resolve` tries them in turn. */
-	const char *prefixes[4];
+	const char *prefixes[5];
 	int (*resolve)(struct resolver *resolver, const char *text);
 };
 
@@ -88,6 +92,10 @@ int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
 
 /* probe/probe.c */
 int probe_resolve(struct resolver *resolver, const char *text);
+
+/* probe/listing.c. Gives what matches uprobe:PATH:GLOB or usdt:PATH:GLOB. Returns 0, or -1 with the error
+ * set. */
+int probe_list(const char *glob, const struct name_sink *sink, struct error *error);
 
 /* syscall.c */
 int syscall_resolve(struct resolver *resolver, const char *text);

@@ -84,6 +84,25 @@ static void listing_take(void *context, const char *name, enum event_kind kind)
 		json_object_array_add(listing->events, entry_new(name, kind));
 }
 
+static void entry_add(void *context, const char *name, enum event_kind kind)
+{
+	json_object_array_add(context, entry_new(name, kind));
+}
+
+/* User probes are listed for one file at a time, and only when the glob names one. */
+static int file_list(const char *glob, struct json_object **result, struct error *error)
+{
+	struct json_object *events = json_object_new_array();
+
+	if (probe_list(glob, &(struct name_sink){ entry_add, events }, error) < 0) {
+		json_object_put(events);
+		return -1;
+	}
+	*result = json_object_new_object();
+	json_object_object_add(*result, "events", events);
+	return 0;
+}
+
 int catalog_list(const char *glob, struct json_object **result, struct error *error)
 {
 	char pattern[EVENT_NAME_MAX + 2];
@@ -96,6 +115,8 @@ int catalog_list(const char *glob, struct json_object **result, struct error *er
 
 	if (strlen(typed) >= EVENT_NAME_MAX)
 		return catalog_explain_long(typed, error);
+	if (kind_by_prefix(typed) == &catalog_kinds[EVENT_PROBE] && typed[0] == 'u')
+		return file_list(typed, result, error);
 	listing.events = json_object_new_array();
 	snprintf(pattern, sizeof(pattern), "%s%s%s", any, typed, any);
 	builtin_list(&sink);

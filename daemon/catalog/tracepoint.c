@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define GLOB_CHARACTERS "*?["
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 int tracepoint_read_id(struct event_def *def)

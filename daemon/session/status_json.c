@@ -135,7 +135,9 @@ struct json_object *status_json_new(const struct tracer *tracer, bool running)
 			    state->ring_bytes[tracer->spec->recorder ? RING_RECORDER : RING_SAMPLES]);
 	member_set_unsigned(info, "backlog", state->backlog_bytes);
 	for (const struct event_def *def = tracer->defs; def < tracer->defs + tracer->event_count; def++)
-		if (def->refusal)
+		if (def->refusal == CATALOG_BAD_NOTE)
+			status_json_warn(info, CATALOG_BAD_NOTE_FORMAT, def->name);
+		else if (def->refusal)
 			status_json_warn(info, CATALOG_SKIPPED_FORMAT, def->name, strerror(-def->refusal));
 	json_object_object_add(info, "spec", json_tokener_parse(tracer->given));
 	if (running && tracer->cgroup_target &&

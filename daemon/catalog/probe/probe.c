@@ -1,5 +1,5 @@
 /* Reads a probe's name, and takes it through the steps that probe_internal.h lists. */
-#include "catalog/probe/probe_internal.h"
+#include "catalog/probe/usdt.h"
 #include "proto/spec.h"
 
 #include <stdio.h>
@@ -15,6 +15,8 @@ int probe_request_parse(const char *text, struct probe_request *request, struct 
 	*request = (struct probe_request){ .text = text,
 					   .kind = text[0] == 'k' ? PROBE_KERNEL : PROBE_USER,
 					   .on_return = text[1] == 'r' };
+	if (text[1] == 's')
+		return probe_usdt_parse(rest, request, error);
 	if (request->kind == PROBE_KERNEL) {
 		snprintf(request->name, sizeof(request->name), "%s", rest);
 		return *rest ? 0
@@ -51,6 +53,8 @@ static int sites_of(const struct probe_request *request, const struct probe_file
 {
 	if (request->kind == PROBE_KERNEL)
 		return kernel_sites_of(request, sites, error);
+	if (request->kind == PROBE_STATIC)
+		return probe_usdt_sites(request, file, sites, error);
 	if (probe_function_find(file, request->name, &sites->function, error) < 0)
 		return -1;
 	return probe_sites_find(request, file, sites, error);
@@ -76,23 +80,31 @@ int probe_create(const struct probe_request *request, const struct probe_file *f
 	return result;
 }
 
-int probe_resolve(struct resolver *resolver, const char *text)
+int probe_request_resolve(struct resolver *resolver, const struct probe_request *request)
 {
 	struct probe_file file = { .fd = -1 };
-	struct probe_request request;
 	struct event_def *def;
 	int result;
+
+	if (request->kind != PROBE_KERNEL && probe_file_open(request, &file, resolver->error) < 0)
+		return -1;
+	def = resolver_add(resolver, EVENT_PROBE, request->text);
+	result = def ? probe_create(request, &file, resolver->session, def, resolver->error) : -1;
+	if (file.fd >= 0)
+		close(file.fd);
+	return result;
+}
+
+int probe_resolve(struct resolver *resolver, const char *text)
+{
+	struct probe_request request;
 
 	if (probe_request_parse(text, &request, resolver->error) < 0)
 		return -1;
 	request.spec = resolver->spec;
 	request.args = resolver->origin->args;
 	request.filter = resolver->origin->filter;
-	if (request.kind != PROBE_KERNEL && probe_file_open(&request, &file, resolver->error) < 0)
-		return -1;
-	def = resolver_add(resolver, EVENT_PROBE, text);
-	result = def ? probe_create(&request, &file, resolver->session, def, resolver->error) : -1;
-	if (file.fd >= 0)
-		close(file.fd);
-	return result;
+	if (request.kind == PROBE_STATIC && strpbrk(request.name, GLOB_CHARACTERS))
+		return probe_usdt_expand(resolver, &request);
+	return probe_request_resolve(resolver, &request);
 }

@@ -3,6 +3,7 @@
  *   file.c       the path to an open file
  *   function.c   the name to a function in that file
  *   sites.c      the function to the instructions that get a probe
+ *   usdt.c       in the place of those two: a static probe's name to its sites
  *   arguments.c  the sites and --args to the event's fields, and what each site fetches for them
  *   register.c   all of that to the keeper
  *
@@ -30,6 +31,7 @@ struct probe_request {
 	char name[EVENT_NAME_MAX]; /* a function, an address or PROVIDER:NAME */
 	const struct spec *spec;
 	const char *args, *filter; /* or NULL */
+	struct usdt_file *usdt;	   /* the notes that a glob has read already, or NULL */
 };
 
 struct probe_file {
@@ -92,6 +94,9 @@ struct probe_sites {
 /* probe.c. Cuts up `text`, which begins with a probe's prefix. The caller sets `spec`, `args` and `filter`.
  */
 int probe_request_parse(const char *text, struct probe_request *request, struct error *error);
+
+/* Takes all steps, and adds one event. */
+int probe_request_resolve(struct resolver *resolver, const struct probe_request *request);
 
 /* Takes all steps after the first. It sets `def->probe`, and unless `session` is 0 it makes a new event in
  * tracefs and sets `def->tracepoint` and the attr's type and config. */
