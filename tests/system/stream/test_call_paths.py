@@ -77,7 +77,7 @@ def test_path_behind_a_descriptor_keeps_its_end_if_it_is_too_long(daemon):
         libc.fsync(os.open(".", 0))
     """, "fsync")
     assert behind_fd(lines)[0].endswith("".join(f"/{letter * 255}" for letter in "efghijklmnopqrst"))
-    assert lines[0]["cut"] == ["fd"]
+    assert lines[0]["cut"] == ["names.fd"]
 
 
 def test_paths_are_those_of_the_task_in_other_namespaces(daemon, sandbox):
@@ -129,3 +129,19 @@ def test_blocked_call_shows_a_path_that_crosses_a_page(daemon, sandbox):
     assert [(line["names"]["dfd"], line["pid"]) for line in blocked] == [(str(sandbox.path), script.pid)]
     need_linux(5, 18)
     assert fields(blocked, "filename") == [(name,)]
+
+
+def test_name_that_keeps_changing_is_never_a_mixture(daemon, sandbox):
+    names = ["a", "b" * 20, "c" * 9, "d" * 200]
+    lines, _ = trace_script(daemon, f"""
+        names, fd = {names}, os.open("a", os.O_CREAT)
+        if not os.fork():
+            for turn in range(20000):
+                os.rename(names[turn % 4], names[(turn + 1) % 4])
+            os._exit(0)
+        for _ in range(20000):
+            libc.fchdir(fd)
+        os.wait()
+    """, "fchdir")
+    shown = {name.removesuffix(" (deleted)") for name in behind_fd(lines)}
+    assert len(lines) == 20000 and shown <= {f"{sandbox.path}/{name}" for name in names}

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import PERFSTREAM, samples, wait_until
+from harness import PERFSTREAM, lost, need_linux, need_root, samples, wait_until
 from harness.calls import READ, Script, fields, trace_script
 from harness.process import state
 
@@ -149,10 +149,38 @@ def test_32_bit_program_has_the_same_events(daemon, sandbox):
         ("/absent", ["/bin/true", "/dev/null"], -errno.ENOENT), ("/bin/true", ["/bin/true", "/dev/null"], 0)]
 
 
-def test_daemon_in_a_pid_namespace_goes_by_its_own_pids(sandbox, tracepoints_held):
-    code = "import os; os.fork() or os.execv('/bin/true', ['true']); print(os.getpid(), os.wait()[0], file=open('pids', 'w'))"
-    lines = samples(sandbox.run("unshare", "--pid", "--fork", "--mount-proc", PERFSTREAM, "--socket",
-                                sandbox.path / "none", "trace", "-e", "syscall:execve", "--", sys.executable,
-                                "-ISc", code, cwd=sandbox.path).lines)
+def test_daemon_in_a_pid_namespace_goes_by_its_own_pids(sandbox):
+    need_root()
+    need_linux(5, 15)
+    code = ("import os; os.fork() or os.execv('/bin/true', ['true']); "
+            "print(os.getpid(), os.wait()[0], file=open('pids', 'w'))")
+    lines = samples(sandbox.run("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", PERFSTREAM,
+                                "trace", "-e", "syscall:execve", "--", sys.executable, "-ISc", code,
+                                cwd=sandbox.path).lines)
     parent, child = map(int, (sandbox.path / "pids").read_text().split())
     assert [line["pid"] for line in lines] == [parent, child] and lines[1]["fields"]["ppid"] == parent
+
+
+def test_stopped_task_is_in_no_call(daemon, sandbox):
+    script = Script(sandbox, "os.kill(os.getpid(), signal.SIGSTOP)")
+    script.go()
+    wait_until(lambda: state(script.pid) == "T", "the process to stop")
+    daemon.start("s", script, events=["syscall:*"])
+    assert not samples(daemon.collect("s"))
+
+
+def test_return_that_the_programs_do_not_see_is_counted(daemon, sandbox, cgroup):
+    """The task is out of the cgroup just then, which looks the same as a program that the kernel skips."""
+    inside, outside = cgroup.child("inside"), cgroup.child("outside")
+    script = Script(sandbox, "for size in 2, 3: os.write(1, b'.'); os.read(0, size)", inside.wrapper)
+    daemon.start("s", inside, events=["syscall:read"])
+    for place in inside, outside:
+        place.add(script.pid)
+        script.go()
+        script.process.stdout.read(1)
+        wait_until(lambda: state(script.pid) == "S", "the next read")
+    inside.add(script.pid)
+    script.finish()
+    lines = daemon.collect("s")
+    assert fields(samples(lines), "count") == [(1,), (3,)] and lost(lines, "kernel") == 1
+    assert "duration" not in samples(lines)[1]["fields"]
