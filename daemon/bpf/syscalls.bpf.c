@@ -62,6 +62,19 @@ INLINE bool call_was_killed(struct task_struct *task, long ret)
 	       task->pending.signal.sig[0] & BIT(SIGKILL - 1);
 }
 
+/* If the kernel skipped the programs at a return and at the next entry, the state is that of an earlier call.
+ */
+INLINE bool call_is_same(const struct task_state *state, __u32 number, struct pt_regs *regs)
+{
+	__u64 now[SYSCALL_ARGUMENTS], difference = 0;
+
+	registers_copy(now, regs, number >= SYSCALL_NUMBERS);
+	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
+		difference |= now[i] ^ state->call.registers[i];
+	/* A socketcall's arguments are not its registers. */
+	return number == state->number && (!difference || number != state->call.entry);
+}
+
 /* Makes up for an entry that was not seen. Returns false if the return needs no record. */
 INLINE bool call_load_late(struct task_state *state, __u32 number, struct task_struct *task,
 			   struct pt_regs *regs, long ret)
@@ -87,8 +100,12 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 	bool has_record = true;
 	__u32 id, number;
 
-	if (!task_is_target(task, &state))
+	if (!task_is_target(task, &state)) {
+		/* It may have left the cgroup during the call, and may come back. */
+		if (session.target.kind == SYSCALL_TARGET_CGROUP && (state = state_find(task)))
+			state_forget_call(state);
 		return 0;
+	}
 	id = registers_number(regs);
 	number = wanted_number(task, id);
 	/* sigreturn replaces the registers, and leaves no number. */
@@ -99,7 +116,7 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 			count_missed();
 		return 0;
 	}
-	if (state->in_call && (number == state->number || number == NO_CALL))
+	if (state->in_call && (number == NO_CALL || call_is_same(state, number, regs)))
 		state->call.duration = bpf_ktime_get_ns() - state->began_at;
 	else
 		has_record = call_load_late(state, number, task, regs, ret);

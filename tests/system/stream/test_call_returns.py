@@ -169,8 +169,7 @@ def test_stopped_task_is_in_no_call(daemon, sandbox):
     assert not samples(daemon.collect("s"))
 
 
-def test_return_that_the_programs_do_not_see_is_counted(daemon, sandbox, cgroup):
-    """The task is out of the cgroup just then, which looks the same as a program that the kernel skips."""
+def test_task_that_leaves_the_cgroup_and_comes_back_does_not_join_two_calls(daemon, sandbox, cgroup):
     inside, outside = cgroup.child("inside"), cgroup.child("outside")
     script = Script(sandbox, "for size in 2, 3: os.write(1, b'.'); os.read(0, size)", inside.wrapper)
     daemon.start("s", inside, events=["syscall:read"])
@@ -182,5 +181,5 @@ def test_return_that_the_programs_do_not_see_is_counted(daemon, sandbox, cgroup)
     inside.add(script.pid)
     script.finish()
     lines = daemon.collect("s")
-    assert fields(samples(lines), "count") == [(1,), (3,)] and lost(lines, "kernel") == 1
+    assert fields(samples(lines), "count") == [(1,), (3,)] and not lost(lines)
     assert "duration" not in samples(lines)[1]["fields"]
