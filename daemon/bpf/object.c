@@ -1,6 +1,35 @@
 #include "bpf/object.h"
 
+#include "privsep/syscall_abi.h"
+
 #include <bpf/btf.h>
+
+struct features {
+	bool is_known;
+	bool can_cast; /* see kernel_read.h */
+	bool reads_other_tasks;
+};
+
+static struct features kernel_features(void)
+{
+	static struct features features;
+	struct btf *btf;
+
+	if (!features.is_known && (btf = btf__load_vmlinux_btf())) {
+		features.is_known = true;
+		features.can_cast = btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+		features.reads_other_tasks =
+			btf__find_by_name_kind(btf, SYSCALL_UNFINISHED_NEEDS, BTF_KIND_FUNC) > 0;
+		btf__free(btf);
+	}
+	return features;
+}
+
+const char *syscall_object_unused_program(void)
+{
+	return kernel_features().reads_other_tasks ? SYSCALL_ITERATOR_UNFINISHED_OLD
+						   : SYSCALL_ITERATOR_UNFINISHED;
+}
 
 #ifdef HAVE_BPF
 
@@ -12,22 +41,9 @@ static const unsigned char with_casts[] __attribute__((aligned(8))) = {
 #include "bpf/direct_loads.inc"
 };
 
-/* See kernel_read.h. */
-static bool kernel_can_cast(void)
-{
-	static int answer;
-	struct btf *btf;
-
-	if (!answer && (btf = btf__load_vmlinux_btf())) {
-		answer = btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0 ? 1 : -1;
-		btf__free(btf);
-	}
-	return answer > 0;
-}
-
 const void *syscall_object(size_t *size)
 {
-	bool can_cast = kernel_can_cast();
+	bool can_cast = kernel_features().can_cast;
 
 	*size = can_cast ? sizeof(with_casts) : sizeof(with_helpers);
 	return can_cast ? with_casts : with_helpers;

@@ -6,10 +6,10 @@
 #include "privsep/syscall_abi.h"
 
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -84,19 +84,6 @@ static enum keeper_obstacle obstacle_find(void)
 	return access("/sys/kernel/btf/vmlinux", R_OK) < 0 ? KEEPER_OBSTACLE_BTF : KEEPER_OBSTACLE_NONE;
 }
 
-/* Which of the two programs that list unfinished calls this kernel can run. */
-static bool kernel_reads_other_tasks(void)
-{
-	static int answer;
-	struct btf *btf;
-
-	if (!answer && (btf = btf__load_vmlinux_btf())) {
-		answer = btf__find_by_name_kind(btf, SYSCALL_UNFINISHED_NEEDS, BTF_KIND_FUNC) > 0 ? 1 : -1;
-		btf__free(btf);
-	}
-	return answer > 0;
-}
-
 static struct bpf_map *map_find(const struct bpf_programs *programs, const char *name)
 {
 	return bpf_object__find_map_by_name(programs->object, name);
@@ -109,8 +96,7 @@ static int map_fd(const struct bpf_programs *programs, const char *name)
 
 static int programs_load(struct bpf_programs *programs, bool counting)
 {
-	const char *unused =
-		kernel_reads_other_tasks() ? SYSCALL_ITERATOR_UNFINISHED_OLD : SYSCALL_ITERATOR_UNFINISHED;
+	const char *unused = syscall_object_unused_program();
 	LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfstream");
 	int cpus = libbpf_num_possible_cpus();
 	size_t size;
@@ -185,12 +171,26 @@ int bpf_programs_set_output(const struct bpf_programs *programs, uint32_t slot, 
 	return bpf_map_update_elem(map_fd(programs, SYSCALL_MAP_OUTPUTS), &slot, &event_fd, BPF_ANY);
 }
 
+static int program_info_open(const struct bpf_programs *programs, const char *name)
+{
+	char path[64];
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d",
+		 bpf_program__fd(bpf_object__find_program_by_name(programs->object, name)));
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	return fd < 0 ? -errno : fd;
+}
+
 int bpf_programs_open_part(const struct bpf_programs *programs, uint32_t part)
 {
 	int fd;
 
-	if (!programs || part > KEEPER_PART_COUNTS)
+	if (!programs || part > KEEPER_PART_RETURN_INFO)
 		return -EINVAL;
+	if (part > KEEPER_PART_COUNTS)
+		return program_info_open(programs, part == KEEPER_PART_ENTRY_INFO ? SYSCALL_PROGRAM_ENTRY
+										  : SYSCALL_PROGRAM_RETURN);
 	if (part != KEEPER_PART_COUNTS)
 		return bpf_iter_create(programs->iterators[part]);
 	fd = fcntl(map_fd(programs, SYSCALL_MAP_COUNTS), F_DUPFD_CLOEXEC, 0);

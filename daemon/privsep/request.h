@@ -36,11 +36,15 @@ enum keeper_obstacle {
 	KEEPER_OBSTACLE_BTF,
 };
 
-/* What a worker may open of its BPF programs: two iterators and a map; see privsep/syscall_abi.h. */
+/* What a worker may open of its BPF programs: two iterators, a map and two files; see privsep/syscall_abi.h.
+ */
 enum keeper_part {
 	KEEPER_PART_FIND,
 	KEEPER_PART_UNFINISHED,
 	KEEPER_PART_COUNTS,
+	/* The fdinfo of the programs at the entry and the return of a call. */
+	KEEPER_PART_ENTRY_INFO,
+	KEEPER_PART_RETURN_INFO,
 };
 
 /* The trees in which the keeper opens files. privsep/file_policy.c lists the paths. */

@@ -30,6 +30,12 @@
 #define SYSCALL_OUTPUT_COUNT 0x80
 #define SYSCALL_EVENTS 4096
 
+/* The kernel skips a program on a CPU where another task was preempted in it. If it skips one of these two,
+ * the other still records or counts the call. Of a call that both miss, only their `recursion_misses` tell.
+ */
+#define SYSCALL_PROGRAM_ENTRY "call_enter"
+#define SYSCALL_PROGRAM_RETURN "call_return"
+
 /* Marks the tasks that a command, process or thread target has already, and yields a __u32 tid for each new
  * one. Later tasks are marked as they are born. For any target it notes the calls that are blocked now. */
 #define SYSCALL_ITERATOR_FIND "find_tasks"

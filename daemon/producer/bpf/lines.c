@@ -9,9 +9,12 @@
 #include "proto/spec.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define UNFINISHED_BYTES_PER_PASS (64U << 10)
 
@@ -46,6 +49,36 @@ static void losses_write(struct syscalls *self, struct pipeline *pipeline)
 		state_change(self)->unmarked = unmarked;
 	}
 	self->losses_checked = now;
+}
+
+/* How often the kernel has skipped a program, for any task. */
+static uint64_t skips_read(int info_fd)
+{
+	static const char key[] = "\nrecursion_misses:";
+	char text[1024] = "";
+	const char *line = pread(info_fd, text, sizeof(text) - 1, 0) > 0 ? strstr(text, key) : NULL;
+
+	return line ? strtoull(line + strlen(key), NULL, 10) : 0;
+}
+
+/* The programs cannot count a call for which both of them were skipped. */
+static void skips_write(struct syscalls *self, struct pipeline *pipeline, uint64_t now)
+{
+	uint64_t entries = skips_read(self->entry_info), returns = skips_read(self->return_info);
+	uint64_t most = MIN(entries, returns);
+	char reason[160];
+
+	if (most > self->state->skipped) {
+		snprintf(
+			reason, sizeof(reason),
+			"the kernel skipped the BPF programs while a task was preempted in them; up to %" PRIu64
+			" calls may be missing",
+			most - self->state->skipped);
+		pipeline_lost(pipeline, &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, -1, self->skips_checked,
+							now, reason });
+		state_change(self)->skipped = most;
+	}
+	self->skips_checked = now;
 }
 
 void syscalls_stop(struct producer *producer)
@@ -117,6 +150,8 @@ bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64
 	if (!self->shared)
 		return false;
 	losses_write(self, pipeline);
+	if (until == UINT64_MAX || self->losses_checked - self->skips_checked >= NS_PER_SECOND)
+		skips_write(self, pipeline, self->losses_checked);
 	return until == UINT64_MAX && unfinished_write(self, pipeline);
 }
 

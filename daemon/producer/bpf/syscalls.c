@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 /* The keeper has one for each of a session's programs, links and maps. */
-#define PROGRAM_DESCRIPTORS 32
+#define PROGRAM_DESCRIPTORS 40
 /* The programs as the kernel keeps them, and its state for a few thousand tasks. */
 #define PROGRAM_BYTES (2U << 20)
 /* Where the programs put records together. */
@@ -44,8 +44,11 @@ static struct producer_cost syscalls_cost(const struct spec *spec, size_t event_
 
 static void shared_unmap(struct syscalls *self)
 {
-	if (self->shared)
+	if (self->shared) {
 		munmap(self->shared, sizeof(*self->shared));
+		close(self->entry_info);
+		close(self->return_info);
+	}
 	if (self->counts)
 		munmap((void *)self->counts, self->count_cpus * sizeof(*self->counts));
 	self->shared = NULL;
@@ -129,6 +132,10 @@ static int syscalls_adopt(struct producer *producer, const struct keeper_item *i
 	if (!self->shared)
 		return -errno;
 	self->handle = item->handle;
+	self->entry_info = keeper_open_part(self->plan->session, KEEPER_PART_ENTRY_INFO);
+	self->return_info = keeper_open_part(self->plan->session, KEEPER_PART_RETURN_INFO);
+	if (self->entry_info < 0 || self->return_info < 0)
+		return self->entry_info < 0 ? self->entry_info : self->return_info;
 	if (self->shared->enabled)
 		self->enabled_since = self->state->counted_at ? self->state->counted_at : clock_now();
 	return self->counters ? counts_map(self) : 0;
@@ -169,7 +176,7 @@ static int programs_load(struct syscalls *self, struct error *error)
 		result = syscalls_adopt(&self->producer, &item);
 	if (result < 0)
 		return syscalls_explain_load(&self->plan->defs[self->first], result, obstacle, error);
-	self->losses_checked = clock_now();
+	self->losses_checked = self->skips_checked = clock_now();
 	return table_fill(self) < 0 ? error_no_memory(error) : 0;
 }
 

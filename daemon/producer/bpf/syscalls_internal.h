@@ -14,6 +14,7 @@
 /* What has been written into lines, in durable memory. */
 struct syscalls_state {
 	uint64_t dropped, unmarked; /* of `struct syscall_counters` */
+	uint64_t skipped;	    /* the most calls that neither program can have seen */
 	uint64_t enabled_ns;	    /* how long a counting session has counted, up to `counted_at` */
 	uint64_t counted_at;
 	uint32_t unfinished_tid; /* the last that has its line; the list is in rising order */
@@ -28,7 +29,8 @@ struct syscalls {
 	struct syscall_session *shared; /* NULL while no programs are loaded */
 	uint32_t handle;		/* the keeper's, for the programs */
 	struct cpu_set opened;		/* the CPUs that have their outputs */
-	uint64_t losses_checked;
+	uint64_t losses_checked, skips_checked;
+	int entry_info, return_info; /* see KEEPER_PART_ENTRY_INFO; open with `shared` */
 
 	struct counters *counters;	       /* NULL unless the session counts */
 	const __u64 (*counts)[SYSCALL_EVENTS]; /* by CPU and event */

@@ -50,7 +50,7 @@ class Script:
 
 
 def trace_script(daemon, code, *calls, status=0, wrapper=(), **spec):
-    """Returns the samples of those calls, of which none may be lost, and the finished Script with its `output`."""
+    """Returns the samples of those calls, none of which may be lost, and the Script with its `output`."""
     script = Script(daemon.sandbox, code, wrapper)
     daemon.start("calls", script, events=[f"syscall:{name}" for name in calls], **spec)
     stream = daemon.subscribe("calls")

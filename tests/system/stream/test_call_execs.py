@@ -14,8 +14,8 @@ SECRET = "only-in-the-environment"
 @pytest.mark.parametrize("program, ret", [("/bin/true", 0), ("/absent", -errno.ENOENT)])
 def test_argv_is_whole_up_to_its_limit(daemon, program, ret):
     cases = [["name", "", "two words", "\u00e9"], ["w" * size for size in range(1020, 1028)], [""] * 3000,
-             ["x" * (LIMIT - 1)], ["x" * (LIMIT - 3), "y"], ["x" * (LIMIT - 3), "yz"], ["x" * (LIMIT - 1), "y"],
-             ["x" * 100000]]
+             ["x" * (LIMIT - 1)], ["x" * (LIMIT - 3), "y"], ["x" * (LIMIT - 3), "yz"],
+             ["x" * (LIMIT - 1), "y"], ["x" * 100000]]
     (daemon.sandbox.path / "cases").write_text(ascii(cases))
     lines, _ = trace_script(daemon, f"""
         for words in eval(open("cases").read()):

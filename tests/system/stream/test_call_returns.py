@@ -60,7 +60,8 @@ def test_exit_has_a_line_and_a_process_ends_once(daemon):
     exits = [line for line in lines if line["event"] == "syscall:exit_group"]
     assert fields(exits, "error_code", "ret") == [(7, None)] * 20 + [(0, None)]
     assert all(line["unfinished"] for line in exits)
-    assert fields([line for line in lines if line not in exits], "status", "signal") == [(7, 0)] * 20 + [(0, 0)]
+    ends = [line for line in lines if line not in exits]
+    assert fields(ends, "status", "signal") == [(7, 0)] * 20 + [(0, 0)]
 
 
 @pytest.mark.parametrize("fatal", [signal.SIGKILL, signal.SIGTERM])

@@ -20,7 +20,8 @@ def test_both_ends_of_a_connection_name_their_peers(daemon, host, shown):
     except OSError:
         pytest.skip(f"this host lacks the address {host}")
     lines, script = trace_script(daemon, f"""
-        server, client = socket.create_server(("{host}", 0), family={int(family)}), socket.socket({int(family)})
+        server = socket.create_server(("{host}", 0), family={int(family)})
+        client = socket.socket({int(family)})
         client.connect(server.getsockname())
         accepted = libc.accept4(server.fileno(), None, None, 0)
         print(server.getsockname()[1], client.getsockname()[1])
