@@ -91,6 +91,7 @@ def test_every_other_kind_of_line_has_a_row(database):
         sample(), {"type": "lost", "where": "kernel", "count": 8, "cpu": 1},
         {"type": "lost", "where": "paused", "count": None},
         {"type": "span", "name": "io", "start": 1, "ts": 5, "duration": 4, "labels": {"disk": "sda"}},
+        {"type": "span", "name": "hang", "start": 2, "ts": 5, "duration": 3, "unfinished": True},
         {"type": "counter", "event": "faults", "ts": 6, "value": 1.5, "scaled": True},
         {"type": "metric", "name": "m", "kind": "histogram", "count": 2, "buckets": [["+Inf", 2]]},
         {"type": "mmap", "ts": 7, "pid": 7, "flags": "private", "path": "/bin/app"},
@@ -98,7 +99,8 @@ def test_every_other_kind_of_line_has_a_row(database):
          "next_pid": 8, "next_tid": 9}])
     assert query("SELECT place, count, cpu, after_sample_id FROM losses") == [
         ("kernel", 8, 1, 1), ("paused", None, None, 1)]
-    assert query("SELECT name, start, duration, labels ->> 'disk' FROM spans") == [("io", 1, 4, "sda")]
+    assert query("SELECT name, start, duration, labels ->> 'disk', unfinished FROM spans") == [
+        ("io", 1, 4, "sda", None), ("hang", 2, 3, None, 1)]
     assert query("SELECT event, time, value, scaled FROM counters") == [("faults", 6, 1.5, 1)]
     assert query("SELECT name, count, buckets ->> '$[0][1]' FROM metrics") == [("m", 2, 2)]
     assert query("SELECT type, time, line ->> 'path' FROM records") == [

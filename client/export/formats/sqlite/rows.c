@@ -326,7 +326,7 @@ static void writer_copy(struct writer *writer, const struct line *line)
 		database_insert(database, TABLE_SPANS, null, session, name, cell_member(line, "start"), time,
 				cell_member(line, "duration"), cell_member(line, "pid"),
 				cell_member(line, "tid"), cell_text(line->comm), unit,
-				cell_member(line, "labels"));
+				cell_member(line, "labels"), cell_member(line, "unfinished"));
 	else if (line->type == LINE_COUNTER)
 		database_insert(database, TABLE_COUNTERS, null, session, cell_text(line->event), time,
 				cell_member(line, "interval"), cell_member(line, "value"),
