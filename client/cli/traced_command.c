@@ -66,7 +66,9 @@ static int adopter_fork(int gate)
 	sigaddset(&signals, SIGCHLD);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGHUP);
+	/* A blocked signal arrives even if it is ignored, as this one is under nohup. */
+	if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+		sigaddset(&signals, SIGHUP);
 	sigprocmask(SIG_BLOCK, &signals, &before);
 	/* Where SIGCHLD is ignored, the kernel discards the children's statuses. */
 	sigaction(SIGCHLD, &by_default, &inherited);
