@@ -127,9 +127,11 @@ static void field_print(FILE *out, struct json_object *line, const char *key)
 	fputs(is_cut(line, key) ? "..." : "", out);
 }
 
-/* Fields that tell about the process, and are no arguments. */
+/* Fields that are no arguments, and so follow the result. */
 static bool is_context(const char *call, const char *key)
 {
+	if (!strcmp(call, "getsockopt"))
+		return !strcmp(key, "error");
 	return !strncmp(call, "execve", strlen("execve")) &&
 	       (!strcmp(key, "ppid") || !strcmp(key, "uid") || !strcmp(key, "cwd"));
 }
@@ -168,7 +170,7 @@ static void process_end_print(FILE *out, struct json_object *line)
 
 	fputs(killed ? "killed by " : "exited with status ", out);
 	field_print(out, line, killed ? "signal" : "status");
-	if (member_bool(fields, "core"))
+	if (member_bool(fields, "core_dumped"))
 		fputs(" (core dumped)", out);
 	if (member(fields, "duration"))
 		fprintf(out, " after %s", duration_text(member_unsigned(fields, "duration")).text);

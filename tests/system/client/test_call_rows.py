@@ -29,20 +29,22 @@ def test_arguments_result_and_duration(sandbox):
              names={"fd": "10.0.0.1:80"}),
         call("execve", {"filename": "/bin/ls", "argv": ["ls", ""], "envp": "0x0", "ppid": 1, "uid": 0,
                         "cwd": "/", "ret": 0, "duration": 2_000_000}),
+        call("getsockopt", {"fd": 3, "error": 111, "optlen": "0x8", "ret": 0}, names={"error": "ECONNREFUSED"}),
     ) == [
         "CALL",
         'openat(AT_FDCWD, "/etc/x", O_RDONLY) = ENOENT  8 us',
         'openat(4</tmp>, "0x10", O_WRONLY|O_CREAT, 0644) = 5  8 us',
         "read(3<10.0.0.1:80>, 0x7ffd00, 18446744073709551615) = 9  900 ns",
         'execve("/bin/ls", ["ls", ""], NULL) = 0  2 ms  ppid=1 uid=0 cwd="/"',
+        "getsockopt(3, 0x8) = 0  error=ECONNREFUSED",
     ]
 
 
 def test_the_end_of_a_process_is_no_call(sandbox):
     assert rows(
         sandbox,
-        call("exited", {"status": 3, "signal": 0, "core": 0, "duration": 2_000_000}),
-        call("exited", {"status": 0, "signal": 11, "core": 1}, names={"signal": "SIGSEGV"}),
+        call("exited", {"status": 3, "signal": 0, "core_dumped": 0, "duration": 2_000_000}),
+        call("exited", {"status": 0, "signal": 11, "core_dumped": 1}, names={"signal": "SIGSEGV"}),
     )[1:] == ["exited with status 3 after 2 ms", "killed by SIGSEGV (core dumped)"]
 
 

@@ -13,9 +13,10 @@ DAEMONISING = ("sh", "-c", f"(setsid {WORKLOAD} sleep=400 from=70 calls=3 &); ex
 KINDS = {"sampling": ("trace",), "recorder": ("trace", "--recorder"), "counting": ("stat",)}
 
 
+@pytest.mark.parametrize("event", [LSEEK, "syscall:lseek"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_wait_all_sees_a_daemon_to_its_end(daemon, kind):
-    result = daemon.client(*KINDS[kind], "-e", LSEEK, "--wait-all", "--", *DAEMONISING, status=5)
+def test_wait_all_sees_a_daemon_to_its_end(daemon, kind, event):
+    result = daemon.client(*KINDS[kind], "-e", event, "--wait-all", "--", *DAEMONISING, status=5)
     if kind == "counting":
         assert of_type(result.lines, "counter")[-1]["total"] == 3
     else:
@@ -37,10 +38,11 @@ def test_the_status_passes_through_the_adopter_of_orphans(daemon, workload, comm
     daemon.client("trace", "-e", LSEEK, "-p", workload.pid, *limit, "--wait-all", *command, status=status)
 
 
+@pytest.mark.parametrize("event", [LSEEK, "syscall:lseek"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_without_it_a_message_says_whether_some_still_run(daemon, cgroup, kind):
+def test_without_it_a_message_says_whether_some_still_run(daemon, cgroup, kind, event):
     def trace(script):
-        return daemon.client(*KINDS[kind], "-e", LSEEK, "--", *cgroup.wrapper, "sh", "-c", script).stderr
+        return daemon.client(*KINDS[kind], "-e", event, "--", *cgroup.wrapper, "sh", "-c", script).stderr
 
     assert STILL_RUN in trace("sleep 600 >/dev/null 2>&1 &")
     assert STILL_RUN not in trace("sleep 0 & wait")

@@ -203,3 +203,14 @@ def test_the_recipes_that_follow_a_task_also_work_system_wide(daemon, sandbox):
     assert total(daemon.collect("memory-stalls"), "perfstream_memory_stall_duration_seconds", "count",
                  cause="cgroup-reclaim", comm="dd") > 10
     assert 0 < total(daemon.collect("profile"), "perfstream_profile_cpu_seconds_total", comm="busy") < 1
+
+
+def test_the_recipes_of_system_calls_work_system_wide(daemon, sandbox):
+    expected = {"commands": "/planted", "failed-opens": "/planted", "connections": "127.0.0.1:9",
+                "slow-calls": "pipe:["}
+    for recipe in expected:
+        daemon.start(recipe, recipe=recipe, ring="2M")
+    sandbox.run("bash", "-c", "cat /planted; (: </dev/tcp/127.0.0.1/9); : $(sleep 0.1)")
+    for recipe, text in expected.items():
+        assert [line for line in samples(daemon.collect(recipe))
+                if line["comm"] in ("bash", "cat") and text in str(line)], recipe
