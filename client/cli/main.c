@@ -25,7 +25,7 @@ static void overview_print(FILE *out)
 	fputs("\nOptions:\n", out);
 	options_print_help(out, OPTIONS_GLOBAL);
 	fputs("\nExamples:\n"
-	      "  perfstream trace -e 'syscalls:sys_enter_*' -- ls\n"
+	      "  perfstream trace -e 'syscall:*' -- ls\n"
 	      "  perfstream trace --recipe signals\n"
 	      "  perfstream start cpu -e cpu-clock -F 99 -g && perfstream top cpu\n\n"
 	      "\"perfstream COMMAND --help\" describes a command.\n",

@@ -128,7 +128,7 @@ const struct command command_follow = {
 		"repeat. With --cursor-file that also holds across its own restarts, and the\n"
 		"first run begins at the backlog's start. SIGHUP reopens the file of -o.\n\n"
 		"Examples:\n"
-		"  perfstream follow web --from start -e 'syscalls:sys_exit_*'\n"
+		"  perfstream follow web --from start -e 'syscall:open*'\n"
 		"  perfstream follow web --cursor-file web.cursor -o web.json\n"
 		"  perfstream -H db1 follow web | jq .comm\n",
 	.option_groups = OPTIONS_FOLLOW | OPTIONS_OUTPUT,

@@ -42,7 +42,7 @@ const struct command command_start = {
 	.help = "Starts a session that runs until it is stopped, and returns once its events are\n"
 		"enabled. With no target, it covers the whole system.\n\n"
 		"Examples:\n"
-		"  perfstream start web -e 'syscalls:sys_enter_*' --unit nginx.service\n"
+		"  perfstream start web -e 'syscall:%file' --unit nginx.service\n"
 		"  perfstream start cpu -e cpu-clock -F 99 -g --readers grafana\n"
 		"  perfstream start sched -e 'sched:*' --recorder -m 16M\n",
 	.option_groups = OPTIONS_TARGET | OPTIONS_SAMPLING | OPTIONS_START | OPTIONS_OUTPUT,

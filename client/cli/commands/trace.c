@@ -16,8 +16,8 @@ const struct command command_trace = {
 		"children, or else the whole system. With -a, -p, -t, -C, --cgroup or --unit, a\n"
 		"command only sets how long. Where no service runs, it starts a private daemon.\n\n"
 		"Examples:\n"
-		"  perfstream trace -e 'syscalls:sys_enter_*' -- ls | jq .\n"
-		"  perfstream trace -e syscalls:sys_exit_openat --filter 'ret < 0' -p 1234\n"
+		"  perfstream trace -e 'syscall:*' -- ls\n"
+		"  perfstream trace -e syscall:openat --filter 'ret < 0' -p 1234\n"
 		"  perfstream trace -e cpu-clock -F 99 -g --duration 30s -o cpu.json\n"
 		"  perfstream trace --recipe syscall-latency --unit nginx.service\n",
 	.option_groups =
