@@ -16,6 +16,7 @@
 #define DECIMAL_MAX 21
 /* How much of the strings behind its fixed fields a start keeps. */
 #define KEPT_STRING_BYTES 512
+#define KEPT_PROBE_STRING_BYTES 1025
 /* A call has room for a whole path besides. */
 #define KEPT_CALL_BYTES (sizeof(struct syscall_record) + KEPT_STRING_BYTES + SYSCALL_PATH_MAX)
 
@@ -100,6 +101,7 @@ static void start_needs_cover(struct start_needs *start_needs, const struct plan
 			      const struct field *used, bool by_descriptor)
 {
 	bool elsewhere = used->place != PLACE_FIXED;
+	size_t strings = used->cutting == CUTTING_FETCHED ? KEPT_PROBE_STRING_BYTES : KEPT_STRING_BYTES;
 
 	if (plan_call(plan)) {
 		start_needs->raw_bytes =
@@ -109,7 +111,8 @@ static void start_needs_cover(struct start_needs *start_needs, const struct plan
 	}
 	for (size_t i = 0; i < plan_field_count(plan); i++) {
 		const struct field_info *info = plan_field_info(plan, i);
-		size_t end = (size_t)info->offset + info->size + (elsewhere ? KEPT_STRING_BYTES : 0);
+		size_t end = (size_t)info->offset + info->size + plan_field(plan, i)->helper_size +
+			     (elsewhere ? strings : 0);
 
 		if (end > start_needs->raw_bytes)
 			start_needs->raw_bytes = end;

@@ -413,6 +413,30 @@ static void probe_goes_with_its_session(void **state)
 	assert_false(probe_is_registered(kept));
 }
 
+static void an_event_takes_more_sites_until_it_is_opened(void **state)
+{
+	struct fetch_site site = { .offset = 0x1010 };
+	int fd = keeper_open_elf("/proc/self/exe");
+	struct keeper_event event;
+	char tracepoint[192];
+
+	(void)state;
+	need_tracefs();
+	add_uprobe(1, tracepoint);
+	assert_int_equal(keeper_add_probe(2, fd, &site, tracepoint), -EBUSY);
+	assert_int_equal(keeper_add_probe(1, fd, &site, tracepoint), 0);
+	event = tracepoint_event(1, tracepoint);
+	event.attr.disabled = true;
+	open_and_drop(&event);
+	site.offset = 0x1020;
+	assert_int_equal(keeper_add_probe(1, fd, &site, tracepoint), -EBUSY);
+	close(fd);
+
+	keeper_release(1, 0);
+	wait_for_closer();
+	assert_false(probe_is_registered(tracepoint));
+}
+
 static void start_removes_only_dead_daemons_probes(void **state)
 {
 	const char *dead = "perfstream_1/p7";
@@ -466,6 +490,7 @@ int main(int argc, char **argv)
 		TEST(events_can_be_released_without_the_memory),
 		TEST(probe_goes_with_its_session),
 		TEST(start_removes_only_dead_daemons_probes),
+		TEST(an_event_takes_more_sites_until_it_is_opened),
 		TEST(kprobe_symbol_is_one_word),
 	};
 

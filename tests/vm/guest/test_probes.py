@@ -1,5 +1,6 @@
 """Probes and stacks, from inside the service's sandbox."""
 
+import errno
 import os
 import shutil
 import signal
@@ -20,6 +21,35 @@ def test_kprobe_has_arguments_and_return_value(daemon, workload):
     assert [(each["arg1"], each["arg2"]) for each in fields[::2]] == [(n, os.SEEK_SET) for n in (7, 8, 9)]
     assert [each["ret"] for each in fields[1::2]] == [0, 0, 0]
     wait_until(lambda: not KPROBES.read_text(), "the probes to be removed")
+
+
+@pytest.mark.smoke
+def test_kprobe_reads_paths(daemon):
+    paths = ["/etc/passwd", "/" + "/".join(["x" * 100] * 11)]
+    for args, name in {"_,path:str": "path", "auto": "filename"}.items():
+        lines = daemon.client("trace", "-e", "kprobe:do_sys_openat2", "--args", args,
+                              "--filter", f'{name} ~ "/etc/pass*" || {name} ~ "/xx*"',
+                              "--", "sh", "-c", 'cat "$@"; true', "sh", *paths).lines
+        assert [line["fields"][name] for line in samples(lines)] == paths
+    assert samples(lines)[0]["fields"]["dfd"] == -100
+
+
+@pytest.mark.smoke
+def test_uprobe_reads_strings(daemon, sandbox):
+    """Before Linux 6.12, strings are fetched in another way."""
+    bash, values = shutil.copy("/bin/bash", sandbox.path), ["short", "x" * 1024, "x" * 4090]
+    for condition in ('name == "probed"', 'name ~ "*robe*"'):
+        lines = daemon.client("trace", "-e", f"uprobe:{bash}:bind_variable", "--args", "name:str,value:str",
+                              "--filter", condition, "--", bash, "-c", "for probed; do :; done", "-", *values).lines
+        assert [(line["fields"], line.get("cut")) for line in samples(lines)] == [
+            ({"name": "probed", "value": value[:1032]}, ["value"] if len(value) > 1032 else None) for value in values]
+
+
+@pytest.mark.smoke
+def test_kernel_probes_have_the_types_of_btf(daemon):
+    lines = daemon.client("trace", "-e", "kretprobe:close_fd", "--filter", "ret < 0", "--",
+                          "python3", "-c", "import ctypes; ctypes.CDLL(None).close(999)").lines
+    assert samples(lines)[-1]["fields"] == {"ret": -errno.EBADF}
 
 
 def test_unknown_kernel_symbol_is_named(daemon):
