@@ -19,8 +19,10 @@ _perfstream_words() {
 
 # The names in the answer to a command. It is not worth an ssh connection.
 _perfstream_names() {
+	# A file's probes are listed only for a glob that names the file.
+	[[ $1 == events && $cur =~ ^(usdt|uprobe|uretprobe):.+: ]] && set -- events "$cur*"
 	[[ -n $remote ]] ||
-		_perfstream_offer < <("$program" "${socket[@]}" "$1" --json 2>/dev/null |
+		_perfstream_offer < <("$program" "${socket[@]}" "$@" --json 2>/dev/null |
 			sed -n 's/^{"name":"\([^"\\]*\)".*/\1/p')
 }
 
