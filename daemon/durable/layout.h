@@ -27,8 +27,9 @@
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 1)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 1) /* also covers the map and the records of the BPF programs */           \
-	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)
+	ROW(DURABLE_SYSCALLS, 17, 2) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
+	ROW(DURABLE_UNFINISHED, 19, 1)
 
 #define DURABLE_ROW_ID(name, id, version) name = (id),
 enum durable_id {

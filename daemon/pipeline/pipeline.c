@@ -194,6 +194,9 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 	if (!context.own) {
 		if (pipeline->stacks && !made)
 			context.stack = stacks_resolve(pipeline->stacks, &sample);
+		/* The kernel gives the address of the BPF program, which tells nothing of the call. */
+		if (context.stack && event_is_call(sample.event))
+			sample.ip = context.stack->frames[0].ip;
 		if (context.late)
 			totals->late++;
 		else

@@ -336,8 +336,9 @@ int recorder_next(struct tracer *tracer, struct reading **reading, int *fd, bool
 static int reading_shorten(struct reading *reading, double share)
 {
 	uint64_t kept = (uint64_t)((double)reading->records * share * 0.9), from = reading->from + 1, total;
+	bool own_buffers = reading->tracer->producers.own_buffers;
 
-	if (share == 0 || (!kept && !reading->buffer_count))
+	if (share == 0 || (!kept && !own_buffers))
 		return -ENOSPC;
 	merge_set_limit(reading->merge, reading->until);
 	while (record_take(reading))
@@ -347,7 +348,7 @@ static int reading_shorten(struct reading *reading, double share)
 		return -ENOMEM;
 	/* How many lines a producer's buffers give is unknown until they are decoded, so halve the time
 	 * instead. */
-	if (reading->buffer_count)
+	if (own_buffers)
 		from = MAX(from, reading->complete_from / 2 + reading->until / 2);
 	else
 		while (record_take(reading) && reading->records <= total - kept)

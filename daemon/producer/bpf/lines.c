@@ -1,22 +1,18 @@
-/* The lines that no record in a ring stands for: losses outside the rings, unfinished calls, and counts. */
+/* The lines that no record in a ring stands for: losses outside the rings, and counts. */
 #include "producer/bpf/syscalls_internal.h"
 
 #include "base/clock.h"
-#include "base/fd.h"
-#include "decode/sample.h"
 #include "durable/durable.h"
+#include "producer/bpf/unfinished.h"
 #include "producer/perf/counters.h"
 #include "proto/spec.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
-
-#define UNFINISHED_BYTES_PER_PASS (64U << 10)
 
 static struct syscalls_state *state_change(const struct syscalls *self)
 {
@@ -81,68 +77,6 @@ static void skips_write(struct syscalls *self, struct pipeline *pipeline, uint64
 	self->skips_checked = now;
 }
 
-void syscalls_stop(struct producer *producer)
-{
-	struct syscalls *self = (struct syscalls *)producer;
-
-	if (!self->shared || self->unfinished.time)
-		return;
-	if (!self->shared->ended_at)
-		self->shared->ended_at = clock_now();
-	self->unfinished.time = self->shared->ended_at;
-	if (!self->plan->spec->count)
-		self->unfinished.failure =
-			fd_read_all(keeper_open_part(self->plan->session, KEEPER_PART_UNFINISHED),
-				    UNFINISHED_BYTES_MAX, &self->unfinished.items, &self->unfinished.size);
-}
-
-static void unfinished_feed(const struct syscalls *self, struct pipeline *pipeline,
-			    const struct syscall_unfinished *item, const char *record)
-{
-	struct sample sample = {
-		.event = self->plan->events[self->first],
-		.misc = PERF_RECORD_MISC_KERNEL,
-		.pid = (int32_t)item->pid,
-		.tid = (int32_t)item->tid,
-		.cpu = (int32_t)item->cpu,
-		/* A call that was returning as the session ended may have a record with a later time. */
-		.time = MAX(self->unfinished.time, output_totals(pipeline->output)->latest),
-		.period = 1,
-		.cgroup = item->cgroup,
-		.raw = { (const unsigned char *)record, item->size },
-	};
-
-	pipeline_feed_sample(pipeline, &sample);
-	state_change(self)->unfinished_tid = item->tid;
-}
-
-/* Returns whether more are left. */
-static bool unfinished_write(struct syscalls *self, struct pipeline *pipeline)
-{
-	size_t *next = &self->unfinished.next, size = self->unfinished.size;
-	size_t pass_end = *next + UNFINISHED_BYTES_PER_PASS;
-	struct syscall_unfinished item;
-	char reason[128];
-
-	if (self->unfinished.failure) {
-		snprintf(reason, sizeof(reason), "the unfinished calls could not be listed: %s",
-			 self->unfinished.failure == -EFBIG ? "there are too many"
-							    : strerror(-self->unfinished.failure));
-		pipeline_lost(pipeline, &(struct loss){ LOSS_KERNEL, LOST_UNKNOWN, -1, self->unfinished.time,
-							.reason = reason });
-		self->unfinished.failure = 0;
-	}
-	while (*next + sizeof(item) <= size) {
-		if (*next >= pass_end)
-			return true;
-		memcpy(&item, self->unfinished.items + *next, sizeof(item));
-		*next += sizeof(item) + item.size;
-		if (*next <= size && item.tid > self->state->unfinished_tid)
-			unfinished_feed(self, pipeline, &item, self->unfinished.items + *next - item.size);
-	}
-	return false;
-}
-
 bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64_t until)
 {
 	struct syscalls *self = (struct syscalls *)producer;
@@ -152,7 +86,7 @@ bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64
 	losses_write(self, pipeline);
 	if (until == UINT64_MAX || self->losses_checked - self->skips_checked >= NS_PER_SECOND)
 		skips_write(self, pipeline, self->losses_checked);
-	return until == UINT64_MAX && unfinished_write(self, pipeline);
+	return until == UINT64_MAX && self->unfinished && unfinished_write(self->unfinished, self->plan);
 }
 
 void syscalls_write_counts(struct syscalls *self)

@@ -4,6 +4,7 @@
 #include "capture/capture.h"
 #include "durable/durable.h"
 #include "pipeline/syscall_table.h"
+#include "producer/bpf/unfinished.h"
 #include "producer/perf/counters.h"
 #include "proto/spec.h"
 
@@ -35,9 +36,8 @@ static struct producer_cost syscalls_cost(const struct spec *spec, size_t event_
 {
 	return (struct producer_cost){
 		.durable = sizeof(struct syscalls_state) +
-			   (spec->count ? counters_durable_size(event_count) : 0),
-		.kernel = PROGRAM_BYTES + sizeof(struct syscall_session) +
-			  (spec->count ? 0 : UNFINISHED_BYTES_MAX),
+			   (spec->count ? counters_durable_size(event_count) : unfinished_durable_size()),
+		.kernel = PROGRAM_BYTES + sizeof(struct syscall_session),
 		.locked_per_cpu = SCRATCH_BYTES_PER_CPU + (spec->count ? SYSCALL_EVENTS * sizeof(__u64) : 0),
 	};
 }
@@ -60,7 +60,6 @@ static void syscalls_free(struct producer *producer)
 	struct syscalls *self = (struct syscalls *)producer;
 
 	shared_unmap(self);
-	free(self->unfinished.items);
 	free(self->counters);
 	free(self);
 }
@@ -88,7 +87,8 @@ static int syscalls_create(const struct producer_plan *plan, struct producer **p
 	if (plan_check(plan, error) < 0)
 		return -1;
 	self = state ? calloc(1, sizeof(*self)) : NULL;
-	if (!self || (plan->spec->count && counters_new(&counting, clock_now(), &self->counters) < 0)) {
+	if (!self || (plan->spec->count ? counters_new(&counting, clock_now(), &self->counters) < 0
+					: !(self->unfinished = unfinished_attach(plan->durable)))) {
 		free(self);
 		return error_no_memory(error);
 	}
@@ -242,6 +242,22 @@ static void syscalls_close(struct producer *producer, const struct cpu_set *cpus
 	((struct syscalls *)producer)->opened = (struct cpu_set){ 0 };
 }
 
+static void syscalls_stop(struct producer *producer)
+{
+	struct syscalls *self = (struct syscalls *)producer;
+
+	if (!self->shared || !self->unfinished)
+		return;
+	if (!self->shared->ended_at)
+		self->shared->ended_at = clock_now();
+	unfinished_make(self->unfinished, self->plan->session, self->shared->ended_at);
+}
+
+static struct producer_snapshot *syscalls_snapshot(struct producer *producer, uint64_t from, uint64_t until)
+{
+	return unfinished_snapshot(((struct syscalls *)producer)->unfinished, from, until);
+}
+
 static bool syscalls_has_tasks(const struct producer *producer)
 {
 	const struct syscall_session *shared = ((const struct syscalls *)producer)->shared;
@@ -283,4 +299,5 @@ const struct producer_ops syscall_producer = {
 	.descriptors = syscalls_descriptors,
 	.drain = syscalls_drain,
 	.report = syscalls_report,
+	.snapshot = syscalls_snapshot,
 };

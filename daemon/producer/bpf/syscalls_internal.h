@@ -9,15 +9,12 @@
 #include "pipeline/producer.h"
 #include "privsep/syscall_abi.h"
 
-#define UNFINISHED_BYTES_MAX (16U << 20)
-
 /* What has been written into lines, in durable memory. */
 struct syscalls_state {
 	uint64_t dropped, unmarked; /* of `struct syscall_counters` */
 	uint64_t skipped;	    /* the most calls that neither program can have seen */
 	uint64_t enabled_ns;	    /* how long a counting session has counted, up to `counted_at` */
 	uint64_t counted_at;
-	uint32_t unfinished_tid; /* the last that has its line; the list is in rising order */
 };
 
 struct syscalls {
@@ -38,20 +35,13 @@ struct syscalls {
 	uint64_t enabled_since; /* or 0 */
 	uint64_t enabled_ns;	/* not yet in `state` */
 
-	/* The calls that were blocked when the session ended. */
-	struct {
-		char *items;
-		size_t size, next;
-		uint64_t time; /* 0 until the session ends */
-		int failure;
-	} unfinished;
+	struct unfinished *unfinished; /* NULL if the session counts */
 };
 
 /* target.c. Call it for each target that events are opened on. Returns 0 or -1. */
 int syscalls_aim(struct syscalls *self, const struct producer_target *target, struct error *error);
 
-/* lines.c. The first two are those of `struct producer_ops`. */
-void syscalls_stop(struct producer *producer);
+/* lines.c. The first is `drain` of `struct producer_ops`. */
 bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64_t until);
 void syscalls_write_counts(struct syscalls *self);
 

@@ -117,6 +117,7 @@ def test_command_is_followed_through_a_set_id_program_to_its_end(daemon, workloa
     workload.run("calls=1")
     first = stream.take(1)[0]
     assert any(frame.get("symbol") == "main" for frame in first["stack"]), first
+    assert first["ip"] == first["stack"][0]["ip"]
     daemon.kill_worker()
     stream = daemon.subscribe("s")
     workload.run("forks=1 name=child calls=2")
@@ -227,6 +228,31 @@ def test_blocked_calls_get_their_lines_at_the_end(daemon, sandbox, cgroup, troub
         before: (str(sandbox.path / "before"), cgroup.path),
         during: (str(sandbox.path / "during"), cgroup.path)}
     assert not any("ret" in line["fields"] or "stack" in line for line in blocked)
+
+
+def test_snapshots_of_a_recorder_that_has_ended_close_with_the_blocked_calls(daemon, workload):
+    wait_until(lambda: state(workload.pid) == "S", "the workload to wait for its input")
+    daemon.start("s", workload, events=["syscall:read"], recorder=True, duration="1ms")
+    daemon.subscribe("s").finish()
+    for _ in range(2):
+        lines = samples(daemon.stream("session.snapshot", name="s").finish())
+        assert [(line["tid"], line["fields"]["fd"], line["unfinished"]) for line in lines] == [
+            (workload.pid, 0, True)]
+        daemon.kill_worker()
+
+
+@pytest.mark.long
+def test_each_of_thousands_of_blocked_threads_gets_one_line(daemon, sandbox):
+    script = ("import os, threading; threading.stack_size(1 << 16); gate, _ = os.pipe()\n"
+              "for _ in range(3000): threading.Thread(target=os.read, args=(gate, 1)).start()\n"
+              "os.write(1, b'.')")
+    process = sandbox.spawn(sys.executable, "-c", script)
+    process.stdout.read(1)
+    tids = set(map(int, os.listdir(f"/proc/{process.pid}/task"))) - {process.pid}
+    wait_until(lambda: all("pipe" in Path(f"/proc/{tid}/wchan").read_text() for tid in tids), "them to block")
+    daemon.start("s", pids=[process.pid], events=["syscall:read"])
+    lines = daemon.collect("s")
+    assert [line["tid"] for line in samples(lines)] == sorted(tids) and not of_type(lines, "lost")
 
 
 @pytest.mark.parametrize("end", ["stop", "exit", "recorder's exit", "killed keeper"])
