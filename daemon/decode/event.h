@@ -41,3 +41,16 @@ static inline bool event_has_frames(const struct perf_event_attr *attr)
 		return false;
 	return attr->sample_type & PERF_SAMPLE_IP;
 }
+
+/* At a function's entry and at its return instructions, the frame pointer is the caller's, so a chain of them
+ * skips the caller. A probe there also samples the user registers and the top of the stack, which hold the
+ * return address. The size tells the two places apart, also in a recording. */
+#define STACK_BYTES_AT_RETURN 8U
+#define STACK_BYTES_AT_ENTRY 16U
+
+static inline bool event_samples_caller(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_TRACEPOINT && !attr->exclude_callchain_user &&
+	       (attr->sample_stack_user == STACK_BYTES_AT_RETURN ||
+		attr->sample_stack_user == STACK_BYTES_AT_ENTRY);
+}

@@ -11,6 +11,7 @@
 /* libdw makes room for every register up to the highest that a file names. */
 #define FRAME_BYTES_MAX (64U << 10)
 #define SHORT_OPS 3
+#define ARM64_LINK_REGISTER 30
 
 struct unwind_abi {
 	unsigned int word_size;
@@ -250,4 +251,18 @@ enum unwind_step unwind_step(struct unwind *unwind, const struct unwind_rule *ru
 	if (!unwind_read_register(unwind, rule->return_register, &ip))
 		return UNWIND_STUCK;
 	return enter_caller(unwind, ip, cfa, rule->signal);
+}
+
+bool unwind_frameless_caller(enum unwind_machine machine, const struct sample *sample, uint64_t *address)
+{
+	struct unwind unwind;
+
+	if (!unwind_begin(&unwind, machine, sample) || sample->stack_user.size < unwind.abi->word_size)
+		return false;
+	*address = 0;
+	if (machine == UNWIND_ARM64)
+		*address = unwind.registers[ARM64_LINK_REGISTER] & unwind.abi->address_mask;
+	else
+		memcpy(address, sample->stack_user.data, unwind.abi->word_size);
+	return true;
 }

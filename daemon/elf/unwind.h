@@ -40,6 +40,9 @@ bool unwind_rule_is_signal(const struct unwind_rule *rule);
 /* False where the sample has no registers that are understood. */
 bool unwind_begin(struct unwind *unwind, enum unwind_machine machine, const struct sample *sample);
 
+/* The return address, for a sample from where its function has no frame. */
+bool unwind_frameless_caller(enum unwind_machine machine, const struct sample *sample, uint64_t *address);
+
 enum unwind_step {
 	UNWIND_CALLER,
 	UNWIND_OUTERMOST,

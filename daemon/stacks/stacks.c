@@ -257,6 +257,21 @@ static bool walk_skips(struct walk *walk, uint64_t context)
 	return context == replaced;
 }
 
+/* Adds the frame that a chain from a probe skips. `rest` is the chain behind the leaf. At an entry, newer
+ * kernels may have added that frame themselves. */
+static __attribute__((noinline)) void stack_add_caller(struct stacks *stacks, struct walk *walk, size_t rest)
+{
+	const struct sample *sample = walk->sample;
+	uint64_t caller;
+
+	if (!unwind_frameless_caller(stacks->machine, sample, &caller))
+		return;
+	if (sample->event->attr.sample_stack_user == STACK_BYTES_AT_RETURN ||
+	    sample->callchain.size - rest < sizeof(caller) ||
+	    memcmp(sample->callchain.data + rest, &caller, sizeof(caller)) != 0)
+		stack_add_user(stacks, walk, caller);
+}
+
 /* Returns whether the chain has a part in user space. */
 static bool stack_add_chain(struct stacks *stacks, struct walk *walk)
 {
@@ -273,6 +288,9 @@ static bool stack_add_chain(struct stacks *stacks, struct walk *walk)
 			count++;
 			if (!walk->replaced || !walk_skips(walk, context))
 				stack_add_address(stacks, walk, context, entry);
+			if (count == 1 && context == PERF_CONTEXT_USER &&
+			    event_samples_caller(&sample->event->attr))
+				stack_add_caller(stacks, walk, at + sizeof(entry));
 		} else if (entry == CONTEXT_USER_DEFERRED) {
 			stacks->stack.truncated = true;
 			break;
@@ -322,7 +340,8 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 
 	if (!event_has_frames(&sample->event->attr))
 		return NULL;
-	frame_cache_begin(stacks->cache, fields & PERF_SAMPLE_STACK_USER);
+	frame_cache_begin(stacks->cache,
+			  fields & PERF_SAMPLE_STACK_USER && !event_samples_caller(&sample->event->attr));
 	stacks->stack = (struct stack){ .frames = stacks->frames };
 	stacks->text_size = 0;
 	stacks->ended = false;

@@ -1,9 +1,38 @@
 /* Finds the function that a probe names. */
 #include "catalog/probe/probe_internal.h"
 #include "elf/functions.h"
+#include "elf/inlined.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
+
+static struct inlined_copies copies_find(const struct probe_file *file, const char *name, uint64_t address)
+{
+	struct inlined_copies copies = { 0 };
+	int debug_fd;
+
+	if (inlined_find(file->fd, name, address, &copies) == -ENOENT &&
+	    (debug_fd = probe_file_open_debug(file)) >= 0) {
+		inlined_find(debug_fd, name, address, &copies);
+		close(debug_fd);
+	}
+	return copies;
+}
+
+static int inlined_explain(const struct inlined_copies *copies, const char *path, const char *name,
+			   struct error *error)
+{
+	char callers[INLINED_CALLERS_MAX * (INLINED_NAME_MAX + 4)] = "", *end = callers;
+
+	for (uint32_t i = 0; i < copies->caller_count; i++)
+		end += sprintf(end, "%s\"%s\"", i ? ", " : "", copies->callers[i]);
+	return error_set(
+		error, ERROR_NO_EVENT,
+		"\"%s\" in %s was inlined at each of its calls, so it has no code of its own to probe; probe "
+		"a function that holds a copy%s%s, or build it with noinline",
+		name, path, callers[0] ? ", such as " : "", callers);
+}
 
 static int search_explain(const struct function_search *search, int code, const char *path, const char *name,
 			  struct error *error)
@@ -37,6 +66,7 @@ int probe_function_find(const struct probe_file *file, const char *name, struct 
 			struct error *error)
 {
 	struct function_search search = { 0 };
+	struct inlined_copies copies;
 	int code;
 
 	/* Guessing the base of a number could put a probe into the middle of an instruction. */
@@ -47,6 +77,8 @@ int probe_function_find(const struct probe_file *file, const char *name, struct 
 	if (!catalog_parse_address(name, &search.symbol.st_value))
 		search.name.typed = name;
 	code = functions_search(&(struct program_file){ file->fd, file->pid }, &search);
+	if (code == -ENOENT && (copies = copies_find(file, name, 0)).count)
+		return inlined_explain(&copies, file->path, name, error);
 	if (code < 0)
 		return search_explain(&search, code, file->path, name, error);
 	*function = (struct probe_function){ search.symbol.st_value, search.offset, search.symbol.st_size };
