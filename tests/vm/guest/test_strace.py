@@ -1,0 +1,9 @@
+"""Under the packaged unit, real programs make the same calls for us as for strace."""
+
+import pytest
+from harness.strace import PROGRAMS
+
+
+@pytest.mark.parametrize("compare", PROGRAMS)
+def test_calls_equal_those_of_strace(sandbox, daemon, compare):
+    compare(sandbox, daemon)
