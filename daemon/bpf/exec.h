@@ -11,12 +11,9 @@ struct new_image {
 	__u64 filename, argv, argv_end;
 	bool is_by_descriptor; /* `filename` is "/dev/fd/N" or "/dev/fd/N/PATH" */
 	bool is_interpreted, keeps_first_word;
-	__u16 first_word_size;
-	char first_word[sizeof(((struct task_state *)0)->first_word)];
 };
 
-INLINE void new_image_read(struct new_image *image, struct task_struct *task, struct linux_binprm *program,
-			   const struct task_state *state)
+INLINE void new_image_read(struct new_image *image, struct task_struct *task, struct linux_binprm *program)
 {
 	image->filename = KERNEL_POINTER(linux_binprm, program, filename);
 	image->argv = task->mm->arg_start;
@@ -24,20 +21,40 @@ INLINE void new_image_read(struct new_image *image, struct task_struct *task, st
 	image->is_by_descriptor = KERNEL_POINTER(linux_binprm, program, fdpath);
 	image->is_interpreted = KERNEL_POINTER(linux_binprm, program, interp) != image->filename;
 	image->keeps_first_word = program->interp_flags & BINPRM_FLAGS_PRESERVE_ARGV0;
-	image->first_word_size = state->first_word_size;
-	bpf_probe_read_kernel(image->first_word, sizeof(image->first_word), state->first_word);
 }
 
-/* The kernel drops argv[0] of a script, so it is saved at the entry. */
+/* The kernel drops argv[0] of a script, so it is saved before. */
 INLINE void first_word_save(struct task_state *state, const struct syscall_argument *argument)
 {
+	struct long_value *long_word;
 	__u64 word;
 	long size;
 
 	if (!user_read_pointer(&state->call, &word, call_register(&state->call, argument->source), NULL))
 		return;
 	size = bpf_probe_read_user_str(state->first_word, sizeof(state->first_word), (void *)word);
+	if (size == sizeof(state->first_word)) {
+		long_word = bpf_task_storage_get(&long_words, bpf_get_current_task_btf(), NULL,
+						 BPF_LOCAL_STORAGE_GET_F_CREATE);
+		if (!long_word)
+			return;
+		size = bpf_probe_read_user_str(long_word->bytes, sizeof(long_word->bytes), (void *)word);
+	}
 	state->first_word_size = size > 0 ? size : 0;
+}
+
+INLINE bool first_word_add(struct draft *draft)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct task_state *state = bpf_task_storage_get(&task_states, task, NULL, 0);
+	const struct long_value *long_word;
+
+	if (!state || !state->first_word_size)
+		return false;
+	if (state->first_word_size < sizeof(state->first_word))
+		return kernel_string_add(draft, state->first_word);
+	long_word = bpf_task_storage_get(&long_words, task, NULL, 0);
+	return long_word && kernel_string_add(draft, long_word->bytes);
 }
 
 INLINE bool filename_add(struct draft *draft, const struct new_image *image)
@@ -93,14 +110,10 @@ GLOBAL int interpreter_skip(struct draft *draft, struct new_image *image)
 		if (i > 0 && word_is_filename(draft, image->filename))
 			break;
 	}
-	if (image->keeps_first_word)
+	if (image->keeps_first_word || first_word_add(draft))
 		return true;
-	/* If the entry could not save it whole, the file's name stands in for it. */
-	if (image->first_word_size && image->first_word_size < sizeof(image->first_word))
-		size = bpf_probe_read_kernel_str(draft_end(draft), sizeof(image->first_word),
-						 image->first_word);
-	else
-		draft->is_cut = true;
+	/* It lay in a page that was never touched. The file's name stands in for it. */
+	draft->is_cut = true;
 	draft->size += size;
 	return true;
 }

@@ -29,82 +29,77 @@ INLINE int walk_leave_mount(struct draft *draft)
 	return WALK_ON;
 }
 
-struct dentry_link {
+/* The head of a struct dentry as most kernels lay it out. */
+struct dentry_head {
+	__u32 flags;
+	__u32 version; /* odd during a rename, and different after one */
+	__u64 hash_links[2];
 	__u64 parent;
 	__u32 hash, length;
 	__u64 name;
 };
 
-/* Where each read is a helper call, one is made of three if the members lie side by side, as they usually do.
- */
-INLINE void dentry_read_link(__u64 dentry, struct dentry_link *link)
-{
-	__u64 first = KERNEL_OFFSET(dentry, d_parent);
+#define HEAD_MATCHES(ours, theirs)                                                                           \
+	(__builtin_offsetof(struct dentry_head, ours) == KERNEL_OFFSET(dentry, theirs))
 
-	if (!DIRECT_LOADS &&
-	    KERNEL_OFFSET(dentry, d_name.len) == first + __builtin_offsetof(struct dentry_link, length) &&
-	    KERNEL_OFFSET(dentry, d_name.name) == first + __builtin_offsetof(struct dentry_link, name)) {
-		bpf_probe_read_kernel(link, sizeof(*link), (void *)(dentry + first));
-	} else {
-		link->parent = KERNEL_POINTER(dentry, dentry, d_parent);
-		link->length = KERNEL_READ(dentry, dentry, d_name.len);
-		link->name = KERNEL_POINTER(dentry, dentry, d_name.name);
-	}
-}
-
-/* It is odd during a rename, and differs after one. It is read only where that is cheap. */
 INLINE __u32 dentry_version(__u64 dentry)
 {
-	return DIRECT_LOADS ? KERNEL_LOAD(__u32, dentry + KERNEL_OFFSET(dentry, d_seq)) : 0;
+	return KERNEL_LOAD(__u32, dentry + KERNEL_OFFSET(dentry, d_seq));
+}
+
+/* Where each read is a helper call, one takes the place of four. */
+INLINE void dentry_read_head(__u64 dentry, struct dentry_head *head)
+{
+	if (!DIRECT_LOADS && HEAD_MATCHES(version, d_seq) && HEAD_MATCHES(parent, d_parent) &&
+	    HEAD_MATCHES(length, d_name.len) && HEAD_MATCHES(name, d_name.name)) {
+		bpf_probe_read_kernel(head, sizeof(*head), (void *)dentry);
+	} else {
+		head->version = dentry_version(dentry);
+		head->parent = KERNEL_POINTER(dentry, dentry, d_parent);
+		head->length = KERNEL_READ(dentry, dentry, d_name.len);
+		head->name = KERNEL_POINTER(dentry, dentry, d_name.name);
+	}
 }
 
 /* Copies a name to `name`, and may overwrite up to 7 bytes before it. */
-INLINE bool name_copy(__u8 *name, __u64 from, __u64 length)
+INLINE void name_copy(__u8 *name, __u64 from, __u64 length)
 {
-	__u8 following;
-	long copied;
-
-	if (DIRECT_LOADS && length <= SHORT_NAME_MAX) {
-		for (__u64 back = sizeof(__u64); back <= SHORT_NAME_MAX; back += sizeof(__u64)) {
-			*(__u64 *)(name + length - back) = KERNEL_LOAD(__u64, from + length - back);
-			if (back >= length)
-				break;
-		}
-		return true;
+	if (!DIRECT_LOADS || length > SHORT_NAME_MAX) {
+		bpf_probe_read_kernel(name, length, (void *)from);
+		return;
 	}
-	/* As a string: during a rename the length may be that of another name. */
-	following = name[length];
-	copied = bpf_probe_read_kernel_str(name, length + 1, (void *)from);
-	name[length] = following;
-	return copied == (long)length + 1;
+	for (__u64 back = sizeof(__u64); back <= SHORT_NAME_MAX; back += sizeof(__u64)) {
+		*(__u64 *)(name + length - back) = KERNEL_LOAD(__u64, from + length - back);
+		if (back >= length)
+			break;
+	}
 }
 
 /* Puts one more name in front of the path. If that name is being changed, the next step tries again. */
 INLINE int walk_step(struct draft *draft)
 {
 	__u64 dentry = draft->at.dentry, length, start;
-	struct dentry_link link;
-	__u32 version;
+	struct dentry_head head;
 	__u8 *name;
 
 	if (dentry == draft->root.dentry && draft->at.mount == draft->root.mount)
 		return WALK_DONE;
 	if (dentry == draft->mount_root)
 		return walk_leave_mount(draft);
-	version = dentry_version(dentry);
-	dentry_read_link(dentry, &link);
-	if (link.parent == dentry)
+	dentry_read_head(dentry, &head);
+	if (head.parent == dentry)
 		return WALK_DONE;
-	length = bounded(link.length, NAME_MAX);
-	if (!link.parent || length != link.length || draft->path_start < WORK_START + length + 1)
+	length = bounded(head.length, NAME_MAX);
+	if (!head.parent || length != head.length || draft->path_start < WORK_START + length + 1)
 		return WALK_CUT;
 	start = bounded(draft->path_start - length - 1 - WORK_START, SYSCALL_PATH_MAX) + WORK_START;
 	name = draft->bytes + start + 1;
-	if (!name_copy(name, link.name, length) || dentry_version(dentry) != (version & ~1U))
+	name_copy(name, head.name, length);
+	if (dentry_version(dentry) != (head.version & ~1U))
 		return WALK_ON;
 	name[-1] = '/';
 	draft->path_start = start;
-	draft->at.dentry = link.parent;
+	draft->at.dentry = head.parent;
 	return WALK_ON;
 }
 

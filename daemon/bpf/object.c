@@ -3,11 +3,13 @@
 #include "privsep/syscall_abi.h"
 
 #include <bpf/btf.h>
+#include <string.h>
 
 struct features {
 	bool is_known;
 	bool can_cast; /* see kernel_read.h */
 	bool reads_other_tasks;
+	bool announces_exec; /* Linux 6.10 */
 };
 
 static struct features kernel_features(void)
@@ -19,16 +21,21 @@ static struct features kernel_features(void)
 		features.is_known = true;
 		features.can_cast = btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
 		features.reads_other_tasks =
-			btf__find_by_name_kind(btf, SYSCALL_UNFINISHED_NEEDS, BTF_KIND_FUNC) > 0;
+			btf__find_by_name_kind(btf, "bpf_copy_from_user_task", BTF_KIND_FUNC) > 0;
+		features.announces_exec =
+			btf__find_by_name_kind(btf, "btf_trace_sched_prepare_exec", BTF_KIND_TYPEDEF) > 0;
 		btf__free(btf);
 	}
 	return features;
 }
 
-const char *syscall_object_unused_program(void)
+bool syscall_program_suits(const char *name)
 {
-	return kernel_features().reads_other_tasks ? SYSCALL_ITERATOR_UNFINISHED_OLD
-						   : SYSCALL_ITERATOR_UNFINISHED;
+	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED) == 0)
+		return kernel_features().reads_other_tasks;
+	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED_OLD) == 0)
+		return !kernel_features().reads_other_tasks;
+	return strcmp(name, "task_before_exec") != 0 || kernel_features().announces_exec;
 }
 
 #ifdef HAVE_BPF

@@ -44,7 +44,7 @@ INLINE void closing_save(struct task_state *state, struct task_struct *task, __u
 {
 	struct draft *draft = draft_take(DRAFT_ENTER);
 	__u32 fd = call_register(&state->call, call_argument(&state->call, position)->source);
-	struct long_file *long_file;
+	struct long_value *long_file;
 
 	if (!draft)
 		return;

@@ -53,10 +53,10 @@ struct task_state {
 	__u8 closing_argument;
 	bool closing_is_cut;
 	__u8 closing[SHORT_COPY_MAX] __attribute__((aligned(8))); /* a longer one is in `long_files` */
-	char first_word[128];
+	char first_word[64];					  /* a longer one is in `long_words` */
 };
 
-struct long_file {
+struct long_value {
 	__u8 bytes[FILE_MAX];
 };
 
@@ -131,12 +131,13 @@ struct {
 	__type(value, struct task_state);
 } task_states SEC(".maps");
 
+/* Two maps, because a recent kernel gives a program no more than two pages at once. */
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, int);
-	__type(value, struct long_file);
-} long_files SEC(".maps");
+	__type(value, struct long_value);
+} long_files SEC(".maps"), long_words SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

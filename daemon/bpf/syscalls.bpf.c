@@ -131,6 +131,18 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 	return 0;
 }
 
+/* The kernel has read argv by now, so its pages are there, and the old memory is not gone yet. */
+SEC("tp_btf/sched_prepare_exec")
+int BPF_PROG(task_before_exec, struct task_struct *task)
+{
+	struct task_state *state;
+
+	if (task_is_target(task, &state) && (state || (state = state_find(task))) && state->in_call &&
+	    !state->first_word_size)
+		arguments_prepare(state);
+	return 0;
+}
+
 /* An exec cannot fail any more, and the kernel still has the name that it was given. */
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binprm *program)
@@ -153,7 +165,7 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 		return 0;
 	record_start(draft, task);
 	record_start_data(draft, task, state);
-	new_image_read(&image, task, program, state);
+	new_image_read(&image, task, program);
 	for (int i = 0; i < SYSCALL_ARGUMENTS; i++)
 		exec_argument_add(draft, &image, i);
 	record_send(ctx, draft);

@@ -4,7 +4,8 @@
 
 #include "bpf/state.h"
 
-#define CGROUP_DEPTH_MAX 64
+#define CGROUP_STEPS 16
+#define CGROUP_DEPTH_MAX 2048 /* no path has more names */
 #define ANCESTORS_MAX 1024
 #define PID_SEARCH_STEPS 13 /* enough to halve SYSCALL_PIDS down to nothing */
 
@@ -67,14 +68,42 @@ INLINE enum role target_role(void)
 	return session.target.kind == SYSCALL_TARGET_COMMAND ? ROLE_WAITING : ROLE_TRACED;
 }
 
-/* perf goes by the same controller, whether it is on cgroup v1 or v2. */
+/* The place of a task's cgroup in its `struct css_set`. perf goes by the same controller, on cgroup v1 or v2.
+ */
+INLINE __u64 controller_offset(void)
+{
+	return sizeof(void *) * bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id);
+}
+
 INLINE struct cgroup_subsys_state *task_cgroup(struct task_struct *task)
 {
-	void *all = task->cgroups->subsys;
+	return *(struct cgroup_subsys_state **)((void *)task->cgroups->subsys + controller_offset());
+}
 
-	return *(struct cgroup_subsys_state **)(all +
-						sizeof(void *) * bpf_core_enum_value(enum cgroup_subsys_id,
-										     perf_event_cgrp_id));
+/* Moves `level` up towards the root, and to 0 beyond it. Returns whether it has met the target. */
+GLOBAL int cgroup_climb(__u64 *level)
+{
+	NO_UNROLL
+	for (int i = 0; level && *level && i < CGROUP_STEPS; i++) {
+		__u64 node = KERNEL_POINTER(cgroup, KERNEL_POINTER(cgroup_subsys_state, *level, cgroup), kn);
+
+		if (KERNEL_READ(kernfs_node, node, id) == session.target.cgroup)
+			return true;
+		*level = KERNEL_POINTER(cgroup_subsys_state, *level, parent);
+	}
+	return false;
+}
+
+GLOBAL int task_is_deep_in_cgroup(__u64 task)
+{
+	__u64 level = KERNEL_LOAD(__u64, KERNEL_POINTER(task_struct, task, cgroups) +
+						 KERNEL_OFFSET(css_set, subsys) + controller_offset());
+
+	NO_UNROLL
+	for (int i = 0; level && i < CGROUP_DEPTH_MAX / CGROUP_STEPS; i++)
+		if (cgroup_climb(&level))
+			return true;
+	return false;
 }
 
 INLINE bool task_is_in_cgroup(struct task_struct *task)
@@ -83,12 +112,14 @@ INLINE bool task_is_in_cgroup(struct task_struct *task)
 	__u64 wanted = session.target.cgroup;
 
 	NO_UNROLL
-	for (int i = 0; i < CGROUP_DEPTH_MAX && level; i++) {
+	for (int i = 0; i < CGROUP_STEPS; i++) {
 		if (level->cgroup->kn->id == wanted)
 			return true;
 		level = level->parent;
+		if (!level)
+			return false;
 	}
-	return false;
+	return task_is_deep_in_cgroup(task_address(task));
 }
 
 INLINE bool task_is_spared(struct task_struct *task)

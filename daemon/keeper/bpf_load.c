@@ -96,7 +96,7 @@ static int map_fd(const struct bpf_programs *programs, const char *name)
 
 static int programs_load(struct bpf_programs *programs, bool counting)
 {
-	const char *unused = syscall_object_unused_program();
+	struct bpf_program *program;
 	LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfstream");
 	int cpus = libbpf_num_possible_cpus();
 	size_t size;
@@ -110,7 +110,10 @@ static int programs_load(struct bpf_programs *programs, bool counting)
 	bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_OUTPUTS), (uint32_t)cpus * SYSCALL_OUTPUTS);
 	if (counting)
 		bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_COUNTS), (uint32_t)cpus);
-	bpf_program__set_autoload(bpf_object__find_program_by_name(programs->object, unused), false);
+	bpf_object__for_each_program(program, programs->object)
+	{
+		bpf_program__set_autoload(program, syscall_program_suits(bpf_program__name(program)));
+	}
 	return bpf_object__load(programs->object);
 }
 

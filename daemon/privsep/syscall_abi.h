@@ -3,9 +3,8 @@
  *
  * Each session loads its own copy of the object:
  *
- *  1. Size SYSCALL_MAP_OUTPUTS, and SYSCALL_MAP_COUNTS if calls are counted. Of the two
- * SYSCALL_ITERATOR_UNFINISHED programs, load only the one that suits.
- *  2. Load the object and attach every program. They do nothing while `target.kind` is SYSCALL_TARGET_NONE.
+ *  1. Size SYSCALL_MAP_OUTPUTS, and SYSCALL_MAP_COUNTS if calls are counted.
+ *  2. Load and attach the programs that suit the kernel; see bpf/object.h. They do nothing without a target.
  *  3. Map SYSCALL_MAP_SESSION and fill it in, `target.kind` last. Put the bpf-output events into their map.
  *  4. Read SYSCALL_ITERATOR_FIND to its end, again and again until it yields nothing.
  *  5. Set `enabled`. Clear it for a pause.
@@ -31,8 +30,7 @@
 #define SYSCALL_EVENTS 4096
 
 /* The kernel skips a program on a CPU where another task was preempted in it. If it skips one of these two,
- * the other still records or counts the call. Of a call that both miss, only their `recursion_misses` tell.
- */
+ * the other still records or counts the call. Their `recursion_misses` bound the calls that both miss. */
 #define SYSCALL_PROGRAM_ENTRY "call_enter"
 #define SYSCALL_PROGRAM_RETURN "call_return"
 
@@ -40,11 +38,10 @@
  * one. Later tasks are marked as they are born. For any target it notes the calls that are blocked now. */
 #define SYSCALL_ITERATOR_FIND "find_tasks"
 /* Yields a `struct syscall_unfinished` for each call that has not returned. It reads the memory of the tasks,
- * so it can block. That needs a kernel with the function SYSCALL_UNFINISHED_NEEDS (Linux 5.18). The second
- * program is for older ones, and leaves out the arguments that lie in a task's memory. */
+ * so it can block. That needs Linux 5.18. The second program is for older kernels, and leaves out the
+ * arguments that lie in a task's memory. */
 #define SYSCALL_ITERATOR_UNFINISHED "list_calls"
 #define SYSCALL_ITERATOR_UNFINISHED_OLD "list_calls_old"
-#define SYSCALL_UNFINISHED_NEEDS "bpf_copy_from_user_task"
 
 #define SYSCALL_ARGUMENTS 6
 #define SYSCALL_PATH_MAX 4096  /* without the NUL */

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 
 import pytest
 
@@ -50,6 +51,21 @@ def test_script_keeps_the_words_that_it_was_given(daemon, sandbox, first_line):
     lines, _ = trace_script(daemon, 'os.execv("./script", ["own name", "./script", "last"])', "execve")
     assert fields(lines, "filename", "argv") == [("./script", ["own name", "./script", "last"])]
     assert "cut" not in lines[0]
+
+
+@pytest.mark.parametrize("word, source", [("w" * 63, "bytes"), ("w" * 4000, "bytes"), ("own name", "untouched")],
+                         ids=["longer", "long", "untouched"])
+def test_first_word_of_a_script_is_right_or_marked(daemon, sandbox, word, source):
+    (sandbox.path / "script").write_text("#!/bin/true\n")
+    (sandbox.path / "script").chmod(0o755)
+    lines, _ = trace_script(daemon, f"""
+        first = {source}(b"{word}" + bytes(1))
+        libc.execv(b"script", (P * 3)(ctypes.cast(first, P), ctypes.cast(b"last", P)))
+    """, "execve")
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    expected = (["script", "last"], ["argv"]) if source == "untouched" and kernel < (6, 10) else (
+        [word, "last"], None)
+    assert (lines[0]["fields"]["argv"], lines[0].get("cut")) == expected
 
 
 @pytest.mark.parametrize("fd, opened, name", [(9, "/bin/true", ""), (100, "/bin", "true")])

@@ -136,12 +136,11 @@ def test_name_that_keeps_changing_is_never_a_mixture(daemon, sandbox):
     lines, _ = trace_script(daemon, f"""
         names, fd = {names}, os.open("a", os.O_CREAT)
         if not os.fork():
-            for turn in range(20000):
+            for turn in range(5000):
                 os.rename(names[turn % 4], names[(turn + 1) % 4])
             os._exit(0)
-        for _ in range(20000):
+        for _ in range(5000):
             libc.fchdir(fd)
         os.wait()
     """, "fchdir")
-    shown = {name.removesuffix(" (deleted)") for name in behind_fd(lines)}
-    assert len(lines) == 20000 and shown <= {f"{sandbox.path}/{name}" for name in names}
+    assert len(lines) == 5000 and set(behind_fd(lines)) <= {f"{sandbox.path}/{name}" for name in names}

@@ -1,6 +1,7 @@
 """`syscall:` events of calls that do not simply begin and return, and of other ABIs and namespaces."""
 
 import errno
+import functools
 import platform
 import signal
 import struct
@@ -9,7 +10,7 @@ import time
 
 import pytest
 
-from harness import PERFSTREAM, lost, need_linux, need_root, samples, wait_until
+from harness import PERFSTREAM, Cgroup, lost, need_linux, need_root, samples, wait_until
 from harness.calls import READ, Script, fields, trace_script
 from harness.process import state
 
@@ -184,3 +185,14 @@ def test_task_that_leaves_the_cgroup_and_comes_back_does_not_join_two_calls(daem
     lines = daemon.collect("s")
     assert fields(samples(lines), "count") == [(1,), (3,)] and not lost(lines)
     assert "duration" not in samples(lines)[1]["fields"]
+
+
+def test_task_far_below_a_cgroup_is_in_it(daemon, make_workload, cgroup):
+    need_linux(5, 15)
+    target, other = cgroup.child("target"), cgroup.child("other")
+    inside, outside = (make_workload(wrapper=functools.reduce(Cgroup.child, "x" * 70, top).wrapper)
+                       for top in (target, other))
+    daemon.start("s", target, events=["syscall:lseek"])
+    inside.run("calls=1")
+    outside.run("calls=1")
+    assert [line["pid"] for line in samples(daemon.collect("s"))] == [inside.pid]
