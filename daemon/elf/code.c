@@ -7,6 +7,7 @@
 #include "proto/array.h"
 
 #include <dwarf.h>
+#include <malloc.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -36,6 +37,7 @@ struct elf_code {
 	int fd;
 	Elf *elf, *debug;
 	Dwarf_CFI *cfi;
+	bool cfi_is_crafted;
 	enum instruction_set set;
 	struct decoder *decoder;
 	GElf_Phdr segments[SEGMENTS_MAX];
@@ -358,7 +360,7 @@ static bool is_cold_part_of(const struct elf_code *code, const struct function *
 	return true;
 }
 
-bool code_cold_part(const struct elf_code *code, const struct code_range *function, struct code_range *part)
+bool code_cold_part(struct elf_code *code, const struct code_range *function, struct code_range *part)
 {
 	const struct description *description = description_at(code, function->address);
 	size_t count = functions_up_to(code, function->address);
@@ -405,7 +407,7 @@ bool code_has_landing_pads(const struct elf_code *code, uint64_t address)
 	return description && description->landing_pads;
 }
 
-bool code_has_frame(const struct elf_code *code, uint64_t address)
+bool code_has_frame(struct elf_code *code, uint64_t address)
 {
 	/* DWARF's number of the stack pointer, and how much a call pushes. */
 	static const struct {
@@ -418,11 +420,12 @@ bool code_has_frame(const struct elf_code *code, uint64_t address)
 	Dwarf_Op *cfa;
 	size_t count;
 
-	if (!code->cfi || dwarf_cfi_addrframe(code->cfi, address, &frame) != 0)
+	if (!code->cfi || code->cfi_is_crafted || dwarf_cfi_addrframe(code->cfi, address, &frame) != 0)
 		return false;
 	found = dwarf_frame_cfa(frame, &cfa, &count) == 0 && count &&
 		(cfa->atom != DW_OP_bregx || cfa->number != at_entry[code->set].stack_pointer ||
 		 cfa->number2 != at_entry[code->set].pushed);
+	code->cfi_is_crafted = malloc_usable_size(frame) > UNWIND_FRAME_BYTES_MAX;
 	free(frame);
 	return found;
 }

@@ -32,13 +32,13 @@ bool code_decode(struct elf_code *code, uint64_t address, struct instruction *in
 /* What holds `address`, by the symbols or else by the call frame information. */
 bool code_range_at(const struct elf_code *code, uint64_t address, struct code_range *range);
 /* The part with the unlikely paths of `function`, which nm shows as NAME.cold. */
-bool code_cold_part(const struct elf_code *code, const struct code_range *function, struct code_range *part);
+bool code_cold_part(struct elf_code *code, const struct code_range *function, struct code_range *part);
 /* Whether the name of any symbol, defined or imported, begins with `prefix`. */
 bool code_mentions(const struct elf_code *code, const char *prefix);
 
 /* What .eh_frame says about an address. */
 bool code_is_described(const struct elf_code *code, uint64_t address);
 /* The stack has grown since the function's entry, so a jump from here is no tail call. */
-bool code_has_frame(const struct elf_code *code, uint64_t address);
+bool code_has_frame(struct elf_code *code, uint64_t address);
 /* Its function has handlers or clean-ups, which only an exception reaches. */
 bool code_has_landing_pads(const struct elf_code *code, uint64_t address);

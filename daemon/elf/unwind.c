@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* libdw makes room for every register up to the highest that a file names. */
-#define FRAME_BYTES_MAX (64U << 10)
 #define SHORT_OPS 3
 #define ARM64_LINK_REGISTER 30
 
@@ -114,7 +112,7 @@ int unwind_rule_new(Dwarf_CFI *cfi, uint64_t address, struct unwind_rule **rule)
 
 	if (dwarf_cfi_addrframe(cfi, address, &frame) < 0)
 		return -ENOENT;
-	if (malloc_usable_size(frame) > FRAME_BYTES_MAX)
+	if (malloc_usable_size(frame) > UNWIND_FRAME_BYTES_MAX)
 		result = -E2BIG;
 	else
 		self = malloc(sizeof(*self) + UNWIND_REGISTERS * sizeof(struct saved));

@@ -9,6 +9,8 @@
 #include <elfutils/libdw.h>
 
 #define UNWIND_REGISTERS 33
+/* libdw makes room for every register up to the highest that a file names. A larger frame is crafted. */
+#define UNWIND_FRAME_BYTES_MAX (64U << 10)
 
 enum unwind_machine {
 	UNWIND_UNKNOWN,

@@ -90,7 +90,7 @@ int catalog_find_function(int fd, const char *path, const char *name, uint64_t *
 			  struct error *error)
 {
 	struct probe_file file = { .fd = fd };
-	struct probe_function function;
+	struct probe_function function = { 0 };
 
 	snprintf(file.path, sizeof(file.path), "%s", path);
 	if (probe_function_find(&file, name, &function, error) < 0)

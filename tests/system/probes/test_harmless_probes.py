@@ -52,12 +52,13 @@ def test_a_go_server_gives_a_span_for_each_call_that_returns(daemon, sandbox, go
     output, lines = trace(daemon, go_server, "main.handle", key="fields.goroutine")
     replies, goroutines = zip(*map(str.split, output.splitlines()))
     assert list(replies) == sandbox.run(go_server).text.split()[::2]
-    assert sorted(line["fields"]["goroutine"] for line in hits(lines, "uprobe")) == sorted(map(int, goroutines))
+    entered = sorted(line["fields"]["goroutine"] for line in hits(lines, "uprobe"))
+    assert entered == sorted(map(int, goroutines))
     returned = sorted(int(goroutine) for reply, goroutine in zip(replies, goroutines) if reply != "failed")
     assert sorted(line["fields"]["goroutine"] for line in hits(lines, "uretprobe")) == returned
     spans = of_type(lines, "span")
     assert len(spans) == len(returned) == 360
-    assert min(span["duration"] for span in spans) >= 1_000_000
+    assert min(span["duration"] for span in spans) >= 1_000_000  # which the handler sleeps
 
 
 def test_a_go_function_that_is_preempted_fires_once_for_each_call(daemon, go_server):
@@ -78,7 +79,7 @@ def throwing_server():
 
 
 @pytest.mark.parametrize("stripped", [False, True])
-def test_a_server_that_throws_gives_a_span_for_each_call_that_returns(daemon, sandbox, throwing_server, stripped):
+def test_a_server_that_throws_gives_a_span_for_each_return(daemon, sandbox, throwing_server, stripped):
     program = sandbox.path / "server"
     sandbox.run(need_tool("objcopy"), *["--strip-all"] * stripped, throwing_server, program)
     output, lines = trace(daemon, program, "handle")

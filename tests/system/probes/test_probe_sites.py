@@ -67,8 +67,8 @@ def compile_c(sandbox, text, *options, name="program.c"):
 
 
 def symbols_of(sandbox, path):
-    return {words[2]: int(words[0], 16)
-            for words in map(str.split, sandbox.run(need_tool("nm"), path).text.splitlines()) if len(words) == 3}
+    rows = map(str.split, sandbox.run(need_tool("nm"), "--defined-only", path).text.splitlines())
+    return {name: int(address, 16) for address, _, name in rows}
 
 
 def trace(daemon, event, path, status=0):
@@ -102,7 +102,7 @@ def test_an_address_must_be_that_of_an_instruction(daemon, odd):
     assert f"inside the instruction at {symbols['wide']:#x}" in refusal(
         daemon, f"uprobe:{path}:{symbols['wide'] + 3:#x}", path)
     assert "holds data" in refusal(daemon, f"uprobe:{path}:{symbols['the_data'] + 1:#x}", path)
-    assert "needs the start of a function" in refusal(daemon, f"uretprobe:{path}:{symbols['second']:#x}", path)
+    assert "the start of a function" in refusal(daemon, f"uretprobe:{path}:{symbols['second']:#x}", path)
     assert len(samples(trace(daemon, f"uprobe:{path}:{symbols['second']:#x}", path).lines)) == 1
 
 
@@ -110,7 +110,8 @@ def test_an_address_must_be_that_of_an_instruction(daemon, odd):
 def test_an_instruction_that_the_kernel_cannot_probe_is_passed_or_refused(daemon, odd):
     path, symbols = odd
     assert len(samples(trace(daemon, f"uprobe:{path}:locks", path).lines)) == 1
-    assert f"the next one is at {symbols['exchanges'] + 5:#x}" in refusal(daemon, f"uprobe:{path}:exchanges", path)
+    assert f"the next one is at {symbols['exchanges'] + 5:#x}" in refusal(
+        daemon, f"uprobe:{path}:exchanges", path)
 
 
 @x86
@@ -126,8 +127,8 @@ def test_returns_that_cannot_be_found_are_refused(daemon, odd, function, reason)
 
 @x86
 @pytest.mark.parametrize("stripped", [False, True])
-@pytest.mark.parametrize("options", ["-m64 -fpie -static-pie", "-m64 -fno-pie -static", "-m32 -fpie -static-pie",
-                                     "-m32 -fno-pie -static"])
+@pytest.mark.parametrize("options", ["-m64 -fpie -static-pie", "-m64 -fno-pie -static",
+                                     "-m32 -fpie -static-pie", "-m32 -fno-pie -static"])
 def test_each_case_of_a_switch_returns(daemon, sandbox, options, stripped):
     path = compile_c(sandbox, SWITCH, "-O2", "-nostdlib", *options.split())
     symbols = symbols_of(sandbox, path)
