@@ -147,7 +147,8 @@ int catalog_explain_open(const struct event_def *def, int code, struct error *er
 			def->name);
 	if (code == -EACCES || code == -EPERM) {
 		long paranoid = setting_read("paranoid");
-		bool user_mode_helps = paranoid == 2 && !def->tracepoint[0] && !attr->exclude_kernel;
+		bool user_mode_helps = paranoid == 2 && !def->tracepoint[0] && def->kind != EVENT_SYSCALL &&
+				       !attr->exclude_kernel;
 
 		return error_set(
 			error, ERROR_DENIED,

@@ -77,11 +77,11 @@ static enum keeper_obstacle obstacle_find(void)
 
 	if (forbidden)
 		return KEEPER_OBSTACLE_OPTION;
-	if (!syscall_object(&size))
-		return KEEPER_OBSTACLE_BUILD;
 	if (kernel_is_locked_down())
 		return KEEPER_OBSTACLE_LOCKDOWN;
-	return access("/sys/kernel/btf/vmlinux", R_OK) < 0 ? KEEPER_OBSTACLE_BTF : KEEPER_OBSTACLE_NONE;
+	if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
+		return KEEPER_OBSTACLE_BTF;
+	return syscall_object(&size) ? KEEPER_OBSTACLE_NONE : KEEPER_OBSTACLE_BUILD;
 }
 
 static struct bpf_map *map_find(const struct bpf_programs *programs, const char *name)
@@ -148,13 +148,13 @@ int bpf_programs_load(bool counting, struct bpf_programs **programs, enum keeper
 	struct bpf_programs *self;
 	int result;
 
+	libbpf_set_print(libbpf_log);
 	*obstacle = obstacle_find();
 	if (*obstacle)
 		return -EOPNOTSUPP;
 	self = calloc(1, sizeof(*self));
 	if (!self)
 		return -ENOMEM;
-	libbpf_set_print(libbpf_log);
 	result = programs_load(self, counting);
 	if (result == 0)
 		result = programs_attach(self);

@@ -474,6 +474,39 @@ static void kprobe_symbol_is_one_word(void **state)
 	}
 }
 
+/* The programs get no target, so they trace nothing. */
+static void programs_take_only_what_is_their_sessions(void **state)
+{
+	struct keeper_event output = { .session = 1, .pid = KEEPER_PID_SELF, .cpu = 0, .cgroup_fd = -1 };
+	enum keeper_obstacle obstacle;
+	struct keeper_item programs;
+	uint32_t own, foreign;
+
+	(void)state;
+	if (keeper_load_programs(1, (struct keeper_tag){ 0 }, false, &programs, &obstacle) < 0)
+		skip();
+	close(programs.fd);
+	output.attr =
+		(struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_BPF_OUTPUT };
+	own = open_and_drop(&output);
+	output.session = 2;
+	foreign = open_and_drop(&output);
+
+	assert_int_equal(keeper_set_output(1, 0, own), 0);
+	assert_int_equal(keeper_set_output(1, UINT32_MAX, own), -E2BIG);
+	assert_int_equal(keeper_set_output(1, 0, foreign), -EBADF);
+	assert_int_equal(keeper_set_output(1, 0, programs.handle), -EBADF);
+	assert_int_equal(keeper_set_output(2, 0, foreign), -EBADF);
+	assert_int_equal(keeper_open_part(1, 1000), -EINVAL);
+	assert_int_equal(keeper_open_part(2, KEEPER_PART_FIND), -EINVAL);
+	assert_int_equal(keeper_load_programs(1, (struct keeper_tag){ 0 }, false, &programs, &obstacle),
+			 -EEXIST);
+
+	keeper_release(1, KEEPER_HANDLE_EVENTS);
+	assert_int_equal(keeper_open_part(1, KEEPER_PART_FIND), -EINVAL);
+	assert_int_equal(held_count(), 1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(int argc, char **argv)
@@ -488,6 +521,7 @@ int main(int argc, char **argv)
 		TEST(last_close_waits_for_openers_but_duplicates_do_not),
 		TEST(descriptors_waiting_to_close_fail_no_open),
 		TEST(events_can_be_released_without_the_memory),
+		TEST(programs_take_only_what_is_their_sessions),
 		TEST(probe_goes_with_its_session),
 		TEST(start_removes_only_dead_daemons_probes),
 		TEST(an_event_takes_more_sites_until_it_is_opened),
