@@ -1,6 +1,7 @@
 #include "client/cli/spec_draft.h"
 
 #include "client/cli/command.h"
+#include "client/cli/probe_paths.h"
 #include "proto/json_get.h"
 #include "proto/json_parse.h"
 #include "proto/spec.h"
@@ -67,55 +68,6 @@ static void items_add(struct json_object *list, const char *text, bool numbers)
 	}
 }
 
-/* Looks in the working directory, and then for a bare name along PATH. */
-static bool probe_file_find(const char *name, int size, char resolved[static PATH_MAX])
-{
-	const char *directories = memchr(name, '/', (size_t)size) ? NULL : getenv("PATH");
-	char file[PATH_MAX];
-
-	if (snprintf(file, sizeof(file), "%.*s", size, name) >= (int)sizeof(file))
-		return false;
-	while (!realpath(file, resolved)) {
-		size_t length = directories ? strcspn(directories, ":") : 0;
-
-		if (!directories || !*directories || !size)
-			return false;
-		if (snprintf(file, sizeof(file), "%.*s/%.*s", (int)length, directories, size, name) >=
-		    (int)sizeof(file))
-			file[0] = '\0';
-		directories += length + (directories[length] == ':');
-	}
-	return true;
-}
-
-struct json_object *spec_draft_event_names(const char *text, bool remote)
-{
-	char *names = NULL, resolved[PATH_MAX];
-	struct json_object *json;
-	size_t size;
-	FILE *out = open_memstream(&names, &size);
-
-	if (!out)
-		return NULL;
-	for (const char *at = text; *at;) {
-		size_t length = strcspn(at, ":,{");
-		bool probe = strncmp(at, "uprobe:", 7) == 0 || strncmp(at, "uretprobe:", 10) == 0;
-
-		length += at[length] != '\0';
-		fwrite(at, 1, length, out);
-		at += length;
-		length = strcspn(at, ":");
-		if (probe && !remote && *at != '/' && probe_file_find(at, (int)length, resolved)) {
-			fputs(resolved, out);
-			at += length;
-		}
-	}
-	fclose(out);
-	json = json_object_new_string(names);
-	free(names);
-	return json;
-}
-
 /* Sets `key`, which is also the option's name, for the last -e. `advice` is for one that has it already. */
 static int event_amend(const struct options *options, struct json_object *flags, const char *key,
 		       const char *value, const char *advice)
@@ -152,6 +104,13 @@ static bool names_one_thing(const char *key)
 	       !strcmp(key, "unit");
 }
 
+/* The program that `trace` and `stat` are to run, or NULL. The one argument of `start` is a name. */
+static const char *command_of(const struct options *options)
+{
+	return options->argument_count && strcmp(options->command_name, "start") != 0 ? options->arguments[0]
+										      : NULL;
+}
+
 static int flag_apply(const struct options *options, struct json_object *flags, const struct option_use *use)
 {
 	const char *key = use->entry->key, *value = use->value, *comma = strchrnul(value, ',');
@@ -164,7 +123,7 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 	switch (use->entry->id) {
 	case OPTION_EVENT:
 		json_object_array_add(list_of(flags, key),
-				      spec_draft_event_names(value, options->endpoint.host));
+				      probe_paths_resolve(value, options, command_of(options)));
 		break;
 	case OPTION_FILTER:
 		return event_amend(options, flags, "filter", value, "join the conditions with &&");

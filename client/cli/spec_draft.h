@@ -19,9 +19,6 @@ void spec_draft_clear(struct spec_draft *draft);
 /* Reads a draft, passes it to `use` and clears it. Returns the exit status. */
 int spec_draft_run(const struct options *options, int (*use)(struct spec_draft *draft));
 
-/* The daemon has another working directory and PATH, so the files of the probes in `text` are found here. */
-struct json_object *spec_draft_event_names(const char *text, bool remote);
-
 bool spec_draft_has_events(const struct spec_draft *draft);
 /* Whether it says what to trace, if only by -a. */
 bool spec_draft_has_target(const struct spec_draft *draft);

@@ -80,11 +80,30 @@ int capture_map_ring(struct capture *capture)
 	return 0;
 }
 
+/* PROBED_ACTIVE for all but a user probe. */
+static enum probed_state event_file_state(const struct capture *capture, const struct event_tag *tag)
+{
+	const struct event_def *defs = capture->plan->defs;
+
+	if (tag->role != HELD_EVENT || tag->event == SIDE_BAND_EVENT || !defs[tag->event].has_files)
+		return PROBED_ACTIVE;
+	return defs[tag->event].files[tag->file].state;
+}
+
 static bool event_is_current(const struct capture *capture, const struct event_tag *tag)
 {
-	if (tag->role == HELD_BRIEFLY)
+	enum probed_state file = event_file_state(capture, tag);
+
+	if (tag->role == HELD_BRIEFLY || (file != PROBED_ACTIVE && file != PROBED_CLOSING))
 		return false;
 	return tag->role == HELD_RING || tag->generation == capture->state->generations[tag->cpu + 1];
+}
+
+static bool event_is_replaced(const struct capture *capture, const struct event_tag *tag,
+			      const struct cpu_set *cpus)
+{
+	return event_is_current(capture, tag) &&
+	       (cpu_set_has(cpus, tag->cpu) || event_file_state(capture, tag) == PROBED_CLOSING);
 }
 
 int capture_adopt(struct capture *capture, const struct keeper_item *item)
@@ -138,7 +157,7 @@ void capture_keep(struct capture *capture, const struct cpu_set *cpus)
 	for (size_t i = 0; i < capture->ring_count; i++)
 		durable_touch(capture->plan->durable, capture->rings[i]->state, sizeof(struct ring_state));
 	EVENT_TABLE_FOR_EACH(event, &capture->events)
-		if (cpu_set_has(cpus, event->tag.cpu) && event_is_current(capture, &event->tag))
+		if (event_is_replaced(capture, &event->tag, cpus))
 			event_retire(capture, event);
 	/* Events that follow a thread to any CPU are never replaced. */
 	state->generations[0] = 1;
@@ -278,8 +297,8 @@ void capture_visit(const struct capture *capture, const struct cpu_set *cpus,
 		   void (*visit)(void *context, size_t event, int fd), void *context)
 {
 	EVENT_TABLE_FOR_EACH(event, &capture->events)
-		if (event_is_producers(event) && event_is_current(capture, &event->tag) &&
-		    (!cpus || cpu_set_has(cpus, event->tag.cpu)))
+		if (event_is_producers(event) && (cpus ? event_is_replaced(capture, &event->tag, cpus)
+						       : event_is_current(capture, &event->tag)))
 			visit(context, event->tag.event, event->fd);
 }
 

@@ -12,6 +12,9 @@
  *	drain_commit
  *	capture_close_stale     closes what is not current: without `capture_keep`, that is the candidates
  *
+ * The events on a user probe's further file replace nothing. They are candidates until the file is
+ * PROBED_ACTIVE, and `capture_keep` and `capture_visit` take those of a PROBED_CLOSING one on every CPU.
+ *
  * Opening and closing block. One thread at a time uses it, but events may be switched during a pass. */
 #pragma once
 

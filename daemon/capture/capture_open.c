@@ -15,7 +15,7 @@
 static int candidate_open(struct capture *capture, struct keeper_event *request, struct event_tag tag,
 			  enum keeper_step *step)
 {
-	tag.generation = capture->state->generations[tag.cpu + 1] + 1;
+	tag.generation = capture->state->generations[tag.cpu + 1] + !capture->plan->adds_files;
 	return event_table_open(&capture->events, request, tag, step);
 }
 
@@ -140,6 +140,8 @@ int capture_explain_cgroup(struct error *error)
 int capture_open_side_band(struct capture *capture, const struct producer_target *target,
 			   const struct cpu_set *cpus, struct error *error)
 {
+	if (capture->plan->adds_files)
+		return 1;
 	for (int cpu = -1;
 	     capture->setup.ring_bytes[RING_SIDE_BAND] && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
 		struct keeper_event request = { .attr = capture->setup.side_band->attr };

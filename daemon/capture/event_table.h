@@ -9,7 +9,8 @@
 /* What an event is for. The keeper stores it as the event's tag, and gives it to the next worker. */
 struct event_tag {
 	uint32_t role; /* an enum held_role */
-	uint16_t ring_kind;
+	uint8_t ring_kind;
+	uint8_t file;		 /* of a user probe: its index among the event's `files` */
 	uint8_t may_have_copies; /* as in its `struct producer_target` */
 	uint8_t switched; /* `event_table_switch` acts on it; a group's members just follow their leader */
 	uint32_t event;	  /* its index among the session's events */

@@ -3,6 +3,7 @@
 
 #include "proto/array.h"
 #include "catalog/catalog_internal.h"
+#include "catalog/probe/target_files.h"
 #include "decode/syscall/calls.h"
 #include "proto/spec.h"
 #include "proto/suggest.h"
@@ -466,6 +467,7 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
 		result = exclusions_check(&resolver);
 	for (size_t i = 0; i < resolver.exclusion_count; i++)
 		free(resolver.exclusions[i].glob);
+	target_view_free(resolver.view);
 	if (result < 0) {
 		free(resolver.defs);
 		return -1;

@@ -7,6 +7,7 @@
 
 #include "catalog/probe/layout.h"
 #include "decode/event.h"
+#include "host/file_stamp.h"
 #include "proto/cpu_set.h"
 #include "proto/error.h"
 
@@ -27,6 +28,26 @@ enum event_kind {
 	EVENT_BREAKPOINT,
 	EVENT_AUX,     /* of a PMU that writes to an AUX area */
 	EVENT_SYSCALL, /* a whole system call, from the BPF programs */
+};
+
+#define PROBED_FILES_MAX 32
+
+enum probed_state {
+	PROBED_NONE,
+	PROBED_ACTIVE,
+	PROBED_REFUSED, /* it cannot be probed, and the stream has said so */
+	/* These two last only while session/probe_watch.c changes the session's events. */
+	PROBED_OPENING,
+	PROBED_CLOSING,
+};
+
+/* One of the files that a user probe's path means. Each has an event of its own in tracefs. */
+struct probed_file {
+	struct file_stamp stamp;
+	uint32_t tracepoint_id;
+	uint32_t number; /* the keeper's name for that event, or 0 */
+	enum probed_state state;
+	bool on_host; /* the daemon saw the same file at the path */
 };
 
 /* One event of a session. It holds no pointers, so that it can be kept in durable memory for the next
@@ -55,7 +76,8 @@ struct event_def {
 	 * `refusal` keeps the negative errno. */
 	uint32_t glob;
 	int refusal;
-	uint64_t probed_inode; /* of a user probe's file, or 0 */
+	bool has_files; /* it is a user probe */
+	struct probed_file files[PROBED_FILES_MAX];
 	struct probe_layout probe;
 };
 
@@ -69,9 +91,6 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
  * `btf_trim` after the last one. */
 int catalog_load(const struct event_def *def, uint32_t index, struct traced_event **event,
 		 struct error *error);
-
-/* Whether a uprobe's file was replaced, as by an upgrade. The probe stays on the old file. */
-bool catalog_probe_is_outdated(const struct event_def *def);
 
 /* For an EVENT_SYSCALL: what to trace instead where BPF is missing, such as "syscalls:sys_enter_openat". */
 void catalog_nearest_tracepoint(const struct event_def *def, char *name, size_t size);

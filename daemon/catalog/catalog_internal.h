@@ -23,6 +23,7 @@ struct resolver {
 	const struct spec *spec;
 	const struct spec_event *origin; /* the list that is being resolved */
 	uint32_t session;		 /* 0 only checks a probe, and does not register it */
+	struct target_view *view;	 /* once a user probe has needed it */
 	struct error *error;
 };
 

@@ -224,6 +224,13 @@ int keeper_list(struct keeper_item **items, size_t *count)
 }
 
 /* With no reply to match, it need not wait for the lock behind another thread's slow open. */
+int keeper_remove_probe(uint32_t session, uint32_t number)
+{
+	struct wire_request request = { .verb = WIRE_REMOVE_PROBE, .session = session, .handle = number };
+
+	return call(WIRE_EVENTS, &request, -1, &(struct wire_reply){ 0 }, &(struct wire_fds){ 0 });
+}
+
 int keeper_release(uint32_t session, uint32_t handle)
 {
 	struct wire_request request = { .verb = WIRE_RELEASE, .session = session, .handle = handle };

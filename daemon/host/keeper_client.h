@@ -14,6 +14,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/types.h>
 
 struct keeper_event {
@@ -43,6 +45,15 @@ int keeper_create_memory(uint32_t session, struct keeper_tag tag, uint64_t size,
  * Otherwise it adds the site to that user probe, or fails with -EBUSY if it was ever opened. -EOPNOTSUPP says
  * that the kernel has no probes of that kind. */
 int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *site, char tracepoint[192]);
+
+/* The number at the end of such a `tracepoint`, or 0 for an empty one. */
+static inline uint32_t keeper_probe_number(const char *tracepoint)
+{
+	return tracepoint[0] ? (uint32_t)strtoul(strrchr(tracepoint, '/') + 2, NULL, 10) : 0;
+}
+
+/* Removes one of the session's probes by that number, in the background. Release its events first. */
+int keeper_remove_probe(uint32_t session, uint32_t number);
 
 /* Loads and attaches a copy of the built-in BPF programs. The item is the map that holds their
  * `struct syscall_session`. `counting` makes room for counts. On failure `*obstacle` may name the cause. */

@@ -329,7 +329,7 @@ int threads_of_spec(const struct spec *spec, const int32_t *spared, struct threa
 			result = threads_add(&family->members, 0, pid);
 	}
 	threads_sort(&family->members);
-	if (result == 0 && family->members.count && !spec->on_exec)
+	if (result == 0 && family->members.count && !(first && spec->on_exec))
 		result = family_complete(family, spared);
 	for (size_t i = 0; i < spec->tid_count && result == 0; i++) {
 		int32_t pid = thread_process(spec->tids[i]);

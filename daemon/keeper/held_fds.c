@@ -154,6 +154,17 @@ void held_fds_release(struct held_fds *held, uint32_t session, uint32_t handle)
 		release_matching(held, session, 0, true);
 }
 
+int held_fds_release_probe(struct held_fds *held, uint32_t session, uint32_t number)
+{
+	for (const struct holding *each = held->holdings; each < held->holdings + held->count; each++)
+		if (each->kind == HOLDING_PROBE && each->item.session == session &&
+		    each->probe.number == number) {
+			release_matching(held, session, each->item.handle, true);
+			return 0;
+		}
+	return -ENOENT;
+}
+
 static bool has_only_probes(const struct held_fds *held, uint32_t session)
 {
 	for (size_t i = 0; i < held->count; i++)

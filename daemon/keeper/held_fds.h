@@ -58,5 +58,8 @@ size_t held_fds_list(const struct held_fds *held, uint64_t *cursor, struct keepe
 /* As `keeper_release`. Memory is free when this returns; events are disabled. */
 void held_fds_release(struct held_fds *held, uint32_t session, uint32_t handle);
 
+/* As `keeper_remove_probe`. Fails with -ENOENT. */
+int held_fds_release_probe(struct held_fds *held, uint32_t session, uint32_t number);
+
 /* Releases the probes of sessions that have nothing else, since the next worker cannot learn of those. */
 void held_fds_release_orphans(struct held_fds *held);

@@ -88,6 +88,8 @@ static int answer_events(struct channel *channel, const struct wire_request *req
 		return bpf_programs_set_output(
 			held_fds_find_programs(channel->held, request->session), request->output.slot,
 			held_fds_find_event(channel->held, request->session, request->output.handle));
+	case WIRE_REMOVE_PROBE:
+		return held_fds_release_probe(channel->held, request->session, request->handle);
 	case WIRE_LIST:
 		reply->list_cursor = request->list_cursor;
 		reply->item_count =

@@ -36,13 +36,14 @@ enum held_role {
 struct producer_plan {
 	uint32_t session; /* the keeper's name for it */
 	const struct spec *spec;
-	struct event_def *defs; /* the first opening sets their `refusal` */
+	struct event_def *defs; /* the first opening sets their `refusal`, and their `files` change */
 	struct traced_event *const *events;
 	size_t count;
 	const bool *drained; /* per event: its samples are read as they come, and not only by a snapshot */
 	struct durable *durable;
 	struct pipeline *pipeline;
 	struct capture *capture;
+	bool adds_files;  /* `open` is only for the files of user probes that are PROBED_OPENING */
 	pid_t client_pid; /* of the client that starts an ephemeral session, or 0 */
 	bool rehearsal;	  /* the session is only opened, and never runs */
 	/* Whether a producer of the session has `picks_tasks`, and whether one lacks it. */

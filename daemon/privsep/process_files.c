@@ -162,6 +162,13 @@ static int open_debug(int process, const char *path, int program)
 	return keep_program(open_in_root(process, path, 0), &identity);
 }
 
+static int open_program(int process, const char *path)
+{
+	int fd = open_in_root(process, path, 0);
+
+	return fd < 0 ? fd : keep_if(mapped_is_program(fd), fd);
+}
+
 static bool owner_read_status(int process, struct owner *owner)
 {
 	FILE *status = fd_to_stream(openat(process, "status", O_RDONLY | O_CLOEXEC));
@@ -233,6 +240,8 @@ static int open_for(int process, const struct mapped_request *request, int given
 		return keep_program(open_in_root(process, request->path, 0), &request->identity);
 	case MAPPED_DEBUG:
 		return open_debug(process, request->path, given_fd);
+	case MAPPED_PROGRAM:
+		return open_program(process, request->path);
 	case MAPPED_JIT:
 		return process < 0 ? -EINVAL : open_jit(process);
 	default:
@@ -262,9 +271,7 @@ int mapped_open(const struct mapped_request *request, int given_fd)
 
 int mapped_open_unverified(const char *path)
 {
-	int fd = open_in_root(-1, path, 0);
-
-	return fd < 0 ? fd : keep_if(mapped_is_program(fd), fd);
+	return open_program(-1, path);
 }
 
 int mapped_open_unverified_jit(int32_t pid)

@@ -20,10 +20,11 @@ struct file_identity {
 };
 
 enum mapped_kind {
-	MAPPED_MEMORY, /* the program that `pid` has mapped from `start` to `end`, if it has `identity` */
-	MAPPED_PATH,   /* the program at `path`, if it has `identity` */
-	MAPPED_DEBUG,  /* the debug file at `path`, if it has the build id of `given_fd` */
-	MAPPED_JIT,    /* /tmp/perf-PID.map, if the user of `pid` wrote it while that process ran */
+	MAPPED_MEMORY,	/* the program that `pid` has mapped from `start` to `end`, if it has `identity` */
+	MAPPED_PATH,	/* the program at `path`, if it has `identity` */
+	MAPPED_DEBUG,	/* the debug file at `path`, if it has the build id of `given_fd` */
+	MAPPED_PROGRAM, /* whichever program is at `path`, for a probe */
+	MAPPED_JIT,	/* /tmp/perf-PID.map, if the user of `pid` wrote it while that process ran */
 };
 
 /* Plain data, to be sent as it is. */
@@ -40,7 +41,7 @@ struct mapped_request {
 int mapped_open(const struct mapped_request *request, int given_fd);
 
 /* For a recording that holds no identity: whichever program is at `path`, or the map file that is named after
- * `pid`. No request leads to these, so they never have more than their caller's rights. */
+ * `pid`. They have their caller's own rights. */
 int mapped_open_unverified(const char *path);
 int mapped_open_unverified_jit(int32_t pid);
 

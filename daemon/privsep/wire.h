@@ -77,6 +77,7 @@ enum wire_verb {
 	WIRE_LOAD_PROGRAMS,
 	WIRE_SET_OUTPUT,
 	WIRE_OPEN_PART,
+	WIRE_REMOVE_PROBE,
 };
 
 struct wire_event {

@@ -5,6 +5,7 @@
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "session/probe_watch.h"
 #include "session/recorder.h"
 #include "session/targets.h"
 #include "stream/backlog.h"
@@ -13,7 +14,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define PROBES_INTERVAL (2 * NS_PER_SECOND)
+#define PROBES_INTERVAL NS_PER_SECOND
+#define PROBES_INTERVAL_MIN (50 * NS_PER_MS)
+/* A target of many processes is looked at less often, so that it takes at most this part of a core. */
+#define PROBES_COST_FACTOR 200
+#define PROBES_INTERVAL_MAX (10 * NS_PER_SECOND)
 #define ATTACH_RETRY_INTERVAL (5 * NS_PER_SECOND)
 #define RESUME_WAIT_MAX NS_PER_SECOND
 
@@ -198,6 +203,8 @@ static void attach_work(void *context)
 static void attach_finish(struct session *session)
 {
 	wakeups_watch(session->wakeups, session->tracer);
+	if (session->probes_due)
+		session->probes_due = session->attached = clock_now();
 	session->attach_retry = session->result < 0 ? clock_now() + ATTACH_RETRY_INTERVAL : 0;
 	if (session->result < 0)
 		log_session(LOG_ERR, session->tracer->spec->name,
@@ -207,34 +214,22 @@ static void attach_finish(struct session *session)
 static void probes_work(void *context)
 {
 	struct session *session = context;
-	const struct tracer *tracer = session->tracer;
+	uint64_t began = clock_read(CLOCK_THREAD_CPUTIME_ID);
 
-	session->probes_looking = clock_now();
-	session->result = -1;
-	for (size_t i = 0; i < tracer->event_count && session->result < 0; i++)
-		if (catalog_probe_is_outdated(&tracer->defs[i]))
-			session->result = (int)i;
+	session->result = probe_watch_look(session->tracer, session->probes_last);
+	session->probes_cost = clock_read(CLOCK_THREAD_CPUTIME_ID) - began;
 }
 
-/* A replaced file is reported once and not checked again, because the loss lasts until the session ends. */
+/* A target that has just started is about to load its files, so at first the looks follow each other soon. */
 static void probes_finish(struct session *session)
 {
-	struct tracer *tracer = session->tracer;
-	char reason[sizeof(tracer->defs->name) + 128];
+	uint64_t now = clock_now();
+	uint64_t wait = MIN(MAX(now - session->attached, PROBES_INTERVAL_MIN), PROBES_INTERVAL);
 
-	session->probes_due =
-		session->result < 0 && !session->wishes.ending ? clock_now() + PROBES_INTERVAL : 0;
-	if (session->result < 0) {
-		session->probes_looked = session->probes_looking;
-		return;
-	}
-	snprintf(reason, sizeof(reason),
-		 "the file of %s was replaced, and the probe stays with the old one; start the session again",
-		 tracer->defs[session->result].name);
-	log_session(LOG_WARNING, tracer->spec->name, "%s", reason);
-	pipeline_lost_target(&tracer->pipeline, MAX(session->probes_looked, tracer->state->started), 0,
-			     reason);
-	drain_commit(tracer->drain);
+	if (now - session->attached > PROBES_INTERVAL)
+		wait = MAX(wait, MIN(session->probes_cost * PROBES_COST_FACTOR, PROBES_INTERVAL_MAX));
+	session->probes_due = session->probes_last ? 0 : now + wait;
+	session->wishes.attach |= session->result == PROBE_WATCH_NEW_CGROUP && !session->attach_retry;
 }
 
 static void trigger_work(void *context)
@@ -362,6 +357,8 @@ static void step_begin(struct session *session, enum life_step step, const struc
 		session_begin_job(session, attach_work, attach_finish);
 		break;
 	case STEP_CHECK_PROBES:
+		session->probes_looked = now;
+		session->probes_last = session->wishes.ending != NULL;
 		session_begin_job(session, probes_work, probes_finish);
 		break;
 	case STEP_TRIGGER:

@@ -46,8 +46,8 @@ static void session_load_state(struct session *session)
 	session->counted = session->cpu_budget.paid = clock_now();
 	session->cpu_budget.share = session->tracer->spec->cpu_budget / 100;
 	for (size_t i = 0; i < session->tracer->event_count; i++)
-		if (session->tracer->defs[i].probed_inode)
-			session->probes_due = clock_now();
+		if (session->tracer->defs[i].has_files)
+			session->probes_due = session->attached = clock_now();
 	wakeups_watch(session->wakeups, session->tracer);
 }
 

@@ -51,9 +51,12 @@ struct session {
 	uint64_t attach_retry;	  /* when to try again to open events, or 0 */
 	pid_t leave_out;	  /* see `session_leave_out`; 0 once it is recorded */
 
-	uint64_t probes_due;	 /* when to check whether the file of a uprobe was replaced, or 0 */
-	uint64_t probes_looking; /* when the latest check began */
-	uint64_t probes_looked;	 /* when the latest check began that found no file replaced */
+	/* For session/probe_watch.h. */
+	uint64_t probes_due;	/* when to look next, or 0 */
+	uint64_t probes_looked; /* when the latest look began */
+	uint64_t probes_cost;	/* its CPU time */
+	bool probes_last;	/* the session was ending then */
+	uint64_t attached;	/* when its events were last opened */
 
 	struct snapshot_job *snapshot_jobs; /* a queue */
 	bool snapshot_turn;

@@ -28,7 +28,7 @@ enum life_step {
 	STEP_SWITCH,	      /* record the wishes in durable memory, and begin to switch */
 	STEP_CONCLUDE_SWITCH, /* record that the events are switched */
 	STEP_ATTACH,	      /* open events on CPUs or a cgroup that have appeared */
-	STEP_CHECK_PROBES,    /* look whether the file of a uprobe was replaced */
+	STEP_CHECK_PROBES,    /* look for new files of user probes, and probe them */
 	STEP_TRIGGER,	      /* store the snapshot of the oldest trigger */
 	STEP_REPORT,	      /* write `counter` lines */
 	STEP_PASS,

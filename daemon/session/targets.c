@@ -8,6 +8,7 @@
 #include "producer/switching.h"
 #include "producer/thread_attach.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -40,6 +41,17 @@ int targets_check(const struct tracer *tracer, struct cpu_set *cpus, struct erro
 	return 0;
 }
 
+/* How many times an event is opened in one place: a user probe once for each of its files. */
+static uint64_t def_copies(const struct tracer *tracer, const struct event_def *def)
+{
+	bool adds_files = tracer->producers.plan.adds_files;
+	uint64_t count = !def->has_files && !adds_files;
+
+	for (size_t i = 0; def->has_files && i < PROBED_FILES_MAX; i++)
+		count += def->files[i].state == (adds_files ? PROBED_OPENING : PROBED_ACTIVE);
+	return count;
+}
+
 /* How many descriptors the events on one target take, on these CPUs. */
 static uint64_t target_descriptors(const struct tracer *tracer, const struct cpu_set *cpus)
 {
@@ -48,7 +60,8 @@ static uint64_t target_descriptors(const struct tracer *tracer, const struct cpu
 
 	for (size_t i = 0; i < tracer->event_count; i++)
 		if (producers_open_on_target(&tracer->defs[i]))
-			per_cpu += MAX((uint64_t)spec->recorder + tracer->drained[i], 1);
+			per_cpu += def_copies(tracer, &tracer->defs[i]) *
+				   MAX((uint64_t)spec->recorder + tracer->drained[i], 1);
 	if (spec->count && tracer_follows_threads(tracer) && !spec->has_cpus)
 		return total + per_cpu;
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;)
@@ -58,9 +71,10 @@ static uint64_t target_descriptors(const struct tracer *tracer, const struct cpu
 
 struct attachment {
 	struct tracer *tracer;
-	struct cpu_set all;  /* the CPUs that should have events */
-	struct cpu_set cpus; /* those that get them now */
-	bool first;	     /* the session is starting */
+	const struct producers *producers; /* those that open events now */
+	struct cpu_set all;		   /* the CPUs that should have events */
+	struct cpu_set cpus;		   /* those that get them now */
+	bool first;			   /* the session is starting */
 	bool enabled;
 	int32_t spared[4]; /* see `threads_of_spec` */
 	bool has_rings;
@@ -90,13 +104,12 @@ static int target_open(struct attachment *attachment, struct producer_target tar
 {
 	if (attachment_prepare(attachment, 1, error) < 0)
 		return -1;
-	return producers_open(&attachment->tracer->producers, &target, &attachment->cpus, attachment->enabled,
-			      error);
+	return producers_open(attachment->producers, &target, &attachment->cpus, attachment->enabled, error);
 }
 
 static int threads_attach(struct attachment *attachment, struct error *error)
 {
-	const struct producers *producers = &attachment->tracer->producers;
+	const struct producers *producers = attachment->producers;
 	struct thread_attachment threads = { producers,		&attachment->cpus,  attachment->spared,
 					     attachment->first, attachment_prepare, attachment };
 
@@ -141,21 +154,24 @@ static int cgroup_find(struct tracer *tracer, uint64_t *id)
 	return fd;
 }
 
-/* Commits the new events if `result` is 0, and closes whichever are not needed. */
-static int attach_conclude(struct attachment *attachment, int result, struct error *error)
+int targets_settle(struct tracer *tracer)
 {
-	struct tracer *tracer = attachment->tracer;
+	int result;
 
-	if (result == 0)
-		producers_keep(&tracer->producers, &attachment->cpus);
 	drain_commit(tracer->drain);
-	if ((capture_close_stale(tracer->capture) | drain_follow(tracer->drain, tracer->capture)) < 0 &&
-	    result == 0)
-		result = error_no_memory(error);
+	result = capture_close_stale(tracer->capture) | drain_follow(tracer->drain, tracer->capture);
 	budget_charge(tracer->host->budget, &tracer->charge,
 		      (struct charge){ tracer->charge.memory, producers_descriptors(&tracer->producers) },
 		      NULL);
-	return result;
+	return result < 0 ? -ENOMEM : 0;
+}
+
+/* Commits the new events if `result` is 0, and closes whichever are not needed. */
+static int attach_conclude(struct attachment *attachment, int result, struct error *error)
+{
+	if (result == 0)
+		producers_keep(&attachment->tracer->producers, &attachment->cpus);
+	return targets_settle(attachment->tracer) < 0 && result == 0 ? error_no_memory(error) : result;
 }
 
 /* The kernel checks events and filters only as they are opened. So while a unit is not running, they are
@@ -172,7 +188,7 @@ static int unit_rehearse(struct attachment *attachment, struct error *error)
 
 int targets_open(struct tracer *tracer, pid_t client_pid, struct error *error)
 {
-	struct attachment attachment = { tracer, .first = true,
+	struct attachment attachment = { tracer, &tracer->producers, .first = true,
 					 .spared = { getpid(), tracer->host->keeper_pid, client_pid } };
 	int result, cgroup_fd;
 
@@ -214,7 +230,8 @@ static void gaps_add(struct attachment *attachment, bool new_cgroup, uint64_t at
 
 int targets_reopen(struct tracer *tracer, struct error *error)
 {
-	struct attachment attachment = { tracer, .enabled = tracer->state->control.armed == ARMED_YES,
+	struct attachment attachment = { tracer, &tracer->producers,
+					 .enabled = tracer->state->control.armed == ARMED_YES,
 					 .spared = { getpid(), tracer->host->keeper_pid } };
 	uint64_t cgroup_id = tracer->state->control.cgroup_id, at = clock_now();
 	struct cpu_set working = { 0 }, online;
@@ -250,4 +267,29 @@ int targets_reopen(struct tracer *tracer, struct error *error)
 	if (cgroup_fd >= 0)
 		close(cgroup_fd);
 	return result;
+}
+
+int targets_add_files(struct tracer *tracer, int cgroup_fd, struct error *error)
+{
+	struct producers probes = tracer->producers;
+	struct attachment attachment = { tracer, &probes,
+					 .enabled = tracer->state->control.armed == ARMED_YES,
+					 .spared = { getpid(), tracer->host->keeper_pid },
+					 .has_rings = true };
+	int result;
+
+	PRODUCERS_FOR_EACH(producer, &tracer->producers)
+		if (producer->ops == &perf_producer)
+			probes.items[0] = producer;
+	probes.items[1] = NULL;
+	if (cpus_wanted(tracer, &attachment.all, error) < 0)
+		return -1;
+	attachment.cpus = attachment.all;
+	capture_working_cpus(tracer->capture, &attachment.cpus);
+	tracer->producers.plan.adds_files = true;
+	result = tracer_follows_threads(tracer)
+			 ? threads_attach(&attachment, error)
+			 : target_open(&attachment, (struct producer_target){ -1, cgroup_fd }, error);
+	tracer->producers.plan.adds_files = false;
+	return MIN(result, 0);
 }

@@ -35,7 +35,8 @@ struct tracer_control {
 	uint64_t gap_from;
 	uint64_t deadline; /* or 0 */
 	uint64_t cgroup_id;
-	pid_t client_pid; /* of an ephemeral session's latest owner, or 0 */
+	uint64_t probes_looked; /* until when the files of user probes are accounted for, or 0 */
+	pid_t client_pid;	/* of an ephemeral session's latest owner, or 0 */
 	/* The processes that a trace of whole CPUs leaves out. After `until` the process is gone, and its pid
 	 * may belong to another. */
 	struct own {
@@ -78,7 +79,7 @@ struct tracer {
 
 	struct durable *durable;
 	struct tracer_state *state;
-	struct event_def *defs;
+	struct event_def *defs, *kept_defs; /* the second is their copy in durable memory */
 	struct traced_event **events, *side_band;
 	bool *drained; /* see `struct producer_plan` */
 	struct producers_needs needs;
@@ -90,6 +91,7 @@ struct tracer {
 	struct producers producers;
 	struct drain *drain;
 	struct cgroup_watch *cgroup_target;
+	uint64_t files_missed; /* when a running target first lacked the file of a user probe, or 0 */
 };
 
 /* Opens a session with its events disabled, or waiting for an exec. On success it takes over `request->spec`.

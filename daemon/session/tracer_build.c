@@ -100,7 +100,7 @@ int tracer_load_spec(struct tracer *tracer, const char *text, struct error *erro
 /* The fields of system calls and uprobes are the program's own values, so they reveal no kernel address. */
 static bool fields_are_the_programs(const struct event_def *def)
 {
-	return def->probed_inode || def->kind == EVENT_SYSCALL ||
+	return def->has_files || def->kind == EVENT_SYSCALL ||
 	       !strncmp(def->tracepoint, "syscalls/", strlen("syscalls/")) ||
 	       !strncmp(def->tracepoint, "raw_syscalls/", strlen("raw_syscalls/"));
 }

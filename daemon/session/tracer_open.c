@@ -39,8 +39,7 @@ static void *part_copy(struct durable *durable, enum durable_id id, const void *
 }
 
 static int state_create(struct tracer *tracer, const struct tracer_state *state,
-			const struct session_request *request, const char *expanded,
-			struct event_def **kept_defs, struct error *error)
+			const struct session_request *request, const char *expanded, struct error *error)
 {
 	size_t size = tracer_durable_size(tracer, state);
 	int fd = memory_create(tracer, HELD_STATE, size, error), result;
@@ -54,8 +53,8 @@ static int state_create(struct tracer *tracer, const struct tracer_state *state,
 	tracer->state = part_copy(tracer->durable, DURABLE_SESSION, state, sizeof(*state));
 	tracer->given = part_copy(tracer->durable, DURABLE_SPEC_GIVEN, request->given, state->given_size);
 	part_copy(tracer->durable, DURABLE_SPEC_EXPANDED, expanded, state->expanded_size);
-	*kept_defs = durable_part(tracer->durable, DURABLE_EVENT_DEFS,
-				  tracer->event_count * sizeof(*tracer->defs));
+	tracer->kept_defs = durable_part(tracer->durable, DURABLE_EVENT_DEFS,
+					 tracer->event_count * sizeof(*tracer->defs));
 
 	fd = memory_create(tracer, HELD_BACKLOG, backlog_file_size(state->backlog_bytes), error);
 	if (fd < 0)
@@ -137,7 +136,6 @@ static int tracer_try_open(struct tracer *tracer, const struct session_request *
 		.given_size = (uint32_t)strlen(request->given) + 1,
 		.expanded_size = (uint32_t)strlen(expanded) + 1,
 	};
-	struct event_def *kept_defs = NULL;
 	struct cpu_set cpus;
 
 	memcpy(state.file, request->file, sizeof(state.file));
@@ -146,11 +144,11 @@ static int tracer_try_open(struct tracer *tracer, const struct session_request *
 	    tracer_prepare(tracer, &state, shrink, error) < 0 || targets_check(tracer, &cpus, error) < 0 ||
 	    budget_charge(tracer->host->budget, &tracer->charge,
 			  (struct charge){ tracer_memory(tracer, &state, &cpus), 0 }, error) < 0 ||
-	    state_create(tracer, &state, request, expanded, &kept_defs, error) < 0 ||
+	    state_create(tracer, &state, request, expanded, error) < 0 ||
 	    targets_open(tracer, request->client_pid, error) < 0)
 		return -1;
 	/* The defs are saved only now, because opening marks those that the kernel refused. */
-	memcpy(kept_defs, tracer->defs, tracer->event_count * sizeof(*tracer->defs));
+	memcpy(tracer->kept_defs, tracer->defs, tracer->event_count * sizeof(*tracer->defs));
 	/* A rehearsal never becomes `ready`, or the worker after a crash would recover it as a session. */
 	if (tracer->host->rehearsal)
 		return 0;

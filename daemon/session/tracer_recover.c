@@ -28,7 +28,7 @@ static int item_take(struct keeper_item *items, size_t count, enum held_role rol
 static int state_recover(struct tracer *tracer, int fd, struct error *error)
 {
 	const struct tracer_state *state;
-	const struct event_def *defs;
+	struct event_def *defs;
 	const char *expanded;
 	struct stat status;
 
@@ -49,6 +49,7 @@ static int state_recover(struct tracer *tracer, int fd, struct error *error)
 	tracer->defs = calloc(state->event_count, sizeof(*defs));
 	if (!tracer->given || !expanded || !defs || !tracer->defs)
 		return error_no_memory(error);
+	tracer->kept_defs = defs;
 	memcpy(tracer->defs, defs, state->event_count * sizeof(*defs));
 	if (tracer_load_spec(tracer, expanded, error) < 0 ||
 	    tracer_load_events(tracer, &state->sampling, error) < 0)

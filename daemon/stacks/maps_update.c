@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/clock.h"
 #include "host/keeper_client.h"
+#include "host/proc_maps.h"
 #include "privsep/build_id.h"
 
 #include <errno.h>
@@ -58,37 +59,17 @@ void maps_update_free(struct maps_update *update)
 	free(update);
 }
 
-/* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH", where a newline in the path is written as \012. */
 static bool mapping_from_line(char *line, struct mapping *mapping)
 {
-	struct file_identity identity = { 0 };
-	char *at = line;
+	struct proc_mapping parsed;
 
-	mapping->start = strtoull(at, &at, 16);
-	mapping->end = *at == '-' ? strtoull(at + 1, &at, 16) : 0;
-	if (strnlen(at, 5) < 5 || at[3] != 'x')
+	if (!proc_maps_parse(line, &parsed))
 		return false;
-	mapping->offset = strtoull(at + 5, &at, 16);
-	identity.major = (uint32_t)strtoul(at, &at, 16);
-	identity.minor = *at == ':' ? (uint32_t)strtoul(at + 1, &at, 16) : 0;
-	identity.inode = strtoull(at, &at, 10);
-	at += strspn(at, " ");
-	at[strcspn(at, "\n")] = '\0';
-	for (char *escape = at; (escape = strstr(escape, "\\012")); escape++) {
-		*escape = '\n';
-		memmove(escape + 1, escape + 4, strlen(escape + 4) + 1);
-	}
-	map_file_init(&mapping->file, at, &identity);
+	mapping->start = parsed.start;
+	mapping->end = parsed.end;
+	mapping->offset = parsed.offset;
+	map_file_init(&mapping->file, parsed.path, &parsed.identity);
 	return true;
-}
-
-/* What the thread `tid` has mapped now, or NULL. */
-static FILE *proc_maps_open(int32_t tid)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "%d/maps", tid);
-	return fd_to_stream(keeper_open(KEEPER_ROOT_PROC, path));
 }
 
 /* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none. */

@@ -161,6 +161,12 @@ bool keeper_is_root(void)
 	return host.keeper_is_root;
 }
 
+int keeper_open_public(const char *proc_path)
+{
+	(void)proc_path;
+	return -ENOENT;
+}
+
 int keeper_open_elf(const char *path)
 {
 	return strcmp(path, HOST_PROGRAM) ? -ENOENT : open("/proc/self/exe", O_RDONLY | O_CLOEXEC);

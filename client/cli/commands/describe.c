@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
-#include "client/cli/spec_draft.h"
+#include "client/cli/probe_paths.h"
 #include "proto/json_get.h"
 
 static void event_print(FILE *out, struct json_object *result)
@@ -25,8 +25,7 @@ static int describe_run(struct options *options)
 {
 	struct json_object *params = json_object_new_object();
 
-	json_object_object_add(params, "name",
-			       spec_draft_event_names(options->arguments[0], options->endpoint.host));
+	json_object_object_add(params, "name", probe_paths_resolve(options->arguments[0], options, NULL));
 	if (options_get(options, OPTION_ARGS))
 		member_set_string(params, "args", options_get(options, OPTION_ARGS));
 	return print_reply(options, command_look_up(options, "event.describe", params), NULL, event_print);

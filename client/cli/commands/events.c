@@ -1,5 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
+#include "client/cli/probe_paths.h"
 #include "proto/json_get.h"
 #include "proto/text.h"
 
@@ -15,8 +16,11 @@ static void events_print(FILE *out, struct json_object *result)
 static int events_run(struct options *options)
 {
 	const char *glob = options->arguments[0];
-	struct json_object *result = command_look_up(options, "event.list", command_params("glob", glob));
+	struct json_object *params = json_object_new_object(), *result;
 
+	if (glob)
+		json_object_object_add(params, "glob", probe_paths_resolve(glob, options, NULL));
+	result = command_look_up(options, "event.list", params);
 	if (result && glob && !array_length(member(result, "events"))) {
 		text_complain("no event matches \"%s\"", glob);
 		json_object_put(result);

@@ -262,7 +262,8 @@ int probe_arguments_new(const struct probe_request *request, const struct probe_
 			struct error *error)
 {
 	struct probe_arguments made = {
-		.layout.first = (uint16_t)fetch_first_offset(sites->position == POSITION_RETURN_HOOK),
+		.layout.first = (uint16_t)MAX(request->first_offset,
+					      fetch_first_offset(sites->position == POSITION_RETURN_HOOK)),
 		.reads_kernel_strings =
 			request->kind == PROBE_KERNEL && !request->spec->hides_kernel_addresses,
 	};
@@ -299,6 +300,10 @@ static enum fetch_type integer_type(bool is_signed, unsigned int size)
 void probe_arguments_fetch(const struct probe_arguments *arguments, const struct probe_site *site,
 			   struct fetch_site *fetches)
 {
+	/* Fills the place where the records of the probe's first file have a second address. */
+	if (arguments->layout.first > fetch_first_offset(fetches->hooks_return))
+		fetches->fetches[fetches->fetch_count++] =
+			(struct fetch){ .source.base = FETCH_CONSTANT, .type = FETCH_U64 };
 	for (size_t i = 0; i < arguments->layout.count; i++) {
 		const struct probe_field *field = &arguments->layout.fields[i];
 		const int operand = arguments->origins[i].operand;

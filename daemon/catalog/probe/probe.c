@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 int probe_request_parse(const char *text, struct probe_request *request, struct error *error)
 {
@@ -23,10 +22,11 @@ int probe_request_parse(const char *text, struct probe_request *request, struct 
 			     : error_set(error, ERROR_PARAMS,
 					 "\"%s\" lacks a kernel function; write %sSYMBOL", text, text);
 	}
-	if (!colon || !colon[1] || *rest != '/')
+	if (!colon || !colon[1] || colon == rest ||
+	    (*rest != '/' && memchr(rest, '/', (size_t)(colon - rest))))
 		return error_set(
 			error, ERROR_PARAMS,
-			"\"%s\" needs an absolute path and a function, as in uprobe:/bin/bash:readline",
+			"\"%s\" needs an absolute path or a bare name, and a function, as in uprobe:/bin/bash:readline",
 			text);
 	snprintf(request->path, sizeof(request->path), "%.*s", (int)(colon - rest), rest);
 	snprintf(request->name, sizeof(request->name), "%s", colon + 1);
@@ -69,10 +69,8 @@ int probe_create(const struct probe_request *request, const struct probe_file *f
 
 	if (!result)
 		result = probe_arguments_new(request, file, &sites, &arguments, error);
-	if (!result) {
+	if (!result)
 		def->probe = *probe_arguments_layout(arguments);
-		def->probed_inode = file->inode;
-	}
 	if (!result && session)
 		result = probe_register(request, file, &sites, arguments, session, def, error);
 	free(arguments);
@@ -82,17 +80,14 @@ int probe_create(const struct probe_request *request, const struct probe_file *f
 
 int probe_request_resolve(struct resolver *resolver, const struct probe_request *request)
 {
-	struct probe_file file = { .fd = -1 };
-	struct event_def *def;
-	int result;
+	struct event_def *def = resolver_add(resolver, EVENT_PROBE, request->text);
 
-	if (request->kind != PROBE_KERNEL && probe_file_open(request, &file, resolver->error) < 0)
+	if (!def)
 		return -1;
-	def = resolver_add(resolver, EVENT_PROBE, request->text);
-	result = def ? probe_create(request, &file, resolver->session, def, resolver->error) : -1;
-	if (file.fd >= 0)
-		close(file.fd);
-	return result;
+	if (request->kind != PROBE_KERNEL)
+		return probe_files_create(resolver, request, def);
+	return probe_create(request, &(struct probe_file){ .fd = -1 }, resolver->session, def,
+			    resolver->error);
 }
 
 int probe_resolve(struct resolver *resolver, const char *text)

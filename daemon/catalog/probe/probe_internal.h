@@ -1,6 +1,6 @@
 /* Probes: from a name such as uprobe:/bin/bash:readline to an event in tracefs. probe.c takes these steps:
  *
- *   file.c       the path to an open file
+ *   file.c       the path to the files that the target runs, for each of which the rest is done
  *   function.c   the name to a function in that file
  *   sites.c      the function to the instructions that get a probe
  *   usdt.c       in the place of those two: a static probe's name to its sites
@@ -31,14 +31,16 @@ struct probe_request {
 	char name[EVENT_NAME_MAX]; /* a function, an address or PROVIDER:NAME */
 	const struct spec *spec;
 	const char *args, *filter; /* or NULL */
-	struct usdt_file *usdt;	   /* the notes that a glob has read already, or NULL */
+	/* For a further file, whose records must be like those of the first. */
+	bool ignores_debug_info;
+	uint16_t first_offset;	/* its fields begin no earlier */
+	struct usdt_file *usdt; /* the notes that a glob has read already, or NULL */
 };
 
 struct probe_file {
 	int fd;			   /* -1 for a kernel probe */
 	char path[EVENT_NAME_MAX]; /* for messages */
-	uint64_t inode;
-	int32_t pid; /* of a process in whose root directory it lies, or 0 */
+	int32_t pid;		   /* of a process in whose root directory it lies, or 0 */
 };
 
 /* An address is one that nm shows, and an offset counts from the start of the file. */
@@ -103,7 +105,10 @@ int probe_request_resolve(struct resolver *resolver, const struct probe_request 
 int probe_create(const struct probe_request *request, const struct probe_file *file, uint32_t session,
 		 struct event_def *def, struct error *error);
 
-/* file.c. The caller closes `file->fd`. */
+/* file.c. Calls `probe_create` for each file of a user probe, and fills in `def->files`. */
+int probe_files_create(struct resolver *resolver, const struct probe_request *request, struct event_def *def);
+
+/* Opens the first of those files. The caller closes `file->fd`. */
 int probe_file_open(const struct probe_request *request, struct probe_file *file, struct error *error);
 /* Opens its separate debug file. Returns a descriptor or a negative errno. */
 int probe_file_open_debug(const struct probe_file *file);

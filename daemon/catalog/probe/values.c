@@ -149,8 +149,9 @@ static int function_values_find(const struct probe_request *request, const struc
 	struct signature signature;
 	/* DWARF rarely places the arguments of an unoptimized Rust function, so there the user's list counts.
 	 */
-	int code =
-		is_rust(sites) && list->count ? -ENOENT : signature_find(file, &sites->function, &signature);
+	int code = request->ignores_debug_info || (is_rust(sites) && list->count)
+			   ? -ENOENT
+			   : signature_find(file, &sites->function, &signature);
 	unsigned int declared = 0;
 
 	if (code < 0 && list->is_auto)

@@ -98,57 +98,85 @@ static bool def_is_dispensable(const struct producer_plan *plan, const struct ev
 	return false;
 }
 
+/* Whether to open `def` on this one of its files. An event that is no user probe has just the index 0. */
+static bool file_is_due(const struct producer_plan *plan, const struct event_def *def, size_t file)
+{
+	if (!def->has_files)
+		return !plan->adds_files;
+	return def->files[file].state == (plan->adds_files ? PROBED_OPENING : PROBED_ACTIVE);
+}
+
+/* Opens the event that `tag` describes. The table's items from `first` on are those of the same ring. Returns
+ * 1, 0 where the thread or the CPU is gone, or -1. */
+static int event_open(const struct producer_plan *plan, const struct producer_target *target,
+		      struct event_tag tag, size_t first, struct error *error)
+{
+	const struct event_table *table = capture_events(plan->capture);
+	struct event_def *def = &plan->defs[tag.event];
+	const char *typed = plan->spec->events[def->origin].filter;
+	char filter[KERNEL_FILTER_MAX];
+	struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
+	size_t opened = table->count;
+	enum keeper_step step;
+	int result;
+
+	if (typed && kernel_filter_translate(plan->events[tag.event], typed, filter, error) < 0)
+		return -1;
+	if (def->has_files)
+		request.attr.config = def->files[tag.file].tracepoint_id;
+	/* A file that is added later cannot join a group that has been inherited. */
+	request.group_handle = plan->adds_files ? 0 : leader_handle(table, first, def);
+	/* A group's member stays enabled, and runs when its leader does. If it were disabled, the
+	 * kernel would leave it out when it checks that the group fits the PMU. */
+	tag.switched = !request.group_handle;
+	request.attr.enable_on_exec = plan->spec->on_exec && capture_is_starting(plan->capture);
+	result = capture_open_event(plan->capture, target, &request, tag, &step);
+	/* On AMD, precise sampling uses IBS, which refuses `exclude_guest`. That was only our
+	 * default. */
+	if (result == -EINVAL && def->attr.precise_ip && def->attr.exclude_guest && !def->chose_guest) {
+		request.attr.exclude_guest = 0;
+		result = capture_open_event(plan->capture, target, &request, tag, &step);
+	}
+	if (result < 0 && step == KEEPER_STEP_FILTER)
+		return kernel_filter_explain(plan->events[tag.event], typed, result, error);
+	if (result == -ESRCH)
+		return 0;
+	if (result == -ENOENT && target->cgroup_fd >= 0 &&
+	    (def->tracepoint[0] || def->kind == EVENT_SOFTWARE))
+		return capture_explain_cgroup(error);
+	if (result < 0 && (table->count > opened || !def_is_dispensable(plan, def, result)))
+		return catalog_explain_open(def, result, error);
+	if (result < 0) {
+		def->refusal = result;
+		log_session(LOG_WARNING, plan->spec->name, CATALOG_SKIPPED_FORMAT, def->name,
+			    strerror(-result));
+	}
+	return 1;
+}
+
 /* Opens the session's events for one ring. Returns 1, or 0 where the thread or the CPU is gone. */
 static int events_open(const struct producer_plan *plan, const struct producer_target *target, int cpu,
 		       enum ring_kind kind, bool enabled, struct error *error)
 {
 	const struct event_table *table = capture_events(plan->capture);
 	size_t first = table->count;
-	int result;
+	int result = 1;
 
 	for (uint32_t i = 0; i < plan->count; i++) {
 		struct event_def *def = &plan->defs[i];
-		const char *typed = plan->spec->events[def->origin].filter;
-		char filter[KERNEL_FILTER_MAX];
-		struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
 		struct event_tag tag = { .ring_kind = kind, .event = i, .cpu = cpu };
-		size_t opened = table->count;
-		enum keeper_step step;
 
 		if (def->refusal || !perf_claims(producer_leader(plan->defs, def)) ||
 		    def_is_for_any_cpu(plan, def, target) != (cpu < 0) ||
 		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
 		    (kind == RING_SAMPLES && !plan->drained[i]))
 			continue;
-		if (typed && kernel_filter_translate(plan->events[i], typed, filter, error) < 0)
-			return -1;
-		request.group_handle = leader_handle(table, first, def);
-		/* A group's member stays enabled, and runs when its leader does. If it were disabled, the
-		 * kernel would leave it out when it checks that the group fits the PMU. */
-		tag.switched = !request.group_handle;
-		request.attr.enable_on_exec = plan->spec->on_exec && capture_is_starting(plan->capture);
-		result = capture_open_event(plan->capture, target, &request, tag, &step);
-		/* On AMD, precise sampling uses IBS, which refuses `exclude_guest`. That was only our
-		 * default. */
-		if (result == -EINVAL && def->attr.precise_ip && def->attr.exclude_guest &&
-		    !def->chose_guest) {
-			request.attr.exclude_guest = 0;
-			result = capture_open_event(plan->capture, target, &request, tag, &step);
-		}
-		if (result < 0 && step == KEEPER_STEP_FILTER)
-			return kernel_filter_explain(plan->events[i], typed, result, error);
-		if (result == -ESRCH)
-			return 0;
-		if (result == -ENOENT && target->cgroup_fd >= 0 &&
-		    (def->tracepoint[0] || def->kind == EVENT_SOFTWARE))
-			return capture_explain_cgroup(error);
-		if (result < 0 && (table->count > opened || !def_is_dispensable(plan, def, result)))
-			return catalog_explain_open(def, result, error);
-		if (result < 0) {
-			def->refusal = result;
-			log_session(LOG_WARNING, plan->spec->name, CATALOG_SKIPPED_FORMAT, def->name,
-				    strerror(-result));
-		}
+		for (tag.file = 0; result > 0 && tag.file < (def->has_files ? PROBED_FILES_MAX : 1);
+		     tag.file++)
+			if (file_is_due(plan, def, tag.file))
+				result = event_open(plan, target, tag, first, error);
+		if (result <= 0)
+			return result;
 	}
 	/* Only now is each group whole. */
 	result = enabled ? event_table_switch(table, first, -1, true) : 0;
@@ -161,7 +189,7 @@ static int perf_open(struct producer *producer, const struct producer_target *ta
 	const struct producer_plan *plan = plan_of(producer);
 	int result = 1;
 
-	if (plan->spec->count && capture_is_starting(plan->capture))
+	if (plan->spec->count && (capture_is_starting(plan->capture) || plan->adds_files))
 		result = events_open(plan, target, -1, RING_KINDS, enabled, error);
 	for (int cpu = -1; result > 0 && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
 		if (plan->spec->has_cpus && !cpu_set_has(&plan->spec->cpus, cpu))

@@ -240,9 +240,9 @@ static void a_uprobe_lands_on_its_functions_code(void **state)
 	unsigned char code[16];
 
 	(void)state;
-	assert_string_equal(names_of("uretprobe:" HOST_PROGRAM ":cpu_set_parse,cs"),
-			    "uretprobe:" HOST_PROGRAM ":cpu_set_parse cs");
-	assert_true(host.probe_on_return && defs[0].kind == EVENT_PROBE && defs[0].attr.config == 900);
+	assert_string_equal(names_of("uprobe:" HOST_PROGRAM ":cpu_set_parse,cs"),
+			    "uprobe:" HOST_PROGRAM ":cpu_set_parse cs");
+	assert_true(!host.probe_on_return && defs[0].kind == EVENT_PROBE && defs[0].attr.config == 900);
 	assert_int_equal(pread(fd, code, sizeof(code), (off_t)host.probe_offset), sizeof(code));
 	assert_memory_equal(code, (const void *)cpu_set_parse, sizeof(code));
 	close(fd);
@@ -283,7 +283,8 @@ static void bad_names_say_what_is_wrong(void **state)
 		{ "mem:foo", "no breakpoint" },
 		{ "mem:0x10:wx", "either code or data" },
 		{ "kprobe:do_sys_open", "CONFIG_KPROBE_EVENTS" },
-		{ "uprobe:bash:main", "absolute path" },
+		{ "uprobe:bin/bash:main", "absolute path" },
+		{ "uprobe:bash:main", "no file of that name" },
 		{ "uprobe:/missing:main", "No such file" },
 		{ "uprobe:" HOST_PROGRAM ":cpu_set_pars", "did you mean \"cpu_set_parse\"?" },
 		{ "uprobe:" HOST_PROGRAM ":0xffffffffff", "not in the code" },
