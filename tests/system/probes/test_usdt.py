@@ -106,7 +106,8 @@ def test_a_wider_type_does_not_show_the_rest_of_the_register(daemon, shop):
 @x86_only
 def test_an_operand_that_cannot_be_fetched_costs_only_its_argument(daemon, shop):
     assert hits(trace(daemon, shop, "shop:indexed")) == [("shop:indexed", {"arg1": 2})]
-    assert hits(trace(daemon, shop, "shop:indexed", "--args", "_,index:s64")) == [("shop:indexed", {"index": 2})]
+    assert hits(trace(daemon, shop, "shop:indexed", "--args", "_,index:s64")) == [
+        ("shop:indexed", {"index": 2})]
     message = trace(daemon, shop, "shop:indexed", "--args", "value:s32,index:s64", status=1).stderr
     assert "would have to compute ((%rdi,%rsi,4))" in message and "Skip it with _" in message
 
@@ -122,7 +123,8 @@ def test_a_floating_point_number_is_not_shown_as_an_integer_unasked(daemon, shop
 def test_a_stripped_variable_is_found_in_the_debug_file_or_named_as_the_cause(daemon, sandbox, shop):
     sandbox.run(need_tool("objcopy"), "--only-keep-debug", shop, f"{shop}.debug")
     sandbox.run(need_tool("strip"), shop)
-    assert "no longer has (last(%rip))" in trace(daemon, shop, "shop:globals", "--args", "n:s64", status=1).stderr
+    message = trace(daemon, shop, "shop:globals", "--args", "n:s64", status=1).stderr
+    assert "no longer has (last(%rip))" in message
     sandbox.run(need_tool("objcopy"), f"--add-gnu-debuglink={shop}.debug", shop)
     assert hits(trace(daemon, shop, "shop:globals", "--args", "n:s64")) == [("shop:globals", {"n": 41})]
 
@@ -135,7 +137,8 @@ def test_the_semaphore_of_a_running_program_is_set_while_the_session_lasts(daemo
         return int(process.stdout.readline()) != 0
 
     assert not semaphore(traced) and not semaphore(other)
-    daemon.start("shop", pids=[traced.pid], events=[{"event": f"usdt:{shop}:shop:guarded", "args": "item:str"}])
+    daemon.start("shop", pids=[traced.pid],
+                 events=[{"event": f"usdt:{shop}:shop:guarded", "args": "item:str"}])
     assert (semaphore(traced), semaphore(traced), semaphore(other)) == (True, True, False)
     assert samples(daemon.collect("shop"))[0]["fields"] == {"item": "fig"}
     wait_until(lambda: not semaphore(traced), "the semaphore to be cleared")
@@ -153,7 +156,8 @@ def test_a_semaphore_that_the_kernel_would_miss_is_refused_with_a_remedy_that_wo
 def test_a_prelinked_file_is_probed_where_its_code_is_now(daemon, shop):
     for offset in (0, 8, 16):
         patch(shop, "shop:guarded", add(offset, 0x7000000))
-    assert hits(trace(daemon, shop, "shop:guarded", "--args", "item:str")) == [("shop:guarded", {"item": "fig"})]
+    assert hits(trace(daemon, shop, "shop:guarded", "--args", "item:str")) == [
+        ("shop:guarded", {"item": "fig"})]
 
 
 def test_a_glob_can_have_exceptions(daemon, shop):
@@ -174,6 +178,29 @@ def test_a_damaged_note_costs_only_its_probe(daemon, shop, change, cause):
     assert "damaged" in trace(daemon, shop, "shop:w*", status=1).stderr
     listed = daemon.call("event.list", glob=f"usdt:{shop}:*")["events"]
     assert [event["name"] for event in listed] == [f"usdt:{shop}:{name}" for name in PROBES]
+
+
+def test_a_glob_with_a_skipped_probe_outlives_its_worker(daemon, sandbox, shop):
+    patch(shop, "shop:widths", add(0, 1))
+    process = sandbox.spawn(shop, "ask", stdin=subprocess.PIPE)
+    daemon.start("shop", pids=[process.pid], events=[f"usdt:{shop}:shop:[sw]*"])
+    daemon.kill_worker()
+    assert "shop:widths" in daemon.status("shop")["warnings"][0]
+    stream = daemon.subscribe("shop")
+    process.communicate()
+    assert [line["fields"]["arg0"] for line in samples(stream.finish())] == [2, -42, -7]
+
+
+def test_an_argument_whose_size_differs_between_sites_is_never_shown_wrong(daemon, sandbox):
+    shop = sandbox.path / "shop"
+    sandbox.run(need_tool("g++"), "-O2", "-xc++", "-o", shop, "-", input=b"""
+        #include <sys/sdt.h>
+        template <class T> __attribute__((noipa)) void pay(T amount) { STAP_PROBE2(till, paid, amount, 1); }
+        int main() { pay(-3); pay(-4L); }""")
+    assert hits(trace(daemon, shop, "till:paid")) == [("till:paid", {"arg1": 1})] * 2
+    assert "different sizes" in trace(daemon, shop, "till:paid", "--args", "amount:s64", status=1).stderr
+    found = hits(trace(daemon, shop, "till:paid", "--args", "amount:s32"))
+    assert [fields["amount"] for _, fields in found] == [-3, -4]
 
 
 def test_an_unknown_probe_gets_the_cause_and_a_way_on(daemon, sandbox, shop):

@@ -51,11 +51,13 @@ class Postgres:
         data = sandbox.path / "data"
         data.mkdir()
         shutil.chown(data, NOBODY["user"])
-        sandbox.run(folder / "bin/initdb", "--no-sync", "--no-locale", "-A", "trust", "-U", "test", data, **NOBODY)
+        sandbox.run(folder / "bin/initdb", "--no-sync", "--no-locale", "-A", "trust", "-U", "test", data,
+                    **NOBODY)
         self.program, self.port = folder / "bin/postgres", free_port()
         self.process = sandbox.spawn(
-            *cgroup.wrapper, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", self.program, "-D",
-            data, "-h", "127.0.0.1", "-p", self.port, "-k", "", "-c", "jit=off", "-c", "fsync=off", cwd="/")
+            *cgroup.wrapper, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", self.program,
+            "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", "", "-c", "jit=off", "-c", "fsync=off",
+            cwd="/")
         sandbox.cleanup.callback(self.stop)
         wait_until(lambda: "ready to accept" in self.process.log.read_text(), "PostgreSQL to start")
 
@@ -66,7 +68,8 @@ class Postgres:
 
     def ask(self, *queries):
         """Sends them over a new connection, which the server forks for. Returns each one's kinds of reply."""
-        with socket.create_connection(("127.0.0.1", self.port), PATIENCE) as link, link.makefile("rb") as replies:
+        address = ("127.0.0.1", self.port)
+        with socket.create_connection(address, PATIENCE) as link, link.makefile("rb") as replies:
             def exchange(kind, body):
                 link.sendall(kind + struct.pack(">I", len(body) + 4) + body)
                 kinds = b""
