@@ -53,7 +53,7 @@ def test_script_keeps_the_words_that_it_was_given(daemon, sandbox, first_line):
     assert "cut" not in lines[0]
 
 
-@pytest.mark.parametrize("word, source", [("w" * 63, "bytes"), ("w" * 4000, "bytes"), ("own name", "untouched")],
+@pytest.mark.parametrize("word, source", [("w" * 63, "bytes"), ("w" * 4000, "bytes"), ("own", "untouched")],
                          ids=["longer", "long", "untouched"])
 def test_first_word_of_a_script_is_right_or_marked(daemon, sandbox, word, source):
     (sandbox.path / "script").write_text("#!/bin/true\n")
