@@ -5,6 +5,8 @@
 
 #include <dwarf.h>
 #include <errno.h>
+#include <libiberty/demangle.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <time.h>
@@ -12,6 +14,7 @@
 /* libdw keeps a kilobyte or two for each unit. */
 #define UNITS_MAX 100000
 #define CPU_SECONDS_MAX 3
+#define MANGLED_MAX 1024
 
 static uint64_t thread_cpu_time(void)
 {
@@ -131,6 +134,8 @@ struct function_reader {
 	uint64_t address;
 	bool has_origin; /* the parameters are read from the function's abstract origin */
 	struct signature *signature;
+	unsigned int written; /* the parameters so far that the compiler did not add */
+	bool is_optimized;
 };
 
 /* Finds the child of `scope` that stands for the abstract parameter `origin`. */
@@ -168,6 +173,7 @@ static void parameter_add(struct function_reader *self, Dwarf_Die *die)
 			shape_read(self->walk, die, &signature->result);
 		return;
 	}
+	self->written += !die_number(die, DW_AT_artificial);
 	if (signature->count == SIGNATURE_PARAMETERS_MAX) {
 		signature->has_more = true;
 		return;
@@ -178,6 +184,8 @@ static void parameter_add(struct function_reader *self, Dwarf_Die *die)
 	shape_read(self->walk, die, &parameter->shape);
 	if (has_instance)
 		whereabouts_read(self->function, &instance, self->address, parameter);
+	self->is_optimized |=
+		!has_instance || !dwarf_hasattr(&instance, DW_AT_location) || parameter->is_exact;
 }
 
 static void parameters_add(struct function_reader *self, Dwarf_Die *scope, bool in_pack)
@@ -196,6 +204,28 @@ static void parameters_add(struct function_reader *self, Dwarf_Die *scope, bool 
 	}
 }
 
+/* How many parameters a C++ function has at least, by its mangled name. A "..." counts as one. */
+static unsigned int mangled_parameter_count(Dwarf_Die *function)
+{
+	Dwarf_Attribute attribute;
+	const char *name = dwarf_formstring(dwarf_attr_integrate(function, DW_AT_linkage_name, &attribute));
+	const struct demangle_component *node = NULL;
+	unsigned int count = 0;
+	void *memory = NULL;
+
+	/* The demangler recurses as deeply as a name is long. */
+	if (name && strlen(name) <= MANGLED_MAX)
+		node = cplus_demangle_v3_components(name, DMGL_PARAMS, &memory);
+	while (node && (node->type == DEMANGLE_COMPONENT_TYPED_NAME ||
+			node->type == DEMANGLE_COMPONENT_FUNCTION_TYPE))
+		node = node->u.s_binary.right;
+	for (; node && node->type == DEMANGLE_COMPONENT_ARGLIST; node = node->u.s_binary.right)
+		count += node->u.s_binary.left &&
+			 node->u.s_binary.left->type != DEMANGLE_COMPONENT_PACK_EXPANSION;
+	free(memory);
+	return count;
+}
+
 static int function_read(struct die_walk *walk, Dwarf_Die *function, uint64_t address,
 			 struct signature *signature)
 {
@@ -211,6 +241,12 @@ static int function_read(struct die_walk *walk, Dwarf_Die *function, uint64_t ad
 	parameters_add(&reader, &declaration, false);
 	if (walk->status)
 		return walk->status;
+	/* Without optimization, clang leaves out an unused parameter that is passed by its address. */
+	if (reader.written + signature->has_more < mangled_parameter_count(function))
+		return -ENOENT;
+	/* clang drops the unused and the constant parameters of a static function, and keeps its name. */
+	signature->is_irregular |=
+		reader.is_optimized && !walk->is_go && !die_number(function, DW_AT_external);
 	/* The assembler and -g1 name functions and say no more of them. */
 	if (!signature->count && signature->result.kind == SHAPE_VOID &&
 	    !die_number(function, DW_AT_prototyped))

@@ -8,6 +8,7 @@
 #define IS_COMPOSITE "a structure that is not in general registers"
 #define IS_UNKNOWN "of a type that the debug information does not describe"
 #define FOLLOWS_UNKNOWN "in a place that depends on a type that the debug information does not describe"
+#define FOLLOWS_GAP "behind a parameter that the debug information leaves out"
 #define IS_MOVED "not where the calling convention has it, because the compiler changed the function"
 
 /* General registers are given by their numbers in DWARF. */
@@ -239,12 +240,19 @@ static void stated_place_apply(const struct convention *convention, const struct
 	*place = stated;
 }
 
+static bool contradicts(const struct parameter *parameter, const struct place *place)
+{
+	return parameter->is_exact && parameter->where == WHERE_REGISTER && !place->obstacle &&
+	       (place->words[0].loads || place->words[0].number != parameter->registers[0]);
+}
+
 void convention_place(const struct convention *convention, const struct signature *signature,
 		      struct place *places, struct place *result)
 {
 	struct allocator allocator = { convention,
 				       &machines[convention->machine].arguments[convention->kind] };
 	const char *lost = signature->is_irregular ? IS_MOVED : NULL;
+	bool has_gap = false;
 
 	if (signature->result.kind == SHAPE_UNKNOWN && convention->kind == CONVENTION_PLATFORM &&
 	    convention->machine != MACHINE_ARM64)
@@ -261,7 +269,13 @@ void convention_place(const struct convention *convention, const struct signatur
 		}
 		places[i] =
 			lost ? (struct place){ .obstacle = lost } : value_take(&allocator, &parameter->shape);
+		/* Go does not describe a parameter named _, which shows only in the places of later ones. */
+		if (convention->kind == CONVENTION_GO && contradicts(parameter, &places[i])) {
+			lost = places[i].obstacle = FOLLOWS_GAP;
+			has_gap = true;
+		}
 		stated_place_apply(convention, signature, parameter, &places[i]);
+		places[i].follows_gap = has_gap;
 		if (parameter->shape.kind == SHAPE_FLOAT)
 			places[i].obstacle = IS_FLOAT;
 	}

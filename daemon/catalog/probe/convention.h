@@ -27,6 +27,7 @@ struct convention {
 struct place {
 	const char *obstacle; /* or NULL. It says why they cannot be fetched, and follows "it is ". */
 	struct fetch_source words[2];
+	bool follows_gap; /* the signature lacks a parameter before this one, so its number is not known */
 };
 
 /* `places` gets one entry for each parameter. */

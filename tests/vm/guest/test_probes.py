@@ -40,9 +40,11 @@ def test_uprobe_reads_strings(daemon, sandbox):
     bash, values = shutil.copy("/bin/bash", sandbox.path), ["short", "x" * 1024, "x" * 4090]
     for condition in ('name == "probed"', 'name ~ "*robe*"'):
         lines = daemon.client("trace", "-e", f"uprobe:{bash}:bind_variable", "--args", "name:str,value:str",
-                              "--filter", condition, "--", bash, "-c", "for probed; do :; done", "-", *values).lines
+                              "--filter", condition,
+                              "--", bash, "-c", "for probed; do :; done", "-", *values).lines
         assert [(line["fields"], line.get("cut")) for line in samples(lines)] == [
-            ({"name": "probed", "value": value[:1032]}, ["value"] if len(value) > 1032 else None) for value in values]
+            ({"name": "probed", "value": value[:1032]}, ["value"] if len(value) > 1032 else None)
+            for value in values]
 
 
 @pytest.mark.smoke
