@@ -15,9 +15,9 @@ PROGRAM = """
     #include <stdio.h>
     void padding(void) { __asm__(".skip " PADDING); }
     #ifdef USES_LIBRARY
-    void FUNCTION(long version);
+    int FUNCTION(long version);
     #else
-    void FUNCTION(long version) {}
+    int FUNCTION(long version) { return -version; }
     #endif
     #ifndef IS_LIBRARY
     int main(void)
@@ -170,7 +170,8 @@ def test_a_replaced_file_is_probed_too_and_only_the_gap_is_marked(daemon, sandbo
 
 def test_a_command_is_followed_into_a_file_that_it_installs(daemon, sandbox, built, path):
     install(built / "1", path)
-    script = f"echo | {path} >/dev/null; cp {built}/2 {path}.new; mv {path}.new {path}; read line; echo | {path} >/dev/null"
+    run = f"echo | {path} >/dev/null"
+    script = f"{run}; cp {built}/2 {path}.new; mv {path}.new {path}; read line; {run}"
     client = daemon.spawn_client("trace", "-e", f"uprobe:{path}:tick", "--", "sh", "-c", script,
                                  stdin=subprocess.PIPE)
     seen = []
@@ -179,6 +180,15 @@ def test_a_command_is_followed_into_a_file_that_it_installs(daemon, sandbox, bui
         if b'"type":"lost"' in line:
             client.stdin.close()
     assert versions(parse_lines(b"".join(seen))) == [1, 2]
+
+
+def test_a_new_file_without_debug_information_keeps_the_fields(daemon, sandbox, cgroup, built, path):
+    install(built / "typed", path)
+    daemon.start("s", cgroup, events=[f"uprobe:{path}:tick", f"uretprobe:{path}:tick"])
+    install(built / "1", path)
+    assert all("until" in line for line in daemon.subscribe("s").take(2, "lost"))
+    sandbox.run(*cgroup.wrapper, path, input=b"\n")
+    assert [line["fields"] for line in samples(daemon.collect("s"))] == [{"arg0": 1}, {"ret": -1}]
 
 
 def test_a_new_file_that_lacks_the_function_is_reported_once(daemon, sandbox, cgroup, built, path):
@@ -215,18 +225,20 @@ def own_slice(sandbox, cgroup):
 def test_a_unit_is_followed_into_each_new_container(daemon, sandbox, own_slice, built, path):
     name, holdings = f"{own_slice.directory.stem}@a", []
     daemon.start("s", unit=name, events=[f"uprobe:{path}:tick"])
-    stream = daemon.subscribe("s")
+    daemon.start("returns", unit=name, events=[{"event": f"uretprobe:{path}:tick", "args": "ret:s32"}])
+    stream, returns = daemon.subscribe("s"), daemon.subscribe("returns")
     for source in ("1", "2", "typed"):
         unit = own_slice.child(f"{name}.service")
         server = Server(sandbox, *unit.wrapper, *container(built / source, path), path)
-        assert "until" in next_loss(stream)
+        assert "until" in next_loss(stream) and "until" in next_loss(returns)
         server.tick()
         stream.take(1)
         holdings.append(daemon.status()["descriptors"]["used"])
         server.exit()
         unit.remove()
     assert versions(daemon.collect("s")) == [1, 2, 3]
-    assert len(set(holdings)) == 1
+    assert [line["fields"]["ret"] for line in samples(daemon.collect("returns"))] == [-1, -2, -3]
+    assert len(set(holdings)) == 1, "the files of earlier containers are let go"
 
 
 def test_a_unit_that_starts_without_the_file_is_reported(daemon, sandbox, own_slice, built, path):

@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from harness import LSEEK, PATIENCE, SOURCE, WORKLOAD, lost, of_type, program, samples, wait_until
+from harness import (LSEEK, PATIENCE, SOURCE, WORKLOAD, lost, need_tool, of_type, program, samples,
+                     wait_until)
 from harness.exports import encode, export, sample
 from harness.metrics import MetricsDaemon, total
 from harness.nats import Server
@@ -57,7 +58,10 @@ def restart(daemon, workload, names):
 
 
 def replace_probed_file(daemon, workload, names):
-    os.rename(shutil.copy(WORKLOAD, daemon.path / "new"), daemon.path / "probed")
+    """The new file lacks the function, so the loss lasts."""
+    daemon.sandbox.run(need_tool("objcopy"), "--redefine-sym=main=other", WORKLOAD, daemon.path / "new")
+    os.utime(daemon.path / "new", (1, 1))
+    os.rename(daemon.path / "new", daemon.path / "probed")
 
 
 # Neither a recorder's rings nor counters can overflow or cost the daemon anything.
