@@ -152,6 +152,23 @@ static const struct task *call_identify(struct pipeline *pipeline, struct sample
 	return caller;
 }
 
+/* Beyond a set-id program no record tells of an exec. A process's new name gives it away: its old mappings
+ * are dropped then, and /proc is asked for the new ones. */
+static __attribute__((noinline)) void call_notice_exec(struct pipeline *pipeline, const struct sample *sample)
+{
+	const struct task *known = tasks_find(pipeline->tasks, sample->pid, sample->tid, sample->time);
+	struct record exec = { .type = PERF_RECORD_COMM, .time = sample->time };
+
+	if (!known || sample->pid != sample->tid || strcmp(known->comm, pipeline->caller.comm) == 0)
+		return;
+	exec.comm.pid = exec.comm.tid = sample->pid;
+	exec.comm.name = pipeline->caller.comm;
+	tasks_record(pipeline->tasks, &exec);
+	exec.comm.exec = true;
+	stacks_record(pipeline->stacks, &exec);
+	stacks_add_process(pipeline->stacks, sample->pid, sample->tid, sample->time);
+}
+
 /* `made` is a sample that needs no decoding, or NULL. It is inlined so that each caller tests that for free.
  */
 static inline __attribute__((always_inline)) void
@@ -192,6 +209,10 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 	context.late = sample.time < totals->latest;
 
 	if (!context.own) {
+		/* A snapshot's samples are too old for /proc. */
+		if (pipeline->stacks && !made && event_is_call(sample.event) && pipeline->follows_threads &&
+		    !pipeline->shares_stages)
+			call_notice_exec(pipeline, &sample);
 		if (pipeline->stacks && !made)
 			context.stack = stacks_resolve(pipeline->stacks, &sample);
 		/* The kernel gives the address of the BPF program, which tells nothing of the call. */

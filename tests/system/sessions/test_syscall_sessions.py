@@ -128,6 +128,15 @@ def test_command_is_followed_through_a_set_id_program_to_its_end(daemon, workloa
     assert not of_type(lines, "lost") and lines[-1]["reason"] == "exited"
 
 
+def test_stacks_follow_an_exec_beyond_a_set_id_program(daemon, workload, set_id):
+    daemon.start("s", workload, events=EVENTS, call_graph="dwarf")
+    stream = daemon.subscribe("s")
+    for program in set_id, WORKLOAD:
+        workload.run(f"exec={program} calls=1 serve")
+        frames = stream.take(1)[0]["stack"]
+        assert [frame["dso"] for frame in frames if frame.get("symbol") == "main"] == [str(program.resolve())]
+
+
 def test_threads_that_are_born_during_the_start_are_each_traced_once(daemon, workload):
     workload.run("chain=400 gate calls=2")
     daemon.start("s", workload, events=EVENTS)
