@@ -34,7 +34,6 @@ tests_bench_scale_LDFLAGS = $(HOT_LINK)
 include proto/local.am
 include daemon/local.am
 include daemon/bpf/local.am
-include daemon/producer/bpf/local.am
 include daemon/recipes/local.am
 include client/local.am
 include systemd/local.am
