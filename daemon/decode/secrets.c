@@ -266,14 +266,17 @@ static const char *name_read(struct masker *masker, const char *at)
 {
 	struct piece name = { at, at }, argument = masker->argument;
 	bool is_option = *at == '-' && (at == argument.at || is_space(at[-1]) || is_quote(at[-1]));
+	const char *sign;
 
 	if (is_option && has_attached_secret(masker->patterns, (struct piece){ at, argument.end }) &&
 	    !is_space(at[2]))
 		return value_hide(masker, at + 2);
 	while (name.end < argument.end && is_in_name(*name.end))
 		name.end++;
-	if (name.end < argument.end && *name.end == '=')
-		return name_is_secret(masker->patterns, name, false) ? value_hide(masker, name.end + 1)
+	/* make also assigns with :=, += and ?=. */
+	sign = name.end + (name.end < argument.end && is_one_of(*name.end, ":+?"));
+	if (sign < argument.end && *sign == '=')
+		return name_is_secret(masker->patterns, name, false) ? value_hide(masker, sign + 1)
 								     : name.end;
 	if (!is_option || !name_is_secret(masker->patterns, name, true))
 		return name.end;

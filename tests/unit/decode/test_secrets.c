@@ -53,6 +53,7 @@ static void values_of_secret_names_are_masked(void **state)
 		{ "java^-Ddb.password=a^--apiKey=b^--SSHKey^c",
 		  "java^-Ddb.password=***^--apiKey=***^--SSHKey^***" },
 		{ "docker^--env=API_KEY=a b^x", "docker^--env=API_KEY=***^x" },
+		{ "make^TOKEN:=a^KEY+=b^PASS?=c", "make^TOKEN:=***^KEY+=***^PASS?=***" },
 		{ "mount^-o^user=a,pass=b", "mount^-o^user=a,pass=***" },
 		{ "psql^host=h password=a;b dbname=d", "psql^host=h password=*** dbname=d" },
 		{ "psql^it's password='a b'", "psql^it's password=***'" },
