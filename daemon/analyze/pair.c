@@ -248,8 +248,11 @@ static void unfinished_write(const struct pair *pair, const struct open_pair *op
 		end.cgroup =
 			wiring->cgroups ? cgroups_find_again(wiring->cgroups, open->cgroup.serial) : NULL;
 	}
-	if (condition_holds(pair->where, &span))
-		span_write(pair, &span, true, wiring);
+	if (!condition_holds(pair->where, &span) ||
+	    (end.cgroup && wiring->has_left &&
+	     wiring->has_left(wiring->context, end.pid, end.tid, end.cgroup)))
+		return;
+	span_write(pair, &span, true, wiring);
 }
 
 void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)

@@ -10,6 +10,7 @@
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
 #include "host/btf.h"
+#include "host/cgroup_tree.h"
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
 #include "session/recorder.h"
@@ -43,6 +44,15 @@ static bool tracer_is_targeted(void *context, const struct cgroup *cgroup)
 {
 	return cgroup_watch_covers(((const struct tracer *)context)->cgroup_target,
 				   cgroup ? cgroup->path : "/");
+}
+
+static bool tracer_has_left(void *context, int32_t pid, int32_t tid, const struct cgroup *cgroup)
+{
+	char path[PATH_MAX];
+
+	return !cgroup_tree_read_task(pid, tid, path) ||
+	       (strcmp(path, cgroup->path) != 0 &&
+		!cgroup_watch_covers(((const struct tracer *)context)->cgroup_target, path));
 }
 
 static bool tracer_finds_rename(void *context, int32_t tid)
@@ -245,7 +255,8 @@ static int pipeline_build(struct tracer *tracer)
 		analysis_attach(pipeline->analysis,
 				&(struct analysis_wiring){ tracer->durable, pipeline->output,
 							   pipeline->encoder, tracer_triggered, tracer,
-							   pipeline->tasks, pipeline->cgroups });
+							   pipeline->tasks, pipeline->cgroups,
+							   tracer->cgroup_target ? tracer_has_left : NULL });
 		pipeline->quiet |= !analysis_streams_samples(pipeline->analysis);
 		pipeline->records &= ~analysis_hidden_records(pipeline->analysis);
 	}

@@ -29,7 +29,8 @@ def test_arguments_result_and_duration(sandbox):
              names={"fd": "10.0.0.1:80"}),
         call("execve", {"filename": "/bin/ls", "argv": ["ls", ""], "envp": "0x0", "ppid": 1, "uid": 0,
                         "cwd": "/", "ret": 0, "duration": 2_000_000}),
-        call("getsockopt", {"fd": 3, "error": 111, "optlen": "0x8", "ret": 0}, names={"error": "ECONNREFUSED"}),
+        call("getsockopt", {"fd": 3, "error": 111, "optlen": "0x8", "ret": 0},
+             names={"error": "ECONNREFUSED"}),
     ) == [
         "CALL",
         'openat(AT_FDCWD, "/etc/x", O_RDONLY) = ENOENT  8 us',

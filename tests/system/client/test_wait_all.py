@@ -70,4 +70,5 @@ def test_a_signal_ends_the_wait_and_spares_the_daemon(daemon, cgroup, other_targ
 
 
 def test_wait_all_needs_a_command(daemon, workload):
-    assert "name one" in daemon.client("trace", "-e", LSEEK, "-p", workload.pid, "--wait-all", status=2).stderr
+    result = daemon.client("trace", "-e", LSEEK, "-p", workload.pid, "--wait-all", status=2)
+    assert "name one" in result.stderr

@@ -39,9 +39,20 @@ def test_syscall_latency_shows_the_call_that_hangs(daemon, workload, cgroup):
     assert total(lines, "perfstream_syscall_duration_seconds", "count", syscall="clock_nanosleep") == 0
 
 
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_thread_that_left_the_target_in_its_call_is_no_hang(daemon, workload, cgroup, leaves):
+    target, outside = cgroup.child("target"), cgroup.child("outside")
+    target.add(workload.pid)
+    start_pairs(daemon, target, SLEEP)
+    hang(workload)
+    (outside if leaves else target.child("below")).add(workload.pid)
+    assert len(spans(daemon.collect("s"))) == (0 if leaves else 1)
+
+
 def test_only_pairs_that_ask_and_match_show_it(daemon, workload):
     start_pairs(daemon, workload, SLEEP | {"name": "shown", "where": "comm == 'workload'"},
-                SLEEP | {"name": "unasked", "unfinished": False}, SLEEP | {"name": "short", "threshold": "1h"},
+                SLEEP | {"name": "unasked", "unfinished": False},
+                SLEEP | {"name": "short", "threshold": "1h"},
                 SLEEP | {"name": "needs-end", "where": "fields.ret == 0"})
     hang(workload)
     assert [span["name"] for span in spans(daemon.collect("s"))] == ["shown"]
@@ -65,8 +76,9 @@ def test_calls_that_end_their_thread_are_no_hangs(daemon):
     assert not [span for span in spans(lines) if "unfinished" in span]
 
 
-@pytest.mark.parametrize("pair, words", [({key: SLEEP[key] for key in SLEEP.keys() - {"threshold"}}, "threshold"),
-                                         (SLEEP | {"unfinished": "yes"}, "true or false")])
+@pytest.mark.parametrize("pair, words", [
+    ({key: SLEEP[key] for key in SLEEP.keys() - {"threshold"}}, "threshold"),
+    (SLEEP | {"unfinished": "yes"}, "true or false")])
 def test_a_pair_that_could_not_show_it_is_refused(daemon, workload, pair, words):
     with refused(Code.PARAMS, "pairs[0].unfinished", words):
         start_pairs(daemon, workload, pair)

@@ -67,7 +67,8 @@ def test_no_filter_can_guess_a_secret(daemon):
 def test_labels_conditions_and_snapshots_see_only_the_mask(sandbox, cgroup):
     daemon = MetricsDaemon(sandbox)
     counter = {"kind": "counter", "event": EXEC}
-    daemon.start("s", cgroup, events=[EXEC], recorder=True, triggers=[{"name": "exec", "event": EXEC, "after": 0}],
+    daemon.start("s", cgroup, events=[EXEC], recorder=True,
+                 triggers=[{"name": "exec", "event": EXEC, "after": 0}],
                  metrics=[counter | {"name": "all_total", "labels": {"argv": "fields.argv"}},
                           counter | {"name": "guessed_total", "labels": {"comm": "comm"},
                                      "where": f"fields.argv ~ '*{SECRET[1:]}*'"}])
