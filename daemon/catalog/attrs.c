@@ -240,6 +240,12 @@ static void fields_configure(const struct spec *spec, struct event_def *def, uin
 	if (attr->sample_type & PERF_SAMPLE_STACK_USER)
 		attr->sample_stack_user =
 			roundup(spec->stack_bytes ? spec->stack_bytes : DEFAULT_STACK_BYTES, 8);
+	/* See `event_samples_caller`. */
+	if (def->caller_bytes && attr->sample_type & PERF_SAMPLE_CALLCHAIN && !attr->sample_stack_user) {
+		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+		attr->sample_regs_user = REGISTERS_ALL;
+		attr->sample_stack_user = def->caller_bytes;
+	}
 	if (attr->sample_type & PERF_SAMPLE_BRANCH_STACK)
 		attr->branch_sample_type = PERF_SAMPLE_BRANCH_ANY;
 	if (attr->sample_type & PERF_SAMPLE_READ)

@@ -79,6 +79,9 @@ struct event_def {
 	bool has_files; /* it is a user probe */
 	struct probed_file files[PROBED_FILES_MAX];
 	struct probe_layout probe;
+	uint32_t inlined_copies; /* of a probe's function, in which it does not fire */
+	uint32_t
+		caller_bytes; /* STACK_BYTES_AT_ENTRY or STACK_BYTES_AT_RETURN for a user probe there, or 0 */
 };
 
 /* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once, and one

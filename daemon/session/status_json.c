@@ -139,6 +139,13 @@ struct json_object *status_json_new(const struct tracer *tracer, bool running)
 			status_json_warn(info, CATALOG_BAD_NOTE_FORMAT, def->name);
 		else if (def->refusal)
 			status_json_warn(info, CATALOG_SKIPPED_FORMAT, def->name, strerror(-def->refusal));
+	for (const struct event_def *def = tracer->defs; def < tracer->defs + tracer->event_count; def++)
+		if (def->inlined_copies)
+			status_json_warn(
+				info,
+				"\"%s\" misses the calls that go to the function's %u inlined %s; to see them, probe "
+				"its callers or build it with noinline",
+				def->name, def->inlined_copies, def->inlined_copies == 1 ? "copy" : "copies");
 	json_object_object_add(info, "spec", json_tokener_parse(tracer->given));
 	if (running && tracer->cgroup_target &&
 	    cgroup_watch_check_present(tracer->cgroup_target, &absence) < 0)

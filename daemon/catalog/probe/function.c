@@ -83,6 +83,7 @@ int probe_function_find(const struct probe_file *file, const char *name, struct 
 		return search_explain(&search, code, file->path, name, error);
 	*function = (struct probe_function){ search.symbol.st_value, search.offset, search.symbol.st_size };
 	snprintf(function->symbol, sizeof(function->symbol), "%s", search.linker_name);
+	function->inlined_copies = search.name.typed ? copies_find(file, NULL, function->address).count : 0;
 	return 0;
 }
 

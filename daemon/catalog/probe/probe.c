@@ -71,6 +71,11 @@ int probe_create(const struct probe_request *request, const struct probe_file *f
 		result = probe_arguments_new(request, file, &sites, &arguments, error);
 	if (!result)
 		def->probe = *probe_arguments_layout(arguments);
+	def->inlined_copies = sites.function.inlined_copies;
+	def->caller_bytes = request->kind != PROBE_USER		? 0
+			    : sites.position == POSITION_ENTRY	? STACK_BYTES_AT_ENTRY
+			    : sites.position == POSITION_RETURN ? STACK_BYTES_AT_RETURN
+								: 0;
 	if (!result && session)
 		result = probe_register(request, file, &sites, arguments, session, def, error);
 	free(arguments);

@@ -48,6 +48,7 @@ struct probe_function {
 	uint64_t address, offset;
 	uint64_t size;		     /* 0 where it is not known, as for an address */
 	char symbol[EVENT_NAME_MAX]; /* as the symbol table has it, cut to fit; or empty */
+	uint32_t inlined_copies;
 };
 
 /* It decides where a function's arguments are. */

@@ -164,7 +164,7 @@ def test_a_plain_c_program_shows_the_results_of_tail_calls(daemon, sandbox):
     assert results(trace(daemon, program, "apply")[1]) == [8, -1]
 
 
-@pytest.mark.parametrize("call_graph", ["dwarf"])
+@pytest.mark.parametrize("call_graph", ["fp", "dwarf"])
 def test_stacks_at_entry_and_return_have_every_caller(daemon, sandbox, call_graph):
     program = build(sandbox, "gcc", "stack.c", """
         long again(long n) { return n ? again(n - 1) + 1 : 0; }

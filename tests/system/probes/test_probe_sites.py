@@ -152,6 +152,7 @@ def test_inlined_functions_are_named_as_such(daemon, sandbox):
         int main() { host(1); shop::gone(2); }""", "-O2", "-g", name="program.cc")
     message = refusal(daemon, f"uprobe:{path}:shop::gone", path)
     assert "inlined" in message and "host" in message and "main" in message and "noinline" in message
+    assert "1 inlined copy" in trace(daemon, f"uprobe:{path}:both", path).stderr
     assert "inlined" not in trace(daemon, f"uprobe:{path}:host", path).stderr
 
 
