@@ -34,10 +34,13 @@ const struct command command_events = {
 	.synopsis = "[GLOB]",
 	.summary = "list the events of this host",
 	.help = "Lists the events that -e accepts by name: all, or those that match a glob or\n"
-		"contain a word.\n\n"
+		"contain a word. With usdt:PATH: or uprobe:PATH: before the glob, it lists that\n"
+		"file's static probes or functions.\n\n"
 		"Examples:\n"
 		"  perfstream events 'sched:*'\n"
-		"  perfstream events open\n",
+		"  perfstream events open\n"
+		"  perfstream events 'usdt:/usr/bin/python3:*'\n"
+		"  perfstream events 'uprobe:/bin/bash:*readline*'\n",
 	.option_groups = OPTIONS_OUTPUT,
 	.max_arguments = 1,
 	.run = events_run,

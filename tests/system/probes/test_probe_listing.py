@@ -1,5 +1,7 @@
 """`perfstream events` on a file: its static probes and its functions."""
 
+import json
+
 import pytest
 
 from harness import PERFSTREAM, SOURCE, RpcError, Sandbox, need_tool
@@ -39,6 +41,11 @@ def test_functions_are_listed_by_names_that_can_be_probed(daemon, shop):
         "shop::buy", "shop::sell(long)", "shop::sell(long, long)"]
     for name in listed(daemon, f"uprobe:{shop}:", "*"):
         assert daemon.call("event.describe", name=f"uprobe:{shop}:{name}")["kind"] == "probe"
+
+
+def test_the_client_takes_a_relative_path(daemon, shop):
+    result = daemon.client("events", "--json", "usdt:./shop:till:*", cwd=shop.parent)
+    assert [json.loads(line)["name"] for line in result.text.splitlines()] == [f"usdt:{shop}:till:paid"]
 
 
 def test_bash_completes_a_files_probes(daemon, sandbox, shop):

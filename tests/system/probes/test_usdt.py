@@ -9,6 +9,7 @@ import pytest
 
 from harness import SOURCE, RpcError, Sandbox, need_tool, samples, wait_until
 
+PROGRAM = SOURCE / "tests/system/programs/static_probes.c"
 WIDE = 0x1122334480F0F0F0
 HITS = [
     ("shop:widths", [-0x10, 0xF0, -0x0F10, 0xF0F0, 0x80F0F0F0 - 2**32, 0x80F0F0F0, -WIDE, 2**64 - WIDE]),
@@ -25,8 +26,7 @@ x86_only = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the operan
 
 
 def build(box, compiler="gcc", *flags):
-    box.run(need_tool(compiler), *(flags or ["-O2"]), "-o", box.path / "shop",
-            SOURCE / "tests/system/programs/static_probes.c")
+    box.run(need_tool(compiler), *(flags or ["-O2"]), "-o", box.path / "shop", PROGRAM)
     return box.path / "shop"
 
 
@@ -158,6 +158,22 @@ def test_a_prelinked_file_is_probed_where_its_code_is_now(daemon, shop):
         patch(shop, "shop:guarded", add(offset, 0x7000000))
     assert hits(trace(daemon, shop, "shop:guarded", "--args", "item:str")) == [
         ("shop:guarded", {"item": "fig"})]
+
+
+def test_a_bare_name_is_the_targets_file_and_an_upgrade_gets_its_own_operands(daemon, sandbox, shop, cgroup):
+    old = sandbox.spawn(*cgroup.wrapper, shop, "ask", stdin=subprocess.PIPE, bufsize=0)
+    old.stdin.write(b"\n")
+    assert old.stdout.readline() == b"0\n"
+    daemon.start("shop", cgroup, events=[{"event": "usdt:shop:shop:gua*", "args": "item:str"}])
+    stream = daemon.subscribe("shop")
+    (sandbox.path / "new").mkdir()
+    sandbox.run("gcc", "-O0", "-o", sandbox.path / "new/shop", PROGRAM)
+    (sandbox.path / "new/shop").rename(shop)
+    assert stream.take(1, "lost")[0]["where"] == "target"
+    sandbox.run(*cgroup.wrapper, shop)
+    old.communicate()
+    assert [(line["event"], line["fields"]) for line in samples(daemon.collect("shop"))] == [
+        ("usdt:shop:shop:guarded", {"item": "fig"})] * 2
 
 
 def test_a_glob_can_have_exceptions(daemon, shop):
