@@ -169,6 +169,10 @@ static int function_values_find(const struct probe_request *request, const struc
 	if (signature.has_more && !request->on_return && (code < 0 || list->count))
 		signature_assume(&signature, list, convention->pointer_size, counts_strings);
 	values_place(convention, &signature, request->on_return, declared, values);
+	for (unsigned int i = 0; i < values->count && !list->is_auto; i++)
+		if (values->items[i].place.follows_gap)
+			values->items[i].place.obstacle =
+				"behind a parameter that the debug information leaves out, so only --args auto finds it";
 	/* gcc also drops the result of such a copy if no caller uses it. */
 	if (request->on_return && !list->count && strstr(sites->function.symbol, ".isra"))
 		values->count = 0;

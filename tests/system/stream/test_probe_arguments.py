@@ -280,6 +280,7 @@ def test_go_arguments_follow_its_own_convention(daemon, build):
         {"arg0": 111, "arg1": 222}, {"arg1": -3, "arg5": 6, "arg6": 65535, "arg7": 1}]
     assert go_fields(daemon, path, "main.shifted", kind="uretprobe") == [{"ret": -11}]
     assert go_fields(daemon, path, "main.blank", "--args", "auto") == [{"a": 1, "b": 2}]
+    assert go_fields(daemon, path, "main.blank") in ([{"arg0": 1}], [{"arg0": 1, "arg2": 2}])
 
 
 @pytest.mark.parametrize("flags, args", [([], "auto"), (["-ldflags=-w"], "text:str,n:s64")])
