@@ -203,7 +203,8 @@ static void attach_work(void *context)
 static void attach_finish(struct session *session)
 {
 	wakeups_watch(session->wakeups, session->tracer);
-	if (session->probes_due)
+	/* Most calls are for changes to other cgroups. */
+	if (session->probes_due && session->attached_cgroup != control_of(session)->cgroup_id)
 		session->probes_due = session->attached = clock_now();
 	session->attach_retry = session->result < 0 ? clock_now() + ATTACH_RETRY_INTERVAL : 0;
 	if (session->result < 0)
@@ -354,6 +355,7 @@ static void step_begin(struct session *session, enum life_step step, const struc
 		return;
 	case STEP_ATTACH:
 		session->wishes.attach = false;
+		session->attached_cgroup = control_of(session)->cgroup_id;
 		session_begin_job(session, attach_work, attach_finish);
 		break;
 	case STEP_CHECK_PROBES:

@@ -153,15 +153,15 @@ static void file_add(struct look *look, struct event_def *def, const struct targ
 	file_save(tracer, def, file);
 }
 
-/* Without a process to ask, there are only the host's files, and those mean nothing to a container. */
-static bool def_can_be_looked_up(const struct look *look, struct event_def *def)
+/* Whether the host's file counts where none of the target's processes has one. It means nothing to a
+ * container whose processes have just exited. */
+static bool def_uses_host(const struct look *look, struct event_def *def)
 {
 	bool on_host = false;
 
 	FILES_FOR_EACH(file, def)
 	on_host |= file->on_host;
-	return !target_view_is_empty(look->view) || on_host ||
-	       (!look->tracer->cgroup_target && !tracer_follows_threads(look->tracer));
+	return on_host || (!look->tracer->cgroup_target && !tracer_follows_threads(look->tracer));
 }
 
 /* A probe that was made ahead of its unit may never find a file. A container takes a moment to be set up. */
@@ -185,16 +185,17 @@ static void absence_report(struct look *look, struct event_def *def, const char 
 
 static void def_look(struct look *look, struct event_def *def)
 {
-	struct error absence;
+	struct error absence = { .message = "the target's processes do not see the file of a user probe" };
 	const struct target_files *found = probed_files_find(look->view, def, &absence);
 	bool is_first = true;
 
-	if (!found->count)
+	if (!target_view_is_empty(look->view) && (!found->count || !found->items[0].program.pid))
 		absence_report(look, def, absence.message);
 	for (const struct target_file *each = found->items; each < found->items + found->count; each++) {
 		struct probed_file *known = file_known(def, &each->stamp);
 
-		if (known && known->stamp.content == each->stamp.content)
+		if (known ? known->stamp.content == each->stamp.content
+			  : !each->program.pid && !def_uses_host(look, def))
 			continue;
 		if (look->ending) {
 			gap_report(look, def);
@@ -271,7 +272,7 @@ enum probe_watch_result probe_watch_look(struct tracer *tracer, bool ending)
 	look.has_target = !follows_cgroup || cgroup_fd >= 0;
 	look.view = cgroup_fd >= 0 ? view_of_cgroup(cgroup_fd) : view_of_tasks(tracer);
 	for (size_t i = 0; look.view && i < tracer->event_count; i++)
-		if (tracer->defs[i].has_files && def_can_be_looked_up(&look, &tracer->defs[i]))
+		if (tracer->defs[i].has_files)
 			def_look(&look, &tracer->defs[i]);
 	if (look.opening || look.closing)
 		changes_apply(&look, follows_cgroup ? cgroup_fd : -1);

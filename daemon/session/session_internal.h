@@ -52,11 +52,12 @@ struct session {
 	pid_t leave_out;	  /* see `session_leave_out`; 0 once it is recorded */
 
 	/* For session/probe_watch.h. */
-	uint64_t probes_due;	/* when to look next, or 0 */
-	uint64_t probes_looked; /* when the latest look began */
-	uint64_t probes_cost;	/* its CPU time */
-	bool probes_last;	/* the session was ending then */
-	uint64_t attached;	/* when its events were last opened */
+	uint64_t probes_due;	  /* when to look next, or 0 */
+	uint64_t probes_looked;	  /* when the latest look began */
+	uint64_t probes_cost;	  /* its CPU time */
+	bool probes_last;	  /* the session was ending then */
+	uint64_t attached;	  /* when it started, or last got a new cgroup */
+	uint64_t attached_cgroup; /* the id that its cgroup had before the latest STEP_ATTACH */
 
 	struct snapshot_job *snapshot_jobs; /* a queue */
 	bool snapshot_turn;

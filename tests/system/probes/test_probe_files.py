@@ -34,8 +34,8 @@ def built():
         (box.path / "program.c").write_text(PROGRAM)
 
         def build(name, version, *flags, function="tick"):
-            box.run(need_tool("gcc"), "-O0", "-o", box.path / name, box.path / "program.c", f"-DVERSION={version}",
-                    f'-DPADDING="{version * 100}"', f"-DFUNCTION={function}", *flags)
+            box.run(need_tool("gcc"), "-O0", "-o", box.path / name, box.path / "program.c",
+                    f"-DVERSION={version}", f'-DPADDING="{version * 100}"', f"-DFUNCTION={function}", *flags)
 
         build("1", 1)
         build("2", 2)
@@ -89,7 +89,7 @@ def next_loss(stream):
     return stream.until(lambda line: line["type"] == "lost" and "reason" in line)
 
 
-def test_processes_that_run_different_files_from_one_path_are_all_probed(daemon, sandbox, cgroup, built, path):
+def test_each_file_that_the_target_runs_from_one_path_is_probed(daemon, sandbox, cgroup, built, path):
     install(built / "1", path)
     old = Server(sandbox, *cgroup.wrapper, path)
     contained = Server(sandbox, *cgroup.wrapper, *container(built / "typed", path), path)
@@ -138,7 +138,7 @@ def test_without_a_target_a_bare_name_is_the_loaders_or_the_shells(daemon):
 
 
 @pytest.mark.parametrize("target", ["cgroup", "process"])
-def test_a_replaced_file_is_probed_too_and_only_the_gap_is_marked(daemon, sandbox, cgroup, built, path, target):
+def test_a_replaced_file_is_probed_too_and_the_gap_is_marked(daemon, sandbox, cgroup, built, path, target):
     install(built / "1", path)
     old = Server(sandbox, *cgroup.wrapper, path)
     # The shell is traced from the start, and runs the new file later.
@@ -164,7 +164,8 @@ def test_a_replaced_file_is_probed_too_and_only_the_gap_is_marked(daemon, sandbo
     for lines in (daemon.client("snapshot", "recorder").lines, daemon.collect("s")):
         [gap] = of_type(lines, "lost")
         assert versions(lines) == [1, 2, 1]
-        assert gap["where"] == "target" and gap["ts"] < before < after < gap["until"] < samples(lines)[1]["ts"]
+        assert gap["where"] == "target"
+        assert gap["ts"] < before < after < gap["until"] < samples(lines)[1]["ts"]
     assert sum(line["value"] for line in of_type(daemon.collect("counter"), "counter")) == 3
 
 
@@ -180,6 +181,19 @@ def test_a_command_is_followed_into_a_file_that_it_installs(daemon, sandbox, bui
         if b'"type":"lost"' in line:
             client.stdin.close()
     assert versions(parse_lines(b"".join(seen))) == [1, 2]
+
+
+def test_threads_that_are_born_while_a_file_is_added_give_each_hit_once(daemon, sandbox, built, path):
+    install(built / "1", path)
+    busy = f"while [ ! -e {sandbox.path}/enough ]; do sh -c 'sleep 0.01; true'; done"
+    runs = f"for i in 1 2 3 4 5; do echo | {path} >/dev/null; done"
+    shell = Server(sandbox, "sh", "-c", f"for i in 1 2 3; do ({busy}; {runs}) & done; echo ready; wait")
+    daemon.start("s", shell, events=[f"uprobe:{path}:tick"])
+    stream = daemon.subscribe("s")
+    install(built / "2", path)
+    next_loss(stream)
+    (sandbox.path / "enough").touch()
+    assert versions(stream.finish()) == [2] * 15
 
 
 def test_a_new_file_without_debug_information_keeps_the_fields(daemon, sandbox, cgroup, built, path):
@@ -260,4 +274,5 @@ def test_containers_of_one_image_give_each_hit_once(daemon, sandbox, cgroup, bui
     daemon.start("s", cgroup, events=[f"uprobe:{path}:tick"])
     for server in servers:
         server.tick()
-    assert [line["pid"] for line in samples(daemon.collect("s"))] == [server.process.pid for server in servers]
+    lines = samples(daemon.collect("s"))
+    assert [line["pid"] for line in lines] == [server.process.pid for server in servers]

@@ -50,11 +50,12 @@ def test_a_name_that_is_not_one_function_is_refused(daemon, program):
         assert message in caught.value.message
 
 
-def hits(daemon, program, names, field="arg0"):
+def hits(daemon, program, names):
     """All names go into one list, whose commas must be told from theirs."""
     events = ",".join(f"uprobe:{program}:{name}" for name in names)
     lines = samples(daemon.client("trace", "-e", f"{{{events}}}", "--", program).lines)
-    return [(line["event"].removeprefix(f"uprobe:{program}:"), line["fields"][field]) for line in lines]
+    return [(line["event"].removeprefix(f"uprobe:{program}:"), line.get("fields", {}).get("arg0"))
+            for line in lines]
 
 
 def choices(daemon, program, name):
@@ -109,11 +110,15 @@ def test_go_and_rust_names_are_found_as_stacks_show_them(daemon, sandbox):
             "<shop::Cart as core::ops::Add>::add",
         "_ZN4shop4main28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE": "shop::main::{{closure}}",
         "_RNCNvCs1234_4shop3run0": "shop::run::{closure#0}"}
-    program = build(sandbox, "gcc", "main.c", "".join(f"void f{i}(long n) {{}}" for i in range(len(symbols))) +
-                    "int main(void) {" + "".join(f"f{i}({i});" for i in range(len(symbols))) + "}")
-    sandbox.run(need_tool("objcopy"), *(f"--redefine-sym=f{i}={name}" for i, name in enumerate(symbols)), program)
+    numbers = range(len(symbols))
+    source = "".join(f"void f{i}(long n) {{}}" for i in numbers)
+    source += "int main(void) {" + "".join(f"f{i}({i});" for i in numbers) + "}"
+    program = build(sandbox, "gcc", "main.c", source)
+    renames = (f"--redefine-sym=f{i}={name}" for i, name in enumerate(symbols))
+    sandbox.run(need_tool("objcopy"), *renames, program)
     names = [shown or name for name, shown in symbols.items()]
-    assert hits(daemon, program, names) == list(zip(names, range(len(names))))
+    # Rust's arguments are not known, so the order of the calls shows where each probe landed.
+    assert [name for name, _ in hits(daemon, program, names[::-1])] == names
 
 
 def test_versions_stubs_and_ifuncs(daemon, sandbox):
