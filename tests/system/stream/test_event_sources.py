@@ -45,7 +45,7 @@ def test_a_uprobe_sees_each_calls_arguments_and_result(daemon, probed):
 def test_a_probe_takes_a_filter_and_an_address(daemon, probed):
     path, symbols = probed
     event = f"uprobe:{path}:{symbols['probed']:#x}"
-    lines = trace(daemon, "-e", event, "--filter", "arg1 < -997", "--", path)
+    lines = trace(daemon, "-e", event, "--args", "arg0:s64,arg1:s64", "--filter", "arg1 < -997", "--", path)
     assert [line["fields"]["arg0"] for line in lines] == [998, 999]
 
 
