@@ -141,7 +141,7 @@ static void every_recipe_is_a_spec_that_expands_to_itself(void **state)
 	(void)state;
 	assert_int_equal(recipe_list(&list, &error), 0);
 	assert_int_equal(array_length(member(list, "recipes")), 15);
-	for (size_t i = 0; i < 11; i++) {
+	for (size_t i = 0; i < array_length(member(list, "recipes")); i++) {
 		const char *name =
 			member_string(json_object_array_get_idx(member(list, "recipes"), i), "name");
 		struct json_object *once, *twice;
