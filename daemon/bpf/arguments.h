@@ -95,9 +95,8 @@ INLINE bool given_add(struct draft *draft, const struct syscall_argument *argume
 	case SYSCALL_ARG_STRING:
 		if (other)
 			return other_string_add(draft, pointer, other);
-		return pointer &&
-		       string_keep(draft, bpf_probe_read_user_str(draft_end(draft), SYSCALL_PATH_MAX + 2,
-								  (void *)pointer));
+		return pointer && string_keep(draft, user_read_string(draft_end(draft), SYSCALL_PATH_MAX + 2,
+								      (void *)pointer));
 	case SYSCALL_ARG_ADDRESS_IN:
 		return pointer &&
 		       address_add(draft, pointer, call_register(call, argument->source + 1), other);
@@ -224,8 +223,8 @@ GLOBAL int argv_step(struct draft *draft)
 		return WALK_CUT;
 	/* One byte more than fits tells a word that ends at the limit from one that goes on. */
 	room = bounded(draft->argv_end - draft->size + 1, ARGV_PIECE);
-	size = bpf_probe_read_user_str(draft->bytes + bounded(draft->size, SYSCALL_RECORD_MAX), room,
-				       (void *)draft->word);
+	size = user_read_string(draft->bytes + bounded(draft->size, SYSCALL_RECORD_MAX), room,
+				(void *)draft->word);
 	if (size <= 0)
 		return WALK_CUT;
 	if (size == (long)room) {

@@ -32,13 +32,13 @@ INLINE void first_word_save(struct task_state *state, const struct syscall_argum
 
 	if (!user_read_pointer(&state->call, &word, call_register(&state->call, argument->source), NULL))
 		return;
-	size = bpf_probe_read_user_str(state->first_word, sizeof(state->first_word), (void *)word);
+	size = user_read_string(state->first_word, sizeof(state->first_word), (void *)word);
 	if (size == sizeof(state->first_word)) {
 		long_word = bpf_task_storage_get(&long_words, bpf_get_current_task_btf(), NULL,
 						 BPF_LOCAL_STORAGE_GET_F_CREATE);
 		if (!long_word)
 			return;
-		size = bpf_probe_read_user_str(long_word->bytes, sizeof(long_word->bytes), (void *)word);
+		size = user_read_string(long_word->bytes, sizeof(long_word->bytes), (void *)word);
 	}
 	state->first_word_size = size > 0 ? size : 0;
 }
@@ -103,7 +103,7 @@ GLOBAL int interpreter_skip(struct draft *draft, struct new_image *image)
 		return false;
 	NO_UNROLL
 	for (int i = 0; i <= INTERPRETER_WORDS_MAX; i++) {
-		size = bpf_probe_read_user_str(draft_end(draft), SYSCALL_PATH_MAX + 32, (void *)image->argv);
+		size = user_read_string(draft_end(draft), SYSCALL_PATH_MAX + 32, (void *)image->argv);
 		if (size <= 0 || image->argv + size > image->argv_end)
 			return false;
 		image->argv += size;

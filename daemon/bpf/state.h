@@ -263,3 +263,11 @@ INLINE bool user_read(void *to, __u64 size, __u64 address, struct task_struct *o
 		return bpf_probe_read_user(to, size, (void *)address) == 0;
 	return bpf_copy_from_user_task(to, size, (void *)address, other, 0) == 0;
 }
+
+/* Returns the size with the NUL, or a negative errno. Older kernels give 0 for an empty string. */
+INLINE long user_read_string(void *to, __u64 room, const void *string)
+{
+	long size = bpf_probe_read_user_str(to, room, string);
+
+	return size ?: 1;
+}
