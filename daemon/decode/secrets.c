@@ -12,12 +12,16 @@
 
 /* A name is made of words: `DB_PASSWORD`, `api-key`, `clientSecret`. These make it a secret's name, even at
  * the end of a longer word, as in PGPASSWORD. */
-static const char *const secret_endings[] = { "password", "passwords", "passwd",     "passphrase",  "secret",
-					      "secrets",  "token",     "credential", "credentials", "apikey",
-					      "authkey",  "accesskey", "secretkey",  "privatekey" };
-/* These do so only as whole words, because of `monkey` and `bypass`. */
-static const char *const secret_words[] = { "key",     "keys",	  "pass",      "pwd",	 "pw",
-					    "sshpass", "keypass", "storepass", "passin", "passout" };
+static const char *const secret_endings[] = { "password",    "passwords", "passwd",  "passphrase",
+					      "passcode",    "pass",	  "pwd",     "pw",
+					      "secret",	     "secrets",	  "token",   "credential",
+					      "credentials", "apikey",	  "authkey", "accesskey",
+					      "secretkey",   "privatekey" };
+/* These do so only as whole words, because of `monkey`. */
+static const char *const secret_words[] = { "key", "keys", "passin", "passout",	     "creds",
+					    "psk", "jwt",  "bearer", "authorization" };
+/* These only happen to have a secret's ending. */
+static const char *const harmless_words[] = { "bypass", "compass", "oldpwd" };
 /* With one of these as its last word, a name tells where the secret is kept: `--password-file`. */
 static const char *const place_words[] = { "file", "path", "dir", "fd", "stdin" };
 /* With one of these as its first word, an option takes no value: `--no-password`. */
@@ -82,6 +86,13 @@ static bool word_is_listed(struct piece word, const char *const *list, size_t co
 	return false;
 }
 
+static bool word_is_secret(struct piece word)
+{
+	if (word_is_listed(word, secret_endings, ARRAY_LENGTH(secret_endings), true))
+		return !word_is_listed(word, harmless_words, ARRAY_LENGTH(harmless_words), false);
+	return word_is_listed(word, secret_words, ARRAY_LENGTH(secret_words), false);
+}
+
 /* Takes the next run of letters off `name`. A capital begins a new one in `apiKey` and in `SSHKey`. */
 static struct piece word_take(struct piece *name)
 {
@@ -129,8 +140,7 @@ static bool name_is_secret(const struct secret_patterns *patterns, struct piece 
 	if (piece_size(name) == 3 && !memcmp(name.at, "PWD", 3))
 		return false;
 	for (; piece_size(word); word = word_take(&rest)) {
-		found = found || word_is_listed(word, secret_endings, ARRAY_LENGTH(secret_endings), true) ||
-			word_is_listed(word, secret_words, ARRAY_LENGTH(secret_words), false);
+		found = found || word_is_secret(word);
 		last = word;
 	}
 	return found && !word_is_listed(last, place_words, ARRAY_LENGTH(place_words), false);
@@ -261,12 +271,27 @@ static const char *next_word_find(struct masker *masker, const char *at)
 	return at;
 }
 
+/* Takes the end of a name. Returns where the value begins in `"name":"x"`, `Name: x`, `-name:x` and
+ * `form[name]=x`, or NULL. A bare `name:x` has none, because it is as likely a host or an image. */
+static const char *labelled_value_find(const struct masker *masker, const char *at, bool is_option)
+{
+	const char *end = masker->argument.end, *sign = at, *value;
+
+	while (sign < end && (is_quote(*sign) || is_one_of(*sign, "\\]")))
+		sign++;
+	if (sign == end || !is_one_of(*sign, ":="))
+		return NULL;
+	for (value = sign + 1; value < end && *value == ' ';)
+		value++;
+	return is_option || sign > at || value > sign + 1 ? value : NULL;
+}
+
 /* Takes the place where a name begins, and returns where reading goes on. */
 static const char *name_read(struct masker *masker, const char *at)
 {
 	struct piece name = { at, at }, argument = masker->argument;
 	bool is_option = *at == '-' && (at == argument.at || is_space(at[-1]) || is_quote(at[-1]));
-	const char *sign;
+	const char *sign, *value;
 
 	if (is_option && has_attached_secret(masker->patterns, (struct piece){ at, argument.end }) &&
 	    !is_space(at[2]))
@@ -278,6 +303,12 @@ static const char *name_read(struct masker *masker, const char *at)
 	if (sign < argument.end && *sign == '=')
 		return name_is_secret(masker->patterns, name, false) ? value_hide(masker, sign + 1)
 								     : name.end;
+	value = labelled_value_find(masker, name.end, is_option);
+	if (value && name_is_secret(masker->patterns, name, false)) {
+		for (at = name.end; at < value;)
+			at = shell_step(at, value, &masker->quote);
+		return value_hide(masker, value);
+	}
 	if (!is_option || !name_is_secret(masker->patterns, name, true))
 		return name.end;
 	/* In `--token --password x` the first option may take no value, so the second one counts too. */

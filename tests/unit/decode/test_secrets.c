@@ -54,6 +54,15 @@ static void values_of_secret_names_are_masked(void **state)
 		  "java^-Ddb.password=***^--apiKey=***^--SSHKey^***" },
 		{ "docker^--env=API_KEY=a b^x", "docker^--env=API_KEY=***^x" },
 		{ "make^TOKEN:=a^KEY+=b^PASS?=c", "make^TOKEN:=***^KEY+=***^PASS?=***" },
+		{ "x^DBPASS=a^--requirepass^b^--rootpw=c^--dbpwd=d^--creds^e",
+		  "x^DBPASS=***^--requirepass^***^--rootpw=***^--dbpwd=***^--creds^***" },
+		{ "curl^-H^Authorization: Bearer a^-H^X-Api-Key: b",
+		  "curl^-H^Authorization: ***^-H^X-Api-Key: ***" },
+		{ "curl^{\"password\":\"a b\"}^user[password]=c",
+		  "curl^{\"password\":***^user[password]=***" },
+		{ "curl^{\"a\": 1, \"token\": \"b c\", \"d\": 2}",
+		  "curl^{\"a\": 1, \"token\": *** \"d\": 2}" },
+		{ "x^--pass:a^b", "x^--pass:***^b" },
 		{ "mount^-o^user=a,pass=b", "mount^-o^user=a,pass=***" },
 		{ "psql^host=h password=a;b dbname=d", "psql^host=h password=*** dbname=d" },
 		{ "psql^it's password='a b'", "psql^it's password=***'" },
@@ -89,6 +98,8 @@ static void a_script_loses_only_its_secrets(void **state)
 		{ "KEY=$(echo a b) run", "KEY=*** run" },
 		{ "(export PASS=a)\nrun --token\nls", "(export PASS=***)\nrun --token\nls" },
 		{ "run --token --password a b", "run --token *** *** b" },
+		{ "curl -H 'Authorization: Basic a' -d \"{\\\"key\\\": \\\"b c\\\"}\" x",
+		  "curl -H 'Authorization: ***' -d \"{\\\"key\\\": ***\" x" },
 		{ "curl 'ftp://me:pw@host' -o x", "curl 'ftp://me:***@host' -o x" },
 	};
 	char script[200], expected[200];
@@ -105,6 +116,7 @@ static void what_only_looks_like_a_secret_stays(void **state)
 {
 	static const char *const lines[] = {
 		"x^--keyboard^us^--keyboard=us^monkey=1^--monkey^2^MONKEY=3^--bypass=4^--tokenizer^5^--secretary=6",
+		"x^OLDPWD=/a^token:latest^secret://host",
 		"x^password^key^token^secret^a",
 		"x^--password-file^/a^KEY_PATH=/b^--password-stdin^c^--no-password^d^PWD=/e",
 		"x^http://host:80/a@b^http://[::1]:80/c@d^ssh://me@host:22^me:x@host^http://host:80",
