@@ -9,6 +9,8 @@
 
 /* Longer names are compared with the built-in words only. */
 #define PATTERN_NAME_MAX 255
+/* A URL's user of this length is taken for an access token, as in https://TOKEN@host/. */
+#define TOKEN_USER_MIN 24
 
 /* A name is made of words: `DB_PASSWORD`, `api-key`, `clientSecret`. These make it a secret's name, even at
  * the end of a longer word, as in PGPASSWORD. */
@@ -228,6 +230,19 @@ static const char *value_hide(struct masker *masker, const char *at)
 	return secret_hide(masker, value);
 }
 
+/* Takes the place after "://", and masks a user that is a token. Returns where the user's name ends, or
+ * `user` if it stays. */
+static const char *token_user_hide(struct masker *masker, const char *user)
+{
+	const char *end = masker->argument.end, *at = user;
+
+	while (at < end && is_in_name(*at) && *at != '.')
+		at++;
+	if (at - user < TOKEN_USER_MIN || !(at == end ? masker->is_cut : *at == '@'))
+		return user;
+	return secret_hide(masker, (struct piece){ user, at });
+}
+
 /* Takes the place after "://". A password that is not percent-encoded may hold "@" and "/". */
 static const char *url_read(struct masker *masker, const char *user)
 {
@@ -337,7 +352,7 @@ static void argument_read(struct masker *masker)
 		if (is_in_name(*at)) {
 			at = name_read(masker, at);
 		} else if (end - at >= 3 && !memcmp(at, "://", 3)) {
-			at = url_read(masker, at + 3);
+			at = url_read(masker, token_user_hide(masker, at + 3));
 		} else {
 			masker->has_space |= is_space(*at);
 			/* A backslash before a letter must not hide the beginning of a name. */

@@ -80,6 +80,8 @@ static void passwords_in_urls_are_masked(void **state)
 		{ "--url=redis://:123@host", "--url=redis://:***@host" },
 		{ "smtp://me@mail:p@ss@host/", "smtp://me@mail:***@host/" },
 		{ "DB=postgres://me:a/b#c@host/db", "DB=postgres://me:***@host/db" },
+		{ "git^https://abc_0123456789abcdef01234567@host/a^ssh://git@host/a",
+		  "git^https://***@host/a^ssh://git@host/a" },
 		{ "a://u:p@h,b://v:q@i", "a://u:***@h,b://v:***@i" },
 	};
 
