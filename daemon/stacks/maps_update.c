@@ -30,7 +30,7 @@ struct maps_update {
 	struct {
 		int32_t pid;
 		uint64_t time;
-	} failures[FAILURES_MAX];
+	} failures[FAILURES_MAX], replaced[FAILURES_MAX]; /* by `maps_update_add` */
 	struct {
 		int32_t pid;
 		uint64_t next, pause;
@@ -106,6 +106,22 @@ void maps_update_add(struct maps_update *update, int32_t pid, int32_t tid, uint6
 	 * samples. */
 	if (tid == pid || !known)
 		space_read(update, pid, tid, known ? now : 0);
+	if (tid == pid && known) {
+		update->replaced[(uint32_t)pid % FAILURES_MAX].pid = pid;
+		update->replaced[(uint32_t)pid % FAILURES_MAX].time = now;
+	}
+}
+
+/* How long after it was read a space is trusted. One that /proc gave just after an exec without records may
+ * lack the libraries, so any later sample may have it read again. */
+static uint64_t space_trust_ns(const struct maps_update *update, const struct process *process)
+{
+	__auto_type replaced = &update->replaced[(uint32_t)process->pid % FAILURES_MAX];
+
+	return replaced->pid == process->pid && process->state.known < replaced->time + READ_INTERVAL_NS &&
+			       process->state.known != process->state.began
+		       ? 0
+		       : READ_INTERVAL_NS;
 }
 
 static struct process process_at(struct maps_update *update, int32_t pid, int32_t tid, uint64_t time)
@@ -129,7 +145,7 @@ bool maps_update_reread(struct maps_update *update, struct process *process)
 		return false;
 	/* Do not replace a space that was complete a moment ago: an exec may be under way, with its
 	 * mappings yet to be reported. */
-	if (process->space && process->time < process->state.known + READ_INTERVAL_NS)
+	if (process->space && process->time < process->state.known + space_trust_ns(update, process))
 		return false;
 	now = clock_now();
 	if (now > process->time + PRESENT_NS ||

@@ -137,6 +137,23 @@ def test_stacks_follow_an_exec_beyond_a_set_id_program(daemon, workload, set_id)
         assert [frame["dso"] for frame in frames if frame.get("symbol") == "main"] == [str(program.resolve())]
 
 
+def test_stacks_have_the_libraries_of_a_set_id_program_that_is_slow_to_load(daemon, sandbox, make_workload,
+                                                                            set_id):
+    """The loader's cache is a FIFO, so the daemon sees the exec before any library is mapped."""
+    workload, cache = make_workload(wrapper=private_mounts("true")), sandbox.path / "cache"
+    os.mkfifo(cache)
+    cache.chmod(0o644)
+    sandbox.run("nsenter", "--mount", f"--target={workload.pid}", "mount", "--bind", cache,
+                "/etc/ld.so.cache")
+    daemon.start("s", workload, events=[*EVENTS, "syscall:execve"], call_graph="dwarf")
+    stream = daemon.subscribe("s")
+    workload.begin(f"exec={set_id} calls=1 serve")
+    stream.take(1)
+    with cache.open("wb"):
+        workload.wait()
+    assert "main" in [frame.get("symbol") for frame in stream.take(1)[0]["stack"]]
+
+
 def test_threads_that_are_born_during_the_start_are_each_traced_once(daemon, workload):
     workload.run("chain=400 gate calls=2")
     daemon.start("s", workload, events=EVENTS)
