@@ -38,6 +38,23 @@ def test_a_secret_that_is_cut_is_masked(daemon, start, shown):
     assert line["cut"] == ["argv"] and line["fields"]["argv"][2:] == [shown]
 
 
+def test_a_url_that_is_tried_as_a_path_is_masked(daemon):
+    url, shown = f"db://me:{SECRET}@host/a", "db://me:***@host/a"
+    program = python("import os, sys\n"
+                     "url = sys.argv[1]\n"
+                     "os.access('key=a:b', 0)\n"
+                     "try: os.rename(url, url + '2')\n"
+                     "except OSError: pass\n"
+                     "try: os.execv(url, [url])\n"
+                     "except OSError: pass")
+    result = daemon.client("trace", "-e", "syscall:%file", "--", *program, url)
+    assert_absent(result.stdout)
+    fields = [line["fields"] for line in samples(result.lines)]
+    assert any(one.get("filename") == "key=a:b" for one in fields)
+    assert [one["newname"] for one in fields if one.get("oldname") == shown] == [shown + "2"]
+    assert [one["argv"] for one in fields if one.get("filename") == shown] == [[shown]]
+
+
 def test_masks_that_are_longer_than_their_secrets_all_fit(daemon):
     [line] = samples(trace(daemon, "--", "/bin/true", *["pw=a"] * 3000, cwd="/usr").lines)
     assert line["fields"]["argv"][1:] == ["pw=***"] * 3000 and line["fields"]["cwd"] == "/usr"
