@@ -216,8 +216,9 @@ INLINE bool process_claim_end(struct task_struct *task)
 	struct process_key key = { task->tgid, task->group_leader->start_time };
 	__u8 nothing = 0;
 
+	/* Older kernels leave the upper half of the result undefined. */
 	return task->signal->live.counter == 0 &&
-	       bpf_map_update_elem(&ended, &key, &nothing, BPF_NOEXIST) != -EEXIST;
+	       (int)bpf_map_update_elem(&ended, &key, &nothing, BPF_NOEXIST) != -EEXIST;
 }
 
 INLINE void process_record_end(void *context, struct task_struct *task)

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from harness import PERFSTREAM, Cgroup, lost, need_linux, need_root, samples, wait_until
+from harness import PERFSTREAM, Cgroup, lost, need_linux, need_root, private_mounts, samples, wait_until
 from harness.calls import READ, Script, fields, trace_script
 from harness.process import state
 
@@ -156,9 +156,10 @@ def test_daemon_in_a_pid_namespace_goes_by_its_own_pids(sandbox):
     need_linux(5, 15)
     code = ("import os; os.fork() or os.execv('/bin/true', ['true']); "
             "print(os.getpid(), os.wait()[0], file=open('pids', 'w'))")
-    lines = samples(sandbox.run("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", PERFSTREAM,
-                                "trace", "-e", "syscall:execve", "--", sys.executable, "-ISc", code,
-                                cwd=sandbox.path).lines)
+    # With an empty /run the client finds no installed service, and starts a daemon of its own.
+    lines = samples(sandbox.run("unshare", "--pid", "--fork", "--kill-child", "--mount-proc",
+                                *private_mounts("mount -t tmpfs none /run"), PERFSTREAM, "trace", "-e",
+                                "syscall:execve", "--", sys.executable, "-ISc", code, cwd=sandbox.path).lines)
     parent, child = map(int, (sandbox.path / "pids").read_text().split())
     assert [line["pid"] for line in lines] == [parent, child] and lines[1]["fields"]["ppid"] == parent
 
