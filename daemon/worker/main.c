@@ -1,7 +1,6 @@
 /* perfstream-worker, the daemon's unprivileged program. Only the keeper runs it; see privsep/wire.h. */
 #include "base/log.h"
 #include "durable/layout.h"
-#include "durable/layout.h"
 #include "host/keeper_client.h"
 #include "privsep/wire.h"
 #include "worker/drop_privileges.h"
