@@ -1,6 +1,7 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_builddir)/daemon \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
-	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) $(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS) \
+	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(CAPSTONE_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) \
+	$(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS) \
 	$(KEEPER_CFLAGS) $(TRACEEVENT_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-missing-field-initializers $(WERROR)

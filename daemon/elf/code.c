@@ -217,7 +217,7 @@ static int code_load(struct elf_code *code)
 		if (segment.p_type == PT_LOAD)
 			code->segments[code->segment_count++] = segment;
 	code->decoder = decoder_new(code->set);
-	return code->decoder ? functions_read(code) ?: descriptions_read(code) : -ENOMEM;
+	return code->decoder ? functions_read(code) ?: descriptions_read(code) : -errno;
 }
 
 int code_open(int fd, int debug_fd, struct elf_code **code)

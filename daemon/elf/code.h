@@ -16,7 +16,7 @@ struct code_range {
 };
 
 /* The descriptors stay the caller's, and must stay open. `debug_fd` may be negative. Fails with -ENOEXEC,
- * -ENOMEM, or -EOPNOTSUPP for another machine than x86 and arm64. */
+ * -ENOMEM, -ELIBACC without Capstone, or -EOPNOTSUPP for another machine than x86 and arm64. */
 int code_open(int fd, int debug_fd, struct elf_code **code);
 void code_close(struct elf_code *code);
 

@@ -1,7 +1,10 @@
 #include "elf/instruction.h"
 
 #include <capstone.h>
+#include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,14 +17,51 @@ struct decoder {
 /* Capstone 4 fills and sorts global tables when they are first needed, without a lock of its own. */
 static pthread_mutex_t capstone_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* Capstone is loaded when it is first needed. Its tables for every processor take 3 MB as soon as it is
+ * mapped, which a process that places no user probe should not pay. */
+static struct {
+	bool loaded;
+	__typeof__(cs_open) *cs_open;
+	__typeof__(cs_close) *cs_close;
+	__typeof__(cs_option) *cs_option;
+	__typeof__(cs_malloc) *cs_malloc;
+	__typeof__(cs_free) *cs_free;
+	__typeof__(cs_disasm_iter) *cs_disasm_iter;
+	__typeof__(cs_insn_group) *cs_insn_group;
+	__typeof__(cs_regs_access) *cs_regs_access;
+} library;
+
+#define LIBRARY_FIND(handle, name) (library.name = (__typeof__(name) *)dlsym(handle, #name))
+
+/* The caller holds capstone_lock. */
+static bool library_load(void)
+{
+	char name[32];
+	void *handle;
+
+	if (library.loaded)
+		return true;
+	snprintf(name, sizeof(name), "libcapstone.so.%d", CS_API_MAJOR);
+	handle = dlopen(name, RTLD_NOW);
+	if (!handle)
+		return false;
+	library.loaded = LIBRARY_FIND(handle, cs_open) && LIBRARY_FIND(handle, cs_close) &&
+			 LIBRARY_FIND(handle, cs_option) && LIBRARY_FIND(handle, cs_malloc) &&
+			 LIBRARY_FIND(handle, cs_free) && LIBRARY_FIND(handle, cs_disasm_iter) &&
+			 LIBRARY_FIND(handle, cs_insn_group) && LIBRARY_FIND(handle, cs_regs_access);
+	if (!library.loaded)
+		dlclose(handle);
+	return library.loaded;
+}
+
 void decoder_free(struct decoder *decoder)
 {
 	if (!decoder)
 		return;
 	if (decoder->decoded)
-		cs_free(decoder->decoded, 1);
+		library.cs_free(decoder->decoded, 1);
 	if (decoder->capstone)
-		cs_close(&decoder->capstone);
+		library.cs_close(&decoder->capstone);
 	free(decoder);
 }
 
@@ -29,6 +69,7 @@ struct decoder *decoder_new(enum instruction_set set)
 {
 	cs_mode mode = set == INSTRUCTIONS_X86_64 ? CS_MODE_64 : CS_MODE_32;
 	struct decoder *decoder = calloc(1, sizeof(*decoder));
+	bool loaded;
 
 	if (!decoder)
 		return NULL;
@@ -36,13 +77,15 @@ struct decoder *decoder_new(enum instruction_set set)
 	if (set == INSTRUCTIONS_ARM64)
 		return decoder;
 	pthread_mutex_lock(&capstone_lock);
-	if (cs_open(CS_ARCH_X86, mode, &decoder->capstone) == CS_ERR_OK &&
-	    cs_option(decoder->capstone, CS_OPT_DETAIL, CS_OPT_ON) == CS_ERR_OK)
-		decoder->decoded = cs_malloc(decoder->capstone);
+	loaded = library_load();
+	if (loaded && library.cs_open(CS_ARCH_X86, mode, &decoder->capstone) == CS_ERR_OK &&
+	    library.cs_option(decoder->capstone, CS_OPT_DETAIL, CS_OPT_ON) == CS_ERR_OK)
+		decoder->decoded = library.cs_malloc(decoder->capstone);
 	pthread_mutex_unlock(&capstone_lock);
 	if (decoder->decoded)
 		return decoder;
 	decoder_free(decoder);
+	errno = loaded ? ENOMEM : ELIBACC;
 	return NULL;
 }
 
@@ -146,7 +189,7 @@ static enum instruction_kind x86_kind(csh capstone, const cs_insn *decoded)
 	case X86_INS_INT:
 		return INSTRUCTION_SYSTEM_CALL;
 	default:
-		if (cs_insn_group(capstone, decoded, CS_GRP_JUMP))
+		if (library.cs_insn_group(capstone, decoded, CS_GRP_JUMP))
 			return INSTRUCTION_BRANCH;
 		return x86_switches_stack(decoded) ? INSTRUCTION_STACK_SWITCH : INSTRUCTION_PLAIN;
 	}
@@ -164,7 +207,8 @@ static bool x86_keeps_registers(csh capstone, const cs_insn *decoded)
 
 	/* Capstone 4 does not list all that these write. */
 	if (strstr(decoded->mnemonic, "xchg") || strstr(decoded->mnemonic, "xadd") ||
-	    cs_regs_access(capstone, decoded, read, &read_count, written, &written_count) != CS_ERR_OK)
+	    library.cs_regs_access(capstone, decoded, read, &read_count, written, &written_count) !=
+		    CS_ERR_OK)
 		return false;
 	for (unsigned int i = 0; i < written_count; i++)
 		if (written[i] != X86_REG_EFLAGS && !x86_is_vector_register(written[i]))
@@ -207,7 +251,7 @@ static bool x86_decode(struct decoder *decoder, struct bytes code, uint64_t addr
 	const uint8_t *at = code.data;
 
 	pthread_mutex_lock(&capstone_lock);
-	known = cs_disasm_iter(decoder->capstone, &at, &code.size, &address, decoder->decoded);
+	known = library.cs_disasm_iter(decoder->capstone, &at, &code.size, &address, decoder->decoded);
 	pthread_mutex_unlock(&capstone_lock);
 	instruction->keeps_registers = known && x86_keeps_registers(decoder->capstone, decoded);
 	if (vector || !known)

@@ -47,7 +47,7 @@ struct instruction {
 
 struct decoder;
 
-/* NULL without memory. */
+/* NULL with errno set to ENOMEM, or to ELIBACC if Capstone cannot be loaded. */
 struct decoder *decoder_new(enum instruction_set set);
 void decoder_free(struct decoder *decoder);
 

@@ -266,6 +266,10 @@ int probe_sites_find(const struct probe_request *request, const struct probe_fil
 	if (result == -EOPNOTSUPP)
 		result = REFUSE(&placing, ERROR_UNSUPPORTED, "%s is for another kind of processor",
 				file->path);
+	else if (result == -ELIBACC)
+		result = REFUSE(&placing, ERROR_SYSTEM,
+				"cannot load libcapstone to read the code of %s; install that library",
+				file->path);
 	else if (result < 0)
 		result = REFUSE(&placing, ERROR_SYSTEM, "cannot read %s: %s", file->path, strerror(-result));
 	else
