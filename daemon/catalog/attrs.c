@@ -407,6 +407,10 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 	/* An exec without mmap records after it shows that the kernel detached our events from the task,
 	 * as it does for a set-id program. */
 	result.side_band.mmap |= spec->pid_count || spec->tid_count;
+	/* These records show when the target runs a file that a user probe is not on. */
+	for (size_t i = 0; i < count; i++)
+		if (defs[i].has_files && (spec->pid_count || spec->tid_count || spec->cgroup || spec->unit))
+			result.side_band.mmap = result.side_band.mmap2 = 1;
 	*sampling = result;
 	return 0;
 }

@@ -293,6 +293,8 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 	/* Its `syscall:` samples go on, and only /proc can tell what it has mapped. */
 	if (pipeline->stacks && detached)
 		stacks_add_process(pipeline->stacks, record.task.pid, record.task.tid, record.time);
+	if (record.type == PERF_RECORD_MMAP2 && pipeline->mapped && !pipeline->shares_stages)
+		pipeline->mapped(pipeline->context, &record);
 	pipeline_record_loss(pipeline, &record);
 
 	shown = record.type < 64 && (pipeline->records >> record.type & 1) &&

@@ -15,6 +15,7 @@ struct durable;
 struct encoder;
 struct loss_log;
 struct masking;
+struct record;
 struct sample;
 struct stacks;
 
@@ -45,6 +46,8 @@ struct pipeline {
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
 	/* Says whether a cgroup's samples belong to the session. NULL if the kernel filters by cgroup. */
 	bool (*is_targeted)(void *context, const struct cgroup *cgroup);
+	/* Is told of each MMAP2 record. May be NULL. */
+	void (*mapped)(void *context, const struct record *record);
 	void *context;
 };
 

@@ -18,6 +18,7 @@
 #define PROBES_INTERVAL_MIN (50 * NS_PER_MS)
 /* A target of many processes is looked at less often, so that it takes at most this part of a core. */
 #define PROBES_COST_FACTOR 200
+#define PROBES_HASTE_FACTOR 20 /* the same, while the target is known to run an unprobed file */
 #define PROBES_INTERVAL_MAX (10 * NS_PER_SECOND)
 #define ATTACH_RETRY_INTERVAL (5 * NS_PER_SECOND)
 #define RESUME_WAIT_MAX NS_PER_SECOND
@@ -70,6 +71,12 @@ static void pass_finish(struct session *session)
 		step_complete(session, STEP_DRAIN);
 	if (session->more)
 		wakeups_after(session->wakeups, 0);
+	/* A stream of short-lived containers must not keep the session looking. */
+	if (control_of(session)->probes_missed)
+		session->probes_due =
+			MIN(session->probes_due,
+			    session->probes_looked +
+				    MAX(PROBES_INTERVAL_MIN, session->probes_cost * PROBES_HASTE_FACTOR));
 }
 
 static void pass_begin(struct session *session, uint64_t limit)
@@ -231,6 +238,8 @@ static void probes_finish(struct session *session)
 		wait = MAX(wait, MIN(session->probes_cost * PROBES_COST_FACTOR, PROBES_INTERVAL_MAX));
 	session->probes_due = session->probes_last ? 0 : now + wait;
 	session->wishes.attach |= session->result == PROBE_WATCH_NEW_CGROUP && !session->attach_retry;
+	if (!session->probes_last)
+		wakeups_watch(session->wakeups, session->tracer);
 }
 
 static void trigger_work(void *context)
@@ -265,6 +274,7 @@ static void stream_end(struct session *session)
 	const struct tracer_control *control = control_of(session);
 
 	if (!control->ended) {
+		probe_watch_report_missed(tracer);
 		producers_report(&tracer->producers);
 		if (tracer->pipeline.analysis) {
 			analysis_write_unfinished(tracer->pipeline.analysis, control->ending_at);

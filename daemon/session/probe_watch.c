@@ -2,9 +2,11 @@
 
 #include "base/log.h"
 #include "catalog/probe/probed_files.h"
+#include "decode/record.h"
 #include "durable/durable.h"
 #include "enrich/tasks.h"
 #include "host/cgroup_watch.h"
+#include "session/probe_alarms.h"
 #include "session/targets.h"
 
 #include <stdio.h>
@@ -59,9 +61,16 @@ static struct target_view *view_of_tasks(const struct tracer *tracer)
 /* `until` is 0 for a loss that lasts. */
 static void loss_report(struct look *look, uint64_t until, const char *reason)
 {
+	struct tracer_control *control = tracer_change(look->tracer);
+	uint64_t from = control->probes_missed ? MIN(control->probes_missed, look->since) : look->since;
+
+	if (until) {
+		control->probes_missed = 0;
+		control->probes_told = until;
+	}
 	log_session(until ? LOG_INFO : LOG_WARNING, look->tracer->spec->name, "%s", reason);
 	pipeline_lost(&look->tracer->pipeline,
-		      &(struct loss){ LOSS_TARGET, LOST_UNKNOWN, -1, look->since, until, reason });
+		      &(struct loss){ LOSS_TARGET, LOST_UNKNOWN, -1, from, until, reason });
 }
 
 static void gap_report(struct look *look, const struct event_def *def)
@@ -80,6 +89,7 @@ static void refusal_report(struct look *look, const struct event_def *def, const
 
 	snprintf(reason, sizeof(reason), "a new file for %s goes unprobed: %s", def->name, why);
 	loss_report(look, 0, reason);
+	tracer_change(look->tracer)->probes_missed = 0;
 }
 
 static void file_save(struct tracer *tracer, const struct event_def *def, const struct probed_file *file)
@@ -194,6 +204,7 @@ static void def_look(struct look *look, struct event_def *def)
 	for (const struct target_file *each = found->items; each < found->items + found->count; each++) {
 		struct probed_file *known = file_known(def, &each->stamp);
 
+		probe_alarms_watch(look->tracer->probe_alarms, def, each);
 		if (known ? known->stamp.content == each->stamp.content
 			  : !each->program.pid && !def_uses_host(look, def))
 			continue;
@@ -201,12 +212,14 @@ static void def_look(struct look *look, struct event_def *def)
 			gap_report(look, def);
 			return;
 		}
-		/* It was overwritten, so the probe's offsets are wrong. The kernel keeps its copy of the old
-		 * instruction until the keeper has closed the events, so the new probe waits for the next
-		 * look. */
+		/* It was overwritten while it was not watched. */
+		if (known && known->state == PROBED_ACTIVE)
+			probe_alarms_set_written(look->tracer->probe_alarms, &each->stamp);
 		if (known)
 			file_drop(look, def, known);
-		if (known && known->state == PROBED_CLOSING) {
+		/* The kernel keeps its copy of the old instruction until the keeper has closed the events, so
+		 * the new probe must wait. */
+		if (probe_alarms_is_written(look->tracer->probe_alarms, &each->stamp)) {
 			look->unfinished = true;
 			continue;
 		}
@@ -256,15 +269,54 @@ static void changes_apply(struct look *look, int cgroup_fd)
 	}
 }
 
+/* The probes of an overwritten file are at the wrong places, so they go before anything that takes time. */
+static void written_files_drop(struct look *look)
+{
+	struct tracer *tracer = look->tracer;
+
+	look->unfinished = probe_alarms_read(tracer->probe_alarms, SETTLING_NS);
+	for (struct event_def *def = tracer->defs; def < tracer->defs + tracer->event_count; def++)
+		FILES_FOR_EACH(file, def)
+	if (file->state == PROBED_ACTIVE && probe_alarms_is_written(tracer->probe_alarms, &file->stamp))
+		file_drop(look, def, file);
+	if (!look->closing)
+		return;
+	changes_apply(look, -1);
+	drain_commit(tracer->drain);
+	look->closing = false;
+}
+
+void probe_watch_mapped(void *context, const struct record *record)
+{
+	struct tracer *tracer = context;
+	const struct tracer_control *control = &tracer->state->control;
+
+	if (!control->probes_missed && record->time > control->probes_told &&
+	    probe_alarms_is_unprobed(tracer->probe_alarms, record))
+		tracer_change(tracer)->probes_missed = record->time;
+}
+
+void probe_watch_report_missed(struct tracer *tracer)
+{
+	struct look look = { tracer, .since = tracer->state->control.probes_missed };
+
+	if (look.since)
+		loss_report(
+			&look, clock_now(),
+			"the target ran a copy of a probed file, which was gone before it could be probed");
+}
+
 enum probe_watch_result probe_watch_look(struct tracer *tracer, bool ending)
 {
 	const struct tracer_control *control = &tracer->state->control;
 	struct look look = { tracer, .since = MAX(control->probes_looked, tracer->state->started),
 			     .ending = ending };
 	uint64_t began = clock_now(), cgroup_id = 0;
-	int cgroup_fd = tracer->cgroup_target ? cgroup_watch_find(tracer->cgroup_target, &cgroup_id) : -1;
 	bool follows_cgroup = tracer->cgroup_target && !cgroup_watch_is_wide(tracer->cgroup_target);
+	int cgroup_fd;
 
+	written_files_drop(&look);
+	cgroup_fd = tracer->cgroup_target ? cgroup_watch_find(tracer->cgroup_target, &cgroup_id) : -1;
 	if (follows_cgroup && cgroup_fd >= 0 && cgroup_id != control->cgroup_id) {
 		close(cgroup_fd);
 		return PROBE_WATCH_NEW_CGROUP;
@@ -276,6 +328,8 @@ enum probe_watch_result probe_watch_look(struct tracer *tracer, bool ending)
 			def_look(&look, &tracer->defs[i]);
 	if (look.opening || look.closing)
 		changes_apply(&look, follows_cgroup ? cgroup_fd : -1);
+	if (!look.unfinished)
+		probe_watch_report_missed(tracer);
 	/* The task table knows only of the processes whose records have been read. */
 	if (tracer_follows_threads(tracer))
 		began = MIN(began, drain_horizon(tracer->drain));

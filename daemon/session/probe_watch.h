@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+struct record;
 struct tracer;
 
 enum probe_watch_result {
@@ -16,3 +17,9 @@ enum probe_watch_result {
 /* Looks once, probes each new file, and marks the time since the last look with a `lost` line. In a session
  * that is `ending` it only does the latter. It blocks, and commits. */
 enum probe_watch_result probe_watch_look(struct tracer *tracer, bool ending);
+
+/* For `pipeline.mapped`. If the file should have a probe and has none, it sets `control.probes_missed`. */
+void probe_watch_mapped(void *context, const struct record *record);
+
+/* Writes the `lost` line for that, if one is still owed. The caller commits. */
+void probe_watch_report_missed(struct tracer *tracer);

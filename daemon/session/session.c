@@ -20,12 +20,14 @@
 /* Handing a pass to a thread costs more than a few samples do, so those sessions gather more. */
 #define THREADED_PASS_INTERVAL (55 * NS_PER_MS)
 
-static void session_wake(void *context, bool cgroup_changed)
+static void session_wake(void *context, enum wake_cause cause)
 {
 	struct session *session = context;
 
 	session->wishes.pass = true;
-	session->wishes.attach |= cgroup_changed && !session->wishes.ending;
+	session->wishes.attach |= cause == WAKE_CGROUP && !session->wishes.ending;
+	if (cause == WAKE_PROBED_FILE && session->probes_due)
+		session->probes_due = clock_now();
 	if (!session->busy)
 		session_step(session);
 }

@@ -36,6 +36,8 @@ struct tracer_control {
 	uint64_t deadline; /* or 0 */
 	uint64_t cgroup_id;
 	uint64_t probes_looked; /* until when the files of user probes are accounted for, or 0 */
+	uint64_t probes_missed; /* when the target ran an unprobed file that no line has told of yet, or 0 */
+	uint64_t probes_told;	/* when the last gap in the probes that a line told of ended, or 0 */
 	pid_t client_pid;	/* of an ephemeral session's latest owner, or 0 */
 	/* The processes that a trace of whole CPUs leaves out. After `until` the process is gone, and its pid
 	 * may belong to another. */
@@ -91,6 +93,7 @@ struct tracer {
 	struct producers producers;
 	struct drain *drain;
 	struct cgroup_watch *cgroup_target;
+	struct probe_alarms *probe_alarms; /* NULL without user probes */
 	uint64_t files_missed; /* when a running target first lacked the file of a user probe, or 0 */
 };
 

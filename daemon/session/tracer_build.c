@@ -13,6 +13,8 @@
 #include "host/cgroup_tree.h"
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
+#include "session/probe_alarms.h"
+#include "session/probe_watch.h"
 #include "session/recorder.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
@@ -251,6 +253,14 @@ static int pipeline_build(struct tracer *tracer)
 		pipeline->is_own = tracer_is_own;
 	if (tracer->cgroup_target && cgroup_watch_is_wide(tracer->cgroup_target))
 		pipeline->is_targeted = tracer_is_targeted;
+	for (size_t i = 0; i < tracer->event_count && !tracer->probe_alarms; i++)
+		if (tracer->defs[i].has_files &&
+		    !(tracer->probe_alarms = probe_alarms_new(tracer->defs, tracer->event_count)))
+			return -ENOMEM;
+	/* Any other session gets the records of the whole host. */
+	if (tracer->probe_alarms &&
+	    (pipeline->follows_threads || (tracer->cgroup_target && !pipeline->is_targeted)))
+		pipeline->mapped = probe_watch_mapped;
 	if (pipeline->analysis) {
 		analysis_attach(pipeline->analysis,
 				&(struct analysis_wiring){ tracer->durable, pipeline->output,

@@ -3,6 +3,7 @@
 #include "capture/sideband_peek.h"
 #include "durable/durable.h"
 #include "host/cgroup_watch.h"
+#include "session/probe_alarms.h"
 #include "session/renames.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
@@ -84,6 +85,7 @@ void tracer_free(struct tracer *tracer, bool release)
 	producers_free(&tracer->producers);
 	capture_free(tracer->capture);
 	cgroup_watch_free(tracer->cgroup_target);
+	probe_alarms_free(tracer->probe_alarms);
 	pipeline_release(&tracer->pipeline);
 	backlog_free(tracer->backlog);
 	for (size_t i = 0; tracer->events && i < tracer->event_count; i++)

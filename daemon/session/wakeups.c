@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "host/cgroup_watch.h"
+#include "session/probe_alarms.h"
 #include "session/tracer.h"
 
 #include <event2/event.h>
@@ -9,9 +10,9 @@
 
 struct wakeups {
 	struct event_base *base;
-	void (*wake)(void *context, bool cgroup_changed);
+	void (*wake)(void *context, enum wake_cause cause);
 	void *context;
-	struct event *timer, *cgroup;
+	struct event *timer, *cgroup, *probed_file;
 	uint64_t due;	      /* of the timer, or 0 */
 	struct event **rings; /* NULL for one that is not drained */
 	size_t ring_count;
@@ -46,7 +47,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 		if (wakeups->rings[i])
 			event_add(wakeups->rings[i], NULL);
 	wakeups->resting = false;
-	wakeups->wake(wakeups->context, false);
+	wakeups->wake(wakeups->context, WAKE_PASS);
 }
 
 static void on_cgroup(evutil_socket_t fd, short what, void *context)
@@ -54,10 +55,18 @@ static void on_cgroup(evutil_socket_t fd, short what, void *context)
 	struct wakeups *wakeups = context;
 
 	(void)fd, (void)what;
-	wakeups->wake(wakeups->context, true);
+	wakeups->wake(wakeups->context, WAKE_CGROUP);
 }
 
-struct wakeups *wakeups_new(struct event_base *base, void (*wake)(void *context, bool cgroup_changed),
+static void on_probed_file(evutil_socket_t fd, short what, void *context)
+{
+	struct wakeups *wakeups = context;
+
+	(void)fd, (void)what;
+	wakeups->wake(wakeups->context, WAKE_PROBED_FILE);
+}
+
+struct wakeups *wakeups_new(struct event_base *base, void (*wake)(void *context, enum wake_cause cause),
 			    void *context)
 {
 	struct wakeups *wakeups = calloc(1, sizeof(*wakeups));
@@ -79,9 +88,11 @@ void wakeups_unwatch(struct wakeups *wakeups)
 	free(wakeups->rings);
 	if (wakeups->cgroup)
 		event_free(wakeups->cgroup);
+	if (wakeups->probed_file)
+		event_free(wakeups->probed_file);
 	wakeups->rings = NULL;
 	wakeups->ring_count = 0;
-	wakeups->cgroup = NULL;
+	wakeups->cgroup = wakeups->probed_file = NULL;
 }
 
 void wakeups_free(struct wakeups *wakeups)
@@ -115,6 +126,11 @@ void wakeups_watch(struct wakeups *wakeups, const struct tracer *tracer)
 					    on_cgroup, wakeups);
 	if (wakeups->cgroup)
 		event_add(wakeups->cgroup, NULL);
+	if (!wakeups->probed_file && tracer->probe_alarms && probe_alarms_fd(tracer->probe_alarms) >= 0)
+		wakeups->probed_file = event_new(wakeups->base, probe_alarms_fd(tracer->probe_alarms),
+						 EV_READ, on_probed_file, wakeups);
+	if (wakeups->probed_file)
+		event_add(wakeups->probed_file, NULL);
 }
 
 void wakeups_after(struct wakeups *wakeups, uint64_t ns)

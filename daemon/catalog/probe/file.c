@@ -195,6 +195,15 @@ int probe_files_create(struct resolver *resolver, const struct probe_request *re
 	return count ? 0 : -1;
 }
 
+void probed_files_path(const struct event_def *def, char *path, size_t size)
+{
+	struct probe_request request;
+	struct error ignored;
+
+	probe_request_parse(def->name, &request, &ignored);
+	snprintf(path, size, "%s", request.path);
+}
+
 const struct target_files *probed_files_find(struct target_view *view, const struct event_def *def,
 					     struct error *absence)
 {

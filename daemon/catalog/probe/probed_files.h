@@ -4,6 +4,9 @@
 #include "catalog/catalog.h"
 #include "catalog/probe/target_files.h"
 
+/* The path or bare name in the name of `def`. */
+void probed_files_path(const struct event_def *def, char *path, size_t size);
+
 /* The files that the path of `def` means now. If there is none, `absence` says why. */
 const struct target_files *probed_files_find(struct target_view *view, const struct event_def *def,
 					     struct error *absence);

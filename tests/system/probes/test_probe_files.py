@@ -1,6 +1,7 @@
 """Which file the path in a uprobe stands for, and how a session follows its target to new ones."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import time
@@ -229,6 +230,45 @@ def test_a_file_that_is_overwritten_loses_its_old_probe(daemon, sandbox, cgroup,
     sandbox.run(*cgroup.wrapper, path, input=b"\n")
     assert versions(daemon.collect("s")) == [1, 2]
     assert sum(line["value"] for line in of_type(daemon.collect("counter"), "counter")) == 2
+
+
+def test_the_old_probe_goes_at_the_first_write_and_not_when_the_file_is_whole(daemon, sandbox, cgroup, built, path):
+    install(built / "1", path)
+    daemon.start("s", cgroup, events=[f"uprobe:{path}:tick"])
+    stream = daemon.subscribe("s")
+
+    def events():
+        return daemon.holdings()["keeper anon_inode:[perf_event]"]
+
+    sandbox.run(*cgroup.wrapper, path, input=b"\n")
+    stream.take(1)
+    probed = events()
+    with path.open("wb") as file:
+        # An empty file is no program, so no look would find it.
+        wait_until(lambda: events() < probed)
+        file.write((built / "2").read_bytes())
+    assert "until" in next_loss(stream)
+    sandbox.run(*cgroup.wrapper, path, input=b"\n")
+    assert versions(daemon.collect("s")) == [1, 2]
+
+
+@pytest.mark.parametrize("ends", [False, True])
+@pytest.mark.parametrize("target", ["cgroup", "process"])
+def test_a_container_that_comes_and_goes_between_two_looks_is_a_loss(daemon, sandbox, cgroup, built, path, target,
+                                                                     ends):
+    install(built / "1", path)
+    run = shlex.join(map(str, [*container(built / "2", path), path]))
+    shell = Server(sandbox, *cgroup.wrapper, "sh", "-c",
+                   f"echo ready; while read line; do echo | {run} >/dev/null; echo ready; done")
+    daemon.start("s", cgroup if target == "cgroup" else shell, events=[f"uprobe:{path}:tick"])
+    with daemon.frozen():
+        before = time.monotonic_ns()
+        shell.tick()
+        after = time.monotonic_ns()
+    if not ends:
+        next_loss(daemon.subscribe("s"))
+    [loss] = of_type(daemon.collect("s"), "lost")
+    assert loss["where"] == "target" and before < loss["ts"] < after < loss["until"]
 
 
 @pytest.fixture
