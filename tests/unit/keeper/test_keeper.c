@@ -11,6 +11,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <poll.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -153,13 +154,55 @@ static bool probe_is_registered(const char *tracepoint)
 	return found;
 }
 
+/* The kernel decodes the instruction at a site when its event is opened, so a site must be code. */
+static int first_site(void)
+{
+	return 1;
+}
+
+static int second_site(void)
+{
+	return 2;
+}
+
+static int third_site(void)
+{
+	return 3;
+}
+
+/* Turns the address in `data` into an offset in this program, which is the first object. */
+static int offset_find(struct dl_phdr_info *program, size_t size, void *data)
+{
+	uint64_t *place = data;
+
+	(void)size;
+	for (const Elf64_Phdr *part = program->dlpi_phdr; part < program->dlpi_phdr + program->dlpi_phnum;
+	     part++) {
+		uint64_t into = *place - program->dlpi_addr - part->p_vaddr;
+
+		if (part->p_type == PT_LOAD && into < part->p_filesz) {
+			*place = part->p_offset + into;
+			return 1;
+		}
+	}
+	return -1;
+}
+
+static struct fetch_site site_at(int (*function)(void))
+{
+	struct fetch_site site = { .offset = (uintptr_t)function };
+
+	assert_int_equal(dl_iterate_phdr(offset_find, &site.offset), 1);
+	return site;
+}
+
 static void add_uprobe(uint32_t session, char *tracepoint)
 {
+	struct fetch_site site = site_at(first_site);
 	int fd = keeper_open_elf("/proc/self/exe");
 
 	*tracepoint = '\0';
-	assert_int_equal(keeper_add_probe(session, fd, &(struct fetch_site){ .offset = 0x1000 }, tracepoint),
-			 0);
+	assert_int_equal(keeper_add_probe(session, fd, &site, tracepoint), 0);
 	close(fd);
 }
 
@@ -415,7 +458,7 @@ static void probe_goes_with_its_session(void **state)
 
 static void an_event_takes_more_sites_until_it_is_opened(void **state)
 {
-	struct fetch_site site = { .offset = 0x1010 };
+	struct fetch_site site = site_at(second_site);
 	int fd = keeper_open_elf("/proc/self/exe");
 	struct keeper_event event;
 	char tracepoint[192];
@@ -428,7 +471,7 @@ static void an_event_takes_more_sites_until_it_is_opened(void **state)
 	event = tracepoint_event(1, tracepoint);
 	event.attr.disabled = true;
 	open_and_drop(&event);
-	site.offset = 0x1020;
+	site = site_at(third_site);
 	assert_int_equal(keeper_add_probe(1, fd, &site, tracepoint), -EBUSY);
 	close(fd);
 
