@@ -169,6 +169,10 @@ static void event_compile(struct call_filters *filters, const struct traced_even
 	struct compiler compiler = { filters, event };
 
 	filter->condition = condition;
+	if (!plan_call(event->plan)) {
+		filter->needs_daemon = true;
+		return;
+	}
 	filter->first_test = node_compile(&compiler, condition,
 					  (struct exits){ SYSCALL_FILTER_ACCEPT, SYSCALL_FILTER_REJECT });
 	if (compiler.overflow)
@@ -177,7 +181,7 @@ static void event_compile(struct call_filters *filters, const struct traced_even
 		compiler.inexact || compiler.overflow || compiler.steps >= SYSCALL_FILTER_STEPS;
 }
 
-/* Parses the filter of the event `first`, and compiles it for all that share it. */
+/* Parses the filter of the event `first`, and compiles it for all of its kind that share it. */
 static int filter_add(struct call_filters *filters, const struct event_list *list, const char *const *texts,
 		      size_t first, struct error *error)
 {
@@ -187,7 +191,8 @@ static int filter_add(struct call_filters *filters, const struct event_list *lis
 	int result = place.json ? event_set_init(&set, list, error) : error_no_memory(error);
 
 	for (size_t i = first; i < list->count && result == 0; i++)
-		set.chosen[i] = texts[i] == texts[first];
+		set.chosen[i] = texts[i] == texts[first] &&
+				!plan_call(list->events[i]->plan) == !plan_call(list->events[first]->plan);
 	snprintf(place.path, sizeof(place.path), "bad filter \"%.160s\"", texts[first]);
 	filter->owns_condition = true;
 	if (result == 0)
@@ -246,12 +251,15 @@ bool call_filters_are_exact(const struct call_filters *filters, uint32_t event)
 	return !filters || !filters->events[event].needs_daemon;
 }
 
-bool call_filters_pass(const struct call_filters *filters, const struct sample *sample)
+bool call_filters_pass(const struct call_filters *filters, const struct sample *sample,
+		       const struct task *task)
 {
 	const struct event_filter *filter = &filters->events[sample->event->index];
 
 	return !filter->needs_daemon ||
 	       condition_evaluate(filter->condition,
-				  &(struct facts){ &(struct moment){
-					  .event = sample->event, .cpu = sample->cpu, .raw = sample->raw } });
+				  &(struct facts){ &(struct moment){ .event = sample->event,
+								     .cpu = sample->cpu,
+								     .raw = sample->raw,
+								     .task = task } });
 }

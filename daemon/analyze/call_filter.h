@@ -1,6 +1,7 @@
 /* The filters of a session's `syscall:` events. Each is a condition, and is also compiled into tests for the
  * BPF programs. Those cannot compare a call's strings, so they let through every call that may match, and the
- * daemon evaluates the condition on these. */
+ * daemon evaluates the condition on these. It does the same for a probe whose strings the kernel cannot
+ * compare. */
 #pragma once
 
 #include "decode/sample.h"
@@ -8,6 +9,7 @@
 #include "proto/error.h"
 
 struct call_filters;
+struct task;
 
 /* `texts` has the filter of each event, or NULL. Events that have the same pointer share one filter, which
  * needs to suit only some of them. `*filters` stays NULL if there are none, and the functions below accept
@@ -23,5 +25,6 @@ void call_filters_copy_tests(const struct call_filters *filters, struct syscall_
 /* Whether the tests alone decide. */
 bool call_filters_are_exact(const struct call_filters *filters, uint32_t event);
 
-/* For a sample that has passed the tests. `filters` is not NULL. */
-bool call_filters_pass(const struct call_filters *filters, const struct sample *sample);
+/* For a sample that has passed the tests. `filters` is not NULL, and `task` may be. */
+bool call_filters_pass(const struct call_filters *filters, const struct sample *sample,
+		       const struct task *task);

@@ -36,7 +36,7 @@ struct scope {
 	/* Which task a plain `pid`, `tid` or `comm` means: that of the "start", that of the "end", or one
 	 * that an object of operands spells out. */
 	const struct json_path *task;
-	/* It is the filter of `syscall:` events. Fields have no prefix, and an event need not have them. */
+	/* It is the filter of calls or of probes. Fields have no prefix, and an event need not have them. */
 	bool is_filter;
 };
 

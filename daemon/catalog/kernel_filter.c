@@ -37,6 +37,8 @@ struct translation {
 	const char *typed, *at;
 	struct text out;
 	struct error *error;
+	bool negated; /* the comparison at hand is under an odd number of ! */
+	bool inexact;
 };
 
 struct comparison {
@@ -408,39 +410,47 @@ static void word_equal_write(struct text *out, unsigned int offset, const char *
 		narrow_equal_write(out, &word);
 }
 
-/* To the kernel, a string that a probe copies is a row of numbers. `text` is the constant as it was typed. */
-static int copy_write(struct translation *self, const struct comparison *test, const char *text, size_t size)
+/* To the kernel, a string that a probe copies is a row of numbers. So it can compare only the first bytes,
+ * and no pattern but a beginning. In the place of any other comparison it gets one that cannot lose a hit.
+ * `text` is the constant as it was typed. */
+static void copy_write(struct translation *self, const struct comparison *test, const char *text, size_t size)
 {
 	const struct field *field = test->field;
-	const bool is_prefix = test->is_glob && size && text[size - 1] == '*';
 	const bool is_counted = field->cutting == CUTTING_COUNTED_COPY;
+	const size_t room = 8UL * field->single_words;
+	bool is_prefix = test->is_glob && size && text[size - 1] == '*', unequal = test->sign == SIGN_UNEQUAL;
 	char bytes[STRING_MAX + 1] = "", helper[32];
+	size_t plain;
 
 	size -= is_prefix;
 	memcpy(bytes, text, size);
-	if (test->is_glob && (strpbrk(bytes, "*?[\\") || *bytes == '!'))
-		return fail(self,
-			    "the kernel can match only the beginning of \"%s\", as in ~ \"abc*\"; a metric's "
-			    "\"where\" takes any glob",
-			    test->name);
+	plain = test->is_glob ? strcspn(bytes, "*?[\\") : size;
+	if (test->is_glob && *bytes == '!') {
+		unequal = true;
+		plain = 0;
+	}
 	snprintf(helper, sizeof(helper), FETCH_UNNAMED_FORMAT, field->info.offset + field->info.size);
-	text_string(&self->out, test->sign == SIGN_UNEQUAL ? "!(" : "(");
+	if (plain < size || size >= room) {
+		self->inexact = true;
+		if (unequal || self->negated) {
+			/* No number has a bit in common with 0. */
+			term_write(&self->out, helper, SIGN_BITS, 0, self->negated);
+			return;
+		}
+		is_prefix = true;
+		size = MIN(plain, room);
+	}
+	text_string(&self->out, unequal ? "!(" : "(");
 	if (is_counted)
 		term_write(&self->out, helper, is_prefix ? SIGN_AT_LEAST : SIGN_EQUAL, size, true);
 	else
 		term_write(&self->out, helper, SIGN_UNEQUAL, 0, true);
 	size += !is_counted && !is_prefix; /* the NUL */
-	if (size > 8U * field->single_words)
-		return fail(
-			self,
-			"the kernel compares at most %u bytes of \"%s\"; match the beginning with ~ and a *",
-			8U * field->single_words - 1, test->name);
 	for (unsigned int at = 0; at < size; at += 8) {
 		text_string(&self->out, "&&");
 		word_equal_write(&self->out, field->info.offset + at, bytes + at, MIN(size - at, 8));
 	}
 	text_string(&self->out, ")");
-	return 0;
 }
 
 static int comparison_translate(struct translation *self)
@@ -461,8 +471,10 @@ static int comparison_translate(struct translation *self)
 
 		if (string_read(self, &test) < 0)
 			return -1;
-		if (test.field && test.field->cutting >= CUTTING_COPY)
-			return copy_write(self, &test, text, (size_t)(self->at - 1 - text));
+		if (test.field && test.field->cutting >= CUTTING_COPY) {
+			copy_write(self, &test, text, (size_t)(self->at - 1 - text));
+			return 0;
+		}
 	} else if (number_read(self, &test) < 0) {
 		return -1;
 	} else if (test.field && test.field->is_argument &&
@@ -495,11 +507,19 @@ int kernel_filter_translate(const struct traced_event *event, const char *typed,
 			    char filter[KERNEL_FILTER_MAX], struct error *error)
 {
 	struct translation self = { event, typed, typed, text_in(filter, KERNEL_FILTER_MAX - 1), error };
+	bool negated[KERNEL_FILTER_MAX] = { false }; /* by depth, for what is in the parentheses */
 	size_t depth = 0;
 
 	do {
-		for (bool opened; (opened = copy(&self, "(")) || copy(&self, "!");)
-			depth += opened;
+		self.negated = negated[depth];
+		for (bool opened; (opened = copy(&self, "(")) || copy(&self, "!");) {
+			if (!opened)
+				self.negated = !self.negated;
+			else if (++depth == KERNEL_FILTER_MAX)
+				return fail(&self, "it has too many parentheses");
+			else
+				negated[depth] = self.negated;
+		}
 		if (comparison_translate(&self) < 0)
 			return -1;
 		for (; copy(&self, ")"); depth--)
@@ -515,7 +535,7 @@ int kernel_filter_translate(const struct traced_event *event, const char *typed,
 			    "spelled out for the kernel it takes more than %d bytes; use fewer comparisons",
 			    KERNEL_FILTER_MAX - 1);
 	*self.out.at = '\0';
-	return 0;
+	return self.inexact;
 }
 
 int kernel_filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error)

@@ -10,7 +10,9 @@
 
 #define KERNEL_FILTER_MAX 4096 /* the kernel's limit, with the NUL */
 
-/* `event` has a plan. */
+/* `event` has a plan. Returns 0, or -1 with the error set. Returns 1 where the kernel cannot make every
+ * comparison of a probe's strings: `filter` then keeps all that may match, and the daemon must test the rest.
+ */
 int kernel_filter_translate(const struct traced_event *event, const char *typed,
 			    char filter[KERNEL_FILTER_MAX], struct error *error);
 

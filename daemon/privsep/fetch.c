@@ -49,9 +49,12 @@ unsigned int fetch_bytes_max(void)
 	return kernel_is_at_least("5.16") ? 3072 : 2016;
 }
 
-bool fetch_string_is_bounded(void)
+/* A string takes up to PATH_MAX bytes, and PERF_MAX_TRACE_SIZE has room for one such, or for none before
+ * Linux 5.16. The kernel drops a larger record with a warning. A copy of a fixed size is no way out: in a
+ * kernel probe, what cannot be read keeps the bytes of an earlier record. */
+unsigned int fetch_kernel_strings_max(void)
 {
-	return kernel_is_at_least("6.12");
+	return kernel_is_at_least("5.16") ? 1 : 0;
 }
 
 bool fetch_name_is_valid(const char *name)
@@ -73,6 +76,11 @@ static bool suits_kernel(const struct fetch *fetch)
 		(source->loads == 1 && source->offsets[0] >= 0 && source->offsets[0] <= KERNEL_REACH));
 }
 
+static bool is_string(const struct fetch *fetch)
+{
+	return fetch->type == FETCH_STRING || fetch->type == FETCH_ANY_STRING;
+}
+
 static bool is_valid(const struct fetch *fetch, bool in_kernel)
 {
 	const struct fetch_source *source = &fetch->source;
@@ -83,7 +91,9 @@ static bool is_valid(const struct fetch *fetch, bool in_kernel)
 		return false;
 	if (fetch->name[0] && (fetch->type == FETCH_WORDS || !fetch_name_is_valid(fetch->name)))
 		return false;
-	return in_kernel ? suits_kernel(fetch) : fetch->type != FETCH_ANY_STRING;
+	/* In a user probe, a string of nearly a page makes the kernel warn, or overrun its buffer
+	 * (CVE-2024-50067). */
+	return in_kernel ? suits_kernel(fetch) : !is_string(fetch);
 }
 
 static void load_wrap(char operand[static 128], int32_t offset)
@@ -143,6 +153,7 @@ int fetches_write(const struct fetch_site *site, bool in_kernel, char *text, siz
 							"u16", "u32", "u64", "ustring", "string" };
 	const unsigned int first = fetch_first_offset(site->hooks_return);
 	struct writer writer = { text, text + size, first };
+	unsigned int strings = 0;
 
 	*text = '\0';
 	if (site->fetch_count > FETCHES_MAX)
@@ -153,6 +164,8 @@ int fetches_write(const struct fetch_site *site, bool in_kernel, char *text, siz
 
 		if (!is_valid(fetch, in_kernel))
 			return -EINVAL;
+		if (is_string(fetch) && ++strings > fetch_kernel_strings_max())
+			return -E2BIG;
 		result = fetch->type == FETCH_WORDS ? words_write(&writer, fetch)
 						    : field_write(&writer, fetch, types[fetch->type], 0);
 		if (result < 0)

@@ -41,7 +41,7 @@ enum fetch_type {
 	FETCH_U32,
 	FETCH_U64,
 	/* For the rest, the value is an address. */
-	FETCH_STRING,	  /* the bytes up to a NUL, in user memory, as a __data_loc */
+	FETCH_STRING,	  /* for a kernel probe: user memory up to a NUL, as a __data_loc */
 	FETCH_ANY_STRING, /* the same, in user or kernel memory */
 	FETCH_WORDS,	  /* a fixed amount of a program's memory, with zeroes for what cannot be read */
 	FETCH_TYPES,
@@ -83,9 +83,8 @@ static inline unsigned int fetch_size(const struct fetch *fetch)
 /* The most that the fetches of a site may take together on the running kernel, without their strings. */
 unsigned int fetch_bytes_max(void);
 
-/* Whether the running kernel cuts a user probe's FETCH_STRING to fit its buffer. Older ones can write past
- * the end of that (CVE-2024-50067). */
-bool fetch_string_is_bounded(void);
+/* How many strings of any length fit into a kernel probe's record on the running kernel. */
+unsigned int fetch_kernel_strings_max(void);
 
 /* Whether the kernel would take `name` for a field, and it cannot be mistaken for another. */
 bool fetch_name_is_valid(const char *name);

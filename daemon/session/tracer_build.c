@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "capture/sideband_peek.h"
+#include "catalog/kernel_filter.h"
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
@@ -117,18 +118,39 @@ static bool fields_are_the_programs(const struct event_def *def)
 	       !strncmp(def->tracepoint, "raw_syscalls/", strlen("raw_syscalls/"));
 }
 
+/* Sets `*text` to the event's filter, unless that is left to the kernel's own filters alone. */
+static int own_filter_find(const struct tracer *tracer, size_t event, const char **text, struct error *error)
+{
+	const struct event_def *def = &tracer->defs[event];
+	const char *typed = tracer->spec->events[def->origin].filter;
+	char translated[KERNEL_FILTER_MAX];
+	int result = def->kind == EVENT_SYSCALL;
+
+	if (def->kind == EVENT_PROBE && typed)
+		result = kernel_filter_translate(tracer->events[event], typed, translated, error);
+	if (result <= 0)
+		return result;
+	if (def->kind == EVENT_PROBE && tracer->spec->count)
+		return error_set(error, ERROR_UNSUPPORTED,
+				 "cannot count \"%s\" with this filter: hits are counted in the kernel, "
+				 "which compares only the beginning of a string; use a counter metric",
+				 def->name);
+	*text = typed;
+	return 0;
+}
+
 static int call_filters_load(struct tracer *tracer, struct error *error)
 {
 	const char **texts = calloc(tracer->event_count, sizeof(*texts));
-	int result;
+	int result = 0;
 
 	if (!texts)
 		return error_no_memory(error);
-	for (size_t i = 0; i < tracer->event_count; i++)
-		if (tracer->defs[i].kind == EVENT_SYSCALL)
-			texts[i] = tracer->spec->events[tracer->defs[i].origin].filter;
-	result = call_filters_new(tracer->events, texts, tracer->event_count, &tracer->pipeline.filters,
-				  error);
+	for (size_t i = 0; i < tracer->event_count && result == 0; i++)
+		result = own_filter_find(tracer, i, &texts[i], error);
+	if (result == 0)
+		result = call_filters_new(tracer->events, texts, tracer->event_count,
+					  &tracer->pipeline.filters, error);
 	free(texts);
 	return result;
 }

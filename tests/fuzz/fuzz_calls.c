@@ -36,7 +36,7 @@ static void filter_check(struct traced_event *event, const char *text, const str
 		call_filters_copy_tests(filters, tests);
 		call_tests_accept(tests, call_filters_first_test(filters, 0), &(struct syscall_record){ 0 },
 				  0);
-		call_filters_pass(filters, sample);
+		call_filters_pass(filters, sample, NULL);
 	}
 	call_filters_free(filters);
 }

@@ -170,13 +170,17 @@ static bool field_is_meant(const struct field *field, const struct binding *bind
 static struct operand_field field_find(const struct scope *scope, const struct plan *plan,
 				       const struct binding *binding, const struct operand *operand)
 {
+	static const struct field common_pid = { .info = { "common_pid", "int", .kind = VALUE_SIGNED,
+							   .offset = 4, .size = 4 },
+						 .width = 4,
+						 .is_signed = true };
 	const struct field *field = NULL;
 	size_t index = 0;
 
-	if (scope->is_filter && !strcasecmp(binding->name, "comm"))
+	if (scope->is_filter && plan_call(plan) && !strcasecmp(binding->name, "comm"))
 		return (struct operand_field){ &call_field_comm };
 	if (scope->is_filter && !strcmp(binding->name, "common_pid"))
-		return (struct operand_field){ &call_field_global_tid };
+		return (struct operand_field){ plan_call(plan) ? &call_field_global_tid : &common_pid };
 	for (size_t i = 0; plan && !field && i < plan_field_count(plan); i++)
 		if (field_is_meant(plan_field(plan, i), binding))
 			field = plan_field(plan, index = i);
@@ -349,6 +353,22 @@ static bool is_kind_of_field(const char *word)
 	return !strcmp(word, "path") || !strcmp(word, "address");
 }
 
+static bool has_calls(const struct event_set *set)
+{
+	for (size_t i = 0; i < set->list->count; i++)
+		if (set->chosen[i] && set->list->events[i]->plan && plan_call(set->list->events[i]->plan))
+			return true;
+	return false;
+}
+
+static bool has_field(const struct event_set *set, const char *name)
+{
+	for (size_t i = 0; i < set->list->count; i++)
+		if (set->chosen[i] && plan_field_find(set->list->events[i]->plan, name) >= 0)
+			return true;
+	return false;
+}
+
 /* `rest` is what follows the word in the filter. */
 static int filter_word_compile(const struct scope *scope, const struct json_path *place, char *word,
 			       const char *rest, struct operand *operand)
@@ -358,6 +378,16 @@ static int filter_word_compile(const struct scope *scope, const struct json_path
 
 	if (suffix && !strcmp(suffix, ".ustring"))
 		*suffix = '\0';
+	/* The user names a probe's fields, so they come before the words below. */
+	if (!has_calls(scope->end) && has_field(scope->end, word)) {
+		operand->source = OPERAND_FIELD;
+		return field_compile(scope, place, word, binding, operand);
+	}
+	if (!has_calls(scope->end) && !strcasecmp(word, "comm")) {
+		operand->source = OPERAND_COMM;
+		operand->is_text = true;
+		return 0;
+	}
 	if (!strcasecmp(word, "cpu") || !strcmp(word, "common_cpu")) {
 		operand->source = OPERAND_CPU;
 		return 0;
@@ -371,14 +401,6 @@ static int filter_word_compile(const struct scope *scope, const struct json_path
 	operand->source = prefix_skip(&word, "names.") ? OPERAND_NAME : OPERAND_FIELD;
 	prefix_skip(&word, "fields.");
 	return field_compile(scope, place, word, binding, operand);
-}
-
-static bool has_calls(const struct event_set *set)
-{
-	for (size_t i = 0; i < set->list->count; i++)
-		if (set->chosen[i] && set->list->events[i]->plan && plan_call(set->list->events[i]->plan))
-			return true;
-	return false;
 }
 
 static int word_compile(const struct scope *scope, const struct json_path *place, char *word,

@@ -1,6 +1,5 @@
 /* Chooses a probe's fields among the values that it offers, lays them out, and lists what to fetch. */
 #include "catalog/probe/values.h"
-#include "decode/tracepoint/field.h"
 #include "proto/spec.h"
 
 #include <ctype.h>
@@ -11,7 +10,7 @@
 
 /* Enough for 1,024 bytes and a NUL. */
 #define COPY_BYTES 1032U
-/* How much of a copied string a filter can compare. */
+/* How much of a copied string the kernel can compare. */
 #define COMPARED_WORDS 16U
 
 struct probe_arguments {
@@ -29,6 +28,7 @@ struct chooser {
 	struct argument_list list;
 	struct values values;
 	struct probe_arguments *made;
+	unsigned int kernel_strings;
 	struct error *error;
 };
 
@@ -62,7 +62,11 @@ static void field_add(struct chooser *self, const struct argument *argument, uns
 		field->form = PROBE_UNSIGNED;
 	if (value->is_assumed && !self->list.count && size == 8)
 		field->form = PROBE_REGISTER;
-	if (argument->type == ARGUMENT_STRING) {
+	if (argument->type == ARGUMENT_STRING && self->request->kind == PROBE_KERNEL) {
+		field->form = PROBE_KERNEL_STRING;
+		field->size = 4;
+		self->kernel_strings++;
+	} else if (argument->type == ARGUMENT_STRING) {
 		field->helper_size = (uint8_t)self->values.pointer_size;
 		/* A slice of bytes begins like a string. */
 		if (value->kind == SHAPE_STRING || value->kind == SHAPE_COMPOSITE)
@@ -92,6 +96,10 @@ static const char *obstacle_of(const struct chooser *self, const struct value *v
 		return "too small to be the address of a string";
 	if (value->kind == SHAPE_COMPOSITE && (!is_go || value->size < 2 * pointer_size))
 		return "a structure, not a string";
+	if (self->request->kind == PROBE_KERNEL && self->kernel_strings == fetch_kernel_strings_max())
+		return self->kernel_strings
+			       ? "a second string, and a kernel probe has room for one; it can be shown as ptr"
+			       : "a string, for which a kernel probe has no room before Linux 5.16; it can be shown as ptr";
 	if (pointer_size == 4 && (source->loads || source->base == FETCH_NEAR_SITE))
 		return "a 32-bit address in memory, which the kernel cannot follow; it can be shown as ptr";
 	return NULL;
@@ -189,49 +197,17 @@ static void extra_add(struct probe_arguments *made, const struct fetch *extra)
 	made->origins[made->layout.count++].operand = -1;
 }
 
-/* Whether the filter compares the field `name`, with a sign that begins with one of `signs`. */
-static bool filter_compares(const char *filter, const char *name, const char *signs)
+static bool filter_compares(const char *filter, const char *name)
 {
 	for (const char *at = filter; at && (at = strstr(at, name)); at++) {
 		const char *sign = at + strlen(name);
 
 		sign += strspn(sign, " \t\r\n");
-		if (*sign && strchr(signs, *sign) &&
+		if (*sign && strchr("=!~", *sign) &&
 		    (at == filter || (at[-1] != '_' && !isalnum((unsigned char)at[-1]))))
 			return true;
 	}
 	return false;
-}
-
-/* The kernel can read a string up to its NUL, which is cheapest and lets a filter match any glob. But in a
- * user probe all such strings share one page, where a long one crowds out the others, and older kernels
- * overrun it. So at most one string is read that way. Each of the others is a copy of a fixed size. */
-static void strings_arrange(const struct probe_request *request, struct probe_layout *layout)
-{
-	struct probe_field *chosen = NULL, *last = NULL;
-	unsigned int count = 0;
-
-	for (struct probe_field *field = layout->fields; field < layout->fields + layout->count; field++) {
-		if (field->form < PROBE_COPY)
-			continue;
-		count++;
-		last = field;
-		if (request->kind == PROBE_KERNEL) {
-			field->form = PROBE_KERNEL_STRING;
-			field->size = 4;
-			field->helper_size = 0;
-		} else if (field->form == PROBE_COPY && !chosen &&
-			   filter_compares(request->filter, field->name, "~")) {
-			chosen = field;
-		}
-	}
-	if (count == 1 && last->form == PROBE_COPY && fetch_string_is_bounded())
-		chosen = last;
-	if (chosen) {
-		chosen->form = PROBE_USER_STRING;
-		chosen->size = 4;
-		chosen->helper_size = FIELD_HEAD_BYTES;
-	}
 }
 
 /* The copies share the room that the other fields leave. */
@@ -249,7 +225,7 @@ static void offsets_assign(const struct probe_request *request, struct probe_lay
 	for (struct probe_field *field = layout->fields; field < layout->fields + layout->count; field++) {
 		if (field->form >= PROBE_COPY) {
 			field->size = (uint16_t)MIN(COPY_BYTES, room / copies / 8 * 8);
-			if (filter_compares(request->filter, field->name, "=!~"))
+			if (filter_compares(request->filter, field->name))
 				field->single_words = (uint16_t)MIN(COMPARED_WORDS, field->size / 8U);
 		}
 		field->offset = layout->end;
@@ -278,7 +254,6 @@ int probe_arguments_new(const struct probe_request *request, const struct probe_
 		return -1;
 	if (sites->extra.name[0])
 		extra_add(&made, &sites->extra);
-	strings_arrange(request, &made.layout);
 	offsets_assign(request, &made.layout);
 	*arguments = malloc(sizeof(made));
 	if (!*arguments)
@@ -311,11 +286,9 @@ void probe_arguments_fetch(const struct probe_arguments *arguments, const struct
 
 		*fetch = (struct fetch){ .source = operand < 0 ? arguments->origins[i].words[0]
 							       : site->operands[operand].source };
-		if (field->helper_size) {
+		if (field->form >= PROBE_COPY) {
 			*helper = *fetch;
 			fetches->fetch_count++;
-		}
-		if (field->form >= PROBE_COPY) {
 			fetch->type = FETCH_WORDS;
 			fetch->words = field->size / 8;
 			fetch->single_words = field->single_words;
@@ -325,14 +298,10 @@ void probe_arguments_fetch(const struct probe_arguments *arguments, const struct
 			continue;
 		}
 		memcpy(fetch->name, field->name, sizeof(fetch->name));
-		if (field->form >= PROBE_KERNEL_STRING)
+		if (field->form == PROBE_KERNEL_STRING)
 			fetch->type = arguments->reads_kernel_strings ? FETCH_ANY_STRING : FETCH_STRING;
 		else
 			fetch->type = integer_type(
 				field->form == PROBE_SIGNED || field->form == PROBE_REGISTER, field->size);
-		if (field->helper_size) {
-			helper->type = FETCH_WORDS;
-			helper->words = field->helper_size / 8;
-		}
 	}
 }

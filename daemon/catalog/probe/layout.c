@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-/* The kernel's MAX_STRING_SIZE, and the smallest page, which is all the room that a user probe has. */
+/* The kernel's MAX_STRING_SIZE. */
 #define STRING_BYTES_MAX 4096U
 
 static int field_write(char *text, size_t size, const struct probe_field *field)
@@ -24,8 +24,7 @@ static int field_write(char *text, size_t size, const struct probe_field *field)
 			bounds, field->offset, field->size, is_signed);
 }
 
-static void field_adjust(struct field *field, const struct probe_layout *layout,
-			 const struct probe_field *given)
+static void field_adjust(struct field *field, const struct probe_field *given)
 {
 	field->width_is_unknown = given->form == PROBE_REGISTER;
 	if (given->form < PROBE_KERNEL_STRING)
@@ -34,8 +33,6 @@ static void field_adjust(struct field *field, const struct probe_layout *layout,
 	field->helper_size = given->helper_size;
 	field->single_words = given->single_words;
 	field->cut_from = STRING_BYTES_MAX - 1;
-	if (given->form == PROBE_USER_STRING)
-		field->cut_from -= (uint32_t)(layout->end - layout->first);
 	if (given->form >= PROBE_COPY)
 		field->cutting = given->form == PROBE_COPY ? CUTTING_COPY : CUTTING_COUNTED_COPY;
 	else
@@ -55,6 +52,6 @@ int probe_layout_compile(const struct probe_layout *layout, struct plan **plan)
 		size += (size_t)field_write(text + size, sizeof(text) - size, &layout->fields[i]);
 	result = plan_compile(PLAN_OWN_PROBES, text, size, NULL, plan);
 	for (size_t i = 0; i < layout->count && !result; i++)
-		field_adjust(plan_field_to_adjust(*plan, i), layout, &layout->fields[i]);
+		field_adjust(plan_field_to_adjust(*plan, i), &layout->fields[i]);
 	return result;
 }

@@ -16,7 +16,6 @@ enum probe_form {
 	PROBE_POINTER,
 	PROBE_BOOL,
 	PROBE_KERNEL_STRING, /* a __data_loc */
-	PROBE_USER_STRING,   /* a __data_loc, followed by FIELD_HEAD_BYTES of the string */
 	PROBE_COPY,	     /* `size` bytes that begin with the string, followed by their address */
 	PROBE_COUNTED_COPY,  /* the same, followed by the string's length */
 };

@@ -200,8 +200,8 @@ static bool probed_string_read(const struct field *field, struct bytes raw, stru
 	uint64_t number;
 
 	if (field->cutting == CUTTING_FETCHED) {
-		*string = up_to_nul(bytes.size ? bytes : helper_locate(field, raw));
-		return bytes.size || string->size;
+		*string = up_to_nul(bytes);
+		return bytes.size;
 	}
 	number = helper_number(field, raw);
 	if (field->cutting == CUTTING_COUNTED_COPY) {
@@ -260,9 +260,7 @@ bool field_is_cut(const struct field *field, struct bytes raw)
 	case CUTTING_SILENT:
 		return string.size == field->cut_from;
 	case CUTTING_FETCHED:
-		return string.size >= field->cut_from ||
-		       (field->helper_size && string.size == field->helper_size &&
-			string.data == helper_locate(field, raw).data);
+		return string.size >= field->cut_from;
 	case CUTTING_COPY:
 		return string.size == field->info.size;
 	case CUTTING_COUNTED_COPY:

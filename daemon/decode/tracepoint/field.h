@@ -11,9 +11,6 @@
 #define FIELD_COMM_MAX 15
 #define FIELD_CUT_MARK "..."
 #define FIELD_NO_SLOT UINT8_MAX
-/* How much of a string a user probe also copies as it is. The kernel gives nothing of one that is too long.
- */
-#define FIELD_HEAD_BYTES 64
 
 struct call_type;
 
@@ -79,8 +76,8 @@ enum field_cutting {
 	CUTTING_COUNTED, /* the field `length` says that there was more */
 	CUTTING_SILENT,	 /* it has exactly `cut_from` bytes */
 	CUTTING_FLAGGED, /* the bit `cut_from` is set in the field `length`; it need not be a string */
-	/* The rest are a probe's strings. Each has `helper_size` more bytes behind its field. */
-	CUTTING_FETCHED,      /* it has `cut_from` bytes or more, or only its head, the helper, is there */
+	/* The rest are a probe's strings. A copy has `helper_size` more bytes behind its field. */
+	CUTTING_FETCHED,      /* it has `cut_from` bytes or more */
 	CUTTING_COPY,	      /* a copy of memory that holds no NUL. The helper is its address. */
 	CUTTING_COUNTED_COPY, /* a copy of memory that holds less than the helper, its length, says */
 };

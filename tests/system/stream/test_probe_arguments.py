@@ -199,7 +199,7 @@ def test_strings_are_whole_or_marked_or_left_out(daemon, described, function, ar
     texts = [line.get("fields", {}).get(name) for line in lines]
     too_long = texts.pop(5)
     assert texts == ["/etc/hosts", "", None, None, "x" * 1024, "edge", "/etc"]
-    assert too_long and set(too_long) == {"x"}
+    assert too_long == "x" * 1032
     assert [line.get("cut") for line in lines] == [None] * 5 + [[name], None, None]
     assert function == "say" or [line["fields"]["right"] for line in lines] == ["second"] * 8
 
@@ -215,6 +215,23 @@ def test_filters_compare_strings(daemon, bare, function, condition, wanted):
     assert [each["text"] for each in found] == wanted
 
 
+@pytest.mark.parametrize("condition, wanted", [
+    ('path ~ "*c" || n == 6', [6, 7]), ('path ~ "!*x" && n > 3', [6, 7]),
+    ('n > 3 && !(n == 7 || path ~ "x*x")', [6]), ('!(n < 4 || !path ~ "?d[a-z]e")', [6]),
+    ('path ~ "%s*"' % ("x" * 200), [4, 5]), ('n > 3 && path != "%s"' % ("x" * 200), [4, 5, 6, 7]),
+    ('path ~ "*s" && comm ~ "program*" && common_pid > 0', [0]),
+    ('path ~ "*s" || comm == "other" || common_pid == 0', [0])], ids=range(8))
+def test_the_daemon_makes_the_comparisons_that_the_kernel_cannot(daemon, bare, condition, wanted):
+    found = fields(daemon, bare, "say", "--args", "path:str,n:s32", "--filter", condition)
+    assert [each["n"] for each in found] == wanted
+
+
+def test_a_count_refuses_a_filter_that_needs_the_daemon(daemon, bare):
+    assert "use a counter metric" in daemon.client(
+        "stat", "-e", f"uprobe:{bare}:say", "--args", "text:str", "--filter", 'text ~ "*s"', "--", bare,
+        status=1).stderr
+
+
 def test_labels_and_pairs_use_arguments(daemon, sandbox, bare):
     say, join = f"uprobe:{bare}:say", f"uprobe:{bare}:join"
     spec = sandbox.path / "spec.json"
@@ -225,7 +242,7 @@ def test_labels_and_pairs_use_arguments(daemon, sandbox, bare):
                    "labels": {"text": "start.fields.text", "other": "fields.other"}}]}))
     lines = daemon.client("trace", "--spec", spec, "--", bare).lines
     assert [line["labels"] for line in lines if line["type"] == "span"] == [
-        {"text": "/etc/hosts", "other": "second"}, {"text": "x" * 255, "other": "second"}]
+        {"text": text, "other": "second"} for text in ("/etc/hosts", "x" * 255, "x" * 255)]
 
 
 def test_describe_shows_what_a_session_would_record(daemon, described):
@@ -290,7 +307,8 @@ def test_go_strings_have_their_length(daemon, build, flags, args):
     assert [(line["fields"]["text"], line["fields"]["n"], line.get("cut")) for line in lines] == [
         ("/etc/hosts", 0, None), ("", 1, None), ("a\0b", 2, None), ("x" * 1024, 3, None),
         ("x" * 1032, 4, ["text"]), ("/etc", 5, None)]
-    for condition, wanted in {'text == "/etc"': [5], 'text ~ "/etc/*" || text == ""': [0, 1]}.items():
+    for condition, wanted in {'text == "/etc"': [5], 'text ~ "/etc/*" || text == ""': [0, 1],
+                              'text ~ "*ost?"': [0], 'text ~ "/*c"': [5]}.items():
         found = fields(daemon, path, "main.say", "--args", args, "--filter", condition)
         assert [each["n"] for each in found] == wanted
     assert go_fields(daemon, path, "main.say", "--args", "ret:str", kind="uretprobe")[-1] == {"ret": "/etc"}

@@ -72,8 +72,9 @@ static bool kernel_accepts(uint32_t event)
 static bool passes(uint32_t event)
 {
 	return kernel_accepts(event) &&
-	       call_filters_pass(
-		       filters, &(struct sample){ events[event], .cpu = 1, .raw = call_record_raw(&record) });
+	       call_filters_pass(filters,
+				 &(struct sample){ events[event], .cpu = 1, .raw = call_record_raw(&record) },
+				 NULL);
 }
 
 #define PICK(dice, list) (list)[dice_below(dice, ARRAY_LENGTH(list))]

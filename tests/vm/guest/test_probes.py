@@ -34,9 +34,13 @@ def test_kprobe_reads_paths(daemon):
     assert samples(lines)[0]["fields"]["dfd"] == -100
 
 
+def test_kprobe_takes_one_string(daemon):
+    assert "a second string" in daemon.client("trace", "-e", "kprobe:do_sys_openat2", "--args",
+                                              "_,path:str,how:str", "--", "true", status=1).stderr
+
+
 @pytest.mark.smoke
 def test_uprobe_reads_strings(daemon, sandbox):
-    """Before Linux 6.12, strings are fetched in another way."""
     bash, values = shutil.copy("/bin/bash", sandbox.path), ["short", "x" * 1024, "x" * 4090]
     for condition in ('name == "probed"', 'name ~ "*robe*"'):
         lines = daemon.client("trace", "-e", f"uprobe:{bash}:bind_variable", "--args", "name:str,value:str",
