@@ -40,7 +40,7 @@ struct closer {
 	pthread_cond_t changed;
 	struct jobs quick, slow;
 	size_t pending; /* with the one in progress */
-	bool hurry, stopping;
+	bool hurry, rush, stopping;
 	bool in_slow[UINT16_MAX + 1]; /* by tracepoint */
 };
 
@@ -78,7 +78,19 @@ static void run_first(struct closer *closer, struct jobs *jobs)
 
 	pthread_mutex_lock(&closer->lock);
 	closer->pending--;
+	closer->rush &= closer->pending > 0;
 	pthread_cond_broadcast(&closer->changed);
+}
+
+/* Called with the lock, which it gives up meanwhile. */
+static void yield_step(struct closer *closer)
+{
+	uint64_t until = monotonic_ms() + YIELD_STEP_MS;
+	struct timespec deadline = { (time_t)(until / 1000), (long)(until % 1000) * 1000000 };
+
+	while (!closer->rush &&
+	       pthread_cond_clockwait(&closer->changed, &closer->lock, CLOCK_MONOTONIC, &deadline) == 0)
+		;
 }
 
 static void *closer_run(void *argument)
@@ -92,10 +104,9 @@ static void *closer_run(void *argument)
 			pthread_cond_wait(&closer->changed, &closer->lock);
 		} else if (!STAILQ_EMPTY(&closer->quick)) {
 			run_first(closer, &closer->quick);
-		} else if (!closer->hurry && yields < YIELD_STEPS_MAX && tracefs_has_openers()) {
-			pthread_mutex_unlock(&closer->lock);
-			poll(NULL, 0, YIELD_STEP_MS);
-			pthread_mutex_lock(&closer->lock);
+		} else if (!closer->hurry && !closer->rush && yields < YIELD_STEPS_MAX &&
+			   tracefs_has_openers()) {
+			yield_step(closer);
 			yields++;
 		} else {
 			run_first(closer, &closer->slow);
@@ -167,6 +178,14 @@ void closer_add_event(struct closer *closer, int fd, uint16_t tracepoint)
 void closer_add_probe(struct closer *closer, struct tracefs_probe probe)
 {
 	closer_add(closer, &(struct job){ .fd = -1, .probe = probe });
+}
+
+void closer_rush(struct closer *closer)
+{
+	pthread_mutex_lock(&closer->lock);
+	closer->rush = closer->pending > 0;
+	pthread_cond_broadcast(&closer->changed);
+	pthread_mutex_unlock(&closer->lock);
 }
 
 void closer_make_room(struct closer *closer, size_t most)

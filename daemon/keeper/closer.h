@@ -19,6 +19,9 @@ void closer_add_event(struct closer *closer, int fd, uint16_t tracepoint);
 /* Removes it after the events that were added before. */
 void closer_add_probe(struct closer *closer, struct tracefs_probe probe);
 
+/* Stops giving way to openers until all that is left has been closed. It does not wait. */
+void closer_rush(struct closer *closer);
+
 /* Stops giving way to openers, and waits until at most `most` descriptors and probes are left. */
 void closer_make_room(struct closer *closer, size_t most);
 

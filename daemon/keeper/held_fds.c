@@ -160,6 +160,9 @@ int held_fds_release_probe(struct held_fds *held, uint32_t session, uint32_t num
 		if (each->kind == HOLDING_PROBE && each->item.session == session &&
 		    each->probe.number == number) {
 			release_matching(held, session, each->item.handle, true);
+			/* Its file may have been overwritten, and it stays in the code until its last event
+			 * is closed. */
+			closer_rush(held->closer);
 			return 0;
 		}
 	return -ENOENT;
