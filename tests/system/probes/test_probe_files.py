@@ -232,7 +232,7 @@ def test_a_file_that_is_overwritten_loses_its_old_probe(daemon, sandbox, cgroup,
     assert sum(line["value"] for line in of_type(daemon.collect("counter"), "counter")) == 2
 
 
-def test_the_old_probe_goes_at_the_first_write_and_not_when_the_file_is_whole(daemon, sandbox, cgroup, built, path):
+def test_the_old_probe_goes_at_the_first_write(daemon, sandbox, cgroup, built, path):
     install(built / "1", path)
     daemon.start("s", cgroup, events=[f"uprobe:{path}:tick"])
     stream = daemon.subscribe("s")
@@ -254,8 +254,7 @@ def test_the_old_probe_goes_at_the_first_write_and_not_when_the_file_is_whole(da
 
 @pytest.mark.parametrize("ends", [False, True])
 @pytest.mark.parametrize("target", ["cgroup", "process"])
-def test_a_container_that_comes_and_goes_between_two_looks_is_a_loss(daemon, sandbox, cgroup, built, path, target,
-                                                                     ends):
+def test_a_container_between_two_looks_is_a_loss(daemon, sandbox, cgroup, built, path, target, ends):
     install(built / "1", path)
     run = shlex.join(map(str, [*container(built / "2", path), path]))
     shell = Server(sandbox, *cgroup.wrapper, "sh", "-c",
