@@ -196,6 +196,11 @@ static struct fetch_site site_at(int (*function)(void))
 	return site;
 }
 
+extern const char __executable_start[]; /* NOLINT: the linker's name */
+
+/* Where a function lies in this program's file. The kernel probes only what it can read as an instruction. */
+#define OFFSET_OF(function) ((uintptr_t)(function) - (uintptr_t)__executable_start)
+
 static void add_uprobe(uint32_t session, char *tracepoint)
 {
 	struct fetch_site site = site_at(first_site);
