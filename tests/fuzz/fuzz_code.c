@@ -1,9 +1,9 @@
 /* The code of a probed file: the scan for a function's returns, Go's prologue and the search for inlined
  * copies. */
-#include "elf/flow.h"
-#include "elf/go.h"
-#include "elf/inlined.h"
-#include "elf/return_hook.h"
+#include "elf/code/flow.h"
+#include "elf/code/go.h"
+#include "elf/code/inlined.h"
+#include "elf/code/return_hook.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 /* The notes of static probes, their operands as each processor's, and the variables that those name. */
-#include "elf/usdt_operand.h"
-#include "elf/variables.h"
+#include "elf/arguments/usdt_operand.h"
+#include "elf/arguments/variables.h"
 
 #include <stdlib.h>
 #include <string.h>

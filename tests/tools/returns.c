@@ -3,8 +3,8 @@
  *   returns FILE < ADDRESSES
  *
  * Each address, in hex, gives one line of JSON. */
-#include "elf/flow.h"
-#include "elf/go.h"
+#include "elf/code/flow.h"
+#include "elf/code/go.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

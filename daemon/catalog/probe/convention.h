@@ -2,7 +2,7 @@
  * They are those of the System V ABI for x86-64 and i386, of AAPCS64, and of Go's internal ABI. */
 #pragma once
 
-#include "elf/signature.h"
+#include "elf/arguments/signature.h"
 #include "privsep/fetch.h"
 
 enum machine {

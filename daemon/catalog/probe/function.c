@@ -1,7 +1,7 @@
 /* Finds the function that a probe names. */
 #include "catalog/probe/probe_internal.h"
+#include "elf/code/inlined.h"
 #include "elf/functions.h"
-#include "elf/inlined.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
 /* Which instructions get a probe, so that it fires once for each call or return and the program runs as it
  * would without. */
 #include "catalog/probe/probe_internal.h"
+#include "elf/code/flow.h"
+#include "elf/code/go.h"
+#include "elf/code/return_hook.h"
 #include "elf/demangle.h"
-#include "elf/flow.h"
-#include "elf/go.h"
-#include "elf/return_hook.h"
 #include "proto/array.h"
 
 #include <fnmatch.h>

@@ -1,8 +1,8 @@
 /* Static probes: from PROVIDER:NAME, or a glob, to the sites and operands that the file's notes give. */
 #include "catalog/probe/usdt.h"
 
-#include "elf/usdt_operand.h"
-#include "elf/variables.h"
+#include "elf/arguments/usdt_operand.h"
+#include "elf/arguments/variables.h"
 #include "proto/suggest.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* The encodings are as llvm-objdump shows them. */
-#include "elf/instruction.h"
+#include "elf/code/instruction.h"
 #include "proto/array.h"
 
 #include <setjmp.h>

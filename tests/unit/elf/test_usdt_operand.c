@@ -1,5 +1,5 @@
 /* The operands of static probes, for both processors. The forms are those that gcc and clang write. */
-#include "elf/usdt_operand.h"
+#include "elf/arguments/usdt_operand.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "elf/usdt_notes.h"
+#include "elf/arguments/usdt_notes.h"
 
 #include "decode/reader.h"
 #include "elf/elf_open.h"

@@ -1,4 +1,4 @@
-#include "elf/flow.h"
+#include "elf/code/flow.h"
 
 #include "proto/array.h"
 

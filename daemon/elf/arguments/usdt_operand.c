@@ -1,4 +1,4 @@
-#include "elf/usdt_operand.h"
+#include "elf/arguments/usdt_operand.h"
 
 #include "proto/array.h"
 

@@ -1,4 +1,4 @@
-#include "elf/inlined.h"
+#include "elf/code/inlined.h"
 
 #include "elf/debug_info.h"
 #include "elf/demangle.h"

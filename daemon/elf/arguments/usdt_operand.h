@@ -2,7 +2,7 @@
  * syntax of the assembler: "-4@%eax 8@-16(%rbp)", or on arm64 "-4@x0 8@[sp, 16]". A minus means signed. */
 #pragma once
 
-#include "elf/usdt_notes.h"
+#include "elf/arguments/usdt_notes.h"
 #include "privsep/fetch.h"
 
 struct usdt_operand {

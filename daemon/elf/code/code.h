@@ -2,7 +2,7 @@
  * those that nm shows. */
 #pragma once
 
-#include "elf/instruction.h"
+#include "elf/code/instruction.h"
 
 #include <gelf.h>
 

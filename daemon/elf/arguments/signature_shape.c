@@ -1,5 +1,5 @@
 /* Reduces a type in DWARF to its shape. */
-#include "elf/signature_internal.h"
+#include "elf/arguments/signature_internal.h"
 
 #include <dwarf.h>
 #include <string.h>

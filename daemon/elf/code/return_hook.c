@@ -1,8 +1,8 @@
-#include "elf/return_hook.h"
+#include "elf/code/return_hook.h"
 
+#include "elf/code/flow.h"
+#include "elf/code/go.h"
 #include "elf/elf_open.h"
-#include "elf/flow.h"
-#include "elf/go.h"
 #include "proto/array.h"
 
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 /* Follows a function's instructions from its entry, to find each way in which it returns. */
 #pragma once
 
-#include "elf/code.h"
+#include "elf/code/code.h"
 
 #define FLOW_PARTS_MAX 8U
 #define FLOW_BYTES_MAX (4U << 20)

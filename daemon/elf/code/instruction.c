@@ -1,4 +1,4 @@
-#include "elf/instruction.h"
+#include "elf/code/instruction.h"
 
 #include <capstone.h>
 #include <dlfcn.h>

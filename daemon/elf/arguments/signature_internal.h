@@ -1,7 +1,7 @@
 /* What the two halves of the signature reader share. */
 #pragma once
 
-#include "elf/signature.h"
+#include "elf/arguments/signature.h"
 
 #include <elfutils/libdw.h>
 

@@ -1,7 +1,7 @@
 /* What probes need to know about code that Go compiled. */
 #pragma once
 
-#include "elf/code.h"
+#include "elf/code/code.h"
 
 /* Whether the file has Go's runtime. It may have C functions too. */
 bool go_file_is(const struct elf_code *code);

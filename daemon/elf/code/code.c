@@ -1,4 +1,4 @@
-#include "elf/code.h"
+#include "elf/code/code.h"
 
 #include "base/address_search.h"
 #include "elf/elf_open.h"

@@ -1,5 +1,5 @@
 /* Finds a function in DWARF, and reads its parameters. */
-#include "elf/signature_internal.h"
+#include "elf/arguments/signature_internal.h"
 
 #include "elf/debug_info.h"
 

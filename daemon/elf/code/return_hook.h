@@ -3,7 +3,7 @@
  * a thread's cancellation, a switch between coroutines, and Go's runtime. */
 #pragma once
 
-#include "elf/code.h"
+#include "elf/code/code.h"
 
 /* Returns 1 if the code shows that none of those can happen, 0 if it does not, or -ENOMEM. */
 int return_hook_is_harmless(struct elf_code *code, const struct code_range *function);

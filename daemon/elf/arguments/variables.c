@@ -1,4 +1,4 @@
-#include "elf/variables.h"
+#include "elf/arguments/variables.h"
 
 #include "elf/elf_open.h"
 #include "proto/array.h"

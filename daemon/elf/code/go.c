@@ -1,4 +1,4 @@
-#include "elf/go.h"
+#include "elf/code/go.h"
 
 #include "elf/elf_open.h"
 
