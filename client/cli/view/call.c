@@ -178,7 +178,8 @@ static void process_end_print(FILE *out, struct json_object *line)
 
 void call_print(FILE *out, struct json_object *line)
 {
-	const char *call = member_string(line, "event") + strlen(PREFIX), *separator = "";
+	const char *event = member_string(line, "event"), *separator = "";
+	const char *call = event + strnlen(event, strlen(PREFIX));
 	struct json_object *fields = member(line, "fields");
 
 	if (!strcmp(call, "exited")) {
