@@ -1,6 +1,7 @@
 """Builds the programs with known call trees, and reads the stacks that were taken of them."""
 
 import atexit
+import collections
 import functools
 import shutil
 import statistics
@@ -77,7 +78,9 @@ def running_in(lines, dso):
     found = [line for line in samples(lines) if "stack" in line and line["stack"][0].get("dso") == str(dso)]
     assert len(found) >= 10, f"{len(found)} samples in {dso}; the last lines are {lines[-3:]}"
     middle = statistics.median_low(map(place, found))
-    return [line for line in found if abs(place(line) - middle) <= LOOP_BYTES]
+    hits = collections.Counter(place(line) for line in found if abs(place(line) - middle) <= LOOP_BYTES)
+    # The function's first and last instructions are near too, but they run once for all turns of the loop.
+    return [line for line in found if hits[place(line)] * 20 >= max(hits.values())]
 
 
 def assert_mostly(lines, holds):
