@@ -1,6 +1,6 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir) -I$(top_srcdir)/daemon -I$(top_builddir)/daemon \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
-	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(CAPSTONE_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) \
+	$(JSONC_CFLAGS) $(DAEMON_CFLAGS) $(ZSTD_CFLAGS) $(CAPSTONE_CFLAGS) $(SECCOMP_CFLAGS) $(SQLITE_CFLAGS) \
 	$(LIBNATS_CFLAGS) $(CMOCKA_CFLAGS) \
 	$(KEEPER_CFLAGS) $(TRACEEVENT_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
@@ -9,7 +9,8 @@ AM_LDFLAGS = -Wl,--as-needed $(NO_LTO_LDFLAGS)
 HOT_LINK = -Wl,--as-needed $(LTO_LDFLAGS)
 
 PROTO_LINK = libproto.a $(JSONC_LIBS) -lm
-DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(KEEPER_LIBS) $(SECCOMP_LIBS) $(DEMANGLE_LIBS) $(LIBIPT_LIBS)
+DAEMON_LINK = libdaemon.a $(PROTO_LINK) $(DAEMON_LIBS) $(ZSTD_LIBS) $(KEEPER_LIBS) $(SECCOMP_LIBS) \
+	$(DEMANGLE_LIBS) $(LIBIPT_LIBS)
 
 bin_PROGRAMS =
 sbin_PROGRAMS =
