@@ -1,6 +1,6 @@
 #include "client/export/export.h"
 
-#include "client/export/read/pieces.h"
+#include "client/lib/read/pieces.h"
 #include "proto/text.h"
 
 #include <fnmatch.h>

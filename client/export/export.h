@@ -9,8 +9,8 @@
 #pragma once
 
 #include "client/export/outfile.h"
-#include "client/export/read/input.h"
-#include "client/export/read/line.h"
+#include "client/lib/read/input.h"
+#include "client/lib/read/line.h"
 
 struct export
 {

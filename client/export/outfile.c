@@ -1,6 +1,6 @@
 #include "client/export/outfile.h"
 
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 #include "client/lib/output_mode.h"
 
 #include <errno.h>

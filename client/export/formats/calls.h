@@ -4,7 +4,7 @@
  * program may leave one without a return (longjmp, exit) or enter one without a call (a tail call). */
 #pragma once
 
-#include "client/export/read/line.h"
+#include "client/lib/read/line.h"
 
 /* At this depth every open call is ended, which bounds the memory that a loop of tail calls can take. */
 #define CALLS_DEPTH_MAX 16384

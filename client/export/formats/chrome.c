@@ -2,7 +2,7 @@
  *
  * Slices on one track must nest. A call can outlast a time slice, so a thread that has branches shows its
  * calls, and its time slices appear only on the CPUs' tracks. Spans can overlap, so they are asynchronous. */
-#include "client/export/escape.h"
+#include "client/lib/escape.h"
 #include "client/export/export.h"
 #include "client/export/formats/calls.h"
 #include "proto/array.h"

@@ -1,5 +1,5 @@
 /* Folded stacks: "task;outermost;...;leaf COUNT", one line for each distinct stack. */
-#include "client/export/escape.h"
+#include "client/lib/escape.h"
 #include "client/export/formats/stack_tree.h"
 
 #include <inttypes.h>

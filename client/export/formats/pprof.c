@@ -1,5 +1,5 @@
 /* pprof's profile.proto, gzipped. Field numbers are those of that file. */
-#include "client/export/escape.h"
+#include "client/lib/escape.h"
 #include "client/export/export.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* A flame graph. The picture is complete without its script, which a page that embeds it does not run. */
-#include "client/export/escape.h"
+#include "client/lib/escape.h"
 #include "client/export/formats/stack_tree.h"
 #include "client/export/formats/svg_script.h"
 

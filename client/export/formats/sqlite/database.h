@@ -3,7 +3,7 @@
  * The first failure is kept and later calls do nothing, so a caller checks once per line. */
 #pragma once
 
-#include "client/export/read/json_scan.h"
+#include "client/lib/read/json_scan.h"
 #include "proto/error.h"
 
 #include <sqlite3.h>

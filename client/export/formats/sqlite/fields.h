@@ -5,7 +5,7 @@
 #pragma once
 
 #include "client/export/formats/sqlite/database.h"
-#include "client/export/read/line.h"
+#include "client/lib/read/line.h"
 
 /* An event's further fields are in the `fields` table only. */
 #define FIELDS_PER_VIEW 500

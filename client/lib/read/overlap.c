@@ -1,4 +1,4 @@
-#include "client/export/read/overlap.h"
+#include "client/lib/read/overlap.h"
 
 #include <stdlib.h>
 

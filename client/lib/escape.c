@@ -1,4 +1,4 @@
-#include "client/export/escape.h"
+#include "client/lib/escape.h"
 
 #include "proto/text.h"
 

@@ -4,7 +4,7 @@
  * integers that the exports must keep. The scanner is strict: it takes RFC 8259 in UTF-8 and nothing else. */
 #pragma once
 
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 
 #define SCAN_DEPTH_MAX 32
 

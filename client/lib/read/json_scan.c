@@ -1,4 +1,4 @@
-#include "client/export/read/json_scan.h"
+#include "client/lib/read/json_scan.h"
 
 #include "proto/text.h"
 

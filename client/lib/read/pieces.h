@@ -7,8 +7,8 @@
  * is named. */
 #pragma once
 
-#include "client/export/read/loss.h"
-#include "client/export/read/overlap.h"
+#include "client/lib/read/loss.h"
+#include "client/lib/read/overlap.h"
 
 struct pieces {
 	struct table streams, recorders;

@@ -6,7 +6,7 @@
  * struct is ready. */
 #pragma once
 
-#include "client/export/read/loss.h"
+#include "client/lib/read/loss.h"
 #include "proto/loss_kind.h"
 
 struct earlier_total {

@@ -1,7 +1,7 @@
 /* One line of a stream, with the keys that the exports share read and checked. */
 #pragma once
 
-#include "client/export/read/json_scan.h"
+#include "client/lib/read/json_scan.h"
 #include "proto/branch.h"
 #include "proto/error.h"
 

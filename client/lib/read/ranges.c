@@ -1,6 +1,6 @@
-#include "client/export/read/ranges.h"
+#include "client/lib/read/ranges.h"
 
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 
 #include <search.h>
 #include <stdlib.h>

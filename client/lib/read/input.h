@@ -1,7 +1,7 @@
 /* Reads the lines of a file or pipe, until its end or an interrupt. */
 #pragma once
 
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 #include "proto/error.h"
 
 #define INPUT_LINE_MAX (4U << 20)

@@ -1,6 +1,6 @@
-#include "client/export/read/loss.h"
+#include "client/lib/read/loss.h"
 
-#include "client/export/escape.h"
+#include "client/lib/escape.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "client/export/read/line.h"
+#include "client/lib/read/line.h"
 
 #include "proto/array.h"
 #include "proto/stream_version.h"

@@ -1,4 +1,4 @@
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 
 #include "proto/hash.h"
 

@@ -4,7 +4,7 @@
  * 16 bytes for each distinct one, and the recorder's rings bound their number. A zeroed set is empty. */
 #pragma once
 
-#include "client/export/read/line.h"
+#include "client/lib/read/line.h"
 
 struct overlap {
 	struct overlap_slot *slots;

@@ -1,4 +1,4 @@
-#include "client/export/read/input.h"
+#include "client/lib/read/input.h"
 
 #include "proto/quantity.h"
 

@@ -1,4 +1,4 @@
-#include "client/export/read/earlier.h"
+#include "client/lib/read/earlier.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

@@ -1,7 +1,7 @@
 /* Writes names so that they stay text. */
 #pragma once
 
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 
 #include <stdio.h>
 

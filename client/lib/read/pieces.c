@@ -1,8 +1,8 @@
-#include "client/export/read/pieces.h"
+#include "client/lib/read/pieces.h"
 
-#include "client/export/escape.h"
-#include "client/export/read/earlier.h"
-#include "client/export/read/ranges.h"
+#include "client/lib/escape.h"
+#include "client/lib/read/earlier.h"
+#include "client/lib/read/ranges.h"
 #include "proto/array.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Adds up what a stream says it is missing. A zeroed tally is empty. */
 #pragma once
 
-#include "client/export/containers.h"
+#include "client/lib/containers.h"
 
 struct loss {
 	struct table places;
