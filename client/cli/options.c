@@ -61,6 +61,13 @@ static const struct option_entry table[] = {
 	{ OPTIONS_REPLAY, OPTION_PASSED_ON, 'e', "event", "GLOB", NULL, "only these events; repeatable" },
 	{ OPTIONS_REPLAY, OPTION_PASSED_ON, 0, "records", "LIST|all", NULL, "further records, such as comm,fork,exit" },
 
+	{ OPTIONS_QUESTION, OPTION_WHERE, 0, "where", "CONDITION", NULL, "only such lines: 'ret == ENOENT'" },
+	{ OPTIONS_QUESTION, OPTION_BY, 0, "by", "VALUE,...", NULL, "count the lines by these values" },
+	{ OPTIONS_QUESTION, OPTION_SUM, 0, "sum", "VALUE", NULL, "add up this value" },
+	{ OPTIONS_QUESTION, OPTION_HIST, 0, "hist", "VALUE", NULL, "its distribution and percentiles" },
+	{ OPTIONS_QUESTION, OPTION_EVERY, 0, "every", "INTERVAL", NULL, "an answer for each interval: 1s, 5m" },
+	{ OPTIONS_QUESTION, OPTION_TOP, 0, "top", "N", NULL, "only the N largest rows" },
+
 	{ OPTIONS_OUTPUT, OPTION_OUTPUT, 'o', "output", "FILE", NULL, "write to FILE" },
 	{ OPTIONS_OUTPUT, OPTION_JSON, 0, "json", NULL, NULL, "JSON lines, also on a terminal" },
 	{ OPTIONS_OUTPUT, OPTION_TABLE, 0, "table", NULL, NULL, "a table, also into a pipe or a file" },

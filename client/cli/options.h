@@ -20,6 +20,7 @@ enum option_group {
 	OPTIONS_FOREIGN = 1 << 10, /* a helper program reads everything after the command's name */
 	OPTIONS_WAITING = 1 << 11, /* for how long that command is traced */
 	OPTIONS_ARGS = 1 << 12,	   /* --args alone, for `describe` */
+	OPTIONS_QUESTION = 1 << 16,
 };
 
 enum option_id {
@@ -51,6 +52,12 @@ enum option_id {
 	OPTION_LIST,
 	OPTION_FETCH,
 	OPTION_VIEW,
+	OPTION_WHERE,
+	OPTION_BY,
+	OPTION_SUM,
+	OPTION_HIST,
+	OPTION_EVERY,
+	OPTION_TOP,
 	OPTION_PASSED_ON, /* handed to a helper program unread */
 };
 
