@@ -42,6 +42,15 @@ struct stack {
 	bool truncated; /* there were more callers */
 };
 
+/* A stack that is unwound and has no names yet. It may be stored, also for another worker. */
+struct bare_stack {
+	const uint64_t *words; /* one for each frame, leaf first; only `stacks_name` can read them */
+	size_t count;
+	bool truncated;
+	int32_t pid, tid;
+	uint64_t time; /* of the address space that the frames lie in */
+};
+
 /* The bytes from `offset` on in the verified file `fd` were mapped from `start` to `end`. */
 struct code {
 	uint64_t start, end, offset;

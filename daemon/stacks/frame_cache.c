@@ -22,7 +22,7 @@ struct slot {
 	uint64_t version, address, generation; /* version 0 matches nothing */
 	struct cached_file *file;
 	struct unwind_rule *rule;
-	bool has_rule;
+	bool has_rule, has_name;
 	struct cached_frame cached;
 	struct frame_memo memo;
 };
@@ -33,6 +33,7 @@ struct frame_cache {
 	struct kernel_frames *kernel;
 	struct image_cache_clock clock;
 	uint64_t serial;
+	bool nameless;
 	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
 	struct slot slots[SLOTS];
 };
@@ -75,6 +76,11 @@ void frame_cache_free(struct frame_cache *cache)
 void frame_cache_record(struct frame_cache *cache, const struct record *record)
 {
 	kernel_frames_record(cache->kernel, record);
+}
+
+void frame_cache_skip_names(struct frame_cache *cache, bool skip)
+{
+	cache->nameless = skip;
 }
 
 void frame_cache_begin(struct frame_cache *cache, bool unwind)
@@ -143,6 +149,8 @@ static void find_compiled_code(struct frame_cache *cache, const struct process *
 {
 	struct symbol symbol;
 
+	if (cache->nameless)
+		return;
 	if (!cache->jit_map)
 		cache->jit_map = jit_cache_find(cache->jits, process);
 	if (!jit_map_find(cache->jit_map, frame->ip, &symbol))
@@ -179,7 +187,8 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 			find_compiled_code(cache, process, frame);
 		return false;
 	}
-	if (image_find_symbol(image, frame->offset, &symbol))
+	slot->has_name = !cache->nameless;
+	if (slot->has_name && image_find_symbol(image, frame->offset, &symbol))
 		frame_name(frame, &symbol, frame->offset);
 	slot->cached.entry = image_is_entry(image, frame->offset);
 	slot->cached.rule = slot->rule = unwind ? image_find_rule(image, frame->offset) : NULL;
@@ -213,6 +222,9 @@ const struct cached_frame *frame_cache_find_user(struct frame_cache *cache, cons
 	if (!version || slot->version != version || slot->address != address ||
 	    slot->generation != cache->clock.generation || (unwind && !slot->has_rule))
 		return slot_renew(cache, slot, process, address, unwind);
+	/* The rule stays, or unwinding and naming would take the slot from each other. */
+	if (!slot->has_name && !cache->nameless)
+		return slot_renew(cache, slot, process, address, slot->has_rule);
 	slot->file->used = cache->clock.call;
 	return &slot->cached;
 }

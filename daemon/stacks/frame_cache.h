@@ -27,6 +27,9 @@ void frame_cache_hold(struct frame_cache *cache, const struct process *process,
 		      const struct mapping *mapping);
 void frame_cache_tick(struct frame_cache *cache);
 
+/* While this is set, a frame may come without its symbol, because only its address and its rule matter. */
+void frame_cache_skip_names(struct frame_cache *cache, bool skip);
+
 /* Call it before the look-ups for one stack, which are all for one process at one time. `unwind` says that
  * they may ask for unwind rules. A result is valid until the next look-up, and its strings until the next
  * stack. */

@@ -19,6 +19,10 @@
 /* A program's code lies above the first page. Without asking for more, it gets addresses of 48 bits. */
 #define USER_CODE_MIN 4096U
 #define USER_CODE_MAX ((1ULL << 48) - 1)
+/* A word of a bare stack is a frame's `ip`. The kernel's have the top bit. The bit below it, which no address
+ * of a program has, marks one that is named by the byte before it. */
+#define WORD_KERNEL (1ULL << 63)
+#define WORD_BEHIND_CALL (1ULL << 62)
 
 struct stacks {
 	struct durable *own_durable; /* of a replay */
@@ -33,6 +37,8 @@ struct stacks {
 	size_t text_size;
 	bool ended; /* it takes no more frames */
 	struct frame frames[STACK_FRAMES_MAX];
+	uint64_t words[STACK_FRAMES_MAX];
+	uint64_t space_time; /* differs from the sample's for a stack from just before an exec */
 };
 
 /* The user part of one stack. */
@@ -160,7 +166,7 @@ static inline void stack_push(struct stacks *stacks, const struct frame *frame, 
 	top->offset = frame->offset + (ip - frame->ip);
 	top->symbol_offset = frame->symbol_offset + (ip - frame->ip);
 	top->ip = ip;
-	stacks->stack.count++;
+	stacks->words[stacks->stack.count++] = ip == frame->ip ? ip : ip | WORD_BEHIND_CALL;
 }
 
 static const struct cached_frame *walk_begin(struct stacks *stacks, struct walk *walk, uint64_t ip,
@@ -176,6 +182,7 @@ static const struct cached_frame *walk_begin(struct stacks *stacks, struct walk 
 	    (maps_update_reread(stacks->maps, &walk->process) ||
 	     (stacks->stack.count && maps_update_before_exec(stacks->maps, &walk->process))))
 		cached = frame_cache_find_user(stacks->cache, &walk->process, ip, unwind);
+	stacks->space_time = walk->process.time;
 	return cached;
 }
 
@@ -333,6 +340,13 @@ static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
 		stacks->stack.truncated = true;
 }
 
+static void stack_begin(struct stacks *stacks)
+{
+	stacks->stack = (struct stack){ .frames = stacks->frames };
+	stacks->text_size = 0;
+	stacks->ended = false;
+}
+
 const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *sample)
 {
 	uint64_t fields = sample->event->attr.sample_type;
@@ -342,9 +356,7 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 		return NULL;
 	frame_cache_begin(stacks->cache,
 			  fields & PERF_SAMPLE_STACK_USER && !event_samples_caller(&sample->event->attr));
-	stacks->stack = (struct stack){ .frames = stacks->frames };
-	stacks->text_size = 0;
-	stacks->ended = false;
+	stack_begin(stacks);
 	if (sample->event->attr.precise_ip && (fields & PERF_SAMPLE_IP) &&
 	    (sample->callchain.size || sample->stack_user.size)) {
 		walk.replaced = sample_context(sample);
@@ -360,6 +372,39 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 		stacks->stack.truncated = fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER);
 	}
 	return stacks->stack.count ? &stacks->stack : NULL;
+}
+
+struct bare_stack stacks_unwind(struct stacks *stacks, const struct sample *sample)
+{
+	const struct stack *stack;
+
+	stacks->space_time = sample->time;
+	frame_cache_skip_names(stacks->cache, true);
+	stack = stacks_resolve(stacks, sample);
+	frame_cache_skip_names(stacks->cache, false);
+	if (!stack)
+		return (struct bare_stack){ 0 };
+	return (struct bare_stack){ stacks->words, stack->count, stack->truncated,
+				    sample->pid,   sample->tid,	 stacks->space_time };
+}
+
+const struct stack *stacks_name(struct stacks *stacks, const struct bare_stack *bare)
+{
+	struct process process = maps_update_find(stacks->maps, bare->pid, bare->tid, bare->time);
+
+	frame_cache_begin(stacks->cache, false);
+	stack_begin(stacks);
+	for (size_t i = 0; i < bare->count && !stacks->ended; i++) {
+		uint64_t word = bare->words[i], ip = word & WORD_KERNEL ? word : word & ~WORD_BEHIND_CALL;
+		const struct cached_frame *cached =
+			word & WORD_KERNEL
+				? frame_cache_find_kernel(stacks->cache, bare->time, ip)
+				: frame_cache_find_user(stacks->cache, &process, ip - (ip != word), false);
+
+		stack_push(stacks, &cached->frame, ip);
+	}
+	stacks->stack.truncated |= bare->truncated;
+	return &stacks->stack;
 }
 
 const struct frame *stacks_locate(struct stacks *stacks, int32_t pid, uint64_t time, uint64_t address,

@@ -49,6 +49,11 @@ void stacks_gap(struct stacks *stacks);
 /* NULL where the sample has no stack. The result is valid until the next call. */
 const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *sample);
 
+/* The two halves of `stacks_resolve`, for a stack that may never be shown. The first looks up no symbol, and
+ * the second may come much later. A result is valid until the next call. */
+struct bare_stack stacks_unwind(struct stacks *stacks, const struct sample *sample);
+const struct stack *stacks_name(struct stacks *stacks, const struct bare_stack *bare);
+
 /* Closes the files that were kept open in case a sample needs them. A live session calls it each time it
  * has read its rings. */
 void stacks_tick(struct stacks *stacks);
