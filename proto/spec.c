@@ -31,7 +31,8 @@ static const char *const spec_keys[] = {
 	"metrics",     "triggers",
 	"stream",      "expose",
 	"targets",     "kernel_addresses",
-	"mask",	       NULL,
+	"mask",	       "prefilter",
+	NULL,
 };
 
 static const struct {
@@ -67,6 +68,7 @@ static int identity_read(const struct value_source *source, struct spec *spec)
 	if (value_string(source, "name", &spec->name) < 0 ||
 	    value_string(source, "description", &spec->description) < 0 ||
 	    value_string(source, "recipe", &spec->recipe) < 0 ||
+	    value_string(source, "prefilter", &spec->prefilter) < 0 ||
 	    value_bool(source, "ephemeral", &spec->ephemeral) < 0 ||
 	    value_words(source, "readers", SPEC_WORDS_MAX, &spec->readers) < 0)
 		return -1;

@@ -35,6 +35,7 @@ struct spec {
 	const char *name, *description, *recipe;
 	struct spec_event *events;
 	size_t event_count;
+	const char *prefilter; /* a condition; the kernel may drop the samples that fail it */
 
 	pid_t *pids, *tids;
 	size_t pid_count, tid_count;

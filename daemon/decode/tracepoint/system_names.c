@@ -1,15 +1,12 @@
 #include "decode/tracepoint/system_names.h"
 
-#include "proto/array.h"
+#include "proto/code_names.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <seccomp.h>
-#include <signal.h>
 #include <stdlib.h>
 
-#define ERRNO_MAX 4095
-#define ERRNO_KERNEL_FIRST 512
 #define SYSTEM_CALLS_MAX 1024
 
 struct system_calls {
@@ -28,49 +25,13 @@ bool system_numbers_are_generic(const char *arch)
 
 void system_name_errno(struct text *text, int64_t result)
 {
-	/* These never reach a program, so libc has no names for them, but a tracepoint sees them. */
-	static const char *const kernel_names[] = {
-		"ERESTARTSYS",
-		"ERESTARTNOINTR",
-		"ERESTARTNOHAND",
-		"ENOIOCTLCMD",
-		"ERESTART_RESTARTBLOCK",
-		"EPROBE_DEFER",
-		"EOPENSTALE",
-		"ENOPARAM",
-		NULL,
-		"EBADHANDLE",
-		"ENOTSYNC",
-		"EBADCOOKIE",
-		"ENOTSUPP",
-		"ETOOSMALL",
-		"ESERVERFAULT",
-		"EBADTYPE",
-		"EJUKEBOX",
-		"EIOCBQUEUED",
-		"ERECALLCONFLICT",
-		"ENOGRACE",
-	};
-	const char *name;
-	size_t kernel_index;
-
-	if (result >= 0 || result < -ERRNO_MAX)
-		return;
-	kernel_index = (size_t)(-result - ERRNO_KERNEL_FIRST);
-	name = kernel_index < ARRAY_LENGTH(kernel_names) ? kernel_names[kernel_index]
-							 : strerrorname_np((int)-result);
-	if (name)
-		text_string(text, name);
+	if (result < 0 && result > -CODE_NAMED_MAX)
+		text_string(text, code_error_name(-result).text);
 }
 
 void system_name_signal(struct text *text, int64_t number)
 {
-	const char *name = number > 0 && number < NSIG ? sigabbrev_np((int)number) : NULL;
-
-	if (name) {
-		text_string(text, "SIG");
-		text_string(text, name);
-	}
+	text_string(text, code_signal_name(number).text);
 }
 
 static uint32_t seccomp_arch(const char *arch)
