@@ -191,9 +191,10 @@ static void flags_merge(struct spec_draft *draft, struct json_object *flags)
 		json_object_object_del(draft->json, "frequency");
 		json_object_object_del(draft->json, "period");
 	}
-	/* The metrics of a recipe would not show an event that -e adds, so samples are streamed too. */
+	/* The metrics of a recipe would not show an event that -e adds, so samples are streamed too. With
+	 * stacks the daemon does that by itself, and leaves out those that become spans. */
 	if (member(flags, "events") && (member(flags, "recipe") || member(draft->json, "recipe")) &&
-	    !member(draft->json, "stream"))
+	    !member(draft->json, "stream") && !member(flags, "call_graph"))
 		member_set_bool(draft->json, "stream", true);
 	json_object_object_foreach(flags, key, value)
 		json_object_object_add(draft->json, key, json_object_get(value));

@@ -61,6 +61,19 @@ bool analysis_has_triggers(const struct analysis *analysis)
 	return analysis->trigger_count > 0;
 }
 
+bool analysis_has_stacks(const struct analysis *analysis)
+{
+	for (size_t i = 0; i < analysis->world.pair_count; i++)
+		if (analysis->world.pairs[i].keeps_stacks)
+			return true;
+	return false;
+}
+
+const bool *analysis_hidden_events(const struct analysis *analysis)
+{
+	return analysis->hidden;
+}
+
 bool analysis_uses(const struct analysis *analysis, const struct traced_event *event)
 {
 	return analysis->event_steps[event->index];
@@ -70,8 +83,10 @@ uint64_t analysis_hidden_records(const struct analysis *analysis)
 {
 	bool used = analysis_uses(analysis, &analysis->switch_in) ||
 		    analysis_uses(analysis, &analysis->switch_out);
+	bool hidden =
+		analysis->hidden[analysis->switch_in.index] || analysis->hidden[analysis->switch_out.index];
 
-	return used && !analysis->streams ? record_types_named("switch") : 0;
+	return hidden || (used && !analysis->streams) ? record_types_named("switch") : 0;
 }
 
 const struct metric *analysis_exposed(const struct analysis *analysis, size_t *count)
@@ -97,33 +112,54 @@ void analysis_unlock(struct analysis *analysis)
 		pthread_mutex_unlock(&analysis->lock);
 }
 
-static void span_take(struct analysis *self, const struct pair *pair, const struct facts *span)
+/* The lock is let go around whatever handles a stack: that may read a large file, and a scrape that waited
+ * for it would hold up the event loop. */
+static void start_take(struct analysis *self, const struct pair_side *side, const struct moment *moment,
+		       const struct sample *sample, const struct sample_context *context)
 {
+	/* A start that arrives late is not trusted, because its end may have gone by already. */
+	struct open_pair *open = pair_start(side, moment,
+					    moment->time >= self->file->trusted_from &&
+						    (!context->late || side->follows_task));
+
+	if (!side->pair->keeps_stacks || !open || !sample || context->own)
+		return;
+	analysis_unlock(self);
+	pair_keep_stack(side->pair, open, sample, &self->wiring);
+	analysis_lock(self);
+}
+
+static void span_take(struct analysis *self, const struct pair *pair, const struct open_pair *open,
+		      const struct moment *end)
+{
+	const struct facts *span = &(struct facts){ end, &open->start };
+
 	if (!condition_holds(pair->where, span))
 		return;
-	if (span->end->time - span->start->time >= pair->threshold_ns)
-		pair_write_span(pair, span, &self->wiring);
+	if (end->time - open->start.time >= pair->threshold_ns) {
+		analysis_unlock(self);
+		pair_write_span(pair, open, end, &self->wiring);
+		analysis_lock(self);
+	}
 	for (const struct step *step = self->span_steps[pair - self->world.pairs]; step && step->rule; step++)
 		rule_apply(step->rule, span, &self->wiring);
 }
 
+/* `sample` is NULL for a context switch. */
 static void moment_take(struct analysis *self, const struct step *step, const struct moment *moment,
-			const struct sample_context *context)
+			const struct sample *sample, const struct sample_context *context)
 {
 	analysis_lock(self);
 	for (; step->side; step++) {
 		const struct pair_side *side = step->side;
-		struct facts span = { moment };
+		const struct open_pair *open;
 
 		if (context->own && side->follows_task)
 			continue;
-		/* A start that arrives late is not trusted, because its end may have gone by already. */
 		if (side->role == PAIR_START)
-			pair_start(side, moment,
-				   moment->time >= self->file->trusted_from &&
-					   (!context->late || side->follows_task));
-		else if ((span.start = pair_stop(side, moment)))
-			span_take(self, side->pair, &span);
+			start_take(self, side, moment, sample, context);
+		else if ((open = pair_stop(side, moment)))
+			span_take(self, side->pair, open, moment);
 	}
 	for (; step->rule && !context->own; step++)
 		rule_apply(step->rule, &(struct facts){ moment }, &self->wiring);
@@ -150,7 +186,7 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample,
 	};
 
 	if (steps)
-		moment_take(analysis, steps, &moment, context);
+		moment_take(analysis, steps, &moment, sample, context);
 }
 
 void analysis_record(struct analysis *analysis, const struct record *record,
@@ -176,7 +212,7 @@ void analysis_record(struct analysis *analysis, const struct record *record,
 			pair_note_exec(&analysis->world.pairs[i], record->comm.pid);
 	} else if ((record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE) &&
 		   analysis_uses(analysis, moment.event)) {
-		moment_take(analysis, analysis->event_steps[moment.event->index], &moment, context);
+		moment_take(analysis, analysis->event_steps[moment.event->index], &moment, NULL, context);
 	}
 }
 
@@ -194,11 +230,11 @@ void analysis_gap_until(struct analysis *analysis, uint64_t ts)
 	}
 }
 
-static void pairs_expire(struct analysis *self, uint64_t ts, const struct analysis_wiring *wiring)
+static void pairs_expire(struct analysis *self, uint64_t ts)
 {
 	analysis_lock(self);
 	for (size_t i = 0; i < self->world.pair_count; i++)
-		pair_expire(&self->world.pairs[i], ts, wiring);
+		pair_expire(&self->world.pairs[i], ts);
 	analysis_unlock(self);
 }
 
@@ -212,7 +248,9 @@ void analysis_advance(struct analysis *analysis, uint64_t ts)
 {
 	uint64_t interval = analysis->interval_ns;
 
-	pairs_expire(analysis, ts, &analysis->wiring);
+	for (size_t i = 0; i < analysis->world.pair_count; i++)
+		pair_write_expired(&analysis->world.pairs[i], ts, &analysis->wiring);
+	pairs_expire(analysis, ts);
 	analysis_lock(analysis);
 	for (size_t i = 0; i < analysis->world.metric_count; i++)
 		metric_sweep(&analysis->world.metrics[i], &analysis->wiring, ts);
@@ -238,6 +276,6 @@ void analysis_write_unfinished(struct analysis *analysis, uint64_t ts)
 
 void analysis_finish(struct analysis *analysis, uint64_t ts)
 {
-	pairs_expire(analysis, ts, NULL);
+	pairs_expire(analysis, ts);
 	lines_write(analysis, ts, true);
 }

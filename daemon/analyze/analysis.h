@@ -30,6 +30,10 @@ void analysis_attach(struct analysis *analysis, const struct analysis_wiring *wi
 /* Whether samples also become lines of their own, and whether any trigger is defined. */
 bool analysis_streams_samples(const struct analysis *analysis);
 bool analysis_has_triggers(const struct analysis *analysis);
+/* Whether its spans have stacks. */
+bool analysis_has_stacks(const struct analysis *analysis);
+/* Where it streams samples, tells by an event's index whether that event's are left out. */
+const bool *analysis_hidden_events(const struct analysis *analysis);
 /* Whether it looks at this event's samples at all. */
 bool analysis_uses(const struct analysis *analysis, const struct traced_event *event);
 

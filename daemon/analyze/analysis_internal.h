@@ -33,6 +33,7 @@ struct analysis {
 
 	uint64_t seed, interval_ns, lines_due;
 	size_t heap_size;
+	bool *hidden; /* by an event's index: its samples become no lines, although others do */
 	bool streams, exposed;
 	_Atomic bool repeat_series;
 };

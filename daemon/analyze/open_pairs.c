@@ -20,10 +20,10 @@ struct open_file {
 DURABLE_LAYOUT(DURABLE_ANALYSIS, struct open_file, struct open_pair, DURABLE_NUMBER(KEPT_CGROUP_BYTES));
 
 size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct start_needs *start_needs,
-		       uint64_t seed)
+		       bool keeps_stacks, uint64_t seed)
 {
 	size_t kept = start_needs->raw_bytes + (start_needs->cgroup ? KEPT_CGROUP_BYTES : 0);
-	size_t buckets = hash_slot_count(capacity);
+	size_t buckets = hash_slot_count(capacity), for_stacks = 0;
 
 	*table = (struct open_pairs){
 		.start_needs = *start_needs,
@@ -33,17 +33,21 @@ size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct
 		.bucket_mask = (uint32_t)buckets - 1,
 	};
 	table->buckets = calloc(buckets, sizeof(void *));
-	return table->buckets ? buckets * sizeof(void *) : 0;
+	if (!table->buckets || (keeps_stacks && !(for_stacks = start_stacks_init(&table->stacks, capacity))))
+		return 0;
+	return buckets * sizeof(void *) + for_stacks;
 }
 
 void open_pairs_release(struct open_pairs *table)
 {
 	free(table->buckets);
+	start_stacks_release(&table->stacks);
 }
 
 size_t open_pairs_durable_size(const struct open_pairs *table)
 {
-	return sizeof(struct open_file) + table->capacity * table->stride;
+	return sizeof(struct open_file) + table->capacity * table->stride +
+	       start_stacks_durable_size(&table->stacks);
 }
 
 static struct open_pair *pool_at(const struct open_pairs *table, size_t index)
@@ -73,6 +77,7 @@ static void start_keep(const struct start_needs *start_needs, struct open_pair *
 	size_t raw_bytes = MIN(start->raw.size, start_needs->raw_bytes);
 
 	open->event_index = start->event->index;
+	open->stack = (struct start_stack){ 0 };
 	open->start = *start;
 	open->start.raw = (struct bytes){ open->kept, raw_bytes };
 	open->start.task = NULL;
@@ -143,6 +148,8 @@ static inline void unlink_and_spare(struct open_pairs *table, struct open_pair *
 	open->chain = table->spare;
 	table->spare = open;
 	table->count--;
+	if (open->stack.count)
+		start_stacks_drop(&table->stacks, &open->stack);
 }
 
 static int arrival_compare(const void *left, const void *right)
@@ -188,12 +195,15 @@ void open_pairs_attach(struct open_pairs *table, struct durable *durable, void *
 		table->file->seed = table->seed;
 	table->seed = table->file->seed;
 	table->arrivals = table->file->removed_through;
+	start_stacks_attach(&table->stacks, durable, pool_at(table, table->capacity));
 	for (struct open_pair *open = pool_sort(table), *newer; open; open = newer) {
 		newer = open->newer;
 		start_find_again(open, events);
 		link_newest(table, open_pairs_bucket(table, open->key), open);
 		table->arrivals = open->arrival;
+		start_stacks_claim(&table->stacks, &open->stack);
 	}
+	start_stacks_free_unclaimed(&table->stacks);
 }
 
 /* To roll a free place back, it is enough to make it free again. */
@@ -203,8 +213,8 @@ __attribute__((noinline)) void open_pairs_log(const struct open_pairs *table, st
 	open->transaction = durable_transaction(table->durable);
 }
 
-void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
-		    const struct moment *start)
+struct open_pair *open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
+				 const struct moment *start)
 {
 	struct open_pair *open = table->spare;
 
@@ -219,6 +229,7 @@ void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct 
 	open->arrival = ++table->arrivals;
 	link_newest(table, bucket, open);
 	start_keep(&table->start_needs, open, start);
+	return open;
 }
 
 void open_pairs_remove(struct open_pairs *table, struct open_pair *open)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "analyze/operand.h"
+#include "analyze/start_stacks.h"
 #include "durable/durable.h"
 #include "proto/hash.h"
 
@@ -22,6 +23,7 @@ struct open_pair {
 	struct open_pair **bucket, *chain, *older, *newer;
 	struct moment start;
 	uint32_t event_index; /* of `start.event` */
+	struct start_stack stack;
 	struct task task;
 	struct cgroup cgroup; /* its `serial` is always kept, and 0 for none */
 	unsigned char kept[]; /* what `start.raw` and `cgroup` point into */
@@ -32,6 +34,7 @@ struct open_pairs {
 	struct open_pair **buckets, *oldest, *newest, *spare;
 	struct durable *durable;
 	struct open_file *file;
+	struct start_stacks stacks;
 	uint64_t seed, arrivals;
 	size_t stride;
 	uint32_t capacity, bucket_mask, count;
@@ -39,7 +42,7 @@ struct open_pairs {
 
 /* Pages are touched only as pairs open. Returns the most heap that it will use, or 0 without memory. */
 size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct start_needs *start_needs,
-		       uint64_t seed);
+		       bool keeps_stacks, uint64_t seed);
 void open_pairs_release(struct open_pairs *table);
 
 size_t open_pairs_durable_size(const struct open_pairs *table);
@@ -72,9 +75,11 @@ static inline void open_pairs_touch(const struct open_pairs *table, struct open_
 		open_pairs_log(table, open);
 }
 
-/* The table must have room, and must not hold the key, whose bucket this is. */
-void open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
-		    const struct moment *start);
+/* The table must have room, and must not hold the key, whose bucket this is. The caller may give the
+ * new pair a `stack` from the table's `stacks`, which is dropped when the pair is removed. */
+struct open_pair *open_pairs_add(struct open_pairs *table, struct open_pair **bucket, struct open_key key,
+				 const struct moment *start);
+/* The pair and its stack can still be read until the next one is added. */
 void open_pairs_remove(struct open_pairs *table, struct open_pair *open);
 /* However often this is called in one transaction, it adds only a few bytes to the undo log. */
 void open_pairs_remove_oldest(struct open_pairs *table);

@@ -4,6 +4,7 @@
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
 #include "proto/hash.h"
+#include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"
 
@@ -91,21 +92,21 @@ static void pair_drop_oldest(struct pair *pair, enum pair_drop reason)
 	open_pairs_remove_oldest(&pair->table);
 }
 
-void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted)
+struct open_pair *pair_start(const struct pair_side *side, const struct moment *moment, bool trusted)
 {
 	struct pair *pair = side->pair;
 	struct open_pair **bucket, *open;
 	struct open_key key;
 
 	if (!side_key(side, moment, &key))
-		return;
+		return NULL;
 	bucket = open_pairs_bucket(&pair->table, key);
 	open = open_pairs_find(bucket, key);
 	if (open && pair->concurrent) {
 		open_pairs_touch(&pair->table, open);
 		open->ambiguous = true;
 		open->depth++;
-		return;
+		return NULL;
 	}
 	if (open && open->start.time <= moment->time)
 		open_pairs_remove(&pair->table, open);
@@ -113,14 +114,22 @@ void pair_start(const struct pair_side *side, const struct moment *moment, bool 
 		trusted = false;
 	if (!trusted) {
 		drops_count(pair, PAIR_DROP_GAP, 1);
-		return;
+		return NULL;
 	}
 	if (pair->table.count == pair->max_open)
 		pair_drop_oldest(pair, PAIR_DROP_FULL);
-	open_pairs_add(&pair->table, bucket, key, moment);
+	return open_pairs_add(&pair->table, bucket, key, moment);
 }
 
-const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment)
+void pair_keep_stack(struct pair *pair, struct open_pair *open, const struct sample *sample,
+		     const struct analysis_wiring *wiring)
+{
+	struct bare_stack bare = stacks_unwind(wiring->stacks, sample);
+
+	open->stack = start_stacks_keep(&pair->table.stacks, &bare);
+}
+
+const struct open_pair *pair_stop(const struct pair_side *side, const struct moment *moment)
 {
 	struct pair *pair = side->pair;
 	struct open_pair *open;
@@ -140,7 +149,7 @@ const struct moment *pair_stop(const struct pair_side *side, const struct moment
 	if (side->role == PAIR_CANCEL)
 		return NULL;
 	if (!open->ambiguous && moment->time - open->start.time <= pair->timeout_ns)
-		return &open->start;
+		return open;
 	drops_count(pair, open->ambiguous ? PAIR_DROP_AMBIGUOUS : PAIR_DROP_EXPIRED, 1);
 	return NULL;
 }
@@ -197,9 +206,24 @@ static void span_task_encode(const struct pair *pair, const struct facts *span, 
 	}
 }
 
-static void span_write(const struct pair *pair, const struct facts *span, bool unfinished,
-		       const struct analysis_wiring *wiring)
+static const struct stack *span_stack(const struct pair *pair, const struct open_pair *open,
+				      const struct analysis_wiring *wiring)
 {
+	const struct start_stack *kept = &open->stack;
+	uint64_t words[STACK_FRAMES_MAX];
+
+	if (!kept->count && !kept->truncated)
+		return NULL;
+	start_stacks_read(&pair->table.stacks, kept, words);
+	return stacks_name(wiring->stacks,
+			   &(struct bare_stack){ words, kept->count, kept->truncated, open->start.pid,
+						 open->start.tid, kept->time });
+}
+
+static void span_write(const struct pair *pair, const struct open_pair *open, const struct facts *span,
+		       bool unfinished, const struct analysis_wiring *wiring)
+{
+	const struct stack *stack = span_stack(pair, open, wiring);
 	struct json *json = output_begin(wiring->output, "span");
 	const struct moment *end = span->end, *who = pair->task_of_end ? end : span->start;
 	char key[LABELS_KEY_MAX];
@@ -219,12 +243,15 @@ static void span_write(const struct pair *pair, const struct facts *span, bool u
 		labels_key(&pair->labels, span, key);
 		labels_encode(&pair->labels.names, key, json);
 	}
+	if (stack)
+		encode_line_stack(wiring->encoder, json, stack);
 	output_end(wiring->output, NULL);
 }
 
-void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring)
+void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct moment *end,
+		     const struct analysis_wiring *wiring)
 {
-	span_write(pair, span, false, wiring);
+	span_write(pair, open, &(struct facts){ end, &open->start }, false, wiring);
 }
 
 /* The missing end is played by an event without a name or fields, so all values of the end are unknown. The
@@ -252,7 +279,7 @@ static void unfinished_write(const struct pair *pair, const struct open_pair *op
 	    (end.cgroup && wiring->has_left &&
 	     wiring->has_left(wiring->context, end.pid, end.tid, end.cgroup)))
 		return;
-	span_write(pair, &span, true, wiring);
+	span_write(pair, open, &span, true, wiring);
 }
 
 void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)
@@ -261,14 +288,20 @@ void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct an
 		unfinished_write(pair, open, ts, wiring);
 }
 
-void pair_expire(struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)
+static bool has_expired(const struct pair *pair, const struct open_pair *open, uint64_t ts)
 {
-	struct open_pair *open;
+	return open && ts > open->start.time && ts - open->start.time > pair->timeout_ns;
+}
 
-	while ((open = pair->table.oldest) && ts > open->start.time &&
-	       ts - open->start.time > pair->timeout_ns) {
-		if (wiring)
-			unfinished_write(pair, open, ts, wiring);
+void pair_write_expired(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)
+{
+	for (const struct open_pair *open = pair->table.oldest; has_expired(pair, open, ts);
+	     open = open->newer)
+		unfinished_write(pair, open, ts, wiring);
+}
+
+void pair_expire(struct pair *pair, uint64_t ts)
+{
+	while (has_expired(pair, pair->table.oldest, ts))
 		pair_drop_oldest(pair, PAIR_DROP_EXPIRED);
-	}
 }

@@ -14,6 +14,7 @@
 #define SPAN_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
 
 struct metric;
+struct sample;
 
 /* In the order in which they act where one event has several. */
 enum pair_role {
@@ -63,6 +64,7 @@ struct pair {
 
 	uint64_t threshold_ns; /* UINT64_MAX where it has no `span` lines */
 	bool shows_unfinished; /* a start whose end never comes gets a line too */
+	bool keeps_stacks;     /* it has `span` lines, and a start event with a call graph */
 	struct condition *where;
 	struct labels labels;
 	bool task_spelled_out, task_of_end;
@@ -82,20 +84,28 @@ void pair_release(struct pair *pair);
 /* `memory` is for its table, and `drops` is attached already. */
 void pair_attach(struct pair *pair, void *memory, const struct event_list *events, struct metric *drops);
 
-/* `trusted` says that no sample around this one may be missing. */
-void pair_start(const struct pair_side *side, const struct moment *moment, bool trusted);
-/* Takes an end or a cancel. Returns the start of the span that it ends, valid until the pair's next start. */
-const struct moment *pair_stop(const struct pair_side *side, const struct moment *moment);
+/* `trusted` says that no sample around this one may be missing. Returns the pair that it opened, or NULL. */
+struct open_pair *pair_start(const struct pair_side *side, const struct moment *moment, bool trusted);
+/* Takes an end or a cancel. Returns the open pair whose span it ends, valid until the pair's next start. */
+const struct open_pair *pair_stop(const struct pair_side *side, const struct moment *moment);
 
 /* A thread id has been given up or given out, so whatever is open under it belongs to a dead thread. */
 void pair_forget_thread(struct pair *pair, int32_t tid);
 /* A process has executed a program. If another thread than its first did so, that thread has taken over the
  * first one's id, and no record tells that its own is gone. */
 void pair_note_exec(struct pair *pair, int32_t pid);
-/* Gives up the starts that are older than the timeout. With `wiring`, they may become unfinished spans. */
-void pair_expire(struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);
+/* Gives up the starts that are older than the timeout. */
+void pair_expire(struct pair *pair, uint64_t ts);
 void pair_invalidate(struct pair *pair);
 
-void pair_write_span(const struct pair *pair, const struct facts *span, const struct analysis_wiring *wiring);
+/* The calls below touch no metric, and may block while a file is read for a stack. */
+
+/* Gives a pair that has just opened the stack of its start, without names. */
+void pair_keep_stack(struct pair *pair, struct open_pair *open, const struct sample *sample,
+		     const struct analysis_wiring *wiring);
+void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct moment *end,
+		     const struct analysis_wiring *wiring);
 /* Writes an unfinished span, which lasts until `ts`, for each open pair that the spec wants shown. */
 void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);
+/* The same for those alone that `pair_expire` would give up. */
+void pair_write_expired(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);

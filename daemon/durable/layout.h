@@ -23,7 +23,7 @@
 	ROW(DURABLE_MAPS, 10, 1)                                                                             \
 	ROW(DURABLE_KERNEL_FRAMES, 11, 1)                                                                    \
 	ROW(DURABLE_LOSS_LOG, 12, 1)                                                                         \
-	ROW(DURABLE_ANALYSIS, 13, 1)                                                                         \
+	ROW(DURABLE_ANALYSIS, 13, 2)                                                                         \
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 1)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \

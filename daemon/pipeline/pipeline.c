@@ -53,6 +53,7 @@ int pipeline_init_snapshot(struct pipeline *pipeline, const struct pipeline *liv
 	pipeline->analysis = NULL;
 	pipeline->losses = NULL;
 	pipeline->quiet = false;
+	pipeline->hidden = NULL;
 	return pipeline->output ? 0 : -ENOMEM;
 }
 
@@ -209,11 +210,14 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 	context.late = sample.time < totals->latest;
 
 	if (!context.own) {
+		bool quiet = pipeline->quiet || (pipeline->hidden && pipeline->hidden[sample.event->index]);
+
 		/* A snapshot's samples are too old for /proc. */
 		if (pipeline->stacks && !made && event_is_call(sample.event) && pipeline->follows_threads &&
 		    !pipeline->shares_stages)
 			call_notice_exec(pipeline, &sample);
-		if (pipeline->stacks && !made)
+		/* A recorder shows them later, and by then their files may be out of reach. */
+		if (pipeline->stacks && !made && (!quiet || pipeline->losses))
 			context.stack = stacks_resolve(pipeline->stacks, &sample);
 		/* The kernel gives the address of the BPF program, which tells nothing of the call. */
 		if (context.stack && event_is_call(sample.event))
@@ -222,7 +226,7 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 			totals->late++;
 		else
 			totals->latest = sample.time;
-		if (pipeline->quiet) {
+		if (quiet) {
 			totals->samples++;
 		} else {
 			encode_sample(pipeline->encoder, output_begin_sample(pipeline->output), &sample,

@@ -37,6 +37,7 @@ struct pipeline {
 	bool shares_stages;   /* it is a snapshot's, and owns only `output` */
 	uint64_t records;     /* bit N is set if records of type N become lines */
 	bool quiet;	      /* samples are counted and analysed, but become no lines */
+	const bool *hidden;   /* by an event's index: the same for that event alone; or NULL */
 	bool follows_threads; /* the session traces live threads, rather than CPUs, a cgroup or a recording */
 	bool follows_set_id; /* its events stay with a task that runs a set-id program; its side-band does not
 			      */

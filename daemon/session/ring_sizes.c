@@ -17,7 +17,7 @@
 #define RINGS_DEFAULT_TOTAL (128 * MIB)
 #define SIDE_BAND_MAX (1 * MIB)
 #define BACKLOG_DEFAULT (64 * MIB)
-#define BACKLOG_DEFAULT_QUIET (8 * MIB) /* for a session that streams no samples */
+#define BACKLOG_DEFAULT_QUIET (8 * MIB) /* for a session that streams no samples or stacks */
 
 uint64_t ring_sizes_default_ring(int cpus, uint64_t memory_budget)
 {
@@ -50,7 +50,8 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 	const struct analysis *analysis = tracer->pipeline.analysis;
 	const struct spec *spec = tracer->spec;
 	uint64_t page = (uint64_t)getpagesize(), budget = tracer->host->budget->limit.memory, ring, side_band;
-	bool quiet = spec->count || spec->recorder || (analysis && !analysis_streams_samples(analysis));
+	bool quiet = spec->count || spec->recorder ||
+		     (analysis && !analysis_streams_samples(analysis) && !analysis_has_stacks(analysis));
 	struct cpu_set cpus = { 0 };
 	bool drains = false;
 

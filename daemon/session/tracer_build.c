@@ -285,10 +285,11 @@ static int pipeline_build(struct tracer *tracer)
 		pipeline->mapped = probe_watch_mapped;
 	if (pipeline->analysis) {
 		analysis_attach(pipeline->analysis,
-				&(struct analysis_wiring){ tracer->durable, pipeline->output,
-							   pipeline->encoder, tracer_triggered, tracer,
-							   pipeline->tasks, pipeline->cgroups,
-							   tracer->cgroup_target ? tracer_has_left : NULL });
+				&(struct analysis_wiring){
+					tracer->durable, pipeline->output, pipeline->encoder,
+					tracer_triggered, tracer, pipeline->tasks, pipeline->cgroups,
+					tracer->cgroup_target ? tracer_has_left : NULL, pipeline->stacks });
+		pipeline->hidden = analysis_hidden_events(pipeline->analysis);
 		pipeline->quiet |= !analysis_streams_samples(pipeline->analysis);
 		pipeline->records &= ~analysis_hidden_records(pipeline->analysis);
 	}

@@ -16,7 +16,8 @@ static int events_list(struct analysis *self, const struct spec *spec, struct tr
 	list->count = count + SWITCH_IN_FROM_END;
 	list->events = calloc(list->count, sizeof(void *));
 	self->event_steps = calloc(list->count, sizeof(void *));
-	if (!list->events || !self->event_steps)
+	self->hidden = calloc(list->count, sizeof(bool));
+	if (!list->events || !self->event_steps || !self->hidden)
 		return -1;
 	for (size_t i = 0; i < count; i++)
 		list->events[i] = events[i];
@@ -144,7 +145,8 @@ static bool tables_allocate(struct analysis *self)
 	for (size_t i = 0; i < self->world.pair_count; i++) {
 		struct pair *pair = &self->world.pairs[i];
 
-		size = open_pairs_init(&pair->table, pair->max_open, &pair->start_needs, self->seed);
+		size = open_pairs_init(&pair->table, pair->max_open, &pair->start_needs, pair->keeps_stacks,
+				       self->seed);
 		if (!size || !span_steps_plan(self, i))
 			return false;
 		self->heap_size += size + sizeof(struct pair);
@@ -174,13 +176,26 @@ static int pairs_check_used(const struct analysis *self, const struct json_path 
 	return 0;
 }
 
+/* Where spans show the stacks, the samples that they are made of would only bury them. */
+static void pair_samples_hide(struct analysis *self)
+{
+	size_t shown = 0;
+
+	for (size_t event = 0; event < self->events.count; event++) {
+		for (const struct step *step = self->event_steps[event]; step && step->side; step++)
+			self->hidden[event] = true;
+		shown += !self->hidden[event] && event < self->switch_in.index;
+	}
+	self->streams &= shown > 0;
+}
+
 static int analysis_read(struct analysis *self, const struct spec *spec, const struct json_path *root)
 {
 	struct json_path pairs = json_path_member(root, "pairs"), metrics = json_path_member(root, "metrics");
 	struct json_path triggers = json_path_member(root, "triggers");
 	const struct value_source *source = JSON_PATH_SOURCE(root);
 
-	/* Only samples have stacks, and a recorder's are in its snapshots. */
+	/* Stacks need lines to be shown in. A recorder's are in its snapshots. */
 	self->streams = (!json_path_count(&pairs) && !json_path_count(&metrics)) ||
 			(spec->call_graph && !spec->recorder);
 	self->exposed = true;
@@ -207,7 +222,11 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 		return -1;
 	if (self->world.pair_count)
 		drops_define(self);
-	return tables_allocate(self) ? pairs_check_used(self, &pairs) : error_no_memory(root->error);
+	if (!tables_allocate(self))
+		return error_no_memory(root->error);
+	if (analysis_has_stacks(self) && !json_path_member(root, "stream").json)
+		pair_samples_hide(self);
+	return pairs_check_used(self, &pairs);
 }
 
 int analysis_new(const struct spec *spec, struct traced_event *const *events, size_t count, bool threaded,
@@ -253,6 +272,7 @@ void analysis_free(struct analysis *analysis)
 		free(analysis->event_steps[i]);
 	pthread_mutex_destroy(&analysis->lock);
 	free(analysis->event_steps);
+	free(analysis->hidden);
 	free(analysis->events.events);
 	free(analysis->rules);
 	free(analysis->world.metrics);

@@ -130,6 +130,7 @@ static int spans_read(struct pair *pair, const struct json_path *place)
 	struct json_path threshold = json_path_member(place, "threshold"),
 			 where = json_path_member(place, "where");
 	struct json_path labels = json_path_member(place, "labels");
+	const struct event_set *starts = &pair->events[PAIR_START];
 
 	pair->threshold_ns = UINT64_MAX;
 	if (value_duration(JSON_PATH_SOURCE(place), "threshold", 0, SPAN_MAX_NS, &pair->threshold_ns) < 0 ||
@@ -141,6 +142,8 @@ static int spans_read(struct pair *pair, const struct json_path *place)
 		return value_fail(
 			JSON_PATH_SOURCE(place), "unfinished",
 			"it needs a threshold, without which the pair has no span lines; 0 shows all");
+	for (size_t i = 0; threshold.json && i < starts->list->count; i++)
+		pair->keeps_stacks |= starts->chosen[i] && event_has_frames(&starts->list->events[i]->attr);
 	if (threshold.json && !pair->task_spelled_out && !pair->task_of_end)
 		pair->start_needs.task = pair->start_needs.cgroup = true;
 	for (size_t i = 0; pair->task_spelled_out && i < SPAN_TASK_WORDS; i++)

@@ -341,6 +341,11 @@ static __attribute__((noinline)) void write_originals(struct json *json, const s
 	originals_close(&originals);
 }
 
+void encode_line_stack(struct encoder *encoder, struct json *json, const struct stack *stack)
+{
+	encode_stack(json, stack, encoder->hides_kernel);
+}
+
 void encode_sample(struct encoder *encoder, struct json *json, const struct sample *sample,
 		   const struct sample_context *context)
 {

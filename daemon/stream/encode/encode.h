@@ -36,6 +36,8 @@ void encode_record(struct encoder *encoder, struct json *json, const struct reco
 		   const struct sample_context *context);
 /* `ts` and `time`, for lines of other types. */
 void encode_time(struct encoder *encoder, struct json *json, uint64_t ts);
+/* `stack` and `stack_truncated`, for lines of other types. */
+void encode_line_stack(struct encoder *encoder, struct json *json, const struct stack *stack);
 /* `pid`, `tid`, `comm`, `cgroup`, `unit`, `container` and their `bytes`, for lines of other types. */
 void encode_task(struct encoder *encoder, struct json *json, int32_t pid, int32_t tid,
 		 const struct sample_context *context);

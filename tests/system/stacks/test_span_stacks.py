@@ -1,0 +1,87 @@
+"""A span has the stack of its start."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from call_trees import NO_FRAME_POINTERS, Paused, build, names
+from harness import samples, wait_until
+from harness.metrics import spans
+
+READ = {"name": "read", "start": "syscalls:sys_enter_read", "end": "syscalls:sys_exit_read", "key": "tid",
+        "threshold": 0, "unfinished": True}
+READS = {"events": [READ["start"], READ["end"]], "pairs": [READ], "call_graph": "dwarf"}
+
+
+@pytest.fixture
+def program(sandbox):
+    return build(sandbox.path / "waits", *NO_FRAME_POINTERS, source="waits.c")
+
+
+def own(line, program):
+    return [frame.get("symbol") for frame in line["stack"] if frame.get("dso") == str(program)]
+
+
+def asking(daemon, sandbox, program, *steps, **spec):
+    """Returns once the daemon has read the start of the `read` in the last step."""
+    paused = Paused(sandbox, program, "ask", *steps)
+    daemon.start("s", paused, **READS | spec)
+    paused.step()
+    wait_until(lambda: Path(f"/proc/{paused.process.pid}/syscall").read_text().split()[1:2] == ["0x0"])
+    wait_until(lambda: daemon.status("s")["samples"] >= 2, "the end of one read and the start of the next")
+    return paused
+
+
+def test_off_cpu_shows_where_each_long_wait_began_and_no_samples(daemon, cgroup, sandbox, program):
+    daemon.start("s", cgroup, recipe="off-cpu", call_graph="dwarf")
+    sandbox.run(*cgroup.wrapper, program, "slow=60", "quick=20")
+    lines = daemon.collect("s")
+    waits = [span for span in spans(lines) if "doze" in names(span)]
+    assert [own(span, program) for span in waits] == [
+        ["doze", place, "steps", "main", "_start"] for place in ("slow", "quick")]
+    assert all(span["stack"][0]["dso"] == "[kernel]" and "stack_truncated" not in span for span in waits)
+    assert not [line for line in lines if line["type"] in ("sample", "switch")]
+
+
+@pytest.mark.parametrize("call_graph", ["fp", "dwarf"])
+def test_it_is_the_stack_that_the_sample_of_the_start_has(daemon, cgroup, sandbox, program, call_graph):
+    daemon.start("s", cgroup, recipe="syscall-latency", call_graph=call_graph, stream=True,
+                 pairs=[{"name": "syscall", "threshold": 0}])
+    sandbox.run(*cgroup.wrapper, program, "deep=40", "quick=1", "exec=/bin/true")
+    lines = daemon.collect("s")
+    starts = {(line["tid"], line["ts"]): line for line in samples(lines)}
+    assert {"execve", "clock_nanosleep"} <= {span["labels"]["syscall"] for span in spans(lines)}
+    for span in spans(lines):
+        start = starts[span["tid"], span["start"]]
+        assert (span["stack"], span.get("stack_truncated")) == (start["stack"], start.get("stack_truncated"))
+
+
+@pytest.mark.parametrize("how", ["reload", "kill_worker"])
+def test_it_outlives_the_worker(daemon, sandbox, program, how):
+    paused = asking(daemon, sandbox, program, "deep=100", "ask")
+    getattr(daemon, how)()
+    paused.finish()
+    assert own(spans(daemon.collect("s"))[-1], program) == ["ask"] + ["steps"] * 102 + ["main", "_start"]
+
+
+def test_a_span_that_never_ends_has_it_too(daemon, sandbox, program):
+    asking(daemon, sandbox, program, "ask")
+    [span] = spans(daemon.collect("s"))
+    assert span["unfinished"] and own(span, program) == ["ask", "steps", "main", "_start"]
+
+
+def test_a_long_wait_is_named_after_its_program_is_gone(daemon, sandbox, program):
+    paused = asking(daemon, sandbox, program, "ask")
+    program.unlink()
+    time.sleep(2.2)  # a session keeps a file open for two seconds
+    with daemon.frozen():
+        paused.finish()
+    assert own(spans(daemon.collect("s"))[-1], program) == ["ask", "steps", "main", "_start"]
+
+
+def test_an_event_beside_the_recipe_is_streamed_alone(daemon, program):
+    lines = daemon.client("trace", "--recipe", "off-cpu", "-e", "syscalls:sys_enter_clock_nanosleep", "-g",
+                          "--", "sh", "-c", f"{program} quick=20 >/dev/null").lines
+    assert [line["event"] for line in samples(lines)] == ["syscalls:sys_enter_clock_nanosleep"]
+    assert spans(lines)[-1]["stack"] and not [line for line in lines if line["type"] == "switch"]
