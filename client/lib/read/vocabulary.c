@@ -1,0 +1,226 @@
+#include "client/lib/read/vocabulary.h"
+
+#include "proto/suggest.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+
+/* These bound the memory, whatever the lines are. */
+#define WORDS_MAX 16384
+#define WORD_SIZE_MAX 255
+
+struct vocabulary {
+	const struct picks *picks;
+	const char *const *globs;
+	size_t glob_count;
+	unsigned *unmet_picks, unmet_pick_count;
+	bool *globs_met;
+	size_t unmet_glob_count;
+	bool has_lines; /* of an event */
+	/* The keys of the first line of each event, or of each type without one, are the suggestions. */
+	struct table kinds, events, fields, keys;
+	struct scanner scanner;
+};
+
+struct vocabulary *vocabulary_new(const struct picks *picks, const char *const *globs, size_t glob_count)
+{
+	struct vocabulary *vocabulary = memory_zeroed(sizeof(*vocabulary));
+
+	*vocabulary = (struct vocabulary){
+		.picks = picks, .globs = globs, .glob_count = glob_count, .unmet_glob_count = glob_count
+	};
+	vocabulary->globs_met = memory_zeroed(glob_count + 1);
+	vocabulary->unmet_picks = memory_zeroed(picks_count(picks) * sizeof(unsigned));
+	for (unsigned pick = 0; pick < picks_count(picks); pick++) {
+		const struct term *term = picks_term(picks, pick);
+
+		if (term && term->kind != TERM_OWN && !term->is_optional)
+			vocabulary->unmet_picks[vocabulary->unmet_pick_count++] = pick;
+	}
+	return vocabulary;
+}
+
+void vocabulary_free(struct vocabulary *vocabulary)
+{
+	if (!vocabulary)
+		return;
+	table_release(&vocabulary->kinds);
+	table_release(&vocabulary->events);
+	table_release(&vocabulary->fields);
+	table_release(&vocabulary->keys);
+	scanner_release(&vocabulary->scanner);
+	free(vocabulary->unmet_picks);
+	free(vocabulary->globs_met);
+	free(vocabulary);
+}
+
+bool vocabulary_is_settled(const struct vocabulary *vocabulary)
+{
+	return !vocabulary->unmet_pick_count && !vocabulary->unmet_glob_count;
+}
+
+/* True if it is new. */
+static bool word_add(struct table *words, struct text word)
+{
+	bool added = false;
+
+	if (word.size && word.size <= WORD_SIZE_MAX && words->count < WORDS_MAX)
+		table_add_text(words, word, &added);
+	return added;
+}
+
+void vocabulary_learn_event(struct vocabulary *vocabulary, struct text event)
+{
+	char *name;
+
+	if (!vocabulary->unmet_glob_count || !event.size ||
+	    table_find(&vocabulary->events, event.at, event.size))
+		return;
+	word_add(&vocabulary->events, event);
+	name = memory_check(strndup(event.at, event.size));
+	for (size_t i = 0; i < vocabulary->glob_count; i++) {
+		if (vocabulary->globs_met[i] || fnmatch(vocabulary->globs[i], name, 0) != 0)
+			continue;
+		vocabulary->globs_met[i] = true;
+		vocabulary->unmet_glob_count--;
+	}
+	free(name);
+}
+
+static const struct token *line_parse(struct vocabulary *vocabulary, const struct picker *picker)
+{
+	struct text line = picker_line(picker);
+
+	return scanner_run(&vocabulary->scanner, (struct text){ line.at, line.size - 1 });
+}
+
+static void keys_learn(struct vocabulary *vocabulary, const struct token *root)
+{
+	const struct token *fields = token_member(root, "fields"), *labels = token_member(root, "labels");
+
+	token_for_each(member, root) word_add(fields ? &vocabulary->keys : &vocabulary->fields, member->key);
+	token_for_each(member, fields) word_add(&vocabulary->fields, member->key);
+	token_for_each(member, labels) word_add(&vocabulary->fields, member->key);
+}
+
+static void pick_meet(struct vocabulary *vocabulary, unsigned index)
+{
+	memmove(&vocabulary->unmet_picks[index], &vocabulary->unmet_picks[index + 1],
+		(--vocabulary->unmet_pick_count - index) * sizeof(unsigned));
+}
+
+void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
+{
+	struct text event, type;
+
+	if (vocabulary_is_settled(vocabulary))
+		return;
+	type = picker_type(picker);
+	if (text_is(type, "session")) {
+		/* An event that is traced is no mistake, even if it never happened. */
+		const struct token *events = token_member(line_parse(vocabulary, picker), "events");
+
+		token_for_each(member, events) vocabulary_learn_event(vocabulary, token_string(member));
+		return;
+	}
+	if (text_is(type, "lost") || text_is(type, "end"))
+		return;
+	vocabulary->has_lines = true;
+	event = token_string(picker_value(picker, PICK_EVENT));
+	vocabulary_learn_event(vocabulary, event);
+	for (unsigned i = vocabulary->unmet_pick_count; i--;)
+		if (picker_has(picker, vocabulary->unmet_picks[i]))
+			pick_meet(vocabulary, i);
+	if (vocabulary->unmet_pick_count && word_add(&vocabulary->kinds, event.size ? event : type))
+		keys_learn(vocabulary, line_parse(vocabulary, picker));
+}
+
+static bool pick_is_unmet(const struct vocabulary *vocabulary, unsigned pick)
+{
+	for (unsigned i = 0; i < vocabulary->unmet_pick_count; i++)
+		if (vocabulary->unmet_picks[i] == pick)
+			return true;
+	return false;
+}
+
+static void words_merge(struct table *words, const struct table *others)
+{
+	for (uint32_t id = 1; id <= others->count; id++)
+		word_add(words, table_key(others, id));
+}
+
+void vocabulary_merge(struct vocabulary *vocabulary, const struct vocabulary *other)
+{
+	for (unsigned i = vocabulary->unmet_pick_count; i--;)
+		if (!pick_is_unmet(other, vocabulary->unmet_picks[i]))
+			pick_meet(vocabulary, i);
+	for (size_t i = 0; i < vocabulary->glob_count; i++) {
+		vocabulary->unmet_glob_count -= other->globs_met[i] && !vocabulary->globs_met[i];
+		vocabulary->globs_met[i] |= other->globs_met[i];
+	}
+	words_merge(&vocabulary->events, &other->events);
+	words_merge(&vocabulary->fields, &other->fields);
+	words_merge(&vocabulary->keys, &other->keys);
+	vocabulary->has_lines |= other->has_lines;
+}
+
+static void words_offer(const struct table *words, struct suggestion *suggestion)
+{
+	for (uint32_t id = 1; id <= words->count; id++)
+		suggestion_offer(suggestion, table_key(words, id).at);
+}
+
+/* Where nothing is near, the first few words show what there is. */
+static int word_refuse(const char *what, const struct suggestion *suggestion, const char *prefix,
+		       const struct table *words, struct error *error)
+{
+	char *list = NULL;
+
+	if (suggestion->best[0])
+		return error_set(error, ERROR_PARAMS, "no line has the %s \"%s\"; did you mean \"%s%s\"?",
+				 what, suggestion->typed, prefix, suggestion->best);
+	for (uint32_t id = 1; id <= words->count && id <= 30; id++)
+		memory_append(&list,
+			      memory_format("%s%s", list ? ", " : "; there are ", table_key(words, id).at));
+	error_set(error, ERROR_PARAMS, "no line has the %s \"%s\"%s%s", what, suggestion->typed, list ?: "",
+		  words->count > 30 ? " and more" : "");
+	free(list);
+	return -1;
+}
+
+static int field_refuse(const struct vocabulary *vocabulary, const struct term *term, struct error *error)
+{
+	struct suggestion field = { .typed = term->text }, key = field;
+	struct term own = { 0 };
+	struct error ignored;
+	bool is_own;
+
+	words_offer(&vocabulary->fields, &field);
+	words_offer(&vocabulary->keys, &key);
+	if (!key.best[0] || (field.best[0] && field.distance <= key.distance))
+		return word_refuse("field", &field, "", &vocabulary->fields, error);
+	is_own = term_parse(key.best, &own, &ignored) == 0 && own.kind == TERM_OWN;
+	term_release(&own);
+	return word_refuse("field", &key, is_own ? "" : "line.", &vocabulary->fields, error);
+}
+
+static int event_refuse(const struct vocabulary *vocabulary, const char *glob, struct error *error)
+{
+	struct suggestion suggestion = { .typed = glob };
+
+	words_offer(&vocabulary->events, &suggestion);
+	return word_refuse("event", &suggestion, "", &vocabulary->events, error);
+}
+
+int vocabulary_check(const struct vocabulary *vocabulary, struct error *error)
+{
+	if (!vocabulary->has_lines)
+		return 0;
+	for (size_t i = 0; i < vocabulary->glob_count; i++)
+		if (!vocabulary->globs_met[i])
+			return event_refuse(vocabulary, vocabulary->globs[i], error);
+	if (vocabulary->unmet_pick_count)
+		return field_refuse(vocabulary, picks_term(vocabulary->picks, vocabulary->unmet_picks[0]),
+				    error);
+	return 0;
+}

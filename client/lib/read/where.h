@@ -1,0 +1,16 @@
+/* Decides a condition for stream lines, by the rules of proto/clause.h. */
+#pragma once
+
+#include "client/lib/read/picker.h"
+
+/* Threads may share it. */
+struct where;
+
+/* Adds the values that it needs to `picks`, which must not be used after `where_free`. Fails with
+ * ERROR_PARAMS and a message that begins with "--where". */
+int where_new(const char *text, struct picks *picks, struct where **where, struct error *error);
+void where_free(struct where *where);
+
+bool where_holds(const struct where *where, struct picker *picker);
+/* False if it holds for no line of this event, as `event == syscall:read` does for all other events. */
+bool where_admits_event(const struct where *where, const char *event);
