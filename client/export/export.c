@@ -20,12 +20,15 @@ struct run {
 static bool run_wants(struct run *run, const struct line *line)
 {
 	const struct export *export = run->export;
+	/* A profile treats a span's name as its event. */
+	struct text event = export->format->is_profile && line->type == LINE_SPAN ? line_string(line, "name")
+										  : line->event;
 	bool added, *wanted;
 	uint32_t id;
 
-	if (!export->glob_count || !line->event.at || line->type == LINE_LOST)
+	if (!export->glob_count || !event.at || line->type == LINE_LOST)
 		return true;
-	id = table_add_text(&run->events, line->event, &added);
+	id = table_add_text(&run->events, event, &added);
 	wanted = table_value(&run->events, id);
 	for (size_t i = 0; added && i < export->glob_count; i++)
 		*wanted |= fnmatch(export->globs[i], table_key(&run->events, id).at, 0) == 0;
@@ -75,7 +78,8 @@ static int run_line(struct run *run, struct text text, struct error *error)
 	used = export->format->add(run->state, &line, error);
 	if (used < 0)
 		return -1;
-	export->has_stacks |= used && line.depth;
+	if (export->format->is_profile)
+		profile_count(&export->profile, &line);
 	if (line.event.at || !export->glob_count)
 		export->used += (uint64_t)used;
 	/* A pipe may never end, so a full disk must be noticed on the way. */
@@ -97,12 +101,12 @@ static int run_file(struct run *run, const char *path, struct error *error)
 	return result;
 }
 
-static int run_all(struct run *run, struct error *error)
+static int run_files(struct run *run, const char *const *paths, size_t count, struct error *error)
 {
 	struct export *export = run->export;
 
-	for (size_t i = 0; i < export->path_count && !export->input.interrupted; i++)
-		if (run_file(run, export->paths[i], error) < 0)
+	for (size_t i = 0; i < count && !export->input.interrupted; i++)
+		if (run_file(run, paths[i], error) < 0)
 			return -1;
 	if (export->input.interrupted && export->format->database && input_is_file(&export->input))
 		return error_set(error, ERROR_STATE, "interrupted; %s was not written", export->output.name);
@@ -110,8 +114,48 @@ static int run_all(struct run *run, struct error *error)
 	if (!run->lines)
 		return error_set(error, ERROR_PARSE, "%s is empty, so there is nothing to export",
 				 export->input.name);
-	export->repeats = run->pieces.repeats;
-	export->loss = pieces_describe(&run->pieces);
+	export->repeats += run->pieces.repeats;
+	return 0;
+}
+
+/* The base has pieces of its own, because it may well be an earlier part of the input's session. */
+static int run_base(struct run *run, struct error *error)
+{
+	struct export *export = run->export;
+	char *loss;
+
+	export->profile.has_base = true;
+	export->profile.side = PROFILE_BASE;
+	if (run_files(run, &export->base, 1, error) < 0)
+		return -1;
+	if (export->input.interrupted)
+		return error_set(error, ERROR_STATE, "interrupted in the base; nothing was compared");
+	loss = pieces_describe(&run->pieces);
+	if (loss)
+		export->loss = memory_format("in the base, %s", loss);
+	free(loss);
+	pieces_release(&run->pieces);
+	run->pieces = (struct pieces){ 0 };
+	run->lines = 0;
+	export->profile.side = PROFILE_INPUT;
+	return 0;
+}
+
+static int run_all(struct run *run, struct error *error)
+{
+	struct export *export = run->export;
+	char *loss;
+
+	if ((export->base && run_base(run, error) < 0) ||
+	    run_files(run, (const char *const *)export->paths, export->path_count, error) < 0)
+		return -1;
+	if (export->format->is_profile && profile_choose(&export->profile, error) < 0)
+		return -1;
+	loss = pieces_describe(&run->pieces);
+	if (loss && export->loss)
+		memory_append(&export->loss, memory_format("; in the input, "));
+	if (loss)
+		memory_append(&export->loss, loss);
 	/* The streams that were read may be whole, while further ones were not reached. */
 	if (export->input.interrupted && !export->loss)
 		export->loss = memory_format("the export was interrupted");

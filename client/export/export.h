@@ -9,6 +9,7 @@
 #pragma once
 
 #include "client/export/outfile.h"
+#include "client/export/profile.h"
 #include "client/lib/read/input.h"
 #include "client/lib/read/line.h"
 
@@ -19,22 +20,24 @@ struct export
 	size_t path_count;
 	struct input input;
 	struct outfile output;
-	const char *title; /* or NULL */
-	bool by_period;
-	const char **globs; /* the events to keep; all where there are none */
+	const char *title;	/* or NULL */
+	const char *base;	/* the path of a stream to compare with, or NULL */
+	struct profile profile; /* for the formats that are profiles */
+	const char **globs;	/* the events to keep; all where there are none */
 	size_t glob_count;
 
 	/* Set while it runs. */
 	uint64_t used;	  /* the lines that the format used */
 	uint64_t repeats; /* the lines that came again, and were left out */
 	char *loss;	  /* a sentence on what the input lacks, or NULL; set before `finish` */
-	bool has_stacks;
 };
 
 struct format {
 	const char *name;
-	const char *takes; /* the lines it uses, for messages: "samples" */
-	bool wants_stacks, binary;
+	const char *takes; /* the lines it uses, for messages; NULL for a profile */
+	bool is_profile;   /* it adds up stacks, as `profile` says */
+	bool compares;	   /* it takes a base */
+	bool binary;
 	bool database; /* needs a regular file, and is dropped if reading an input file is interrupted */
 	/* Returns the state that the others take. */
 	void *(*open)(struct export *export);

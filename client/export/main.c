@@ -27,7 +27,9 @@ static const char usage[] =
 	"                       .json, .db or .sqlite.\n"
 	"  -o, --output OUT     the file to write, instead of standard output\n"
 	"  -e, --event GLOB     only these events; repeatable\n"
-	"      --weight WHAT    what folded and svg add up: samples (the default) or period\n"
+	"      --weight WHAT    what a profile adds up: samples, period or duration. By default\n"
+	"                       samples are counted, and spans and system calls weigh their duration.\n"
+	"      --base FILE      an earlier stream: svg and folded show what grew and shrank since\n"
 	"      --title TEXT     the heading of the flame graph\n"
 	"  -h, --help           show this text\n";
 
@@ -49,6 +51,7 @@ static void release(void)
 {
 	input_release(&export.input);
 	outfile_release(&export.output);
+	profile_release(&export.profile);
 	free(export.loss);
 	free(export.globs);
 }
@@ -84,19 +87,29 @@ static void add_globs(char *list)
 	}
 }
 
+static int parse_weight(const char *word, struct error *error)
+{
+	static const char *const words[] = {
+		[WEIGHT_SAMPLES] = "samples", [WEIGHT_PERIOD] = "period", [WEIGHT_DURATION] = "duration"
+	};
+
+	for (enum profile_weight weight = WEIGHT_SAMPLES; weight <= WEIGHT_DURATION; weight++) {
+		export.profile.weight = weight;
+		if (strcmp(word, words[weight]) == 0)
+			return 0;
+	}
+	return error_set(error, ERROR_PARAMS, "--weight is samples, period or duration, not \"%s\"", word);
+}
+
 static int parse_options(int argc, char **argv, const char **format, const char **output, struct error *error)
 {
 	static const struct option options[] = {
-		{ "format", required_argument, NULL, 'f' },
-		{ "output", required_argument, NULL, 'o' },
-		{ "event", required_argument, NULL, 'e' },
-		{ "weight", required_argument, NULL, 'w' },
-		{ "title", required_argument, NULL, 't' },
-		{ "help", no_argument, NULL, 'h' },
-		{ 0 },
+		{ "format", required_argument, NULL, 'f' }, { "output", required_argument, NULL, 'o' },
+		{ "event", required_argument, NULL, 'e' },  { "weight", required_argument, NULL, 'w' },
+		{ "base", required_argument, NULL, 'b' },   { "title", required_argument, NULL, 't' },
+		{ "help", no_argument, NULL, 'h' },	    { 0 },
 	};
 	static char *const standard_input[] = { "-" };
-	const char *weight = "samples";
 
 	for (int option; (option = getopt_long(argc, argv, ":f:o:e:h", options, NULL)) != -1;) {
 		switch (option) {
@@ -110,7 +123,14 @@ static int parse_options(int argc, char **argv, const char **format, const char 
 			add_globs(optarg);
 			break;
 		case 'w':
-			weight = optarg;
+			if (parse_weight(optarg, error) < 0)
+				return -1;
+			break;
+		case 'b':
+			if (export.base)
+				return error_set(error, ERROR_PARAMS,
+						 "there is one --base; join its pieces with cat");
+			export.base = optarg;
 			break;
 		case 't':
 			export.title = optarg;
@@ -126,9 +146,6 @@ static int parse_options(int argc, char **argv, const char **format, const char 
 					 argv[optind - 1]);
 		}
 	}
-	export.by_period = strcmp(weight, "period") == 0;
-	if (!export.by_period && strcmp(weight, "samples") != 0)
-		return error_set(error, ERROR_PARAMS, "--weight is samples or period, not \"%s\"", weight);
 	if (optind == argc && isatty(STDIN_FILENO))
 		return error_set(error, ERROR_PARAMS, "export needs a stream: name a file, or pipe one in");
 	export.paths = optind < argc ? argv + optind : standard_input;
@@ -149,8 +166,24 @@ static int check_input(const char *path, const char *output, struct error *error
 	return 0;
 }
 
+static int check_base(const struct format *format, const char *output, struct error *error)
+{
+	if (!format->compares)
+		return error_set(
+			error, ERROR_PARAMS, "--base is for svg and folded, not for %s%s", format->name,
+			format == &format_pprof ? "; export both streams, and pass one to pprof's -diff_base"
+						: "");
+	for (size_t i = 0; i < export.path_count; i++)
+		if (strcmp(export.base, "-") == 0 && strcmp(export.paths[i], "-") == 0)
+			return error_set(error, ERROR_PARAMS,
+					 "standard input cannot be both the base and the input");
+	return check_input(export.base, output, error);
+}
+
 static int open_files(const struct format *format, const char *output, struct error *error)
 {
+	if (export.base && check_base(format, output, error) < 0)
+		return -1;
 	for (size_t i = 0; i < export.path_count; i++)
 		if (check_input(export.paths[i], output, error) < 0)
 			return -1;
@@ -185,6 +218,30 @@ static int catch_signals(struct error *error)
 	return 0;
 }
 
+static void report_nothing(const char *wanted)
+{
+	text_complain("%s has no %s%s", export.path_count > 1 ? "the input" : export.input.name, wanted,
+		      export.glob_count ? " that match -e" : "");
+}
+
+static void report_profile(const struct profile *profile)
+{
+	static const char *const kinds[] = {
+		[PROFILE_SAMPLES] = "samples", [PROFILE_WAITS] = "spans or system calls"
+	};
+	const struct profile_part *shown = &profile->parts[profile->kind];
+
+	if (!shown->totals[PROFILE_INPUT].count)
+		report_nothing(kinds[profile->kind]);
+	else if (!shown->has_stacks)
+		text_complain("the %s have no stacks; trace with -g to see functions", kinds[profile->kind]);
+	/* pprof has both kinds, and with --weight duration the user has picked one. */
+	if (profile->parts[!profile->kind].subjects.count && profile->weight != WEIGHT_DURATION &&
+	    export.format != &format_pprof)
+		text_complain("samples and waits make no sum, so the %s are left out; --weight %s shows them",
+			      kinds[!profile->kind], profile->kind == PROFILE_WAITS ? "samples" : "duration");
+}
+
 static void report(const struct format *format)
 {
 	unsigned long long number = export.input.number;
@@ -197,11 +254,10 @@ static void report(const struct format *format)
 			      (unsigned long long)export.repeats, export.repeats == 1 ? " is" : "s are");
 	if (export.loss)
 		text_complain("the stream is incomplete: %s", export.loss);
-	if (!export.used)
-		text_complain("%s has no %s%s", export.path_count > 1 ? "the input" : export.input.name,
-			      format->takes, export.glob_count ? " that match -e" : "");
-	else if (format->wants_stacks && !export.has_stacks)
-		text_complain("the samples have no stacks; trace with -g to see functions");
+	if (format->is_profile)
+		report_profile(&export.profile);
+	else if (!export.used)
+		report_nothing(format->takes);
 }
 
 static int run(int argc, char **argv, struct error *error)

@@ -324,17 +324,13 @@ static void chrome_span(struct chrome *chrome, const struct line *line)
 			    (uint64_t)line_integer(line, "duration", 0));
 }
 
-/* Returns false for any line but a system call with a duration. That of `syscall:exited` is a process's age.
- */
+/* Returns false for any line but a system call with a duration. */
 static bool chrome_system_call(struct chrome *chrome, const struct line *line)
 {
-	const size_t prefix = strlen("syscall:");
 	struct thread *thread;
 	uint64_t duration;
 
-	if (line->event.size < prefix || memcmp(line->event.at, "syscall:", prefix) != 0 ||
-	    text_is(line->event, "syscall:exited") ||
-	    !token_integer(token_member(line->fields, "duration"), &duration) || duration > line->ts)
+	if (!line_call_duration(line, &duration) || duration > line->ts)
 		return false;
 	thread = chrome_thread(chrome, line);
 	/* Slices on one track must nest, and a call that sleeps begins in one time slice and ends in another.

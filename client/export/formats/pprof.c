@@ -18,6 +18,7 @@ enum profile_field {
 	PROFILE_PERIOD_TYPE = 11,
 	PROFILE_PERIOD = 12,
 	PROFILE_COMMENT = 13,
+	PROFILE_DEFAULT_SAMPLE_TYPE = 14,
 };
 
 /* An encoded message. */
@@ -26,17 +27,21 @@ struct message {
 	size_t size, capacity;
 };
 
-struct weights {
-	uint64_t samples, period;
+/* One of the values that each sample has. Samples and waits have theirs apart, and 0 in the others. */
+struct column {
+	enum profile_kind kind;
+	bool is_amount;
+	struct text type;
+	const char *unit;
 };
 
 /* Each table's key is the encoded message without its id or its weights, so equal ones are stored once. */
 struct pprof {
 	struct export *export;
-	struct table strings, mappings, functions, locations, samples, events;
+	struct table strings, mappings, functions, locations, samples;
 	struct message sample, path, part, inner;
-	struct weights total;
-	bool lacks_period; /* a clock's sample does not say how much time it stands for */
+	struct column columns[2 * PROFILE_KINDS];
+	size_t column_count;
 	uint32_t program; /* the mapping that is written first, which pprof takes for the profile's subject */
 	uint64_t first_time, first_ts, last_ts, duration; /* `duration` is that of earlier sessions */
 };
@@ -95,7 +100,7 @@ static void *pprof_open(struct export *export)
 	struct pprof *pprof = memory_zeroed(sizeof(*pprof));
 
 	pprof->export = export;
-	pprof->samples.value_size = sizeof(struct weights);
+	pprof->samples.value_size = sizeof(struct weight[PROFILE_KINDS]);
 	pprof_string(pprof, text_of("")); /* must have the index 0 */
 	return pprof;
 }
@@ -161,9 +166,9 @@ static void pprof_note_time(struct pprof *pprof, const struct line *line)
 	if (line->type == LINE_SESSION) {
 		pprof->duration += pprof->last_ts - pprof->first_ts;
 		pprof->first_ts = pprof->last_ts = 0;
-	} else if (line->type == LINE_SAMPLE && line->ts) {
+	} else if ((line->type == LINE_SAMPLE || line->type == LINE_SPAN) && line->ts) {
 		/* Pieces may come in any order. */
-		if (!pprof->total.samples || (!pprof->duration && line->ts < pprof->first_ts))
+		if (!pprof->first_time || (!pprof->duration && line->ts < pprof->first_ts))
 			pprof->first_time = wall_time_ns(line_string(line, "time"));
 		if (!pprof->first_ts || line->ts < pprof->first_ts)
 			pprof->first_ts = line->ts;
@@ -175,11 +180,12 @@ static void pprof_note_time(struct pprof *pprof, const struct line *line)
 static int pprof_add(void *state, const struct line *line, struct error *error)
 {
 	struct pprof *pprof = state;
-	struct weights *weights;
+	struct profile_item item;
+	struct weight *weights;
 
 	(void)error;
 	pprof_note_time(pprof, line);
-	if (line->type != LINE_SAMPLE)
+	if (!profile_item_read(line, &item))
 		return 0;
 	for (size_t i = 0; i < line->depth; i++)
 		message_varint(&pprof->path, pprof_location(pprof, &line->stack[i]));
@@ -189,34 +195,75 @@ static int pprof_add(void *state, const struct line *line, struct error *error)
 		message_varint(&pprof->path,
 			       pprof_location(pprof, &(struct frame){ .symbol = text_of("[truncated]") }));
 	message_nest(&pprof->sample, 1, &pprof->path);
-	pprof_label(pprof, "event", line->event, 0);
+	pprof_label(pprof, "event", item.subject, 0);
 	pprof_label(pprof, "comm", line->comm, 0);
 	pprof_label(pprof, "unit", line_string(line, "unit"), 0);
 	pprof_label(pprof, "pid", (struct text){ 0 }, line->pid);
 	pprof_label(pprof, "tid", (struct text){ 0 }, line->tid);
-	table_add_text(&pprof->events, line->event, NULL);
 
 	weights = table_value(&pprof->samples, message_intern(&pprof->sample, &pprof->samples));
-	weights->samples++;
-	weights->period += line->period ?: 1;
-	pprof->lacks_period |= !line->period && event_is_clock(line->event);
-	pprof->total.samples++;
-	pprof->total.period += line->period ?: 1;
+	weight_add(&weights[item.kind], item.weight);
 	return 1;
 }
 
-/* The periods of different events have no common unit. */
-static bool pprof_has_periods(const struct pprof *pprof)
+static void pprof_choose_columns(struct pprof *pprof)
 {
-	return pprof->events.count == 1 && !pprof->lacks_period;
+	const struct profile_part *parts = pprof->export->profile.parts, *samples = &parts[PROFILE_SAMPLES];
+	struct column *column = pprof->columns;
+
+	if (samples->subjects.count || !parts[PROFILE_WAITS].subjects.count)
+		*column++ = (struct column){ PROFILE_SAMPLES, false, text_of("samples"), "count" };
+	/* The periods of different events have no common unit. */
+	if (samples->subjects.count == 1 && !samples->lacks_period && !samples->overflows) {
+		struct text event = table_key(&samples->subjects, 1);
+
+		*column++ = event_is_clock(event)
+				    ? (struct column){ PROFILE_SAMPLES, true, text_of("cpu"), "nanoseconds" }
+				    : (struct column){ PROFILE_SAMPLES, true, event, "count" };
+	}
+	if (parts[PROFILE_WAITS].subjects.count)
+		*column++ = (struct column){ PROFILE_WAITS, false, text_of("waits"), "count" };
+	if (parts[PROFILE_WAITS].subjects.count && !parts[PROFILE_WAITS].overflows)
+		*column++ = (struct column){ PROFILE_WAITS, true, text_of("duration"), "nanoseconds" };
+	pprof->column_count = (size_t)(column - pprof->columns);
 }
 
-static void pprof_value_type(struct pprof *pprof, struct message *out, unsigned field, struct text type,
-			     const char *unit)
+static void pprof_value_type(struct pprof *pprof, struct message *out, unsigned field,
+			     const struct column *column)
 {
-	message_integer(&pprof->part, 1, pprof_string(pprof, type));
-	message_integer(&pprof->part, 2, pprof_string(pprof, text_of(unit)));
+	message_integer(&pprof->part, 1, pprof_string(pprof, column->type));
+	message_integer(&pprof->part, 2, pprof_string(pprof, text_of(column->unit)));
 	message_nest(out, field, &pprof->part);
+}
+
+/* pprof opens with an amount if there is one, unless the user asked for counts. */
+static void pprof_encode_columns(struct pprof *pprof, struct message *out)
+{
+	const struct profile *profile = &pprof->export->profile;
+	const struct weight *total = &profile->parts[PROFILE_SAMPLES].totals[PROFILE_INPUT];
+	const struct column *shown = pprof->columns;
+
+	pprof_choose_columns(pprof);
+	for (const struct column *column = shown; column < pprof->columns + pprof->column_count; column++) {
+		pprof_value_type(pprof, out, PROFILE_SAMPLE_TYPE, column);
+		if (column->kind == profile->kind &&
+		    (!column->is_amount || profile->weight != WEIGHT_SAMPLES))
+			shown = column;
+		if (column->kind == PROFILE_SAMPLES && column->is_amount) {
+			pprof_value_type(pprof, out, PROFILE_PERIOD_TYPE, column);
+			message_integer(out, PROFILE_PERIOD, total->amount / total->count);
+		}
+	}
+	message_integer(out, PROFILE_DEFAULT_SAMPLE_TYPE, pprof_string(pprof, shown->type));
+}
+
+static void pprof_encode_values(struct pprof *pprof, const struct weight weights[PROFILE_KINDS])
+{
+	for (const struct column *column = pprof->columns; column < pprof->columns + pprof->column_count;
+	     column++)
+		message_integer(&pprof->part, 2,
+				column->is_amount ? weights[column->kind].amount
+						  : weights[column->kind].count);
 }
 
 static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigned field,
@@ -227,15 +274,11 @@ static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigne
 	for (uint32_t i = 0; i < table->count; i++) {
 		uint32_t id = (skipped + i) % table->count + 1;
 		struct text key = table_key(table, id);
-		const struct weights *weights = table_value(table, id);
 
-		if (field != PROFILE_SAMPLE) {
+		if (field == PROFILE_SAMPLE)
+			pprof_encode_values(pprof, table_value(table, id));
+		else
 			message_integer(&pprof->part, 1, id);
-		} else {
-			message_integer(&pprof->part, 2, weights->samples);
-			if (pprof_has_periods(pprof))
-				message_integer(&pprof->part, 2, weights->period);
-		}
 		message_append(&pprof->part, key.at, key.size);
 		message_nest(out, field, &pprof->part);
 	}
@@ -243,16 +286,7 @@ static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigne
 
 static void pprof_encode(struct pprof *pprof, struct message *out)
 {
-	pprof_value_type(pprof, out, PROFILE_SAMPLE_TYPE, text_of("samples"), "count");
-	if (pprof_has_periods(pprof)) {
-		struct text event = table_key(&pprof->events, 1);
-		struct text type = event_is_clock(event) ? text_of("cpu") : event;
-		const char *unit = event_is_clock(event) ? "nanoseconds" : "count";
-
-		pprof_value_type(pprof, out, PROFILE_SAMPLE_TYPE, type, unit);
-		pprof_value_type(pprof, out, PROFILE_PERIOD_TYPE, type, unit);
-		message_integer(out, PROFILE_PERIOD, pprof->total.period / pprof->total.samples);
-	}
+	pprof_encode_columns(pprof, out);
 	message_integer(out, PROFILE_TIME, pprof->first_time);
 	message_integer(out, PROFILE_DURATION, pprof->duration + pprof->last_ts - pprof->first_ts);
 	if (pprof->export->loss)
@@ -306,7 +340,6 @@ static void pprof_free(void *state)
 	table_release(&pprof->functions);
 	table_release(&pprof->locations);
 	table_release(&pprof->samples);
-	table_release(&pprof->events);
 	free(pprof->sample.bytes);
 	free(pprof->path.bytes);
 	free(pprof->part.bytes);
@@ -316,9 +349,8 @@ static void pprof_free(void *state)
 
 const struct format format_pprof = {
 	.name = "pprof",
-	.takes = "samples",
 	.binary = true,
-	.wants_stacks = true,
+	.is_profile = true,
 	.open = pprof_open,
 	.add = pprof_add,
 	.finish = pprof_finish,

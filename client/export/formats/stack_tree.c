@@ -1,14 +1,17 @@
 #include "client/export/formats/stack_tree.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 /* The root has the id 0 and is not in the table. */
 struct node_key {
-	uint32_t parent, name, kind;
+	uint32_t parent, name;
+	uint16_t kind, profile_kind;
 };
 
 struct node_value {
-	uint64_t total, self;
+	struct weight self[PROFILE_SIDES];
+	uint64_t width, total[PROFILE_SIDES];
 	uint32_t first_child; /* its place in the order, counted from 1 */
 };
 
@@ -28,42 +31,39 @@ void *stack_tree_open(struct export *export)
 	return tree;
 }
 
-static uint32_t profile_descend(struct stack_tree *tree, uint32_t parent, struct text name,
-				enum node_kind kind, uint64_t weight)
+static uint32_t tree_descend(struct stack_tree *tree, uint32_t parent, struct text name, enum node_kind kind,
+			     const struct profile_item *item)
 {
-	struct node_key key = { parent, 0, kind };
-	uint32_t id;
+	struct node_key key = { parent, 0, (uint16_t)kind, (uint16_t)item->kind };
 
 	key.name = table_add_text(&tree->names, name.size ? name : text_of("[unknown]"), NULL);
-	id = table_add(&tree->nodes, &key, sizeof(key), NULL);
-	((struct node_value *)table_value(&tree->nodes, id))->total += weight;
-	return id;
+	return table_add(&tree->nodes, &key, sizeof(key), NULL);
 }
 
 int stack_tree_add(void *state, const struct line *line, struct error *error)
 {
 	struct stack_tree *tree = state;
-	uint64_t weight = tree->export->by_period && line->period ? line->period : 1;
+	struct profile_item item;
+	struct node_value *leaf;
 	uint32_t id;
 
-	if (line->type != LINE_SAMPLE)
+	(void)error;
+	if (!profile_item_read(line, &item))
 		return 0;
-	if (__builtin_add_overflow(tree->total, weight, &tree->total))
-		return error_set(error, ERROR_LIMIT,
-				 "the periods add up to more than 2^64; use --weight samples");
-	id = profile_descend(tree, 0, line->event, NODE_LABEL, weight);
-	id = profile_descend(tree, id, line->comm, NODE_LABEL, weight);
+	id = tree_descend(tree, 0, item.subject, NODE_LABEL, &item);
+	id = tree_descend(tree, id, line->comm, NODE_LABEL, &item);
 	if (line->stack_truncated)
-		id = profile_descend(tree, id, text_of("[truncated]"), NODE_LABEL, weight);
+		id = tree_descend(tree, id, text_of("[truncated]"), NODE_LABEL, &item);
 	for (size_t i = line->depth; i--;) {
 		const struct frame *frame = &line->stack[i];
 		enum node_kind kind = frame->symbol.size ? NODE_USER : NODE_UNKNOWN;
 		char scratch[FRAME_SCRATCH];
 
-		id = profile_descend(tree, id, frame_name(frame, scratch),
-				     frame_in_kernel(frame) ? NODE_KERNEL : kind, weight);
+		id = tree_descend(tree, id, frame_name(frame, scratch),
+				  frame_in_kernel(frame) ? NODE_KERNEL : kind, &item);
 	}
-	((struct node_value *)table_value(&tree->nodes, id))->self += weight;
+	leaf = table_value(&tree->nodes, id);
+	weight_add(&leaf->self[tree->export->profile.side], item.weight);
 	return 1;
 }
 
@@ -80,22 +80,52 @@ static int order_compare(const void *left, const void *right)
 	return sign ?: (int)a->key.kind - (int)b->key.kind;
 }
 
-static void profile_sort(struct stack_tree *tree)
+/* Lists the nodes that have some width, and adds up their weights. A node is newer than its parent, so going
+ * backwards finishes each before its parent. */
+static uint32_t tree_weigh(struct stack_tree *tree, struct order *order)
+{
+	const struct profile *profile = &tree->export->profile;
+	struct node_value root = { 0 };
+	uint32_t count = 0;
+
+	for (uint32_t id = tree->nodes.count; id; id--) {
+		struct node_value *value = table_value(&tree->nodes, id), *parent;
+		uint64_t heavier = 0;
+		struct node_key key;
+
+		memcpy(&key, table_key(&tree->nodes, id).at, sizeof(key));
+		if (key.profile_kind != profile->kind)
+			continue;
+		parent = key.parent ? table_value(&tree->nodes, key.parent) : &root;
+		for (enum profile_side side = 0; side < PROFILE_SIDES; side++) {
+			uint64_t self = profile_weigh(profile, value->self[side]);
+
+			value->total[side] += self;
+			parent->total[side] += value->total[side];
+			heavier = MAX(heavier, self);
+		}
+		value->width += heavier;
+		parent->width += value->width;
+		if (value->width)
+			order[count++] = (struct order){ key, table_key(&tree->names, key.name), value };
+	}
+	tree->root = (struct node){ .name = text_of("all"), .width = root.width };
+	memcpy(tree->root.total, root.total, sizeof(root.total));
+	return count;
+}
+
+static void tree_sort(struct stack_tree *tree)
 {
 	const struct table *nodes = &tree->nodes;
 	/* The entry behind the last has no node's parent, and so ends every run of siblings. */
 	struct order *order = memory_zeroed(((size_t)nodes->count + 1) * sizeof(*order));
+	uint32_t count = tree_weigh(tree, order);
 
-	for (uint32_t i = 0; i < nodes->count; i++) {
-		memcpy(&order[i].key, table_key(nodes, i + 1).at, sizeof(order[i].key));
-		order[i].name = table_key(&tree->names, order[i].key.name);
-		order[i].value = table_value(nodes, i + 1);
-	}
-	qsort(order, nodes->count, sizeof(*order), order_compare);
-	order[nodes->count].key.parent = UINT32_MAX;
-	for (uint32_t i = nodes->count; i && order[i - 1].key.parent; i--)
+	qsort(order, count, sizeof(*order), order_compare);
+	order[count].key.parent = UINT32_MAX;
+	for (uint32_t i = count; i && order[i - 1].key.parent; i--)
 		((struct node_value *)table_value(nodes, order[i - 1].key.parent))->first_child = i;
-	if (nodes->count && order[1].key.parent)
+	if (count && order[1].key.parent)
 		tree->event = order[0].name;
 	tree->order = order;
 }
@@ -112,7 +142,7 @@ void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const
 	size_t depth = 1, capacity = 0;
 
 	if (!tree->order)
-		profile_sort(tree);
+		tree_sort(tree);
 	memory_reserve(levels, capacity, depth);
 	levels[0].next = tree->order + (tree->event.at != NULL);
 	levels[0].parent = tree->event.at ? levels[0].next->key.parent : 0;
@@ -125,9 +155,12 @@ void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const
 			depth--;
 			continue;
 		}
-		node = (struct node){ at->name,	    at->key.kind,     depth - 1,
-				      level->start, at->value->total, at->value->self };
-		level->start += node.total;
+		node = (struct node){ at->name, at->key.kind, depth - 1, level->start, at->value->width };
+		for (enum profile_side side = 0; side < PROFILE_SIDES; side++) {
+			node.total[side] = at->value->total[side];
+			node.self[side] = profile_weigh(&tree->export->profile, at->value->self[side]);
+		}
+		level->start += node.width;
 		visit(context, &node);
 		if (!at->value->first_child)
 			continue;

@@ -1,7 +1,7 @@
-/* Samples added up by their stacks, as a tree: for the folded and the flame graph formats.
+/* Samples or waits added up by their stacks, as a tree: for the folded and the flame graph formats.
  *
- * Below the root come the events if there are several, since their counts do not add up to anything; then the
- * tasks' names; then the frames, outermost first. */
+ * Below the root come the events or the spans' names if there are several; then the tasks'
+ * names; then the frames, outermost first. */
 #pragma once
 
 #include "client/export/export.h"
@@ -18,15 +18,18 @@ struct node {
 	struct text name;
 	enum node_kind kind;
 	size_t depth;	/* 0 for the root's children */
-	uint64_t start; /* the weight of everything to its left */
-	uint64_t total, self;
+	uint64_t start; /* the width of everything to its left */
+	/* Its total. With a base, each stack is as wide as on its heavier side, so one that vanished has
+	 * room. */
+	uint64_t width;
+	uint64_t total[PROFILE_SIDES], self[PROFILE_SIDES];
 };
 
 struct stack_tree {
 	struct export *export;
 	struct table names, nodes;
-	uint64_t total;
-	/* Both are set by stack_tree_walk. */
+	/* These are set by stack_tree_walk. */
+	struct node root;
 	struct text event; /* absent unless there is exactly one */
 	struct order *order;
 };
@@ -36,6 +39,7 @@ void *stack_tree_open(struct export *export);
 int stack_tree_add(void *state, const struct line *line, struct error *error);
 void stack_tree_free(void *state);
 
-/* Visits each node but the root before its children, and those by name. No sample may be added afterwards. */
+/* Visits each node of some width but the root, before its children, and those by name. It shows what
+ * `profile_choose` chose, and no line may be added afterwards. */
 void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const struct node *node),
 		     void *context);

@@ -248,6 +248,20 @@ struct text frame_name(const struct frame *frame, char scratch[FRAME_SCRATCH])
 	return (struct text){ scratch, file.size + 2 };
 }
 
+bool line_is_call(const struct line *line)
+{
+	const size_t prefix = strlen("syscall:");
+
+	return line->type == LINE_SAMPLE && line->event.size >= prefix &&
+	       memcmp(line->event.at, "syscall:", prefix) == 0;
+}
+
+bool line_call_duration(const struct line *line, uint64_t *duration)
+{
+	return line_is_call(line) && !text_is(line->event, "syscall:exited") &&
+	       token_integer(token_member(line->fields, "duration"), duration);
+}
+
 bool event_is_clock(struct text event)
 {
 	/* Modifiers and terms may follow the name. */

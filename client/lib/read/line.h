@@ -93,5 +93,10 @@ struct text path_basename(struct text path);
 #define FRAME_SCRATCH 260
 struct text frame_name(const struct frame *frame, char scratch[FRAME_SCRATCH]);
 
+/* Whether it is a sample of a `syscall:` event. */
+bool line_is_call(const struct line *line);
+/* False for any line but a system call with a duration. That of `syscall:exited` is a process's age. */
+bool line_call_duration(const struct line *line, uint64_t *duration);
+
 /* Whether the event's period is in nanoseconds. */
 bool event_is_clock(struct text event);

@@ -174,7 +174,7 @@ def test_interrupted_export_of_a_file_writes_no_partial_database(sandbox, client
     (["--format", "png", "in"], 2, 'no format "png"'),
     (["--format", "sqlite", "in"], 2, "name one with -o"),
     (["--format", "svg", "-o", "in", "in"], 2, "is the input"),
-    (["--format", "svg", "--weight", "kg", "in"], 2, "samples or period"),
+    (["--format", "svg", "--weight", "kg", "in"], 2, "samples, period or duration"),
     (["--format", "svg", "-o", "in", "/dev/null", "in"], 2, "is the input"),
     (["--format", "svg", "missing"], 1, "cannot read missing: No such file"),
     (["--format", "svg", "."], 1, "Is a directory"),

@@ -8,19 +8,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import need_tool
 from harness.browser import Browser
-from harness.exports import HOSTILE, export, sample
+from harness.exports import HOSTILE, SVG, export, folded, pprof, sample
 
-SVG = "{http://www.w3.org/2000/svg}"
 SHOWN = "a;b <script>&amp;]]>\"'\\ \\x1b[2J\\n\\x00\\u202e\uffff é😀"
 LOST = {"type": "lost", "where": "kernel", "count": 3}
 TREE = [sample("main", "parse", "lex")] * 2 + [sample("main", "parse")]
 TREE += [sample("main", "run", "sys_read")] * 5
-
-
-def folded(sandbox, lines, *options):
-    return export(sandbox, "folded", lines, *options).path.read_text().split("\n")[:-1]
 
 
 def test_folded_counts_every_random_stack(sandbox):
@@ -106,11 +100,6 @@ def test_browser_hovers_zooms_and_searches(sandbox):
     assert browser.evaluate(box("a;b") + ".nextSibling.textContent").startswith("a;b <script>&amp;]]>")
     browser.keys(["Escape"])
     assert text("matched") == "" and width("run") > 0
-
-
-def pprof(sandbox, path, *options):
-    return sandbox.run(need_tool("go"), "tool", "pprof", *options, path,
-                       env={"HOME": str(sandbox.path), "TZ": "UTC"})
 
 
 def test_pprof_reads_times_stacks_labels_and_loss(sandbox):

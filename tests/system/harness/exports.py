@@ -1,12 +1,14 @@
 """Made-up streams for the exports, and a way to run one."""
 
 import json
+from xml.etree import ElementTree
 
-from .environment import BUILD, unavailable
+from .environment import BUILD, need_tool, unavailable
 
 SESSION = {"type": "session", "version": 1, "name": "s", "id": "00000000000000a1", "host": "db1",
            "boot_id": "b1"}
 END = {"type": "end", "reason": "stopped"}
+SVG = "{http://www.w3.org/2000/svg}"
 KERNEL_BASE = 0xFFFFFFFF81000000
 HOSTILE = "a;b <script>&amp;]]>\"'\\ \x1b[2J\n\x00\u202e\uffff é😀"
 
@@ -23,6 +25,11 @@ def sample(*names, **keys):
     line = {"type": "sample", "ts": 1000, "event": "cpu-clock", "cpu": 0, "pid": 7, "tid": 7, "comm": "app"}
     stack = {"stack": [frame(name, index) for index, name in enumerate(names)][::-1]} if names else {}
     return line | stack | keys
+
+
+def span(duration, *names, **keys):
+    line = {key: value for key, value in sample(*names).items() if key not in ("event", "cpu")}
+    return line | {"type": "span", "name": "off-cpu", "start": 0, "duration": duration} | keys
 
 
 def branch(kind, source, target, **keys):
@@ -58,3 +65,20 @@ def export(sandbox, form, lines, *options, **run):
     result = sandbox.client("export", "--format", form, "-o", path, *options, input=data, **run)
     result.path = path
     return result
+
+
+def folded(sandbox, lines, *options):
+    return export(sandbox, "folded", lines, *options).path.read_text().split("\n")[:-1]
+
+
+def pprof(sandbox, path, *options):
+    return sandbox.run(need_tool("go"), "tool", "pprof", *options, path,
+                       env={"HOME": str(sandbox.path), "TZ": "UTC"})
+
+
+def boxes(path):
+    """The frames of a flame graph by their titles."""
+    return {frame.find(SVG + "title").text: {"width": float(frame.find(SVG + "rect").get("width")),
+                                             "fill": frame.find(SVG + "rect").get("fill"),
+                                             "weight": int(frame.get("data-at").split()[1])}
+            for frame in ElementTree.parse(path).iterfind(f".//{SVG}g/{SVG}g")}

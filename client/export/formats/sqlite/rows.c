@@ -264,15 +264,21 @@ static uint32_t writer_sample_row(struct writer *writer, const struct line *line
 	return event;
 }
 
-static void writer_sample(struct writer *writer, const struct line *line)
+/* The call path of the line's stack, or 0. */
+static uint64_t writer_stack_path(struct writer *writer, const struct line *line)
 {
 	uint64_t path = line->depth ? PATH_ROOT : 0;
-	uint32_t event;
 
 	for (size_t i = line->depth; i--;)
 		path = writer_path(writer, path, &line->stack[i],
 				   writer_place(writer, &line->stack[i]).symbol);
-	event = writer_sample_row(writer, line, path);
+	return path;
+}
+
+static void writer_sample(struct writer *writer, const struct line *line)
+{
+	uint32_t event = writer_sample_row(writer, line, writer_stack_path(writer, line));
+
 	database_insert(&writer->database, TABLE_SAMPLE_DETAILS, cell_integer(writer->samples),
 			cell_integer(writer->session), cell_member(line, "seq"), cell_string(line, "time"),
 			cell_string(line, "unit"), cell_string(line, "cgroup"),
@@ -326,7 +332,9 @@ static void writer_copy(struct writer *writer, const struct line *line)
 		database_insert(database, TABLE_SPANS, null, session, name, cell_member(line, "start"), time,
 				cell_member(line, "duration"), cell_member(line, "pid"),
 				cell_member(line, "tid"), cell_text(line->comm), unit,
-				cell_member(line, "labels"), cell_member(line, "unfinished"));
+				cell_member(line, "labels"), cell_member(line, "unfinished"),
+				cell_integer(writer_stack_path(writer, line)),
+				cell_integer(line->stack_truncated));
 	else if (line->type == LINE_COUNTER)
 		database_insert(database, TABLE_COUNTERS, null, session, cell_text(line->event), time,
 				cell_member(line, "interval"), cell_member(line, "value"),

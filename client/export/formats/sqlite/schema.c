@@ -66,7 +66,8 @@ const struct table_schema schema_tables[TABLE_COUNT] = {
 		"(message TEXT)" },
 	[TABLE_SPANS] = { "spans",
 		KEY "session_id INT, name TEXT, start INT, time INT, duration INT, pid INT, tid INT, "
-		"comm TEXT, unit TEXT, labels TEXT, unfinished INT)" },
+		"comm TEXT, unit TEXT, labels TEXT, unfinished INT, call_path_id INT, "
+		"stack_truncated INT)" },
 	[TABLE_COUNTERS] = { "counters",
 		KEY "session_id INT, event TEXT, time INT, interval INT, value, total, raw, enabled INT, "
 		"running INT, scaled INT, unit TEXT)" },
