@@ -2,10 +2,8 @@
 
 #include "elf/debug_file.h"
 #include "elf/elf_open.h"
-#include "host/keeper_client.h"
 
 #include <elfutils/libdwelf.h>
-#include <endian.h>
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
@@ -20,25 +18,6 @@ struct debug_info {
 	Dwarf *dwarf;
 };
 
-/* What a section takes in memory, packed and unpacked. */
-static uint64_t section_bytes(int fd, Elf_Scn *section, const GElf_Shdr *header, const char *name)
-{
-	uint64_t unpacked = 0;
-	GElf_Chdr packed;
-
-	if (header->sh_size > DEBUG_BYTES_MAX)
-		return DEBUG_BYTES_MAX + 1;
-	if (header->sh_flags & SHF_COMPRESSED)
-		unpacked = gelf_getchdr(section, &packed) ? packed.ch_size : 0;
-	/* The older form begins with "ZLIB" and the size. With both forms at once, the size cannot be seen.
-	 */
-	if (strstr(name, "zdebug"))
-		unpacked = !unpacked && pread(fd, &unpacked, 8, (off_t)(header->sh_offset + 4)) == 8
-				   ? be64toh(unpacked)
-				   : DEBUG_BYTES_MAX;
-	return header->sh_size + MIN(unpacked, DEBUG_BYTES_MAX);
-}
-
 /* `*bytes` adds up the memory of all files. */
 static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
 {
@@ -52,7 +31,8 @@ static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
 		if (header.sh_type == SHT_NOBITS || (!strstr(name, "debug") && !strstr(name, "gdb_index")))
 			continue;
 		present |= strstr(name, "debug_info") || strstr(name, "debug_str");
-		*bytes += section_bytes(fd, section, &header, name);
+		*bytes += MIN(header.sh_size, DEBUG_BYTES_MAX + 1) +
+			  MIN(section_unpacked_size(info->elf, fd, &header, name), DEBUG_BYTES_MAX);
 	}
 	if (*bytes > DEBUG_BYTES_MAX)
 		return -EFBIG;
@@ -68,28 +48,20 @@ static void debug_info_close(struct debug_info *info)
 	elf_end(info->elf);
 }
 
-/* dwz moves what several files have in common to one more file. Left to itself, libdw would open whatever
- * path the untrusted file names, even a pipe. */
-static int shared_info_open(Dwarf *dwarf, struct debug_info *shared, uint64_t *bytes)
+/* Left to itself, libdw would open whatever path the untrusted file names for dwz's file, even a pipe. */
+static int shared_info_open(int own_fd, Dwarf *dwarf, struct debug_info *shared, uint64_t *bytes)
 {
-	const void *id, *found_id;
 	const char *path;
-	char by_id[PATH_MAX];
-	ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id);
-	int fd = -ENOENT, result;
+	const void *id;
+	int fd, result;
 
-	if (size <= 0)
-		return size ? -EBADMSG : 0;
-	if (path[0] == '/')
-		fd = keeper_open_elf(path);
-	if (fd < 0 && debug_file_path(by_id, 0, (struct bytes){ id, (size_t)size }, "", NULL))
-		fd = keeper_open_elf(by_id);
+	if (dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id) == 0)
+		return 0;
+	fd = debug_file_search_shared(own_fd, &(int32_t){ 0 }, 1);
 	if (fd < 0)
 		return -ENOENT;
 	result = debug_info_open(fd, shared, bytes);
-	if (!result && (dwelf_elf_gnu_build_id(shared->elf, &found_id) != size ||
-			memcmp(id, found_id, (size_t)size) != 0 ||
-			dwelf_dwarf_gnu_debugaltlink(shared->dwarf, &path, &id) != 0))
+	if (!result && dwelf_dwarf_gnu_debugaltlink(shared->dwarf, &path, &id) != 0)
 		result = -ENOENT;
 	if (!result)
 		dwarf_setalt(dwarf, shared->dwarf);
@@ -109,7 +81,7 @@ int debug_info_read(int fd, int (*reader)(Dwarf *dwarf, void *context), void *co
 	pthread_mutex_lock(&lock);
 	result = debug_info_open(fd, &own, &bytes);
 	if (!result)
-		result = shared_info_open(own.dwarf, &shared, &bytes);
+		result = shared_info_open(fd, own.dwarf, &shared, &bytes);
 	if (!result)
 		result = reader(own.dwarf, context);
 	debug_info_close(&own);

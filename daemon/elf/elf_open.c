@@ -1,7 +1,9 @@
 #include "elf/elf_open.h"
 
+#include <endian.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <string.h>
 #include <unistd.h>
 
 #define NAMES_BYTES_MAX (1U << 20)
@@ -72,4 +74,38 @@ Elf_Scn *sections_find(Elf *elf, GElf_Word type)
 		if (header.sh_type == type)
 			return section;
 	return NULL;
+}
+
+Elf_Scn *sections_named(Elf *elf, const char *name, GElf_Shdr *header)
+{
+	Elf_Scn *section = NULL;
+	const char *found;
+
+	while ((found = sections_next(elf, &section, header)))
+		if (strcmp(found, name) == 0)
+			return section;
+	return NULL;
+}
+
+/* gelf_getchdr would read the whole section. */
+uint64_t section_unpacked_size(Elf *elf, int fd, const GElf_Shdr *header, const char *name)
+{
+	bool flagged = header->sh_flags & SHF_COMPRESSED, older = strstr(name, "zdebug");
+	union {
+		Elf32_Chdr narrow;
+		Elf64_Chdr wide;
+		unsigned char bytes[sizeof(Elf64_Chdr)];
+	} start = { 0 };
+	uint64_t size;
+
+	if (!flagged && !older)
+		return 0;
+	/* With both forms at once, the size cannot be seen. */
+	if ((flagged && older) || pread(fd, &start, sizeof(start), (off_t)header->sh_offset) < 0)
+		return UINT64_MAX;
+	if (flagged)
+		return gelf_getclass(elf) == ELFCLASS64 ? start.wide.ch_size : start.narrow.ch_size;
+	/* The older form begins with "ZLIB" and the size. */
+	memcpy(&size, start.bytes + 4, sizeof(size));
+	return be64toh(size);
 }

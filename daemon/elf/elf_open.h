@@ -14,3 +14,9 @@ const char *sections_next(Elf *elf, Elf_Scn **section, GElf_Shdr *header);
 
 /* The first section of a type, or NULL. */
 Elf_Scn *sections_find(Elf *elf, GElf_Word type);
+
+/* The first section of a name, or NULL. */
+Elf_Scn *sections_named(Elf *elf, const char *name, GElf_Shdr *header);
+
+/* The size that a compressed section claims to unpack to, or 0 for another. `elf` reads `fd`. */
+uint64_t section_unpacked_size(Elf *elf, int fd, const GElf_Shdr *header, const char *name);

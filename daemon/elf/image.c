@@ -1,7 +1,8 @@
 #include "elf/image.h"
 
-#include "elf/debug_file.h"
 #include "elf/elf_open.h"
+#include "elf/embedded_symbols.h"
+#include "elf/source/reader.h"
 #include "elf/unwind.h"
 
 #include <errno.h>
@@ -34,6 +35,9 @@ struct image {
 	size_t segment_count;
 	uint64_t entry;
 	struct symbols *symbols, *stubs;
+	struct symbols *embedded; /* what `symbols` lacks, if that is only the dynamic table */
+	struct source_table *source;
+	bool wants_source;
 	struct frames frames[2];
 	size_t frame_bytes;
 };
@@ -54,6 +58,8 @@ void image_free(struct image *image)
 		return;
 	symbols_free(image->symbols);
 	symbols_free(image->stubs);
+	symbols_free(image->embedded);
+	source_table_free(image->source);
 	frames_close(&image->frames[0]);
 	frames_close(&image->frames[1]);
 	free(image);
@@ -62,7 +68,7 @@ void image_free(struct image *image)
 size_t image_memory(const struct image *image)
 {
 	return sizeof(*image) + symbols_memory(image->symbols) + symbols_memory(image->stubs) +
-	       image->frame_bytes;
+	       symbols_memory(image->embedded) + source_table_memory(image->source) + image->frame_bytes;
 }
 
 static int reserve(const struct image *image, const struct image_source *source, uint64_t more)
@@ -83,13 +89,6 @@ static void read_layout(struct image *image, Elf *elf)
 				(struct segment){ segment.p_offset, segment.p_filesz, segment.p_vaddr };
 }
 
-static int open_debug_file(Elf *elf, const struct image_source *source)
-{
-	char link[NAME_MAX + 1];
-
-	return source->open_debug(source->context, debug_file_link(elf, source->fd, link));
-}
-
 /* Reads a table unless there is a better one already. One that can never fit into memory is left out. */
 static int read_table(struct image *image, const struct image_source *source, Elf *elf, int fd,
 		      GElf_Word type)
@@ -102,15 +101,35 @@ static int read_table(struct image *image, const struct image_source *source, El
 	return result == -EAGAIN ? result : 0;
 }
 
+static int read_embedded(struct image *image, const struct image_source *source, Elf *elf)
+{
+	uint64_t cost = embedded_symbols_cost(elf);
+	int result = cost ? reserve(image, source, cost) : -ENOENT;
+	int fd = result == 0 ? embedded_symbols_open(elf, source->fd) : -1;
+	Elf *file = fd < 0 ? NULL : elf_open(fd);
+	Elf_Scn *table = sections_find(file, SHT_SYMTAB);
+
+	if (table && (result = reserve(image, source, cost / 2 + symbols_cost(file, table))) == 0)
+		image->embedded = symbols_read(file, fd, table);
+	elf_end(file);
+	if (fd >= 0)
+		close(fd);
+	return result == -EAGAIN ? result : 0;
+}
+
 static int read_symbols(struct image *image, const struct image_source *source, Elf *elf, int debug_fd)
 {
 	Elf *debug = debug_fd < 0 ? NULL : elf_open(debug_fd);
 	Elf_Scn *dynamic = sections_find(elf, SHT_DYNSYM);
 	int result = read_table(image, source, debug, debug_fd, SHT_SYMTAB);
 
+	image->wants_source =
+		source_reader_accepts(elf, source->fd) || source_reader_accepts(debug, debug_fd);
 	elf_end(debug);
 	if (result == 0)
 		result = read_table(image, source, elf, source->fd, SHT_SYMTAB);
+	if (result == 0 && !image->symbols)
+		result = read_embedded(image, source, elf);
 	if (result == 0)
 		result = read_table(image, source, elf, source->fd, SHT_DYNSYM);
 	if (result == 0 && reserve(image, source, symbols_cost(elf, dynamic)) == 0)
@@ -191,7 +210,7 @@ static int read_frames(struct image *image, const struct image_source *source, i
 
 static int read_all(struct image *image, const struct image_source *source, Elf *elf)
 {
-	int debug_fd = open_debug_file(elf, source), result;
+	int debug_fd = source->open_debug(source->context), result;
 
 	read_layout(image, elf);
 	result = read_symbols(image, source, elf, debug_fd);
@@ -232,12 +251,32 @@ static bool address_of(const struct image *image, uint64_t offset, uint64_t *add
 	return false;
 }
 
+bool image_wants_source(const struct image *image)
+{
+	return image->wants_source;
+}
+
+void image_set_source(struct image *image, struct source_table *table)
+{
+	image->source = table;
+	image->wants_source = false;
+}
+
+size_t image_find_source(const struct image *image, uint64_t offset,
+			 struct source_place places[SOURCE_PLACES_MAX])
+{
+	uint64_t address;
+
+	return address_of(image, offset, &address) ? source_table_find(image->source, address, places) : 0;
+}
+
 bool image_find_symbol(struct image *image, uint64_t offset, struct symbol *symbol)
 {
 	uint64_t address;
 
 	if (!address_of(image, offset, &address) ||
-	    (!symbols_find(image->stubs, address, symbol) && !symbols_find(image->symbols, address, symbol)))
+	    (!symbols_find(image->stubs, address, symbol) && !symbols_find(image->symbols, address, symbol) &&
+	     !symbols_find(image->embedded, address, symbol)))
 		return false;
 	symbol->address += offset - address;
 	return true;

@@ -14,6 +14,7 @@ struct layout {
 	bool wide;
 	uint64_t segments, sections;
 	unsigned int segment_count, section_count;
+	bool is_program;
 };
 
 static bool read_exactly(int fd, void *buffer, size_t size, uint64_t offset)
@@ -30,7 +31,7 @@ static bool layout_read(int fd, struct layout *layout)
 
 	if (!read_exactly(fd, &file, sizeof(file), 0) || memcmp(file.wide.e_ident, ELFMAG, SELFMAG) != 0 ||
 	    file.wide.e_ident[EI_DATA] != NATIVE_DATA ||
-	    (file.wide.e_type != ET_EXEC && file.wide.e_type != ET_DYN))
+	    (file.wide.e_type != ET_EXEC && file.wide.e_type != ET_DYN && file.wide.e_type != ET_REL))
 		return false;
 	if (file.wide.e_ident[EI_CLASS] == ELFCLASS64)
 		*layout = (struct layout){ true, file.wide.e_phoff, file.wide.e_shoff, file.wide.e_phnum,
@@ -38,6 +39,7 @@ static bool layout_read(int fd, struct layout *layout)
 	else
 		*layout = (struct layout){ false, file.narrow.e_phoff, file.narrow.e_shoff,
 					   file.narrow.e_phnum, file.narrow.e_shnum };
+	layout->is_program = file.wide.e_type != ET_REL;
 	return true;
 }
 
@@ -45,7 +47,7 @@ bool mapped_is_program(int fd)
 {
 	struct layout layout;
 
-	return layout_read(fd, &layout);
+	return layout_read(fd, &layout) && layout.is_program;
 }
 
 struct build_id build_id_from_bytes(const void *bytes, size_t size)

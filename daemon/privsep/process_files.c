@@ -162,6 +162,13 @@ static int open_debug(int process, const char *path, int program)
 	return keep_program(open_in_root(process, path, 0), &identity);
 }
 
+static int open_shared_debug(int process, const struct mapped_request *request)
+{
+	int fd = request->identity.build_id.size ? open_in_root(process, request->path, 0) : -EINVAL;
+
+	return fd < 0 ? fd : keep_if(mapped_has_identity(fd, &request->identity), fd);
+}
+
 static int open_program(int process, const char *path)
 {
 	int fd = open_in_root(process, path, 0);
@@ -240,6 +247,8 @@ static int open_for(int process, const struct mapped_request *request, int given
 		return keep_program(open_in_root(process, request->path, 0), &request->identity);
 	case MAPPED_DEBUG:
 		return open_debug(process, request->path, given_fd);
+	case MAPPED_SHARED_DEBUG:
+		return open_shared_debug(process, request);
 	case MAPPED_PROGRAM:
 		return open_program(process, request->path);
 	case MAPPED_JIT:

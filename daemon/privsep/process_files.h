@@ -25,6 +25,8 @@ enum mapped_kind {
 	MAPPED_DEBUG,	/* the debug file at `path`, if it has the build id of `given_fd` */
 	MAPPED_PROGRAM, /* whichever program is at `path`, for a probe */
 	MAPPED_JIT,	/* /tmp/perf-PID.map, if the user of `pid` wrote it while that process ran */
+	MAPPED_SHARED_DEBUG, /* the ELF file at `path`, if it has the build id of `identity`; dwz's is no
+				program */
 };
 
 /* Plain data, to be sent as it is. */

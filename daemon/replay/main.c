@@ -1,5 +1,6 @@
 /* perfstream-replay, which `perfstream replay` runs. */
 #include "catalog/attrs.h"
+#include "elf/source/reader.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
 #include "proto/standard_streams.h"
@@ -133,6 +134,7 @@ int main(int argc, char **argv)
 	int status, fd = STDIN_FILENO;
 	struct error error;
 
+	source_reader_main(argc, argv);
 	standard_streams_guard();
 	status = arguments_parse(argc, argv, &options, globs, &progress);
 	if (status >= 0)

@@ -28,21 +28,30 @@ void tracer_add_own(struct tracer *tracer, pid_t pid)
 	own[slot] = (struct own){ pid, UINT64_MAX };
 }
 
+static bool rings_are_filling(const void *capture)
+{
+	return capture_is_filling(capture);
+}
+
 bool tracer_pass(struct tracer *tracer, uint64_t limit)
 {
 	struct stacks *stacks = tracer->pipeline.stacks;
 	bool names_left = renames_look(tracer), more;
 
-	if (stacks)
+	if (stacks) {
 		sideband_peek_show_mappings(tracer->capture, stacks);
+		stacks_set_hurry(stacks, rings_are_filling, tracer->capture);
+	}
 	more = drain_pass(tracer->drain, limit);
 	if (tracer->producers.has_drain && !more) {
 		more = producers_drain(&tracer->producers,
 				       limit == DRAIN_EVERYTHING ? UINT64_MAX : drain_horizon(tracer->drain));
 		drain_commit(tracer->drain);
 	}
-	if (stacks)
+	if (stacks) {
+		stacks_set_hurry(stacks, NULL, NULL);
 		stacks_tick(stacks);
+	}
 	return more || names_left;
 }
 

@@ -312,12 +312,20 @@ int file_search_open(struct file_search *search, const struct process *process, 
 }
 
 int file_search_open_debug(struct file_search *search, const struct process *process, const char *path,
-			   int fd, const char *link)
+			   int fd)
 {
 	int32_t roots[ROOTS_MAX];
 	size_t count = roots_of(search, process, roots);
 
-	return debug_file_search(fd, path, link, roots, count);
+	return debug_file_search(fd, path, roots, count);
+}
+
+int file_search_open_shared_debug(struct file_search *search, const struct process *process, int fd)
+{
+	int32_t roots[ROOTS_MAX];
+	size_t count = roots_of(search, process, roots);
+
+	return debug_file_search_shared(fd, roots, count);
 }
 
 int file_search_open_jit(struct file_search *search, const struct process *process)

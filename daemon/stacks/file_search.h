@@ -28,5 +28,6 @@ uint64_t file_search_roots_hash(struct file_search *search, const struct process
 int file_search_open(struct file_search *search, const struct process *process,
 		     const struct mapping *mapping);
 int file_search_open_debug(struct file_search *search, const struct process *process, const char *path,
-			   int fd, const char *link);
+			   int fd);
+int file_search_open_shared_debug(struct file_search *search, const struct process *process, int fd);
 int file_search_open_jit(struct file_search *search, const struct process *process);

@@ -1,6 +1,8 @@
 /* A call stack, as `stacks_resolve` gives it. Its texts end in NUL, and may not be UTF-8. */
 #pragma once
 
+#include "elf/source/place.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -8,6 +10,8 @@
 /* With these a stack always fits into a line: one that has more frames or more text is cut short. */
 #define STACK_FRAMES_MAX 1024
 #define STACK_TEXT_MAX (96U << 10)
+/* Of JSON. The frames beyond it keep their names, and go without lines. */
+#define STACK_SOURCE_MAX (160U << 10)
 
 /* The encoder keeps a frame's JSON here, to copy it when the frame comes again. Different frames may share
  * a memo, so compare `serial` and `ip` before using it. */
@@ -15,7 +19,16 @@ struct frame_memo {
 	uint64_t serial, ip; /* of the frame that it holds */
 	uint32_t size;
 	bool leaf;
-	char text[224];
+	char text[320];
+};
+
+/* Where a frame's code came from. */
+struct frame_source {
+	struct frame_source *next; /* for the frame cache */
+	uint32_t json_size;	   /* at most */
+	uint32_t inlined_count;
+	/* The inlined functions, innermost first, and then the place in the frame's own function. */
+	struct source_place places[];
 };
 
 struct frame {
@@ -26,8 +39,9 @@ struct frame {
 	uint64_t symbol_offset; /* of `ip` from the start of `symbol` */
 	uint64_t offset;	/* of `ip` in the file, with `has_offset` */
 	bool has_offset;
-	uint64_t serial;	 /* frames with the same `serial` and `ip` are equal */
-	struct frame_memo *memo; /* or NULL */
+	const struct frame_source *source; /* or NULL */
+	uint64_t serial;		   /* frames with the same `serial` and `ip` are equal */
+	struct frame_memo *memo;	   /* or NULL */
 };
 
 static inline void frame_set_dso(struct frame *frame, const char *dso)

@@ -12,7 +12,7 @@
 #define SLOTS 8192U
 #define LIVE_IMAGE_BYTES (128U << 20)
 #define REPLAY_IMAGE_BYTES (1U << 30)
-/* For the slots and their rules, the paths of files, and the kernel's symbols. */
+/* For the slots with their rules and lines, the paths of files, and the kernel's symbols. */
 #define OTHER_BYTES (32U << 20)
 #define KERNEL_VERSION UINT64_MAX
 #define JIT_DSO "[jit]"
@@ -22,6 +22,7 @@ struct slot {
 	uint64_t version, address, generation; /* version 0 matches nothing */
 	struct cached_file *file;
 	struct unwind_rule *rule;
+	struct frame_source *source;
 	bool has_rule, has_name;
 	struct cached_frame cached;
 	struct frame_memo memo;
@@ -33,7 +34,8 @@ struct frame_cache {
 	struct kernel_frames *kernel;
 	struct image_cache_clock clock;
 	uint64_t serial;
-	bool nameless;
+	bool nameless, wants_source;
+	struct frame_source *retired;  /* they left their slots, and the current stack may point to them */
 	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
 	struct slot slots[SLOTS];
 };
@@ -61,12 +63,21 @@ int frame_cache_new(struct durable *durable, struct file_search *search, bool li
 	return 0;
 }
 
+static void retired_free(struct frame_cache *cache)
+{
+	for (struct frame_source *source; (source = cache->retired); free(source))
+		cache->retired = source->next;
+}
+
 void frame_cache_free(struct frame_cache *cache)
 {
 	if (!cache)
 		return;
-	for (size_t i = 0; i < SLOTS; i++)
+	for (size_t i = 0; i < SLOTS; i++) {
 		free(cache->slots[i].rule);
+		free(cache->slots[i].source);
+	}
+	retired_free(cache);
 	image_cache_free(cache->images);
 	jit_cache_free(cache->jits);
 	kernel_frames_free(cache->kernel);
@@ -78,6 +89,20 @@ void frame_cache_record(struct frame_cache *cache, const struct record *record)
 	kernel_frames_record(cache->kernel, record);
 }
 
+void frame_cache_want_source(struct frame_cache *cache)
+{
+	cache->clock.generation += !cache->wants_source;
+	cache->wants_source = true;
+}
+
+void frame_cache_set_hurry(struct frame_cache *cache, bool (*must_hurry)(const void *), const void *context)
+{
+	struct source_loader *loader = image_cache_source_loader(cache->images);
+
+	loader->must_hurry = must_hurry;
+	loader->context = context;
+}
+
 void frame_cache_skip_names(struct frame_cache *cache, bool skip)
 {
 	cache->nameless = skip;
@@ -87,6 +112,7 @@ void frame_cache_begin(struct frame_cache *cache, bool unwind)
 {
 	if (unwind)
 		image_cache_want_unwinding(cache->images);
+	retired_free(cache);
 	cache->clock.call++;
 	cache->jit_map = NULL;
 	kernel_frames_begin(cache->kernel);
@@ -110,8 +136,12 @@ static struct slot *slot_for(struct frame_cache *cache, uint64_t version, uint64
 }
 
 /* The memo stays, because an earlier frame of this stack may still point to it. */
-static void slot_reset(struct slot *slot, uint64_t address)
+static void slot_reset(struct frame_cache *cache, struct slot *slot, uint64_t address)
 {
+	if (slot->source) {
+		slot->source->next = cache->retired;
+		cache->retired = slot->source;
+	}
 	free(slot->rule);
 	memset(slot, 0, offsetof(struct slot, memo));
 	slot->address = slot->cached.frame.ip = address;
@@ -131,7 +161,7 @@ const struct cached_frame *frame_cache_find_kernel(struct frame_cache *cache, ui
 	if (slot->version == KERNEL_VERSION && slot->address == address &&
 	    slot->generation == kernel_frames_generation(cache->kernel))
 		return &slot->cached;
-	slot_reset(slot, address);
+	slot_reset(cache, slot, address);
 	if (kernel_frames_find(cache->kernel, time, &slot->cached.frame))
 		slot_keep(cache, slot, KERNEL_VERSION);
 	slot->generation = kernel_frames_generation(cache->kernel);
@@ -143,6 +173,33 @@ static void frame_name(struct frame *frame, const struct symbol *symbol, uint64_
 	frame->symbol = symbol->name;
 	frame->symbol_size = symbol->name_size;
 	frame->symbol_offset = at - symbol->address;
+}
+
+/* With its key. A byte that is escaped takes up to six, and a text that is not UTF-8 is repeated in hex. */
+static size_t json_size_of(const char *text)
+{
+	size_t size = 0, unusual = 0;
+
+	for (; text && text[size]; size++)
+		unusual += text[size] < ' ' || text[size] > '~' || text[size] == '"' || text[size] == '\\';
+	return 24 + size + (unusual ? 32 + 2 * size + 5 * unusual : 0);
+}
+
+static struct frame_source *frame_source_new(const struct image *image, uint64_t offset)
+{
+	struct source_place places[SOURCE_PLACES_MAX];
+	size_t count = image_find_source(image, offset, places);
+	struct frame_source *source = count ? malloc(sizeof(*source) + count * sizeof(*places)) : NULL;
+
+	if (!source)
+		return NULL;
+	*source = (struct frame_source){ .inlined_count = (uint32_t)count - 1 };
+	for (size_t i = 0; i < count; i++) {
+		source->places[i] = places[i];
+		source->json_size +=
+			(uint32_t)(json_size_of(places[i].symbol) + json_size_of(places[i].file));
+	}
+	return source;
 }
 
 static void find_compiled_code(struct frame_cache *cache, const struct process *process, struct frame *frame)
@@ -190,6 +247,10 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 	slot->has_name = !cache->nameless;
 	if (slot->has_name && image_find_symbol(image, frame->offset, &symbol))
 		frame_name(frame, &symbol, frame->offset);
+	if (slot->has_name && cache->wants_source) {
+		image_cache_load_source(cache->images, process, mapping, slot->file);
+		frame->source = slot->source = frame_source_new(image, frame->offset);
+	}
 	slot->cached.entry = image_is_entry(image, frame->offset);
 	slot->cached.rule = slot->rule = unwind ? image_find_rule(image, frame->offset) : NULL;
 	slot->has_rule = unwind;
@@ -204,7 +265,7 @@ __attribute__((noinline)) static const struct cached_frame *slot_renew(struct fr
 {
 	struct mapping mapping;
 
-	slot_reset(slot, address);
+	slot_reset(cache, slot, address);
 	slot->cached.mapped =
 		process->space && maps_find(process->maps, process->space, process->time, address, &mapping);
 	if (slot->cached.mapped && slot_fill(cache, slot, process, &mapping, unwind))

@@ -27,6 +27,11 @@ void frame_cache_hold(struct frame_cache *cache, const struct process *process,
 		      const struct mapping *mapping);
 void frame_cache_tick(struct frame_cache *cache);
 
+/* From now on frames get their source lines. Only stacks need them. */
+void frame_cache_want_source(struct frame_cache *cache);
+/* See `stacks_set_hurry`. */
+void frame_cache_set_hurry(struct frame_cache *cache, bool (*must_hurry)(const void *), const void *context);
+
 /* While this is set, a frame may come without its symbol, because only its address and its rule matter. */
 void frame_cache_skip_names(struct frame_cache *cache, bool skip);
 

@@ -1,11 +1,14 @@
 #include "stacks/image_cache.h"
 
 #include "base/clock.h"
+#include "base/log.h"
+#include "elf/elf_open.h"
 #include "proto/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,7 +34,7 @@ struct stamp {
 #define VDSO_STAMP ((struct stamp){ .size = 1 })
 
 struct entry {
-	struct cached_file cached;
+	struct cached_file cached; /* first, so that it leads back here */
 	struct entry *next;
 	size_t index;
 	uint32_t hash;
@@ -49,6 +52,8 @@ struct image_cache {
 	bool live, unwind;
 	size_t budget, count, next_held;
 	uint64_t serial;
+	struct source_loader sources;
+	uint64_t sources_retry; /* when frames that went without lines should ask again, or 0 */
 	/* Every IN_USE_NS, `recent_call` moves to `idle_call` and takes the current call. So an entry last
 	 * used at or before `idle_call` has been idle for at least that long. */
 	uint64_t idle_call, recent_call, recent_time;
@@ -78,7 +83,7 @@ int image_cache_new(struct file_search *search, struct image_cache_clock *clock,
 		return -ENOMEM;
 	self->search = search;
 	self->clock = clock;
-	self->live = live;
+	self->live = self->sources.live = live;
 	self->budget = budget;
 	*cache = self;
 	return 0;
@@ -97,6 +102,8 @@ static void entry_close(struct image_cache *cache, struct entry *entry)
 
 static void entry_unload(struct image_cache *cache, struct entry *entry)
 {
+	if (entry->image == cache->sources.image)
+		source_loader_cancel(&cache->sources);
 	image_free(entry->image);
 	entry->image = NULL;
 	cache->clock->generation++;
@@ -300,17 +307,15 @@ void image_cache_hold(struct image_cache *cache, const struct process *process, 
 	held->held_until = clock_now() + HOLD_NS;
 }
 
-static int load_open_debug(void *context, const char *link)
+static int load_open_debug(void *context)
 {
 	const struct load *load = context;
 
-	return file_search_open_debug(load->cache->search, load->process, load->entry->path, load->entry->fd,
-				      link);
+	return file_search_open_debug(load->cache->search, load->process, load->entry->path, load->entry->fd);
 }
 
-static int load_reserve(void *context, uint64_t bytes)
+static int cache_reserve(struct image_cache *cache, uint64_t bytes)
 {
-	struct image_cache *cache = ((const struct load *)context)->cache;
 	uint64_t idle = cache->live ? cache->idle_call : cache->clock->call - 1;
 
 	if (bytes > cache->budget)
@@ -326,6 +331,19 @@ static int load_reserve(void *context, uint64_t bytes)
 		entry_unload(cache, oldest);
 	}
 	return 0;
+}
+
+/* Names matter more than lines. */
+static int load_reserve(void *context, uint64_t bytes)
+{
+	struct image_cache *cache = ((const struct load *)context)->cache;
+
+	if (cache->sources.reader && bytes <= cache->budget &&
+	    cache_reserve(cache, bytes + cache->sources.memory) < 0) {
+		source_loader_cancel(&cache->sources);
+		cache->sources_retry = clock_now() + RETRY_NS;
+	}
+	return cache_reserve(cache, bytes);
 }
 
 static void entry_load(struct image_cache *cache, struct entry *entry, const struct process *process)
@@ -361,6 +379,100 @@ struct cached_file *image_cache_load(struct image_cache *cache, const struct pro
 	return &entry->cached;
 }
 
+/* The memory that a reader of source lines may have now, or 0. A quarter of the budget stays free for names.
+ */
+static uint64_t source_reserve(struct image_cache *cache, struct source_memory memory)
+{
+	uint64_t kept = cache->budget / 4;
+
+	for (uint64_t bytes = MIN(memory.ample, cache->budget - kept); bytes >= memory.least;
+	     bytes -= bytes / 16)
+		if (cache_reserve(cache, bytes + kept) == 0)
+			return bytes;
+	return 0;
+}
+
+/* Returns whether the loader is idle. */
+static bool sources_finish(struct image_cache *cache, bool wait)
+{
+	if (source_loader_finish(&cache->sources, wait))
+		cache->clock->generation++;
+	return !cache->sources.reader;
+}
+
+static int source_start(struct image_cache *cache, struct entry *entry, struct source_files files)
+{
+	struct source_memory memory = source_reader_memory(files);
+	uint64_t bytes;
+
+	if (memory.least > cache->budget / 3 * 2) {
+		log_warning("frames in %s have no source lines: its debug information is too large",
+			    entry->path);
+		return -EFBIG;
+	}
+	bytes = sources_finish(cache, true) ? source_reserve(cache, memory) : 0;
+	return bytes ? source_loader_start(&cache->sources, entry->image, entry->path, files, bytes)
+		     : -EAGAIN;
+}
+
+static bool file_has_source(int fd)
+{
+	Elf *elf = fd < 0 ? NULL : elf_open(fd);
+	bool has = source_reader_accepts(elf, fd);
+
+	elf_end(elf);
+	return has;
+}
+
+/* The debug file that the image was read with may be out of reach by now, as when its container has ended. */
+static int entry_start_source(struct image_cache *cache, struct entry *entry, const struct process *process)
+{
+	int debug_fd = file_search_open_debug(cache->search, process, entry->path, entry->fd),
+	    result = -ENOENT;
+	struct source_files files = { file_has_source(debug_fd) ? debug_fd : entry->fd };
+
+	files.shared_fd = file_search_open_shared_debug(cache->search, process, files.fd);
+	if (!file_has_source(files.fd))
+		result = -EAGAIN;
+	else if (files.shared_fd == -ENOENT)
+		log_warning("frames in %s have no source lines: the file in its .gnu_debugaltlink is missing",
+			    entry->path);
+	else
+		result = source_start(cache, entry, files);
+	if (files.shared_fd >= 0)
+		close(files.shared_fd);
+	if (debug_fd >= 0)
+		close(debug_fd);
+	return result;
+}
+
+void image_cache_load_source(struct image_cache *cache, const struct process *process,
+			     const struct mapping *mapping, struct cached_file *file)
+{
+	struct entry *entry = (struct entry *)file;
+	int result = -EAGAIN;
+
+	if (!image_wants_source(entry->image) || entry->image == cache->sources.image)
+		return;
+	if (clock_now() >= entry->postponed_until) {
+		if ((entry->fd >= 0 && entry_is_intact(entry)) ||
+		    entry_open(cache, process, mapping, true) == entry)
+			result = entry_start_source(cache, entry, process);
+		entry->postponed_until = result == -EAGAIN ? clock_now() + RETRY_NS : 0;
+	}
+	if (result == 0)
+		sources_finish(cache, true);
+	else if (result != -EAGAIN)
+		image_set_source(entry->image, NULL);
+	else if (!cache->sources_retry)
+		cache->sources_retry = entry->postponed_until;
+}
+
+struct source_loader *image_cache_source_loader(struct image_cache *cache)
+{
+	return &cache->sources;
+}
+
 int image_cache_open(struct image_cache *cache, const struct process *process, const struct mapping *mapping,
 		     uint64_t *serial)
 {
@@ -389,6 +501,11 @@ void image_cache_tick(struct image_cache *cache)
 	for (size_t i = 0; i < HELD_MAX; i++)
 		if (cache->held[i] && now >= cache->held[i]->held_until)
 			entry_close(cache, cache->held[i]);
+	sources_finish(cache, false);
+	if (cache->sources_retry && now >= cache->sources_retry) {
+		cache->sources_retry = 0;
+		cache->clock->generation++;
+	}
 	if (now < cache->recent_time + IN_USE_NS)
 		return;
 	cache->idle_call = cache->recent_call;

@@ -7,6 +7,7 @@
 
 #include "elf/image.h"
 #include "stacks/file_search.h"
+#include "stacks/source_loader.h"
 
 struct image_cache;
 
@@ -20,7 +21,7 @@ struct cached_file {
 /* Shared with the frame cache, which keeps pointers to files and into their images. */
 struct image_cache_clock {
 	uint64_t call;	     /* counts stacks; a file that the current one has used is not evicted */
-	uint64_t generation; /* changes when a file or image is evicted, which voids all pointers */
+	uint64_t generation; /* changes when an image is evicted or gains lines, which voids all answers */
 };
 
 /* Borrows `search` and `clock`. `budget` is in bytes. When it is used up, a `live` cache leaves a new file
@@ -40,9 +41,14 @@ void image_cache_hold(struct image_cache *cache, const struct process *process,
 struct cached_file *image_cache_load(struct image_cache *cache, const struct process *process,
 				     const struct mapping *mapping, struct image **image);
 
+/* Sees to it that the image of a file that was just loaded gets its source table, now or later. */
+void image_cache_load_source(struct image_cache *cache, const struct process *process,
+			     const struct mapping *mapping, struct cached_file *file);
+struct source_loader *image_cache_source_loader(struct image_cache *cache);
+
 /* Returns a descriptor that is borrowed until the next call, or -1. */
 int image_cache_open(struct image_cache *cache, const struct process *process, const struct mapping *mapping,
 		     uint64_t *serial);
 
-/* Closes the files that have been held for long enough. */
+/* Closes the files that have been held for long enough, and takes a source table that is ready. */
 void image_cache_tick(struct image_cache *cache);

@@ -34,7 +34,7 @@ struct stacks {
 	size_t kernel_depth; /* at which the kernel stops following a chain, unless the event chose another */
 
 	struct stack stack;
-	size_t text_size;
+	size_t text_size, source_size;
 	bool ended; /* it takes no more frames */
 	struct frame frames[STACK_FRAMES_MAX];
 	uint64_t words[STACK_FRAMES_MAX];
@@ -147,6 +147,11 @@ void stacks_gap(struct stacks *stacks)
 	maps_update_gap(stacks->maps);
 }
 
+void stacks_set_hurry(struct stacks *stacks, bool (*must_hurry)(const void *context), const void *context)
+{
+	frame_cache_set_hurry(stacks->cache, must_hurry, context);
+}
+
 void stacks_tick(struct stacks *stacks)
 {
 	frame_cache_tick(stacks->cache);
@@ -166,6 +171,10 @@ static inline void stack_push(struct stacks *stacks, const struct frame *frame, 
 	top->offset = frame->offset + (ip - frame->ip);
 	top->symbol_offset = frame->symbol_offset + (ip - frame->ip);
 	top->ip = ip;
+	if (frame->source && (stacks->source_size += frame->source->json_size) > STACK_SOURCE_MAX) {
+		top->source = NULL;
+		top->memo = NULL;
+	}
 	stacks->words[stacks->stack.count++] = ip == frame->ip ? ip : ip | WORD_BEHIND_CALL;
 }
 
@@ -343,7 +352,8 @@ static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
 static void stack_begin(struct stacks *stacks)
 {
 	stacks->stack = (struct stack){ .frames = stacks->frames };
-	stacks->text_size = 0;
+	stacks->text_size = stacks->source_size = 0;
+	frame_cache_want_source(stacks->cache);
 	stacks->ended = false;
 }
 

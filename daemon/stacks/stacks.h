@@ -54,6 +54,10 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 struct bare_stack stacks_unwind(struct stacks *stacks, const struct sample *sample);
 const struct stack *stacks_name(struct stacks *stacks, const struct bare_stack *bare);
 
+/* A live session waits a little for a file's source lines, unless this function says that events could be
+ * lost meanwhile. It may be NULL. */
+void stacks_set_hurry(struct stacks *stacks, bool (*must_hurry)(const void *context), const void *context);
+
 /* Closes the files that were kept open in case a sample needs them. A live session calls it each time it
  * has read its rings. */
 void stacks_tick(struct stacks *stacks);

@@ -1,6 +1,7 @@
 /* perfstream-worker, the daemon's unprivileged program. Only the keeper runs it; see privsep/wire.h. */
 #include "base/log.h"
 #include "durable/layout.h"
+#include "elf/source/reader.h"
 #include "host/keeper_client.h"
 #include "privsep/wire.h"
 #include "worker/drop_privileges.h"
@@ -47,6 +48,7 @@ int main(int argc, char **argv)
 	struct wire_setup setup;
 	struct wire_fds fds;
 
+	source_reader_main(argc, argv);
 	if (argc == 2 && strncmp(argv[1], WIRE_WORKER_OPTION, strlen(WIRE_WORKER_OPTION)) == 0 &&
 	    strcmp(argv[1], WIRE_WORKER_ARGUMENT) != 0)
 		return WIRE_EXIT_OTHER_VERSION;

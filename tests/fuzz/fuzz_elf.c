@@ -14,10 +14,9 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static int open_debug(void *context, const char *link)
+static int open_debug(void *context)
 {
 	(void)context;
-	(void)link;
 	return -ENOENT;
 }
 

@@ -38,6 +38,13 @@ def build(path, *flags, hot="hot", source="call_tree.c"):
     return Path(shutil.copy(_compiled(source, (*FRAME_POINTERS, f"-DHOT={hot}", *flags)), path))
 
 
+def build_go(sandbox, name, *flags, architecture=""):
+    sandbox.run(need_tool("go"), "build", *flags, "-o", sandbox.path / name,
+                SOURCE / "tests/system/programs/inlines.go", timeout=300,
+                env={"HOME": str(Path.home()), "GOPROXY": "off", "GOARCH": architecture})
+    return sandbox.path / name
+
+
 def split_debug_file(sandbox, program, debug, link):
     debug.parent.mkdir(parents=True, exist_ok=True)
     sandbox.run(need_tool("objcopy"), "--only-keep-debug", program, debug)

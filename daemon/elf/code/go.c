@@ -10,23 +10,13 @@
 /* It saves and restores each argument's register. */
 #define RESTART_INSTRUCTIONS_MAX 128
 
-static bool section_find(const struct elf_code *code, const char *wanted, GElf_Shdr *header)
-{
-	Elf_Scn *section = NULL;
-	const char *name;
-
-	while ((name = sections_next(code_elf(code), &section, header)))
-		if (!strcmp(name, wanted))
-			return true;
-	return false;
-}
-
 bool go_file_is(const struct elf_code *code)
 {
 	GElf_Shdr header;
 
-	return section_find(code, ".go.buildinfo", &header) || section_find(code, ".gopclntab", &header) ||
-	       section_find(code, ".note.go.buildid", &header);
+	return sections_named(code_elf(code), ".go.buildinfo", &header) ||
+	       sections_named(code_elf(code), ".gopclntab", &header) ||
+	       sections_named(code_elf(code), ".note.go.buildid", &header);
 }
 
 /* Go writes no .eh_frame, and its names begin with a package and a dot. */
@@ -43,7 +33,7 @@ unsigned int go_minor_version(const struct elf_code *code)
 	GElf_Shdr header;
 	uint64_t address;
 
-	if (!section_find(code, ".go.buildinfo", &header) ||
+	if (!sections_named(code_elf(code), ".go.buildinfo", &header) ||
 	    !code_read(code, header.sh_addr, start, sizeof(start)) ||
 	    memcmp(start, BUILD_INFO_MAGIC, strlen(BUILD_INFO_MAGIC)) != 0)
 		return 0;
@@ -94,7 +84,7 @@ uint64_t go_after_stack_check(struct elf_code *code, uint64_t entry)
  * away. */
 unsigned int go_id_offset(unsigned int minor_version)
 {
-	if (minor_version < 17 || minor_version > 25)
+	if (minor_version < 17 || minor_version > 26)
 		return 0;
 	return minor_version == 23 || minor_version == 24 ? 160 : 152;
 }

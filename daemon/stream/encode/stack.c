@@ -14,6 +14,54 @@ static bool ip_is_secret(const struct frame *frame, bool leaf)
 	return frame->ip >> 63 || (!leaf && !frame->dso);
 }
 
+/* Returns false if the file's name was not UTF-8. */
+static bool encode_position(struct json *json, const struct source_place *place)
+{
+	bool valid = !place->file || json_member(json, "file", json_string, place->file, strlen(place->file));
+
+	if (place->file && place->line)
+		json_member(json, "line", json_unsigned, place->line);
+	return valid;
+}
+
+static void originals_add_name(struct originals *originals, const char *key, const char *name)
+{
+	if (name)
+		originals_add(originals, "", key, (struct bytes){ (const void *)name, strlen(name) });
+}
+
+static void encode_inlined(struct json *json, const struct source_place *place)
+{
+	const char *symbol = place->symbol ?: "[unknown]";
+	struct originals originals = { json };
+	bool valid;
+
+	json_literal(json, "{\"symbol\":");
+	valid = json_string(json, symbol, strlen(symbol));
+	if (!encode_position(json, place) || !valid) {
+		originals_add_name(&originals, "symbol", symbol);
+		originals_add_name(&originals, "file", place->file);
+	}
+	originals_close(&originals);
+	json_literal(json, "}");
+}
+
+static bool encode_source(struct json *json, const struct frame_source *source)
+{
+	bool valid = encode_position(json, &source->places[source->inlined_count]);
+
+	for (uint32_t i = 0; i < source->inlined_count; i++) {
+		if (i)
+			json_literal(json, ",");
+		else
+			json_literal(json, ",\"inlined\":[");
+		encode_inlined(json, &source->places[i]);
+	}
+	if (source->inlined_count)
+		json_literal(json, "]");
+	return valid;
+}
+
 static void encode_frame(struct json *json, const struct frame *frame, bool leaf, bool hides_kernel)
 {
 	struct originals originals = { json };
@@ -29,6 +77,9 @@ static void encode_frame(struct json *json, const struct frame *frame, bool leaf
 		valid &= json_member(json, "dso", json_string, frame->dso, frame->dso_size);
 	if (frame->has_offset && (leaf || !frame->symbol))
 		json_member(json, "offset", json_unsigned, frame->offset);
+	if (frame->source && !encode_source(json, frame->source))
+		originals_add_name(&originals, "file",
+				   frame->source->places[frame->source->inlined_count].file);
 	if (!valid)
 		originals_add_frame(&originals, "", frame);
 	originals_close(&originals);
