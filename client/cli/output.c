@@ -1,8 +1,12 @@
 #include "client/cli/output.h"
 
+#include "client/cli/asking.h"
+#include "client/cli/exporter.h"
+#include "client/cli/view/answer.h"
 #include "client/cli/view/renderer.h"
 #include "client/lib/output_mode.h"
 #include "client/lib/stream_reader.h"
+#include "proto/quantity.h"
 #include "proto/text.h"
 
 #include <errno.h>
@@ -12,6 +16,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,13 +38,44 @@ static int file_open(struct output_sink *sink, struct error *error)
 	return 0;
 }
 
+int output_ask(struct output_sink *sink, const char *from)
+{
+	const struct options *options = sink->options;
+	struct error error;
+
+	return asking_new(options, from, &sink->asking, &error) < 0
+		       ? options_misuse(options, "%s", error.message)
+		       : EXIT_SUCCESS;
+}
+
+static bool options_ask_question(const struct options *options)
+{
+	return options_get(options, OPTION_BY) || options_get(options, OPTION_SUM) ||
+	       options_get(options, OPTION_HIST) || options_get(options, OPTION_EVERY);
+}
+
 int output_open(struct output_sink *sink, const struct options *options, bool append, struct error *error)
 {
 	const char *path = options_get(options, OPTION_OUTPUT);
 
 	if (path && (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0))
 		path = NULL;
-	*sink = (struct output_sink){ .path = path, .fd = path ? -1 : STDOUT_FILENO, .append = append };
+	*sink = (struct output_sink){ .path = path,
+				      .fd = path ? -1 : STDOUT_FILENO,
+				      .answers = options_ask_question(options),
+				      .options = options,
+				      .append = append };
+	sink->exports = path && exporter_is_implied(path) && !options_get(options, OPTION_JSON) &&
+			!options_get(options, OPTION_TABLE);
+	if (sink->exports && sink->answers)
+		return error_set(
+			error, ERROR_PARAMS,
+			"%s would be an export, which is made of a stream and not of rows; choose its lines "
+			"with --where alone",
+			path);
+	if (sink->exports && append)
+		return error_set(error, ERROR_PARAMS, "%s would be an export, which cannot be appended to",
+				 path);
 	if (path && file_open(sink, error) < 0)
 		return -1;
 	sink->table = options_get(options, OPTION_TABLE) ||
@@ -49,16 +85,36 @@ int output_open(struct output_sink *sink, const struct options *options, bool ap
 
 int output_reopen(struct output_sink *sink, struct error *error)
 {
+	if (sink->exports)
+		return 0;
 	sink->append = sink->written = true;
 	return sink->path ? file_open(sink, error) : 0;
 }
 
+static int export_finish(struct output_sink *sink, struct error *error)
+{
+	int result;
+
+	if (!sink->exporter)
+		return 0;
+	close(sink->fd);
+	result = exporter_wait(sink->exporter, sink->path, error);
+	sink->fd = -1;
+	sink->exporter = 0;
+	sink->written = result == 0;
+	return result;
+}
+
 void output_close(struct output_sink *sink)
 {
+	struct error ignored;
+
+	export_finish(sink, &ignored);
 	if (sink->created && !sink->written)
 		unlink(sink->path);
 	if (sink->path && sink->fd >= 0)
 		close(sink->fd);
+	asking_free(sink->asking);
 	renderer_free(sink->renderer);
 }
 
@@ -79,10 +135,25 @@ static int first_write_prepare(struct output_sink *sink)
 	return sink->path && !sink->append && S_ISREG(status.st_mode) ? ftruncate(sink->fd, 0) : 0;
 }
 
+/* The file was opened only to fail early. The exporter replaces it when it has all lines. */
+static int export_begin(struct output_sink *sink, struct error *error)
+{
+	int fd = exporter_start(sink->path, &sink->exporter, error);
+
+	if (fd < 0)
+		return -1;
+	close(sink->fd);
+	sink->fd = fd;
+	return 0;
+}
+
 int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error)
 {
-	int result = sink->written ? 0 : first_write_prepare(sink);
+	int result;
 
+	if (sink->exports && !sink->written && export_begin(sink, error) < 0)
+		return -1;
+	result = sink->written ? 0 : first_write_prepare(sink);
 	while (result == 0 && size && !sink->closed) {
 		ssize_t written = write(sink->fd, text, size);
 
@@ -103,7 +174,23 @@ int output_write(struct output_sink *sink, const char *text, size_t size, struct
 	return 0;
 }
 
-int output_write_lines(struct output_sink *sink, const char *lines, size_t size, struct error *error)
+static struct answer_view *answer_view_open(const struct output_sink *sink)
+{
+	const struct options *options = sink->options;
+	struct answer_layout layout = { .by = options_get(options, OPTION_BY),
+					.sum = options_get(options, OPTION_SUM),
+					.hist = options_get(options, OPTION_HIST),
+					.has_top = options_get(options, OPTION_TOP) };
+	struct winsize size = { 0 };
+
+	duration_parse(options_get(options, OPTION_EVERY) ?: "", &layout.every);
+	ioctl(sink->fd, TIOCGWINSZ, &size);
+	layout.columns = size.ws_col;
+	return answer_view_new(&layout);
+}
+
+/* Writes lines as they are, or rendered. With `flush`, the renderer holds nothing back. */
+static int lines_show(struct output_sink *sink, struct text lines, bool flush, struct error *error)
 {
 	char *text = NULL;
 	size_t text_size = 0;
@@ -111,16 +198,49 @@ int output_write_lines(struct output_sink *sink, const char *lines, size_t size,
 	int result;
 
 	if (!sink->table)
-		return output_write(sink, lines, size, error);
+		return lines.size ? output_write(sink, lines.at, lines.size, error) : 0;
 	if (!sink->renderer)
-		sink->renderer = renderer_new();
-	out = sink->renderer ? open_memstream(&text, &text_size) : NULL;
-	if (!out)
-		return error_no_memory(error);
-	renderer_print(sink->renderer, out, lines, size);
+		sink->renderer = memory_check(renderer_new(sink->answers ? answer_view_open(sink) : NULL));
+	out = memory_check(open_memstream(&text, &text_size));
+	renderer_print(sink->renderer, out, lines.at, lines.size);
+	if (flush)
+		renderer_flush(sink->renderer, out);
 	result = fclose(out) == 0 ? output_write(sink, text, text_size, error) : error_no_memory(error);
 	free(text);
 	return result;
+}
+
+int output_write_lines(struct output_sink *sink, const char *lines, size_t size, struct error *error)
+{
+	struct text text = { lines, size };
+
+	if (!sink->asking && !sink->table)
+		return output_write(sink, lines, size, error);
+	if (!sink->asking)
+		return lines_show(sink, text, false, error);
+	text = asking_take(sink->asking, text);
+	return lines_show(sink, text, sink->answers && asking_is_current(sink->asking), error);
+}
+
+int output_patience_ms(const struct output_sink *sink)
+{
+	return sink->asking ? asking_patience_ms(sink->asking) : -1;
+}
+
+int output_idle(struct output_sink *sink, struct error *error)
+{
+	return output_patience_ms(sink) < 0 ? 0 : lines_show(sink, asking_idle(sink->asking), true, error);
+}
+
+int output_finish(struct output_sink *sink, struct error *error)
+{
+	struct text lines = { "", 0 };
+
+	if (sink->asking && !sink->closed && asking_finish(sink->asking, &lines, error) < 0)
+		return -1;
+	if ((lines.size || sink->renderer) && lines_show(sink, lines, true, error) < 0)
+		return -1;
+	return export_finish(sink, error);
 }
 
 void output_sum_up(const struct output_sink *sink, const struct stream_totals *totals, bool wanted)
@@ -128,7 +248,9 @@ void output_sum_up(const struct output_sink *sink, const struct stream_totals *t
 	char places[LOSS_KINDS * 128] = "", samples[48] = "";
 	size_t used = 0;
 
-	if (sink->closed || !(wanted || totals->loss_count))
+	if (sink->answers)
+		wanted = false;
+	if (sink->closed || (sink->answers && sink->table) || !(wanted || totals->loss_count))
 		return;
 	for (enum loss_kind kind = 0; kind < LOSS_KINDS; kind++) {
 		const struct stream_loss *loss = &totals->losses[kind];

@@ -1,8 +1,12 @@
-/* Where a command's output goes, and whether as JSON or as a table. */
+/* Where a command's output goes, and whether as JSON, as a table, or in the format of `export` that the
+ * file's name implies. */
 #pragma once
 
 #include "client/cli/options.h"
 
+#include <sys/types.h>
+
+struct asking;
 struct renderer;
 struct stream_totals;
 
@@ -12,13 +16,21 @@ struct output_sink {
 	bool table;
 	bool closed; /* the reader has gone, which is no failure; what follows is dropped */
 
-	bool append, created, written;
+	bool answers; /* the lines are the answer to a question */
+
+	const struct options *options;
+	bool append, created, written, exports;
+	pid_t exporter;
+	struct asking *asking;
 	struct renderer *renderer;
 };
 
 /* An existing file keeps its content until the first write, so a command that fails to start destroys
  * nothing. Call `output_close` also after a failure. */
 int output_open(struct output_sink *sink, const struct options *options, bool append, struct error *error);
+/* Has the sink itself apply --where and the question to the lines that it is given. `from` is as for
+ * `asking_new`. Returns an exit status, after a message unless it is 0. */
+int output_ask(struct output_sink *sink, const char *from);
 /* For log rotation: appends to whatever file has the name now. */
 int output_reopen(struct output_sink *sink, struct error *error);
 void output_close(struct output_sink *sink);
@@ -27,5 +39,13 @@ int output_write(struct output_sink *sink, const char *text, size_t size, struct
 /* Writes whole stream lines, as they are or rendered. */
 int output_write_lines(struct output_sink *sink, const char *lines, size_t size, struct error *error);
 
-/* Sums up a stream on standard error: always where something was lost, and otherwise if `wanted`. */
+/* How long to wait for lines before calling `output_idle`, in milliseconds; -1 for ever. */
+int output_patience_ms(const struct output_sink *sink);
+int output_idle(struct output_sink *sink, struct error *error);
+/* After the last lines, also if the stream broke off: writes the answer, the metrics' totals or the export.
+ */
+int output_finish(struct output_sink *sink, struct error *error);
+
+/* Sums up a stream on standard error: always where something was lost, and otherwise if `wanted`. An
+ * answer on a terminal has said it all. */
 void output_sum_up(const struct output_sink *sink, const struct stream_totals *totals, bool wanted);

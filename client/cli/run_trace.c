@@ -75,12 +75,17 @@ static int stream_copy(struct tracing *tracing, struct error *error)
 
 		if (tracing->stop_at_ms && timeout_ms < 0 && ephemeral_stop(tracing->session, error) < 0)
 			return -1;
+		if (timeout_ms < 0)
+			timeout_ms = output_patience_ms(&tracing->sink);
 		result = ephemeral_read(tracing->session, timeout_ms, &chunk, error);
 		if (result < 0 ||
 		    (result > 0 && output_write_lines(&tracing->sink, chunk.lines, chunk.size, error) < 0))
 			return -1;
-		if (result == 0)
-			interrupts_apply(tracing, interrupts_take(0));
+		if (result > 0)
+			continue;
+		if (output_idle(&tracing->sink, error) < 0)
+			return -1;
+		interrupts_apply(tracing, interrupts_take(0));
 	}
 	return 0;
 }
@@ -88,13 +93,15 @@ static int stream_copy(struct tracing *tracing, struct error *error)
 static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 {
 	const struct stream_totals *totals = ephemeral_totals(tracing->session);
-	struct error error;
+	struct error error, later;
 	int result;
 
 	if (tracing->sink.table && !tracing->child.pid && isatty(STDERR_FILENO))
 		text_complain("tracing; Ctrl-C ends it");
 	interrupts_watch_output(tracing->sink.fd);
 	result = stream_copy(tracing, &error);
+	if (output_finish(&tracing->sink, result < 0 ? &later : &error) < 0)
+		result = -1;
 	if (result == 0 && strcmp(totals->end_reason, "shutdown") == 0)
 		result = error_set(&error, ERROR_STATE, "the daemon was shut down, which ended the trace");
 	if (result == 0 && strcmp(totals->end_reason, "error") == 0)
@@ -112,11 +119,12 @@ static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 			      (tracing->quit_requests || (tracing->sink.table && totals->samples) ||
 			       tracing->sink.path ||
 			       (!totals->samples && stream_totals_count_samples(totals))));
-	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	return result == 0 ? EXIT_SUCCESS : error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
 }
 
 int run_trace(struct spec_draft *draft)
 {
+	const char *condition = options_get(draft->options, OPTION_WHERE);
 	bool has_command = draft->options->argument_count > 0, runs;
 	struct tracing tracing = { 0 };
 	struct error error;
@@ -132,9 +140,18 @@ int run_trace(struct spec_draft *draft)
 	status = spec_draft_check(draft);
 	if (status != EXIT_SUCCESS)
 		return status;
+	/* The sink decides the whole condition. The daemon only spares it lines, as far as the kernel can. */
+	if (condition && text_is_utf8(condition))
+		member_set_string(draft->json, "prefilter", condition);
 
-	if (output_open(&tracing.sink, draft->options, false, &error) == 0 &&
-	    (!has_command || child_prepare(&tracing, draft, &error) == 0))
+	status = output_open(&tracing.sink, draft->options, false, &error) < 0
+			 ? fail_with(&error)
+			 : output_ask(&tracing.sink, "start");
+	if (status != EXIT_SUCCESS) {
+		output_close(&tracing.sink);
+		return status;
+	}
+	if (!has_command || child_prepare(&tracing, draft, &error) == 0)
 		wake_fd = interrupts_start(has_command ? INTERRUPT_QUIT | INTERRUPT_CHILD : INTERRUPT_QUIT,
 					   1 + has_command, &error);
 	status = wake_fd < 0 ? fail_with(&error) : ephemeral_start(draft, wake_fd, &tracing.session);

@@ -13,7 +13,7 @@ struct follower {
 	struct cursor_text resumed;
 	const char **globs;
 	struct subscription *subscription;
-	bool interrupted;
+	bool interrupted, finished;
 };
 
 static int follower_open(struct follower *follower, const struct options *options, struct error *error)
@@ -27,8 +27,6 @@ static int follower_open(struct follower *follower, const struct options *option
 		.notice = text_complain,
 	};
 
-	if (output_open(&follower->sink, options, cursor_path, error) < 0)
-		return -1;
 	wanted.wake_fd = interrupts_start(
 		follower->sink.path ? INTERRUPT_QUIT | INTERRUPT_REOPEN : INTERRUPT_QUIT, 1, error);
 	if (wanted.wake_fd < 0 ||
@@ -50,9 +48,12 @@ static int follower_open(struct follower *follower, const struct options *option
 	return subscription_open(&wanted, NULL, &follower->subscription, error);
 }
 
+/* Lines that a question has counted are in the output only once its answer is. */
 static int position_save(struct follower *follower, struct error *error)
 {
-	return follower->position.path ? cursor_file_save(&follower->position, &follower->sink, error) : 0;
+	return follower->position.path && (!follower->sink.answers || follower->finished)
+		       ? cursor_file_save(&follower->position, &follower->sink, error)
+		       : 0;
 }
 
 static int interrupts_apply(struct follower *follower, struct error *error)
@@ -79,17 +80,24 @@ static int chunk_write(struct follower *follower, const struct stream_chunk *chu
 static int stream_copy(struct follower *follower, struct error *error)
 {
 	const struct stream_totals *totals = subscription_totals(follower->subscription);
+	struct error later;
 	int result = 0;
 
 	interrupts_watch_output(follower->sink.fd);
 	while (result == 0 && !totals->ended && !follower->interrupted && !follower->sink.closed) {
 		struct stream_chunk chunk;
 
-		result = subscription_read(follower->subscription, -1, &chunk, error);
-		if (result >= 0)
-			result = result ? chunk_write(follower, &chunk, error)
-					: interrupts_apply(follower, error);
+		result = subscription_read(follower->subscription, output_patience_ms(&follower->sink),
+					   &chunk, error);
+		if (result > 0)
+			result = chunk_write(follower, &chunk, error);
+		else if (result == 0)
+			result = output_idle(&follower->sink, error) ?: interrupts_apply(follower, error);
 	}
+	follower->finished = output_finish(&follower->sink, result < 0 ? &later : error) == 0;
+	if (!follower->finished ||
+	    (follower->sink.answers && !follower->sink.closed && position_save(follower, error) < 0))
+		result = -1;
 	output_sum_up(&follower->sink, totals, follower->interrupted || follower->sink.table);
 	if (follower->interrupted && !follower->position.path && follower->position.cursor.id)
 		text_complain("to go on from here: --from %s", cursor_text(follower->position.cursor).text);
@@ -111,7 +119,12 @@ static int follow_run(struct options *options)
 			options,
 			"--from: expected now, start or a cursor such as 9f2c41d07a6be318:41, not \"%s\"",
 			from);
-	if (follower_open(&follower, options, &error) < 0 || stream_copy(&follower, &error) < 0)
+	if (output_open(&follower.sink, options, options_get(options, OPTION_CURSOR_FILE), &error) < 0)
+		status = fail_with(&error);
+	else
+		status = output_ask(&follower.sink, options_get(options, OPTION_CURSOR_FILE) ? "cursor" : from ?: "now");
+	if (status == EXIT_SUCCESS &&
+	    (follower_open(&follower, options, &error) < 0 || stream_copy(&follower, &error) < 0))
 		status = fail_with(&error);
 	subscription_close(follower.subscription);
 	cursor_file_close(&follower.position);
@@ -130,8 +143,9 @@ const struct command command_follow = {
 		"Examples:\n"
 		"  perfstream follow web --from start -e 'syscall:open*'\n"
 		"  perfstream follow web --cursor-file web.cursor -o web.json\n"
+		"  perfstream follow web --where 'ret < 0' --by ret --every 10s\n"
 		"  perfstream -H db1 follow web | jq .comm\n",
-	.option_groups = OPTIONS_FOLLOW | OPTIONS_OUTPUT,
+	.option_groups = OPTIONS_FOLLOW | OPTIONS_QUESTION | OPTIONS_OUTPUT,
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = follow_run,

@@ -59,7 +59,7 @@ static int helper_read(const struct options *options, struct output_sink *sink)
 	if (result < 0 || sink->closed)
 		kill(pid, SIGKILL);
 	waitpid(pid, &status, 0);
-	if (result < 0)
+	if (result < 0 || output_finish(sink, &error) < 0)
 		return fail_with(&error);
 	if (sink->closed)
 		return EXIT_SUCCESS;

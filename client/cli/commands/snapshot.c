@@ -33,6 +33,8 @@ static int lines_copy(struct connection *connection, struct output_sink *sink, s
 		if (output_write_lines(sink, lines, size, error) < 0)
 			return -1;
 	}
+	if (output_finish(sink, error) < 0)
+		return -1;
 	output_sum_up(sink, &totals, sink->table || sink->path);
 	return 0;
 }

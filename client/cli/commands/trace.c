@@ -17,11 +17,12 @@ const struct command command_trace = {
 		"command only sets how long. Where no service runs, it starts a private daemon.\n\n"
 		"Examples:\n"
 		"  perfstream trace -e 'syscall:*' -- ls\n"
-		"  perfstream trace -e syscall:openat --filter 'ret < 0' -p 1234\n"
-		"  perfstream trace -e cpu-clock -F 99 -g --duration 30s -o cpu.json\n"
+		"  perfstream trace -e syscall:openat --where 'ret < 0' --by filename -p 1234\n"
+		"  perfstream trace -e syscall:read --hist duration -- make\n"
+		"  perfstream trace -e cpu-clock -F 99 -g --duration 30s -o cpu.svg\n"
 		"  perfstream trace --recipe syscall-latency --unit nginx.service\n",
-	.option_groups =
-		OPTIONS_TARGET | OPTIONS_SAMPLING | OPTIONS_OUTPUT | OPTIONS_PROGRAM | OPTIONS_WAITING,
+	.option_groups = OPTIONS_TARGET | OPTIONS_SAMPLING | OPTIONS_QUESTION | OPTIONS_OUTPUT |
+			 OPTIONS_PROGRAM | OPTIONS_WAITING,
 	.max_arguments = SIZE_MAX,
 	.run = trace_run,
 };

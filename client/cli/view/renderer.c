@@ -1,8 +1,11 @@
 #include "client/cli/view/renderer.h"
 
+#include "client/cli/view/amount.h"
+#include "client/cli/view/answer.h"
 #include "client/cli/view/call.h"
 #include "client/cli/view/metric.h"
 #include "client/cli/view/table.h"
+#include "client/cli/view/top_counts.h"
 #include "client/lib/stream_reader.h"
 #include "proto/json_get.h"
 #include "proto/quantity.h"
@@ -28,24 +31,34 @@ struct renderer {
 	enum heading heading; /* the one that the last rows stand under */
 	size_t event_width;
 	bool only_calls; /* all events are `syscall:` ones, which fill the last two columns as one */
-	uint64_t metric_ts;
+	struct answer_view *answer;
+	struct top_counts *metrics; /* each series' last line; NULL while there are none */
+	struct json_object *last_metric;
 	uint64_t complete_from;	      /* of a snapshot, until it is passed */
 	struct json_object *counters; /* each event's last `counter` line */
 };
 
-struct renderer *renderer_new(void)
+struct renderer *renderer_new(struct answer_view *answer)
 {
 	struct renderer *renderer = calloc(1, sizeof(*renderer));
 
-	if (renderer)
-		renderer->counters = json_object_new_object();
+	if (!renderer) {
+		answer_view_free(answer);
+		return NULL;
+	}
+	renderer->counters = json_object_new_object();
+	renderer->answer = answer;
 	return renderer;
 }
 
 void renderer_free(struct renderer *renderer)
 {
-	if (renderer)
-		json_object_put(renderer->counters);
+	if (!renderer)
+		return;
+	json_object_put(renderer->counters);
+	json_object_put(renderer->last_metric);
+	top_counts_free(renderer->metrics);
+	answer_view_free(renderer->answer);
 	free(renderer);
 }
 
@@ -261,22 +274,13 @@ static void snapshot_print(struct renderer *renderer, FILE *out, struct json_obj
 	fputc('\n', out);
 }
 
-/* With a comma between thousands. */
 static void count_print(FILE *out, struct json_object *line, const char *key)
 {
-	char digits[24], grouped[32], *at = grouped;
-	int size = snprintf(digits, sizeof(digits), "%" PRIu64, member_unsigned(line, key));
-
-	for (int i = 0; i < size; i++) {
-		if (i && (size - i) % 3 == 0)
-			*at++ = ',';
-		*at++ = digits[i];
-	}
-	*at = '\0';
 	if (json_object_is_type(member(line, key), json_type_double))
 		fprintf(out, " %20.2f  ", json_object_get_double(member(line, key)));
 	else
-		fprintf(out, " %20s  ", member(line, key) ? grouped : "not counted");
+		fprintf(out, " %20s  ",
+			member(line, key) ? amount_text(member(line, key), false).text : "not counted");
 	text_of(out, member(line, "event"));
 	if (member(line, "unit")) {
 		fputs(" (", out);
@@ -298,22 +302,47 @@ static void counter_print(struct renderer *renderer, FILE *out, struct json_obje
 	json_object_object_add(renderer->counters, member_string(line, "event"), json_object_get(line));
 }
 
-static void metric_line_print(struct renderer *renderer, FILE *out, struct json_object *line)
+static void metric_keep(struct renderer *renderer, FILE *out, struct json_object *line)
 {
-	if (renderer->metric_ts != member_unsigned(line, "ts")) {
-		renderer->metric_ts = member_unsigned(line, "ts");
-		fputs("\n--- totals at ", out);
-		time_print(out, line);
-		fputc('\n', out);
-	}
+	(void)out;
+	if (!renderer->metrics)
+		renderer->metrics = top_counts_new();
+	if (renderer->metrics)
+		top_counts_add_metric(renderer->metrics, line);
+	json_object_put(renderer->last_metric);
+	renderer->last_metric = json_object_get(line);
+}
+
+static void totals_print(struct renderer *renderer, FILE *out)
+{
+	struct top_counts_row **rows;
+	size_t count;
+
+	if (!renderer->metrics)
+		return;
+	fputs("\n--- totals at ", out);
+	time_print(out, renderer->last_metric);
+	fputc('\n', out);
+	rows = top_counts_rows(renderer->metrics, TOP_VIEW_METRICS, &count);
+	for (size_t i = 0; i < count; i++)
+		metric_print(out, rows[i]->line, METRIC_COLUMNS);
+	free(rows);
+	top_counts_free(renderer->metrics);
+	renderer->metrics = NULL;
 	renderer->heading = HEADING_NONE;
-	metric_print(out, line, METRIC_COLUMNS);
+}
+
+static void gap_print(struct renderer *renderer, FILE *out, struct json_object *line)
+{
+	(void)renderer;
+	answer_gap_print(out, line);
 }
 
 static void session_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
 	struct json_object *events = member(line, "events");
 
+	totals_print(renderer, out);
 	renderer->event_width = strlen("EVENT");
 	renderer->only_calls = array_length(events) > 0;
 	for (size_t i = 0; i < array_length(events); i++) {
@@ -335,6 +364,7 @@ static void end_print(struct renderer *renderer, FILE *out, struct json_object *
 	bool repeats = true;
 
 	(void)line;
+	totals_print(renderer, out);
 	json_object_object_foreach(renderer->counters, name, last)
 	{
 		(void)name;
@@ -355,10 +385,9 @@ static const struct {
 	const char *type;
 	void (*print)(struct renderer *renderer, FILE *out, struct json_object *line);
 } printers[] = {
-	{ "session", session_print }, { "end", end_print },
-	{ "lost", lost_print },	      { "span", span_print },
-	{ "branch", branch_print },   { "snapshot", snapshot_print },
-	{ "counter", counter_print }, { "metric", metric_line_print },
+	{ "session", session_print }, { "end", end_print },	  { "lost", lost_print },
+	{ "span", span_print },	      { "branch", branch_print }, { "snapshot", snapshot_print },
+	{ "counter", counter_print }, { "metric", metric_keep },  { "gap", gap_print },
 	{ NULL, record_print },
 };
 
@@ -372,7 +401,9 @@ void renderer_print(struct renderer *renderer, FILE *out, const char *lines, siz
 		line = json_parse_trusted(lines, length);
 		while (printers[i].type && strcmp(printers[i].type, member_string(line, "type")) != 0)
 			i++;
-		if (line) {
+		if (line && renderer->answer) {
+			answer_view_print(renderer->answer, out, line);
+		} else if (line) {
 			printers[i].print(renderer, out, line);
 		} else {
 			text_print(out, lines, length - 1, SIZE_MAX);
@@ -380,4 +411,11 @@ void renderer_print(struct renderer *renderer, FILE *out, const char *lines, siz
 		}
 		json_object_put(line);
 	}
+}
+
+void renderer_flush(struct renderer *renderer, FILE *out)
+{
+	if (renderer->answer)
+		answer_view_flush(renderer->answer, out);
+	totals_print(renderer, out);
 }

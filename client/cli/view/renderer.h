@@ -4,11 +4,14 @@
 #include <stddef.h>
 #include <stdio.h>
 
+struct answer_view;
 struct renderer;
 
-/* NULL without memory. */
-struct renderer *renderer_new(void);
+/* Takes over `answer`, which is NULL unless the lines are an answer. */
+struct renderer *renderer_new(struct answer_view *answer);
 void renderer_free(struct renderer *renderer);
 
-/* Takes whole lines. */
+/* Takes whole lines. Metrics are totals, so it holds them back until their session ends. */
 void renderer_print(struct renderer *renderer, FILE *out, const char *lines, size_t size);
+/* Prints what was held back. */
+void renderer_flush(struct renderer *renderer, FILE *out);

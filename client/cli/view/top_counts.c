@@ -161,7 +161,7 @@ static void sample_add(struct top_counts *counts, struct span line)
 }
 
 /* These rows need no limit: the daemon limits the live series, and a retired one is deleted here. */
-static void metric_add(struct top_counts *counts, struct json_object *line)
+void top_counts_add_metric(struct top_counts *counts, struct json_object *line)
 {
 	struct top_counts_row *row = NULL;
 	char *key;
@@ -179,17 +179,20 @@ static void metric_add(struct top_counts *counts, struct json_object *line)
 		row->line = json_object_get(line);
 		row->heat = json_object_get_double(member(line, member(line, "count") ? "count" : "value"));
 	}
-	json_object_put(line);
 }
 
 void top_counts_add(struct top_counts *counts, const char *lines, size_t size)
 {
 	for (size_t length; size; lines += length, size -= length) {
 		length = stream_line_size(lines, size);
-		if (stream_line_is(lines, length, "sample") || stream_line_is(lines, length, "span"))
+		if (stream_line_is(lines, length, "sample") || stream_line_is(lines, length, "span")) {
 			sample_add(counts, (struct span){ lines, length });
-		else if (stream_line_is(lines, length, "metric"))
-			metric_add(counts, json_parse_trusted(lines, length));
+		} else if (stream_line_is(lines, length, "metric")) {
+			struct json_object *line = json_parse_trusted(lines, length);
+
+			top_counts_add_metric(counts, line);
+			json_object_put(line);
+		}
 	}
 }
 
@@ -218,7 +221,11 @@ static int row_compare(const void *left, const void *right)
 {
 	const struct top_counts_row *a = *(struct top_counts_row *const *)left,
 				    *b = *(struct top_counts_row *const *)right;
+	int order = strcmp(member_string(a->line, "name"), member_string(b->line, "name"));
 
+	/* The values of two metrics cannot be compared. */
+	if (order)
+		return order;
 	if (a->heat != b->heat)
 		return a->heat < b->heat ? 1 : -1;
 	return strcmp(a->key, b->key);

@@ -34,9 +34,12 @@ void top_counts_free(struct top_counts *counts);
 
 /* Takes whole lines. */
 void top_counts_add(struct top_counts *counts, const char *lines, size_t size);
+/* Takes one parsed `metric` line, and keeps a reference to it. */
+void top_counts_add_metric(struct top_counts *counts, struct json_object *line);
 /* Turns what was added in the last `seconds` into rates. */
 void top_counts_tick(struct top_counts *counts, double seconds);
 
-/* The rows, hottest first. The caller frees the array, valid until the next tick. NULL without memory. */
+/* The rows, hottest first; metrics are by name before that. The caller frees the array, valid until the next
+ * tick. NULL without memory. */
 struct top_counts_row **top_counts_rows(const struct top_counts *counts, enum top_view view, size_t *count);
 bool top_counts_has_rows(const struct top_counts *counts, enum top_view view);

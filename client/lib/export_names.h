@@ -1,0 +1,21 @@
+/* The format of `perfstream export` that a file's name implies. */
+#pragma once
+
+#include "proto/array.h"
+#include "proto/text.h"
+
+/* NULL where it implies none. */
+static inline const char *export_format_of(const char *path)
+{
+	static const struct {
+		const char *suffix, *format;
+	} names[] = {
+		{ ".folded", "folded" }, { ".svg", "svg" },	{ ".html", "html" }, { ".pprof", "pprof" },
+		{ ".pb.gz", "pprof" },	 { ".json", "chrome" }, { ".db", "sqlite" }, { ".sqlite", "sqlite" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
+		if (text_ends_with(path, names[i].suffix) && strcmp(path, names[i].suffix) != 0)
+			return names[i].format;
+	return NULL;
+}

@@ -1,0 +1,108 @@
+/* What a tally hands to the answer. */
+#pragma once
+
+#include "client/query/answer/group_internal.h"
+#include "client/query/answer/tally.h"
+
+#define METRIC_BUCKETS_MAX 65
+
+/* One number of --hist. Only the answer has histograms, so that their memory does not grow with the threads.
+ */
+struct measure {
+	uint32_t group;
+	int32_t bucket;
+};
+
+/* A metric's series, as one of its lines shows it: totals since the session began. */
+struct reading {
+	uint32_t group;
+	uint32_t bucket_count;
+	uint64_t metric, series; /* hashes of its name, and of that with its labels */
+	uint32_t labels;	 /* a bit for each value of --by that it has */
+	uint64_t ts;
+	bool retired;
+	uint64_t count;
+	wide_int sum;
+	size_t first_bucket; /* in the tally's `buckets` */
+};
+
+/* The `time` of a line, and what to add to a `ts` for its `time`. */
+struct line_clock {
+	int64_t time, offset;
+	bool known;
+};
+
+/* A `lost` line. What it lacks is 0. */
+struct loss_note {
+	char where[16];
+	uint64_t count, from_seq, to_seq;
+	bool uncounted;
+	int64_t ts, until, duration;
+	struct line_clock clock, ahead; /* of the nearest lines before and behind it in its block */
+};
+
+/* What the lines had for --sum or --hist. */
+struct number_use {
+	bool as_number, as_other;
+};
+
+enum note_kind {
+	NOTE_READING,
+	NOTE_LOSS,
+	NOTE_SESSION,
+};
+
+/* A line whose meaning depends on the lines before it. */
+struct note {
+	enum note_kind kind;
+	union {
+		struct reading reading;
+		struct loss_note loss;
+		struct {
+			uint64_t id;	 /* a hash */
+			int64_t started; /* or MOMENT_MIN */
+		} session;
+	};
+};
+
+struct tally {
+	const struct question *question;
+	struct table groups;
+	struct measure *measures;
+	size_t measure_count, measure_capacity;
+	struct note *notes;
+	size_t note_count, note_capacity;
+	uint64_t *buckets;
+	size_t bucket_count, bucket_capacity;
+
+	struct number_use sum_use, hist_use;
+	struct text block;
+	struct line_clock clock; /* of the block's last line that has one */
+
+	int64_t start; /* of the last line's interval */
+	char *key;
+	size_t key_size, key_capacity;
+	struct scanner scanner;
+};
+
+/* The start of the interval that a moment lies in. */
+static inline int64_t interval_start(int64_t moment, int64_t every)
+{
+	int64_t start, into = moment % every;
+
+	return __builtin_sub_overflow(moment - into, into < 0 ? every : 0, &start) ? moment - into : start;
+}
+
+void tally_clear(struct tally *tally);
+
+/* These build the `key` for the picker's line. */
+void key_begin(struct tally *tally, struct picker *picker, enum group_kind kind);
+void key_append(struct tally *tally, struct piece piece);
+
+/* Lines are given with their newlines. */
+void note_metric(struct tally *tally, struct picker *picker);
+void note_loss(struct tally *tally, struct text line);
+void note_session(struct tally *tally, struct text line);
+int64_t line_ts(struct text line);
+/* Of the nearest line of the block that ends before `end`. */
+struct line_clock clock_before(struct text block, const char *end);
