@@ -3,6 +3,7 @@
 #include "base/heap.h"
 #include "elf/demangle.h"
 #include "base/address_search.h"
+#include "proto/hash.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -120,6 +121,28 @@ static bool entries_merge(struct jit_map *map, struct jit_entry *added, size_t a
 	return room;
 }
 
+/* It goes line by line, so the result is the same in whatever pieces the file was read. */
+static uint64_t lines_hash(uint64_t hash, const char *line, size_t size)
+{
+	for (const char *limit = line + size, *end; (end = memchr(line, '\n', (size_t)(limit - line)));
+	     line = end + 1)
+		hash = hash_bytes(hash, line, (size_t)(end - line));
+	return hash;
+}
+
+/* Whether the file still has the lines that were read. Its size and inode do not tell. */
+static bool lines_remain(const struct jit_map *map, int fd)
+{
+	char *text = malloc(map->text_size + 1);
+	bool same = text &&
+		    pread(fd, text, map->text_size, (off_t)(map->read_to - map->text_size)) ==
+			    (ssize_t)map->text_size &&
+		    lines_hash(0, text, map->text_size) == map->hash;
+
+	free(text);
+	return same;
+}
+
 /* Takes the whole lines among `size` bytes that were put behind the text. */
 static bool lines_take(struct jit_map *map, size_t size, bool within_line)
 {
@@ -128,6 +151,7 @@ static bool lines_take(struct jit_map *map, size_t size, bool within_line)
 	char *first = map->text + map->text_size, *line = first, *end;
 	bool fits = added != NULL;
 
+	map->hash = lines_hash(map->hash, first, size);
 	for (; fits && (end = memchr(line, '\n', (size_t)(first + size - line))); line = end + 1) {
 		count += !(within_line && line == first) && entry_parse(map, line, end, &added[count]);
 		fits = count < capacity;
@@ -147,11 +171,12 @@ void jit_map_update(struct jit_map *map, int fd)
 	ssize_t got;
 	char *text;
 
-	if (fstat(fd, &file) < 0 || (file.st_ino == map->inode && (uint64_t)file.st_size == map->seen_size))
+	if (fstat(fd, &file) < 0 || (file.st_ino == map->inode && (uint64_t)file.st_size == map->seen_size &&
+				     memcmp(&file.st_mtim, &map->seen_time, sizeof(file.st_mtim)) == 0))
 		return;
 	size = (uint64_t)file.st_size;
 	if (file.st_ino != map->inode || size < map->read_to ||
-	    size - map->read_to > JIT_MAP_BYTES_MAX - map->text_size) {
+	    size - map->read_to > JIT_MAP_BYTES_MAX - map->text_size || !lines_remain(map, fd)) {
 		jit_map_clear(map);
 		/* Half, so that it can grow for a while before it has to be read again. */
 		within_line = size > JIT_MAP_BYTES_MAX;
@@ -167,6 +192,7 @@ void jit_map_update(struct jit_map *map, int fd)
 	}
 	map->inode = file.st_ino;
 	map->seen_size = size;
+	map->seen_time = file.st_mtim;
 }
 
 bool jit_map_find(const struct jit_map *map, uint64_t address, struct symbol *symbol)

@@ -1,8 +1,10 @@
-/* The perf-PID.map file of one JIT runtime: lines of "START SIZE name", to which it keeps appending. Where
- * entries overlap, the later one counts. */
+/* The perf-PID.map file of one JIT runtime: lines of "START SIZE name", to which most keep appending. A JVM
+ * writes it anew each time. Where entries overlap, the later one counts. */
 #pragma once
 
 #include "elf/symbols.h"
+
+#include <time.h>
 
 /* Of a larger file only the end is read. That loses old names but gives no wrong ones, because a line can
  * only be overridden by a later line. */
@@ -14,10 +16,14 @@ struct jit_map {
 	size_t count;
 	char *text;
 	size_t text_size;
-	uint64_t inode, read_to, seen_size;
+	uint64_t read_to;
+	uint64_t hash; /* of the `text_size` bytes before `read_to`, as they were in the file */
+	uint64_t inode, seen_size;
+	struct timespec seen_time;
 };
 
-/* Reads the whole lines that are new. Names that were found before are no longer valid. */
+/* Reads the whole lines that are new, or all if earlier ones have changed. Names that were found before are
+ * no longer valid. */
 void jit_map_update(struct jit_map *map, int fd);
 void jit_map_clear(struct jit_map *map);
 

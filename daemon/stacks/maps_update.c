@@ -272,6 +272,9 @@ bool mapping_from_record(const struct record *record, struct mapping *mapping)
 						   .minor = record->mmap.minor,
 						   .inode = record->mmap.inode,
 						   .generation = record->mmap.generation };
+	/* `perf inject --jit` makes up the records of the files that it writes, each with this generation. */
+	if (identity.generation == 1 && strstr(record->mmap.path, "/jitted-"))
+		identity.generation = 0;
 	mapping->start = record->mmap.address;
 	mapping->end = record->mmap.address + record->mmap.length;
 	mapping->offset = record->mmap.offset;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -40,6 +41,26 @@ static const char *at(uint64_t address)
 	struct symbol symbol;
 
 	return jit_map_find(&map, address, &symbol) ? symbol.name : "";
+}
+
+static void rewrite(const char *text, time_t when)
+{
+	assert_int_equal(ftruncate(fd, 0), 0);
+	assert_int_equal(pwrite(fd, text, strlen(text), 0), strlen(text));
+	assert_int_equal(futimens(fd, (struct timespec[]){ { when }, { when } }), 0);
+	jit_map_update(&map, fd);
+}
+
+static void a_map_that_is_rewritten_in_place_is_read_again(void **state)
+{
+	(void)state;
+	rewrite("1000 10 old\n2000 10 kept\n", 1);
+	rewrite("1000 10 new\n2000 10 kept\n", 2);
+	assert_string_equal(at(0x1000), "new");
+	rewrite("3000 10 top\n2000 10 kept\n4000 10 end\n", 2);
+	assert_string_equal(at(0x1000), "");
+	assert_string_equal(at(0x3000), "top");
+	assert_string_equal(at(0x4000), "end");
 }
 
 static void lines_are_read_as_runtimes_and_editors_write_them(void **state)
@@ -148,6 +169,7 @@ static void a_name_that_explodes_is_cut(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(a_map_that_is_rewritten_in_place_is_read_again),
 		TEST(lines_are_read_as_runtimes_and_editors_write_them),
 		TEST(a_line_counts_once_it_is_whole),
 		TEST(a_file_that_starts_over_is_read_again),
