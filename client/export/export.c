@@ -78,6 +78,10 @@ static int run_line(struct run *run, struct text text, struct error *error)
 	used = export->format->add(run->state, &line, error);
 	if (used < 0)
 		return -1;
+	for (size_t i = 0; i < line.depth; i++)
+		unnamed_add_frame(&export->unnamed, line.stack[i].symbol.size, line.stack[i].dso);
+	if (line.depth)
+		unnamed_end_stack(&export->unnamed);
 	if (export->format->is_profile)
 		profile_count(&export->profile, &line);
 	if (line.event.at || !export->glob_count)
@@ -175,4 +179,13 @@ int export_run(struct export *export, struct error *error)
 	pieces_release(&run.pieces);
 	table_release(&run.events);
 	return result;
+}
+
+void export_release(struct export *export)
+{
+	input_release(&export->input);
+	outfile_release(&export->output);
+	profile_release(&export->profile);
+	free(export->loss);
+	free(export->globs);
 }

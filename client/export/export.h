@@ -12,6 +12,7 @@
 #include "client/export/profile.h"
 #include "client/lib/read/input.h"
 #include "client/lib/read/line.h"
+#include "client/lib/unnamed.h"
 
 struct export
 {
@@ -30,6 +31,7 @@ struct export
 	uint64_t used;	  /* the lines that the format used */
 	uint64_t repeats; /* the lines that came again, and were left out */
 	char *loss;	  /* a sentence on what the input lacks, or NULL; set before `finish` */
+	struct unnamed unnamed;
 };
 
 struct format {
@@ -51,3 +53,5 @@ extern const struct format format_folded, format_svg, format_pprof, format_chrom
 
 /* Reads the input and writes the output, which the caller then commits. */
 int export_run(struct export *export, struct error *error);
+/* Also removes an output that was not committed. */
+void export_release(struct export *export);

@@ -49,11 +49,7 @@ static struct export export;
 
 static void release(void)
 {
-	input_release(&export.input);
-	outfile_release(&export.output);
-	profile_release(&export.profile);
-	free(export.loss);
-	free(export.globs);
+	export_release(&export);
 }
 
 static const struct format *choose_format(const char *name, const char *path, struct error *error)
@@ -258,6 +254,7 @@ static void report(const struct format *format)
 		report_profile(&export.profile);
 	else if (!export.used)
 		report_nothing(format->takes);
+	unnamed_report(&export.unnamed);
 }
 
 static int run(int argc, char **argv, struct error *error)

@@ -29,11 +29,14 @@ static void compare_line(struct scanner *scanner, const char *bytes, size_t size
 
 static void run_format(const struct format *format, const uint8_t *data, size_t size)
 {
-	struct export export = { .format = format, .input = { "input", memfd_create("input", 0), -1 } };
-	char path[] = P_tmpdir "/perfstream-fuzz-database";
+	int fd = memfd_create("input", 0);
+	char *input = memory_format("/proc/self/fd/%d", fd), path[] = P_tmpdir "/perfstream-fuzz-database";
+	struct export export = { .format = format, .paths = &input, .path_count = 1, .input.signal_fd = -1 };
 	struct error error;
 
-	if (pwrite(export.input.fd, data, size, 0) != (ssize_t)size)
+	if (format->compares && size % 2)
+		export.base = input;
+	if (pwrite(fd, data, size, 0) != (ssize_t)size)
 		abort();
 	/* It is never committed, so the name itself is not written. */
 	if (outfile_open(&export.output, format->database ? path : "/dev/null", &error) < 0)
@@ -41,8 +44,9 @@ static void run_format(const struct format *format, const uint8_t *data, size_t 
 	/* Only the input may be at fault: anything else means that it has reached SQL as more than text. */
 	if (export_run(&export, &error) < 0 && error.code == ERROR_SYSTEM)
 		abort();
-	close(export.input.fd);
 	export_release(&export);
+	free(input);
+	close(fd);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
