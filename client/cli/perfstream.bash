@@ -58,10 +58,11 @@ _perfstream() {
 	--from) _perfstream_words now start ;;
 	--view) _perfstream_words symbols tasks units events metrics ;;
 	--format) _perfstream_words sqlite folded svg pprof chrome ;;
+	--weight) _perfstream_words samples period duration ;;
 	--readers) _perfstream_offer < <(compgen -g) ;;
 	-H | --host) _perfstream_offer < <(compgen -A hostname) ;;
 	--unit) _perfstream_offer < <(systemctl list-units --plain --no-legend 2>/dev/null | cut -d' ' -f1) ;;
-	-o | --output | --spec | --socket | --cursor-file) ;;
+	-o | --output | --spec | --socket | --cursor-file | --base) ;;
 	*)
 		if [[ $cur == -* ]]; then
 			_perfstream_offer < <("$program" ${command:+"$command"} --help 2>/dev/null |
