@@ -1,8 +1,8 @@
 #include "client/query/answer/answer.h"
 
 #include "client/query/answer/gaps.h"
-#include "client/query/answer/interval_internal.h"
-#include "client/query/answer/series_internal.h"
+#include "client/query/answer/interval.h"
+#include "client/query/answer/series.h"
 #include "proto/moment.h"
 
 #include <errno.h>

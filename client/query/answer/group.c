@@ -1,4 +1,4 @@
-#include "client/query/answer/group_internal.h"
+#include "client/query/answer/group.h"
 
 #include "client/lib/escape.h"
 #include "proto/array.h"

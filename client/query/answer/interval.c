@@ -1,4 +1,4 @@
-#include "client/query/answer/interval_internal.h"
+#include "client/query/answer/interval.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

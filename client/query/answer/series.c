@@ -1,4 +1,4 @@
-#include "client/query/answer/series_internal.h"
+#include "client/query/answer/series.h"
 
 #include <stdlib.h>
 

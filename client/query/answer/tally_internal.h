@@ -1,7 +1,7 @@
 /* What a tally hands to the answer. */
 #pragma once
 
-#include "client/query/answer/group_internal.h"
+#include "client/query/answer/group.h"
 #include "client/query/answer/tally.h"
 
 #define METRIC_BUCKETS_MAX 65

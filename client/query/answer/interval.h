@@ -4,7 +4,7 @@
  * later ones. A group only ever grows, so which keys are kept does not depend on where blocks end. */
 #pragma once
 
-#include "client/query/answer/group_internal.h"
+#include "client/query/answer/group.h"
 
 #define INTERVAL_KEYS_MAX 50000
 #define INTERVAL_BYTES_MAX (16U << 20)
