@@ -3,7 +3,6 @@
 #include "client/lib/read/pieces.h"
 #include "proto/text.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 
 struct run {
@@ -23,26 +22,8 @@ static bool run_wants(struct run *run, const struct line *line)
 	/* A profile treats a span's name as its event. */
 	struct text event = export->format->is_profile && line->type == LINE_SPAN ? line_string(line, "name")
 										  : line->event;
-	bool added, *wanted;
-	uint32_t id;
 
-	if (!export->glob_count || !event.at || line->type == LINE_LOST)
-		return true;
-	id = table_add_text(&run->events, event, &added);
-	wanted = table_value(&run->events, id);
-	for (size_t i = 0; added && i < export->glob_count; i++)
-		*wanted |= fnmatch(export->globs[i], table_key(&run->events, id).at, 0) == 0;
-	return *wanted;
-}
-
-static int run_refuse_syntax(const struct run *run, struct text text, struct error *error)
-{
-	if (strncmp(text.at, "PERFILE2", 8) == 0)
-		return error_set(error, ERROR_PARSE,
-				 "this is a perf.data file; pipe `perfstream replay FILE` into the export");
-	return error_set(error, ERROR_PARSE,
-			 "not JSON at byte %td: %s; a stream has one JSON object per line, in UTF-8",
-			 run->scanner.at - text.at + 1, run->scanner.fault);
+	return !event.at || line->type == LINE_LOST || globs_select(&export->globs, &run->events, event);
 }
 
 static int run_line(struct run *run, struct text text, struct error *error)
@@ -63,7 +44,7 @@ static int run_line(struct run *run, struct text text, struct error *error)
 		if (root)
 			cause = *error;
 		else
-			run_refuse_syntax(run, text, &cause);
+			line_refuse_syntax(&run->scanner, text, &cause);
 		return error_set(error, cause.code, "%s:%llu: %s", export->input.name,
 				 (unsigned long long)export->input.number, cause.message);
 	}
@@ -84,7 +65,7 @@ static int run_line(struct run *run, struct text text, struct error *error)
 		unnamed_end_stack(&export->unnamed);
 	if (export->format->is_profile)
 		profile_count(&export->profile, &line);
-	if (line.event.at || !export->glob_count)
+	if (line.event.at || !export->globs.count)
 		export->used += (uint64_t)used;
 	/* A pipe may never end, so a full disk must be noticed on the way. */
 	return ferror_unlocked(export->output.file) ? outfile_commit(&export->output, error) : 0;
@@ -109,8 +90,11 @@ static int run_files(struct run *run, const char *const *paths, size_t count, st
 {
 	struct export *export = run->export;
 
-	for (size_t i = 0; i < count && !export->input.interrupted; i++)
-		if (run_file(run, paths[i], error) < 0)
+	files_release(&export->files);
+	if (files_list(&export->files, paths, count, false, error) < 0)
+		return -1;
+	for (size_t i = 0; i < export->files.count && !export->input.interrupted; i++)
+		if (run_file(run, export->files.items[i].path, error) < 0)
 			return -1;
 	if (export->input.interrupted && export->format->database && input_is_file(&export->input))
 		return error_set(error, ERROR_STATE, "interrupted; %s was not written", export->output.name);
@@ -168,7 +152,7 @@ static int run_all(struct run *run, struct error *error)
 
 int export_run(struct export *export, struct error *error)
 {
-	struct run run = { .export = export, .events.value_size = sizeof(bool) };
+	struct run run = { .export = export };
 	int result;
 
 	run.state = export->format->open(export);
@@ -187,5 +171,6 @@ void export_release(struct export *export)
 	outfile_release(&export->output);
 	profile_release(&export->profile);
 	free(export->loss);
-	free(export->globs);
+	free(export->globs.items);
+	files_release(&export->files);
 }

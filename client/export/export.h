@@ -10,6 +10,8 @@
 
 #include "client/export/outfile.h"
 #include "client/export/profile.h"
+#include "client/lib/read/files.h"
+#include "client/lib/read/globs.h"
 #include "client/lib/read/input.h"
 #include "client/lib/read/line.h"
 #include "client/lib/unnamed.h"
@@ -24,13 +26,13 @@ struct export
 	const char *title;	/* or NULL */
 	const char *base;	/* the path of a stream to compare with, or NULL */
 	struct profile profile; /* for the formats that are profiles */
-	const char **globs;	/* the events to keep; all where there are none */
-	size_t glob_count;
+	struct globs globs;
 
 	/* Set while it runs. */
-	uint64_t used;	  /* the lines that the format used */
-	uint64_t repeats; /* the lines that came again, and were left out */
-	char *loss;	  /* a sentence on what the input lacks, or NULL; set before `finish` */
+	struct files files; /* what `paths` stand for; `input` has one of their names */
+	uint64_t used;	    /* the lines that the format used */
+	uint64_t repeats;   /* the lines that came again, and were left out */
+	char *loss;	    /* a sentence on what the input lacks, or NULL; set before `finish` */
 	struct unnamed unnamed;
 };
 

@@ -8,7 +8,6 @@
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,7 +15,8 @@ static const char usage[] =
 	"Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE...]\n"
 	"\n"
 	"Turns streams, from the files or standard input, into another tool's format. Pieces of a\n"
-	"stream may overlap and come in any order; each line counts once.\n"
+	"stream may overlap and come in any order; each line counts once. A FILE may be\n"
+	"in zstd or gzip, or the folder of a history.\n"
 	"\n"
 	"  -f, --format FORMAT  folded  one line per stack, with its count\n"
 	"                       svg     a flame graph with hover, zoom and search\n"
@@ -72,17 +72,6 @@ static const struct format *choose_format(const char *name, const char *path, st
 	return NULL;
 }
 
-static void add_globs(char *list)
-{
-	static size_t capacity;
-
-	/* The commas between a PMU's slashes are part of one event's name. */
-	for (const char *glob; (glob = strsep(&list, list && strchr(list, '/') ? "" : ","));) {
-		memory_reserve(export.globs, capacity, export.glob_count + 1);
-		export.globs[export.glob_count++] = glob;
-	}
-}
-
 static int parse_weight(const char *word, struct error *error)
 {
 	static const char *const words[] = {
@@ -116,7 +105,7 @@ static int parse_options(int argc, char **argv, const char **format, const char 
 			*output = optarg;
 			break;
 		case 'e':
-			add_globs(optarg);
+			globs_add(&export.globs, optarg);
 			break;
 		case 'w':
 			if (parse_weight(optarg, error) < 0)
@@ -193,31 +182,10 @@ static int open_files(const struct format *format, const char *output, struct er
 	return 0;
 }
 
-/* Signals are blocked and read from a signalfd between reads of the input, so none can cut the output
- * short. */
-static int catch_signals(struct error *error)
-{
-	struct sigaction hangup;
-	sigset_t signals;
-
-	signal(SIGXFSZ, SIG_IGN);
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	/* A blocked signal is queued even where nohup has it ignored. */
-	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-		sigaddset(&signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	export.input.signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
-	if (export.input.signal_fd < 0)
-		return error_set(error, ERROR_SYSTEM, "cannot watch for signals: %s", strerror(errno));
-	return 0;
-}
-
 static void report_nothing(const char *wanted)
 {
 	text_complain("%s has no %s%s", export.path_count > 1 ? "the input" : export.input.name, wanted,
-		      export.glob_count ? " that match -e" : "");
+		      export.globs.count ? " that match -e" : "");
 }
 
 static void report_profile(const struct profile *profile)
@@ -265,8 +233,9 @@ static int run(int argc, char **argv, struct error *error)
 	if (parse_options(argc, argv, &name, &output, error) < 0)
 		return -1;
 	export.format = format = choose_format(name, output, error);
-	if (!format || open_files(format, output, error) < 0 || catch_signals(error) < 0 ||
-	    export_run(&export, error) < 0 || outfile_commit(&export.output, error) < 0)
+	if (!format || open_files(format, output, error) < 0 ||
+	    input_catch_signals(&export.input, error) < 0 || export_run(&export, error) < 0 ||
+	    outfile_commit(&export.output, error) < 0)
 		return -1;
 	report(format);
 	return 0;
@@ -277,6 +246,7 @@ int main(int argc, char **argv)
 	struct error error = { 0 };
 
 	standard_streams_guard();
+	signal(SIGXFSZ, SIG_IGN);
 	atexit(release);
 	if (run(argc, argv, &error) == 0)
 		return EXIT_SUCCESS;

@@ -75,8 +75,23 @@ int connection_dial(const char *socket_path, struct error *error)
 	return dial_fail(path, cause, error);
 }
 
-/* The far side hands this to a shell, so the path goes in single quotes. */
-static char *bridge_command(const char *socket_path)
+/* The far side hands the command to a shell. */
+static void word_quote(FILE *out, const char *word)
+{
+	if (*word && !word[strspn(word, "abcdefghijklmnopqrstuvwxyz-")]) {
+		fprintf(out, " %s", word);
+		return;
+	}
+	fputs(" '", out);
+	for (const char *at = word; *at; at++)
+		if (*at == '\'' || *at == '\\') /* fish reads a backslash even in single quotes */
+			fprintf(out, "'\\%c'", *at);
+		else
+			fputc(*at, out);
+	fputc('\'', out);
+}
+
+static char *remote_command(const char *socket_path, const char *const *words)
 {
 	char *command = NULL;
 	size_t size;
@@ -86,17 +101,35 @@ static char *bridge_command(const char *socket_path)
 		return NULL;
 	fputs("perfstream", out);
 	if (socket_path) {
-		fputs(" --socket '", out);
-		for (const char *at = socket_path; *at; at++)
-			if (*at == '\'')
-				fputs("'\\''", out);
-			else
-				fputc(*at, out);
-		fputc('\'', out);
+		word_quote(out, "--socket");
+		word_quote(out, socket_path);
 	}
-	fputs(" bridge", out);
+	while (*words)
+		word_quote(out, *words++);
 	fclose(out);
 	return command;
+}
+
+static void ssh_become(const char *host, const char *command)
+{
+	execlp("ssh", "ssh", "-T", "-o", "ServerAliveInterval=10", "--", host, command, (char *)NULL);
+}
+
+static int ssh_missing(struct error *error)
+{
+	return error_set(error, ERROR_SYSTEM, "cannot run ssh, which -H needs; install an OpenSSH client");
+}
+
+int connection_become_remote(const struct endpoint *endpoint, const char *const *words, struct error *error)
+{
+	char *command = remote_command(endpoint->socket, words);
+
+	if (!command)
+		return error_no_memory(error);
+	if (freopen("/dev/null", "r", stdin))
+		ssh_become(endpoint->host, command);
+	free(command);
+	return ssh_missing(error);
 }
 
 /* ssh stays in our process group, so that it can ask for a passphrase. But it must survive a Ctrl-C, because
@@ -112,13 +145,13 @@ static void ssh_exec(const char *host, const char *command, int fd)
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	if (dup2(fd, STDIN_FILENO) >= 0 && dup2(fd, STDOUT_FILENO) >= 0)
-		execlp("ssh", "ssh", "-T", "-o", "ServerAliveInterval=10", "--", host, command, (char *)NULL);
+		ssh_become(host, command);
 	_exit(EXIT_NO_SSH);
 }
 
 static int ssh_start(const struct endpoint *endpoint, pid_t *pid, struct error *error)
 {
-	char *command = bridge_command(endpoint->socket);
+	char *command = remote_command(endpoint->socket, (const char *[]){ "bridge", NULL });
 	int fds[2] = { -1, -1 }, cause;
 
 	*pid = -1;
@@ -209,8 +242,7 @@ static int closed_fail(struct connection *connection, struct error *error)
 	int status = ssh_finish(connection);
 
 	if (status == EXIT_NO_SSH)
-		return error_set(error, ERROR_SYSTEM,
-				 "cannot run ssh, which -H needs; install an OpenSSH client");
+		return ssh_missing(error);
 	if (status == EXIT_NOT_FOUND)
 		return error_set(error, ERROR_SYSTEM,
 				 "perfstream is not installed on %s, or not in the PATH there",

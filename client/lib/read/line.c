@@ -147,7 +147,7 @@ static int session_read(struct line_reader *reader, struct line *line, struct er
 	if (version != STREAM_VERSION)
 		return error_set(error, ERROR_UNSUPPORTED,
 				 "the stream has version %lld, and this perfstream reads version %d; "
-				 "export it with the release that wrote it",
+				 "read it with the release that wrote it",
 				 (long long)version, STREAM_VERSION);
 	machine = memory_format("%.*s/%.*s", (int)host.size, host.at ?: "", (int)boot.size, boot.at ?: "");
 	reader->machine = table_add_text(&reader->machines, text_of(machine), NULL);
@@ -171,8 +171,7 @@ static uint64_t flags_of_kind(struct table *kinds, struct text kind)
 	return id ? *(unsigned *)table_value(kinds, id) : 0;
 }
 
-/* A later release may add types, and those are passed over. A damaged "sample" must not be. */
-static bool type_is_plausible(struct text name)
+bool line_type_is_plausible(struct text name)
 {
 	for (size_t i = 0; i < name.size; i++)
 		if (!name.at[i] || !strchr("abcdefghijklmnopqrstuvwxyz0123456789_-", name.at[i]))
@@ -199,7 +198,7 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 	for (enum line_type type = LINE_BRANCH; type <= LINE_END && !line->type; type++)
 		if (text_is(line->type_name, type_names[type]))
 			line->type = type;
-	if (!line->type && !type_is_plausible(line->type_name))
+	if (!line->type && !line_type_is_plausible(line->type_name))
 		return error_set(error, ERROR_PARSE, "\"%.*s\" is no type of line that a stream has",
 				 line->type_name.size < 40 ? (int)line->type_name.size : 40,
 				 line->type_name.at);
@@ -216,6 +215,16 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 	/* Lines before any `session` line are taken to be from the first machine that is named. */
 	line->machine = reader->machine ?: 1;
 	return 0;
+}
+
+int line_refuse_syntax(const struct scanner *scanner, struct text text, struct error *error)
+{
+	if (strncmp(text.at, "PERFILE2", 8) == 0)
+		return error_set(error, ERROR_PARSE,
+				 "this is a perf.data file; `perfstream replay FILE` turns it into a stream");
+	return error_set(error, ERROR_PARSE,
+			 "not JSON at byte %td: %s; a stream has one JSON object per line, in UTF-8",
+			 scanner->at - text.at + 1, scanner->fault);
 }
 
 void line_reader_release(struct line_reader *reader)

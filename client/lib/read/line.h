@@ -60,6 +60,10 @@ struct line_reader {
 
 int line_read(struct line_reader *reader, const struct token *root, struct line *line, struct error *error);
 void line_reader_release(struct line_reader *reader);
+/* Describes a text that the scanner has just refused, and returns -1. */
+int line_refuse_syntax(const struct scanner *scanner, struct text text, struct error *error);
+/* A later release may add types, and those are passed over. A damaged "sample" must not be. */
+bool line_type_is_plausible(struct text name);
 
 static inline struct text line_string(const struct line *line, const char *key)
 {

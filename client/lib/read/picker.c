@@ -147,15 +147,14 @@ unsigned picks_add(struct picks *picks, const struct term *term)
 
 	if (kind == TERM_OWN || kind == TERM_KEY || kind == TERM_WORD)
 		pick.key = key_add(picks, SCOPE_LINE, term->text);
-	if (kind == TERM_LABEL || kind == TERM_WORD)
+	if (kind == TERM_LABEL || kind == TERM_WORD || kind == TERM_OWN)
 		pick.label = key_add_nested(picks, SCOPE_LABELS, term->text);
 	if (kind == TERM_WORD || kind == TERM_FIELD || kind == TERM_SYMBOL) {
 		pick_add_candidate(picks, &pick, term->text);
 		for (const char *const *other = term_other_names(term); other && *other; other++)
 			pick_add_candidate(picks, &pick, *other);
 	}
-	pick.is_plain = (kind == TERM_OWN || kind == TERM_KEY) && !term->has_element &&
-			strcmp(term->text, "period") != 0;
+	pick.is_plain = kind == TERM_KEY && !term->has_element;
 	return picks_append(picks, pick);
 }
 
@@ -416,9 +415,17 @@ static bool candidate_fits_event(struct picker *picker, const struct pick *pick,
 	return term_means_field(pick->term, name, picker->picks->keys[candidate->field].name.at);
 }
 
+static bool line_is(struct picker *picker, const char *type)
+{
+	return text_is(token_string(key_value(picker, picker->picks->items[PICK_TYPE].key)), type);
+}
+
 /* The keys that hold a pick's value and its name in this line. */
 static struct candidate pick_locate(struct picker *picker, const struct pick *pick)
 {
+	/* A metric is of no task. Its `comm` is a label, and its own `unit` says "seconds". */
+	if (pick->term && pick->term->kind == TERM_OWN)
+		return (struct candidate){ .field = line_is(picker, "metric") ? pick->label : pick->key };
 	for (size_t i = 0; i < pick->candidate_count; i++)
 		if (key_is_there(picker, pick->candidates[i].field) &&
 		    (i == 0 || candidate_fits_event(picker, pick, &pick->candidates[i])))
@@ -450,9 +457,8 @@ const struct token *picker_value(struct picker *picker, unsigned number)
 		return array_element(key_value(picker, keys.field), pick->term->element);
 	value = pick->term->kind == TERM_SYMBOL ? key_value(picker, keys.name) : NULL;
 	value = value ?: key_value(picker, keys.field);
-	/* Of the line's own keys, only `period` is not plain. */
-	if (!value && pick->term->kind == TERM_OWN &&
-	    text_is(token_string(key_value(picker, picker->picks->items[PICK_TYPE].key)), "sample"))
+	if (!value && pick->term->kind == TERM_OWN && strcmp(pick->term->text, "period") == 0 &&
+	    line_is(picker, "sample"))
 		return &one;
 	return value;
 }

@@ -2,7 +2,6 @@
 
 #include "client/lib/escape.h"
 #include "client/lib/read/earlier.h"
-#include "client/lib/read/ranges.h"
 #include "proto/array.h"
 
 #include <inttypes.h>
@@ -283,6 +282,25 @@ bool pieces_take(struct pieces *pieces, struct line *line)
 	return true;
 }
 
+bool pieces_take_range(struct pieces *pieces, struct range range)
+{
+	struct stream *stream = pieces->current;
+
+	if (pieces->header || !stream || stream->recorder || !stream->seen.highest ||
+	    !ranges_add_whole(&stream->seen, range))
+		return false;
+	earlier_place(&stream->earlier, range.first);
+	pieces->last_stream = stream;
+	pieces->last_seq = range.last;
+	pieces->at_seam = false;
+	return true;
+}
+
+bool pieces_have(const struct pieces *pieces, uint64_t first, uint64_t last)
+{
+	return pieces->current && ranges_next_hole(&pieces->current->seen, first) > last;
+}
+
 /* Counts the missed lines that no other piece supplies. If another piece supplies only some lines of a miss,
  * the number of lost samples is known only if all the missed lines were samples. */
 static void stream_settle_losses(struct stream *stream, struct loss *loss)
@@ -335,10 +353,10 @@ static void stream_find_holes(struct stream *stream, struct fault *fault)
 					count, count == 1 ? "" : "s", first));
 }
 
-char *pieces_describe(struct pieces *pieces)
+char *pieces_describe_faults(struct pieces *pieces, bool *has_holes)
 {
 	struct fault faults[3] = { 0 }, *failed = &faults[0], *unended = &faults[1], *holes = &faults[2];
-	char *sentence;
+	char *sentence = NULL;
 
 	if (pieces->header)
 		pieces_settle_header(pieces, NULL);
@@ -355,7 +373,7 @@ char *pieces_describe(struct pieces *pieces)
 			fault_add(unended, stream, memory_format("has no end line, so it was cut short"));
 		stream_find_holes(stream, holes);
 	}
-	sentence = loss_describe(&pieces->loss);
+	*has_holes = holes->streams;
 	for (size_t i = 0; i < ARRAY_LENGTH(faults); i++) {
 		if (faults[i].streams)
 			memory_append(&sentence,
@@ -365,6 +383,17 @@ char *pieces_describe(struct pieces *pieces)
 				      memory_format(" (likewise %" PRIu32 " more)", faults[i].streams - 1));
 		free(faults[i].words);
 	}
+	return sentence;
+}
+
+char *pieces_describe(struct pieces *pieces)
+{
+	bool has_holes;
+	char *faults = pieces_describe_faults(pieces, &has_holes), *sentence = loss_describe(&pieces->loss);
+
+	if (faults)
+		memory_append(&sentence, memory_format("%s%s", sentence ? ", and " : "", faults));
+	free(faults);
 	return sentence;
 }
 

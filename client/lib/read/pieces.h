@@ -9,6 +9,7 @@
 
 #include "client/lib/read/loss.h"
 #include "client/lib/read/overlap.h"
+#include "client/lib/read/ranges.h"
 
 struct pieces {
 	struct table streams, recorders;
@@ -29,7 +30,14 @@ struct pieces {
 void pieces_begin_file(struct pieces *pieces);
 /* False for a line that came before. Otherwise it sets the line's `session` and `after_gap`. */
 bool pieces_take(struct pieces *pieces, struct line *line);
+/* Lets consecutive lines through at once, none of them a `session`, `lost` or `end` line. False if they need
+ * `pieces_take` one by one, as they do where any came before. */
+bool pieces_take_range(struct pieces *pieces, struct range range);
+/* Whether the current stream has had all these lines. */
+bool pieces_have(const struct pieces *pieces, uint64_t first, uint64_t last);
 /* Call it once, at the end. Returns a sentence about all that the input lacks, which the caller frees, or
  * NULL where it is whole. */
 char *pieces_describe(struct pieces *pieces);
+/* Instead of that: only what no `lost` line tells. `*has_holes` says whether numbered lines are missing. */
+char *pieces_describe_faults(struct pieces *pieces, bool *has_holes);
 void pieces_release(struct pieces *pieces);

@@ -60,6 +60,14 @@ void ranges_add(struct ranges *ranges, uint64_t number, uint64_t ts)
 	before->max_ts = MAX(before->max_ts, ts);
 }
 
+bool ranges_add_whole(struct ranges *ranges, struct range range)
+{
+	if (ranges_overlap(ranges, range.first, range.last))
+		return false;
+	ranges_insert(ranges, range);
+	return true;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): each call halves the ranges, as the search finds the tree's topmost */
 uint64_t ranges_fill(struct ranges *ranges, uint64_t first, uint64_t last)
 {

@@ -2,6 +2,7 @@
  * INT64_MAX. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The times tell a line that comes again from another session's line with the same number. */
@@ -20,6 +21,8 @@ struct ranges {
 const struct range *ranges_find(const struct ranges *ranges, uint64_t number);
 /* Adds a number that is not in the set. `ts` is 0 for a line without a time. */
 void ranges_add(struct ranges *ranges, uint64_t number, uint64_t ts);
+/* Adds a range unless the set has any of its numbers. */
+bool ranges_add_whole(struct ranges *ranges, struct range range);
 /* Adds the numbers from `first` to `last`, and returns how many of them were new. */
 uint64_t ranges_fill(struct ranges *ranges, uint64_t first, uint64_t last);
 /* The lowest number from `number` on that is not in the set. */

@@ -109,6 +109,13 @@ static void pick_meet(struct vocabulary *vocabulary, unsigned index)
 		(--vocabulary->unmet_pick_count - index) * sizeof(unsigned));
 }
 
+/* A metric's line stands for the values that it has summed up. */
+static bool term_is_measured(const struct term *term)
+{
+	return term->kind == TERM_WORD &&
+	       (strcmp(term->text, "duration") == 0 || strcmp(term->text, "value") == 0);
+}
+
 void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 {
 	struct text event, type;
@@ -129,7 +136,9 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 	event = token_string(picker_value(picker, PICK_EVENT));
 	vocabulary_learn_event(vocabulary, event);
 	for (unsigned i = vocabulary->unmet_pick_count; i--;)
-		if (picker_has(picker, vocabulary->unmet_picks[i]))
+		if (picker_has(picker, vocabulary->unmet_picks[i]) ||
+		    (text_is(type, "metric") &&
+		     term_is_measured(picks_term(vocabulary->picks, vocabulary->unmet_picks[i]))))
 			pick_meet(vocabulary, i);
 	if (vocabulary->unmet_pick_count && word_add(&vocabulary->kinds, event.size ? event : type))
 		keys_learn(vocabulary, line_parse(vocabulary, picker));
