@@ -177,7 +177,7 @@ def test_interrupted_export_of_a_file_writes_no_partial_database(sandbox, client
     (["--format", "svg", "--weight", "kg", "in"], 2, "samples, period or duration"),
     (["--format", "svg", "-o", "in", "/dev/null", "in"], 2, "is the input"),
     (["--format", "svg", "missing"], 1, "cannot read missing: No such file"),
-    (["--format", "svg", "."], 1, "Is a directory"),
+    (["--format", "svg", "."], 1, "a folder without a history"),
     (["-o", "no/such.svg", "in"], 1, "cannot write no/such.svg"),
 ])
 def test_mistaken_command_is_named(sandbox, client, arguments, status, cause):
