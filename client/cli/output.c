@@ -110,6 +110,9 @@ void output_close(struct output_sink *sink)
 	struct error ignored;
 
 	export_finish(sink, &ignored);
+	/* JSON in a pipe most likely goes to an export, which says it. */
+	if (sink->table || !sink->piped)
+		unnamed_report(&sink->unnamed);
 	if (sink->created && !sink->written)
 		unlink(sink->path);
 	if (sink->path && sink->fd >= 0)
@@ -130,7 +133,8 @@ static int first_write_prepare(struct output_sink *sink)
 	signal(SIGXFSZ, SIG_IGN);
 	if (fstat(sink->fd, &status) < 0)
 		return -1;
-	if (S_ISFIFO(status.st_mode))
+	sink->piped = S_ISFIFO(status.st_mode);
+	if (sink->piped)
 		fcntl(sink->fd, F_SETPIPE_SZ, PIPE_SIZE);
 	return sink->path && !sink->append && S_ISREG(status.st_mode) ? ftruncate(sink->fd, 0) : 0;
 }
@@ -214,6 +218,8 @@ int output_write_lines(struct output_sink *sink, const char *lines, size_t size,
 {
 	struct text text = { lines, size };
 
+	if (!sink->answers)
+		unnamed_add_lines(&sink->unnamed, lines, size);
 	if (!sink->asking && !sink->table)
 		return output_write(sink, lines, size, error);
 	if (!sink->asking)

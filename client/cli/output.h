@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/cli/options.h"
+#include "client/lib/unnamed.h"
 
 #include <sys/types.h>
 
@@ -19,10 +20,11 @@ struct output_sink {
 	bool answers; /* the lines are the answer to a question */
 
 	const struct options *options;
-	bool append, created, written, exports;
+	bool append, created, written, exports, piped;
 	pid_t exporter;
 	struct asking *asking;
 	struct renderer *renderer;
+	struct unnamed unnamed;
 };
 
 /* An existing file keeps its content until the first write, so a command that fails to start destroys
@@ -33,6 +35,7 @@ int output_open(struct output_sink *sink, const struct options *options, bool ap
 int output_ask(struct output_sink *sink, const char *from);
 /* For log rotation: appends to whatever file has the name now. */
 int output_reopen(struct output_sink *sink, struct error *error);
+/* Also says why many stacks lacked names, if they did. */
 void output_close(struct output_sink *sink);
 
 int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error);

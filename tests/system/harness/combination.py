@@ -38,7 +38,8 @@ def spec_of(kind, event):
         "count": {"count": True},
         "counter metric": {"metrics": [{"name": "calls_total", "kind": "counter", "event": event}]},
         "paired metric": {"events": [numbered(LSEEK), end],
-                          "pairs": [{"name": "call", "start": LSEEK, "end": end["event"], "key": "tid"}],
+                          "pairs": [{"name": "call", "start": LSEEK, "end": end["event"], "key": "tid",
+                                     "threshold": 0}],
                           "metrics": [{"name": "calls_total", "kind": "counter", "pair": "call"}]},
     }[kind]
 
@@ -181,6 +182,8 @@ class Combination:
             received = sum(line.get("value", 0) for line in of_type(lines, "counter"))
         elif "metric" in self.kind:
             received = total(lines, "calls_total")
+            shown = [bool(span.get("stack")) for span in of_type(lines, "span")]
+            assert shown == [bool(self.stacks)] * received * (self.kind == "paired metric")
         else:
             received = len(samples(lines))
             assert len(set(numbers(lines))) == received, "a call came twice"
