@@ -171,19 +171,7 @@ void analysis_sample(struct analysis *analysis, const struct sample *sample,
 {
 	const struct traced_event *event = sample->event;
 	const struct step *steps = analysis->event_steps[event->index];
-	struct moment moment = {
-		.event = event,
-		.time = sample->time,
-		.period = event->attr.sample_type & PERF_SAMPLE_PERIOD ? sample->period
-								       : event->attr.sample_period,
-		.pid = sample->pid,
-		.tid = sample->tid,
-		.cpu = sample->cpu,
-		.narrow = sample_is_narrow(sample),
-		.raw = sample->raw,
-		.task = context->task,
-		.cgroup = context->cgroup,
-	};
+	struct moment moment = moment_of_sample(sample, context);
 
 	if (steps)
 		moment_take(analysis, steps, &moment, sample, context);

@@ -2,11 +2,13 @@
 
 #include "analyze/condition_internal.h"
 #include "decode/syscall/call_fields.h"
+#include "decode/tracepoint/constant.h"
 
-#include <json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+
+_Static_assert(SYSCALL_FILTER_ACCEPT == 0, "an event without tests needs no setting up");
 
 struct event_filter {
 	struct condition *condition;
@@ -65,8 +67,8 @@ static uint16_t number_compile(struct compiler *compiler, const struct condition
 {
 	const __int128_t least = is_signed ? INT64_MIN : 0,
 			 most = is_signed ? (__int128_t)INT64_MAX : UINT64_MAX;
-	const __int128_t number = node->right.number;
-	bool inside = node->relation != RELATION_UNEQUAL;
+	const __int128_t number = node->right.number; /* 0 for a value alone */
+	bool inside = node->relation != RELATION_UNEQUAL && node->relation != RELATION_TRUTH;
 	__int128_t low = number, high = number;
 
 	if (node->relation == RELATION_BITS && number < INT64_MIN)
@@ -102,12 +104,13 @@ static uint16_t comm_compile(struct compiler *compiler, const struct condition *
 {
 	const char *text = node->right.text;
 	size_t size = node->relation == RELATION_GLOB ? strcspn(text, "*?[\\") : strlen(text);
-	bool equal = node->relation != RELATION_UNEQUAL && !node->negated;
+	bool equal = node->relation != RELATION_UNEQUAL && !node->clause->negated;
 	uint16_t next = equal ? exits.if_true : exits.if_false,
 		 other = equal ? exits.if_false : exits.if_true;
 	uint64_t values[2] = { 0 }, masks[2] = { 0 };
 
-	if (size >= sizeof(values) || (text[size] && strcmp(text + size, "*") != 0))
+	if (node->relation == RELATION_BITS || size >= sizeof(values) ||
+	    (text[size] && strcmp(text + size, "*") != 0))
 		return leave_to_daemon(compiler, exits);
 	memcpy(values, text, size);
 	memset(masks, 0xff, size + !text[size]);
@@ -119,27 +122,71 @@ static uint16_t comm_compile(struct compiler *compiler, const struct condition *
 	return next;
 }
 
+static uint16_t name_compile(struct compiler *compiler, const struct condition *node,
+			     const struct field *field, struct exits exits)
+{
+	struct name_test test;
+	uint16_t passed, failed;
+
+	if (!constant_name_test(compiler->event->plan, field, node->clause, exits.negated, &test))
+		return leave_to_daemon(compiler, exits);
+	compiler->inexact |= !test.is_exact;
+	passed = test.is_inverted ? exits.if_false : exits.if_true;
+	failed = test.is_inverted ? exits.if_true : exits.if_false;
+	if (test.never_passes && !test.is_inverted)
+		return failed;
+	return test_add(compiler,
+			(struct syscall_test){ test.mask, test.value, test.value, field->slot,
+					       test.never_passes ? failed : passed, failed, exits.if_false });
+}
+
+static uint16_t field_compile(struct compiler *compiler, const struct condition *node, struct exits exits)
+{
+	const struct field *field = node->left.fields[compiler->event->index].layout;
+	const bool with_text = node->right.is_text;
+
+	if (!field)
+		return exits.if_false;
+	if (field == &call_field_comm && with_text)
+		return comm_compile(compiler, node, exits);
+	if (field == &call_field_global_tid && !node->left.is_text)
+		return number_compile(compiler, node, SYSCALL_OPERAND_GLOBAL_TID, true, exits);
+	if (!field_is_number(field) || field->place != PLACE_FIXED || field->slot == FIELD_NO_SLOT ||
+	    field == &call_field_global_tid || node->left.is_text != with_text)
+		return leave_to_daemon(compiler, exits);
+	return with_text ? name_compile(compiler, node, field, exits)
+			 : number_compile(compiler, node, field->slot, field->is_signed, exits);
+}
+
 static uint16_t comparison_compile(struct compiler *compiler, const struct condition *node,
 				   struct exits exits)
 {
-	const struct operand *left = &node->left;
-	const struct field *field = left->fields ? left->fields[compiler->event->index].layout : NULL;
-
-	if (left->source == OPERAND_EVENT)
+	if (node->relation != RELATION_TRUTH && node->right.source != OPERAND_LITERAL)
+		return leave_to_daemon(compiler, exits);
+	switch (node->left.source) {
+	case OPERAND_ABSENT:
+		return exits.if_false;
+	case OPERAND_LITERAL:
+	case OPERAND_EVENT:
 		return condition_evaluate(node, &(struct facts){ &(struct moment){ compiler->event } })
 			       ? exits.if_true
 			       : exits.if_false;
-	if (left->source == OPERAND_CPU)
+	case OPERAND_CPU:
 		return number_compile(compiler, node, SYSCALL_OPERAND_CPU, false, exits);
-	if (!field)
-		return exits.if_false;
-	if (field == &call_field_comm)
-		return comm_compile(compiler, node, exits);
-	if (field == &call_field_global_tid)
-		return number_compile(compiler, node, SYSCALL_OPERAND_GLOBAL_TID, true, exits);
-	if (left->is_text || field->place != PLACE_FIXED || field->slot == FIELD_NO_SLOT)
+	case OPERAND_PID:
+		return number_compile(compiler, node, SYSCALL_OPERAND_PID, false, exits);
+	case OPERAND_TID:
+		return number_compile(compiler, node, SYSCALL_OPERAND_TID, false, exits);
+	case OPERAND_COMM:
+		return node->right.is_text ? comm_compile(compiler, node, exits)
+					   : leave_to_daemon(compiler, exits);
+	case OPERAND_FIELD:
+	case OPERAND_ELEMENT:
+	case OPERAND_NAME:
+		return field_compile(compiler, node, exits);
+	default:
 		return leave_to_daemon(compiler, exits);
-	return number_compile(compiler, node, field->slot, field->is_signed, exits);
+	}
 }
 
 /* Returns where the evaluation of `node` begins. A later part is compiled first, as the earlier one leads to
@@ -162,68 +209,100 @@ static uint16_t node_compile(struct compiler *compiler, const struct condition *
 	}
 }
 
-static void event_compile(struct call_filters *filters, const struct traced_event *event,
-			  struct condition *condition)
+/* Puts the tests of a condition before those that the event has. Returns whether they alone decide it. */
+static bool tests_prepend(struct call_filters *filters, const struct traced_event *event,
+			  const struct condition *condition)
 {
 	struct event_filter *filter = &filters->events[event->index];
 	struct compiler compiler = { filters, event };
+	uint16_t first = node_compile(&compiler, condition,
+				      (struct exits){ filter->first_test, SYSCALL_FILTER_REJECT });
 
-	filter->condition = condition;
-	if (!plan_call(event->plan)) {
-		filter->needs_daemon = true;
-		return;
-	}
-	filter->first_test = node_compile(&compiler, condition,
-					  (struct exits){ SYSCALL_FILTER_ACCEPT, SYSCALL_FILTER_REJECT });
-	if (compiler.overflow)
-		filter->first_test = SYSCALL_FILTER_ACCEPT;
-	filter->needs_daemon =
-		compiler.inexact || compiler.overflow || compiler.steps >= SYSCALL_FILTER_STEPS;
+	if (!compiler.overflow)
+		filter->first_test = first;
+	return !compiler.inexact && !compiler.overflow && compiler.steps < SYSCALL_FILTER_STEPS;
 }
 
-/* Parses the filter of the event `first`, and compiles it for all of its kind that share it. */
+static bool is_call(const struct traced_event *event)
+{
+	return event->plan && plan_call(event->plan);
+}
+
+/* Compiles the filter of the event `first`. Calls that have the same one share it. */
 static int filter_add(struct call_filters *filters, const struct event_list *list, const char *const *texts,
 		      size_t first, struct error *error)
 {
-	struct json_path place = { json_object_new_string(texts[first]), error };
+	struct json_path place = { NULL, error };
 	struct event_filter *filter = &filters->events[first];
 	struct event_set set = { 0 };
-	int result = place.json ? event_set_init(&set, list, error) : error_no_memory(error);
+	int result = event_set_init(&set, list, error);
 
 	for (size_t i = first; i < list->count && result == 0; i++)
-		set.chosen[i] = texts[i] == texts[first] &&
-				!plan_call(list->events[i]->plan) == !plan_call(list->events[first]->plan);
+		set.chosen[i] = i == first || (texts[i] == texts[first] && is_call(list->events[i]) &&
+					       is_call(list->events[first]));
 	snprintf(place.path, sizeof(place.path), "bad filter \"%.160s\"", texts[first]);
 	filter->owns_condition = true;
 	if (result == 0)
-		result = condition_read(&(struct scope){ &set, .is_filter = true }, &place,
-					&filter->condition);
-	for (size_t i = first; i < list->count && result == 0; i++)
-		if (set.chosen[i])
-			event_compile(filters, list->events[i], filter->condition);
+		result = condition_compile(&(struct scope){ &set, .use = SCOPE_FILTER }, &place, texts[first],
+					   &filter->condition);
+	for (size_t i = first; i < list->count && result == 0; i++) {
+		if (!set.chosen[i])
+			continue;
+		filters->events[i].condition = filter->condition;
+		filters->events[i].needs_daemon = !is_call(list->events[i]) ||
+						  !tests_prepend(filters, list->events[i], filter->condition);
+	}
 	event_set_release(&set);
-	json_object_put(place.json);
+	return result;
+}
+
+/* It is checked against all events, so that a mistake in it is refused whatever their kind. */
+static int prefilter_add(struct call_filters *filters, const struct event_list *list,
+			 const struct call_prefilter *prefilter, struct error *error)
+{
+	const struct json_path place = { NULL, error, "bad condition" };
+	struct event_set set = { 0 };
+	struct scope scope = { &set, .use = SCOPE_PREFILTER, .has_other_lines = prefilter->has_records };
+	struct condition *condition = NULL;
+	int result = event_set_init(&set, list, error);
+
+	for (size_t i = 0; i < list->count && result == 0; i++) {
+		set.chosen[i] = true;
+		scope.has_other_lines |= !list->events[i]->plan;
+	}
+	if (result == 0)
+		result = condition_compile(&scope, &place, prefilter->text, &condition);
+	for (size_t i = 0; i < list->count && result == 0; i++)
+		if (is_call(list->events[i]))
+			tests_prepend(filters, list->events[i], condition);
+	condition_free(condition);
+	event_set_release(&set);
 	return result;
 }
 
 int call_filters_new(struct traced_event *const *events, const char *const *texts, size_t count,
-		     struct call_filters **filters, struct error *error)
+		     const struct call_prefilter *prefilter, struct call_filters **filters,
+		     struct error *error)
 {
 	const struct event_list list = { (const struct traced_event **)events, count };
+	bool is_needed = prefilter;
 
-	for (size_t i = 0; i < count; i++) {
-		if (!texts[i])
-			continue;
-		if (!*filters) {
-			*filters = calloc(1, sizeof(**filters) + count * sizeof(struct event_filter));
-			if (!*filters)
-				return error_no_memory(error);
-			(*filters)->test_count = SYSCALL_FILTER_REJECT + 1;
-			(*filters)->event_count = count;
-		}
-		if (!(*filters)->events[i].condition && filter_add(*filters, &list, texts, i, error) < 0)
+	for (size_t i = 0; i < count; i++)
+		is_needed |= texts[i] != NULL;
+	if (!is_needed)
+		return 0;
+	*filters = calloc(1, sizeof(**filters) + count * sizeof(struct event_filter));
+	if (!*filters)
+		return error_no_memory(error);
+	(*filters)->test_count = SYSCALL_FILTER_REJECT + 1;
+	(*filters)->event_count = count;
+	/* Its tests run last, so they cannot use up the steps that an exact filter needs. */
+	if (prefilter && prefilter_add(*filters, &list, prefilter, error) < 0)
+		return -1;
+	for (size_t i = 0; i < count; i++)
+		if (texts[i] && !(*filters)->events[i].condition &&
+		    filter_add(*filters, &list, texts, i, error) < 0)
 			return -1;
-	}
 	return 0;
 }
 
@@ -252,14 +331,13 @@ bool call_filters_are_exact(const struct call_filters *filters, uint32_t event)
 }
 
 bool call_filters_pass(const struct call_filters *filters, const struct sample *sample,
-		       const struct task *task)
+		       const struct sample_context *context)
 {
 	const struct event_filter *filter = &filters->events[sample->event->index];
+	struct moment moment;
 
-	return !filter->needs_daemon ||
-	       condition_evaluate(filter->condition,
-				  &(struct facts){ &(struct moment){ .event = sample->event,
-								     .cpu = sample->cpu,
-								     .raw = sample->raw,
-								     .task = task } });
+	if (!filter->needs_daemon)
+		return true;
+	moment = moment_of_sample(sample, context);
+	return condition_evaluate(filter->condition, &(struct facts){ &moment });
 }

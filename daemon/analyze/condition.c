@@ -2,71 +2,10 @@
 
 #include "decode/tracepoint/constant.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
-
-/* Bounds the parser's depth and the work for each event. */
-#define CONDITION_NODES_MAX 128
-
-/* Longer operators come first, so that "<=" is not read as "<". */
-static const char *const signs[] = {
-	[RELATION_OR] = "||",	   [RELATION_AND] = "&&",     [RELATION_EQUAL] = "==",
-	[RELATION_UNEQUAL] = "!=", [RELATION_AT_MOST] = "<=", [RELATION_AT_LEAST] = ">=",
-	[RELATION_LESS] = "<",	   [RELATION_GREATER] = ">",  [RELATION_BITS] = "&",
-	[RELATION_GLOB] = "~",
-};
-
-struct parser {
-	const struct scope *scope;
-	const struct json_path *place;
-	const char *at;
-	unsigned int nodes;
-};
-
-static bool parser_sees(struct parser *parser, const char *sign)
-{
-	parser->at += strspn(parser->at, " \t\r\n");
-	return !strncmp(parser->at, sign, strlen(sign));
-}
-
-static bool parser_takes(struct parser *parser, const char *sign)
-{
-	if (!parser_sees(parser, sign))
-		return false;
-	parser->at += strlen(sign);
-	return true;
-}
-
-static int parser_spend(struct parser *parser)
-{
-	if (++parser->nodes > CONDITION_NODES_MAX)
-		return json_path_fail(parser->place,
-				      "has more than %d comparisons, operators and parentheses",
-				      CONDITION_NODES_MAX);
-	return 0;
-}
-
-/* Puts a new node in the slot, above whatever was there. */
-static struct condition *node_insert(struct parser *parser, enum relation relation, struct condition **slot)
-{
-	struct condition *node;
-
-	if (parser_spend(parser) < 0)
-		return NULL;
-	node = calloc(1, sizeof(*node));
-	if (!node) {
-		error_no_memory(parser->place->error);
-		return NULL;
-	}
-	node->relation = relation;
-	node->first = *slot;
-	*slot = node;
-	return node;
-}
 
 static bool lacks_unit(const struct operand *time, const struct operand *other)
 {
@@ -96,37 +35,63 @@ static bool range_allows(enum relation relation, int64_t least, uint64_t most, _
 	}
 }
 
-static bool field_allows(const struct field *field, const struct operand *value, enum relation relation,
-			 const struct operand *literal, struct constant_fault *fault)
+/* A `where` that is shared among hosts may ask for a name in quotes that only some kernels have. */
+static bool name_may_be_foreign(const struct scope *scope, const struct clause *clause,
+				const struct field *field)
 {
+	return scope->use == SCOPE_ANALYSIS && clause->left.kind == TERM_SYMBOL && !clause->right.is_bare &&
+	       field->naming != NAMING_ERRNO && field->naming != NAMING_SIGNAL;
+}
+
+static bool field_allows(const struct scope *scope, const struct plan *plan, const struct field *field,
+			 const struct condition *node, struct constant_fault *fault)
+{
+	const struct operand *literal = &node->right;
+	const bool is_glob = node->relation == RELATION_GLOB;
 	int64_t least;
 	uint64_t most;
 
-	if (value->source == OPERAND_NAME)
-		return relation == RELATION_GLOB || constant_name_fits(field, literal->text, fault);
-	if (value->is_text)
-		return constant_text_fits(field, literal->text, relation == RELATION_GLOB, fault);
+	if (node->left.is_text && field_is_number(field))
+		return is_glob || name_may_be_foreign(scope, node->clause, field) ||
+		       constant_name_fits(plan, field, literal->text, fault);
+	if (node->left.is_text)
+		return field->info.named || node->relation == RELATION_BITS ||
+		       constant_text_fits(field, literal->text, is_glob, fault);
 	constant_range(field, &least, &most);
-	return range_allows(relation, least, most, literal->number, fault);
+	return range_allows(node->relation, least, most, literal->number, fault);
 }
 
-/* Whether `value RELATION literal` can hold for some sample of some event. */
-static bool value_allows(const struct scope *scope, const struct operand *value, enum relation relation,
-			 const struct operand *literal, struct constant_fault *fault)
+static bool fields_allow(const struct scope *scope, const struct condition *node,
+			 struct constant_fault *fault)
 {
 	const struct event_list *events = scope->end->list;
 
-	switch (literal->source == OPERAND_LITERAL ? value->source : OPERAND_ABSENT) {
+	for (size_t i = 0; i < events->count; i++) {
+		const struct field *field = node->left.fields[i].layout;
+		struct constant_fault own = { "" };
+
+		if (field && field_allows(scope, events->events[i]->plan, field, node, &own))
+			return true;
+		if (field && own.worth >= fault->worth)
+			*fault = own;
+	}
+	return false;
+}
+
+/* Whether a comparison with a constant can hold for some sample of some event. */
+static bool constant_is_possible(const struct scope *scope, const struct condition *node,
+				 struct constant_fault *fault)
+{
+	const struct operand *literal = &node->right;
+	const enum relation relation = node->relation;
+
+	switch (literal->source == OPERAND_LITERAL ? node->left.source : OPERAND_ABSENT) {
 	case OPERAND_FIELD:
 	case OPERAND_ELEMENT:
 	case OPERAND_NAME:
-		for (size_t i = 0; i < events->count; i++)
-			if (value->fields[i].layout &&
-			    field_allows(value->fields[i].layout, value, relation, literal, fault))
-				return true;
-		return false;
+		return fields_allow(scope, node, fault);
 	case OPERAND_COMM:
-		return field_allows(&constant_comm, value, relation, literal, fault);
+		return field_allows(scope, NULL, &constant_comm, node, fault);
 	case OPERAND_PID:
 	case OPERAND_TID:
 	case OPERAND_CPU:
@@ -146,127 +111,90 @@ static bool value_allows(const struct scope *scope, const struct operand *value,
 	}
 }
 
-/* The relation with its sides swapped. */
-static enum relation relation_mirror(enum relation relation)
-{
-	static const enum relation mirrors[RELATION_GLOB + 1] = {
-		[RELATION_AT_MOST] = RELATION_AT_LEAST,
-		[RELATION_AT_LEAST] = RELATION_AT_MOST,
-		[RELATION_LESS] = RELATION_GREATER,
-		[RELATION_GREATER] = RELATION_LESS,
-	};
-
-	return mirrors[relation] ?: relation;
-}
-
-static int constant_check(const struct parser *parser, const struct condition *node, const char *begin)
-{
-	struct constant_fault fault;
-
-	if (value_allows(parser->scope, &node->left, node->relation, &node->right, &fault) &&
-	    value_allows(parser->scope, &node->right, relation_mirror(node->relation), &node->left, &fault))
-		return 0;
-	return json_path_fail(parser->place, "%.*s asks for a value that the field cannot hold: it %s",
-			      (int)MIN(parser->at - begin, 400), begin, fault.text);
-}
-
-static int types_check(const struct parser *parser, const struct condition *node, const char *begin)
+static int comparison_check(const struct scope *scope, const struct json_path *place,
+			    const struct condition *node)
 {
 	const struct operand *left = &node->left, *right = &node->right;
-	const char *fault = NULL;
+	const char *typed = node->clause->typed;
+	struct constant_fault fault = { "" };
 
-	if (left->source == OPERAND_ABSENT || right->source == OPERAND_ABSENT)
+	if (left->source <= OPERAND_UNREADABLE || right->source <= OPERAND_UNREADABLE)
 		return 0;
 	if (left->is_text != right->is_text)
-		fault = left->is_text ? "compares text with a number" : "compares a number with text";
-	else if (left->is_text && node->relation > RELATION_UNEQUAL && node->relation != RELATION_GLOB)
-		fault = "treats text as a number; text has ==, != and ~";
-	else if (node->relation == RELATION_GLOB && (!right->is_text || right->source != OPERAND_LITERAL))
-		fault = "needs text before the ~ and a pattern in quotes after it";
-	else if (lacks_unit(left, right) || lacks_unit(right, left))
-		fault = "compares a time with a bare number; add a unit, as in 10ms";
-	return fault ? json_path_fail(parser->place, "%.*s %s", (int)MIN(parser->at - begin, 400), begin,
-				      fault)
-		     : constant_check(parser, node, begin);
-}
-
-/* As for a tracepoint, a filter compares a field with a constant, and a ! before a pattern negates it. */
-static int filter_check(const struct parser *parser, struct condition *node, const char *begin)
-{
-	struct operand *right = &node->right;
-
-	if (*parser->at == '=')
-		return json_path_fail(parser->place, "compare with \"==\", not \"=\"");
-	if (node->left.source == OPERAND_LITERAL || right->source != OPERAND_LITERAL)
-		return json_path_fail(
-			parser->place,
-			"%.*s must compare a field with a number or with text in quotes, as in ret < 0",
-			(int)MIN(parser->at - begin, 400), begin);
-	node->negated = node->relation == RELATION_GLOB && right->is_text && *right->text == '!';
-	if (node->negated)
-		memmove(right->text, right->text + 1, right->text_max--);
+		return json_path_fail(place, "%s compares %s", typed,
+				      left->is_text ? "text with a number" : "a number with text");
+	if (left->is_text && node->relation > RELATION_UNEQUAL && right->source != OPERAND_LITERAL)
+		return json_path_fail(place, "%s treats text as a number; text has ==, != and ~", typed);
+	if (lacks_unit(left, right))
+		return json_path_fail(place, "%s compares a time with a bare number; add a unit, as in 10ms",
+				      typed);
+	if (!constant_is_possible(scope, node, &fault))
+		return json_path_fail(place, "%s asks for a value that the field cannot hold: it %s", typed,
+				      fault.text);
 	return 0;
 }
 
-static int comparison_parse(struct parser *parser, struct condition **slot)
-{
-	struct condition *node = node_insert(parser, RELATION_TRUTH, slot);
-	const char *begin = parser->at;
-
-	if (!node || operand_parse(parser->scope, parser->place, &parser->at, &node->left) < 0)
-		return -1;
-	for (enum relation relation = RELATION_EQUAL;
-	     relation <= RELATION_GLOB && !parser_sees(parser, signs[RELATION_AND]); relation++) {
-		if (!parser_takes(parser, signs[relation]))
-			continue;
-		node->relation = relation;
-		if (operand_parse(parser->scope, parser->place, &parser->at, &node->right) < 0)
-			return -1;
-		return parser->scope->is_filter && filter_check(parser, node, begin) < 0
-			       ? -1
-			       : types_check(parser, node, begin);
-	}
-	return parser->scope->is_filter ? filter_check(parser, node, begin) : 0;
-}
-
-/* The first three relations are also the levels of the grammar, loosest first. */
-static int level_parse(struct parser *parser, enum relation level, struct condition **slot)
+// NOLINTBEGIN(misc-no-recursion): the parser bounds the depth.
+static int clause_bind(const struct scope *scope, const struct json_path *place, const struct clause *clause,
+		       struct condition **slot)
 {
 	struct condition *node;
 
-	if (level != RELATION_NOT) {
-		if (level_parse(parser, level + 1, slot) < 0)
-			return -1;
-		if (!parser_takes(parser, signs[level]))
-			return 0;
-		node = node_insert(parser, level, slot);
-		return node ? level_parse(parser, level, &node->second) : -1;
-	}
-	if (parser_takes(parser, "!")) {
-		node = node_insert(parser, RELATION_NOT, slot);
-		return node ? level_parse(parser, RELATION_NOT, &node->first) : -1;
-	}
-	if (!parser_takes(parser, "("))
-		return comparison_parse(parser, slot);
-	if (parser_spend(parser) < 0 || level_parse(parser, RELATION_OR, slot) < 0)
+	if (!clause)
+		return 0;
+	node = *slot = calloc(1, sizeof(*node));
+	if (!node)
+		return error_no_memory(place->error);
+	node->relation = clause->relation;
+	node->clause = clause;
+	if (clause->first)
+		return clause_bind(scope, place, clause->first, &node->first) < 0
+			       ? -1
+			       : clause_bind(scope, place, clause->second, &node->second);
+	if (operand_bind(scope, place, &clause->left, clause, &node->left) < 0)
 		return -1;
-	return parser_takes(parser, ")")
-		       ? 0
-		       : json_path_fail(parser->place, "expected \")\" at \"%.40s\"", parser->at);
+	if (clause->relation == RELATION_TRUTH)
+		return 0;
+	if (operand_bind(scope, place, &clause->right, clause, &node->right) < 0)
+		return -1;
+	return comparison_check(scope, place, node);
+}
+
+static unsigned int clause_size(const struct clause *clause)
+{
+	return clause ? 1 + clause_size(clause->first) + clause_size(clause->second) : 0;
+}
+
+int condition_compile(const struct scope *scope, const struct json_path *place, const char *text,
+		      struct condition **condition)
+{
+	/* A filter's larger limit is for tracepoints. Among hundreds of calls it would stall the daemon. */
+	const unsigned int most = scope->use == SCOPE_FILTER && !event_set_has_calls(scope->end)
+					  ? CLAUSE_FILTER_PARTS_MAX
+					  : CLAUSE_PARTS_MAX;
+	struct clause *tree;
+	struct error fault;
+	int result;
+
+	if (clause_parse(text, scope->use == SCOPE_FILTER ? CLAUSE_FILTER : CLAUSE_WHERE, &tree, &fault) < 0)
+		return json_path_fail(place, "%s", fault.message);
+	result = clause_size(tree) > most
+			 ? json_path_fail(place, "has more than %u comparisons and operators", most)
+			 : clause_bind(scope, place, tree, condition);
+	if (*condition)
+		(*condition)->tree = tree;
+	else
+		clause_free(tree);
+	return result;
 }
 
 int condition_read(const struct scope *scope, const struct json_path *place, struct condition **condition)
 {
-	struct parser parser = { scope, place, "" };
+	const char *text = "";
 
 	if (!place->json)
 		return 0;
-	if (json_path_string(place, &parser.at) < 0 || level_parse(&parser, RELATION_OR, condition) < 0)
-		return -1;
-	if (*parser.at)
-		return json_path_fail(place, "expected one of == != < <= > >= & ~ && || at \"%.40s\"",
-				      parser.at);
-	return 0;
+	return json_path_string(place, &text) < 0 ? -1 : condition_compile(scope, place, text, condition);
 }
 
 void condition_free(struct condition *condition)
@@ -277,6 +205,7 @@ void condition_free(struct condition *condition)
 	condition_free(condition->second);
 	operand_release(&condition->left);
 	operand_release(&condition->right);
+	clause_free(condition->tree);
 	free(condition);
 }
 
@@ -291,43 +220,21 @@ static __attribute__((noinline)) bool texts_compare(const struct condition *node
 		return false;
 	if (node->relation == RELATION_TRUTH)
 		return left.size > 0;
-	if (!operand_text(&node->right, facts, right_scratch, &right))
+	if (node->clause->right.kind == TERM_TEXT)
+		return clause_holds_for_text(node->clause, (const char *)left.data, left.size);
+	if (!operand_text(&node->right, facts, right_scratch, &right) || !node->right.is_text)
 		return false;
-	if (node->relation == RELATION_GLOB) {
-		/* The pattern is a literal, so its buffer is free. */
-		*(char *)mempcpy(right_scratch, left.data, MIN(left.size, sizeof(right_scratch) - 1)) = '\0';
-		return (fnmatch(node->right.text, right_scratch, 0) == 0) != node->negated;
-	}
 	equal = left.size == right.size && !memcmp(left.data, right.data, left.size);
 	return equal == (node->relation == RELATION_EQUAL);
 }
 
 static bool numbers_compare(const struct condition *node, const struct facts *facts)
 {
-	__int128_t left, right;
+	__int128_t left, right = 0;
 
-	if (!operand_number(&node->left, facts, &left))
-		return false;
-	if (node->relation == RELATION_TRUTH)
-		return left != 0;
-	if (!operand_number(&node->right, facts, &right))
-		return false;
-	switch (node->relation) {
-	case RELATION_EQUAL:
-		return left == right;
-	case RELATION_UNEQUAL:
-		return left != right;
-	case RELATION_AT_MOST:
-		return left <= right;
-	case RELATION_AT_LEAST:
-		return left >= right;
-	case RELATION_LESS:
-		return left < right;
-	case RELATION_GREATER:
-		return left > right;
-	default:
-		return (left & right) != 0;
-	}
+	return operand_number(&node->left, facts, &left) &&
+	       (node->relation == RELATION_TRUTH || operand_number(&node->right, facts, &right)) &&
+	       relation_holds(node->relation, left, right);
 }
 
 bool condition_evaluate(const struct condition *condition, const struct facts *facts)
@@ -346,3 +253,4 @@ bool condition_evaluate(const struct condition *condition, const struct facts *f
 					       : numbers_compare(condition, facts);
 	}
 }
+// NOLINTEND(misc-no-recursion)

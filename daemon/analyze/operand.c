@@ -121,7 +121,7 @@ static bool number_text(const struct operand *operand, const struct facts *facts
 
 	if (!operand_number(operand, facts, &number) || operand_is_withheld(operand, facts))
 		return false;
-	if (operand->source == OPERAND_FIELD &&
+	if ((operand->source == OPERAND_FIELD || operand->source == OPERAND_NAME) &&
 	    operand->fields[(operand->of_start ? facts->start : facts->end)->event->index].layout->form ==
 		    FORM_POINTER) {
 		snprintf(scratch, PLAN_TEXT_MAX, "0x%" PRIx64, (uint64_t)number);
@@ -146,18 +146,22 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		*text = (struct bytes){ (const unsigned char *)operand->text, operand->text_max };
 		return true;
 	case OPERAND_FIELD:
+	case OPERAND_NAME:
 		field = &operand->fields[moment->event->index];
-		return field->layout && !operand_is_withheld(operand, facts) &&
+		if (!field->layout)
+			return false;
+		if (operand->source == OPERAND_NAME && field->layout->info.named &&
+		    plan_read_name(moment->event->plan, field->index, moment->raw, moment->narrow, scratch,
+				   text))
+			return true;
+		if (field_is_number(field->layout))
+			return number_text(operand, facts, scratch, text);
+		return !operand_is_withheld(operand, facts) &&
 		       field_read_string(field->layout, moment->raw,
 					 &(struct text){ scratch, scratch, scratch + PLAN_TEXT_MAX }, text);
 	case OPERAND_ELEMENT:
 		field = &operand->fields[moment->event->index];
 		return field->layout && field_read_word(field->layout, moment->raw, operand->element, text);
-	case OPERAND_NAME:
-		field = &operand->fields[moment->event->index];
-		return field->layout && (plan_read_name(moment->event->plan, field->index, moment->raw,
-							moment->narrow, scratch, text) ||
-					 number_text(operand, facts, scratch, text));
 	case OPERAND_EVENT:
 		return text_set(text, moment->event->name);
 	case OPERAND_COMM:

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "analyze/compile/event_set.h"
+#include "decode/sample.h"
 #include "decode/tracepoint/plan.h"
 #include "enrich/sample_context.h"
+#include "proto/clause.h"
 
 /* One event as the analysis sees it: a sample or a switch record, or what an open pair kept of one. */
 struct moment {
@@ -16,6 +18,26 @@ struct moment {
 	const struct task *task;     /* or NULL */
 	const struct cgroup *cgroup; /* or NULL */
 };
+
+static inline struct moment moment_of_sample(const struct sample *sample,
+					     const struct sample_context *context)
+{
+	const struct traced_event *event = sample->event;
+
+	return (struct moment){
+		.event = event,
+		.time = sample->time,
+		.period = event->attr.sample_type & PERF_SAMPLE_PERIOD ? sample->period
+								       : event->attr.sample_period,
+		.pid = sample->pid,
+		.tid = sample->tid,
+		.cpu = sample->cpu,
+		.narrow = sample_is_narrow(sample),
+		.raw = sample->raw,
+		.task = context->task,
+		.cgroup = context->cgroup,
+	};
+}
 
 /* What operands are read from. For a sample only `end` is set, and for a span both are. */
 struct facts {
@@ -36,16 +58,21 @@ struct scope {
 	/* Which task a plain `pid`, `tid` or `comm` means: that of the "start", that of the "end", or one
 	 * that an object of operands spells out. */
 	const struct json_path *task;
-	/* It is the filter of calls or of probes. Fields have no prefix, and an event need not have them. */
-	bool is_filter;
+	enum {
+		SCOPE_ANALYSIS,
+		SCOPE_FILTER,	 /* an event's field comes before the task's value of that name */
+		SCOPE_PREFILTER, /* the client evaluates it, so it may name what the daemon cannot read */
+	} use;
+	bool has_other_lines; /* for a prefilter: a word that is no field may be a key of those */
 };
 
 enum operand_source {
 	OPERAND_ABSENT,
+	OPERAND_UNREADABLE, /* in a prefilter: a key of the line that is none of those below */
 	OPERAND_LITERAL,
 	OPERAND_FIELD,
 	OPERAND_ELEMENT,
-	OPERAND_NAME,
+	OPERAND_NAME, /* a field's name, or its own text where it has none */
 	OPERAND_DURATION,
 	OPERAND_PID,
 	OPERAND_TID,
@@ -77,11 +104,11 @@ struct operand {
 	size_t text_max;	      /* the longest that `operand_text` gives */
 };
 
-/* Compiles the operand that `*text` begins with, and moves `*text` past it. `place` is for messages. The
- * operand needs releasing also after a failure. */
-int operand_parse(const struct scope *scope, const struct json_path *place, const char **text,
-		  struct operand *operand);
-/* The same for a string that must hold one operand and nothing else. */
+/* Compiles one of the terms of `clause`, which may be NULL. `place` is for messages. The operand needs
+ * releasing also after a failure. */
+int operand_bind(const struct scope *scope, const struct json_path *place, const struct term *term,
+		 const struct clause *clause, struct operand *operand);
+/* The same for a string that holds one term. */
 int operand_compile(const struct scope *scope, const struct json_path *place, const char *text,
 		    struct operand *operand);
 int operand_read(const struct scope *scope, const struct json_path *place, struct operand *operand);

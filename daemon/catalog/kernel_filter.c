@@ -13,43 +13,34 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#define SPACE " \t\r\n\v\f"
 #define HINT "write comparisons such as fd == 1 or comm ~ \"ba*\", joined by && and ||"
 #define STRING_MAX 255 /* MAX_FILTER_STR_VAL, without the NUL */
 #define SIGN_BIT (UINT64_C(1) << 63)
 
-enum sign {
-	SIGN_EQUAL,
-	SIGN_UNEQUAL,
-	SIGN_AT_MOST,
-	SIGN_AT_LEAST,
-	SIGN_LESS,
-	SIGN_MORE,
-	SIGN_BITS,
-	SIGN_GLOB,
-	SIGNS
+/* What became of one comparison. */
+enum outcome {
+	OUTCOME_REFUSED = -1,
+	OUTCOME_WRITTEN,
+	OUTCOME_LEFT, /* to the daemon or the client */
 };
-
-static const char *const signs[SIGNS] = { "==", "!=", "<=", ">=", "<", ">", "&", "~" };
 
 struct translation {
 	const struct traced_event *event;
-	const char *typed, *at;
+	const char *typed;
 	struct text out;
 	struct error *error;
+	bool is_prefilter;
 	bool negated; /* the comparison at hand is under an odd number of ! */
 	bool inexact;
+	unsigned int written; /* comparisons */
 };
 
 struct comparison {
-	char name[128];
+	const struct clause *clause;
+	const char *name;	   /* as the kernel knows the field */
 	const struct field *field; /* NULL for one that every event has */
-	bool in_user, as_function; /* by the kernel's suffixes */
-	enum sign sign;
+	enum relation relation;
 	uint64_t number;
-	bool respelled;		     /* the kernel would not take the value as it was typed */
-	char string[STRING_MAX + 2]; /* with room for `glob_respell` */
-	bool is_glob;
 };
 
 static __attribute__((format(printf, 2, 3))) int fail(const struct translation *self, const char *format, ...)
@@ -59,13 +50,6 @@ static __attribute__((format(printf, 2, 3))) int fail(const struct translation *
 	FORMAT_INTO(fault, format);
 	return error_set(self->error, ERROR_PARAMS, "bad filter \"%.300s\" for \"%s\": %s", self->typed,
 			 self->event->name, fault);
-}
-
-static int fail_here(const struct translation *self, const char *wanted)
-{
-	if (!*self->at)
-		return fail(self, "%s is missing at its end; " HINT, wanted);
-	return fail(self, "%s is missing before \"%.40s\"; " HINT, wanted, self->at);
 }
 
 static int fail_unknown(const struct translation *self, const char *name)
@@ -80,67 +64,17 @@ static int fail_unknown(const struct translation *self, const char *name)
 		text_string(&known, ", ");
 		text_string(&known, plan_field_info(plan, i)->name);
 	}
+	suggestion_offer(&suggestion, "comm");
 	if (suggestion.best[0])
 		return fail(self, "it has no field \"%s\"; did you mean \"%s\"?", name, suggestion.best);
 	return fail(self, "it has no field \"%s\"; it has common_pid, comm%.*s", name, (int)text_size(&known),
 		    buffer);
 }
 
-static bool take(struct translation *self, const char *word)
-{
-	self->at += strspn(self->at, SPACE);
-	if (strncmp(self->at, word, strlen(word)) != 0)
-		return false;
-	self->at += strlen(word);
-	return true;
-}
-
-static bool copy(struct translation *self, const char *word)
-{
-	if (!take(self, word))
-		return false;
-	text_string(&self->out, word);
-	return true;
-}
-
-static size_t word_size(const char *text)
-{
-	size_t size = 0;
-
-	while (isalnum((unsigned char)text[size]) || text[size] == '_')
-		size++;
-	return size;
-}
-
 static bool is_common(const char *name)
 {
 	return !strncmp(name, "common_", strlen("common_")) || !strcasecmp(name, "cpu") ||
 	       !strcasecmp(name, "comm");
-}
-
-/* Reads FIELD SIGN, and the space behind them. */
-static int head_read(struct translation *self, struct comparison *test)
-{
-	size_t size = word_size(self->at);
-	int field;
-
-	if (!size)
-		return fail_here(self, "a field");
-	snprintf(test->name, sizeof(test->name), "%.*s", (int)size, self->at);
-	self->at += size;
-	field = plan_field_find(self->event->plan, test->name);
-	if (field < 0 && !is_common(test->name))
-		return fail_unknown(self, test->name);
-	test->field = field < 0 ? NULL : plan_field(self->event->plan, (size_t)field);
-	test->in_user = take(self, ".ustring");
-	test->as_function = take(self, ".function");
-	while (test->sign < SIGNS && !take(self, signs[test->sign]))
-		test->sign++;
-	if (test->sign == SIGNS)
-		return *self->at == '=' ? fail(self, "compare with \"==\", not \"=\"")
-					: fail_here(self, "a sign such as ==");
-	self->at += strspn(self->at, SPACE);
-	return 0;
 }
 
 static bool holds_text(const struct comparison *test)
@@ -156,37 +90,7 @@ static bool is_ipv4(const struct field *field)
 
 static bool tests_equality(const struct comparison *test)
 {
-	return test->sign == SIGN_EQUAL || test->sign == SIGN_UNEQUAL;
-}
-
-/* To the kernel, what lines show as "10.0.0.1" or "8:1" is a number. */
-static int notation_read(struct translation *self, struct comparison *test, const char *text, size_t size)
-{
-	const struct field *field = test->field;
-	char word[INET_ADDRSTRLEN + 1], *colon, *end;
-	uint64_t major, minor;
-	uint32_t address;
-
-	/* Text that is too long is read as empty. If it were cut, its beginning might be a valid address. */
-	snprintf(word, sizeof(word), "%.*s", size < sizeof(word) ? (int)size : 0, text);
-	if (is_ipv4(field) && field->place == PLACE_FIXED && field->info.size == sizeof(address)) {
-		if (!tests_equality(test) || inet_pton(AF_INET, word, &address) != 1)
-			return fail(self, "\"%s\" takes == or != and an address such as \"10.0.0.1\"",
-				    test->name);
-		test->number = field->form == FORM_IPV4 ? address : __builtin_bswap32(address);
-	} else if (field->form == FORM_DEVICE) {
-		major = strtoull(word, &colon, 10);
-		minor = strtoull(colon + (*colon == ':'), &end, 10);
-		if (!tests_equality(test) || colon == word || *colon != ':' || end == colon + 1 || *end ||
-		    major >> (32 - DEVICE_MINOR_BITS) || minor >> DEVICE_MINOR_BITS)
-			return fail(self, "\"%s\" takes == or != and a device such as \"8:1\"", test->name);
-		test->number = major << DEVICE_MINOR_BITS | minor;
-	} else {
-		return fail(self, "the kernel cannot compare \"%s\" with a string; a metric's \"where\" can",
-			    test->name);
-	}
-	test->respelled = true;
-	return 0;
+	return test->relation == RELATION_EQUAL || test->relation == RELATION_UNEQUAL;
 }
 
 /* The kernel has short cuts for simple patterns, and two of them go wrong. It compares one that begins with a
@@ -202,52 +106,6 @@ static void glob_respell(char *pattern, bool in_array)
 	}
 }
 
-static int string_check(const struct translation *self, struct comparison *test, const char *text,
-			size_t size)
-{
-	const struct field *field = test->field ? test->field : &constant_comm;
-	struct constant_fault fault;
-	char *pattern = test->string;
-
-	snprintf(test->string, STRING_MAX + 1, "%.*s", (int)size, text);
-	test->is_glob = test->sign == SIGN_GLOB;
-	/* To the kernel, a ! before a pattern negates it. */
-	pattern += test->is_glob && *pattern == '!';
-	if (size <= STRING_MAX && field->form == FORM_TEXT &&
-	    !constant_text_fits(field, pattern, test->is_glob, &fault))
-		return fail(self, "\"%s\" %s", test->name, fault.text);
-	if (test->is_glob)
-		glob_respell(pattern, field->form == FORM_TEXT && field->place == PLACE_FIXED);
-	if (size > STRING_MAX || strlen(test->string) > STRING_MAX)
-		return fail(self, "the kernel compares at most %d bytes; match the beginning with ~ and a *",
-			    STRING_MAX);
-	return 0;
-}
-
-static int string_read(struct translation *self, struct comparison *test)
-{
-	const char *text = self->at + 1, *end = strchr(text, *self->at);
-	const struct field *field = test->field;
-
-	if (!end)
-		return fail(self, "a string lacks its closing quote");
-	self->at = end + 1;
-	if (field && field->info.kind == VALUE_STRING && field->form != FORM_TEXT)
-		return notation_read(self, test, text, (size_t)(end - text));
-	if (field && field->form == FORM_POINTER && strstr(field->info.c_type, "char")) {
-		if (field->is_argument && !test->in_user)
-			return fail(
-				self,
-				"\"%s\" is an address; %s.ustring compares the string there, but misses one in a page that the program has not touched yet",
-				test->name, test->name);
-	} else if (field ? field_is_integer(field) : !holds_text(test)) {
-		return fail(self, "\"%s\" holds a number, not a string", test->name);
-	}
-	if (!tests_equality(test) && test->sign != SIGN_GLOB)
-		return fail(self, "strings are compared with ==, != or ~");
-	return string_check(self, test, text, (size_t)(end - text));
-}
-
 /* The fields that every event has, and lines do not show. */
 static struct field common_layout(const char *name)
 {
@@ -259,7 +117,7 @@ static struct field common_layout(const char *name)
 }
 
 /* The kernel would cut a number that is too large down to the field's size. */
-static int range_check(const struct translation *self, const struct comparison *test, bool negative)
+static int range_check(const struct translation *self, const struct comparison *test, __int128_t number)
 {
 	const struct field field = test->field ? *test->field : common_layout(test->name);
 	uint64_t all = integer_fit(UINT64_MAX, field.width, false), most;
@@ -268,8 +126,7 @@ static int range_check(const struct translation *self, const struct comparison *
 	constant_range(&field, &least, &most);
 	if (!test->field)
 		least = 0;
-	if (negative ? least && test->number >= (uint64_t)least
-		     : test->number <= (test->sign == SIGN_BITS ? all : most))
+	if (number >= least && number <= (test->relation == RELATION_BITS ? all : most))
 		return 0;
 	return fail(self, "\"%s\" holds numbers from %" PRId64 " to %" PRIu64, test->name, least, most);
 }
@@ -286,57 +143,40 @@ static struct example {
 	return example;
 }
 
-static int number_read(struct translation *self, struct comparison *test)
+static int number_check(const struct translation *self, const struct comparison *test, __int128_t number)
 {
 	const struct field *field = test->field;
-	bool minus = *self->at == '-';
-	const char *digits = self->at + minus;
-	size_t size = word_size(digits);
-	char *end;
 
-	if (holds_text(test) && size)
+	if (holds_text(test))
 		return fail(self, "\"%s\" holds a string; put the value in quotes", test->name);
-	if (!size)
-		return fail_here(self, "a value");
-	if (!isdigit((unsigned char)*digits))
-		return fail(self, "\"%s\" can only be compared with a number, not with a name", test->name);
-	errno = 0;
-	test->number = strtoull(digits, &end, 0);
-	if (errno || end != digits + size)
-		return fail(self, "%.*s is no 64-bit number; one that begins with 0 is octal", (int)size,
-			    digits);
-	self->at = end;
-	if (test->sign == SIGN_GLOB)
-		return fail(self, "~ compares strings, and \"%s\" holds a number", test->name);
-	if (minus)
-		test->number = -test->number;
-	if (field && field->width_is_unknown && (minus || (!tests_equality(test) && test->sign != SIGN_BITS)))
+	if (field && field->width_is_unknown &&
+	    (number < 0 || (!tests_equality(test) && test->relation != RELATION_BITS)))
 		return fail(
 			self,
 			"without debug information \"%s\" is a whole register, in which an int of -1 can be "
 			"4294967295; state its width, as in --args '%s:s32' or --args '%s:s64'",
 			test->name, example_of(test->name).text, example_of(test->name).text);
-	if (!field && test->sign == SIGN_BITS && strcasestr(test->name, "cpu"))
-		return fail(self, "to the kernel, %s & NUMBER never holds; compare with ==, or use -C",
-			    test->name);
-	if (!field)
-		return range_check(self, test, minus && test->number);
-	if (is_ipv4(field) && test->sign != SIGN_BITS)
-		return fail(self, "\"%s\" takes an address in quotes, such as \"10.0.0.1\"", test->name);
-	test->respelled = field->is_signed && test->number & SIGN_BIT;
-	if (field_is_integer(field))
-		return range_check(self, test, minus && test->number);
+	if (is_ipv4(field) && test->relation != RELATION_BITS)
+		return fail(self, "\"%s\" takes an address, such as 10.0.0.1", test->name);
+	if (!field || field_is_integer(field))
+		return range_check(self, test, number);
 	/* To the kernel a short array is one number, and a long one equals nothing. */
 	if (field->place != PLACE_FIXED || field->info.size > 8 || __builtin_popcount(field->info.size) != 1)
 		return fail(self, "the kernel cannot compare \"%s\" with a number", test->name);
 	return 0;
 }
 
-static void term_write(struct text *out, const char *name, enum sign sign, uint64_t number, bool holds)
+/* Every event has `common_type`, and no number has a bit in common with 0. */
+static void verdict_write(struct text *out, bool holds)
+{
+	text_string(out, holds ? "!common_type&0" : "common_type&0");
+}
+
+static void term_write(struct text *out, const char *name, enum relation sign, uint64_t number, bool holds)
 {
 	text_string(out, holds ? "" : "!");
 	text_string(out, name);
-	text_string(out, signs[sign]);
+	text_string(out, relation_sign(sign));
 	text_string(out, "0x");
 	text_number(out, number, 16, 1);
 }
@@ -344,9 +184,9 @@ static void term_write(struct text *out, const char *name, enum sign sign, uint6
 /* A signed number of 64 bits, by comparisons that take it as unsigned. */
 static void wide_less_write(struct text *out, const struct comparison *test, bool or_equal)
 {
-	term_write(out, test->name, SIGN_BITS, SIGN_BIT, true);
+	term_write(out, test->name, RELATION_BITS, SIGN_BIT, true);
 	text_string(out, test->number & SIGN_BIT ? "&&" : "||");
-	term_write(out, test->name, or_equal ? SIGN_AT_MOST : SIGN_LESS, test->number, true);
+	term_write(out, test->name, or_equal ? RELATION_AT_MOST : RELATION_LESS, test->number, true);
 }
 
 /* Writes < for a system call's argument that is narrower than its register. The bits above it hold
@@ -363,179 +203,385 @@ static void narrow_less_write(struct text *out, const struct comparison *test, b
 
 		while (mask != sign_bit && bit > 1 && !(number & (bit | bit >> 1)))
 			mask |= bit >>= 1;
-		term_write(out, test->name, SIGN_BITS, mask, mask == sign_bit);
+		term_write(out, test->name, RELATION_BITS, mask, mask == sign_bit);
 		text_string(out, number & mask ? "||(" : "&&(");
 	}
-	term_write(out, test->name, SIGN_BITS, 0, !or_equal);
+	term_write(out, test->name, RELATION_BITS, 0, !or_equal);
 	while (depth--)
 		text_string(out, ")");
 }
 
-static void narrow_equal_write(struct text *out, const struct comparison *test)
+/* Tests that the bits under `mask` equal `value`. */
+static void bits_equal_write(struct text *out, const char *name, uint64_t mask, uint64_t value)
 {
-	term_write(out, test->name, SIGN_BITS, integer_fit(~test->number, test->field->width, false), false);
-	for (uint64_t ones = integer_fit(test->number, test->field->width, false); ones; ones &= ones - 1) {
+	term_write(out, name, RELATION_BITS, mask & ~value, false);
+	for (uint64_t ones = mask & value; ones; ones &= ones - 1) {
 		text_string(out, "&&");
-		term_write(out, test->name, SIGN_BITS, ones & -ones, true);
+		term_write(out, name, RELATION_BITS, ones & -ones, true);
 	}
 }
 
 static void argument_write(struct text *out, const struct comparison *test)
 {
-	enum sign sign = test->sign;
-	bool narrow = test->field->width < 8, or_equal = sign == SIGN_AT_MOST || sign == SIGN_MORE;
+	enum relation sign = test->relation;
+	bool narrow = test->field->width < 8, or_equal = sign == RELATION_AT_MOST || sign == RELATION_GREATER;
 
-	text_string(out, sign == SIGN_UNEQUAL || sign == SIGN_AT_LEAST || sign == SIGN_MORE ? "!(" : "(");
-	if (sign == SIGN_BITS)
+	text_string(out, sign == RELATION_UNEQUAL || sign == RELATION_AT_LEAST || sign == RELATION_GREATER
+				 ? "!("
+				 : "(");
+	if (sign == RELATION_BITS)
 		term_write(out, test->name, sign, integer_fit(test->number, test->field->width, false), true);
 	else if (!tests_equality(test))
 		(narrow ? narrow_less_write : wide_less_write)(out, test, or_equal);
 	else if (narrow)
-		narrow_equal_write(out, test);
+		bits_equal_write(out, test->name, integer_fit(UINT64_MAX, test->field->width, false),
+				 test->number);
 	else
-		term_write(out, test->name, SIGN_EQUAL, test->number, true);
+		term_write(out, test->name, RELATION_EQUAL, test->number, true);
 	text_string(out, ")");
+}
+
+static void number_write(struct text *out, const struct comparison *test)
+{
+	const struct field *field = test->field;
+	const bool negative = field && field->is_signed && test->number & SIGN_BIT;
+
+	if (field && field->is_argument && (field->is_signed || field->width < 8)) {
+		argument_write(out, test);
+		return;
+	}
+	text_string(out, test->name);
+	text_string(out, relation_sign(test->relation));
+	text_string(out, negative ? "-" : "");
+	text_number(out, negative ? -test->number : test->number, 10, 1);
+}
+
+static enum outcome number_translate(struct translation *self, struct comparison *test)
+{
+	const struct field *field = test->field;
+	const __int128_t number = test->clause->right.number; /* 0 for a value alone */
+
+	/* To the kernel, cpu & NUMBER never holds. Only a filter may take an array or a device for a number.
+	 */
+	if ((!field && test->relation == RELATION_BITS && strcasestr(test->name, "cpu")) ||
+	    ((self->is_prefilter || test->relation == RELATION_TRUTH) &&
+	     (field ? !field_is_number(field) : holds_text(test))))
+		return OUTCOME_LEFT;
+	if (test->relation == RELATION_TRUTH)
+		test->relation = RELATION_UNEQUAL;
+	if (number_check(self, test, number) < 0)
+		return OUTCOME_REFUSED;
+	test->number = (uint64_t)number;
+	number_write(&self->out, test);
+	return OUTCOME_WRITTEN;
+}
+
+static enum outcome name_translate(struct translation *self, struct comparison *test)
+{
+	const struct field *field = test->field;
+	struct constant_fault fault;
+	struct name_test bits;
+
+	if (!field || (!field->info.named && !self->is_prefilter))
+		return fail(self, "\"%s\" holds a number, and its values have no names", test->name);
+	if (!self->is_prefilter && test->relation != RELATION_GLOB &&
+	    !constant_name_fits(self->event->plan, field, test->clause->right.text, &fault))
+		return fail(self, "\"%s\" %s", test->name, fault.text);
+	if (!constant_name_test(self->event->plan, field, test->clause, self->negated, &bits))
+		return OUTCOME_LEFT;
+	if (bits.never_passes) {
+		verdict_write(&self->out, bits.is_inverted);
+	} else if (bits.mask == integer_fit(UINT64_MAX, field->width, false)) {
+		test->relation = bits.is_inverted ? RELATION_UNEQUAL : RELATION_EQUAL;
+		test->number = integer_fit(bits.value, field->width, field->is_signed);
+		number_write(&self->out, test);
+	} else if (bits.mask & SIGN_BIT && field->is_signed) {
+		return OUTCOME_LEFT;
+	} else {
+		text_string(&self->out, bits.is_inverted ? "!(" : "(");
+		bits_equal_write(&self->out, test->name, bits.mask, bits.value);
+		text_string(&self->out, ")");
+	}
+	self->inexact |= !bits.is_exact;
+	return OUTCOME_WRITTEN;
+}
+
+/* To the kernel, what lines show as "10.0.0.1" or "8:1" is a number. `text` is known to be well formed. */
+static enum outcome notation_translate(struct translation *self, struct comparison *test, const char *text)
+{
+	const struct field *field = test->field;
+	uint32_t address;
+	char *colon;
+
+	if (!tests_equality(test) || field->place != PLACE_FIXED)
+		return OUTCOME_LEFT;
+	if (field->form == FORM_DEVICE) {
+		test->number = strtoull(text, &colon, 10) << DEVICE_MINOR_BITS;
+		test->number |= strtoull(colon + 1, NULL, 10);
+	} else if (is_ipv4(field) && field->info.size == sizeof(address) &&
+		   inet_pton(AF_INET, text, &address) == 1) {
+		test->number = field->form == FORM_IPV4 ? address : __builtin_bswap32(address);
+	} else {
+		return OUTCOME_LEFT;
+	}
+	if (field->is_signed)
+		test->number = integer_fit(test->number, field->info.size, true);
+	number_write(&self->out, test);
+	return OUTCOME_WRITTEN;
 }
 
 /* Tests that the field at `offset` of a probe's record begins with the `size` bytes of `text`. */
 static void word_equal_write(struct text *out, unsigned int offset, const char *text, size_t size)
 {
-	struct comparison word = { .field = &(struct field){ .width = (uint8_t)size } };
+	uint64_t word = 0;
+	char name[32];
 
-	snprintf(word.name, sizeof(word.name), FETCH_UNNAMED_FORMAT, offset);
-	memcpy(&word.number, text, size);
-	if (size == sizeof(word.number))
-		term_write(out, word.name, SIGN_EQUAL, word.number, true);
+	snprintf(name, sizeof(name), FETCH_UNNAMED_FORMAT, offset);
+	memcpy(&word, text, size);
+	if (size == sizeof(word))
+		term_write(out, name, RELATION_EQUAL, word, true);
 	else
-		narrow_equal_write(out, &word);
+		bits_equal_write(out, name, integer_fit(UINT64_MAX, (unsigned int)size, false), word);
 }
 
 /* To the kernel, a string that a probe copies is a row of numbers. So it can compare only the first bytes,
- * and no pattern but a beginning. In the place of any other comparison it gets one that cannot lose a hit.
- * `text` is the constant as it was typed. */
-static void copy_write(struct translation *self, const struct comparison *test, const char *text, size_t size)
+ * and no pattern but a beginning. */
+static enum outcome copy_translate(struct translation *self, const struct comparison *test)
 {
 	const struct field *field = test->field;
-	const bool is_counted = field->cutting == CUTTING_COUNTED_COPY;
+	const char *text = test->clause->right.text;
+	const bool is_counted = field->cutting == CUTTING_COUNTED_COPY,
+		   is_glob = test->relation == RELATION_GLOB;
+	const bool unequal = test->relation == RELATION_UNEQUAL;
 	const size_t room = 8UL * field->single_words;
-	bool is_prefix = test->is_glob && size && text[size - 1] == '*', unequal = test->sign == SIGN_UNEQUAL;
-	char bytes[STRING_MAX + 1] = "", helper[32];
-	size_t plain;
+	size_t size = strlen(text), plain = is_glob ? strcspn(text, "*?[\\") : size;
+	bool is_prefix = is_glob && size && text[size - 1] == '*';
+	char helper[32];
 
 	size -= is_prefix;
-	memcpy(bytes, text, size);
-	plain = test->is_glob ? strcspn(bytes, "*?[\\") : size;
-	if (test->is_glob && *bytes == '!') {
-		unequal = true;
-		plain = 0;
-	}
-	snprintf(helper, sizeof(helper), FETCH_UNNAMED_FORMAT, field->info.offset + field->info.size);
+	if (test->clause->negated || !room)
+		return OUTCOME_LEFT;
 	if (plain < size || size >= room) {
-		self->inexact = true;
-		if (unequal || self->negated) {
-			/* No number has a bit in common with 0. */
-			term_write(&self->out, helper, SIGN_BITS, 0, self->negated);
-			return;
-		}
-		is_prefix = true;
+		if (unequal || self->negated)
+			return OUTCOME_LEFT;
+		self->inexact = is_prefix = true;
 		size = MIN(plain, room);
 	}
+	snprintf(helper, sizeof(helper), FETCH_UNNAMED_FORMAT, field->info.offset + field->info.size);
 	text_string(&self->out, unequal ? "!(" : "(");
 	if (is_counted)
-		term_write(&self->out, helper, is_prefix ? SIGN_AT_LEAST : SIGN_EQUAL, size, true);
+		term_write(&self->out, helper, is_prefix ? RELATION_AT_LEAST : RELATION_EQUAL, size, true);
 	else
-		term_write(&self->out, helper, SIGN_UNEQUAL, 0, true);
+		term_write(&self->out, helper, RELATION_UNEQUAL, 0, true);
 	size += !is_counted && !is_prefix; /* the NUL */
 	for (unsigned int at = 0; at < size; at += 8) {
 		text_string(&self->out, "&&");
-		word_equal_write(&self->out, field->info.offset + at, bytes + at, MIN(size - at, 8));
+		word_equal_write(&self->out, field->info.offset + at, text + at, MIN(size - at, 8));
 	}
 	text_string(&self->out, ")");
+	return OUTCOME_WRITTEN;
 }
 
-static int comparison_translate(struct translation *self)
+static enum outcome string_translate(struct translation *self, const struct comparison *test)
 {
-	const char *start = self->at;
-	struct comparison test = { 0 };
+	const struct clause *clause = test->clause;
+	const struct field *field = test->field ? test->field : &constant_comm;
+	const bool is_glob = test->relation == RELATION_GLOB;
+	const char *text = clause->right.text, *quote = strchr(text, '"') ? "'" : "\"";
+	char string[STRING_MAX + 2]; /* with room for `glob_respell` */
 
-	if (head_read(self, &test) < 0)
-		return -1;
-	if (test.as_function) {
-		self->at += strcspn(self->at, SPACE "&|)");
-	} else if (take(self, "CPUS{")) {
-		self->at += strcspn(self->at, "}");
-		if (!take(self, "}"))
-			return fail_here(self, "a }");
-	} else if (*self->at == '"' || *self->at == '\'') {
-		const char *text = self->at + 1;
+	snprintf(string, STRING_MAX + 1, "%s", text);
+	if (is_glob)
+		glob_respell(string, field->form == FORM_TEXT && field->place == PLACE_FIXED);
+	if (clause->right.size > STRING_MAX || strlen(string) + clause->negated > STRING_MAX)
+		return field->form == FORM_TEXT
+			       ? OUTCOME_LEFT
+			       : fail(self,
+				      "the kernel compares at most %d bytes; match the beginning with ~ and a *",
+				      STRING_MAX);
+	/* The kernel reads a ! before a pattern as a negation, and knows neither [^a] nor [[:alpha:]]. */
+	if (is_glob && field->form == FORM_TEXT && (*text == '!' || strstr(text, "[^") || strstr(text, "[:")))
+		return OUTCOME_LEFT;
+	text_string(&self->out, test->name);
+	text_string(&self->out, clause->left.in_user ? ".ustring" : "");
+	text_string(&self->out, relation_sign(test->relation));
+	text_string(&self->out, quote);
+	text_string(&self->out, clause->negated ? "!" : "");
+	text_string(&self->out, string);
+	text_string(&self->out, quote);
+	return OUTCOME_WRITTEN;
+}
 
-		if (string_read(self, &test) < 0)
-			return -1;
-		if (test.field && test.field->cutting >= CUTTING_COPY) {
-			copy_write(self, &test, text, (size_t)(self->at - 1 - text));
-			return 0;
-		}
-	} else if (number_read(self, &test) < 0) {
-		return -1;
-	} else if (test.field && test.field->is_argument &&
-		   (test.field->is_signed || test.field->width < 8)) {
-		argument_write(&self->out, &test);
-		return 0;
-	}
-	if (test.is_glob) {
-		/* All up to the opening quote, the pattern, and the closing quote. */
-		text_add(&self->out, start, strcspn(start, "\"'") + 1);
-		text_string(&self->out, test.string);
-		text_add(&self->out, self->at - 1, 1);
-		return 0;
-	}
-	if (test.respelled) {
-		bool negative = test.number & SIGN_BIT;
+static enum outcome text_translate(struct translation *self, struct comparison *test)
+{
+	const struct term *constant = &test->clause->right;
+	const struct field *field = test->field, *layout = field ? field : &constant_comm;
+	const bool is_glob = test->relation == RELATION_GLOB;
+	const bool is_flags =
+		test->relation == RELATION_BITS || (constant->is_bare && strchr(constant->text, '|'));
+	struct constant_fault fault;
 
-		text_string(&self->out, test.name);
-		text_string(&self->out, signs[test.sign]);
-		text_string(&self->out, negative ? "-" : "");
-		text_number(&self->out, negative ? -test.number : test.number, 10, 1);
-		return 0;
+	if (field && field->form == FORM_POINTER && strstr(field->info.c_type, "char") &&
+	    !self->is_prefilter && !is_flags) {
+		if (field->is_argument && !test->clause->left.in_user)
+			return fail(
+				self,
+				"\"%s\" is an address; %s.ustring compares the string there, but misses one in a page that the program has not touched yet",
+				test->name, test->name);
+		return string_translate(self, test);
 	}
-	text_add(&self->out, start, (size_t)(self->at - start));
+	if (field ? field_is_number(field) : !holds_text(test))
+		return name_translate(self, test);
+	if (layout->info.kind == VALUE_ARRAY || layout->info.named || is_flags)
+		return OUTCOME_LEFT;
+	if (!constant_text_fits(layout, constant->text, is_glob, &fault))
+		return fail(self, "\"%s\" %s", test->name, fault.text);
+	if (layout->form != FORM_TEXT)
+		return notation_translate(self, test, constant->text);
+	/* A line may lack a string that the kernel compares, and then the negated comparison holds. */
+	if (!holds_text(test) || (self->is_prefilter && self->negated))
+		return OUTCOME_LEFT;
+	return layout->cutting >= CUTTING_COPY ? copy_translate(self, test) : string_translate(self, test);
+}
+
+/* For what only the kernel understands. */
+static enum outcome verbatim_translate(struct translation *self, const struct comparison *test)
+{
+	text_string(&self->out, test->name);
+	text_string(&self->out, test->clause->left.as_function ? ".function" : "");
+	text_string(&self->out, relation_sign(test->relation));
+	text_string(&self->out, test->clause->right.text);
 	text_string(&self->out, " "); /* only a space ends a function's name */
+	return OUTCOME_WRITTEN;
+}
+
+static enum outcome comparison_translate(struct translation *self, const struct clause *clause)
+{
+	const struct term *left = &clause->left, *right = &clause->right;
+	struct comparison test = { clause, left->text, .relation = clause->relation };
+	int field;
+
+	if (term_is_constant(left) || left->kind == TERM_LABEL || left->kind == TERM_KEY || left->side ||
+	    left->has_element || (right->kind != TERM_NONE && !term_is_constant(right)) ||
+	    (left->kind == TERM_SYMBOL && right->kind != TERM_TEXT))
+		return OUTCOME_LEFT;
+	field = left->kind == TERM_OWN ? -1 : plan_field_find(self->event->plan, left->text);
+	if (field >= 0) {
+		test.field = plan_field(self->event->plan, (size_t)field);
+		/* Lines leave such a field out where it holds a kernel address. */
+		if (test.field->guarded && self->is_prefilter)
+			return OUTCOME_LEFT;
+	} else if (term_is_own_key(left) && !strcmp(left->text, "event") && right->kind == TERM_TEXT) {
+		verdict_write(&self->out,
+			      clause_holds_for_text(clause, self->event->name, strlen(self->event->name)));
+		return OUTCOME_WRITTEN;
+	} else if (term_is_own_key(left) && !is_common(left->text)) {
+		return OUTCOME_LEFT;
+	} else if (left->kind == TERM_OWN) {
+		/* In capitals these are the task's, also if the event has such a field. */
+		test.name = !strcmp(left->text, "comm") ? "COMM" : "CPU";
+	} else if (self->is_prefilter && !plan_field_count(self->event->plan)) {
+		return OUTCOME_LEFT; /* in a line without fields, the word is a key */
+	} else if (self->is_prefilter || left->is_optional) {
+		verdict_write(&self->out, false);
+		return OUTCOME_WRITTEN;
+	} else if (!is_common(left->text)) {
+		return fail_unknown(self, left->text);
+	}
+	if (right->kind == TERM_KERNEL)
+		return verbatim_translate(self, &test);
+	return right->kind == TERM_TEXT ? text_translate(self, &test) : number_translate(self, &test);
+}
+
+// NOLINTBEGIN(misc-no-recursion): the parser bounds the depth.
+static int clause_translate(struct translation *self, const struct clause *clause);
+
+static int part_translate(struct translation *self, const struct clause *clause, bool in_parentheses)
+{
+	text_string(&self->out, in_parentheses ? "(" : "");
+	if (clause_translate(self, clause) < 0)
+		return -1;
+	text_string(&self->out, in_parentheses ? ")" : "");
 	return 0;
+}
+
+static int clause_translate(struct translation *self, const struct clause *clause)
+{
+	const bool is_and = clause->relation == RELATION_AND;
+	enum outcome outcome;
+	int result;
+
+	if (clause->relation == RELATION_NOT) {
+		text_string(&self->out, "!");
+		self->negated = !self->negated;
+		result = part_translate(self, clause->first, true);
+		self->negated = !self->negated;
+		return result;
+	}
+	if (clause->first) {
+		if (part_translate(self, clause->first, is_and && clause->first->relation == RELATION_OR) < 0)
+			return -1;
+		text_string(&self->out, relation_sign(clause->relation));
+		return part_translate(self, clause->second,
+				      is_and && clause->second->relation == RELATION_OR);
+	}
+	outcome = comparison_translate(self, clause);
+	if (outcome == OUTCOME_REFUSED && !self->is_prefilter)
+		return -1;
+	self->written += outcome == OUTCOME_WRITTEN;
+	self->inexact |= outcome != OUTCOME_WRITTEN;
+	/* In the place of a comparison that it cannot make, the kernel gets the verdict that loses no sample.
+	 */
+	if (outcome != OUTCOME_WRITTEN)
+		verdict_write(&self->out, !self->negated);
+	return 0;
+}
+// NOLINTEND(misc-no-recursion)
+
+static int typed_translate(struct translation *self, bool in_parentheses)
+{
+	struct clause *clause;
+	struct error fault;
+	int result;
+
+	if (clause_parse(self->typed, self->is_prefilter ? CLAUSE_WHERE : CLAUSE_FILTER, &clause, &fault) < 0)
+		return fail(self, "%s", fault.message);
+	result = part_translate(self, clause, in_parentheses);
+	clause_free(clause);
+	return result;
 }
 
 int kernel_filter_translate(const struct traced_event *event, const char *typed,
 			    char filter[KERNEL_FILTER_MAX], struct error *error)
 {
-	struct translation self = { event, typed, typed, text_in(filter, KERNEL_FILTER_MAX - 1), error };
-	bool negated[KERNEL_FILTER_MAX] = { false }; /* by depth, for what is in the parentheses */
-	size_t depth = 0;
+	struct translation self = { event, typed, text_in(filter, KERNEL_FILTER_MAX - 1), error };
 
-	do {
-		self.negated = negated[depth];
-		for (bool opened; (opened = copy(&self, "(")) || copy(&self, "!");) {
-			if (!opened)
-				self.negated = !self.negated;
-			else if (++depth == KERNEL_FILTER_MAX)
-				return fail(&self, "it has too many parentheses");
-			else
-				negated[depth] = self.negated;
-		}
-		if (comparison_translate(&self) < 0)
-			return -1;
-		for (; copy(&self, ")"); depth--)
-			if (!depth)
-				return fail(&self, "it has a ) too many");
-	} while (copy(&self, "&&") || copy(&self, "||"));
-	if (*self.at)
-		return fail_here(&self, "&& or ||");
-	if (depth)
-		return fail(&self, "a ( is not closed");
+	if (typed_translate(&self, false) < 0)
+		return -1;
 	if (self.out.full)
 		return fail(&self,
 			    "spelled out for the kernel it takes more than %d bytes; use fewer comparisons",
 			    KERNEL_FILTER_MAX - 1);
 	*self.out.at = '\0';
 	return self.inexact;
+}
+
+bool kernel_filter_narrow(const struct traced_event *event, const char *prefilter, const char *filter,
+			  char narrowed[KERNEL_FILTER_MAX])
+{
+	struct error ignored;
+	struct translation self = { event, prefilter, text_in(narrowed, KERNEL_FILTER_MAX - 1), &ignored,
+				    true };
+
+	if (filter) {
+		text_string(&self.out, "(");
+		text_string(&self.out, filter);
+		text_string(&self.out, ")&&");
+	}
+	if (typed_translate(&self, true) < 0 || self.out.full || !self.written)
+		return false;
+	*self.out.at = '\0';
+	return true;
 }
 
 int kernel_filter_explain(const struct traced_event *event, const char *typed, int code, struct error *error)

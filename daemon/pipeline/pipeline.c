@@ -204,7 +204,7 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 		context.cgroup = cgroups_find(pipeline->cgroups, &sample);
 	if (pipeline->is_targeted && !pipeline->is_targeted(pipeline->context, context.cgroup))
 		return;
-	if (pipeline->filters && !call_filters_pass(pipeline->filters, &sample, context.task))
+	if (pipeline->filters && !call_filters_pass(pipeline->filters, &sample, &context))
 		return;
 	context.own = sample_is_own(pipeline, &sample);
 	context.late = sample.time < totals->latest;

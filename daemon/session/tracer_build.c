@@ -126,14 +126,14 @@ static int own_filter_find(const struct tracer *tracer, size_t event, const char
 	char translated[KERNEL_FILTER_MAX];
 	int result = def->kind == EVENT_SYSCALL;
 
-	if (def->kind == EVENT_PROBE && typed)
+	if ((def->kind == EVENT_PROBE || def->kind == EVENT_TRACEPOINT) && typed)
 		result = kernel_filter_translate(tracer->events[event], typed, translated, error);
 	if (result <= 0)
 		return result;
-	if (def->kind == EVENT_PROBE && tracer->spec->count)
+	if (def->kind != EVENT_SYSCALL && tracer->spec->count)
 		return error_set(error, ERROR_UNSUPPORTED,
 				 "cannot count \"%s\" with this filter: hits are counted in the kernel, "
-				 "which compares only the beginning of a string; use a counter metric",
+				 "which can evaluate only a part of it; use a counter metric",
 				 def->name);
 	*text = typed;
 	return 0;
@@ -141,6 +141,7 @@ static int own_filter_find(const struct tracer *tracer, size_t event, const char
 
 static int call_filters_load(struct tracer *tracer, struct error *error)
 {
+	const struct call_prefilter prefilter = { tracer->spec->prefilter, tracer->spec->records.count > 0 };
 	const char **texts = calloc(tracer->event_count, sizeof(*texts));
 	int result = 0;
 
@@ -150,7 +151,8 @@ static int call_filters_load(struct tracer *tracer, struct error *error)
 		result = own_filter_find(tracer, i, &texts[i], error);
 	if (result == 0)
 		result = call_filters_new(tracer->events, texts, tracer->event_count,
-					  &tracer->pipeline.filters, error);
+					  prefilter.text ? &prefilter : NULL, &tracer->pipeline.filters,
+					  error);
 	free(texts);
 	return result;
 }
@@ -175,9 +177,14 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 	for (size_t i = 0; i < tracer->event_count; i++)
 		tracer->needs.stacks |= event_has_frames(&tracer->defs[i].attr);
 	tracer->threaded = spec->count || tracer->needs.stacks;
-	if (result < 0 || call_filters_load(tracer, error) < 0 ||
+	if (result < 0 ||
 	    analysis_new(spec, tracer->events, tracer->event_count, tracer->threaded || spec->recorder,
 			 &tracer->pipeline.analysis, error) < 0)
+		return -1;
+	/* It speaks of the lines, which here are made of samples that it must not touch. */
+	if (tracer->pipeline.analysis || spec->count || spec->recorder)
+		tracer->spec->prefilter = NULL;
+	if (call_filters_load(tracer, error) < 0)
 		return -1;
 	for (size_t i = 0; i < tracer->event_count; i++)
 		tracer->drained[i] =

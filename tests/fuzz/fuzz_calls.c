@@ -1,5 +1,6 @@
 /* Two bytes that pick a call, a filter up to a NUL, and then a record of that call. */
 #include "analyze/call_filter.h"
+#include "enrich/sample_context.h"
 #include "stream/encode/encode.h"
 #include "tests/support/call_record.h"
 
@@ -32,11 +33,11 @@ static void filter_check(struct traced_event *event, const char *text, const str
 	struct call_filters *filters = NULL;
 	struct error error;
 
-	if (call_filters_new(&event, &text, 1, &filters, &error) == 0) {
+	if (call_filters_new(&event, &text, 1, NULL, &filters, &error) == 0) {
 		call_filters_copy_tests(filters, tests);
 		call_tests_accept(tests, call_filters_first_test(filters, 0), &(struct syscall_record){ 0 },
 				  0);
-		call_filters_pass(filters, sample, NULL);
+		call_filters_pass(filters, sample, &(struct sample_context){ 0 });
 	}
 	call_filters_free(filters);
 }

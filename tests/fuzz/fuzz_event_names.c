@@ -32,6 +32,8 @@ static void defs_check(const struct spec *spec, struct event_def *defs, size_t c
 		if (event->plan && kernel_filter_translate(event, filter, translated, &error) < 0 &&
 		    !error.code)
 			abort();
+		if (event->plan)
+			kernel_filter_narrow(event, filter, NULL, translated);
 		event_destroy(event);
 	}
 }

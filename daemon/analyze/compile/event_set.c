@@ -1,6 +1,7 @@
 #include "analyze/compile/event_set.h"
 
 #include "decode/syscall/calls.h"
+#include "decode/tracepoint/plan.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -65,4 +66,12 @@ void event_set_add(struct event_set *set, const struct event_set *other)
 {
 	for (size_t i = 0; i < set->list->count; i++)
 		set->chosen[i] |= other->chosen[i];
+}
+
+bool event_set_has_calls(const struct event_set *set)
+{
+	for (size_t i = 0; i < set->list->count; i++)
+		if (set->chosen[i] && set->list->events[i]->plan && plan_call(set->list->events[i]->plan))
+			return true;
+	return false;
 }

@@ -27,3 +27,5 @@ void event_set_release(struct event_set *set);
 /* Adds the events that a name, a glob or a list of them matches. Each must match one. */
 int event_set_read(struct event_set *set, const struct json_path *place);
 void event_set_add(struct event_set *set, const struct event_set *other);
+
+bool event_set_has_calls(const struct event_set *set);

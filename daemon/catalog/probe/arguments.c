@@ -1,5 +1,6 @@
 /* Chooses a probe's fields among the values that it offers, lays them out, and lists what to fetch. */
 #include "catalog/probe/values.h"
+#include "proto/clause.h"
 #include "proto/spec.h"
 
 #include <ctype.h>
@@ -197,17 +198,25 @@ static void extra_add(struct probe_arguments *made, const struct fetch *extra)
 	made->origins[made->layout.count++].operand = -1;
 }
 
-static bool filter_compares(const char *filter, const char *name)
+// NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth.
+static bool clause_compares(const struct clause *clause, const char *name)
 {
-	for (const char *at = filter; at && (at = strstr(at, name)); at++) {
-		const char *sign = at + strlen(name);
+	if (clause && clause->first)
+		return clause_compares(clause->first, name) || clause_compares(clause->second, name);
+	return clause && clause->right.kind == TERM_TEXT && !term_is_constant(&clause->left) &&
+	       !strcmp(clause->left.text, name);
+}
 
-		sign += strspn(sign, " \t\r\n");
-		if (*sign && strchr("=!~", *sign) &&
-		    (at == filter || (at[-1] != '_' && !isalnum((unsigned char)at[-1]))))
-			return true;
-	}
-	return false;
+/* A filter that cannot be parsed is refused later. */
+static bool condition_compares(const char *text, enum clause_use use, const char *name)
+{
+	struct clause *clause = NULL;
+	struct error ignored;
+	bool compares =
+		text && clause_parse(text, use, &clause, &ignored) == 0 && clause_compares(clause, name);
+
+	clause_free(clause);
+	return compares;
 }
 
 /* The copies share the room that the other fields leave. */
@@ -225,7 +234,8 @@ static void offsets_assign(const struct probe_request *request, struct probe_lay
 	for (struct probe_field *field = layout->fields; field < layout->fields + layout->count; field++) {
 		if (field->form >= PROBE_COPY) {
 			field->size = (uint16_t)MIN(COPY_BYTES, room / copies / 8 * 8);
-			if (filter_compares(request->filter, field->name))
+			if (condition_compares(request->filter, CLAUSE_FILTER, field->name) ||
+			    condition_compares(request->spec->prefilter, CLAUSE_WHERE, field->name))
 				field->single_words = (uint16_t)MIN(COMPARED_WORDS, field->size / 8U);
 		}
 		field->offset = layout->end;

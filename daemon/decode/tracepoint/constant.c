@@ -1,14 +1,11 @@
 #include "decode/tracepoint/constant.h"
 
-#include "decode/tracepoint/system_names.h"
+#include "proto/suggest.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-/* Above every error and signal that has a name. */
-#define NAMED_NUMBER_MAX 1024
 
 const struct field constant_comm = { .form = FORM_TEXT, .text_max = FIELD_COMM_MAX };
 
@@ -122,26 +119,140 @@ bool constant_text_fits(const struct field *field, const char *text, bool is_glo
 	}
 }
 
-bool constant_name_fits(const struct field *field, const char *text, struct constant_fault *fault)
+/* Looks for one flag among the names of a field. */
+struct name_search {
+	struct name_visitor visitor;
+	struct flags wanted;
+	unsigned int found;
+	uint64_t mask, value; /* the bits in which all entries of that name agree */
+	bool is_shadowed, is_reached;
+	struct suggestion suggestion;
+	char example[64];
+};
+
+static bool name_is_wanted(const struct name_search *search, const struct value_name *name)
 {
-	bool is_errno = field->naming == NAMING_ERRNO;
+	return name->size == (size_t)(search->wanted.end - search->wanted.at) &&
+	       !memcmp(name->text, search->wanted.at, name->size);
+}
 
-	/* A value without a name stands for itself. */
-	if ((!is_errno && field->naming != NAMING_SIGNAL) || isdigit((unsigned char)text[*text == '-']))
-		return true;
-	for (int number = 1; number < NAMED_NUMBER_MAX; number++) {
-		char buffer[64] = "";
-		struct text name = text_in(buffer, sizeof(buffer) - 1);
+static void name_match(struct name_visitor *visitor, const struct value_name *name)
+{
+	struct name_search *search = (struct name_search *)visitor;
 
-		if (is_errno)
-			system_name_errno(&name, -number);
-		else
-			system_name_signal(&name, number);
-		if (*buffer && !strcmp(buffer, text))
-			return true;
+	if (!name_is_wanted(search, name))
+		return;
+	search->mask =
+		search->found++ ? search->mask & name->mask & ~(search->value ^ name->value) : name->mask;
+	search->value = name->value & search->mask;
+}
+
+/* Notes whether an earlier entry can take the bits of the one that was found. */
+static void name_shadow(struct name_visitor *visitor, const struct value_name *name)
+{
+	struct name_search *search = (struct name_search *)visitor;
+	const uint64_t shared = search->mask & name->mask;
+
+	search->is_reached |= name_is_wanted(search, name);
+	search->is_shadowed |= !search->is_reached && shared && !((search->value ^ name->value) & shared);
+}
+
+static void name_offer(struct name_visitor *visitor, const struct value_name *name)
+{
+	struct name_search *search = (struct name_search *)visitor;
+	char word[sizeof(search->example)];
+
+	snprintf(word, sizeof(word), "%.*s", (int)name->size, name->text);
+	suggestion_offer(&search->suggestion, word);
+	if (!*search->example)
+		memcpy(search->example, word, sizeof(word));
+}
+
+/* A value without a name stands for itself, and so do bits without one. */
+static bool flag_is_number(struct flags flag)
+{
+	return isdigit((unsigned char)flag.at[*flag.at == '-']);
+}
+
+static bool name_refuse(const struct plan *plan, const struct field *field, struct flags flag,
+			struct constant_fault *fault)
+{
+	char word[64];
+	struct name_search search = { { name_offer }, .suggestion.typed = word };
+	const char *best = search.suggestion.best;
+
+	snprintf(word, sizeof(word), "%.*s", (int)(flag.end - flag.at), flag.at);
+	plan_list_names(plan, field, &search.visitor);
+	fault->worth = *best ? sizeof(word) - search.suggestion.distance : *search.example != '\0';
+	if (*best)
+		return refuse(fault, "has no name \"%s\"; did you mean \"%s\"?", word, best);
+	if (!*search.example)
+		return refuse(fault, "holds a number, and its values have no names");
+	return refuse(fault, "has no name \"%s\"; it has names such as \"%s\"", word,
+		      field->naming == NAMING_ERRNO    ? "EAGAIN"
+		      : field->naming == NAMING_SIGNAL ? "SIGKILL"
+						       : search.example);
+}
+
+bool constant_name_fits(const struct plan *plan, const struct field *field, const char *text,
+			struct constant_fault *fault)
+{
+	struct flags flags = { text, text + strlen(text) };
+
+	for (struct flags flag; flags_next(&flags, &flag);) {
+		struct name_search search = { { name_match }, flag };
+
+		if (!flag_is_number(flag) && plan_list_names(plan, field, &search.visitor) != NAMES_OPEN &&
+		    !search.found)
+			return name_refuse(plan, field, flag, fault);
 	}
-	return refuse(fault, "holds the name of %s, and none is shown as \"%.40s\"",
-		      is_errno ? "an error, such as \"EAGAIN\"" : "a signal, such as \"SIGKILL\"", text);
+	return true;
+}
+
+/* Sets the test to one for a single flag. False if its bits are not known. */
+static bool flag_test(const struct plan *plan, const struct field *field, struct flags flag,
+		      struct name_test *test)
+{
+	struct name_search search = { { name_match }, flag };
+	const enum name_list list = plan_list_names(plan, field, &search.visitor);
+
+	if (list == NAMES_OPEN || flag_is_number(flag))
+		return false;
+	search.visitor.visit = name_shadow;
+	if (search.found == 1 && list == NAMES_PLAIN)
+		plan_list_names(plan, field, &search.visitor);
+	*test = (struct name_test){ integer_fit(search.mask, field->width, false),
+				    integer_fit(search.value, field->width, false),
+				    .never_passes = !search.found,
+				    .is_exact = !search.found || (search.is_reached && !search.is_shadowed) };
+	return true;
+}
+
+bool constant_name_test(const struct plan *plan, const struct field *field, const struct clause *clause,
+			bool negated, struct name_test *test)
+{
+	const struct term *constant = &clause->right;
+	struct flags flags = { constant->text, constant->text + constant->size }, flag;
+	const bool is_any = clause->relation == RELATION_BITS;
+	struct name_test next;
+
+	if (clause->relation == RELATION_GLOB || !flags_next(&flags, &flag) ||
+	    !flag_test(plan, field, flag, test))
+		return false;
+	/* A name is equal to one flag only if no bit is left for another. */
+	if (!is_any && !test->never_passes)
+		test->is_exact &= test->mask == integer_fit(UINT64_MAX, field->width, false) &&
+				  (size_t)(flag.end - flag.at) == constant->size;
+	while (flags_next(&flags, &flag)) {
+		if (is_any || !flag_test(plan, field, flag, &next))
+			return false;
+		test->mask |= next.mask;
+		test->value |= next.value;
+		test->never_passes |= next.never_passes;
+		test->is_exact = test->never_passes;
+	}
+	test->is_inverted = clause->relation == RELATION_UNEQUAL;
+	return test->is_exact || test->is_inverted == negated;
 }
 
 void constant_range(const struct field *field, int64_t *least, uint64_t *most)

@@ -115,6 +115,12 @@ static inline bool field_is_integer(const struct field *field)
 	return field->form <= FORM_DEVICE;
 }
 
+/* Whether lines show it as one number, in decimal or hex. */
+static inline bool field_is_number(const struct field *field)
+{
+	return field->form <= FORM_POINTER;
+}
+
 /* Cuts `value` to `width` bytes and extends it to 64 bits again. */
 static inline uint64_t integer_fit(uint64_t value, unsigned int width, bool is_signed)
 {

@@ -284,6 +284,12 @@ bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, boo
 	return text->size && !name.full;
 }
 
+enum name_list plan_list_names(const struct plan *plan, const struct field *field,
+			       struct name_visitor *visitor)
+{
+	return value_names_list(field, &plan->expressions, plan->system_calls, visitor);
+}
+
 int32_t plan_read_common_pid(const struct plan *plan, struct bytes raw)
 {
 	const struct field *field = &plan->format.common_pid;

@@ -4,6 +4,7 @@
 
 #include "decode/tracepoint/field.h"
 #include "decode/tracepoint/kernel_info.h"
+#include "decode/tracepoint/value_names.h"
 
 struct system_call;
 struct plan;
@@ -49,6 +50,10 @@ struct field *plan_field_to_adjust(struct plan *plan, size_t field);
  * none. `narrow` says that the task runs a 32-bit program. `text` points into `scratch`. */
 bool plan_read_name(const struct plan *plan, size_t field, struct bytes raw, bool narrow,
 		    char scratch[PLAN_TEXT_MAX], struct bytes *text);
+
+/* Visits the names that `plan_read_name` can give. */
+enum name_list plan_list_names(const struct plan *plan, const struct field *field,
+			       struct name_visitor *visitor);
 
 /* The global thread id in `common_pid`, or -1. */
 int32_t plan_read_common_pid(const struct plan *plan, struct bytes raw);

@@ -7,8 +7,6 @@
 #include <seccomp.h>
 #include <stdlib.h>
 
-#define SYSTEM_CALLS_MAX 1024
-
 struct system_calls {
 	char *names[SYSTEM_CALLS_MAX], *narrow_names[SYSTEM_CALLS_MAX];
 };

@@ -10,6 +10,8 @@ bool system_numbers_are_generic(const char *arch);
 void system_name_errno(struct text *text, int64_t result); /* "ENOENT" for -2 */
 void system_name_signal(struct text *text, int64_t number);
 
+#define SYSTEM_CALLS_MAX 1024 /* above the number of every call */
+
 struct system_calls;
 
 /* Gives NULL for an unknown architecture. Returns 0 or -ENOMEM. */

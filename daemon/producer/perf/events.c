@@ -114,7 +114,7 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 	const struct event_table *table = capture_events(plan->capture);
 	struct event_def *def = &plan->defs[tag.event];
 	const char *typed = plan->spec->events[def->origin].filter;
-	char filter[KERNEL_FILTER_MAX];
+	char filter[KERNEL_FILTER_MAX], narrowed[KERNEL_FILTER_MAX];
 	struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
 	size_t opened = table->count;
 	enum keeper_step step;
@@ -122,6 +122,10 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 
 	if (typed && kernel_filter_translate(plan->events[tag.event], typed, filter, error) < 0)
 		return -1;
+	/* A period counts only the hits that pass the filter, so a narrower one would change the samples. */
+	if (plan->spec->prefilter && plan->events[tag.event]->plan && !event_skips_hits(&def->attr) &&
+	    kernel_filter_narrow(plan->events[tag.event], plan->spec->prefilter, request.filter, narrowed))
+		request.filter = narrowed;
 	if (def->has_files)
 		request.attr.config = def->files[tag.file].tracepoint_id;
 	/* A file that is added later cannot join a group that has been inherited. */
@@ -135,6 +139,11 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 	 * default. */
 	if (result == -EINVAL && def->attr.precise_ip && def->attr.exclude_guest && !def->chose_guest) {
 		request.attr.exclude_guest = 0;
+		result = capture_open_event(plan->capture, target, &request, tag, &step);
+	}
+	/* The client evaluates the whole prefilter, so nothing is wrong without it. */
+	if (result < 0 && step == KEEPER_STEP_FILTER && request.filter == narrowed) {
+		request.filter = typed ? filter : NULL;
 		result = capture_open_event(plan->capture, target, &request, tag, &step);
 	}
 	if (result < 0 && step == KEEPER_STEP_FILTER)

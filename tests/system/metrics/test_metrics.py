@@ -204,7 +204,7 @@ def test_a_faulty_spec_is_refused_with_the_fields_that_exist(daemon, workload):
     held = daemon.holdings()
     with refused(Code.PARAMS, "metrics[0].labels.at:", '"ofset"', "fd, offset, whence"):
         daemon.start("s", workload, metrics=[counter(labels={"at": "fields.ofset"})])
-    with refused(Code.PARAMS, "metrics[0].where:", "a number with text"):
+    with refused(Code.PARAMS, "metrics[0].where:", "its values have no names"):
         daemon.start("s", workload, metrics=[counter(where="fields.fd == 'stdin'")])
     with refused(Code.PARAMS, "metrics[0].name:", "not a valid name"):
         daemon.start("s", workload, metrics=[counter(name="calls per second")])

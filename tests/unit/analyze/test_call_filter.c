@@ -1,10 +1,14 @@
 /* A filter on calls lets exactly the matching ones through, and the kernel decides all that is not a string.
  */
 #include "analyze/call_filter.h"
+#include "decode/syscall/calls.h"
+#include "enrich/sample_context.h"
 #include "proto/array.h"
+#include "proto/clause.h"
 #include "tests/support/call_record.h"
 #include "tests/support/dice.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -54,7 +58,7 @@ static int try_compile(const char *text)
 		texts[i] = text;
 	call_filters_free(filters);
 	filters = NULL;
-	return call_filters_new(events, texts, EVENTS, &filters, &error);
+	return call_filters_new(events, texts, EVENTS, NULL, &filters, &error);
 }
 
 static void compile(const char *text)
@@ -74,7 +78,7 @@ static bool passes(uint32_t event)
 	return kernel_accepts(event) &&
 	       call_filters_pass(filters,
 				 &(struct sample){ events[event], .cpu = 1, .raw = call_record_raw(&record) },
-				 NULL);
+				 &(struct sample_context){ 0 });
 }
 
 #define PICK(dice, list) (list)[dice_below(dice, ARRAY_LENGTH(list))]
@@ -205,16 +209,70 @@ static void strings_of_every_kind_can_be_tested(void **state)
 	assert_true(passes(EXECVE));
 }
 
+static void the_kernel_tests_the_bits_behind_a_name(void **state)
+{
+	static const struct {
+		const char *text;
+		bool holds, is_exact;
+	} cases[] = {
+		{ "ret == ENOENT", true, true },
+		{ "names.ret != 'ENOENT'", false, true },
+		{ "ret == EACCES", false, true },
+		{ "flags & O_CREAT", true, true },
+		{ "!(flags & O_CREAT)", false, true },
+		{ "flags & O_RDONLY", true, true },
+		{ "flags & O_WRONLY", false, true },
+		{ "flags == O_CREAT|O_RDONLY", true, false },
+		{ "flags == O_WRONLY|O_CREAT", false, false },
+		{ "ret", true, true },
+	};
+
+	(void)state;
+	record =
+		(struct call_record){ .head = { .arguments = { [2] = O_RDONLY | O_CREAT }, .ret = -ENOENT } };
+	for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+		compile(cases[i].text);
+		if (kernel_accepts(OPENAT) != cases[i].holds || passes(OPENAT) != cases[i].holds ||
+		    call_filters_are_exact(filters, OPENAT) != cases[i].is_exact)
+			fail_msg("%s", cases[i].text);
+	}
+}
+
+/* proto/ knows these fields by their names, and the table of calls by their types. */
+static void path_and_address_mean_the_first_field_of_their_type(void **state)
+{
+	const struct term path = { TERM_WORD, (char[]){ "path" } },
+			  address = { TERM_WORD, (char[]){ "address" } };
+
+	(void)state;
+	for (size_t i = 0; i < call_count; i++) {
+		struct traced_event *event = call_event_new(calls[i].name, 0);
+		size_t paths = 0;
+
+		for (size_t j = 0; j < plan_field_count(event->plan); j++) {
+			const struct field *field = plan_field(event->plan, j);
+			const bool is_path = !strcmp(field->info.c_type, "path") && !paths++;
+
+			if (term_means_field(&path, event->name, field->info.name) != is_path ||
+			    term_means_field(&address, event->name, field->info.name) !=
+				    (field->form == FORM_ANY_ADDRESS))
+				fail_msg("%s of %s", field->info.name, event->name);
+		}
+		event_destroy(event);
+	}
+}
+
 static void mistakes_are_named(void **state)
 {
 	static const char *const cases[][2] = {
 		{ "filenme ~ '*'", "did you mean \"filename\"?" },
 		{ "ret = 1", "compare with \"==\"" },
-		{ "ret == 'x'", "compares a number with text" },
+		{ "ret == 'x'", "names such as \"EAGAIN\"" },
 		{ "comm == 1", "compares text with a number" },
-		{ "ret == ENOENT", "ENOENT" },
-		{ "ret == duration", "must compare a field with a number" },
-		{ "ret", "must compare a field with a number" },
+		{ "ret == ENOEN", "did you mean ENOENT?" },
+		{ "flags & O_CRAET", "did you mean \"O_CREAT\"?" },
+		{ "len == MANY", "no names" },
+		{ "comm == nginx", "put text in quotes" },
 		{ "dfd == 4294967196", "holds numbers from -2147483648 to 2147483647" },
 		{ "comm == 'a-rather-long-program'", "write \"a-rather-long-p\"" },
 		{ "duration > 10 ms", "expected one of" },
@@ -237,6 +295,8 @@ int main(void)
 		cmocka_unit_test(a_call_without_the_field_does_not_match),
 		cmocka_unit_test(a_name_may_be_text_in_one_call_and_a_number_in_another),
 		cmocka_unit_test(strings_of_every_kind_can_be_tested),
+		cmocka_unit_test(the_kernel_tests_the_bits_behind_a_name),
+		cmocka_unit_test(path_and_address_mean_the_first_field_of_their_type),
 		cmocka_unit_test(mistakes_are_named),
 	};
 

@@ -320,9 +320,9 @@ static void a_bad_filter_is_explained(void **state)
 		{ "cpu == 1 || zzz == 2", "it has common_pid, comm, prev_comm, prev_pid" },
 		{ "prev_pid = 1", "\"==\"" },
 		{ "prev_pid == \"1\"", "holds a number" },
-		{ "prev_pid == INIT", "not with a name" },
-		{ "prev_comm ~ \"a", "closing quote" },
-		{ "((", "write comparisons such as" },
+		{ "prev_pid == INIT", "have no names" },
+		{ "prev_comm ~ \"a", "not closed" },
+		{ "((", "a value is missing" },
 	};
 	struct traced_event *event;
 	char filter[KERNEL_FILTER_MAX];
