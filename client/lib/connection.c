@@ -29,6 +29,8 @@ struct connection {
 	pid_t ssh;
 	int last_id;
 	struct json_object *refusal;
+	bool in_call, fds_dropped;
+	int fds[CONNECTION_FDS_MAX], fd_count;
 
 	/* Bytes from `start` to `end` are unread, and those before `scanned` hold no newline. */
 	char *buffer;
@@ -227,6 +229,8 @@ void connection_close(struct connection *connection)
 		return;
 	ssh_finish(connection);
 	close(connection->fd);
+	while (connection->fd_count)
+		close(connection->fds[--connection->fd_count]);
 	json_object_put(connection->refusal);
 	free(connection->buffer);
 	free(connection);
@@ -273,6 +277,50 @@ static int buffer_make_room(struct connection *connection, struct error *error)
 										     : 0;
 }
 
+/* Only a reply carries descriptors, and only then is the connection sure to be a socket. */
+static ssize_t bytes_receive(struct connection *connection)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(connection->fds))];
+	} control;
+	struct iovec data = { connection->buffer + connection->end, connection->capacity - connection->end };
+	struct msghdr message = {
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = CMSG_LEN((size_t)(CONNECTION_FDS_MAX - connection->fd_count) * sizeof(int))
+	};
+	const struct cmsghdr *rights;
+	ssize_t size;
+
+	if (!connection->in_call)
+		return read(connection->fd, data.iov_base, data.iov_len);
+	size = recvmsg(connection->fd, &message, MSG_CMSG_CLOEXEC);
+	if (size < 0)
+		return size;
+	connection->fds_dropped |= (message.msg_flags & MSG_CTRUNC) != 0;
+	rights = CMSG_FIRSTHDR(&message);
+	if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+		size_t bytes = rights->cmsg_len - CMSG_LEN(0);
+
+		memcpy(connection->fds + connection->fd_count, CMSG_DATA(rights), bytes);
+		connection->fd_count += (int)(bytes / sizeof(int));
+	}
+	return size;
+}
+
+int connection_take_fds(struct connection *connection, int fds[CONNECTION_FDS_MAX])
+{
+	int count = connection->fd_count;
+
+	if (connection->fds_dropped)
+		return -1;
+	memcpy(fds, connection->fds, (size_t)count * sizeof(int));
+	connection->fd_count = 0;
+	return count;
+}
+
 /* Returns as `connection_read` does, but 1 for any bytes, not only whole lines. The wake descriptor is tested
  * first, or a busy stream would hide it. */
 static int buffer_fill(struct connection *connection, int timeout_ms, struct error *error)
@@ -288,8 +336,7 @@ static int buffer_fill(struct connection *connection, int timeout_ms, struct err
 		return error_set(error, ERROR_SYSTEM, "cannot wait for the daemon: %s", strerror(errno));
 	if (ready == 0 || fds[1].revents)
 		return 0;
-	size = TEMP_FAILURE_RETRY(read(connection->fd, connection->buffer + connection->end,
-				       connection->capacity - connection->end));
+	size = TEMP_FAILURE_RETRY(bytes_receive(connection));
 	if (size <= 0)
 		return closed_fail(connection, error);
 	connection->end += (size_t)size;
@@ -335,7 +382,9 @@ int connection_call(struct connection *connection, const char *method, struct js
 	connection->refusal = NULL;
 	if (rpc_request_send(connection->fd, ++connection->last_id, method, params, error) < 0)
 		return -1;
+	connection->in_call = true;
 	status = lines_take(connection, false, -1, &line, &size, error);
+	connection->in_call = false;
 	if (status == 0)
 		return error_set(error, ERROR_SYSTEM, "interrupted while waiting for the daemon");
 	if (status < 0)

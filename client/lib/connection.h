@@ -34,6 +34,11 @@ void connection_set_wake_fd(struct connection *connection, int fd);
 int connection_call(struct connection *connection, const char *method, struct json_object *params,
 		    struct json_object **result, struct error *error);
 
+/* Hands over the descriptors that have come with replies, in their order. Returns how many, or -1 if some did
+ * not fit this process's limit or CONNECTION_FDS_MAX. */
+#define CONNECTION_FDS_MAX 64
+int connection_take_fds(struct connection *connection, int fds[CONNECTION_FDS_MAX]);
+
 /* About the call that just failed: whether the daemon refused it, as opposed to not being reached, and the
  * `data` of that refusal (borrowed) or NULL. */
 bool connection_refused(const struct connection *connection);

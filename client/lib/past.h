@@ -21,9 +21,6 @@ struct past_file {
 struct past_options {
 	const char *socket; /* as in `struct endpoint` */
 	const char *name;
-	/* Globs. They only spare the daemon some of the lines of `past_read`: select events yourself too. */
-	const char *const *events;
-	size_t event_count;
 };
 
 /* Fails with ERROR_NO_SESSION if the caller may read neither a session nor a history of that name. */
@@ -37,8 +34,8 @@ size_t past_files(const struct past *past, const struct past_file **files);
  * was watching until then, even if its last line is older. Otherwise 0. */
 int64_t past_watched_until(const struct past *past);
 
-/* Lends the next whole lines that follow the files, until the next call. They begin with a `session` line,
- * which repeats that of the last file if the session is the same. Lines that are no longer held are a `lost`
- * line. Call it at any time: what leaves the backlog meanwhile comes from the history.
+/* Lends the next whole lines that follow the files, until the next call. If there are any, they begin with a
+ * `session` line, which repeats that of the last file if the session is the same. Lines that are no longer
+ * held are a `lost` line. Call it at any time: what leaves the backlog meanwhile comes from the history.
  * Returns 1 with lines, 0 at the end, and -1 if the rest cannot be read. */
 int past_read(struct past *past, const char **lines, size_t *size, struct error *error);
