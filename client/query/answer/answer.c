@@ -3,6 +3,7 @@
 #include "client/query/answer/gaps.h"
 #include "client/query/answer/interval.h"
 #include "client/query/answer/series.h"
+#include "client/query/answer/tally_internal.h"
 #include "proto/moment.h"
 
 #include <errno.h>
