@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <lzma.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,10 +61,29 @@ struct namesakes {
 	bool in_registers; /* one of them is no wrapper, and takes its arguments in registers */
 };
 
-/* The assembler describes the arguments of just those functions that take them on the stack. */
-static bool body_uses_stack(const struct go_function *function)
+/* The assembler describes the arguments of just those functions that take them on the stack. Older versions
+ * leave out the runtime's, which do so too, but for these. */
+static bool body_uses_stack(const struct go_function *function, bool runtime_is_described)
 {
-	return function->is_assembly && function->has_argument_map;
+	static const char in_registers[] =
+		"runtime.@(debugCallV2|duff*|gcWriteBarrier*|mcall|memclrNoHeapPointers|"
+		"cmpstring|memequal*|memhash*|memmove|panicIndex*|panicSlice*|strhash|racefuncenter|"
+		"racefuncexit|raceread|racereadrange|racewrite|racewriterange)";
+
+	return function->is_assembly && (function->has_argument_map ||
+					 (!runtime_is_described && !fnmatch("runtime.*", function->name, 0) &&
+					  fnmatch(in_registers, function->name, FNM_EXTMATCH)));
+}
+
+static bool runtime_is_described(const struct go_table *table)
+{
+	struct go_function function;
+
+	for (uint32_t i = 0; i < table->count; i++)
+		if (go_table_function(table, i, &function) && function.is_assembly &&
+		    strcmp(function.name, "runtime.exit") == 0)
+			return function.has_argument_map;
+	return true;
 }
 
 static struct namesakes *namesakes_of(struct namesakes *all, uint32_t slots, const char *name)
@@ -87,12 +107,13 @@ static bool go_symbols_write(const struct go_table *table, Elf64_Sym *symbols, F
 {
 	uint32_t slots = hash_slot_count(table->count);
 	struct namesakes *all = calloc(slots, sizeof(*all));
+	bool described = runtime_is_described(table);
 	struct go_function function;
 	uint64_t size = 1;
 
 	for (uint32_t i = 0; all && i < table->count; i++)
 		if (go_table_function(table, i, &function) && !function.is_wrapper &&
-		    !body_uses_stack(&function))
+		    !body_uses_stack(&function, described))
 			namesakes_of(all, slots, function.name)->in_registers = true;
 	fputc('\0', out);
 	for (uint32_t i = 0; all && i < table->count && size <= limit; i++) {
@@ -101,7 +122,7 @@ static bool go_symbols_write(const struct go_table *table, Elf64_Sym *symbols, F
 		if (!go_table_function(table, i, &function))
 			continue;
 		uses_stack = function.is_wrapper ? namesakes_of(all, slots, function.name)->in_registers
-						 : body_uses_stack(&function);
+						 : body_uses_stack(&function, described);
 		symbols[i] = (Elf64_Sym){ (Elf64_Word)size, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
 					  .st_shndx = 1, function.address, function.size };
 		size += (uint64_t)fprintf(out, "%.*s%s%c", SYMBOL_NAME_MAX, function.name,

@@ -179,6 +179,32 @@ static void place_print(FILE *out, struct json_object *address, struct json_obje
 	}
 }
 
+/* Ends the row of a frame or of an inlined function. */
+static void source_print(FILE *out, struct json_object *place)
+{
+	if (member(place, "file")) {
+		fputs(" at ", out);
+		text_of(out, member(place, "file"));
+	}
+	if (member(place, "line")) {
+		fputc(':', out);
+		text_of(out, member(place, "line"));
+	}
+	fputc('\n', out);
+}
+
+static void inlined_print(FILE *out, struct json_object *functions)
+{
+	for (size_t i = 0; i < array_length(functions); i++) {
+		struct json_object *function = json_object_array_get_idx(functions, i);
+
+		fputs("        ", out);
+		text_of(out, member(function, "symbol"));
+		fputs(" (inlined)", out);
+		source_print(out, function);
+	}
+}
+
 static void stack_print(FILE *out, struct json_object *line)
 {
 	struct json_object *stack = member(line, "stack");
@@ -186,9 +212,10 @@ static void stack_print(FILE *out, struct json_object *line)
 	for (size_t i = 0; i < array_length(stack); i++) {
 		struct json_object *frame = json_object_array_get_idx(stack, i);
 
+		inlined_print(out, member(frame, "inlined"));
 		fputs("        ", out);
 		place_print(out, member(frame, "ip"), member(frame, "symbol"), member(frame, "dso"));
-		fputc('\n', out);
+		source_print(out, frame);
 	}
 	if (member_bool(line, "stack_truncated"))
 		fputs("        ... (the stack is cut short)\n", out);

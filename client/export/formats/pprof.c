@@ -113,27 +113,43 @@ static bool path_is_program(struct text path)
 	       !(name.size >= 3 && memcmp(name.at + name.size - 3, ".so", 3) == 0);
 }
 
-static uint32_t pprof_location(struct pprof *pprof, const struct frame *frame)
+static void pprof_add_line(struct pprof *pprof, const struct frame *frame)
 {
 	char scratch[FRAME_SCRATCH];
-	uint32_t function, mapping;
+	uint32_t function;
 
 	/* With no system name, pprof neither demangles nor shortens this one. */
-	message_integer(&pprof->part, 2, pprof_string(pprof, frame_name(frame, scratch)));
-	function = message_intern(&pprof->part, &pprof->functions);
+	message_integer(&pprof->inner, 2, pprof_string(pprof, frame_name(frame, scratch)));
+	if (frame->file.size)
+		message_integer(&pprof->inner, 4, pprof_string(pprof, frame->file));
+	function = message_intern(&pprof->inner, &pprof->functions);
+	message_integer(&pprof->inner, 1, function);
+	if (frame->line)
+		message_integer(&pprof->inner, 2, frame->line);
+	message_nest(&pprof->part, 4, &pprof->inner);
+}
 
-	/* A stream does not tell where a file was mapped. "Has functions" keeps pprof from looking for it. */
+/* A location has a line for each inlined function from `frame` on, and one for the function that holds them.
+ */
+static uint32_t pprof_location(struct pprof *pprof, const struct frame *frame)
+{
+	uint32_t mapping;
+
+	/* A stream does not tell where a file was mapped. Saying that it has functions, files, lines and
+	 * inlined frames keeps pprof from looking for it. */
 	message_integer(&pprof->part, 3, UINT64_MAX);
 	message_integer(&pprof->part, 5, pprof_string(pprof, frame->dso));
-	message_integer(&pprof->part, 7, true);
+	for (unsigned field = 7; field <= 10; field++)
+		message_integer(&pprof->part, field, true);
 	mapping = message_intern(&pprof->part, &pprof->mappings);
 	if (!pprof->program && path_is_program(frame->dso))
 		pprof->program = mapping;
 
 	message_integer(&pprof->part, 2, mapping);
 	message_integer(&pprof->part, 3, frame->ip);
-	message_integer(&pprof->inner, 1, function);
-	message_nest(&pprof->part, 4, &pprof->inner);
+	do
+		pprof_add_line(pprof, frame);
+	while (frame++->is_inlined);
 	return message_intern(&pprof->part, &pprof->locations);
 }
 
@@ -188,7 +204,8 @@ static int pprof_add(void *state, const struct line *line, struct error *error)
 	if (!profile_item_read(line, &item))
 		return 0;
 	for (size_t i = 0; i < line->depth; i++)
-		message_varint(&pprof->path, pprof_location(pprof, &line->stack[i]));
+		if (!i || !line->stack[i - 1].is_inlined)
+			message_varint(&pprof->path, pprof_location(pprof, &line->stack[i]));
 	if (!line->depth)
 		message_varint(&pprof->path, pprof_location(pprof, &line->from));
 	if (line->stack_truncated)

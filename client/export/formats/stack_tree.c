@@ -12,6 +12,9 @@ struct node_key {
 struct node_value {
 	struct weight self[PROFILE_SIDES];
 	uint64_t width, total[PROFILE_SIDES];
+	/* In some stack it was a real call. This is no part of the key, so that a function stays one node
+	 * where it is inlined at only some calls, or only in the base. */
+	bool is_called;
 	uint32_t first_child; /* its place in the order, counted from 1 */
 };
 
@@ -61,6 +64,7 @@ int stack_tree_add(void *state, const struct line *line, struct error *error)
 
 		id = tree_descend(tree, id, frame_name(frame, scratch),
 				  frame_in_kernel(frame) ? NODE_KERNEL : kind, &item);
+		((struct node_value *)table_value(&tree->nodes, id))->is_called |= !frame->is_inlined;
 	}
 	leaf = table_value(&tree->nodes, id);
 	weight_add(&leaf->self[tree->export->profile.side], item.weight);
@@ -156,6 +160,8 @@ void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const
 			continue;
 		}
 		node = (struct node){ at->name, at->key.kind, depth - 1, level->start, at->value->width };
+		if (node.kind == NODE_USER && !at->value->is_called)
+			node.kind = NODE_INLINED;
 		for (enum profile_side side = 0; side < PROFILE_SIDES; side++) {
 			node.total[side] = at->value->total[side];
 			node.self[side] = profile_weigh(&tree->export->profile, at->value->self[side]);

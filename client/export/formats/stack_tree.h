@@ -9,6 +9,7 @@
 enum node_kind {
 	NODE_LABEL, /* an event, a task, or the mark of a truncated stack */
 	NODE_USER,
+	NODE_INLINED,
 	NODE_KERNEL,
 	NODE_UNKNOWN, /* no symbol: it is named after its file */
 };

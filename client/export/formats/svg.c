@@ -67,6 +67,7 @@ static unsigned node_colour(const struct node *node)
 	static const unsigned char ranges[][2][3] = {
 		[NODE_LABEL] = { { 203, 210, 220 }, { 218, 223, 230 } },
 		[NODE_USER] = { { 244, 132, 88 }, { 252, 208, 104 } },
+		[NODE_INLINED] = { { 150, 204, 130 }, { 196, 224, 146 } },
 		[NODE_KERNEL] = { { 112, 170, 228 }, { 150, 214, 226 } },
 		[NODE_UNKNOWN] = { { 216, 198, 182 }, { 230, 216, 200 } },
 	};
@@ -148,6 +149,8 @@ static void graph_frame(const struct graph *graph, const struct node *node, size
 	fputs(" (", graph->file);
 	graph_weight(graph, node->total[PROFILE_INPUT]);
 	graph_relation(graph, node);
+	if (node->kind == NODE_INLINED)
+		fputs(", inlined", graph->file);
 	fprintf(graph->file,
 		")</title>"
 		"<rect x=\"%.2f\" y=\"%zu\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"#%06x\"/>"

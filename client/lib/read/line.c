@@ -82,7 +82,7 @@ static void keys_index(struct line_reader *reader)
 	reader->keys_ready = true;
 }
 
-static bool frame_read(const struct token *object, struct frame *frame)
+static bool frame_read(const struct token *object, struct frame *frame, const struct token **inlined)
 {
 	bool good = object->type == TOKEN_OBJECT;
 
@@ -97,8 +97,37 @@ static bool frame_read(const struct token *object, struct frame *frame)
 			frame->dso = token_string(member);
 		else if (text_is(member->key, "symbol_offset"))
 			good &= token_integer(member, &frame->offset);
+		else if (text_is(member->key, "file"))
+			frame->file = token_string(member);
+		else if (text_is(member->key, "line"))
+			good &= token_integer(member, &frame->line);
+		else if (text_is(member->key, "inlined"))
+			*inlined = member;
 	}
 	return good;
+}
+
+static bool frame_add(struct line_reader *reader, const struct token *object, struct line *line)
+{
+	const struct token *inlined = NULL, *ignored;
+	struct frame holder, frame;
+
+	if (!frame_read(object, &holder, &inlined) || (inlined && inlined->type != TOKEN_ARRAY))
+		return false;
+	if (inlined)
+		token_for_each(member, inlined)
+		{
+			if (!frame_read(member, &frame, &ignored))
+				return false;
+			frame.ip = holder.ip;
+			frame.dso = holder.dso;
+			frame.is_inlined = true;
+			memory_reserve(reader->frames, reader->frame_capacity, line->depth + 1);
+			reader->frames[line->depth++] = frame;
+		}
+	memory_reserve(reader->frames, reader->frame_capacity, line->depth + 1);
+	reader->frames[line->depth++] = holder;
+	return true;
 }
 
 static bool stack_read(struct line_reader *reader, const struct token *array, struct line *line)
@@ -106,8 +135,7 @@ static bool stack_read(struct line_reader *reader, const struct token *array, st
 	line->depth = 0;
 	token_for_each(member, array)
 	{
-		memory_reserve(reader->frames, reader->frame_capacity, line->depth + 1);
-		if (!frame_read(member, &reader->frames[line->depth++]))
+		if (!frame_add(reader, member, line))
 			return false;
 	}
 	line->stack = reader->frames;

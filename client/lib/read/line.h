@@ -24,6 +24,11 @@ enum line_type {
 struct frame {
 	uint64_t ip, offset;
 	struct text symbol, dso;
+	struct text file; /* of the source */
+	uint64_t line;
+	/* A stack lists an inlined function as a frame, before the one that holds its code, whose `ip` and
+	 * `dso` it has. */
+	bool is_inlined;
 };
 
 /* An absent key leaves its member zero, or -1 for `cpu`, `pid` and `tid`. Everything lasts until the next
@@ -88,6 +93,14 @@ static inline int64_t line_integer(const struct line *line, const char *key, int
 static inline bool frame_in_kernel(const struct frame *frame)
 {
 	return frame->ip >> 63 || (!frame->ip && frame->dso.size && frame->dso.at[0] == '[');
+}
+
+/* The frame of a stack that holds the code of `frame`: itself, unless it is inlined. */
+static inline const struct frame *frame_holder(const struct frame *frame)
+{
+	while (frame->is_inlined)
+		frame++;
+	return frame;
 }
 
 /* What follows the last slash. */

@@ -21,6 +21,13 @@ def table(sandbox, *lines):
     return process.communicate(timeout=PATIENCE)[0].decode().splitlines()
 
 
+def test_inlined_functions_come_above_the_frame_that_holds_them(sandbox):
+    stack = [{"ip": "0x1", "symbol": "f", "dso": "/bin/x", "file": "a\n.c", "line": 7,
+              "inlined": [{"symbol": "g", "file": "b.h", "line": 2}, {"symbol": "h"}]}]
+    assert table(sandbox, sample_line(1, stack=stack))[2:5] == [
+        "        g (inlined) at b.h:2", "        h (inlined)", "        f (/bin/x) at a\\n.c:7"]
+
+
 def test_events_line_up_and_names_stay_text(sandbox):
     stack = [{"ip": "0x1", "symbol": "f\x1b[2J", "dso": "/bin/x"}, {"ip": "0x2"}]
     assert table(

@@ -232,7 +232,8 @@ static uint64_t bits_of(const struct line *line, const char *key)
 /* The `samples` row of a sample or a branch. Returns its event. */
 static uint32_t writer_sample_row(struct writer *writer, const struct line *line, uint64_t path)
 {
-	const struct frame *frame = line->depth && line->type == LINE_SAMPLE ? line->stack : &line->from;
+	const struct frame *frame =
+		line->depth && line->type == LINE_SAMPLE ? frame_holder(line->stack) : &line->from;
 	struct place from = writer_place(writer, frame), to = writer_place(writer, &line->to);
 	struct thread *thread = writer_task(writer, line);
 	bool branch = line->type == LINE_BRANCH;
