@@ -29,7 +29,8 @@ def runtime(name):
 
 
 def python_with_perf_maps():
-    for path in filter(None, map(shutil.which, ["python3", *(f"python3.{minor}" for minor in range(12, 20))])):
+    programs = ["python3", *(f"python3.{minor}" for minor in range(12, 20))]
+    for path in filter(None, map(shutil.which, programs)):
         if subprocess.run([path, "-c", "import sys; sys.activate_stack_trampoline('perf'); import os; "
                            "os.unlink(f'/tmp/perf-{os.getpid()}.map')"], capture_output=True).returncode == 0:
             return path
@@ -59,7 +60,8 @@ def shell(daemon, script):
 def assert_calls(stacks, outer, inner):
     inside = [stack for stack in stacks if re.search(inner, stack)]
     assert len(inside) >= 10, stacks[:20]
-    assert sum(bool(re.search(f"{outer}.*;.*{inner}", stack)) for stack in inside) >= 0.9 * len(inside), inside
+    called = [stack for stack in inside if re.search(f"{outer}.*;.*{inner}", stack)]
+    assert len(called) >= 0.9 * len(inside), set(inside) - set(called)
 
 
 def java(sandbox):
@@ -81,7 +83,8 @@ def test_java_as_in_the_manual_and_with_a_map_that_is_rewritten(daemon, sandbox)
     def named_after_rewrite(method):
         sandbox.run(jcmd, pid, "Compiler.perfmap")
         fresh = daemon.subscribe("p", "now")
-        return any(method in str(names(fresh.until(lambda line: line["type"] == "sample"))[:1]) for _ in range(50))
+        lines = (fresh.until(lambda line: line["type"] == "sample") for _ in range(50))
+        return any(method in str(names(line)[:1]) for line in lines)
 
     stream.until(lambda line: line["type"] == "sample")
     wait_until(lambda: named_after_rewrite("Phases.first"), "the first method's name")
@@ -110,13 +113,14 @@ def test_a_recording_from_perf_inject_has_the_names_that_perf_script_has(sandbox
     sandbox.run(perf, "inject", "--jit", "-i", "raw.data", "-o", "jit.data", **there)
     script = sandbox.run(perf, "script", "-i", "jit.data", "-F", "ip,sym,dso", **there).text
     expected = re.findall(r"^ *[0-9a-f]+ (.*inner .*) \(\S+/jitted-", script, re.M)
-    found = [line["stack"][0].get("symbol", "") for line in samples(sandbox.client("replay", "jit.data", **there).lines)]
+    lines = samples(sandbox.client("replay", "jit.data", **there).lines)
+    found = [line["stack"][0].get("symbol", "") for line in lines]
     assert expected and [name for name in found if "inner " in name] == expected
 
 
-@pytest.mark.parametrize("flags, step, advice", [((), "unnamed", "jcmd PID Compiler.perfmap"),
-                                                 (("-s",), "spin", "{}, which is stripped"), ((), "spin", None)],
-                         ids=["jit", "stripped", "named"])
+@pytest.mark.parametrize("flags, step, advice", [
+    ((), "unnamed", "jcmd PID Compiler.perfmap"), (("-s",), "spin", "{}, which is stripped"),
+    ((), "spin", None)], ids=["jit", "stripped", "named"])
 def test_missing_names_are_explained_once(daemon, sandbox, flags, step, advice):
     program, stream = build(sandbox.path / "program", *flags), sandbox.path / "stream"
     trace = ("trace", "-e", "cpu-clock", "-F", "2000", "-g")

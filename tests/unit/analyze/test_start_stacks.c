@@ -67,7 +67,7 @@ static struct start_stack add(struct rig *rig, uint64_t number, uint64_t base, s
 
 static void assert_matches(struct rig *rig, const struct model *model)
 {
-	uint64_t words[STACK_FRAMES_MAX];
+	uint64_t words[STACK_FRAMES_MAX] = { 0 };
 
 	for (uint64_t key = 0; key < KEYS; key++) {
 		const struct open_pair *open = find(rig, key);
