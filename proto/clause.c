@@ -318,7 +318,8 @@ static int comparison_finish(struct parser *parser, struct clause *clause)
 	return code_check(parser, clause);
 }
 
-static int comparison_parse(struct parser *parser, struct clause **slot)
+/* Not inlined, or each level of a deep condition would have its buffers on the stack. */
+static __attribute__((noinline)) int comparison_parse(struct parser *parser, struct clause **slot)
 {
 	struct clause *clause = clause_insert(parser, RELATION_TRUTH, slot);
 	const char *begin = parser->at, *end;

@@ -111,8 +111,9 @@ static bool constant_is_possible(const struct scope *scope, const struct conditi
 	}
 }
 
-static int comparison_check(const struct scope *scope, const struct json_path *place,
-			    const struct condition *node)
+/* Not inlined, or each level of a deep condition would have its buffers on the stack. */
+static __attribute__((noinline)) int
+comparison_check(const struct scope *scope, const struct json_path *place, const struct condition *node)
 {
 	const struct operand *left = &node->left, *right = &node->right;
 	const char *typed = node->clause->typed;

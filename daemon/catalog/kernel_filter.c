@@ -441,7 +441,8 @@ static enum outcome text_translate(struct translation *self, struct comparison *
 	/* A line may lack a string that the kernel compares, and then the negated comparison holds. */
 	if (!holds_text(test) || (self->is_prefilter && self->negated))
 		return OUTCOME_LEFT;
-	return layout->cutting >= CUTTING_COPY ? copy_translate(self, test) : string_translate(self, test);
+	return field && field->cutting >= CUTTING_COPY ? copy_translate(self, test)
+						       : string_translate(self, test);
 }
 
 /* For what only the kernel understands. */
@@ -455,7 +456,9 @@ static enum outcome verbatim_translate(struct translation *self, const struct co
 	return OUTCOME_WRITTEN;
 }
 
-static enum outcome comparison_translate(struct translation *self, const struct clause *clause)
+/* Not inlined, or each level of a deep condition would have its buffers on the stack. */
+static __attribute__((noinline)) enum outcome comparison_translate(struct translation *self,
+								   const struct clause *clause)
 {
 	const struct term *left = &clause->left, *right = &clause->right;
 	struct comparison test = { clause, left->text, .relation = clause->relation };
@@ -480,9 +483,10 @@ static enum outcome comparison_translate(struct translation *self, const struct 
 	} else if (left->kind == TERM_OWN) {
 		/* In capitals these are the task's, also if the event has such a field. */
 		test.name = !strcmp(left->text, "comm") ? "COMM" : "CPU";
-	} else if (self->is_prefilter && !plan_field_count(self->event->plan)) {
-		return OUTCOME_LEFT; /* in a line without fields, the word is a key */
 	} else if (self->is_prefilter || left->is_optional) {
+		/* In a line without fields, the word is a key. */
+		if (!plan_field_count(self->event->plan))
+			return OUTCOME_LEFT;
 		verdict_write(&self->out, false);
 		return OUTCOME_WRITTEN;
 	} else if (!is_common(left->text)) {

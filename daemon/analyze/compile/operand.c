@@ -63,6 +63,8 @@ static int word_unknown(const struct event_set *set, const struct json_path *pla
 	const struct traced_event *event = NULL;
 	size_t chosen = 0;
 
+	for (size_t i = 0; i < ARRAY_LENGTH(words) && term->kind == TERM_WORD; i++)
+		suggestion_offer(&suggestion, words[i].word);
 	for (size_t i = 0; i < set->list->count; i++) {
 		if (!set->chosen[i])
 			continue;
@@ -70,8 +72,6 @@ static int word_unknown(const struct event_set *set, const struct json_path *pla
 		chosen++;
 		fields_offer(event, false, &suggestion);
 	}
-	for (size_t i = 0; i < ARRAY_LENGTH(words) && term->kind == TERM_WORD; i++)
-		suggestion_offer(&suggestion, words[i].word);
 	if (is_compared)
 		return json_path_fail(place, "there is no field \"%s\"; put text in quotes", term->text);
 	if (*suggestion.best)
@@ -106,12 +106,19 @@ static void start_needs_cover(struct start_needs *start_needs, const struct plan
 	}
 }
 
+/* An array of numbers is no value, but its name is one. */
+static bool needs_index(const struct field *field, const struct operand *operand)
+{
+	return field->info.kind == VALUE_ARRAY && field->form != FORM_WORDS &&
+	       !(operand->source == OPERAND_NAME && field->info.named);
+}
+
 static int field_check(const struct json_path *place, const struct traced_event *event,
 		       const struct field *field, const struct operand *operand)
 {
 	const struct field_info *info = &field->info;
 
-	if (operand->source != OPERAND_ELEMENT && info->kind == VALUE_ARRAY && field->form != FORM_WORDS)
+	if (operand->source != OPERAND_ELEMENT && needs_index(field, operand))
 		return json_path_fail(place, "\"%s\" of %s is an array; name one element, as in fields.%s[0]",
 				      info->name, event->name, info->name);
 	if (operand->source == OPERAND_ELEMENT && info->kind != VALUE_ARRAY)
@@ -160,14 +167,13 @@ static struct operand_field field_find(const struct scope *scope, const struct t
 static const struct field *field_suit(const struct scope *scope, const struct field *field,
 				      enum wanted wanted, const struct operand *operand)
 {
-	const bool is_array = field->info.kind == VALUE_ARRAY && field->form != FORM_WORDS;
-
 	if (!wanted)
 		return field;
 	if (wanted == WANTS_NUMBER && scope->use == SCOPE_FILTER && field->call_type &&
 	    operand->source == OPERAND_FIELD && !field_is_integer(field))
 		return call_field_address(field);
-	if (operand->source == OPERAND_ELEMENT ? field->info.kind != VALUE_ARRAY : is_array)
+	if (operand->source == OPERAND_ELEMENT ? field->info.kind != VALUE_ARRAY
+					       : needs_index(field, operand))
 		return NULL;
 	return is_text_of(field, operand) == (wanted == WANTS_TEXT) ? field : NULL;
 }
