@@ -436,7 +436,7 @@ static enum outcome text_translate(struct translation *self, struct comparison *
 		return OUTCOME_LEFT;
 	if (!constant_text_fits(layout, constant->text, is_glob, &fault))
 		return fail(self, "\"%s\" %s", test->name, fault.text);
-	if (layout->form != FORM_TEXT)
+	if (field && field->form != FORM_TEXT)
 		return notation_translate(self, test, constant->text);
 	/* A line may lack a string that the kernel compares, and then the negated comparison holds. */
 	if (!holds_text(test) || (self->is_prefilter && self->negated))

@@ -342,7 +342,8 @@ int operand_bind(const struct scope *scope, const struct json_path *place, const
 {
 	const char *own = term->kind == TERM_OWN ? term->text : NULL;
 
-	*operand = (struct operand){ .text_max = DECIMAL_MAX, .of_start = term->side == SIDE_START };
+	*operand = (struct operand){ .text_max = DECIMAL_MAX,
+				     .of_start = scope->start && term->side == SIDE_START };
 	if (term->side && !scope->start)
 		return json_path_fail(place, "start. and end. are only for the spans of a pair");
 	if (term->kind == TERM_KERNEL)
