@@ -11,28 +11,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define NO_COPY_MESSAGE "only the call graphs auto and dwarf copy the stack"
 #define DAY_NS (86400 * NS_PER_SECOND)
 
 static const char *const spec_keys[] = {
-	"version",     "name",
-	"description", "recipe",
-	"events",      "pids",
-	"tids",	       "on_exec",
-	"cpus",	       "cgroup",
-	"unit",	       "frequency",
-	"period",      "call_graph",
-	"stack_size",  "records",
-	"sample",      "ring",
-	"aux",	       "backlog",
-	"duration",    "interval",
-	"count",       "recorder",
-	"cpu_budget",  "readers",
-	"ephemeral",   "pairs",
-	"metrics",     "triggers",
-	"stream",      "expose",
-	"targets",     "kernel_addresses",
-	"mask",	       "prefilter",
-	NULL,
+	"version",    "name",	   "description", "recipe",   "events",	    "pids",    "tids",
+	"on_exec",    "cpus",	   "cgroup",	  "unit",     "frequency",  "period",  "call_graph",
+	"stack_size", "idle",	   "records",	  "sample",   "ring",	    "aux",     "backlog",
+	"duration",   "interval",  "count",	  "recorder", "cpu_budget", "readers", "ephemeral",
+	"pairs",      "metrics",   "triggers",	  "stream",   "expose",	    "targets", "kernel_addresses",
+	"mask",	      "prefilter", NULL,
 };
 
 static const struct {
@@ -93,11 +81,37 @@ static int mask_read(const struct value_source *source, struct spec *spec)
 	return value_words(source, "mask", SPEC_WORDS_MAX, &spec->mask);
 }
 
+/* Returns whether "call_graph" is given, or -1. */
+static int call_graph_read(const struct value_source *source, enum spec_call_graph *call_graph,
+			   uint32_t *bytes)
+{
+	static const char *const names[] = { "none", "fp", "dwarf", "auto", NULL };
+	uint64_t size = 0;
+	int choice = -1;
+
+	if (value_choice(source, "call_graph", names, &choice) < 0 ||
+	    value_size(source, "stack_size", 8, SPEC_STACK_MAX + 8, &size) < 0)
+		return -1;
+	if (size && (choice == SPEC_CALL_GRAPH_NONE || choice == SPEC_CALL_GRAPH_FP))
+		return value_fail(source, "stack_size", NO_COPY_MESSAGE);
+	*call_graph = choice < 0 ? SPEC_CALL_GRAPH_NONE : (enum spec_call_graph)choice;
+	*bytes = size > SPEC_STACK_MAX ? SPEC_STACK_MAX : (uint32_t)(size + 7) & ~7U;
+	return choice >= 0;
+}
+
+enum spec_call_graph spec_event_call_graph(const struct spec *spec, size_t index)
+{
+	return index < spec->event_count && spec->events[index].has_call_graph
+		       ? spec->events[index].call_graph
+		       : spec->call_graph;
+}
+
 static int event_read(struct json_object *item, size_t index, struct spec_event *event, struct error *error)
 {
-	static const char *const keys[] = { "event", "filter", "args", NULL };
+	static const char *const keys[] = { "event", "filter", "args", "call_graph", "stack_size", NULL };
 	char place[32];
 	struct value_source source = { item, place, error };
+	int given;
 
 	snprintf(place, sizeof(place), "events[%zu]", index);
 	if (json_object_get_string_len(item) > 0) {
@@ -113,7 +127,9 @@ static int event_read(struct json_object *item, size_t index, struct spec_event 
 	    value_string(&source, "filter", &event->filter) < 0 ||
 	    value_string(&source, "args", &event->args) < 0)
 		return -1;
-	return 0;
+	given = call_graph_read(&source, &event->call_graph, &event->stack_bytes);
+	event->has_call_graph = given > 0;
+	return given < 0 ? -1 : 0;
 }
 
 static int events_read(const struct value_source *source, struct spec *spec)
@@ -189,23 +205,26 @@ static int targets_read(const struct value_source *source, struct spec *spec)
 
 static int sampling_read(const struct value_source *source, struct spec *spec)
 {
-	static const char *const call_graphs[] = { "fp", "dwarf", NULL };
-	uint64_t stack_bytes = 0;
-	int call_graph = -1;
+	bool copies = false;
 
 	if (value_unsigned(source, "frequency", 1, 1000000000, &spec->frequency) < 0 ||
 	    value_unsigned(source, "period", 1, INT64_MAX, &spec->period) < 0 ||
-	    value_choice(source, "call_graph", call_graphs, &call_graph) < 0 ||
-	    value_size(source, "stack_size", 8, SPEC_STACK_MAX + 8, &stack_bytes) < 0 ||
+	    call_graph_read(source, &spec->call_graph, &spec->stack_bytes) < 0 ||
+	    value_bool(source, "idle", &spec->idle) < 0 ||
 	    value_words(source, "records", SPEC_WORDS_MAX, &spec->records) < 0 ||
 	    value_words(source, "sample", SPEC_WORDS_MAX, &spec->sample) < 0 ||
 	    value_bool(source, "count", &spec->count) < 0 ||
 	    value_bool(source, "recorder", &spec->recorder) < 0)
 		return -1;
-	spec->call_graph = SPEC_CALL_GRAPH_FP + call_graph;
-	if (stack_bytes && spec->call_graph != SPEC_CALL_GRAPH_DWARF && !spec->recipe)
-		return value_fail(source, "stack_size", "only DWARF call graphs copy the stack");
-	spec->stack_bytes = stack_bytes > SPEC_STACK_MAX ? SPEC_STACK_MAX : (uint32_t)(stack_bytes + 7) & ~7U;
+	for (size_t i = 0; i < spec->event_count; i++) {
+		copies |= spec->events[i].call_graph >= SPEC_CALL_GRAPH_DWARF;
+		if (spec->count && spec->events[i].call_graph)
+			return value_fail(source, "count",
+					  "it cannot be combined with an event's call_graph: "
+					  "a counting session takes no samples");
+	}
+	if (spec->stack_bytes && !copies && !spec->call_graph && !spec->recipe)
+		return value_fail(source, "stack_size", NO_COPY_MESSAGE);
 	return 0;
 }
 

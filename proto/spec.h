@@ -17,16 +17,20 @@
 #define SPEC_TASKS_MAX 4096
 #define SPEC_WORDS_MAX 64
 
-struct spec_event {
-	const char *names;  /* as typed: it may be a list, a glob or a group */
-	const char *filter; /* or NULL */
-	const char *args;   /* a probe's arguments as typed, or NULL */
-};
-
 enum spec_call_graph {
 	SPEC_CALL_GRAPH_NONE,
 	SPEC_CALL_GRAPH_FP,
 	SPEC_CALL_GRAPH_DWARF,
+	SPEC_CALL_GRAPH_AUTO,
+};
+
+struct spec_event {
+	const char *names;   /* as typed: it may be a list, a glob or a group */
+	const char *filter;  /* or NULL */
+	const char *args;    /* a probe's arguments as typed, or NULL */
+	bool has_call_graph; /* of its own */
+	enum spec_call_graph call_graph;
+	uint32_t stack_bytes; /* or 0 for the session's */
 };
 
 /* Zero and NULL mean "not given". Strings point into `json`, of which the spec holds a reference. */
@@ -47,6 +51,7 @@ struct spec {
 	uint64_t frequency, period;
 	enum spec_call_graph call_graph;
 	uint32_t stack_bytes;
+	bool idle;			   /* a clock also samples CPUs that have nothing to do */
 	struct spec_words records, sample; /* the daemon knows which words exist */
 	uint64_t ring_bytes, aux_bytes;	   /* rounded up to a power of two */
 	uint64_t backlog_bytes;
@@ -64,6 +69,9 @@ struct spec {
 /* The keys of an analysis or a recipe are accepted here, and checked by the stage that uses them. */
 int spec_parse(struct json_object *json, struct spec **spec, struct error *error);
 void spec_free(struct spec *spec);
+
+/* The call graph of `events[index]`: its own, or else the session's. */
+enum spec_call_graph spec_event_call_graph(const struct spec *spec, size_t index);
 
 int spec_check_name(const char *name, struct error *error);
 

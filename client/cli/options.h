@@ -39,6 +39,7 @@ enum option_id {
 	OPTION_TASKS,
 	OPTION_PAGES,
 	OPTION_CALL_GRAPH,
+	OPTION_EVENT_CALL_GRAPH,
 	OPTION_MILLISECONDS,
 	OPTION_KEY_TEXT, /* these four copy their value to `key` in the spec */
 	OPTION_KEY_NUMBER,

@@ -54,7 +54,7 @@ _perfstream() {
 	-e | --event) _perfstream_names events ;;
 	--recipe) _perfstream_names recipes ;;
 	--args) _perfstream_words auto ;;
-	--call-graph) _perfstream_words fp dwarf ;;
+	--call-graph | --event-call-graph) _perfstream_words auto dwarf fp none ;;
 	--from) _perfstream_words now start ;;
 	--view) _perfstream_words symbols tasks units events metrics ;;
 	--format) _perfstream_words sqlite folded svg pprof chrome ;;

@@ -68,21 +68,23 @@ static void items_add(struct json_object *list, const char *text, bool numbers)
 	}
 }
 
-/* Sets `key`, which is also the option's name, for the last -e. `advice` is for one that has it already. */
-static int event_amend(const struct options *options, struct json_object *flags, const char *key,
-		       const char *value, const char *advice)
+/* Sets `key` for the last -e. `advice` is for one that has it already. */
+static int event_amend(const struct options *options, struct json_object *flags, const struct option_use *use,
+		       const char *key, const char *value, const char *advice)
 {
 	struct json_object *events = member(flags, "events"), *event;
 
 	if (!events)
-		return options_misuse(options, "--%s must follow the -e that it is for", key);
+		return options_misuse(options, "%s must follow the -e that it is for",
+				      option_name(use->entry).text);
 	event = json_object_array_get_idx(events, array_length(events) - 1);
 	if (!json_object_is_type(event, json_type_object)) {
 		event = command_params("event", json_object_get_string(event));
 		json_object_array_put_idx(events, array_length(events) - 1, event);
 	}
 	if (member(event, key))
-		return options_misuse(options, "an -e takes one --%s; %s", key, advice);
+		return options_misuse(options, "an -e takes one %s; %s", option_name(use->entry).text,
+				      advice);
 	member_set_string(event, key, value);
 	return EXIT_SUCCESS;
 }
@@ -126,9 +128,9 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 				      probe_paths_resolve(value, options, command_of(options)));
 		break;
 	case OPTION_FILTER:
-		return event_amend(options, flags, "filter", value, "join the conditions with &&");
+		return event_amend(options, flags, use, "filter", value, "join the conditions with &&");
 	case OPTION_ARGS:
-		return event_amend(options, flags, "args", value, "join the arguments with commas");
+		return event_amend(options, flags, use, "args", value, "join the arguments with commas");
 	case OPTION_TASKS:
 	case OPTION_KEY_LIST:
 		items_add(list_of(flags, key), value, use->entry->id == OPTION_TASKS);
@@ -142,10 +144,16 @@ static int flag_apply(const struct options *options, struct json_object *flags, 
 		if (size || !member(flags, key))
 			json_object_object_add(flags, key,
 					       size ? json_object_new_string_len(value, (int)first)
-						    : json_object_new_string("fp"));
+						    : json_object_new_string("auto"));
 		if (*comma)
 			member_set_string(flags, "stack_size", comma + 1);
 		break;
+	case OPTION_EVENT_CALL_GRAPH:
+		snprintf(text, sizeof(text), "%.*s", (int)first, value);
+		return event_amend(options, flags, use, "call_graph", text, "choose one")
+			       ?: *comma
+				  ? event_amend(options, flags, use, "stack_size", comma + 1, "choose one")
+				  : EXIT_SUCCESS;
 	case OPTION_MILLISECONDS:
 		if (snprintf(text, sizeof(text), "%s%s", value, strspn(value, DIGITS) == size ? "ms" : "") >=
 		    (int)sizeof(text))

@@ -198,12 +198,27 @@ INLINE struct draft *call_admit(const struct call *call, __u32 owner)
 	return draft;
 }
 
+INLINE bool pace_allows(__u32 cpu)
+{
+	__u64 *used_until = &session.pace.used_until[cpu % SYSCALL_PACED_CPUS];
+	__u64 interval = session.pace.interval_ns, now;
+
+	if (!interval)
+		return true;
+	now = bpf_ktime_get_ns();
+	if (*used_until > now + interval * session.pace.burst)
+		return false;
+	*used_until = (*used_until > now ? *used_until : now) + interval;
+	return true;
+}
+
 INLINE void record_send(void *context, struct draft *draft)
 {
-	__u64 first = bpf_get_smp_processor_id() * SYSCALL_OUTPUTS;
+	__u32 cpu = bpf_get_smp_processor_id();
+	__u64 first = cpu * SYSCALL_OUTPUTS + !pace_allows(cpu);
 	__u8 wanted = table_entry(draft->call.entry)->outputs;
 
-	for (int i = 0; i < SYSCALL_OUTPUTS; i++) {
+	for (int i = 0; i < SYSCALL_OUTPUTS; i += 2) {
 		long result;
 
 		if (!(wanted & BIT(i)))

@@ -244,6 +244,11 @@ bool capture_has_ring(const struct capture *capture, int cpu, enum ring_kind kin
 	return capture->by_cpu[cpu][kind] != NULL;
 }
 
+uint64_t capture_ring_bytes(const struct capture *capture, enum ring_kind kind)
+{
+	return capture->setup.ring_bytes[kind];
+}
+
 size_t capture_ring_count(const struct capture *capture)
 {
 	return capture->ring_count;

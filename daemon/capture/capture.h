@@ -106,6 +106,8 @@ bool capture_is_starting(const struct capture *capture);
 
 /* Whether the session has such a ring on this CPU. */
 bool capture_has_ring(const struct capture *capture, int cpu, enum ring_kind kind);
+/* The size of each ring of a kind, or 0. */
+uint64_t capture_ring_bytes(const struct capture *capture, enum ring_kind kind);
 
 /* Rings are only ever added, and stay where they are. */
 size_t capture_ring_count(const struct capture *capture);

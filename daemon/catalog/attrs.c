@@ -1,5 +1,6 @@
 #include "catalog/attrs.h"
 
+#include "catalog/call_graph.h"
 #include "proto/array.h"
 #include "decode/record.h"
 #include "host/keeper_client.h"
@@ -17,7 +18,6 @@
  * one. */
 #define CLOCK_PERIOD_MIN 10000
 #define DEFAULT_FREQUENCY 999 /* not in step with any timer */
-#define DEFAULT_STACK_BYTES 8192
 #define RAW_SYSCALLS "raw_syscalls/"
 #define RECORD(type) (1ULL << PERF_RECORD_##type)
 
@@ -221,12 +221,7 @@ static void fields_configure(const struct spec *spec, struct event_def *def, uin
 		asked &= ~(uint64_t)PERF_SAMPLE_BRANCH_STACK;
 	attr->sample_type |=
 		asked | fields_default(def) | (kernel_has(FEATURE_CGROUP) ? PERF_SAMPLE_CGROUP : 0);
-	if (spec->call_graph)
-		attr->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN;
-	if (spec->call_graph == SPEC_CALL_GRAPH_DWARF) {
-		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-		attr->exclude_callchain_user = 1;
-	}
+	call_graph_configure(spec, def);
 	if (attr->sample_type & PERF_SAMPLE_REGS_USER)
 		attr->sample_regs_user = REGISTERS_ALL;
 	/* raw_syscalls events do not say whether the task is 32-bit, which changes what a call's number
@@ -237,15 +232,6 @@ static void fields_configure(const struct spec *spec, struct event_def *def, uin
 	}
 	if (attr->sample_type & PERF_SAMPLE_REGS_INTR)
 		attr->sample_regs_intr = REGISTERS_ALL;
-	if (attr->sample_type & PERF_SAMPLE_STACK_USER)
-		attr->sample_stack_user =
-			roundup(spec->stack_bytes ? spec->stack_bytes : DEFAULT_STACK_BYTES, 8);
-	/* See `event_samples_caller`. */
-	if (def->caller_bytes && attr->sample_type & PERF_SAMPLE_CALLCHAIN && !attr->sample_stack_user) {
-		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-		attr->sample_regs_user = REGISTERS_ALL;
-		attr->sample_stack_user = def->caller_bytes;
-	}
 	if (attr->sample_type & PERF_SAMPLE_BRANCH_STACK)
 		attr->branch_sample_type = PERF_SAMPLE_BRANCH_ANY;
 	if (attr->sample_type & PERF_SAMPLE_READ)
@@ -289,6 +275,9 @@ static void event_configure(const struct spec *spec, struct event_def *defs, str
 	fields_configure(spec, def, asked);
 	if (def->kind != EVENT_SYSCALL) {
 		rate_configure(spec, def);
+		/* A clock also ticks on a CPU that has nothing to do. Hardware counters hardly do, and some
+		 * refuse this flag. */
+		attr->exclude_idle |= is_clock(def) && !spec->idle && !spec->pid_count && !spec->tid_count;
 		return;
 	}
 	/* The programs write every call, and the kernel gives their samples a period of 0. */
@@ -390,19 +379,19 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 		attr->inherit_stat = (result.records & RECORD(READ)) && !everything;
 		if (event_skips_hits(attr))
 			result.show |= PERF_SAMPLE_PERIOD;
+		if (spec_event_call_graph(spec, def->origin))
+			result.show |= PERF_SAMPLE_IP;
 		given |= attr->sample_type;
 		only_calls &= def->kind == EVENT_SYSCALL;
 		maps |= def->kind == EVENT_AUX || event_has_frames(attr);
 	}
-	if (fields_check(asked, given, error) < 0)
+	if (fields_check(asked, given, error) < 0 || call_graph_check(spec, defs, count, error) < 0)
 		return -1;
 	if (only_calls && !spec->count && (spec->period > 1 || spec->frequency))
 		return error_set(
 			error, ERROR_PARAMS,
 			"\"%s\" reports every call, and takes no period or frequency; narrow it with a filter",
 			defs[0].name);
-	if (spec->call_graph)
-		result.show |= PERF_SAMPLE_IP;
 	side_band_configure(&result, maps, everything);
 	/* An exec without mmap records after it shows that the kernel detached our events from the task,
 	 * as it does for a set-id program. */

@@ -57,6 +57,7 @@ int catalog_load(const struct event_def *def, uint32_t index, struct traced_even
 	loaded = event_create(def->name, index, &def->attr, plan);
 	if (!loaded)
 		return error_no_memory(error);
+	loaded->frameless = def->caller_bytes;
 	*event = loaded;
 	return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "elf/elf_open.h"
 #include "elf/embedded_symbols.h"
+#include "elf/go_table.h"
 #include "elf/source/reader.h"
 #include "elf/unwind.h"
 
@@ -39,6 +40,9 @@ struct image {
 	struct source_table *source;
 	bool wants_source;
 	struct frames frames[2];
+	Elf *go_elf; /* what `go` lives in, or NULL */
+	struct go_table go;
+	unsigned int machine;
 	size_t frame_bytes;
 };
 
@@ -62,6 +66,7 @@ void image_free(struct image *image)
 	source_table_free(image->source);
 	frames_close(&image->frames[0]);
 	frames_close(&image->frames[1]);
+	elf_end(image->go_elf);
 	free(image);
 }
 
@@ -81,8 +86,10 @@ static void read_layout(struct image *image, Elf *elf)
 	GElf_Phdr segment;
 	GElf_Ehdr file;
 
-	if (gelf_getehdr(elf, &file))
+	if (gelf_getehdr(elf, &file)) {
 		image->entry = file.e_entry;
+		image->machine = file.e_machine;
+	}
 	for (int i = 0; image->segment_count < SEGMENTS_MAX && gelf_getphdr(elf, i, &segment); i++)
 		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
 			image->segments[image->segment_count++] =
@@ -208,6 +215,24 @@ static int read_frames(struct image *image, const struct image_source *source, i
 	return result == -EAGAIN ? result : 0;
 }
 
+/* Go writes no .eh_frame, and its .debug_frame is often stripped. The runtime's own table never is. */
+static int read_go_frames(struct image *image, const struct image_source *source, Elf *elf)
+{
+	uint64_t bytes = go_table_cost(elf);
+	int result = bytes ? reserve(image, source, bytes) : -ENOENT;
+	Elf *own = result == 0 ? elf_open(source->fd) : NULL;
+
+	if (own && go_table_open(own, source->fd, &image->go)) {
+		elf_cntl(own, ELF_C_FDDONE);
+		image->go.fd = -1;
+		image->go_elf = own;
+		image->frame_bytes += bytes;
+	} else {
+		elf_end(own);
+	}
+	return result == -EAGAIN ? result : 0;
+}
+
 static int read_all(struct image *image, const struct image_source *source, Elf *elf)
 {
 	int debug_fd = source->open_debug(source->context), result;
@@ -217,8 +242,10 @@ static int read_all(struct image *image, const struct image_source *source, Elf 
 	if (result == 0 && source->unwind)
 		result = read_frames(image, source, source->fd, false);
 	if (result == 0 && source->unwind)
+		result = read_go_frames(image, source, elf);
+	if (result == 0 && source->unwind && !image->go_elf)
 		result = read_frames(image, source, source->fd, true);
-	if (result == 0 && source->unwind)
+	if (result == 0 && source->unwind && !image->go_elf)
 		result = read_frames(image, source, debug_fd, true);
 	if (debug_fd >= 0)
 		close(debug_fd);
@@ -286,9 +313,12 @@ struct unwind_rule *image_find_rule(struct image *image, uint64_t offset)
 {
 	struct unwind_rule *rule = NULL;
 	uint64_t address;
+	uint32_t bytes;
 
 	if (!address_of(image, offset, &address))
 		return NULL;
+	if (image->go_elf && go_table_frame_size(&image->go, address, &bytes))
+		return unwind_rule_for_go(image->machine, bytes);
 	for (size_t i = 0; i < 2 && !rule; i++) {
 		struct frames *frames = &image->frames[i];
 

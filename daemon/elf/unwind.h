@@ -38,9 +38,28 @@ struct unwind {
 int unwind_rule_new(Dwarf_CFI *cfi, uint64_t address, struct unwind_rule **rule);
 /* Whether the rule is for the frame that a signal handler returns to. */
 bool unwind_rule_is_signal(const struct unwind_rule *rule);
+/* Whether it says that there is no caller. */
+bool unwind_rule_is_outermost(const struct unwind_rule *rule);
+/* Whether the frame pointer is the function's own at that place, so that a chain of them leads to its caller.
+ * That is assumed without a rule. */
+bool unwind_rule_has_frame(const struct unwind_rule *rule);
+/* The rule for Go's code where the stack has grown by `bytes` since the function's entry, or NULL. */
+struct unwind_rule *unwind_rule_for_go(unsigned int elf_machine, uint32_t bytes);
 
 /* False where the sample has no registers that are understood. */
 bool unwind_begin(struct unwind *unwind, enum unwind_machine machine, const struct sample *sample);
+
+uint64_t unwind_stack_pointer(const struct unwind *unwind);
+/* 0 where it is not known. */
+uint64_t unwind_frame_pointer(const struct unwind *unwind);
+
+/* Whether two frames agree in the registers that a callee must preserve, as far as both know them. */
+bool unwind_preserves(const struct unwind *one, const struct unwind *other);
+
+/* The index in `chain`, which the kernel followed from `leaf`, of the return address that belongs to the
+ * frame pointer `fp`. 0 where the chain did not pass it. `probed` says that the leaf may be at a user probe.
+ */
+size_t unwind_chain_place(const struct unwind *leaf, struct bytes chain, uint64_t fp, bool probed);
 
 /* The return address, for a sample from where its function has no frame. */
 bool unwind_frameless_caller(enum unwind_machine machine, const struct sample *sample, uint64_t *address);
@@ -53,3 +72,5 @@ enum unwind_step {
 
 /* Without a rule it follows the frame pointer. */
 enum unwind_step unwind_step(struct unwind *unwind, const struct unwind_rule *rule);
+/* For a function that has put no more than `pushed` words on the stack since it was called. */
+enum unwind_step unwind_step_frameless(struct unwind *unwind, unsigned int pushed);

@@ -20,7 +20,8 @@
 /* Holds one `struct syscall_session` and can be mapped. */
 #define SYSCALL_MAP_SESSION ".bss"
 /* A perf event array with SYSCALL_OUTPUTS entries for each possible CPU, at `cpu * SYSCALL_OUTPUTS + output`.
- * A call can go to several outputs, such as a recorder's ring and one that is drained. */
+ * A call can go to several outputs, such as a recorder's ring and one that is drained. Those have even
+ * numbers. The next one takes their place while calls come too fast for `struct syscall_pace`. */
 #define SYSCALL_MAP_OUTPUTS "outputs"
 #define SYSCALL_OUTPUTS 4
 /* An array that can be mapped, with an entry for each possible CPU: SYSCALL_EVENTS of __u64, by event. It
@@ -247,6 +248,14 @@ struct syscall_counters {
 	__u64 unmarked; /* tasks that are not traced at all, because the kernel had no memory to mark them */
 };
 
+/* How often each CPU may use an even output, whose samples have a large copy of the stack: once in
+ * `interval_ns`, and `burst` times at once after a pause. With an interval of 0 it always may. */
+#define SYSCALL_PACED_CPUS 512 /* further ones share a place */
+struct syscall_pace {
+	__u32 burst, interval_ns;
+	__u64 used_until[SYSCALL_PACED_CPUS];
+};
+
 struct syscall_session {
 	__u32 enabled; /* without it nothing is recorded or counted, but tasks and calls are still followed */
 	__s32 live_tasks; /* of a command, process or thread target, also those behind sudo */
@@ -256,6 +265,7 @@ struct syscall_session {
 	__u32 namespace_level, namespace_inode;
 	struct syscall_target target;
 	struct syscall_counters counters;
+	struct syscall_pace pace;
 	struct syscall_call calls[SYSCALL_ABIS]
 				 [SYSCALL_NUMBERS]; /* not to be changed once there is a target */
 	struct syscall_test tests[SYSCALL_TESTS];

@@ -1,6 +1,7 @@
 #include "session/ring_sizes.h"
 
 #include "analyze/analysis.h"
+#include "catalog/call_graph.h"
 #include "host/cpus.h"
 #include "proto/quantity.h"
 
@@ -13,19 +14,43 @@
 /* One core makes about 100 MB of records a second, so this lasts 160 ms. The drain can fall that far behind
  * in a virtual machine when a backlog first fills, because the hypervisor must then allocate each page. */
 #define RING_DEFAULT_MAX (16 * MIB)
+#define RING_FOR_COPIES_MAX (32 * MIB) /* with -g, whose samples carry a copy of the stack */
 #define RING_DEFAULT_MIN (64 * KIB)
 #define RINGS_DEFAULT_TOTAL (128 * MIB)
 #define SIDE_BAND_MAX (1 * MIB)
 #define BACKLOG_DEFAULT (64 * MIB)
 #define BACKLOG_DEFAULT_QUIET (8 * MIB) /* for a session that streams no samples or stacks */
 
-uint64_t ring_sizes_default_ring(int cpus, uint64_t memory_budget)
+static uint64_t ring_within_total(uint64_t size, int cpus, uint64_t memory_budget)
 {
-	uint64_t total = MIN(RINGS_DEFAULT_TOTAL, memory_budget / 16), size = RING_DEFAULT_MAX;
+	uint64_t total = MIN(RINGS_DEFAULT_TOTAL, memory_budget / 16);
 
 	while (size > RING_DEFAULT_MIN && size * (uint64_t)cpus > total)
 		size /= 2;
 	return size;
+}
+
+uint64_t ring_sizes_default_ring(int cpus, uint64_t memory_budget)
+{
+	return ring_within_total(RING_DEFAULT_MAX, cpus, memory_budget);
+}
+
+static uint64_t ring_on_this_host(const struct tracer *tracer, uint64_t size, unsigned int shrink)
+{
+	struct cpu_set cpus = { 0 };
+
+	host_cpus_present(&cpus);
+	return ring_within_total(size, cpu_set_count(&cpus), tracer->host->budget->limit.memory) >>
+	       (2 * shrink);
+}
+
+uint64_t ring_sizes_for_samples(const struct tracer *tracer, unsigned int shrink)
+{
+	if (tracer->spec->ring_bytes)
+		return tracer->spec->ring_bytes;
+	return call_graph_ring(tracer->spec, tracer->defs, tracer->event_count,
+			       ring_on_this_host(tracer, RING_DEFAULT_MAX, shrink),
+			       ring_on_this_host(tracer, RING_FOR_COPIES_MAX, shrink));
 }
 
 uint64_t ring_sizes_side_band_ring(uint64_t default_ring)
@@ -52,7 +77,7 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 	uint64_t page = (uint64_t)getpagesize(), budget = tracer->host->budget->limit.memory, ring, side_band;
 	bool quiet = spec->count || spec->recorder ||
 		     (analysis && !analysis_streams_samples(analysis) && !analysis_has_stacks(analysis));
-	struct cpu_set cpus = { 0 };
+	uint64_t usual = ring_on_this_host(tracer, RING_DEFAULT_MAX, shrink);
 	bool drains = false;
 
 	if (spec->ring_bytes && spec->ring_bytes < ring_least(tracer))
@@ -60,15 +85,16 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 			error, ERROR_PARAMS,
 			"ring: %s is too small for samples that carry a copy of the stack; pass -m %s or more",
 			size_text(spec->ring_bytes).text, size_text(ring_least(tracer)).text);
-	host_cpus_present(&cpus);
-	ring = ring_sizes_default_ring(cpu_set_count(&cpus), budget) >> (2 * shrink);
+	ring = ring_sizes_for_samples(tracer, shrink);
 	for (size_t i = 0; i < tracer->event_count; i++)
 		drains |= tracer->drained[i];
 	/* A recorder with triggers has two rings for samples, within the same total. */
-	if (spec->recorder && drains && ring < RING_DEFAULT_MAX)
+	if (spec->recorder && drains && usual < RING_DEFAULT_MAX) {
 		ring /= 2;
+		usual /= 2;
+	}
 	/* Context switches come as often as samples do. */
-	side_band = state->sampling.side_band.context_switch ? ring / 2 : ring_sizes_side_band_ring(ring);
+	side_band = state->sampling.side_band.context_switch ? usual / 2 : ring_sizes_side_band_ring(usual);
 	if (spec->ring_bytes) {
 		side_band = MAX(MIN(side_band, 256 * KIB),
 				spec->ring_bytes / (state->sampling.side_band.context_switch ? 2 : 8));

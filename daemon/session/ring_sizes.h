@@ -3,6 +3,9 @@
 
 #include "session/tracer.h"
 
+/* The ring for samples, per CPU, before it is rounded up to hold two of them. */
+uint64_t ring_sizes_for_samples(const struct tracer *tracer, unsigned int shrink);
+
 /* Sets `ring_bytes` and `backlog_bytes`. Each step of `shrink` quarters the default rings. */
 int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct tracer_state *state,
 		      struct error *error);

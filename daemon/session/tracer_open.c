@@ -3,6 +3,7 @@
 #include "analyze/analysis.h"
 #include "base/clock.h"
 #include "durable/durable.h"
+#include "catalog/call_graph.h"
 #include "host/cgroup_watch.h"
 #include "host/groups.h"
 #include "host/threads.h"
@@ -74,6 +75,7 @@ static int tracer_prepare(struct tracer *tracer, struct tracer_state *state, uns
 	    catalog_resolve(spec, tracer->number, &tracer->defs, &tracer->event_count, error) < 0 ||
 	    sampling_configure(spec, tracer->defs, tracer->event_count, &state->sampling, error) < 0)
 		return -1;
+	call_graph_fit(spec, tracer->defs, tracer->event_count, ring_sizes_for_samples(tracer, shrink));
 	if (tracer_load_events(tracer, &state->sampling, error) < 0 ||
 	    tracer_load_target(tracer, NULL, error) < 0)
 		return -1;

@@ -1,5 +1,7 @@
 #include "stacks/frame_cache.h"
 
+#include "elf/unwind.h"
+#include "proto/array.h"
 #include "proto/hash.h"
 #include "stacks/image_cache.h"
 #include "stacks/jit_cache.h"
@@ -217,6 +219,40 @@ static void find_compiled_code(struct frame_cache *cache, const struct process *
 	frame->has_offset = false;
 }
 
+static enum frame_start frame_start_of(struct image *image, uint64_t offset, const struct unwind_rule *rule)
+{
+	static const struct {
+		const char *name;
+		enum frame_start start;
+	} known[] = {
+		{ "main", FRAME_IS_MAIN },
+		{ "__libc_start_call_main", FRAME_STARTS_CHAIN },
+		{ "__libc_start_main", FRAME_STARTS_CHAIN },
+		{ "start_thread", FRAME_STARTS_CHAIN },
+		/* A goroutine, a thread of Go's runtime, and the scheduler, which gets an empty stack. */
+		{ "runtime.goexit", FRAME_STARTS_THREAD },
+		{ "runtime.mstart", FRAME_STARTS_THREAD },
+		{ "runtime.rt0_go", FRAME_STARTS_THREAD },
+		{ "runtime.mcall", FRAME_STARTS_THREAD },
+	};
+	struct symbol symbol;
+
+	/* The dynamic linker's entry point has no rule to say that it is the outermost frame. */
+	if (rule ? unwind_rule_is_outermost(rule) : image_is_entry(image, offset))
+		return FRAME_STARTS_THREAD;
+	if (!image_find_symbol(image, offset, &symbol))
+		return FRAME_HAS_CALLERS;
+	for (size_t i = 0; i < ARRAY_LENGTH(known); i++) {
+		size_t size = strlen(known[i].name);
+
+		/* Go's linker adds a suffix to the names of functions in assembly. */
+		if (strncmp(symbol.name, known[i].name, size) == 0 &&
+		    (!symbol.name[size] || strcmp(symbol.name + size, ".abi0") == 0))
+			return known[i].start;
+	}
+	return FRAME_HAS_CALLERS;
+}
+
 /* Returns whether the answer may be cached. It may not where a file is missing, since that may turn up, or
  * for a JIT's code, whose memory gets reused. */
 static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct process *process,
@@ -251,8 +287,9 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 		image_cache_load_source(cache->images, process, mapping, slot->file);
 		frame->source = slot->source = frame_source_new(image, frame->offset);
 	}
-	slot->cached.entry = image_is_entry(image, frame->offset);
 	slot->cached.rule = slot->rule = unwind ? image_find_rule(image, frame->offset) : NULL;
+	if (unwind)
+		slot->cached.start = frame_start_of(image, frame->offset, slot->rule);
 	slot->has_rule = unwind;
 	return true;
 }

@@ -8,11 +8,21 @@
 struct frame_cache;
 struct unwind_rule;
 
+/* How close a function is to the start of its thread. */
+enum frame_start {
+	FRAME_HAS_CALLERS,
+	FRAME_IS_MAIN,
+	/* The C library's code that calls a thread's first function. It has no frame pointer on most systems,
+	 * so a chain of them can get no further. */
+	FRAME_STARTS_CHAIN,
+	FRAME_STARTS_THREAD,
+};
+
 struct cached_frame {
 	struct frame frame;
 	const struct unwind_rule *rule; /* or NULL */
 	bool mapped;			/* it is in executable memory that is known */
-	bool entry;			/* it is in the code that a program starts with */
+	enum frame_start start;		/* it is known together with `rule` */
 };
 
 size_t frame_cache_memory_size(void);

@@ -4,6 +4,7 @@
 #include "host/btf.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
+#include "stacks/copy_walk.h"
 #include "stacks/frame_cache.h"
 #include "stacks/kernel_frames.h"
 
@@ -16,9 +17,6 @@
 /* PERF_CONTEXT_USER_DEFERRED, which older headers lack. A cookie follows it, and the user part of the
  * chain comes in a record of its own. */
 #define CONTEXT_USER_DEFERRED ((uint64_t)-640)
-/* A program's code lies above the first page. Without asking for more, it gets addresses of 48 bits. */
-#define USER_CODE_MIN 4096U
-#define USER_CODE_MAX ((1ULL << 48) - 1)
 /* A word of a bare stack is a frame's `ip`. The kernel's have the top bit. The bit below it, which no address
  * of a program has, marks one that is named by the byte before it. */
 #define WORD_KERNEL (1ULL << 63)
@@ -29,6 +27,7 @@ struct stacks {
 	struct maps_update *maps;
 	struct file_search *search;
 	struct frame_cache *cache;
+	struct copy_walk *copy_walk;
 	bool live;
 	enum unwind_machine machine;
 	size_t kernel_depth; /* at which the kernel stops following a chain, unless the event chose another */
@@ -46,6 +45,11 @@ struct walk {
 	const struct sample *sample;
 	struct process process;
 	bool began;
+	/* These are of a chain of frame pointers. */
+	bool at_start;	 /* it has reached the start of the thread */
+	bool has_hole;	 /* it has skipped a function on its way there */
+	bool after_main; /* its last frame so far is `main` */
+	bool frameless;	 /* that frame has no frame pointer */
 	/* For a precise event, the leaf is the sample's `ip`, and it replaces the stack's own first entry;
 	 * see `walk_skips`. This is the leaf's PERF_CONTEXT_* until that entry has been skipped, and
 	 * otherwise 0. */
@@ -83,7 +87,8 @@ int stacks_new(struct durable *durable, const struct stacks_replay *replay, stru
 		durable = self->own_durable;
 	if (!self || !durable || maps_update_new(durable, !replay, &self->maps) < 0 ||
 	    file_search_new(self->maps, replay, &self->search) < 0 ||
-	    frame_cache_new(durable, self->search, !replay, &self->cache) < 0) {
+	    frame_cache_new(durable, self->search, !replay, &self->cache) < 0 ||
+	    copy_walk_new(self->cache, self->maps, &self->copy_walk) < 0) {
 		stacks_free(self);
 		return -ENOMEM;
 	}
@@ -98,6 +103,7 @@ void stacks_free(struct stacks *stacks)
 {
 	if (!stacks)
 		return;
+	copy_walk_free(stacks->copy_walk);
 	frame_cache_free(stacks->cache);
 	file_search_free(stacks->search);
 	maps_update_free(stacks->maps);
@@ -178,19 +184,29 @@ static inline void stack_push(struct stacks *stacks, const struct frame *frame, 
 	stacks->words[stacks->stack.count++] = ip == frame->ip ? ip : ip | WORD_BEHIND_CALL;
 }
 
+static inline bool sample_has_callers(const struct sample *sample)
+{
+	return sample->event->attr.sample_type & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER);
+}
+
 static const struct cached_frame *walk_begin(struct stacks *stacks, struct walk *walk, uint64_t ip,
 					     bool unwind)
 {
 	const struct sample *sample = walk->sample;
 	const struct cached_frame *cached;
+	struct process before;
 
 	walk->began = true;
 	walk->process = maps_update_find(stacks->maps, sample->pid, sample->tid, sample->time);
 	cached = frame_cache_find_user(stacks->cache, &walk->process, ip, unwind);
-	if (!cached->mapped &&
-	    (maps_update_reread(stacks->maps, &walk->process) ||
-	     (stacks->stack.count && maps_update_before_exec(stacks->maps, &walk->process))))
+	if (!cached->mapped && maps_update_reread(stacks->maps, &walk->process))
 		cached = frame_cache_find_user(stacks->cache, &walk->process, ip, unwind);
+	before = walk->process;
+	if (!cached->mapped && stacks->stack.count && maps_update_before_exec(stacks->maps, &before)) {
+		if (frame_cache_find_user(stacks->cache, &before, ip, unwind)->mapped)
+			walk->process = before;
+		cached = frame_cache_find_user(stacks->cache, &walk->process, ip, unwind);
+	}
 	stacks->space_time = walk->process.time;
 	return cached;
 }
@@ -204,37 +220,46 @@ static inline const struct cached_frame *walk_find(struct stacks *stacks, struct
 	return frame_cache_find_user(stacks->cache, &walk->process, ip - !exact, unwind);
 }
 
-static bool could_be_code(uint64_t ip)
-{
-	return ip >= USER_CODE_MIN && ip <= USER_CODE_MAX;
-}
-
 /* Code without frame pointers leads the kernel to words that are no return addresses, but the program's data.
  * Returns NULL for those. */
 static __attribute__((noinline)) const struct cached_frame *
 walk_find_unmapped(struct stacks *stacks, struct walk *walk, const struct cached_frame *cached, uint64_t ip)
 {
-	if (!could_be_code(ip))
+	if (!address_could_be_code(ip))
 		return NULL;
 	if (maps_update_add_missing(stacks->maps, &walk->process))
-		cached = walk_find(stacks, walk, ip, false, false);
+		cached = walk_find(stacks, walk, ip, false, true);
 	return cached->mapped || !maps_update_knows_all_code(stacks->maps, &walk->process) ? cached : NULL;
+}
+
+static inline void walk_pass(struct walk *walk, const struct cached_frame *cached)
+{
+	if (walk->at_start)
+		return;
+	walk->has_hole |= walk->frameless;
+	walk->at_start = walk->after_main || cached->start >= FRAME_STARTS_CHAIN;
+	walk->after_main = cached->start == FRAME_IS_MAIN;
+	walk->frameless = !unwind_rule_has_frame(cached->rule);
 }
 
 static inline void stack_add_user(struct stacks *stacks, struct walk *walk, uint64_t ip)
 {
 	bool leaf = !walk->began;
-	const struct cached_frame *cached = walk_find(stacks, walk, ip, leaf, false);
+	const struct cached_frame *cached =
+		walk_find(stacks, walk, ip, leaf, sample_has_callers(walk->sample));
 
 	if (!cached->mapped && !leaf)
 		cached = walk_find_unmapped(stacks, walk, cached, ip);
 	/* The kernel's own threads in a process, such as io_uring's, have an `ip` of 0 in user space. */
-	else if (!cached->mapped && stacks->stack.count && !could_be_code(ip))
+	else if (!cached->mapped && stacks->stack.count && !address_could_be_code(ip))
 		cached = NULL;
-	if (cached)
-		stack_push(stacks, &cached->frame, ip);
-	else
-		stacks->ended = stacks->stack.truncated = true;
+	if (!cached) {
+		stacks->ended = true;
+		stacks->stack.truncated |= !walk->at_start;
+		return;
+	}
+	walk_pass(walk, cached);
+	stack_push(stacks, &cached->frame, ip);
 }
 
 static inline void stack_add_address(struct stacks *stacks, struct walk *walk, uint64_t context, uint64_t ip)
@@ -282,14 +307,15 @@ static __attribute__((noinline)) void stack_add_caller(struct stacks *stacks, st
 
 	if (!unwind_frameless_caller(stacks->machine, sample, &caller))
 		return;
+	walk->frameless = false;
 	if (sample->event->attr.sample_stack_user == STACK_BYTES_AT_RETURN ||
 	    sample->callchain.size - rest < sizeof(caller) ||
 	    memcmp(sample->callchain.data + rest, &caller, sizeof(caller)) != 0)
 		stack_add_user(stacks, walk, caller);
 }
 
-/* Returns whether the chain has a part in user space. */
-static bool stack_add_chain(struct stacks *stacks, struct walk *walk)
+/* With `kernel_only` it stops at the chain's part in user space, and returns that. */
+static struct bytes stack_add_chain(struct stacks *stacks, struct walk *walk, bool kernel_only)
 {
 	const struct sample *sample = walk->sample;
 	size_t depth = sample->event->attr.sample_max_stack ? sample->event->attr.sample_max_stack
@@ -300,6 +326,8 @@ static bool stack_add_chain(struct stacks *stacks, struct walk *walk)
 	for (size_t at = 0; at + sizeof(entry) <= sample->callchain.size && !stacks->ended;
 	     at += sizeof(entry)) {
 		memcpy(&entry, sample->callchain.data + at, sizeof(entry));
+		if (entry < PERF_CONTEXT_MAX && context == PERF_CONTEXT_USER && kernel_only)
+			return (struct bytes){ sample->callchain.data + at, sample->callchain.size - at };
 		if (entry < PERF_CONTEXT_MAX) {
 			count++;
 			if (!walk->replaced || !walk_skips(walk, context))
@@ -308,44 +336,66 @@ static bool stack_add_chain(struct stacks *stacks, struct walk *walk)
 			    event_samples_caller(&sample->event->attr))
 				stack_add_caller(stacks, walk, at + sizeof(entry));
 		} else if (entry == CONTEXT_USER_DEFERRED) {
-			stacks->stack.truncated = true;
+			stacks->stack.truncated |= !kernel_only;
 			break;
 		} else {
 			context = entry;
 		}
 	}
-	if (depth && count == depth)
+	if (depth && count == depth && !walk->at_start)
 		stacks->stack.truncated = true;
-	return walk->began && !walk->replaced;
+	return (struct bytes){ 0 };
 }
 
-static void stack_add_unwound(struct stacks *stacks, struct walk *walk)
+static bool stack_ends_in(const struct stacks *stacks, const char *prefix)
 {
-	enum unwind_step step = UNWIND_CALLER;
-	struct unwind unwind;
+	const char *symbol = stacks->stack.count ? stacks->frames[stacks->stack.count - 1].symbol : NULL;
 
-	if (!unwind_begin(&unwind, stacks->machine, walk->sample))
-		step = UNWIND_STUCK;
-	for (bool leaf = true; step == UNWIND_CALLER && !stacks->ended; leaf = false) {
-		const struct cached_frame *cached = walk_find(stacks, walk, unwind.ip, unwind.exact, true);
-		uint64_t ip = unwind.ip;
+	return symbol && strncmp(symbol, prefix, strlen(prefix)) == 0;
+}
 
-		if (!cached->mapped && !leaf && could_be_code(ip) &&
-		    maps_update_add_missing(stacks->maps, &walk->process))
-			cached = walk_find(stacks, walk, ip, unwind.exact, true);
-		if (!cached->mapped && (!leaf || !could_be_code(ip))) {
-			step = UNWIND_STUCK;
-			break;
-		}
-		/* The dynamic linker's entry point has no rule to say that it is the outermost frame. */
-		step = cached->entry && !cached->rule ? UNWIND_OUTERMOST : unwind_step(&unwind, cached->rule);
-		/* A signal handler returns to the start of a function, and not to behind a call. */
-		if (unwind_rule_is_signal(cached->rule))
-			cached = walk_find(stacks, walk, ip, true, true);
+/* Whether the kernel's frames begin with a system call or an exception, and so not in a thread of its own. */
+static bool stack_enters_kernel(const struct stacks *stacks)
+{
+	return stack_ends_in(stacks, "entry_SYS") || stack_ends_in(stacks, "asm_") ||
+	       stack_ends_in(stacks, "el0t_");
+}
+
+static void stack_add_copied(struct stacks *stacks, struct walk *walk, struct copy_walk_input *input)
+{
+	const struct walked_stack *walked;
+
+	input->trapped = stack_ends_in(stacks, "asm_exc_int3");
+	if (!walk->began)
+		walk_begin(stacks, walk, input->leaf.ip, true);
+	walked = copy_walk_run(stacks->copy_walk, input);
+	for (size_t i = 0; i < walked->count && !stacks->ended; i++) {
+		const struct walked_frame *frame = &walked->frames[i];
+
 		if (!walk->replaced || !walk_skips(walk, PERF_CONTEXT_USER))
-			stack_push(stacks, &cached->frame, ip);
+			stack_push(stacks, &walk_find(stacks, walk, frame->ip, frame->exact, true)->frame,
+				   frame->ip);
 	}
-	if (step == UNWIND_STUCK)
+	stacks->stack.truncated |= !walked->whole;
+}
+
+static void stack_add_callers(struct stacks *stacks, struct walk *walk)
+{
+	const struct sample *sample = walk->sample;
+	const struct perf_event_attr *attr = &sample->event->attr;
+	struct copy_walk_input input;
+
+	if (attr->sample_type & PERF_SAMPLE_STACK_USER && !event_samples_caller(attr) &&
+	    unwind_begin(&input.leaf, stacks->machine, sample)) {
+		input.sample = sample;
+		input.process = &walk->process;
+		input.chain = stack_add_chain(stacks, walk, true);
+		stack_add_copied(stacks, walk, &input);
+		return;
+	}
+	stack_add_chain(stacks, walk, false);
+	if (walk->began ? !walk->at_start || walk->has_hole
+			: sample->regs_user.size || stack_enters_kernel(stacks))
 		stacks->stack.truncated = true;
 }
 
@@ -364,22 +414,21 @@ const struct stack *stacks_resolve(struct stacks *stacks, const struct sample *s
 
 	if (!event_has_frames(&sample->event->attr))
 		return NULL;
-	frame_cache_begin(stacks->cache,
-			  fields & PERF_SAMPLE_STACK_USER && !event_samples_caller(&sample->event->attr));
+	frame_cache_begin(stacks->cache, sample_has_callers(sample));
 	stack_begin(stacks);
 	if (sample->event->attr.precise_ip && (fields & PERF_SAMPLE_IP) &&
 	    (sample->callchain.size || sample->stack_user.size)) {
 		walk.replaced = sample_context(sample);
 		stack_add_address(stacks, &walk, walk.replaced, sample->ip);
 	}
-	if (!stack_add_chain(stacks, &walk) && (fields & PERF_SAMPLE_STACK_USER) && sample->regs_user.size)
-		stack_add_unwound(stacks, &walk);
+	if (sample_has_callers(sample))
+		stack_add_callers(stacks, &walk);
 	/* The entry that the leaf replaces never came, so the leaf's callers are not known. */
 	if (walk.replaced)
 		stacks->stack.truncated = true;
 	if (!stacks->stack.count && (fields & PERF_SAMPLE_IP)) {
 		stack_add_address(stacks, &walk, sample_context(sample), sample->ip);
-		stacks->stack.truncated = fields & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER);
+		stacks->stack.truncated = sample_has_callers(sample);
 	}
 	return stacks->stack.count ? &stacks->stack : NULL;
 }

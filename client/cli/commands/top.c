@@ -176,7 +176,7 @@ static int own_session_start(struct top *top, struct spec_draft *draft, int wake
 	if (!spec_draft_has_events(draft)) {
 		member_set_string(draft->json, "events", "cpu-clock");
 		if (!member(draft->json, "call_graph"))
-			member_set_string(draft->json, "call_graph", "fp");
+			member_set_string(draft->json, "call_graph", "auto");
 		if (!member(draft->json, "frequency") && !member(draft->json, "period"))
 			member_set_unsigned(draft->json, "frequency", 99);
 	}

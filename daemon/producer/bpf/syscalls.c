@@ -1,6 +1,7 @@
 #include "producer/bpf/syscalls_internal.h"
 
 #include "base/clock.h"
+#include "catalog/call_graph.h"
 #include "capture/capture.h"
 #include "durable/durable.h"
 #include "pipeline/syscall_table.h"
@@ -24,7 +25,7 @@
 DURABLE_LAYOUT(DURABLE_SYSCALLS, struct syscalls_state, struct syscall_session, struct syscall_record);
 
 /* A ring's kind is also the number of the output that writes to it. */
-_Static_assert(RING_KINDS <= SYSCALL_OUTPUTS, "each kind of ring needs an output");
+_Static_assert(RING_SAMPLES == 0 && RING_RECORDER == 2 && SYSCALL_OUTPUTS == 4, "each needs two outputs");
 _Static_assert(CATALOG_EVENTS_MAX <= SYSCALL_EVENTS, "each event needs a count");
 
 static bool syscalls_claims(const struct event_def *def)
@@ -153,11 +154,23 @@ static void syscalls_enable(struct producer *producer, bool enabled)
 	self->enabled_since = enabled ? clock_now() : 0;
 }
 
+static struct call_graph_pace pace_of(const struct syscalls *self)
+{
+	const struct producer_plan *plan = self->plan;
+
+	return call_graph_pace(
+		plan->spec, &plan->defs[self->first],
+		capture_ring_bytes(plan->capture, plan->spec->recorder ? RING_RECORDER : RING_SAMPLES));
+}
+
 static int table_fill(const struct syscalls *self)
 {
 	const struct producer_plan *plan = self->plan;
+	struct call_graph_pace pace = pace_of(self);
 	uint8_t outputs[CATALOG_EVENTS_MAX];
 
+	self->shared->pace.burst = pace.burst;
+	self->shared->pace.interval_ns = pace.interval_ns;
 	for (size_t i = 0; i < plan->count; i++)
 		outputs[i] = plan->spec->count ? SYSCALL_OUTPUT_COUNT
 					       : plan->drained[i] << RING_SAMPLES | plan->spec->recorder
@@ -181,7 +194,7 @@ static int programs_load(struct syscalls *self, struct error *error)
 }
 
 /* An output is never disabled: a pause stops the programs instead. */
-static int output_open(const struct syscalls *self, int cpu, enum ring_kind kind)
+static int output_open(const struct syscalls *self, int cpu, enum ring_kind kind, bool brief)
 {
 	static const struct producer_target whole_cpu = { -1, -1 };
 	const struct producer_plan *plan = self->plan;
@@ -190,27 +203,30 @@ static int output_open(const struct syscalls *self, int cpu, enum ring_kind kind
 	enum keeper_step step;
 	int result;
 
-	if (!capture_has_ring(plan->capture, cpu, kind))
+	if (!capture_has_ring(plan->capture, cpu, kind) || (brief && !pace_of(self).burst))
 		return 0;
+	/* A sample says how large its copy is, so both outputs are decoded alike. */
+	if (brief)
+		request.attr.sample_stack_user = CALL_GRAPH_BRIEF_BYTES;
 	/* The kernel's part of the stack is always the same way into the BPF program. */
 	request.attr.exclude_callchain_kernel = 1;
 	result = capture_open_event(plan->capture, &whole_cpu, &request, tag, &step);
 	if (result < 0)
 		return result;
-	return keeper_set_output(plan->session, (uint32_t)cpu * SYSCALL_OUTPUTS + kind,
+	return keeper_set_output(plan->session, (uint32_t)cpu * SYSCALL_OUTPUTS + kind + brief,
 				 event_table_last(capture_events(plan->capture))->handle);
 }
 
 static int outputs_open(struct syscalls *self, const struct cpu_set *cpus, struct error *error)
 {
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
-		int result;
+		int result = 0;
 
 		if (cpu_set_has(&self->opened, cpu))
 			continue;
-		result = output_open(self, cpu, RING_SAMPLES);
-		if (result == 0)
-			result = output_open(self, cpu, RING_RECORDER);
+		for (int output = 0; output < SYSCALL_OUTPUTS && result == 0; output++)
+			result = output_open(self, cpu, output < RING_RECORDER ? RING_SAMPLES : RING_RECORDER,
+					     output % 2);
 		/* A CPU that has just gone offline gets its outputs when it is back. */
 		if (result < 0 && result != -ENODEV)
 			return catalog_explain_open(&self->plan->defs[self->first], result, error);

@@ -65,7 +65,7 @@ def test_manual_pages_format_without_warnings(sandbox, page):
     ("trace -e a -p 1 -a", "-a cannot be combined"),
     ("trace -e a -F 9 -c 9", "-c: it cannot be combined with frequency"),
     ("trace -e a -F 99999999999999999999", "-F: expected a whole number"),
-    ("trace -e a --call-graph lbr", "known values: fp, dwarf"),
+    ("trace -e a --call-graph lbr", "known values: none, fp, dwarf, auto"),
     ("-H host trace -e a -- true", "-H cannot be combined with a command"),
     ("start -e a", "an argument is missing"),
     ("start a/b -e a", "cannot name a session"),

@@ -209,12 +209,13 @@ static void frames_without_symbols_keep_what_is_known(void **state)
 					  24576) "}],\"stack_truncated\":true");
 }
 
-static void assert_frames(const struct stack *stack, bool truncated, const uint64_t *ips, size_t count)
+/* No made-up stack reaches the start of a thread. */
+static void assert_frames(const struct stack *stack, const uint64_t *ips, size_t count)
 {
 	assert_int_equal(stack->count, count);
 	for (size_t i = 0; i < count; i++)
 		assert_int_equal(stack->frames[i].ip, ips[i]);
-	assert_int_equal(stack->truncated, truncated);
+	assert_true(stack->truncated);
 }
 
 #define WORDS(...) (const uint64_t[]){ __VA_ARGS__ }, sizeof((uint64_t[]){ __VA_ARGS__ }) / sizeof(uint64_t)
@@ -227,11 +228,10 @@ static void a_stack_ends_before_the_first_word_that_is_no_code(void **state)
 	(void)state;
 	map(1, 1, PERF_RECORD_MISC_USER, 0x1000, "/program");
 	map(1, 1, PERF_RECORD_MISC_USER, 0x8000, "//anon");
-	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, 0x8010, 0x1020)), false,
-		      WORDS(0x1010, 0x8010, 0x1020));
-	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, 0x5000, 0x1020)), true, WORDS(0x1010));
-	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, TEXT_AS_WORD)), true, WORDS(0x1010));
-	assert_frames(resolve(1, 2, WORDS(KERNEL, PROGRAM_ADDRESS, USER, 0)), true, WORDS(PROGRAM_ADDRESS));
+	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, 0x8010, 0x1020)), WORDS(0x1010, 0x8010, 0x1020));
+	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, 0x5000, 0x1020)), WORDS(0x1010));
+	assert_frames(resolve(1, 2, WORDS(USER, 0x1010, TEXT_AS_WORD)), WORDS(0x1010));
+	assert_frames(resolve(1, 2, WORDS(KERNEL, PROGRAM_ADDRESS, USER, 0)), WORDS(PROGRAM_ADDRESS));
 }
 
 static void where_mappings_may_be_lost_only_what_cannot_be_code_is_left_out(void **state)
@@ -240,7 +240,7 @@ static void where_mappings_may_be_lost_only_what_cannot_be_code_is_left_out(void
 	map(1, 1, PERF_RECORD_MISC_USER, 0x1000, "/program");
 	stacks_record(stacks, &(struct record){ .type = PERF_RECORD_LOST, .time = 2 });
 	for (int32_t pid = 1; pid <= 2; pid++)
-		assert_frames(resolve(pid, 3, WORDS(USER, 0x1010, 0x5000, TEXT_AS_WORD)), true,
+		assert_frames(resolve(pid, 3, WORDS(USER, 0x1010, 0x5000, TEXT_AS_WORD)),
 			      WORDS(0x1010, 0x5000));
 }
 
@@ -254,7 +254,7 @@ static void a_caller_in_code_that_no_record_announced_is_found_in_proc(void **st
 	code = mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_frames(
 		resolve(getpid(), clock_now(), WORDS(USER, ip, (uintptr_t)code + 8, ip + 1, data, ip + 1)),
-		true, WORDS(ip, (uintptr_t)code + 8, ip + 1));
+		WORDS(ip, (uintptr_t)code + 8, ip + 1));
 	munmap(code, 4096);
 }
 
@@ -281,16 +281,14 @@ static void the_leaf_of_a_precise_event_is_its_ip(void **state)
 
 	(void)state;
 	map(1, 1, user, 0x1000, "/program");
-	assert_frames(resolve_precise(user, 0x1010, WORDS(USER, 0x1018, 0x1100)), false,
-		      WORDS(0x1010, 0x1100));
-	assert_frames(resolve_precise(kernel, k, WORDS(KERNEL, k + 8, k + 99, USER, 0x1018)), false,
+	assert_frames(resolve_precise(user, 0x1010, WORDS(USER, 0x1018, 0x1100)), WORDS(0x1010, 0x1100));
+	assert_frames(resolve_precise(kernel, k, WORDS(KERNEL, k + 8, k + 99, USER, 0x1018)),
 		      WORDS(k, k + 99, 0x1018));
 	/* The interrupt arrived after the task had entered the kernel, or had left it. */
-	assert_frames(resolve_precise(user, 0x1010, WORDS(KERNEL, k, k + 8, USER, 0x1018, 0x1100)), false,
+	assert_frames(resolve_precise(user, 0x1010, WORDS(KERNEL, k, k + 8, USER, 0x1018, 0x1100)),
 		      WORDS(0x1010, 0x1100));
-	assert_frames(resolve_precise(kernel, k, WORDS(USER, 0x1018, 0x1100)), false,
-		      WORDS(k, 0x1018, 0x1100));
-	assert_frames(resolve_precise(user, 0x1010, WORDS(KERNEL, k)), true, WORDS(0x1010));
+	assert_frames(resolve_precise(kernel, k, WORDS(USER, 0x1018, 0x1100)), WORDS(k, 0x1018, 0x1100));
+	assert_frames(resolve_precise(user, 0x1010, WORDS(KERNEL, k)), WORDS(0x1010));
 }
 
 /* Without call frame information, the copy of the stack is walked by frame pointers. */
@@ -317,7 +315,7 @@ static void so_is_it_where_the_copy_of_the_stack_is_unwound(void **state)
 						 .regs_user_abi = PERF_SAMPLE_REGS_ABI_64,
 						 .regs_user = { (const void *)registers, sizeof(registers) },
 						 .stack_user = { (const void *)copy, sizeof(copy) } }),
-		true, WORDS(0x1010, 0x1100));
+		WORDS(0x1010, 0x1100));
 }
 
 static void the_longest_stack_fits_into_a_line(void **state)
