@@ -12,6 +12,7 @@ enum loss_kind {
 	LOSS_TARGET,
 	LOSS_DECODER,
 	LOSS_SUBSCRIBER, /* one reader's; the kinds before it are the session's */
+	LOSS_HISTORY,	 /* missing from a history, though subscribers may have had it */
 	LOSS_KINDS,
 };
 

@@ -15,12 +15,12 @@
 #define DAY_NS (86400 * NS_PER_SECOND)
 
 static const char *const spec_keys[] = {
-	"version",    "name",	   "description", "recipe",   "events",	    "pids",    "tids",
-	"on_exec",    "cpus",	   "cgroup",	  "unit",     "frequency",  "period",  "call_graph",
-	"stack_size", "idle",	   "records",	  "sample",   "ring",	    "aux",     "backlog",
-	"duration",   "interval",  "count",	  "recorder", "cpu_budget", "readers", "ephemeral",
-	"pairs",      "metrics",   "triggers",	  "stream",   "expose",	    "targets", "kernel_addresses",
-	"mask",	      "prefilter", NULL,
+	"version",    "name",	   "description", "recipe",	 "events",     "pids",	  "tids",
+	"on_exec",    "cpus",	   "cgroup",	  "unit",	 "frequency",  "period",  "call_graph",
+	"stack_size", "idle",	   "records",	  "sample",	 "ring",       "aux",	  "backlog",
+	"duration",   "interval",  "count",	  "recorder",	 "cpu_budget", "readers", "ephemeral",
+	"pairs",      "metrics",   "triggers",	  "stream",	 "expose",     "targets", "kernel_addresses",
+	"mask",	      "prefilter", "history",	  "history_age", NULL,
 };
 
 static const struct {
@@ -37,6 +37,7 @@ static const struct {
 	{ "call_graph", "count", "a counting session takes no samples" },
 	{ "sample", "count", "a counting session takes no samples" },
 	{ "recorder", "count", "a counting session takes no samples" },
+	{ "history", "ephemeral", "only a session from perfstream start or a session file keeps a history" },
 };
 
 int spec_check_name(const char *name, struct error *error)
@@ -238,10 +239,15 @@ static int resources_read(const struct value_source *source, struct spec *spec)
 	if (value_size(source, "ring", SPEC_RING_MIN, SPEC_RING_MAX, &spec->ring_bytes) < 0 ||
 	    value_size(source, "aux", SPEC_RING_MIN, SPEC_RING_MAX, &spec->aux_bytes) < 0 ||
 	    value_size(source, "backlog", SPEC_BACKLOG_MIN, SPEC_BACKLOG_MAX, &spec->backlog_bytes) < 0 ||
+	    value_size(source, "history", SPEC_HISTORY_MIN, SPEC_HISTORY_MAX, &spec->history_bytes) < 0 ||
+	    value_duration(source, "history_age", NS_PER_SECOND, 3650 * DAY_NS, &spec->history_age_ns) < 0 ||
 	    value_duration(source, "duration", NS_PER_MS, 3650 * DAY_NS, &spec->duration_ns) < 0 ||
 	    value_duration(source, "interval", 10 * NS_PER_MS, DAY_NS, &spec->interval_ns) < 0 ||
 	    value_number(source, "cpu_budget", 0.01, 100, &spec->cpu_budget) < 0)
 		return -1;
+	if (spec->history_age_ns && !spec->history_bytes && !spec->recipe)
+		return value_fail(source, "history_age",
+				  "it needs history, the most that may be kept, such as 1G");
 	spec->ring_bytes = power_of_two_from(spec->ring_bytes);
 	spec->aux_bytes = power_of_two_from(spec->aux_bytes);
 	return 0;

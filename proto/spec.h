@@ -12,6 +12,8 @@
 #define SPEC_RING_MAX (1ULL << 30)
 #define SPEC_BACKLOG_MIN (16ULL << 10)
 #define SPEC_BACKLOG_MAX (4ULL << 30)
+#define SPEC_HISTORY_MIN (64ULL << 10)
+#define SPEC_HISTORY_MAX (1ULL << 50)
 #define SPEC_STACK_MAX 65528 /* the kernel wants a multiple of 8 below 2^16 */
 #define SPEC_EVENTS_MAX 4096
 #define SPEC_TASKS_MAX 4096
@@ -55,6 +57,7 @@ struct spec {
 	struct spec_words records, sample; /* the daemon knows which words exist */
 	uint64_t ring_bytes, aux_bytes;	   /* rounded up to a power of two */
 	uint64_t backlog_bytes;
+	uint64_t history_bytes, history_age_ns;
 	uint64_t duration_ns, interval_ns;
 	bool count; /* stream `counter` lines instead of samples */
 	bool recorder;

@@ -49,6 +49,8 @@ static const struct option_entry table[] = {
 	{ OPTIONS_SAMPLING, OPTION_NO_MASK, 0, "no-mask", NULL, NULL, "show the passwords and tokens in argv" },
 	{ OPTIONS_WAITING, OPTION_WAIT_ALL, 0, "wait-all", NULL, NULL, "go on until the command's children end too" },
 	{ OPTIONS_START, OPTION_KEY_TRUE, 0, "counting", NULL, "count", "count as stat does, without sampling" },
+	{ OPTIONS_START, OPTION_KEY_TEXT, 0, "history", "SIZE", "history", "keep this much of the stream on disk" },
+	{ OPTIONS_START, OPTION_KEY_TEXT, 0, "history-age", "AGE", "history_age", "and nothing older: 12h, 7d" },
 	{ OPTIONS_START, OPTION_KEY_LIST, 0, "readers", "GROUP,...", "readers", "groups that may read the session" },
 	{ OPTIONS_START, OPTION_KEY_TRUE, 0, "kernel-addresses", NULL, "kernel_addresses",
 	  "show them although the session has readers" },

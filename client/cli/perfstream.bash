@@ -71,7 +71,7 @@ _perfstream() {
 		fi
 		case $command in
 		"" | help) _perfstream_offer < <("$program" --help | sed -n 's/^  \([a-z]\{1,\}\)   *.*/\1/p') ;;
-		stop | pause | resume | follow | status | top | snapshot | forward) _perfstream_names sessions ;;
+		stop | forget | pause | resume | follow | status | top | snapshot | forward) _perfstream_names sessions ;;
 		events | describe) _perfstream_names events ;;
 		esac
 		;;

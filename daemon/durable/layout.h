@@ -13,7 +13,7 @@
 	ROW(DURABLE_HEADER, 0, 1)	 /* the list of parts, and the undo log */                           \
 	ROW(DURABLE_KEEPER_TAGS, 1, 3)	 /* no part: what each descriptor that the keeper holds is for */    \
 	ROW(DURABLE_REFUSALS, 2, 1)	 /* no part: the table of sessions that could not start */           \
-	ROW(DURABLE_SESSION, 3, 3)	 /* a session's identity, and where it is in its life */             \
+	ROW(DURABLE_SESSION, 3, 4)	 /* a session's identity, and where it is in its life */             \
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \
 	ROW(DURABLE_SPEC_EXPANDED, 5, 1) /* JSON text */                                                     \
 	ROW(DURABLE_EVENT_DEFS, 6, 5)                                                                        \
@@ -22,10 +22,10 @@
 	ROW(DURABLE_CGROUPS, 9, 1)                                                                           \
 	ROW(DURABLE_MAPS, 10, 1)                                                                             \
 	ROW(DURABLE_KERNEL_FRAMES, 11, 1)                                                                    \
-	ROW(DURABLE_LOSS_LOG, 12, 1)                                                                         \
+	ROW(DURABLE_LOSS_LOG, 12, 2)                                                                         \
 	ROW(DURABLE_ANALYSIS, 13, 2)                                                                         \
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
-	ROW(DURABLE_DRAIN, 15, 1)                                                                            \
+	ROW(DURABLE_DRAIN, 15, 2)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
 	ROW(DURABLE_SYSCALLS, 17, 3) /* also covers the map and the records of the BPF programs */           \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \

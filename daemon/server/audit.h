@@ -8,5 +8,5 @@
 void audit_start_by(const struct registry_entry *entry, const struct peer *peer);
 void audit_start_from(const struct registry_entry *entry, const char *source);
 
-/* `change` is "stopped", "paused" or "resumed". */
+/* `change` is "stopped", "paused", "resumed" or "forgotten". */
 void audit_change(const char *session, const char *change, const struct peer *peer);

@@ -1,5 +1,6 @@
 #include "server/peer.h"
 
+#include "history/histories.h"
 #include "session/session.h"
 
 #include <errno.h>
@@ -46,4 +47,11 @@ bool peer_may_read(const struct peer *peer, const struct session_info *session)
 		if (peer_is_in(peer, session->readers[i]))
 			return true;
 	return peer->controls;
+}
+
+uint64_t peer_first_history_file(const struct peer *peer, const struct history *history)
+{
+	if (!history)
+		return 0;
+	return peer->controls ? 1 : history_first_readable(history, peer->groups, peer->group_count);
 }

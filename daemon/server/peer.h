@@ -3,8 +3,10 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
+struct history;
 struct session_info;
 
 struct peer {
@@ -20,3 +22,6 @@ void peer_release(struct peer *peer);
 
 /* `session` is NULL for a session that has not started, which only those in control can see. */
 bool peer_may_read(const struct peer *peer, const struct session_info *session);
+
+/* The number of the first file of a history that it may read. 0 if it may read none, or `history` is NULL. */
+uint64_t peer_first_history_file(const struct peer *peer, const struct history *history);

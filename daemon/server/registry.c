@@ -5,7 +5,9 @@
 #include "host/keeper_client.h"
 #include "proto/cursor.h"
 #include "proto/json_get.h"
+#include "proto/rpc.h"
 #include "recipes/recipe.h"
+#include "server/history_status.h"
 #include "server/peer.h"
 #include "stream/backlog.h"
 
@@ -24,6 +26,15 @@ bool entry_is_listed(const struct registry_entry *entry)
 {
 	return !entry->replacing && !session_is_stopped(entry->session) &&
 	       session_phase(entry->session) != SESSION_FAILED;
+}
+
+bool entry_is_settled(const struct registry_entry *entry)
+{
+	const struct history_feed *feed = &entry->feed;
+
+	return session_is_settled(entry->session) &&
+	       (!feed->history ||
+		(session_phase(entry->session) == SESSION_ENDED ? feed->done : feed->begun));
 }
 
 struct registry_entry *registry_find(const struct registry *registry, const char *name)
@@ -77,6 +88,9 @@ bool registry_has_reader(const struct registry *registry, const struct peer *pee
 	TAILQ_FOREACH(entry, &registry->entries, link)
 		if (peer_may_read(peer, session_info(entry->session)))
 			return true;
+	for (struct history *history = NULL; (history = histories_next(registry->histories, history));)
+		if (peer_first_history_file(peer, history))
+			return true;
 	return false;
 }
 
@@ -85,7 +99,7 @@ bool registry_is_settled(const struct registry *registry)
 	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &registry->entries, link)
-		if (!session_is_settled(entry->session))
+		if (!entry_is_settled(entry))
 			return false;
 	return true;
 }
@@ -111,7 +125,7 @@ static bool entry_is_finished(const struct registry_entry *entry)
 {
 	enum session_phase phase = session_phase(entry->session);
 
-	return LIST_EMPTY(&entry->watchers) && session_is_settled(entry->session) &&
+	return LIST_EMPTY(&entry->watchers) && entry_is_settled(entry) &&
 	       (phase == SESSION_FAILED || (phase == SESSION_ENDED && session_is_stopped(entry->session) &&
 					    clock_now() >= entry->lingers_until));
 }
@@ -120,6 +134,7 @@ static void entry_free(struct registry_entry *entry, bool release)
 {
 	TAILQ_REMOVE(&entry->registry->entries, entry, link);
 	session_free(entry->session, release);
+	free(entry->feed.source.header);
 	free(entry);
 }
 
@@ -164,7 +179,7 @@ static void watchers_notify(struct registry_entry *entry)
 static bool entry_is_evictable(const struct registry_entry *entry)
 {
 	return !entry->evicted && session_phase(entry->session) == SESSION_ENDED &&
-	       session_is_stopped(entry->session) && session_is_settled(entry->session);
+	       session_is_stopped(entry->session) && entry_is_settled(entry);
 }
 
 uint64_t registry_evictable_memory(const struct registry *registry)
@@ -196,6 +211,40 @@ static bool stopped_evict(struct registry *registry, uint64_t bytes)
 	return freed > 0;
 }
 
+static void feed_changed(void *owner)
+{
+	struct registry_entry *entry = owner;
+
+	if (entry->feed.done)
+		session_note_history_done(entry->session);
+	watchers_notify(entry);
+}
+
+/* Attaches a session that has its name to its history, and tells that of new lines. If memory is short, the
+ * next call tries again. */
+static void entry_feed_history(struct registry_entry *entry)
+{
+	const struct session_info *info = session_info(entry->session);
+	struct history_feed *feed = &entry->feed;
+	struct json_object *header;
+
+	if (!info || entry->replacing || !session_owes_history(entry->session))
+		return;
+	if (!feed->source.header) {
+		header = session_header(entry->session);
+		*feed = (struct history_feed){
+			.source = { info->spec, info->id, (int64_t)info->started_wall, info->restarted,
+				    rpc_line(header), info->backlog, info->events, info->event_count,
+				    info->readers, info->reader_count },
+			.changed = feed_changed,
+			.owner = entry,
+		};
+		json_object_put(header);
+	}
+	if (feed->history || (feed->source.header && histories_attach(entry->registry->histories, feed) == 0))
+		history_feed_advance(feed, session_phase(entry->session) == SESSION_ENDED);
+}
+
 static void entry_changed(void *owner)
 {
 	struct registry_entry *entry = owner;
@@ -214,6 +263,7 @@ static void entry_changed(void *owner)
 
 	if (entry->replacing && session_info(entry->session) && session_is_settled(entry->session))
 		entry_take_name(entry);
+	entry_feed_history(entry);
 	watchers_notify(entry);
 }
 
@@ -287,7 +337,8 @@ struct registry *registry_new(const struct session_host *host)
 	registry->host_changes = host_change_count();
 	registry->ticker = event_new(host->base, -1, EV_PERSIST, registry_tick, registry);
 	registry->reaper = event_new(host->base, -1, 0, registry_reap, registry);
-	if (registry->ticker && registry->reaper)
+	registry->histories = histories_new(host->base, host->jobs, host->state_fd);
+	if (registry->ticker && registry->reaper && registry->histories)
 		return registry;
 	registry_free(registry);
 	return NULL;
@@ -297,6 +348,7 @@ void registry_free(struct registry *registry)
 {
 	if (!registry)
 		return;
+	histories_free(registry->histories);
 	for (struct registry_entry *entry = TAILQ_FIRST(&registry->entries), *next; entry; entry = next) {
 		next = TAILQ_NEXT(entry, link);
 		entry_free(entry, false);
@@ -338,6 +390,7 @@ static int entry_recover(struct registry *registry, struct keeper_item *items, s
 	/* Two sessions have one name if the previous worker died while the newer was replacing the older. */
 	entry->replacing = !session_is_stopped(entry->session) && registry_find(registry, info->spec->name);
 	entry_insert(registry, entry, info->spec->name, info->id);
+	entry_feed_history(entry);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /* The worker's sessions: by name, with their waiters and readers, and the tick that drives them. */
 #pragma once
 
+#include "history/histories.h"
 #include "proto/quantity.h"
 #include "server/refusals.h"
 #include "session/session.h"
@@ -35,6 +36,7 @@ struct registry_entry {
 	bool evicted;	    /* it is stopped, and another needs its memory: subscribers must let go */
 	uint64_t published; /* the seq after its last line when watchers were last notified, or 0 */
 	uint64_t subscribers, subscriber_lost;
+	struct history_feed feed; /* its `history` is NULL until it is attached */
 
 	/* An ephemeral session stops when its last owner goes, or when none has come back by this time. */
 	unsigned int owners;
@@ -50,6 +52,7 @@ struct registry {
 	struct session_host host;
 	TAILQ_HEAD(, registry_entry) entries; /* oldest first */
 	struct refusals *refusals;
+	struct histories *histories;
 	uint32_t last_number;
 	struct event *ticker, *reaper;
 	uint64_t tick_interval, host_looked, host_changes;
@@ -95,6 +98,9 @@ struct registry_entry *registry_find_id(const struct registry *registry, uint64_
 
 /* Whether its name finds it: it is not stopped, has not failed, and is not waiting to replace another. */
 bool entry_is_listed(const struct registry_entry *entry);
+
+/* Its session is settled, and its history has begun or, once the session has ended, is complete. */
+bool entry_is_settled(const struct registry_entry *entry);
 
 bool registry_has_reader(const struct registry *registry, const struct peer *peer);
 size_t registry_count(const struct registry *registry);

@@ -20,6 +20,7 @@ void session_info_fill(struct session *session)
 		.origin = state->origin,
 		.id = state->id,
 		.started = state->started,
+		.started_wall = state->started_wall,
 		.restarted = state->restarted,
 		.client_pid = state->control.client_pid,
 		.readers = state->readers,
@@ -51,6 +52,16 @@ uint64_t session_snapshot_memory(const struct session *session)
 void session_set_file(struct session *session, const char *file)
 {
 	snprintf(session->tracer->state->file, sizeof(session->tracer->state->file), "%s", file);
+}
+
+bool session_owes_history(const struct session *session)
+{
+	return session->tracer->spec->history_bytes && !session->tracer->state->in_history;
+}
+
+void session_note_history_done(struct session *session)
+{
+	session->tracer->state->in_history = true;
 }
 
 /* Warns if a restart would not bring the session back as it is. */

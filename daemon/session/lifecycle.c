@@ -247,6 +247,11 @@ static void trigger_work(void *context)
 	recorder_serve_trigger(((struct session *)context)->tracer);
 }
 
+static void keep_work(void *context)
+{
+	recorder_keep(((struct session *)context)->tracer);
+}
+
 static void snapshot_work(void *context)
 {
 	struct session *session = context;
@@ -398,6 +403,10 @@ static void step_begin(struct session *session, enum life_step step, const struc
 		break;
 	case STEP_CLOSE:
 		session_begin_job(session, close_work, NULL);
+		break;
+	case STEP_KEEP:
+		session->wishes.keep = false;
+		session_begin_job(session, keep_work, NULL);
 		break;
 	case STEP_SNAPSHOT:
 		session_begin_job(session, snapshot_work, snapshot_finish);

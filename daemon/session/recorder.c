@@ -435,3 +435,26 @@ void recorder_serve_trigger(struct tracer *tracer)
 	memmove(control->triggers, control->triggers + 1, --control->trigger_count * sizeof(trigger));
 	drain_commit(tracer->drain);
 }
+
+void recorder_keep(struct tracer *tracer)
+{
+	struct pending_trigger trigger = { "shutdown", clock_now(), 0, UINT64_MAX,
+					   clock_read(CLOCK_REALTIME) };
+	struct snapshot_draft draft = { 0 };
+	struct reading *reading = NULL;
+	struct snapshot_id id;
+	int result;
+
+	if (tracer->state->origin == ORIGIN_EPHEMERAL)
+		return;
+	result = reading_open(tracer, &trigger, &reading);
+	if (result == 0)
+		result = reading_store_what_fits(reading, &draft, &id);
+	if (result == 0)
+		log_session(LOG_INFO, tracer->spec->name, "the recorder is stored as the snapshot %s",
+			    id.text);
+	else
+		log_session(LOG_ERR, tracer->spec->name, "cannot store the recorder's last snapshot: %s",
+			    strerror(-result));
+	recorder_close(reading);
+}

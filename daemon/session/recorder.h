@@ -18,6 +18,10 @@ void recorder_close(struct reading *reading);
 /* Stores the snapshot of the oldest trigger that waits for one, announces it, and commits. */
 void recorder_serve_trigger(struct tracer *tracer);
 
+/* Stores all that the rings of a recorder that has ended hold, as a snapshot of the trigger "shutdown". An
+ * ephemeral session stores none. */
+void recorder_keep(struct tracer *tracer);
+
 /* Puts the next piece of whole lines in place of the last one, in the file `*fd`, which stays the
  * reading's. The first call copies what the rings hold now into `*reading`, which outlives the session's
  * events, but not its tracer. `*last` says whether the snapshot is complete. */

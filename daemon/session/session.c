@@ -248,6 +248,7 @@ void session_stop(struct session *session)
 
 void session_shut_down(struct session *session)
 {
+	session->wishes.keep = session->host->state_fd >= 0;
 	session_end(session, "shutdown");
 }
 

@@ -25,7 +25,7 @@ struct session_info {
 	const char *given; /* the spec as the user wrote it, as JSON text */
 	const char *file;  /* in sessions.d, or empty; see `session_set_file` */
 	enum session_origin origin;
-	uint64_t id, started;
+	uint64_t id, started, started_wall;
 	bool restarted;
 	pid_t client_pid;     /* an ephemeral session's owner when this worker got it, or 0 */
 	const gid_t *readers; /* the groups that may read it */
@@ -82,6 +82,10 @@ uint64_t session_snapshot_memory(const struct session *session);
 /* Its session file was renamed. */
 void session_set_file(struct session *session, const char *file);
 
+/* Whether its history still needs its lines. Once it does not, a later worker knows that too. */
+bool session_owes_history(const struct session *session);
+void session_note_history_done(struct session *session);
+
 /* The result of `session.status`, and the `session` line that begins its stream. The caller owns them.
  * `warning`, unless NULL, joins the session's own warnings. */
 struct json_object *session_status(const struct session *session, uint64_t subscribers, const char *warning);
@@ -101,7 +105,8 @@ void session_set_paused(struct session *session, bool paused);
 /* Drains it, ends its stream and marks it as stopped. */
 void session_stop(struct session *session);
 
-/* Drains it because the daemon ends. A session that is saved gets no `end` line, since it has not ended. */
+/* Drains it because the daemon ends. A session that is saved gets no `end` line, since it has not ended.
+ * A recorder stores a snapshot. */
 void session_shut_down(struct session *session);
 
 /* Whether everything that happened up to `time` is published. If not, it reads its rings soon, and one read

@@ -15,8 +15,10 @@ static enum life_step own_step(enum life_state state, const struct life_wishes *
 
 	if (state == LIFE_OPENING || state == LIFE_FAILED)
 		return STEP_NONE;
+	if (state == LIFE_ENDED && !facts->events_open)
+		return STEP_NONE;
 	if (state == LIFE_ENDED)
-		return wishes->stopped && facts->events_open ? STEP_CLOSE : STEP_NONE;
+		return wishes->stopped ? STEP_CLOSE : wishes->keep ? STEP_KEEP : STEP_NONE;
 	/* The previous worker wrote the last line, and died before it had closed the events. */
 	if (facts->stream_ended)
 		return STEP_END;

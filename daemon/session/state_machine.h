@@ -36,6 +36,7 @@ enum life_step {
 	STEP_END,      /* write the last lines, and close the events unless it is a recorder */
 	STEP_CLOSE,    /* close a recorder's events */
 	STEP_SNAPSHOT, /* make one piece of a snapshot for a client */
+	STEP_KEEP,     /* store a recorder's snapshot, since its rings go with the daemon */
 };
 
 /* What clients, timers and the kernel have asked for. */
@@ -43,6 +44,7 @@ struct life_wishes {
 	bool paused, stopped;
 	const char *ending; /* the reason for the `end` line, or NULL */
 	bool attach, pass;
+	bool keep; /* see STEP_KEEP */
 };
 
 struct life_facts {

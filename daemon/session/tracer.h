@@ -53,10 +53,12 @@ struct tracer_control {
 	uint32_t trigger_count;
 };
 
-/* The start of a session's durable memory. Only `control` changes once `ready` is set. */
+/* The start of a session's durable memory. Once `ready` is set, only `control`, `file` and `in_history`
+ * change. */
 struct tracer_state {
 	bool ready, restarted;
-	bool wide; /* see `cgroup_watch_is_wide` */
+	bool in_history; /* its history needs nothing more of it */
+	bool wide;	 /* see `cgroup_watch_is_wide` */
 	enum session_origin origin;
 	char file[NAME_MAX + 1]; /* in sessions.d, for a session from there */
 	uint64_t id;

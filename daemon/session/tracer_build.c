@@ -8,6 +8,7 @@
 #include "catalog/kernel_filter.h"
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
+#include "history/writer.h"
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
 #include "host/btf.h"
@@ -229,6 +230,8 @@ uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *s
 
 	if (analysis)
 		bytes += analysis_memory_size(analysis) - analysis_durable_size(analysis);
+	if (tracer->spec->history_bytes)
+		bytes += HISTORY_WRITER_BYTES;
 	if (cpu_set_count(cpus))
 		bytes += tracer->needs.cost.kernel;
 	per_cpu += tracer->needs.cost.locked_per_cpu;

@@ -86,6 +86,10 @@ static int tracer_prepare(struct tracer *tracer, struct tracer_state *state, uns
 			error, ERROR_UNSUPPORTED,
 			"triggers keep their snapshots in the state directory, and this daemon has none; "
 			"use the service, or start perfstreamd with --state-dir");
+	if (spec->history_bytes && tracer->host->state_fd < 0)
+		return error_set(error, ERROR_UNSUPPORTED,
+				 "a history lies in the state directory, and this daemon has none; "
+				 "use the service, or start perfstreamd with --state-dir");
 	state->event_count = (uint32_t)tracer->event_count;
 	return ring_sizes_choose(tracer, shrink, state, error);
 }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -298,6 +299,22 @@ void backlog_range(struct backlog *backlog, uint64_t *first, uint64_t *end)
 	backlog_unlock(backlog);
 }
 
+uint64_t backlog_bytes_from(struct backlog *backlog, uint64_t seq)
+{
+	uint64_t bytes = 0;
+
+	backlog_lock(backlog);
+	if (seq < backlog->published)
+		bytes = seq < backlog->first ? UINT64_MAX : bytes_between(backlog, seq, backlog->published);
+	backlog_unlock(backlog);
+	return bytes;
+}
+
+uint64_t backlog_size(const struct backlog *backlog)
+{
+	return backlog->size;
+}
+
 static uint64_t runs_oldest(const struct backlog *backlog)
 {
 	return backlog->runs - MIN(backlog->runs, RUNS_MAX);
@@ -450,4 +467,20 @@ struct iovec backlog_consume(struct backlog *backlog, struct backlog_cursor *cur
 	if (seq != cursor->seq)
 		*cursor = (struct backlog_cursor){ seq, line_at(backlog, seq)->accounted };
 	return rest;
+}
+
+size_t backlog_copy(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t bytes, char *text,
+		    struct backlog_line *lines, size_t max)
+{
+	uint64_t from = cursor->seq, to = MIN(backlog->published, from + max);
+
+	if (from >= to)
+		return 0;
+	to = line_after_bytes(backlog, from, to, bytes);
+	memcpy(text, backlog->data + line_at(backlog, from)->offset, bytes_between(backlog, from, to));
+	for (uint64_t seq = from; seq < to; seq++)
+		*lines++ = (struct backlog_line){ (uint32_t)bytes_between(backlog, seq, seq + 1),
+						  line_at(backlog, seq)->tag };
+	*cursor = (struct backlog_cursor){ to, line_at(backlog, to)->accounted };
+	return to - from;
 }

@@ -47,6 +47,11 @@ void backlog_publish(struct backlog *backlog);
 /* The published lines that are still held are those from `*first` up to, but not including, `*end`. */
 void backlog_range(struct backlog *backlog, uint64_t *first, uint64_t *end);
 
+/* The size of the published lines from `seq` on, or UINT64_MAX if some are gone; and the most that it holds.
+ */
+uint64_t backlog_bytes_from(struct backlog *backlog, uint64_t seq);
+uint64_t backlog_size(const struct backlog *backlog);
+
 struct backlog_cursor {
 	uint64_t seq;	    /* of the next line to read */
 	uint64_t accounted; /* the weight of all lines before it, or LOST_UNKNOWN */
@@ -94,3 +99,13 @@ void backlog_peek(struct backlog *backlog, const struct backlog_cursor *cursor, 
  * line, and the result is the rest of it, which the caller copies before it unlocks. */
 struct iovec backlog_consume(struct backlog *backlog, struct backlog_cursor *cursor,
 			     const struct backlog_read *read, size_t bytes);
+
+struct backlog_line {
+	uint32_t size;
+	uint16_t tag;
+};
+
+/* Copies lines from a cursor that has caught up, and moves it past them. It stops at `max` lines, or after
+ * the line that reaches `bytes`. Returns how many it copied. */
+size_t backlog_copy(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t bytes, char *text,
+		    struct backlog_line *lines, size_t max);

@@ -131,7 +131,7 @@ static void launch_changed(struct watcher *watcher, struct registry_entry *entry
 	if (session_info(entry->session))
 		refusals_note_start(entry->registry->refusals, entry->name,
 				    launch->file ? ORIGIN_FILE : ORIGIN_API);
-	if (!session_is_settled(entry->session))
+	if (!entry_is_settled(entry))
 		return;
 	if (session_phase(entry->session) == SESSION_FAILED)
 		launch_failed(launch, entry->name, session_failure(entry->session));

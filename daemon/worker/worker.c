@@ -99,7 +99,8 @@ static void on_progress(evutil_socket_t fd, short what, void *context)
 	bool settled = registry_is_settled(worker->methods.registry), late = clock_now() >= worker->deadline;
 
 	(void)fd, (void)what;
-	if (worker->phase == WORKER_STARTING && !autostart_is_pending(worker->autostart)) {
+	if (worker->phase == WORKER_STARTING && !autostart_is_pending(worker->autostart) &&
+	    histories_are_settled(worker->methods.registry->histories)) {
 		worker->phase = WORKER_SERVING;
 		event_del(worker->progress);
 		connections_accept(connections, true);
@@ -162,7 +163,8 @@ static void metrics_look(void *context, struct metrics_view *view)
 				       budget_used(&worker->budget).memory,
 				       worker->budget.limit.memory,
 				       worker->viewed,
-				       .failed = worker->failed };
+				       .failed = worker->failed,
+				       .histories = worker->methods.registry->histories };
 	for (struct refusal *refusal = NULL;
 	     (refusal = refusals_next(worker->methods.registry->refusals, refusal));)
 		worker->failed[view->failed_count++] = refusal->name;

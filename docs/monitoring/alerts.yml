@@ -24,6 +24,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Session {{ $labels.session }} on {{ $labels.instance }} failed to start; perfstream status says why"
+      - alert: PerfstreamHistoryFailing
+        expr: perfstream_history_failing > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The history of {{ $labels.session }} on {{ $labels.instance }} cannot be written; perfstream status says why"
       - alert: PerfstreamLosingSamples
         expr: sum by (instance, session, where) (rate(perfstream_session_lost_samples_total[5m])) > 0
         for: 10m

@@ -38,6 +38,8 @@ static void sessions_print(FILE *out, struct json_object *result)
 		{ "LOST", "lost", CELL_NUMBER },
 		{ "UNCOUNTED", "uncounted", CELL_NUMBER },
 		{ "SUBSCRIBERS", "subscribers", CELL_NUMBER },
+		{ "HISTORY", "history.bytes", CELL_SIZE },
+		{ "SINCE", "history.since", CELL_TIME },
 		{ "TARGET", "target" },
 		{ "EVENTS", "events", CELL_BRIEF },
 		{ NULL },
@@ -56,7 +58,7 @@ const struct command command_sessions = {
 	.name = "sessions",
 	.synopsis = "",
 	.summary = "list the sessions",
-	.help = "Lists the sessions that you may read.\n\n"
+	.help = "Lists the sessions that you may read, and the histories of stopped ones.\n\n"
 		"Example:\n"
 		"  perfstream sessions | jq -r 'select(.lost > 0) | .name'\n",
 	.option_groups = OPTIONS_OUTPUT,

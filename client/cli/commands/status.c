@@ -39,6 +39,12 @@ static void session_print(FILE *out, struct json_object *info)
 		{ "backlog", "backlog", CELL_SIZE },
 		{ "oldest line", "first_seq" },
 		{ "newest line", "last_seq" },
+		{ "history", "history.bytes", CELL_SIZE },
+		{ "history limit", "history.limit", CELL_SIZE },
+		{ "history age", "history.age", CELL_SECONDS },
+		{ "history since", "history.since", CELL_TIME },
+		{ "history until", "history.until", CELL_TIME },
+		{ "history lost", "history.lost" },
 		{ NULL },
 	};
 

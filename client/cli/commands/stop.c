@@ -9,7 +9,8 @@ const struct command command_stop = {
 	.name = "stop",
 	.synopsis = "NAME",
 	.summary = "drain and remove a session",
-	.help = "Drains the session's rings, ends every subscriber's stream and removes it.\n\n"
+	.help = "Drains the session's rings, ends every subscriber's stream and removes it.\n"
+		"Its history stays until perfstream forget.\n\n"
 		"Example:\n"
 		"  perfstream stop web\n",
 	.option_groups = OPTIONS_OUTPUT,

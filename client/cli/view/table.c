@@ -6,6 +6,7 @@
 
 #include <string.h>
 #include <sys/param.h>
+#include <time.h>
 
 #define COLUMNS_MAX 16
 #define GUTTER 2
@@ -26,11 +27,26 @@ static size_t scalar_print(FILE *out, struct json_object *value, size_t max_colu
 	return value ? string_print(out, json_object_get_string(value), max_columns) : 0;
 }
 
+static size_t time_print(FILE *out, struct json_object *value, size_t max_columns)
+{
+	struct tm parts = { 0 };
+	char text[64];
+	time_t seconds;
+
+	if (!strptime(json_object_get_string(value), "%Y-%m-%dT%H:%M:%S", &parts))
+		return scalar_print(out, value, max_columns);
+	seconds = timegm(&parts);
+	strftime(text, sizeof(text), "%Y-%m-%d %H:%M:%S", localtime_r(&seconds, &parts));
+	return string_print(out, text, max_columns);
+}
+
 size_t cell_print(FILE *out, struct json_object *value, enum cell_format format, size_t max_columns)
 {
 	size_t count = array_length(value), used = 0;
 	char more[48] = "";
 
+	if (value && format == CELL_TIME)
+		return time_print(out, value, max_columns);
 	if (value && format == CELL_SIZE)
 		return string_print(out, size_text(json_object_get_uint64(value)).text, max_columns);
 	if (value && format == CELL_SECONDS)

@@ -12,6 +12,7 @@ enum cell_format {
 	CELL_NUMBER, /* aligned to the right */
 	CELL_SIZE,
 	CELL_SECONDS,
+	CELL_TIME, /* RFC 3339 in UTC, shown as local time */
 };
 
 /* A list of columns ends with a NULL title. A key may name a member's member: "memory.used". */

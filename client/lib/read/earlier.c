@@ -19,7 +19,7 @@ enum loss_kind loss_kind_of_text(struct text where)
 
 bool earlier_add_total(struct earlier *earlier, enum loss_kind kind, int64_t count, bool uncounted)
 {
-	if (kind == LOSS_NONE || kind == LOSS_SUBSCRIBER)
+	if (kind == LOSS_NONE || kind >= LOSS_SUBSCRIBER)
 		return false;
 	earlier->unplaced[kind].samples += (uint64_t)MAX(count, 0);
 	earlier->unplaced[kind].uncounted |= uncounted || count < 0;
@@ -30,7 +30,7 @@ bool earlier_add_total(struct earlier *earlier, enum loss_kind kind, int64_t cou
 
 void earlier_add_numbered(struct earlier *earlier, enum loss_kind kind, int64_t count, uint64_t seq)
 {
-	if (kind == LOSS_SUBSCRIBER) /* it has no totals */
+	if (kind >= LOSS_SUBSCRIBER) /* these have no totals */
 		kind = LOSS_NONE;
 	memory_reserve(earlier->losses, earlier->capacity, earlier->count + 1);
 	earlier->losses[earlier->count++] = (struct numbered_loss){ seq, count, kind };

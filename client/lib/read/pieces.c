@@ -15,6 +15,7 @@ struct miss {
 	uint64_t first, last;
 	int64_t count;
 	bool uncounted; /* they told of gaps that `count` cannot include */
+	enum loss_kind kind;
 };
 
 /* What a `session` line says. */
@@ -202,9 +203,9 @@ static bool pieces_take_lost(struct pieces *pieces, const struct line *line, boo
 	int64_t first = line_integer(line, "from_seq", 0), last = line_integer(line, "to_seq", 0);
 	bool uncounted = line_flag(line, "uncounted");
 
-	if (!line->seq && first > 0 && last >= first && kind == LOSS_SUBSCRIBER)
-		return stream_take_miss(stream,
-					(struct miss){ (uint64_t)first, (uint64_t)last, count, uncounted });
+	if (!line->seq && first > 0 && last >= first && kind >= LOSS_SUBSCRIBER)
+		return stream_take_miss(
+			stream, (struct miss){ (uint64_t)first, (uint64_t)last, count, uncounted, kind });
 	/* Each reader adds this line to the start of a session that has replaced another. */
 	if (!line->seq && stream->label && kind == LOSS_RESTART) {
 		shared |= stream->restart_told;
@@ -316,9 +317,9 @@ static void stream_settle_losses(struct stream *stream, struct loss *loss)
 
 		if (!absent)
 			continue;
-		loss_add(loss, text_of(loss_kind_names[LOSS_SUBSCRIBER]), count);
+		loss_add(loss, text_of(loss_kind_names[miss->kind]), count);
 		if (miss->uncounted && count >= 0)
-			loss_add(loss, text_of(loss_kind_names[LOSS_SUBSCRIBER]), -1);
+			loss_add(loss, text_of(loss_kind_names[miss->kind]), -1);
 		stream->lost_by_lines += count < 0 ? 0 : (uint64_t)count;
 	}
 	if (stream->lost_by_end > stream->lost_by_lines)

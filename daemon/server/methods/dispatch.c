@@ -28,6 +28,7 @@ static const struct method {
 	{ "session.snapshot", method_snapshot, true, KEYS("name") },
 	{ "snapshot.list", method_snapshot_list, true, KEYS("name") },
 	{ "snapshot.fetch", method_snapshot_fetch, true, KEYS("snapshot") },
+	{ "history.forget", method_forget, false, KEYS("name") },
 	{ "daemon.status", method_daemon_status, true, KEYS(NULL) },
 	{ "event.list", method_event_list, false, KEYS("glob") },
 	{ "event.describe", method_event_describe, false, KEYS("name", "args") },

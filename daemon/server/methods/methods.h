@@ -16,6 +16,9 @@ void method_resume(struct call *call);
 void method_status(struct call *call);
 void method_list(struct call *call);
 
+/* forget.c */
+void method_forget(struct call *call);
+
 /* subscribe.c */
 void method_subscribe(struct call *call);
 

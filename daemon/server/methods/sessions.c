@@ -4,17 +4,18 @@
 #include "proto/cursor.h"
 #include "proto/json_get.h"
 #include "server/audit.h"
+#include "server/history_status.h"
 #include "server/methods/rehearsal.h"
 #include "session/state_file.h"
 
 static bool is_settled(struct call *call, struct registry_entry *entry)
 {
 	(void)call;
-	return session_is_settled(entry->session);
+	return entry_is_settled(entry);
 }
 
 /* Only clients in control are told what is wrong with a session file, here as in `config_errors`. */
-static struct json_object *status_describe(const struct call *call, const struct registry_entry *entry)
+static struct json_object *session_describe(const struct call *call, const struct registry_entry *entry)
 {
 	const struct refusal *refusal = refusals_find(entry->registry->refusals, entry->name);
 	struct error warning;
@@ -23,6 +24,37 @@ static struct json_object *status_describe(const struct call *call, const struct
 		return entry_describe(entry, NULL);
 	error_set(&warning, ERROR_STATE, "it does not run as its file is written: %s", refusal->reason);
 	return entry_describe(entry, warning.message);
+}
+
+static struct history *history_readable(const struct call *call, const char *name)
+{
+	struct history *history = histories_find(call->methods->registry->histories, name);
+
+	return peer_first_history_file(call->peer, history) ? history : NULL;
+}
+
+static struct json_object *with_history(const struct call *call, struct json_object *status)
+{
+	const struct history *history = history_readable(call, member_string(status, "name"));
+
+	if (history)
+		history_status_add(history, status);
+	return status;
+}
+
+static struct json_object *status_describe(const struct call *call, const struct registry_entry *entry)
+{
+	return with_history(call, session_describe(call, entry));
+}
+
+/* The history of that name, if the caller may read it and is shown no session that it belongs to. */
+static struct history *history_left(const struct call *call, const char *name)
+{
+	const struct registry_entry *entry = registry_find(call->methods->registry, name);
+
+	return (entry && call_may_list(call, entry)) || call_find_failed(call, name)
+		       ? NULL
+		       : history_readable(call, name);
 }
 
 static void reply_status(struct call *call, struct registry_entry *entry)
@@ -141,10 +173,14 @@ void method_resume(struct call *call)
 
 void method_status(struct call *call)
 {
-	const struct refusal *failed = call_find_failed(call, member_string(call->params.object, "name"));
+	const char *name = member_string(call->params.object, "name");
+	const struct refusal *failed = call_find_failed(call, name);
+	const struct history *history = history_left(call, name);
 
 	if (failed)
-		call_reply(call, refusal_describe(failed));
+		call_reply(call, with_history(call, refusal_describe(failed)));
+	else if (history)
+		call_reply(call, history_status_alone(history));
 	else
 		call_with_session(call, call_session_is_current, reply_status);
 }
@@ -160,7 +196,11 @@ void method_list(struct call *call)
 	for (struct refusal *refusal = NULL;
 	     (refusal = refusals_next(call->methods->registry->refusals, refusal));)
 		if (call_find_failed(call, refusal->name))
-			json_object_array_add(sessions, refusal_describe(refusal));
+			json_object_array_add(sessions, with_history(call, refusal_describe(refusal)));
+	for (struct history *history = NULL;
+	     (history = histories_next(call->methods->registry->histories, history));)
+		if (history_left(call, history_name(history)))
+			json_object_array_add(sessions, history_status_alone(history));
 	json_object_object_add(result, "sessions", sessions);
 	call_reply(call, result);
 }

@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "analyze/metric.h"
+#include "history/histories.h"
 #include "proto/array.h"
 #include "proto/quantity.h"
 #include "proto/spec.h"
@@ -92,6 +93,42 @@ static void failed_write(const struct metrics_view *view, struct evbuffer *out)
 	for (size_t i = 0; i < view->failed_count; i++) {
 		label_append(label, "session", view->failed[i]);
 		evbuffer_add_printf(out, "%s{%s} 1\n", name, label);
+	}
+}
+
+static void histories_write(const struct histories *histories, struct evbuffer *out)
+{
+	static const struct {
+		const char *name, *type, *help;
+	} rows[] = {
+		{ "perfstream_history_bytes", "gauge", "The size of the history's files." },
+		{ "perfstream_history_limit_bytes", "gauge", "The most that the history may keep." },
+		{ "perfstream_history_oldest_timestamp_seconds", "gauge",
+		  "How far back the history reaches." },
+		{ "perfstream_history_failing", "gauge", "Whether the history cannot be written." },
+		{ "perfstream_history_short_of_room", "gauge",
+		  "Whether the history gives up files early, because the disk is nearly full." },
+		{ "perfstream_history_lost_samples_total", "counter",
+		  "Samples that the history missed. Subscribers and metrics are not affected." },
+	};
+
+	for (size_t row = 0; row < ARRAY_LENGTH(rows) && histories && histories_next(histories, NULL);
+	     row++) {
+		family_write(out, rows[row].name, rows[row].type, rows[row].help);
+		for (struct history *history = NULL; (history = histories_next(histories, history));) {
+			struct history_status status = history_status(history);
+			const uint64_t values[ARRAY_LENGTH(rows)] = { status.extent.bytes,
+								      status.limit,
+								      (uint64_t)status.extent.earliest /
+									      NS_PER_SECOND,
+								      status.error != 0,
+								      status.short_of_room && status.fed,
+								      status.lost };
+			char label[2 * SPEC_NAME_MAX + 16];
+
+			label_append(label, "session", history_name(history));
+			evbuffer_add_printf(out, "%s{%s} %" PRIu64 "\n", rows[row].name, label, values[row]);
+		}
 	}
 }
 
@@ -338,6 +375,7 @@ int metrics_text_write(const struct metrics_view *view, struct metrics_cursor *c
 	if (!cursor->begun) {
 		daemon_write(view, out);
 		failed_write(view, out);
+		histories_write(view->histories, out);
 		sessions_write(view, out);
 		cursor->begun = true;
 	}

@@ -6,6 +6,7 @@
 
 struct analysis;
 struct evbuffer;
+struct histories;
 
 struct metrics_session {
 	const char *name;
@@ -22,6 +23,7 @@ struct metrics_view {
 	size_t session_count;
 	const char **failed; /* the names of the sessions that could not start */
 	size_t failed_count;
+	const struct histories *histories; /* or NULL */
 };
 
 /* Where the next piece begins; zero for the first. Series go by metric name, session name and index. */

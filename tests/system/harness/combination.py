@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .cgroup import Cgroup
 from .environment import WORKLOAD, wait_until
+from .history import history_lines
 from .lines import numbers, of_type, samples
 from .metrics import total
 from .process import is_alive
@@ -54,6 +55,7 @@ class Combination:
         self.event = EVENTS[seed // (len(KINDS) * len(TARGETS)) % len(EVENTS)]
         self.stacks = {} if self.kind == "count" else chance.choice(STACKS)
         self.rounds = [(chance.choice(TROUBLES), chance.choice(ACTIVITIES)) for _ in range(4)]
+        self.history = {"history": "8M"} if chance.random() < 0.5 and shutil.which("zstd") else {}
         self.comm = "workload"
         self.lane = self.next_call = 0
         self.due = {}  # the name of the task that made each call which the session must account for
@@ -61,7 +63,7 @@ class Combination:
 
     def __str__(self):
         return (f"{self.name}: {self.kind} of {self.event} on a {self.target}, stacks {self.stacks}, "
-                f"rounds {self.rounds}")
+                f"rounds {self.rounds}, history {self.history}")
 
     def run(self):
         self.start()
@@ -72,12 +74,14 @@ class Combination:
         lines = self.read()
         self.check_gaps(lines)
         self.check_calls(lines)
+        if self.history:
+            self.check_history(lines)
         return len(self.due)
 
     def start(self):
         cgroup = self.target == "cgroup" and Cgroup(self.sandbox)
         self.workload = workload = Workload(self.sandbox, wrapper=cgroup.wrapper if cgroup else ())
-        spec = spec_of(self.kind, self.event) | self.stacks
+        spec = spec_of(self.kind, self.event) | self.stacks | self.history
         if self.target == "command":
             self.daemon.start(self.name, workload, on_exec=True, **spec)
             workload.run(f"exec={WORKLOAD} serve")
@@ -166,6 +170,12 @@ class Combination:
         lines = self.daemon.stream("session.snapshot", name=self.name).finish()
         self.daemon.stop(self.name)
         return lines
+
+    def check_history(self, lines):
+        """A recorder's lines are those of its snapshot, which is no part of its stream."""
+        stored = [line for line in history_lines(self.daemon, self.name) if line["type"] != "session"]
+        assert stored[-1]["type"] == "end" and (self.kind == "recorder" or stored == lines[1:])
+        self.daemon.call("history.forget", name=self.name)
 
     def check_gaps(self, lines):
         """A gap of unknown size has a cause that this file made, and each such cause has its line."""
