@@ -25,7 +25,10 @@ class Subscribers:
 
 
 def daemon_cpu(daemon):
-    return cpu_seconds(daemon.pid) + cpu_seconds(daemon.worker_pid)
+    """With the worker's children that have ended, which read DWARF."""
+    with open(f"/proc/{daemon.worker_pid}/stat") as file:
+        children = sum(map(int, file.read().rpartition(")")[2].split()[13:15])) / os.sysconf("SC_CLK_TCK")
+    return cpu_seconds(daemon.pid) + cpu_seconds(daemon.worker_pid) + children
 
 
 def usage_at_exit(process):
