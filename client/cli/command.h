@@ -21,9 +21,9 @@ struct command {
 };
 
 extern const struct command command_bridge, command_describe, command_doctor, command_events, command_export,
-	command_follow, command_forget, command_forward, command_pause, command_recipes, command_replay,
-	command_resume, command_sessions, command_snapshot, command_start, command_stat, command_status,
-	command_stop, command_top, command_trace;
+	command_follow, command_forget, command_forward, command_pause, command_query, command_recipes,
+	command_replay, command_resume, command_sessions, command_snapshot, command_start, command_stat,
+	command_status, command_stop, command_top, command_trace;
 
 /* An object with one string in it, or an empty one if `value` is NULL. */
 struct json_object *command_params(const char *key, const char *value);

@@ -5,6 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A query's options have ids of their own, because the client looks at them too. */
+static bool option_is_passed_on(const struct options *options, const struct option_entry *entry)
+{
+	return entry->id == OPTION_PASSED_ON ||
+	       (options->groups & OPTIONS_QUERY && entry->groups & (OPTIONS_QUERY | OPTIONS_QUESTION));
+}
+
 int exec_helper(const struct options *options, const char *name, bool with_endpoint, const char *extra)
 {
 	const char **words = calloc(2 * options->use_count + options->argument_count + 8, sizeof(*words));
@@ -26,7 +33,7 @@ int exec_helper(const struct options *options, const char *name, bool with_endpo
 			words[count++] = options->endpoint.host;
 		}
 		for (size_t i = 0; i < options->use_count; i++) {
-			if (options->uses[i].entry->id != OPTION_PASSED_ON)
+			if (!option_is_passed_on(options, options->uses[i].entry))
 				continue;
 			names[i] = option_name(options->uses[i].entry);
 			words[count++] = names[i].text;

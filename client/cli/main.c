@@ -8,13 +8,17 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-	&command_trace,	   &command_stat,     &command_top,
-	&command_start,	   &command_stop,     &command_forget,
-	&command_pause,	   &command_resume,   &command_follow,
-	&command_snapshot, &command_forward,  &command_replay,
-	&command_export,   &command_sessions, &command_status,
-	&command_events,   &command_describe, &command_recipes,
-	&command_doctor,   &command_bridge,   NULL,
+	&command_trace,	   &command_stat,
+	&command_top,	   &command_start,
+	&command_stop,	   &command_forget,
+	&command_pause,	   &command_resume,
+	&command_follow,   &command_query,
+	&command_snapshot, &command_forward,
+	&command_replay,   &command_export,
+	&command_sessions, &command_status,
+	&command_events,   &command_describe,
+	&command_recipes,  &command_doctor,
+	&command_bridge,   NULL,
 };
 
 static void overview_print(FILE *out)

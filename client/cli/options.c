@@ -66,6 +66,11 @@ static const struct option_entry table[] = {
 	{ OPTIONS_REPLAY, OPTION_PASSED_ON, 'e', "event", "GLOB", NULL, "only these events; repeatable" },
 	{ OPTIONS_REPLAY, OPTION_PASSED_ON, 0, "records", "LIST|all", NULL, "further records, such as comm,fork,exit" },
 
+	{ OPTIONS_QUERY, OPTION_FILE, 0, "file", NULL, NULL, "the arguments are files or a history's folder" },
+	{ OPTIONS_QUERY, OPTION_PASSED_ON, 0, "since", "TIME", NULL, "from then on: -10m, 02:00, yesterday" },
+	{ OPTIONS_QUERY, OPTION_PASSED_ON, 0, "until", "TIME", NULL, "up to then" },
+	{ OPTIONS_QUERY, OPTION_PASSED_ON, 'e', "event", "GLOB", NULL, "only these events; repeatable" },
+	{ OPTIONS_QUERY, OPTION_PASSED_ON, 0, "progress", "idle|always", NULL, NULL },
 	{ OPTIONS_QUESTION, OPTION_WHERE, 0, "where", "CONDITION", NULL, "only such lines: 'ret == ENOENT'" },
 	{ OPTIONS_QUESTION, OPTION_BY, 0, "by", "VALUE,...", NULL, "count the lines by these values" },
 	{ OPTIONS_QUESTION, OPTION_SUM, 0, "sum", "VALUE", NULL, "add up this value" },
@@ -232,7 +237,7 @@ void options_print_help(FILE *out, unsigned groups)
 		bool both = entry->letter && entry->name;
 		char form[96];
 
-		if (!(entry->groups & groups))
+		if (!(entry->groups & groups) || !entry->help)
 			continue;
 		snprintf(form, sizeof(form), "%s%s%s%s %s", entry->letter ? "" : "    ",
 			 option_name(entry).text, both ? ", --" : "", both ? entry->name : "",

@@ -21,6 +21,7 @@ enum option_group {
 	OPTIONS_WAITING = 1 << 11, /* for how long that command is traced */
 	OPTIONS_ARGS = 1 << 12,	   /* --args alone, for `describe` */
 	OPTIONS_QUESTION = 1 << 16,
+	OPTIONS_QUERY = 1 << 17,
 };
 
 enum option_id {
@@ -53,6 +54,7 @@ enum option_id {
 	OPTION_LIST,
 	OPTION_FETCH,
 	OPTION_VIEW,
+	OPTION_FILE,
 	OPTION_WHERE,
 	OPTION_BY,
 	OPTION_SUM,
@@ -69,7 +71,7 @@ struct option_entry {
 	const char *name;     /* or NULL */
 	const char *argument; /* its name in the help, or NULL if it takes none */
 	const char *key;      /* of the spec */
-	const char *help;
+	const char *help;     /* NULL for one that only perfstream itself uses */
 };
 
 struct option_use {

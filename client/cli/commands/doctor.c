@@ -254,8 +254,8 @@ static void features_check(struct findings *findings)
 
 static void programs_check(struct findings *findings, bool daemon_needed)
 {
-	static const char *const names[] = { "perfstreamd", "perfstream-worker", "perfstream-replay",
-					     "perfstream-export", "perfstream-forward" };
+	static const char *const names[] = { "perfstreamd",	  "perfstream-worker", "perfstream-replay",
+					     "perfstream-export", "perfstream-query",  "perfstream-forward" };
 	char path[PATH_MAX];
 	struct error error;
 	bool all = true;
