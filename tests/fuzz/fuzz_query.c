@@ -1,4 +1,5 @@
 /* Holds the picker against the scanner on each line, and runs the input through a query. */
+#include "client/lib/read/byte_masks.h"
 #include "client/query/scan.h"
 #include "proto/array.h"
 
@@ -28,6 +29,24 @@ static const struct token *member_find(const struct token *root, const char *out
 			token_for_each(inner, member) found = text_is(inner->key, key) ? inner : found;
 	}
 	return found && found->type != TOKEN_NULL ? found : NULL;
+}
+
+/* The picker uses only one of the two on any one CPU. */
+static void compare_masks(const uint8_t *data, size_t size)
+{
+#ifdef WIDE_VECTORS
+	for (size_t at = 0; at + MASK_BYTES <= size && __builtin_cpu_supports("avx2"); at += MASK_BYTES) {
+		struct byte_masks narrow = byte_masks_of((const char *)data + at),
+				  wide = byte_masks_of_wide((const char *)data + at);
+
+		if (narrow.quotes != wide.quotes || narrow.unusual != wide.unusual ||
+		    (narrow.marks ^ wide.marks) & ~wide.unusual)
+			abort();
+	}
+#else
+	(void)data;
+	(void)size;
+#endif
 }
 
 static void compare_lines(const uint8_t *data, size_t size)
@@ -111,6 +130,7 @@ static void run_query(const uint8_t *data, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+	compare_masks(data, size);
 	compare_lines(data, size);
 	run_query(data, size);
 	return 0;

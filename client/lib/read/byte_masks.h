@@ -5,7 +5,7 @@
 #include <string.h>
 
 #if defined(__SSE2__)
-#include <emmintrin.h>
+#include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -14,7 +14,7 @@
 
 struct byte_masks {
 	uint64_t quotes;
-	uint64_t marks;	  /* colons, brackets, braces and spaces */
+	uint64_t marks;	  /* colons, brackets, braces and spaces; perhaps unusual bytes too */
 	uint64_t unusual; /* backslashes, control characters such as the newline, and what is not ASCII */
 };
 
@@ -57,6 +57,34 @@ static inline struct byte_masks byte_masks_of(const char *at)
 	}
 	return masks;
 }
+
+#if defined(__x86_64__)
+/* The same in a third of the instructions, for a CPU that has AVX2. */
+#define WIDE_VECTORS __attribute__((target("avx2,bmi,bmi2")))
+
+WIDE_VECTORS static inline struct byte_masks byte_masks_of_wide(const char *at)
+{
+	typedef signed char wide_vector __attribute__((vector_size(32)));
+	/* By a folded byte's low four bits, the only mark that it can be. */
+	const __m256i marks = _mm256_broadcastsi128_si256(
+		_mm_setr_epi8(' ', 0, 0, 0, 0, 0, 0, 0, 0, 0, ':', '{', 0, '}', 0, 0));
+	struct byte_masks masks = { 0 };
+
+#pragma GCC unroll 2
+	for (int i = 0; i < MASK_BYTES; i += 32) {
+		wide_vector bytes, is_mark;
+
+		memcpy(&bytes, at + i, sizeof(bytes));
+		is_mark = (wide_vector)_mm256_shuffle_epi8(marks, (__m256i)bytes) == (bytes | 0x20);
+		masks.quotes |= (uint64_t)(unsigned)_mm256_movemask_epi8((__m256i)(bytes == '"')) << i;
+		masks.marks |= (uint64_t)(unsigned)_mm256_movemask_epi8((__m256i)is_mark) << i;
+		masks.unusual |=
+			(uint64_t)(unsigned)_mm256_movemask_epi8((__m256i)((bytes < ' ') | (bytes == '\\')))
+			<< i;
+	}
+	return masks;
+}
+#endif
 
 /* Sets the bits from each opening quote up to its closing one, where no quote is escaped. */
 static inline uint64_t mask_between_quotes(uint64_t quotes)

@@ -3,9 +3,10 @@
 #include "client/lib/read/byte_masks.h"
 #include "proto/moment.h"
 
+#include <endian.h>
 #include <stdlib.h>
 
-#define KEY_BUCKETS 512
+#define KEY_BUCKET_BITS 10
 #define EVENT_NAME_BYTES 128
 #define SECOND_TEXT_SIZE (sizeof("2026-12-31T02:37:59") - 1)
 
@@ -26,6 +27,8 @@ static const char *const scope_keys[] = {
 /* Keys are numbered from 1. Number 0 is in no line. */
 struct wanted_key {
 	struct text name;
+	/* The last eight bytes of its opening quote and its name, and which of them there are. */
+	uint64_t ending, ending_mask;
 	enum scope opens;
 	unsigned next; /* in its bucket */
 };
@@ -49,7 +52,7 @@ struct picks {
 	struct wanted_key *keys;
 	size_t key_count, key_capacity;
 	unsigned fields_key;
-	uint16_t buckets[SCOPE_COUNT][KEY_BUCKETS];
+	uint16_t buckets[SCOPE_COUNT][1 << KEY_BUCKET_BITS];
 };
 
 /* Where the current line has a key. */
@@ -79,15 +82,30 @@ struct picker {
 };
 
 /* By a key's last two bytes, since skimming meets a key at its end. */
-static inline unsigned bucket_of(char last_but_one, char last)
+static inline unsigned bucket_of(const char *last_two)
 {
-	return ((unsigned char)last_but_one * 32U + (unsigned char)last) % KEY_BUCKETS;
+	uint16_t bytes;
+
+	memcpy(&bytes, last_two, sizeof(bytes));
+	return bytes * 0x9e3779b1U >> (32 - KEY_BUCKET_BITS);
 }
 
 static unsigned bucket_of_name(struct text name)
 {
-	return name.size ? bucket_of(name.size > 1 ? name.at[name.size - 2] : '"', name.at[name.size - 1])
-			 : 0;
+	return name.size > 1 ? bucket_of(name.at + name.size - 2)
+	       : name.size   ? bucket_of((char[]){ '"', name.at[0] })
+			     : 0;
+}
+
+static struct wanted_key key_make(struct text name)
+{
+	struct wanted_key key = { .name = name };
+
+	for (size_t i = 0; i <= name.size; i++) {
+		key.ending = key.ending >> 8 | (uint64_t)(unsigned char)(i ? name.at[i - 1] : '"') << 56;
+		key.ending_mask = key.ending_mask >> 8 | 0xffULL << 56;
+	}
+	return key;
 }
 
 static unsigned key_find(const struct picks *picks, enum scope scope, struct text name)
@@ -107,7 +125,8 @@ static unsigned key_add(struct picks *picks, enum scope scope, const char *name)
 	if (key)
 		return key;
 	memory_reserve(picks->keys, picks->key_capacity, picks->key_count + 2);
-	picks->keys[++picks->key_count] = (struct wanted_key){ .name = text_of(name), .next = *bucket };
+	picks->keys[++picks->key_count] = key_make(text_of(name));
+	picks->keys[picks->key_count].next = *bucket;
 	return *bucket = (uint16_t)picks->key_count;
 }
 
@@ -216,39 +235,36 @@ void picker_free(struct picker *picker)
 /* The state of skimming one line. */
 struct skim {
 	const char *start;
-	const char *closed;    /* behind the brace that ends the line's object */
-	const char *nested_at; /* where the value of the last key that opens a scope begins */
-	enum scope scope, nested;
+	const char *closed;	 /* behind the brace that ends the line's object */
+	const char *nested_at;	 /* where the value of the last key that opens a scope begins */
+	const uint16_t *buckets; /* of the scope that it is in */
+	enum scope nested;
 	unsigned depth;
 };
 
-/* Keys are short, and a call of memcmp would cost more than comparing them. */
-static inline bool skim_key_is(const struct skim *skim, const char *colon, struct text name)
+static inline bool skim_key_is(const struct skim *skim, const char *quote, const struct wanted_key *key)
 {
-	const char *at;
-	uint16_t a, b;
+	size_t before = (size_t)(quote - skim->start);
+	uint64_t word;
 
-	if ((size_t)(colon - skim->start) < name.size + 2)
+	memcpy(&word, before < sizeof(word) ? skim->start : quote - sizeof(word), sizeof(word));
+	word = le64toh(word) << (before < sizeof(word) ? 8 * (sizeof(word) - before) : 0);
+	if ((word & key->ending_mask) != key->ending)
 		return false;
-	at = colon - 1 - name.size;
-	for (size_t i = 0; i + 2 <= name.size; i += 2) {
-		memcpy(&a, at + i, 2);
-		memcpy(&b, name.at + i, 2);
-		if (a != b)
-			return false;
-	}
-	return at[-1] == '"' && colon[-2] == name.at[name.size - 1];
+	return key->name.size < sizeof(word) ||
+	       (before > key->name.size && *(quote - key->name.size - 1) == '"' &&
+		memcmp(quote - key->name.size, key->name.at, key->name.size) == 0);
 }
 
 static inline void skim_key(struct picker *picker, struct skim *skim, const char *colon)
 {
 	const struct picks *picks = picker->picks;
 
-	for (unsigned key = picks->buckets[skim->scope][bucket_of(colon[-3], colon[-2])]; key;
+	for (unsigned key = skim->buckets[bucket_of(colon - 3)]; __builtin_expect(key != 0, 0);
 	     key = picks->keys[key].next) {
 		struct found *found = &picker->found[key];
 
-		if (!skim_key_is(skim, colon, picks->keys[key].name))
+		if (!skim_key_is(skim, colon - 1, &picks->keys[key]))
 			continue;
 		found->line = picker->number;
 		found->at = colon + 1;
@@ -261,7 +277,7 @@ static inline void skim_key(struct picker *picker, struct skim *skim, const char
 	}
 }
 
-static inline bool skim_bracket(struct skim *skim, const char *at)
+static inline bool skim_bracket(const struct picks *picks, struct skim *skim, const char *at)
 {
 	if (*at == ' ' || skim->closed)
 		return false;
@@ -269,18 +285,22 @@ static inline bool skim_bracket(struct skim *skim, const char *at)
 		skim->closed = --skim->depth ? NULL : at + 1;
 	else if (++skim->depth == 2 && (at != skim->nested_at || *at == '['))
 		skim->nested = SCOPE_NONE;
-	skim->scope = skim->depth == 1 ? SCOPE_LINE : skim->depth == 2 ? skim->nested : SCOPE_NONE;
+	skim->buckets = picks->buckets[skim->depth == 1	  ? SCOPE_LINE
+				       : skim->depth == 2 ? skim->nested
+							  : SCOPE_NONE];
 	return true;
 }
 
 /* Without backslashes each quote opens or closes a string, and without spaces each key touches its colon.
  * Returns the newline of such a line, and NULL for any other. */
-static const char *picker_skim(struct picker *picker, const char *start, const char *end)
+__attribute__((always_inline)) static inline const char *
+line_skim(struct picker *picker, const char *start, const char *end,
+	  struct byte_masks (*masks_of)(const char *))
 {
-	struct skim skim = { .start = start };
+	struct skim skim = { .start = start, .buckets = picker->picks->buckets[SCOPE_NONE] };
 	uint64_t in_string = 0;
 
-	if (start[0] != '{' || start[1] != '"')
+	if (end - start < (ptrdiff_t)sizeof(uint64_t) || start[0] != '{' || start[1] != '"')
 		return NULL;
 	for (const char *at = start;; at += MASK_BYTES) {
 		char tail[MASK_BYTES];
@@ -289,16 +309,16 @@ static const char *picker_skim(struct picker *picker, const char *start, const c
 
 		if (end - at < MASK_BYTES)
 			memcpy(memset(tail, 0, sizeof(tail)), at, (size_t)(end - at));
-		masks = byte_masks_of(end - at < MASK_BYTES ? tail : at);
+		masks = masks_of(end - at < MASK_BYTES ? tail : at);
 		strings = mask_between_quotes(masks.quotes) ^ in_string;
 		in_string = -(strings >> 63);
 		marks = masks.marks & ~strings & (masks.unusual - 1) & ~masks.unusual;
 		for (; marks; marks &= marks - 1) {
 			const char *mark = at + __builtin_ctzll(marks);
 
-			if (*mark == ':')
+			if (__builtin_expect(*mark == ':', 1))
 				skim_key(picker, &skim, mark);
-			else if (!skim_bracket(&skim, mark))
+			else if (!skim_bracket(picker->picks, &skim, mark))
 				return NULL;
 		}
 		if (masks.unusual) {
@@ -309,6 +329,22 @@ static const char *picker_skim(struct picker *picker, const char *start, const c
 			return *at == '\n' ? at : NULL;
 		}
 	}
+}
+
+#ifdef WIDE_VECTORS
+WIDE_VECTORS static const char *line_skim_wide(struct picker *picker, const char *start, const char *end)
+{
+	return line_skim(picker, start, end, byte_masks_of_wide);
+}
+#endif
+
+static const char *picker_skim(struct picker *picker, const char *start, const char *end)
+{
+#ifdef WIDE_VECTORS
+	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
+		return line_skim_wide(picker, start, end);
+#endif
+	return line_skim(picker, start, end, byte_masks_of);
 }
 
 static enum scope picker_note(struct picker *picker, enum scope scope, const struct token *member)
@@ -388,18 +424,26 @@ static inline bool key_is_there(const struct picker *picker, unsigned key)
 	return picker->found[key].line == picker->number;
 }
 
-static const struct token *key_value(struct picker *picker, unsigned key)
+static bool key_read(struct picker *picker, unsigned key)
 {
 	struct found *found = &picker->found[key];
 
-	if (!key_is_there(picker, key))
-		return NULL;
-	if (!found->token && value_skim(found->at, picker->line.at + picker->line.size, &found->skimmed))
+	if (value_skim(found->at, picker->line.at + picker->line.size, &found->skimmed)) {
 		found->token = &found->skimmed;
-	if (!found->token && (!picker_parse(picker) || !key_is_there(picker, key))) {
-		picker->met_damage = true;
-		return NULL;
+		return true;
 	}
+	if (picker_parse(picker) && key_is_there(picker, key))
+		return true;
+	picker->met_damage = true;
+	return false;
+}
+
+static inline const struct token *key_value(struct picker *picker, unsigned key)
+{
+	const struct found *found = &picker->found[key];
+
+	if (!key_is_there(picker, key) || (!found->token && !key_read(picker, key)))
+		return NULL;
 	return found->token->type == TOKEN_NULL ? NULL : found->token;
 }
 
@@ -415,17 +459,22 @@ static bool candidate_fits_event(struct picker *picker, const struct pick *pick,
 	return term_means_field(pick->term, name, picker->picks->keys[candidate->field].name.at);
 }
 
-static bool line_is(struct picker *picker, const char *type)
+static inline bool line_is(struct picker *picker, const char *type)
 {
 	return text_is(token_string(key_value(picker, picker->picks->items[PICK_TYPE].key)), type);
+}
+
+/* A metric is of no task. Its `comm` is a label, and its own `unit` says "seconds". */
+static inline unsigned own_key(struct picker *picker, const struct pick *pick)
+{
+	return line_is(picker, "metric") ? pick->label : pick->key;
 }
 
 /* The keys that hold a pick's value and its name in this line. */
 static struct candidate pick_locate(struct picker *picker, const struct pick *pick)
 {
-	/* A metric is of no task. Its `comm` is a label, and its own `unit` says "seconds". */
 	if (pick->term && pick->term->kind == TERM_OWN)
-		return (struct candidate){ .field = line_is(picker, "metric") ? pick->label : pick->key };
+		return (struct candidate){ .field = own_key(picker, pick) };
 	for (size_t i = 0; i < pick->candidate_count; i++)
 		if (key_is_there(picker, pick->candidates[i].field) &&
 		    (i == 0 || candidate_fits_event(picker, pick, &pick->candidates[i])))
@@ -452,6 +501,9 @@ const struct token *picker_value(struct picker *picker, unsigned number)
 
 	if (pick->is_plain)
 		return key_value(picker, pick->key);
+	if (pick->term->kind == TERM_OWN && !pick->term->has_element &&
+	    (value = key_value(picker, own_key(picker, pick))))
+		return value;
 	keys = pick_locate(picker, pick);
 	if (pick->term->has_element)
 		return array_element(key_value(picker, keys.field), pick->term->element);
