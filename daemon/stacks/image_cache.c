@@ -314,14 +314,22 @@ static int load_open_debug(void *context)
 	return file_search_open_debug(load->cache->search, load->process, load->entry->path, load->entry->fd);
 }
 
+static uint64_t cache_memory(const struct image_cache *cache)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < cache->count; i++)
+		bytes += cache->all[i]->image ? image_memory(cache->all[i]->image) : 0;
+	return bytes;
+}
+
 static int cache_reserve(struct image_cache *cache, uint64_t bytes)
 {
 	uint64_t idle = cache->live ? cache->idle_call : cache->clock->call - 1;
 
 	if (bytes > cache->budget)
 		return -EFBIG;
-	for (size_t i = 0; i < cache->count; i++)
-		bytes += cache->all[i]->image ? image_memory(cache->all[i]->image) : 0;
+	bytes += cache_memory(cache);
 	while (bytes > cache->budget) {
 		struct entry *oldest = entry_oldest(cache, idle, true);
 
@@ -380,16 +388,16 @@ struct cached_file *image_cache_load(struct image_cache *cache, const struct pro
 }
 
 /* The memory that a reader of source lines may have now, or 0. A quarter of the budget stays free for names.
- */
+ * It takes what is free, and idle images give way only where that is little: their files may be gone, while a
+ * span that began in one is still open. */
 static uint64_t source_reserve(struct image_cache *cache, struct source_memory memory)
 {
-	uint64_t kept = cache->budget / 4;
+	uint64_t kept = cache->budget / 4, most = MIN(memory.ample, cache->budget - kept);
+	uint64_t needed = MIN(most, memory.least + kept / 2);
 
-	for (uint64_t bytes = MIN(memory.ample, cache->budget - kept); bytes >= memory.least;
-	     bytes -= bytes / 16)
-		if (cache_reserve(cache, bytes + kept) == 0)
-			return bytes;
-	return 0;
+	if (cache_reserve(cache, needed + kept) < 0 && cache_reserve(cache, memory.least + kept) < 0)
+		return 0;
+	return MIN(most, cache->budget - kept - cache_memory(cache));
 }
 
 /* Returns whether the loader is idle. */
