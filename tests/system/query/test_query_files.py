@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, PATIENCE, PERFSTREAM, wait_until
-from harness.history_files import compress, encode, time_text, write_history
+from harness.made_history import compress, encode, time_text, write_history
 from harness.lines import of_type, samples
 
 START = 1_700_000_000 * 10**9

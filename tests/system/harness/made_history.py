@@ -1,4 +1,4 @@
-"""Reads and writes the files of a history as docs/history.md describes them, without the product's code."""
+"""Writes made-up histories, as docs/history.md describes them."""
 
 import calendar
 import ctypes
@@ -7,8 +7,9 @@ import json
 import struct
 import time
 
-SESSION, LOST, END, OTHER, SUMMARY = 1, 2, 4, 8, 64
-_HEAD = struct.Struct("<II4sHHQQQQQqqqQI")
+from .history import INDEX, SUMMARY, fnv1a
+
+SESSION, LOST, END, OTHER = 1, 2, 4, 8
 _CHECKSUM_FLAG, _LEVEL = 201, 100  # of ZSTD_cParameter
 
 
@@ -49,21 +50,18 @@ class Frame:
 
     def encode(self):
         names = b"".join(name.encode() + b"\0" for name in sorted(self.events))
-        size = _HEAD.size + len(names) + 8
+        size = INDEX.size + len(names) + 8
         numbers = [getattr(self, field.name) for field in dataclasses.fields(self)[:-2]]
-        index = _HEAD.pack(0x184D2A5B, size - 8, b"PSHI", 1, *numbers) + names + struct.pack("<I", size)
-        checksum = 2166136261
-        for byte in index:
-            checksum = (checksum ^ byte) * 16777619 & 0xFFFFFFFF
-        return index + struct.pack("<I", checksum) + self.packed
+        index = INDEX.pack(0x184D2A5B, size - 8, b"PSHI", 1, *numbers) + names + struct.pack("<I", size)
+        return index + struct.pack("<I", fnv1a(index)) + self.packed
 
 
 def read_frames(path):
     """Of a file that is whole, without its summary."""
     data, at = path.read_bytes(), 0
     while at < len(data):
-        _, size, _, _, *numbers = _HEAD.unpack_from(data, at)
-        frame = Frame(*numbers, frozenset(data[at + _HEAD.size:at + size].decode().split("\0")[:-1]))
+        _, size, _, _, *numbers = INDEX.unpack_from(data, at)
+        frame = Frame(*numbers, frozenset(data[at + INDEX.size:at + size].decode().split("\0")[:-1]))
         at += size + 8
         if not frame.flags & SUMMARY:
             frame.packed = data[at:at + frame.packed_size]
