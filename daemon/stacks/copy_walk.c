@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define PROBE_PAGE_PREFIX "[uprobes"
+#define PYTHON_PREFIX "py::"
 
 struct copy_walk {
 	struct frame_cache *cache;
@@ -96,6 +97,15 @@ static void chain_follow(struct copy_walk *walk, uint64_t fp, bool is_main)
 	}
 }
 
+/* `python -X perf` calls each function through a few generated instructions. They take one word of the stack,
+ * and only in some builds is that a frame pointer. */
+static bool is_frameless_python(const struct unwind *frame, const struct cached_frame *cached)
+{
+	return cached && !cached->rule && cached->frame.symbol &&
+	       strncmp(cached->frame.symbol, PYTHON_PREFIX, strlen(PYTHON_PREFIX)) == 0 &&
+	       unwind_frame_pointer(frame) != unwind_stack_pointer(frame);
+}
+
 /* Where there is no rule, the kind of sample may still say that the leaf has no frame. */
 static enum unwind_step leaf_step(struct copy_walk *walk, struct unwind *frame,
 				  const struct cached_frame *cached)
@@ -133,6 +143,8 @@ static void walk_from(struct copy_walk *walk, struct unwind frame)
 
 		if (cached && cached->start == FRAME_STARTS_THREAD)
 			step = UNWIND_OUTERMOST;
+		else if (is_frameless_python(&frame, cached))
+			step = unwind_step_frameless(&frame, cached->frame.symbol_offset > 0);
 		else
 			step = leaf ? leaf_step(walk, &frame, cached) : unwind_step(&frame, cached->rule);
 		stack->whole = step == UNWIND_OUTERMOST;

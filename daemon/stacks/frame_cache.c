@@ -204,11 +204,13 @@ static struct frame_source *frame_source_new(const struct image *image, uint64_t
 	return source;
 }
 
-static void find_compiled_code(struct frame_cache *cache, const struct process *process, struct frame *frame)
+static void find_compiled_code(struct frame_cache *cache, const struct process *process, struct frame *frame,
+			       bool unwind)
 {
 	struct symbol symbol;
 
-	if (cache->nameless)
+	/* Generated code has no rules, and only its name can tell how to unwind it. */
+	if (cache->nameless && !unwind)
 		return;
 	if (!cache->jit_map)
 		cache->jit_map = jit_cache_find(cache->jits, process);
@@ -264,7 +266,7 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 
 	if (strcmp(mapping->file.path, MAP_FILE_ANONYMOUS) == 0) {
 		frame_set_dso(frame, MAP_FILE_ANONYMOUS);
-		find_compiled_code(cache, process, frame);
+		find_compiled_code(cache, process, frame, unwind);
 		return false;
 	}
 	slot->file = image_cache_load(cache->images, process, mapping, &image);
@@ -277,7 +279,7 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 	if (!image) {
 		/* Some runtimes map one piece of memory twice, to write it here and run it there. */
 		if (strncmp(mapping->file.path, MEMFD_PREFIX, strlen(MEMFD_PREFIX)) == 0)
-			find_compiled_code(cache, process, frame);
+			find_compiled_code(cache, process, frame, unwind);
 		return false;
 	}
 	slot->has_name = !cache->nameless;

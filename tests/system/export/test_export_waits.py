@@ -22,7 +22,7 @@ def call(name, duration, *stack):
 def test_waits_of_500_and_20_ms_are_drawn_as_25_to_1(daemon, sandbox, what):
     program = build(sandbox.path / "waits", *NO_FRAME_POINTERS, source="waits.c")
     stream, graph = sandbox.path / "stream", sandbox.path / "waits.svg"
-    told = daemon.client("trace", *what, "--call-graph", "dwarf", "-o", stream, "--",
+    told = daemon.client("trace", *what, "-g", "-o", stream, "--",
                          program, "slow=500", "quick=20").text
     took = {place: int(ns) for place, ns in map(str.split, told.splitlines())}
     sandbox.client("export", "-o", graph, stream)

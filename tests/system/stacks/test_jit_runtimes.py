@@ -13,7 +13,7 @@ from harness.environment import PERFSTREAM
 
 SCRIPTS = {
     "app.js": """function inner(n) { return n < 2 ? n : inner(n - 1) + inner(n - 2) }
-                 function outer() { for (const end = Date.now() + 700; Date.now() < end;) inner(20) }
+                 function outer() { while (process.cpuUsage().user < 700e3) inner(23) }
                  outer()""",
     "app.py": """import time
 def inner(): return sum(i * i for i in range(10000))
@@ -48,7 +48,8 @@ def shell(daemon, script):
     for name, text in SCRIPTS.items():
         (folder / name).write_text(text)
     result = daemon.sandbox.run(
-        "bash", "-e", "-o", "pipefail", "-c", f'perfstream() {{ {PERFSTREAM} --socket {daemon.socket} "$@"; }}\n'
+        "bash", "-e", "-o", "pipefail", "-c",
+        f'perfstream() {{ {PERFSTREAM} --socket {daemon.socket} "$@"; }}\n'
         + script.replace("| perfstream export", f"| tee stream | {PERFSTREAM} export"), cwd=folder)
     for pid in re.findall(r'"pid":(\d+)', (folder / "stream").read_text())[:1]:
         Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)
@@ -90,7 +91,7 @@ def test_java_as_in_the_manual_and_with_a_map_that_is_rewritten(daemon, sandbox)
     wait_until(lambda: named_after_rewrite("Phases.first"), "the first method's name")
     (sandbox.path / "go").touch()
     wait_until(lambda: named_after_rewrite("Phases.second"), "the second method's name")
-    script = recipe("Java").split("\n", 1)[1].replace("$!", str(pid)).replace("30s", "1s")
+    script = recipe("Java").split("\n", 1)[1].replace("$!", str(pid)).replace("30s", "2s")
     assert_calls(shell(daemon, script), "(Phases.main|Interpreter)", "Phases.second")
 
 
@@ -106,7 +107,7 @@ def test_python_as_in_the_manual(daemon):
 
 def test_a_recording_from_perf_inject_has_the_names_that_perf_script_has(sandbox):
     need_root()
-    (sandbox.path / "app.js").write_text(SCRIPTS["app.js"].replace("700", "100"))
+    (sandbox.path / "app.js").write_text(SCRIPTS["app.js"].replace("700", "150"))
     perf, there = need_tool("perf"), {"cwd": sandbox.path, "env": {"HOME": str(sandbox.path)}}
     sandbox.run(perf, "record", "--no-bpf-event", "-k", "mono", "-e", "cpu-clock", "-o", "raw.data", "--",
                 runtime("node"), "--perf-prof", "app.js", **there)

@@ -23,18 +23,23 @@ def own(line, program):
     return [frame.get("symbol") for frame in line["stack"] if frame.get("dso") == str(program)]
 
 
+def is_reading(paused):
+    """Whether it is blocked in a call on standard input."""
+    return Path(f"/proc/{paused.process.pid}/syscall").read_text().split()[1:2] == ["0x0"]
+
+
 def asking(daemon, sandbox, program, *steps, **spec):
     """Returns once the daemon has read the start of the `read` in the last step."""
     paused = Paused(sandbox, program, "ask", *steps)
     daemon.start("s", paused, **READS | spec)
     paused.step()
-    wait_until(lambda: Path(f"/proc/{paused.process.pid}/syscall").read_text().split()[1:2] == ["0x0"])
+    wait_until(lambda: is_reading(paused))
     wait_until(lambda: daemon.status("s")["samples"] >= 2, "the end of one read and the start of the next")
     return paused
 
 
 def test_off_cpu_shows_where_each_long_wait_began_and_no_samples(daemon, cgroup, sandbox, program):
-    daemon.start("s", cgroup, recipe="off-cpu", call_graph="dwarf")
+    daemon.start("s", cgroup, recipe="off-cpu", call_graph="auto")
     sandbox.run(*cgroup.wrapper, program, "slow=60", "quick=20")
     lines = daemon.collect("s")
     waits = [span for span in spans(lines) if "doze" in names(span)]
@@ -44,7 +49,17 @@ def test_off_cpu_shows_where_each_long_wait_began_and_no_samples(daemon, cgroup,
     assert not [line for line in lines if line["type"] in ("sample", "switch")]
 
 
-@pytest.mark.parametrize("call_graph", ["fp", "dwarf"])
+def test_slow_calls_shows_who_made_the_call(daemon, cgroup, sandbox, program):
+    daemon.start("s", cgroup, recipe="slow-calls", call_graph="auto")
+    paused = Paused(sandbox, *cgroup.wrapper, program, "ask")
+    wait_until(lambda: is_reading(paused))
+    time.sleep(0.02)  # the recipe's threshold is 10 ms
+    paused.finish()
+    call = [line for line in samples(daemon.collect("s")) if line["event"] == "syscall:read"][-1]
+    assert own(call, program) == ["ask", "steps", "main", "_start"]
+
+
+@pytest.mark.parametrize("call_graph", ["auto", "fp", "dwarf"])
 def test_it_is_the_stack_that_the_sample_of_the_start_has(daemon, cgroup, sandbox, program, call_graph):
     daemon.start("s", cgroup, recipe="syscall-latency", call_graph=call_graph, stream=True,
                  pairs=[{"name": "syscall", "threshold": 0}])
