@@ -56,6 +56,7 @@ static const struct option_entry table[] = {
 	  "show them although the session has readers" },
 
 	{ OPTIONS_FOLLOW, OPTION_FROM, 0, "from", "WHERE", NULL, "now (the default), start, or a cursor ID:SEQ" },
+	{ OPTIONS_FOLLOW, OPTION_SINCE, 0, "since", "TIME", NULL, "from then on: -10m, 02:00, yesterday" },
 	{ OPTIONS_FOLLOW, OPTION_EVENT, 'e', "event", "GLOB", NULL, "only these events; repeatable" },
 	{ OPTIONS_FOLLOW, OPTION_CURSOR_FILE, 0, "cursor-file", "FILE", NULL,
 	  "go on where the last run ended; append to -o" },

@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* Further ahead than this, subscribing again is cheaper than reading on. */
+#define SKIPPED_LINES_MAX 10000
+
 int queue_open(struct queue *queue, const struct cursor *cursor, struct error *error)
 {
 	struct subscription *subscription;
@@ -89,6 +92,10 @@ void queue_drop(struct queue *queue, size_t size, struct cursor cursor)
 
 int queue_seek(struct queue *queue, struct cursor cursor, struct error *error)
 {
+	struct error ignored;
+
+	if (cursor.seq > queue->cursor.seq + SKIPPED_LINES_MAX && queue_open(queue, &cursor, &ignored) == 0)
+		return 0;
 	for (;;) {
 		struct cursor next = queue->cursor;
 		bool reached = next.id == cursor.id && next.seq == cursor.seq, numbered;
@@ -106,4 +113,13 @@ int queue_seek(struct queue *queue, struct cursor cursor, struct error *error)
 				       : queue_open(queue, &cursor, error);
 		queue_drop(queue, size, next);
 	}
+}
+
+int queue_pass_session(struct queue *queue, struct cursor end, struct error *error)
+{
+	if (!subscription_goes_beyond(queue->subscription, end.id))
+		return 0;
+	if (queue->cursor.id == end.id && queue->cursor.seq == end.seq)
+		return 1;
+	return queue_open(queue, &end, error) < 0 ? -1 : 1;
 }

@@ -362,15 +362,23 @@ static int relay_loop(struct relay *relay, struct error *error)
 	/* Subscribing comes before the server is reached: it keeps the lines of a session that is stopped. */
 	if (queue_open(&relay->queue, NULL, error) < 0)
 		return -1;
-	while (!relay->end.ended) {
-		enum outcome outcome = relay_step(relay, error);
+	for (;;) {
+		enum outcome outcome;
 
+		if (relay->end.ended) {
+			int later = queue_pass_session(&relay->queue, relay->end.cursor, error);
+
+			if (later <= 0)
+				return later;
+			relay->end.ended = false;
+			relay->located = true;
+		}
+		outcome = relay_step(relay, error);
 		if (outcome == OUTCOME_FATAL)
 			return -1;
 		if (outcome == OUTCOME_RETRY)
 			relay_back_off(relay, error);
 	}
-	return 0;
 }
 
 int relay_run(struct jetstream *store, const struct endpoint *endpoint, const char *session, const char *host,

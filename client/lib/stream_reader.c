@@ -36,10 +36,12 @@ void stream_totals_add(struct stream_totals *totals, const char *lines, size_t s
 			json_object_put(line);
 		} else if (stream_line_is(lines, length, "end")) {
 			line = json_parse_trusted(lines, length);
+			totals->ended = !member_bool(line, "continued");
 			snprintf(totals->end_reason, sizeof(totals->end_reason), "%s",
-				 member_string(line, "reason"));
-			totals->ended = true;
+				 totals->ended ? member_string(line, "reason") : "");
 			json_object_put(line);
+		} else if (stream_line_is(lines, length, "session")) {
+			totals->sessions++;
 		}
 	}
 }

@@ -33,8 +33,10 @@ struct stream_totals {
 	uint64_t samples, lost, gaps; /* a branch is a sample, as in the `end` line */
 	struct stream_loss losses[LOSS_KINDS];
 	uint64_t loss_count; /* of `lost` lines */
+	uint64_t sessions;   /* `session` lines */
 	char end_reason[16];
-	bool ended, has_metrics;
+	bool ended; /* by an `end` line that no other session follows */
+	bool has_metrics;
 	bool has_results; /* `span` or `snapshot` lines */
 };
 

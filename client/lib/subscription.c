@@ -1,6 +1,7 @@
 #include "client/lib/subscription.h"
 
 #include "proto/json_get.h"
+#include "proto/moment.h"
 #include "proto/quantity.h"
 
 #include <poll.h>
@@ -23,9 +24,13 @@ struct subscription {
 	struct stream_totals totals;
 	struct cursor cursor;
 	bool has_cursor;
-	bool session_seen; /* the caller has had the `session` line of the cursor's session */
-	bool gap_due;	   /* the session was replaced, and its stream does not say so itself */
-	bool fresh;	   /* nothing but a `session` line has come on this connection */
+	bool session_seen;	  /* the caller has had the `session` line of the cursor's session */
+	bool gap_due;		  /* the session was replaced, and its stream may not say so itself */
+	bool has_begun;		  /* a sample has come, so the cursor lies after `since` */
+	bool stopped;		  /* the daemon had only a history to read from */
+	uint64_t last_id;	  /* of the newest session that the daemon had, or 0 */
+	struct moment_text since; /* as the daemon understood it, or empty */
+	bool fresh;		  /* nothing but a `session` line has come on this connection */
 
 	const char *pending; /* read but not handed on yet */
 	size_t pending_size;
@@ -35,23 +40,47 @@ struct subscription {
 	char noticed[ERROR_MESSAGE_MAX]; /* the cause of this outage that was last told, or empty */
 };
 
-static int subscribe(struct subscription *subscription, const char *from, struct error *error)
+static struct json_object *params_make(const struct subscription *subscription, const char *from,
+				       bool earlier)
 {
 	const struct subscription_options *options = &subscription->options;
-	struct json_object *params = json_object_new_object(), *result = NULL;
-	struct cursor cursor;
-	int status;
+	struct json_object *params = json_object_new_object();
 
 	member_set_string(params, "name", options->name);
 	member_set_string(params, "from", from);
+	if (earlier)
+		member_set_bool(params, "earlier", true);
+	if (options->since && !subscription->has_begun)
+		member_set_string(params, "since",
+				  subscription->since.text[0] ? subscription->since.text : options->since);
 	if (options->own)
 		member_set_bool(params, "own", true);
 	if (options->event_count)
 		json_object_object_add(params, "events", json_object_new_array());
 	for (size_t i = 0; i < options->event_count; i++)
 		json_object_array_add(member(params, "events"), json_object_new_string(options->events[i]));
-	if (connection_call(subscription->connection, "session.subscribe", params, &result, error) < 0)
+	return params;
+}
+
+static int subscribe(struct subscription *subscription, const char *from, struct error *error)
+{
+	bool earlier = !subscription->options.own && strcmp(from, "now") != 0;
+	struct connection *connection = subscription->connection;
+	struct json_object *result = NULL;
+	struct cursor cursor, last = { 0 };
+	int status = connection_call(connection, "session.subscribe",
+				     params_make(subscription, from, earlier), &result, error);
+
+	/* A daemon without histories, as another host may have, knows no earlier sessions. */
+	if (status < 0 && earlier && connection_refused(connection) && error->code == ERROR_PARAMS &&
+	    strstr(error->message, "\"earlier\""))
+		status = connection_call(connection, "session.subscribe",
+					 params_make(subscription, from, false), &result, error);
+	if (status < 0)
 		return -1;
+	cursor_parse(member_string(result, "last"), &last);
+	subscription->last_id = last.id;
+	subscription->stopped = member_bool(result, "stopped");
 	cursor.seq = member_unsigned(result, "seq");
 	status = cursor_parse_id(member_string(result, "id"), &cursor.id);
 	json_object_put(result);
@@ -67,7 +96,6 @@ static int attach(struct subscription *subscription, struct error *error)
 {
 	const struct subscription_options *options = &subscription->options;
 	struct cursor_text cursor = cursor_text(subscription->cursor);
-	bool restarted;
 
 	if (!subscription->connection) {
 		if (connection_open(&options->endpoint, &subscription->connection, error) < 0)
@@ -75,17 +103,20 @@ static int attach(struct subscription *subscription, struct error *error)
 		connection_set_wake_fd(subscription->connection, options->wake_fd);
 	}
 	if (!subscription->has_cursor)
-		return subscribe(subscription, options->from ? options->from : "now", error);
+		return subscribe(subscription,
+				 options->from	  ? options->from
+				 : options->since ? "start"
+						  : "now",
+				 error);
 	if (subscribe(subscription, cursor.text, error) == 0)
 		return 0;
 	if (!connection_refused(subscription->connection) || error->code != ERROR_CURSOR)
 		return -1;
 
-	restarted = member_bool(connection_error_data(subscription->connection), "restarted");
 	if (subscribe(subscription, "start", error) < 0)
 		return -1;
 	subscription->session_seen = false;
-	subscription->gap_due = !restarted;
+	subscription->gap_due = true;
 	return 0;
 }
 
@@ -94,7 +125,9 @@ static int retry_plan(struct subscription *subscription, struct error *error)
 {
 	const struct subscription_options *options = &subscription->options;
 	bool refused = subscription->connection && connection_refused(subscription->connection);
-	bool missing = refused && error->code == ERROR_NO_SESSION;
+	/* A history that was cut off ends without an `end` line, however often it is read. */
+	bool missing =
+		refused ? error->code == ERROR_NO_SESSION : subscription->connection && subscription->stopped;
 	uint64_t now = monotonic_ms();
 
 	connection_close(subscription->connection);
@@ -177,7 +210,9 @@ static int reconnect(struct subscription *subscription, int timeout_ms, struct e
 	if (subscription->noticed[0] && subscription->options.notice)
 		subscription->options.notice("%s", SUBSCRIPTION_CONNECTED);
 	subscription->noticed[0] = '\0';
-	subscription->down_since_ms = subscription->missing_since_ms = 0;
+	subscription->down_since_ms = 0;
+	if (!subscription->stopped)
+		subscription->missing_since_ms = 0;
 	return 1;
 }
 
@@ -186,6 +221,17 @@ static void pending_take(struct subscription *subscription, size_t size, struct 
 	*chunk = (struct stream_chunk){ .lines = subscription->pending, .size = size };
 	subscription->pending += size;
 	subscription->pending_size -= size;
+}
+
+/* "10 min ago" must be the same moment after a reconnection, and a restarted session marks its own gap. */
+static void header_note(struct subscription *subscription, const struct stream_chunk *header)
+{
+	struct json_object *line = json_parse_trusted(header->lines, header->size);
+
+	snprintf(subscription->since.text, sizeof(subscription->since.text), "%s",
+		 member_string(line, "since"));
+	subscription->gap_due &= !member_bool(line, "restarted");
+	json_object_put(line);
 }
 
 /* A connection begins with the `session` line, and repeats `end` to a cursor that is already past it. Returns
@@ -198,8 +244,10 @@ static bool chunk_cut(struct subscription *subscription, struct stream_chunk *ch
 
 	if (subscription->fresh && stream_line_is(subscription->pending, first, "session")) {
 		pending_take(subscription, first, chunk);
+		cursor_advance(&cursor, chunk->lines, first);
 		subscription->session_seen = true;
-		return !seen;
+		header_note(subscription, chunk);
+		return !seen || cursor.id != subscription->cursor.id;
 	}
 	pending_take(subscription, subscription->pending_size, chunk);
 	if (subscription->fresh && stream_line_is(chunk->lines, first, "end") &&
@@ -209,7 +257,7 @@ static bool chunk_cut(struct subscription *subscription, struct stream_chunk *ch
 		subscription->totals.ended = true;
 	}
 	subscription->fresh = false;
-	subscription->retry_ms = 0;
+	subscription->retry_ms = subscription->missing_since_ms = 0;
 	return true;
 }
 
@@ -232,7 +280,16 @@ static int gap_append(struct subscription *subscription, struct stream_chunk *ch
 
 static int chunk_finish(struct subscription *subscription, struct stream_chunk *chunk)
 {
-	for (size_t end = chunk->size; end;) {
+	uint64_t sessions = subscription->totals.sessions;
+	bool spans_sessions;
+
+	stream_totals_add(&subscription->totals, chunk->lines, chunk->size);
+	spans_sessions = subscription->totals.sessions != sessions;
+	for (size_t at = 0, size; spans_sessions && at < chunk->size; at += size) {
+		size = stream_line_size(chunk->lines + at, chunk->size - at);
+		cursor_advance(&subscription->cursor, chunk->lines + at, size);
+	}
+	for (size_t end = spans_sessions ? 0 : chunk->size; end;) {
 		const char *newline = memrchr(chunk->lines, '\n', end - 1);
 		size_t start = newline ? (size_t)(newline + 1 - chunk->lines) : 0;
 
@@ -240,7 +297,7 @@ static int chunk_finish(struct subscription *subscription, struct stream_chunk *
 			break;
 		end = start;
 	}
-	stream_totals_add(&subscription->totals, chunk->lines, chunk->size);
+	subscription->has_begun |= subscription->totals.samples > 0;
 	chunk->cursor = subscription->cursor;
 	chunk->ended = subscription->totals.ended;
 	return 1;
@@ -269,6 +326,11 @@ int subscription_read(struct subscription *subscription, int timeout_ms, struct 
 			return -1;
 		return chunk_finish(subscription, chunk);
 	}
+}
+
+bool subscription_goes_beyond(const struct subscription *subscription, uint64_t id)
+{
+	return subscription->last_id && subscription->last_id != id;
 }
 
 const struct stream_totals *subscription_totals(const struct subscription *subscription)

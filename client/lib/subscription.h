@@ -1,8 +1,8 @@
 /* Follows a session's stream across dropped connections, without a gap or a repeat.
  *
- * The caller sees one stream: the `session` line comes once, and again only when the session has been
- * replaced by another of its name, in which case a `lost` line follows it. Lines are not parsed on the way,
- * apart from the rare `session`, `lost` and `end`. */
+ * The caller sees one stream: the `session` line comes once, and again only where another session of the name
+ * follows, in which case a `lost` line follows it. With a history it may begin several sessions back. Lines
+ * are not parsed on the way, apart from the rare `session`, `lost` and `end`. */
 #pragma once
 
 #include "client/lib/connection.h"
@@ -22,6 +22,7 @@ struct subscription_options {
 	/* `from` is a cursor that an earlier run of the caller reached. That run has seen the `session` line,
 	 * and a foreign cursor means that the session was replaced, which is no error. */
 	bool resumed;
+	const char *since;	   /* a time that means the same in every zone, or NULL */
 	const char *const *events; /* globs */
 	size_t event_count;
 	bool own; /* the caller's ephemeral session: reconnecting takes it over, and gives up after a while */
@@ -48,5 +49,8 @@ void subscription_close(struct subscription *subscription);
  * wake-up, and between attempts to reconnect. */
 int subscription_read(struct subscription *subscription, int timeout_ms, struct stream_chunk *chunk,
 		      struct error *error);
+
+/* Whether the daemon had a later session than the one with this id when it was last reached. */
+bool subscription_goes_beyond(const struct subscription *subscription, uint64_t id);
 
 const struct stream_totals *subscription_totals(const struct subscription *subscription);

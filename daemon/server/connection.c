@@ -2,14 +2,18 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "privsep/wire.h"
 #include "proto/json_get.h"
+#include "server/past/recall.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -20,6 +24,7 @@
 #define READ_BYTES 65536
 #define FILE_BYTES (512U << 10)
 #define SEND_BUFFER_BYTES (1 << 20) /* the kernel cuts it down to net.core.wmem_max */
+#define PASSED_SHARE 8		    /* of the descriptors, for readers and again for those in control */
 #define REQUEST_PATIENCE (30 * NS_PER_SECOND)
 
 /* Schedules `connection_serve`. All work on a connection happens there, straight from the loop, so that it is
@@ -88,6 +93,8 @@ void connection_free(struct connection *connection)
 	close(connection->fd);
 	rpc_request_clear(&connection->request);
 	peer_release(&connection->peer);
+	all->passed[connection->peer.controls] -= connection->passed;
+	recall_free(connection->recall);
 	free(connection->subscriber.wanted);
 	free(connection);
 }
@@ -142,6 +149,59 @@ void connection_reply_file(struct connection *connection, struct json_object *re
 	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_CLOSING);
 }
 
+/* Descriptors in a socket count against the worker's limit until they are received, even once it has closed
+ * its end. So a connection stays, and counts them, for as long as its socket has unread bytes. */
+static bool descriptors_are_unread(struct connection *connection)
+{
+	int unread = 0;
+
+	if (connection->passed && (ioctl(connection->fd, SIOCOUTQ, &unread) < 0 || !unread)) {
+		connection->all->passed[connection->peer.controls] -= connection->passed;
+		connection->passed = 0;
+	}
+	return connection->passed;
+}
+
+static int descriptors_send(struct connection *connection, const char *byte, const struct wire_fds *fds,
+			    struct error *error)
+{
+	size_t *passed = &connection->all->passed[connection->peer.controls];
+	int result;
+
+	if (descriptors_are_unread(connection))
+		return error_set(error, ERROR_LIMIT,
+				 "read the last reply that carried files before asking for more");
+	if (*passed > connection->all->options.registry->host.budget->limit.descriptors / PASSED_SHARE)
+		return error_set(error, ERROR_LIMIT,
+				 "too many files that the daemon has sent are still unread; try again");
+	result = wire_send(connection->fd, byte, 1, fds);
+	if (result < 0)
+		return error_set(error, ERROR_SYSTEM, "cannot send the files: %s", strerror(-result));
+	connection->passed = fds->count;
+	*passed += fds->count;
+	connections_sweep_soon(connection->all);
+	return 0;
+}
+
+void connection_reply_descriptors(struct connection *connection, struct json_object *result, const int *fds,
+				  size_t count)
+{
+	char *line = rpc_result_line(connection->request.id, result);
+	struct wire_fds passed = { .count = count };
+	struct error error;
+
+	if (line && count && !connection->request.notification) {
+		memcpy(passed.fds, fds, count * sizeof(*fds));
+		if (descriptors_send(connection, line, &passed, &error) < 0) {
+			free(line);
+			connection_fail(connection, &error, NULL);
+			return;
+		}
+		memmove(line, line + 1, strlen(line));
+	}
+	request_answer(connection, line, CONNECTION_READING);
+}
+
 void connection_refilled(struct connection *connection)
 {
 	connection->state = CONNECTION_CLOSING;
@@ -153,7 +213,9 @@ static void stream_changed(struct watcher *watcher, struct registry_entry *entry
 {
 	struct connection *connection = watcher->context;
 
-	if (entry->evicted) {
+	if (entry->evicted && recall_let_go(connection->recall, &connection->subscriber, watcher)) {
+		connection_queue(connection);
+	} else if (entry->evicted) {
 		subscriber_cut_short(&connection->subscriber, connection->output);
 		entry_unwatch(watcher);
 		connection->state = CONNECTION_CLOSING;
@@ -166,7 +228,7 @@ static void stream_changed(struct watcher *watcher, struct registry_entry *entry
 
 void connection_reply_stream(struct connection *connection, struct json_object *result,
 			     struct json_object *header, struct registry_entry *entry,
-			     struct subscriber subscriber)
+			     struct subscriber subscriber, struct recall *recall)
 {
 	setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
 	request_answer(connection, rpc_result_line(connection->request.id, result), CONNECTION_STREAMING);
@@ -175,7 +237,9 @@ void connection_reply_stream(struct connection *connection, struct json_object *
 	json_object_put(header);
 	connection->subscriber = subscriber;
 	connection->watcher = (struct watcher){ stream_changed, connection, .subscribes = true };
-	entry_watch(entry, &connection->watcher);
+	connection->recall = recall;
+	if (entry)
+		entry_watch(entry, &connection->watcher);
 }
 
 static void owned_changed(struct watcher *watcher, struct registry_entry *entry)
@@ -340,24 +404,44 @@ static void send_failed(struct connection *connection)
 		connection_kill(connection);
 }
 
-static void stream_send(struct connection *connection)
+static void stream_sent(void *context, enum subscriber_state state)
 {
+	struct connection *connection = context;
 	struct registry_entry *entry = connection->watcher.entry;
-	uint64_t began =
-		session_info(entry->session)->spec->cpu_budget > 0 ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
-	enum subscriber_state state =
-		subscriber_send(&connection->subscriber, connection->fd, connection->output);
 
-	if (began)
-		session_spend(entry->session, clock_read(CLOCK_THREAD_CPUTIME_ID) - began);
-	entry->subscriber_lost += connection->subscriber.missed;
+	if (entry)
+		entry->subscriber_lost += connection->subscriber.missed;
 	connection->subscriber.missed = 0;
-	if (state == SUBSCRIBER_BEHIND)
+	connection->waiting = state == SUBSCRIBER_WAITING;
+	if (state == SUBSCRIBER_FINISHED) {
+		entry_unwatch(&connection->watcher);
+		connection->state = CONNECTION_CLOSING;
+	}
+	if (state == SUBSCRIBER_BEHIND || state == SUBSCRIBER_FINISHED ||
+	    (connection->dead && state != SUBSCRIBER_RUNNING))
 		connection_queue(connection);
 	else if (state == SUBSCRIBER_BLOCKED)
 		connection_block(connection);
-	else if (state == SUBSCRIBER_GONE || session_phase(entry->session) == SESSION_ENDED)
+	else if (state == SUBSCRIBER_WAITING)
+		connections_sweep_soon(connection->all);
+	else if (state == SUBSCRIBER_GONE ||
+		 (state == SUBSCRIBER_CURRENT && entry && session_phase(entry->session) == SESSION_ENDED))
 		connection_kill(connection);
+}
+
+static void stream_send(struct connection *connection)
+{
+	struct registry_entry *entry = connection->watcher.entry;
+	bool is_metered = entry && session_info(entry->session)->spec->cpu_budget > 0;
+	uint64_t began = is_metered ? clock_read(CLOCK_THREAD_CPUTIME_ID) : 0;
+	enum subscriber_state state = recall_send(
+		connection->recall,
+		&(struct recall_client){ connection->fd, &connection->subscriber, &connection->watcher,
+					 connection->output, stream_sent, connection });
+
+	if (is_metered)
+		session_spend(entry->session, clock_read(CLOCK_THREAD_CPUTIME_ID) - began);
+	stream_sent(connection, state);
 }
 
 static void file_send(struct connection *connection)
@@ -379,8 +463,13 @@ static void file_send(struct connection *connection)
 
 void connection_serve(struct connection *connection)
 {
-	if (connection->state == CONNECTION_ANSWERING)
+	if (connection->state == CONNECTION_ANSWERING || recall_is_running(connection->recall))
 		return;
+	if (connection->dead && descriptors_are_unread(connection)) {
+		entry_unwatch(&connection->watcher);
+		shutdown(connection->fd, SHUT_RDWR);
+		return;
+	}
 	if (connection->dead) {
 		connection_free(connection);
 		return;
@@ -416,7 +505,10 @@ bool connection_sweep(struct connection *connection, uint64_t now)
 			  duration_text(REQUEST_PATIENCE).text);
 		request_refuse(connection, &error);
 	}
-	return connection->input_ended || connection->request_began;
+	if (connection->waiting || (connection->passed && !descriptors_are_unread(connection)))
+		connection_queue(connection);
+	return connection->input_ended || connection->request_began || connection->waiting ||
+	       connection->passed;
 }
 
 void connection_init(struct connection *connection, struct connections *all, int fd, struct peer peer)

@@ -13,6 +13,7 @@
 
 struct connection;
 struct connections;
+struct recall;
 
 struct connections_options {
 	struct event_base *base;
@@ -53,10 +54,15 @@ struct file_source {
 /* The file follows the reply, and then the connection is closed. It takes over `fd`. */
 void connection_reply_file(struct connection *connection, struct json_object *result, int fd,
 			   struct file_source source);
-/* `header` and the stream follow the reply. It takes over the subscriber's filter. */
+/* The descriptors go with the reply's first byte, and stay the caller's. If the client cannot be given them
+ * now, the request fails instead. */
+void connection_reply_descriptors(struct connection *connection, struct json_object *result, const int *fds,
+				  size_t count);
+/* `header` and the stream follow the reply. It takes over `recall`. `entry` is the stream's last session, or
+ * NULL where only its history is left. */
 void connection_reply_stream(struct connection *connection, struct json_object *result,
 			     struct json_object *header, struct registry_entry *entry,
-			     struct subscriber subscriber);
+			     struct subscriber subscriber, struct recall *recall);
 
 /* Sends the file again, from its start. */
 void connection_refilled(struct connection *connection);

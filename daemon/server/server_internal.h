@@ -35,6 +35,9 @@ struct connection {
 	uint64_t holding_since; /* since when `held` has been large enough for an eviction, or 0 */
 
 	struct subscriber subscriber;
+	struct recall *recall;
+	bool waiting;  /* for the history's writer */
+	size_t passed; /* descriptors that it was sent, and may not have received */
 	struct watcher watcher;
 	int file_fd;
 	off_t file_offset;
@@ -50,6 +53,7 @@ struct connections {
 	size_t count;
 	size_t held, held_peak; /* by all; the peak is since memory was last returned to the system */
 	size_t parsed[2];	/* by readers, and by those in control */
+	size_t passed[2];	/* likewise */
 	bool accepting, in_turn;
 };
 

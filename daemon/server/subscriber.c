@@ -1,10 +1,31 @@
 #include "server/subscriber.h"
 
+#include "decode/event.h"
+#include "proto/moment.h"
+#include "session/session.h"
+
 #include <errno.h>
 #include <event2/buffer.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+
+int subscriber_attach(struct subscriber *subscriber, const struct session_info *session,
+		      const struct selection *selection, uint64_t seq)
+{
+	if (selection->glob_count && !subscriber->wanted) {
+		subscriber->wanted = calloc(session->event_count, sizeof(bool));
+		if (!subscriber->wanted)
+			return -ENOMEM;
+		for (size_t i = 0; i < session->event_count; i++)
+			subscriber->wanted[i] = selection_takes_event(selection, session->events[i]->name);
+	}
+	subscriber->backlog = session->backlog;
+	subscriber->event_count = session->event_count;
+	subscriber->cursor = backlog_seek(session->backlog, seq);
+	return 0;
+}
 
 static enum subscriber_state miss_report(struct subscriber *subscriber, const struct backlog_miss *miss,
 					 struct evbuffer *pending)
@@ -70,41 +91,101 @@ static int earlier_report(struct subscriber *subscriber, struct evbuffer *pendin
 	return lines;
 }
 
+static bool selects_by_time(const struct subscriber *subscriber)
+{
+	return subscriber->since != MOMENT_MIN && subscriber->cursor.seq < subscriber->since_end;
+}
+
+/* Cuts a read down to its first run of lines that are all too old, or all recent, and returns which. */
+static bool read_cut_by_time(struct backlog_read *read, int64_t since, size_t *bytes)
+{
+	bool old = read->count && lines_too_old(read->spans[0].iov_base, read->spans[0].iov_len, since);
+
+	*bytes = 0;
+	for (size_t i = 0; i < read->count; i++) {
+		const struct iovec *span = &read->spans[i];
+		size_t size = (old ? lines_too_old : lines_recent)(span->iov_base, span->iov_len, since);
+
+		*bytes += size;
+		if (size < span->iov_len)
+			break;
+	}
+	return old;
+}
+
+/* Sends the first `bytes` of a read, which end with a line. */
+static ssize_t read_send(struct backlog_read *read, size_t bytes, int fd)
+{
+	struct iovec *last = read->spans, whole;
+	ssize_t sent;
+
+	for (; bytes > last->iov_len; last++)
+		bytes -= last->iov_len;
+	whole = *last;
+	last->iov_len = bytes;
+	sent = sendmsg(
+		fd,
+		&(struct msghdr){ .msg_iov = read->spans, .msg_iovlen = (size_t)(last + 1 - read->spans) },
+		MSG_DONTWAIT | MSG_NOSIGNAL);
+	*last = whole;
+	return sent;
+}
+
+/* Whether the lines that were just missed are, by the one that follows them, too old to be wanted. */
+static bool miss_is_too_old(struct subscriber *subscriber)
+{
+	struct backlog_read read;
+
+	if (!selects_by_time(subscriber))
+		return false;
+	backlog_peek(subscriber->backlog, &subscriber->cursor, NULL, &read);
+	return read.count && lines_too_old(read.spans[0].iov_base, read.spans[0].iov_len, subscriber->since);
+}
+
 static enum subscriber_state lines_send(struct subscriber *subscriber, int fd, struct evbuffer *pending)
 {
 	struct backlog_read read;
 	struct iovec rest;
 	ssize_t sent = 0;
+	size_t bytes;
 
 	backlog_peek(subscriber->backlog, &subscriber->cursor, subscriber->wanted, &read);
-	if (read.count)
-		sent = sendmsg(fd, &(struct msghdr){ .msg_iov = read.spans, .msg_iovlen = read.count },
-			       MSG_DONTWAIT | MSG_NOSIGNAL);
+	bytes = read.bytes;
+	if (selects_by_time(subscriber) && read_cut_by_time(&read, subscriber->since, &bytes))
+		sent = (ssize_t)bytes;
+	else if (bytes)
+		sent = read_send(&read, bytes, fd);
 	if (sent < 0)
 		return errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM ? SUBSCRIBER_BLOCKED
 									      : SUBSCRIBER_GONE;
 	rest = backlog_consume(subscriber->backlog, &subscriber->cursor, &read, (size_t)sent);
 	if (rest.iov_len && evbuffer_add(pending, rest.iov_base, rest.iov_len) < 0)
 		return SUBSCRIBER_GONE;
-	if ((size_t)sent < read.bytes)
+	if ((size_t)sent < bytes)
 		return SUBSCRIBER_BLOCKED;
-	return read.more ? SUBSCRIBER_BEHIND : SUBSCRIBER_CURRENT;
+	return read.more || bytes < read.bytes ? SUBSCRIBER_BEHIND : SUBSCRIBER_CURRENT;
 }
 
 enum subscriber_state subscriber_send(struct subscriber *subscriber, int fd, struct evbuffer *pending)
 {
 	enum subscriber_state state;
+	struct backlog_cursor before = subscriber->cursor;
 	struct backlog_miss miss;
 	int earlier = earlier_report(subscriber, pending);
+	bool missed;
 
 	if (earlier)
 		return earlier < 0 ? SUBSCRIBER_GONE : SUBSCRIBER_BEHIND;
 	backlog_lock(subscriber->backlog);
 	/* With a filter, the cursor may be far behind without a loss: it is one only if the backlog has
 	 * dropped a line that the filter wants. */
-	if (backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss) &&
-	    (!subscriber->wanted || backlog_dropped_any(subscriber->backlog, miss.from_seq,
-							subscriber->wanted, subscriber->event_count))) {
+	missed = backlog_catch_up(subscriber->backlog, &subscriber->cursor, &miss) &&
+		 (!subscriber->wanted || backlog_dropped_any(subscriber->backlog, miss.from_seq,
+							     subscriber->wanted, subscriber->event_count));
+	if (missed && subscriber->has_history) {
+		subscriber->cursor = before;
+		state = SUBSCRIBER_FELL_OUT;
+	} else if (missed && !miss_is_too_old(subscriber)) {
 		state = miss_report(subscriber, &miss, pending);
 		/* Lines follow at once. If they waited for another turn, a flood could have dropped them too,
 		 * and the subscriber would get nothing but `lost` lines. */

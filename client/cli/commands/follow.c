@@ -3,6 +3,7 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/output.h"
 #include "client/lib/subscription.h"
+#include "proto/moment.h"
 #include "proto/text.h"
 
 #include <stdlib.h>
@@ -11,6 +12,7 @@ struct follower {
 	struct output_sink sink;
 	struct cursor_file position; /* its path is NULL without --cursor-file */
 	struct cursor_text resumed;
+	struct time_window window;
 	const char **globs;
 	struct subscription *subscription;
 	bool interrupted, finished;
@@ -36,6 +38,8 @@ static int follower_open(struct follower *follower, const struct options *option
 	wanted.resumed = follower->position.cursor.id != 0;
 	if (wanted.resumed)
 		wanted.from = follower->resumed.text;
+	else if (follower->window.portable_since.text[0])
+		wanted.since = follower->window.portable_since.text;
 	else if (cursor_path && !wanted.from)
 		wanted.from = "start";
 
@@ -108,7 +112,7 @@ static int stream_copy(struct follower *follower, struct error *error)
 
 static int follow_run(struct options *options)
 {
-	const char *from = options_get(options, OPTION_FROM);
+	const char *from = options_get(options, OPTION_FROM), *since = options_get(options, OPTION_SINCE);
 	struct follower follower = { 0 };
 	struct cursor cursor;
 	struct error error;
@@ -119,10 +123,14 @@ static int follow_run(struct options *options)
 			options,
 			"--from: expected now, start or a cursor such as 9f2c41d07a6be318:41, not \"%s\"",
 			from);
+	if (from && since)
+		return options_misuse(options, "give --from or --since, not both");
+	if (time_window_parse(since, NULL, moment_now(), &follower.window, &error) < 0)
+		return options_misuse(options, "%s", error.message);
 	if (output_open(&follower.sink, options, options_get(options, OPTION_CURSOR_FILE), &error) < 0)
 		status = fail_with(&error);
 	else
-		status = output_ask(&follower.sink, options_get(options, OPTION_CURSOR_FILE) ? "cursor" : from ?: "now");
+		status = output_ask(&follower.sink, options_get(options, OPTION_CURSOR_FILE) ? "cursor" : from ?: since ? "since" : "now");
 	if (status == EXIT_SUCCESS &&
 	    (follower_open(&follower, options, &error) < 0 || stream_copy(&follower, &error) < 0))
 		status = fail_with(&error);
@@ -139,9 +147,11 @@ const struct command command_follow = {
 	.summary = "stream a named session",
 	.help = "Streams a session until it ends, and reconnects by itself without a gap or a\n"
 		"repeat. With --cursor-file that also holds across its own restarts, and the\n"
-		"first run begins at the backlog's start. SIGHUP reopens the file of -o.\n\n"
+		"first run begins with the oldest line on record. --since and --from reach back\n"
+		"through the session's history. SIGHUP reopens the file of -o.\n\n"
 		"Examples:\n"
 		"  perfstream follow web --from start -e 'syscall:open*'\n"
+		"  perfstream follow web --since '10 min ago'\n"
 		"  perfstream follow web --cursor-file web.cursor -o web.json\n"
 		"  perfstream follow web --where 'ret < 0' --by ret --every 10s\n"
 		"  perfstream -H db1 follow web | jq .comm\n",

@@ -1,11 +1,21 @@
 #include "server/methods/call.h"
 
+#include "history/histories.h"
 #include "proto/suggest.h"
 
 #include <stdlib.h>
 
+void call_keep(struct call *call, void *context, void (*context_free)(void *context))
+{
+	if (call->context)
+		call->context_free(call->context);
+	call->context = context;
+	call->context_free = context_free;
+}
+
 void call_free(struct call *call)
 {
+	call_keep(call, NULL, NULL);
 	entry_unwatch(&call->watcher);
 	free(call);
 }
@@ -20,6 +30,21 @@ void call_fail(struct call *call)
 {
 	connection_fail(call->connection, &call->error, NULL);
 	call_free(call);
+}
+
+struct history_reach call_history_reach(const struct call *call, const char *name)
+{
+	const struct registry *registry = call->methods->registry;
+	struct history_reach reach = { .state_fd = registry->host.state_fd };
+
+	reach.first = peer_first_history_file(call->peer, histories_find(registry->histories, name));
+	snprintf(reach.name, sizeof(reach.name), "%s", name);
+	return reach;
+}
+
+bool call_reach_holds(const struct call *call, const struct history_reach *reach)
+{
+	return !reach->first || call_history_reach(call, reach->name).first == reach->first;
 }
 
 struct refusal *call_find_failed(const struct call *call, const char *name)
@@ -103,6 +128,11 @@ bool call_session_has_started(struct call *call, struct registry_entry *entry)
 {
 	(void)call;
 	return session_info(entry->session) != NULL;
+}
+
+bool call_session_has_history(struct call *call, struct registry_entry *entry)
+{
+	return call_session_has_started(call, entry) && (!entry->feed.history || entry->feed.begun);
 }
 
 bool call_session_is_current(struct call *call, struct registry_entry *entry)

@@ -4,6 +4,7 @@
 #include "base/thread_pool.h"
 #include "proto/value_check.h"
 #include "server/connection.h"
+#include "server/past/survey.h"
 
 struct rehearsal;
 
@@ -33,6 +34,9 @@ struct call {
 	bool (*is_ready)(struct call *call, struct registry_entry *entry);
 	void (*resume)(struct call *call, struct registry_entry *entry);
 
+	void *context; /* see `call_keep` */
+	void (*context_free)(void *context);
+
 	/* For a job. */
 	struct job job;
 	const char *argument, *second_argument;
@@ -47,6 +51,14 @@ void call_fail(struct call *call);
 /* For a method that has answered through the connection. */
 void call_free(struct call *call);
 
+/* Gives the call a `context` of its method's own, which is freed with it or when another takes its place. */
+void call_keep(struct call *call, void *context, void (*context_free)(void *context));
+
+/* The files of a history that the caller may read. A job that opens them runs off the loop, while a session
+ * with other readers may begin; so check afterwards that the reach still holds. */
+struct history_reach call_history_reach(const struct call *call, const char *name);
+bool call_reach_holds(const struct call *call, const struct history_reach *reach);
+
 /* The session that the parameter "name" names, if the peer may see it. Otherwise it sets the error. */
 struct registry_entry *call_find_session(struct call *call);
 
@@ -60,6 +72,8 @@ void call_wait(struct call *call, struct registry_entry *entry,
 	       void (*resume)(struct call *call, struct registry_entry *entry));
 
 bool call_session_has_started(struct call *call, struct registry_entry *entry);
+/* It has started, and the session before it has written all of its history. */
+bool call_session_has_history(struct call *call, struct registry_entry *entry);
 /* It has started, and has published what happened before the call came. */
 bool call_session_is_current(struct call *call, struct registry_entry *entry);
 

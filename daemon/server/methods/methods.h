@@ -22,6 +22,9 @@ void method_forget(struct call *call);
 /* subscribe.c */
 void method_subscribe(struct call *call);
 
+/* history_open.c */
+void method_history_open(struct call *call);
+
 /* snapshot.c */
 void method_snapshot(struct call *call);
 void method_snapshot_list(struct call *call);

@@ -30,7 +30,7 @@ def test_a_cut_line_is_dropped_and_asked_for_again(scripted):
     scripted.accept().stream(sample_line(6), missed, encode(sample_line(10))[:-1], seq=5).close()
     call = scripted.accept()
     validate(call.request, "request")
-    assert call.params == {"name": "s", "from": f"{SESSION_ID}:9", "events": ["a:*"]}
+    assert call.params == {"name": "s", "from": f"{SESSION_ID}:9", "earlier": True, "events": ["a:*"]}
     call.stream(sample_line(10), end_line(11), seq=9)
     assert finish(follower) == encode(session_line(), sample_line(6), missed, sample_line(10), end_line(11))
     assert "2 samples, 3 lost (subscriber: 3" in follower.log.read_text()
@@ -42,8 +42,9 @@ def test_a_replaced_session_is_followed_from_its_start_behind_one_gap(scripted, 
     scripted.accept().stream(sample_line(1)).close()
     call = scripted.accept().refuse(9, id=OTHER_ID, restarted=restarted).next()
     assert call.params["from"] == "start"
-    call.stream(*[GAP] * restarted, end_line(2), id=OTHER_ID)
-    expected = encode(session_line(), sample_line(1), session_line(OTHER_ID), GAP, end_line(2))
+    call.stream(*[GAP] * restarted, end_line(2), id=OTHER_ID, restarted=restarted)
+    header = session_line(OTHER_ID, restarted=restarted)
+    expected = encode(session_line(), sample_line(1), header, GAP, end_line(2))
     assert finish(follower) == expected
 
 
@@ -204,3 +205,11 @@ def test_a_remote_follower_rides_out_a_dropped_connection(sandbox, daemon, workl
     workload.run("calls=100")
     workload.exit()
     assert numbers(parse_lines(first + finish(follower))) == list(range(200))
+
+
+def test_a_daemon_that_knows_no_earlier_sessions_is_asked_again_without_them(scripted):
+    follower = scripted.spawn_client("follow", "s", "--from", "start")
+    call = scripted.accept().refuse(-32602, 'unknown key "earlier"').next()
+    assert call.params == {"name": "s", "from": "start"}
+    call.stream(end_line(1))
+    assert finish(follower) == encode(session_line(), end_line(1))

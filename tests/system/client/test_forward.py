@@ -12,6 +12,7 @@ import pytest
 
 from harness import (PATIENCE, frozen, lost, need_tool, numbers, of_type, parse_lines, program, samples,
                      wait_until)
+from harness.history import run_within_backlog
 from harness.nats import Server, cluster, free_port
 from harness.nats_keys import Account
 
@@ -646,3 +647,50 @@ def test_forwarders_that_race_inside_a_cluster_store_each_line_once(sandbox, dae
     workload.run("rate=1000 calls=5000")
     finish(daemon, *rivals)
     assert_whole(only(servers[0].streams()), 5000)
+
+
+def outgrow_the_backlog(daemon, workload):
+    count = run_within_backlog(daemon, workload, 6000)
+    assert daemon.status("s")["first_seq"] > 1000
+    return count
+
+
+def test_a_history_outlasts_an_outage_of_the_server_and_a_restart_within_it(daemon, cgroup, make_workload, server):
+    workload = make_workload(wrapper=cgroup.wrapper)
+    daemon.start("s", cgroup, history="64M", backlog="1M")
+    forwarder = forward(daemon, server.url)
+    workload.run("calls=10")
+    server.wait_for_line(10)
+    server.terminate()
+    first = outgrow_the_backlog(daemon, workload)
+    daemon.terminate()
+    daemon.launch()
+    daemon.wait_for_session("s")
+    count = outgrow_the_backlog(daemon, workload)
+    server.launch()
+    server.wait_for_line(count - first + 1, f"perfstream.*.s.{daemon.status('s')['id']}")
+    finish(daemon, forwarder)
+    earlier, later = server.streams().values()
+    assert numbers(earlier) == list(range(first)) and numbers(later) == list(range(first, count))
+    assert [line["where"] for line in of_type(earlier + later, "lost")] == ["restart"]
+
+
+def test_a_new_forwarder_finishes_every_session_of_the_history_once(daemon, workload, server):
+    daemon.start("s", workload, history="64M", backlog="1M")
+    forwarder = forward(daemon, server.url)
+    for _ in range(2):
+        count = outgrow_the_backlog(daemon, workload)
+    server.wait_for_line(count)
+    forwarder.kill()
+    for _ in range(2):
+        outgrow_the_backlog(daemon, workload)
+        daemon.stop("s")
+        daemon.start("s", workload, history="64M", backlog="1M")
+    count = workload.run("calls=5").next
+    daemon.stop("s")
+    for _ in range(2):
+        again = forward(daemon, server.url)
+        assert again.wait(PATIENCE) == 0, again.log.read_text()
+        streams = list(server.streams().values())
+        assert [(lines[0]["type"], lines[-1]["type"]) for lines in streams] == [("session", "end")] * 3
+        assert numbers(sum(streams, [])) == list(range(count))

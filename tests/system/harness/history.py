@@ -4,7 +4,7 @@ import collections
 import struct
 import subprocess
 
-from .environment import need_tool
+from .environment import need_tool, wait_until
 from .lines import parse_lines
 
 INDEX = struct.Struct("<II4sHHQQQQQqqqQI")
@@ -62,3 +62,17 @@ def assert_accounted(lines, calls, first=0):
             assert number == expected or (open_ended and number > expected), f"expected {expected}: {line}"
             expected, open_ended = number + 1, False
     assert expected == calls or (open_ended and expected < calls), f"it ends at {expected} of {calls}"
+
+
+def run_within_backlog(daemon, workload, calls, name="s"):
+    """Makes calls, and waits for the writer often enough that a backlog of 1 MiB drops no line before it is
+    stored, however busy the machine is. Returns how many the workload has made in all."""
+    def stored():
+        past = daemon.call("history.open", name=name)
+        unwritten = int(past["last"].split(":")[1]) - int(past["from"].split(":")[1])
+        return not past["files"] or unwritten < 1500
+
+    for _ in range(0, calls, 1000):
+        made = workload.run(f"calls={min(calls, 1000)}").next
+        wait_until(stored, "the history's writer")
+    return made

@@ -141,3 +141,22 @@ def test_root_without_capabilities_is_told_which_it_lacks(make_daemon, workload)
     with refused(Code.DENIED, "CAP_SYS_ADMIN") as error:
         daemon.start("s", workload, events=["cs"])
     assert "as root" not in error.value.message
+
+
+def test_reader_gets_only_the_part_of_a_history_that_was_written_for_it(daemon, workload):
+    private = daemon.start("kept", workload, history="8M")
+    workload.run("calls=3")
+    daemon.stop("kept")
+    for method, params in ("history.open", {}), ("session.subscribe", {"from": "start"}):
+        with refused(Code.NO_SESSION, "that you may read"):
+            connect(daemon, DASHBOARD).call(method, {"name": "kept"} | params)
+    daemon.start("kept", workload, history="8M", readers=["dashboard"])
+    workload.run("calls=2")
+    for name in "kept", "shared":
+        daemon.stop(name)
+    assert numbers(Stream(connect(daemon, DASHBOARD), "session.subscribe", {"name": "kept", "since": "@0"}).finish()) == [3, 4]
+    with refused(Code.CURSOR):
+        connect(daemon, DASHBOARD).call("session.subscribe", {"name": "kept", "from": f"{private['id']}:0"})
+    every, own = (connection.call("history.open", {"name": "kept"})["files"]
+                  for connection in (daemon.connect(), connect(daemon, DASHBOARD)))
+    assert len(every) == 2 and own == every[1:]

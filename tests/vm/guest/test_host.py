@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LSEEK, NUMBERED_FD, Workload, numbers, of_type, samples, wait_until
+from harness import LSEEK, NUMBERED_FD, Workload, numbers, of_type, parse_lines, samples, wait_until
 
 EVENTS = [{"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}]
 
@@ -107,3 +107,25 @@ def test_time_follows_steps_of_the_wall_clock_and_ts_does_not(daemon, sandbox):
         assert before[1] - 0.1 <= datetime.datetime.fromisoformat(line["time"]).timestamp() <= after[1] + 0.1
     assert not any(line.get("late") for line in samples(stream.lines))
     assert daemon.status("s")["state"] == "running"
+
+
+@pytest.mark.parametrize("spec", [{}, {"history": "8M"}], ids=["backlog", "history"])
+def test_a_window_takes_the_lines_of_its_time_wherever_the_clock_has_been(daemon, sandbox, spec):
+    workload = Workload(sandbox)
+    daemon.start("s", workload, **spec)
+    began = time.time()
+    for step in 0, 86400, -2 * 86400, 86400:
+        step_clock(step)
+        workload.run("calls=2")
+        daemon.status("s")
+    if spec:
+        daemon.stop("s")
+
+    def window(*options):
+        return numbers(parse_lines(daemon.client("query", "s", *options).stdout))
+
+    assert window("--since", f"@{began}", "--until", "+1h") == [0, 1, 6, 7]
+    assert window("--since", "+1h") == [2, 3]
+    assert window("--until", "1h ago") == [4, 5]
+    stream = daemon.stream("session.subscribe", name="s", since="-1h")
+    assert numbers(stream.take(6)) == [0, 1, 2, 3, 6, 7]
