@@ -29,7 +29,7 @@ def complete(sandbox, *words):
 def test_every_command_has_examples_a_manual_entry_and_completion(client, sandbox):
     manual = (SOURCE / "docs/man/perfstream.1").read_text().replace("\\-", "-")
     names = commands(client)
-    assert len(names) == 18 and set(complete(sandbox, "")) == set(names)
+    assert len(names) == 20 and set(complete(sandbox, "")) == set(names)
     for name in names:
         assert re.search(rf"^\.B[IR]? {name}\b", manual, re.MULTILINE), name
     for name in set(names) - HELPERS:

@@ -71,12 +71,9 @@ def test_a_frame_that_a_worker_left_torn_is_written_again(daemon, workload):
     daemon.status("web")
     daemon.reload()
     wait_until(lambda: len(numbers(history_lines(daemon, "web"))) == 100, "the first frame")
-    with daemon.frozen():
-        [path] = history_files(daemon, "web")
-        os.truncate(path, path.stat().st_size - 10)
-        pid = daemon.worker_pid
-        os.kill(pid, signal.SIGKILL)
-    daemon.wait_for_worker(other_than=pid)
+    [path] = history_files(daemon, "web")
+    os.truncate(path, path.stat().st_size - 10)
+    daemon.kill_worker()
     workload.run("calls=100")
     daemon.stop("web")
     lines = history_lines(daemon, "web")
@@ -113,6 +110,31 @@ def test_a_torn_last_frame_is_cut_off_at_start_up_and_counted(daemon, workload, 
     [gap] = of_type(lines, "lost")
     assert (gap["where"], gap["from_seq"], gap["to_seq"]) == ("history", last.first_seq, 3001)
     assert_accounted(lines, 3000)
+
+
+def test_query_accounts_for_every_call_through_kills_restarts_and_damage(daemon, workload):
+    daemon.start("web", workload, history="2M")
+    for trouble in (signal.SIGTERM, None, signal.SIGKILL, None):
+        workload.run("calls=8000")
+        daemon.status("web")
+        if trouble:
+            daemon.terminate(trouble)
+            daemon.launch()
+        else:
+            daemon.kill_worker()
+    before = daemon.client("query", "web").lines
+    assert_accounted(before, 32000)
+    assert numbers(before)[:8000] == list(range(8000)) and numbers(before)[-1] == 31999
+
+    path = history_files(daemon, "web")[0]
+    content, (_, one, two, *_) = bytearray(path.read_bytes()), frames(path)
+    content[one.start + 30] ^= 1
+    content[two.data + 500] ^= 1
+    path.write_bytes(content)
+    after = daemon.client("query", "web").lines
+    assert_accounted(after, 32000)
+    assert [line["count"] for line in after[1:3]] == [one.after, two.after - two.before]
+    assert numbers(after) == numbers(before)[two.after:]
 
 
 def test_lines_that_leave_the_backlog_unwritten_are_counted_exactly(daemon, workload):

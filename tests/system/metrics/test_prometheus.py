@@ -38,6 +38,7 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cg
     daemon.write_session_file("broken.json", "{")
     daemon.reload()
     prometheus = Prometheus(sandbox, daemon.port)
+    daemon.start("kept", cgroup, history="64K")
     for path in (SOURCE / "daemon/recipes").glob("*.json"):
         recipe = json.loads(path.read_text())
         if "metrics" not in recipe:

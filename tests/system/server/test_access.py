@@ -160,3 +160,25 @@ def test_reader_gets_only_the_part_of_a_history_that_was_written_for_it(daemon, 
     every, own = (connection.call("history.open", {"name": "kept"})["files"]
                   for connection in (daemon.connect(), connect(daemon, DASHBOARD)))
     assert len(every) == 2 and own == every[1:]
+
+
+def test_a_history_keeps_its_readers_across_a_restart_until_a_session_drops_them(daemon, workload):
+    def numbers_for(group):
+        params = {"name": "kept", "since": "@0"}
+        return numbers(Stream(connect(daemon, group), "session.subscribe", params).finish())
+
+    for readers in ({}, {"readers": ["dashboard"]}, {"readers": ["other", "dashboard"]}):
+        daemon.start("kept", workload, history="1M", **readers)
+        workload.run("calls=2")
+        daemon.stop("kept")
+    daemon.terminate()
+    daemon.launch()
+    assert visible_to(connect(daemon, OTHER)) == ["kept"]
+    assert numbers_for(DASHBOARD) == [2, 3, 4, 5] and numbers_for(OTHER) == [4, 5]
+    with refused(Code.DENIED):
+        connect(daemon, OTHER).call("history.forget", {"name": "kept"})
+    daemon.start("kept", workload, history="1M")
+    daemon.stop("kept")
+    assert visible_to(connect(daemon, DASHBOARD)) == ["shared"]
+    with refused(Code.NO_SESSION):
+        numbers_for(DASHBOARD)
