@@ -95,15 +95,17 @@ static void *worker_run(void *context)
 	return NULL;
 }
 
-/* A pipe is read by one thread, as a second could be waiting for it when the first fails. */
+/* A pipe is read by one thread, as a second could be waiting for it when the first fails. Otherwise there is
+ * a spare one, which works while another waits for its turn. */
 static size_t thread_count(const struct source *source)
 {
 	cpu_set_t cpus;
 
 	if (source->files && source->files->has_pipes)
 		return 1;
-	return sched_getaffinity(0, sizeof(cpus), &cpus) < 0 ? THREADS_MAX
-							     : (size_t)MIN(CPU_COUNT(&cpus), THREADS_MAX);
+	if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
+		return THREADS_MAX;
+	return (size_t)MIN(CPU_COUNT(&cpus) + 1, THREADS_MAX);
 }
 
 /* Fewer threads than were wished for only take longer. */
