@@ -15,6 +15,7 @@
 /* A record stops making room once it has written this much to the undo log. Its last step writes less than
  * this again, so the whole record fits into the log. */
 #define LOG_BUDGET (640U << 10)
+#define WIDENED_BYTES (UINT64_C(64) << 20)
 #define NEVER UINT64_MAX
 
 struct node {
@@ -299,6 +300,35 @@ static bool space_has_already(const struct maps *maps, const struct space *space
 	return false;
 }
 
+/* Grows an anonymous mapping's node to the aligned block around it, as far as that holds no file. */
+static void node_widen(const struct maps *maps, struct node *wide)
+{
+	const struct node *nodes = maps->store->nodes;
+	uint64_t start = wide->start - wide->start % WIDENED_BYTES;
+	uint64_t end = MAX(wide->end, roundup(wide->end, WIDENED_BYTES));
+
+	for (uint32_t i = wide->next; i; i = nodes[i].next) {
+		if (nodes[i].file == wide->file)
+			continue;
+		if (nodes[i].start < wide->start)
+			start = MAX(start, MIN(nodes[i].end, wide->start));
+		if (nodes[i].end > wide->end)
+			end = MIN(end, MAX(nodes[i].start, wide->end));
+	}
+	wide->start = start;
+	wide->end = end;
+}
+
+static bool space_overlaps(const struct maps *maps, const struct space *space, const struct mapping *mapping)
+{
+	const struct node *nodes = maps->store->nodes;
+
+	for (uint32_t i = space->head; i; i = nodes[i].next)
+		if (nodes[i].start < mapping->end && nodes[i].end > mapping->start)
+			return true;
+	return false;
+}
+
 /* Drops the mappings that the newest one covers, once there are HIDDEN_MAX of them. Nodes that another
  * space shares have to stay. */
 static void space_prune(struct maps *maps, struct space *space)
@@ -363,6 +393,8 @@ bool maps_add_more(struct maps *maps, struct space *space, const struct mapping 
 		.time = MAX(mapping->time, nodes[space->head].time),
 		.version = serial_next(maps),
 	};
+	if (space->depth >= MAPS_PER_SPACE / 2 && strcmp(mapping->file.path, MAP_FILE_ANONYMOUS) == 0)
+		node_widen(maps, &nodes[index]);
 	space->head = index;
 	space->depth++;
 	space_prune(maps, space);
@@ -372,7 +404,8 @@ bool maps_add_more(struct maps *maps, struct space *space, const struct mapping 
 void maps_add(struct maps *maps, struct space *space, const struct mapping *mapping)
 {
 	maps->journal.logged = 0;
-	if (!maps_add_more(maps, space, mapping))
+	if (!maps_add_more(maps, space, mapping) &&
+	    (space->depth < MAPS_PER_SPACE || space_overlaps(maps, space, mapping)))
 		space->stale_from = MIN(space->stale_from, mapping->time);
 }
 

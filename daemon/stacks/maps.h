@@ -44,7 +44,9 @@ void maps_fork(struct maps *maps, int32_t pid, int32_t parent, uint64_t time);
 
 void maps_end(struct maps *maps, int32_t pid, uint64_t time);
 
-/* Where there is no room, the space becomes stale instead. */
+/* In a space that is half full, an anonymous mapping also covers the addresses around it that hold no file,
+ * so that a JIT's thousands of them take little room. Where there is no room, a mapping is left out. The
+ * space becomes stale if that mapping hid another, or if room is lacking elsewhere than in this space. */
 void maps_add(struct maps *maps, struct space *space, const struct mapping *mapping);
 
 /* Fills a space right after `maps_begin`. Returns false once there is no room, here or in the undo log. */

@@ -5,6 +5,7 @@
 #include "host/keeper_client.h"
 #include "host/proc_maps.h"
 #include "privsep/build_id.h"
+#include "proto/array.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -18,6 +19,8 @@
 #define READ_INTERVAL_NS NS_PER_SECOND
 /* A task still runs for a moment after its exit record. Later, it is another thread or another process. */
 #define EXIT_GRACE_NS NS_PER_SECOND
+/* So many of the lowest mappings are read first: the program is among them. */
+#define LOWEST_FIRST 16U
 #define FAILURES_MAX 1024U
 #define SEARCH_PAUSE_MAX_NS (64 * NS_PER_SECOND)
 /* So that one search fits into the undo log. */
@@ -72,28 +75,55 @@ static bool mapping_from_line(char *line, struct mapping *mapping)
 	return true;
 }
 
-/* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none. */
-static bool space_read(struct maps_update *update, int32_t pid, int32_t tid, uint64_t from)
+struct code_lines {
+	char **lines;
+	size_t count, capacity;
+};
+
+/* The lines of /proc/TID/maps that describe code, or as many as there is memory for. */
+static struct code_lines code_lines_read(int32_t tid)
 {
-	struct mapping mapping = { .time = from };
-	uint64_t now = clock_now();
 	FILE *stream = proc_maps_open(tid);
-	struct space *space = NULL;
+	struct code_lines code = { 0 };
 	char *line = NULL;
 	size_t size = 0;
 
 	if (!stream)
-		return false;
-	while (getline(&line, &size, stream) > 0) {
-		if (!mapping_from_line(line, &mapping))
-			continue;
-		if (!space)
-			space = maps_begin(update->maps, pid, from, now);
-		if (!maps_add_more(update->maps, space, &mapping))
-			break;
+		return code;
+	while (getline(&line, &size, stream) > 0 &&
+	       ARRAY_RESERVE(code.lines, code.capacity, code.count + 1) == 0) {
+		char *copy = strdup(line);
+		struct proc_mapping parsed;
+
+		if (copy && proc_maps_parse(line, &parsed))
+			code.lines[code.count++] = copy;
+		else
+			free(copy);
 	}
 	free(line);
 	fclose(stream);
+	return code;
+}
+
+/* Begins a space at `from` with what the thread `tid` has mapped now. A zombie has nothing, and gets none.
+ * There may be no room for all. The kernel places mappings from the top down, so that is where the libraries
+ * are that the program started with. */
+static bool space_read(struct maps_update *update, int32_t pid, int32_t tid, uint64_t from)
+{
+	struct mapping mapping = { .time = from };
+	uint64_t now = clock_now();
+	struct code_lines code = code_lines_read(tid);
+	struct space *space = code.count ? maps_begin(update->maps, pid, from, now) : NULL;
+	bool has_room = true;
+
+	for (size_t i = 0; i < code.count; i++) {
+		char *line = code.lines[i < LOWEST_FIRST ? i : code.count - 1 - (i - LOWEST_FIRST)];
+
+		if (has_room && mapping_from_line(line, &mapping))
+			has_room = maps_add_more(update->maps, space, &mapping);
+		free(line);
+	}
+	free(code.lines);
 	return space != NULL;
 }
 

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from call_trees import NO_FRAME_POINTERS, PROFILE, Paused, build, names
-from harness import Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, private_mounts, wait_until
+from harness import LSEEK, Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, private_mounts, wait_until
 from measure import Subscribers, daemon_cpu, usage_at_exit
 
 MB = 1e6
@@ -88,8 +88,9 @@ def bench_inlined(bench):
 
 
 def bench_left_on(bench):
-    daemon, cgroup, program, seconds = Daemon(bench), Cgroup(bench), build(bench.path / "program"), 6
-    daemon.start("cpu", cgroup, **PROFILE | {"frequency": 99})
+    daemon, cgroup, seconds = Daemon(bench), Cgroup(bench), 6
+    program = build(bench.path / "program", *NO_FRAME_POINTERS)
+    daemon.start("cpu", cgroup, **PROFILE | {"frequency": 99, "call_graph": "auto"})
     follow(daemon, "cpu")
     for _ in range(2):
         bench.spawn(*cgroup.wrapper, program, "ms=50", *["deep=10", "sort", "clock"] * 1000)
@@ -102,6 +103,22 @@ def bench_left_on(bench):
     bench.report("two busy cores at 99 Hz, CPU of the daemon", cpu / seconds * 100, "%", at_most=0.5)
     bench.report("two busy cores at 99 Hz, memory of the daemon",
                  (memory(daemon.pid) + memory(daemon.worker_pid)) / MB, "MB", at_most=100)
+
+
+def bench_frequent_events(bench):
+    """Plain -g, from a new daemon that has no symbols yet."""
+    rate, seconds = 100_000, 5
+    for event in (LSEEK, "syscall:lseek"):
+        daemon, workload = Daemon(bench), Workload(bench)
+        daemon.start("fast", workload, events=[event], call_graph="auto")
+        follow(daemon, "fast")
+        before = daemon_cpu(daemon)
+        ns = workload.run(f"rate={rate} calls={rate * seconds}").ns
+        status = daemon.stop("fast")
+        assert status["samples"] + status["lost"] == rate * seconds, status
+        bench.report(f"-g on {event}, rate", rate * seconds / ns * 1e9, "/s", at_least=0.99 * rate)
+        bench.report("events lost", status["lost"], "", at_most=0)
+        bench.report("CPU of the daemon", (daemon_cpu(daemon) - before) / ns * 1e11, "%")
 
 
 def bench_short_lives(bench):

@@ -20,7 +20,7 @@ from .workload import LSEEK, LSEEK_CALL, NUMBERED_FD, Workload
 EVENTS = (LSEEK, LSEEK_CALL)
 KINDS = ("stream", "tiny rings", "recorder", "count", "counter metric", "paired metric")
 TARGETS = ("process", "command", "thread", "cgroup")
-STACKS = ({}, {"call_graph": "fp"}, {"call_graph": "dwarf", "stack_size": "1K"})
+STACKS = ({}, {"call_graph": "fp"}, {"call_graph": "auto"}, {"call_graph": "dwarf", "stack_size": "1K"})
 TROUBLES = ("none", "pause", "reload", "kill")
 ACTIVITIES = ("threads", "forks", "set_id", "rename")
 NOBODY = 65534

@@ -1,31 +1,44 @@
-/* Makes 1,000 calls and writes for probes and breakpoints to see: half of them in a child. */
-#include <sys/wait.h>
+/* Calls main > drive > through > work > leaf N times, and lseek with each call's number from `leaf`.
+ * `through` ends in a tail call through a pointer, so a probe on its return has to replace the return
+ * address. With a second argument, `drive` runs below that many KiB of stack. */
+#include <stdlib.h>
 #include <unistd.h>
 
-#define CALLS 1000
+#define FRAME __attribute__((noipa))
 
-volatile long watched;
+static volatile long sink;
 
-long probed(long a, long b, long c, long d, long e, long f);
-
-__attribute__((noinline)) long probed(long a, long b, long c, long d, long e, long f)
+FRAME void leaf(long number)
 {
-	watched = a + b + c + d + e + f;
-	return -a;
+	sink = lseek(-1, number, SEEK_SET);
 }
 
-static void calls_make(long first)
+FRAME long work(long number)
 {
-	for (long i = first; i < first + CALLS / 2; i++)
-		probed(i, -i, 2, 3, 4, 1L << 60);
+	leaf(number);
+	return sink;
 }
 
-int main(void)
+FRAME long through(long (*function)(long), long number)
 {
-	calls_make(0);
-	if (!fork()) {
-		calls_make(CALLS / 2);
-		_exit(0);
-	}
-	return wait(NULL) < 0;
+	return function(number);
+}
+
+FRAME void drive(long count, long kibibytes)
+{
+	volatile char room[1024];
+
+	room[0] = 0;
+	if (kibibytes > 1)
+		drive(count, kibibytes - 1);
+	else
+		for (long i = 0; i < count; i++)
+			through(work, i);
+	sink = room[0];
+}
+
+int main(int count, char **words)
+{
+	drive(strtol(words[1], NULL, 10), count > 2 ? strtol(words[2], NULL, 10) : 1);
+	return 0;
 }

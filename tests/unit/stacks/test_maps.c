@@ -234,15 +234,17 @@ static void doubt_begins_at_the_gap_is_inherited_and_ends_with_exec(void **state
 	assert_false(is_doubtful(fixture, 2, 30));
 }
 
-static void a_mapping_that_finds_no_room_makes_its_space_doubtful(void **state)
+static void a_mapping_that_finds_no_room_makes_its_space_doubtful_if_it_hides_another(void **state)
 {
 	struct fixture *fixture = *state;
 
 	maps_begin(fixture->maps, 1, 0, 0);
 	for (uint64_t page = 0; page <= MAPS_PER_SPACE; page++)
 		add(fixture, 1, mapping_of("/a", page, 1, page));
-	assert_false(is_doubtful(fixture, 1, MAPS_PER_SPACE - 1));
-	assert_true(is_doubtful(fixture, 1, MAPS_PER_SPACE));
+	assert_false(is_doubtful(fixture, 1, MAPS_PER_SPACE));
+	assert_string_equal(at(fixture, 1, MAPS_PER_SPACE, 0), "/a+0");
+	add(fixture, 1, mapping_of("/b", 7, 1, MAPS_PER_SPACE + 1));
+	assert_true(is_doubtful(fixture, 1, MAPS_PER_SPACE + 1));
 }
 
 /* A walk through all spaces for each look-up would take minutes. */
@@ -292,7 +294,7 @@ int main(void)
 		TEST(processes_whose_exit_was_never_seen_make_room_too),
 		TEST(one_process_with_the_longest_paths_stays_within_the_undo_log),
 		TEST(doubt_begins_at_the_gap_is_inherited_and_ends_with_exec),
-		TEST(a_mapping_that_finds_no_room_makes_its_space_doubtful),
+		TEST(a_mapping_that_finds_no_room_makes_its_space_doubtful_if_it_hides_another),
 		TEST(each_of_many_execs_is_found_until_it_is_dropped),
 		TEST(a_past_moment_has_the_version_that_it_had_then),
 	};

@@ -1,0 +1,26 @@
+"""Plain -g on the guest's kernel, and on the whole system."""
+
+import pytest
+
+from harness import LSEEK, samples, wait_until
+
+
+@pytest.mark.parametrize("idle", [False, True])
+def test_a_profile_of_the_system_has_idle_time_only_if_asked(daemon, workload, idle):
+    daemon.start("cpu", events=["cpu-clock"], frequency=49, call_graph="auto", idle=idle)
+    workload.run("sleep=2000 spin=500")
+    wait_until(lambda: daemon.status("cpu")["samples"] >= 10, "samples")
+    lines = samples(daemon.collect("cpu"))
+    assert any(line["tid"] == 0 for line in lines) == idle
+    assert any(line["stack"][-1].get("symbol") == "_start" and "stack_truncated" not in line for line in lines)
+
+
+@pytest.mark.parametrize("event", [LSEEK, "syscall:lseek"])
+def test_rare_and_frequent_events_have_their_callers(daemon, workload, event):
+    daemon.start("calls", workload, events=[event], call_graph="auto")
+    workload.run("calls=1000")
+    lines = samples(daemon.collect("calls"))
+    assert len(lines) == 1000
+    for line in lines:
+        user = [frame for frame in line["stack"] if int(frame["ip"], 16) < 1 << 63]
+        assert len(user) >= 2 and ("stack_truncated" in line) != (user[-1].get("symbol") == "_start")
