@@ -349,6 +349,11 @@ static int repeats_drop(struct resolver *resolver, const struct spec *spec, size
 			return error_set(resolver->error, ERROR_PARAMS,
 					 "\"%s\" is named twice, with different --args; name it once",
 					 def->name);
+		if (same &&
+		    spec_event_call_graph(spec, same->origin) != spec_event_call_graph(spec, def->origin))
+			return error_set(resolver->error, ERROR_PARAMS,
+					 "\"%s\" is named twice, with different call graphs; name it once",
+					 def->name);
 		/* An event that is also named in full must not be skipped if it cannot be opened. */
 		if (same && !def->glob)
 			same->glob = 0;

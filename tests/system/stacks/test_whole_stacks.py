@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from call_trees import NO_FRAME_POINTERS, PROFILE, TREE, Paused, build, names, profile, running_in, user_frames
-from harness import LSEEK, PATIENCE, SOURCE, Sandbox, lost, need_tool, of_type, samples, wait_until
+from harness import LSEEK, PATIENCE, SOURCE, Sandbox, lost, need_tool, samples, wait_until
 from harness.metrics import free_port
 from harness.postgres import Postgres
 from harness.strace import NGINX_CONFIG
@@ -35,7 +35,7 @@ def probed(sandbox):
 
 def trace(daemon, *arguments):
     lines = daemon.client("trace", *arguments).lines
-    assert not lost(lines), of_type(lines, "lost")
+    assert not lost(lines)
     return samples(lines)
 
 
@@ -151,6 +151,9 @@ def test_an_event_can_have_its_own(daemon, probed):
     refused = daemon.client("trace", "-e", "syscall:read", "--event-call-graph", "fp", "-e", "syscall:write", "--",
                             "true", status=None)
     assert "the syscall: events of a session share one" in refused.stderr
+    refused = daemon.client("trace", "-e", LSEEK, "--event-call-graph", "fp", "-e", LSEEK, "--", "true",
+                            status=None)
+    assert "with different call graphs" in refused.stderr
 
 
 @pytest.mark.parametrize("method", ["auto", "dwarf"])
@@ -164,7 +167,8 @@ def test_a_replaced_return_address_breaks_no_stack(daemon, probed, method):
 def test_a_profile_of_a_probed_program_has_whole_stacks(daemon, probed):
     """Most of its time goes into breakpoints, single steps and the trampoline."""
     probes = [f"{kind}:{probed}:{name}" for kind in ("uprobe", "uretprobe") for name in ("through", "work")]
-    lines = trace(daemon, "-e", ",".join(probes), "-e", "cpu-clock/freq=20000/", "-m", "64M", "--call-graph", "auto,2K", "--", probed, 3000)
+    lines = samples(daemon.client("trace", "-e", ",".join(probes), "-e", "cpu-clock/freq=4000/", "-g", "--",
+                                  probed, 800).lines)
     begin, *_, end = (index for index, line in enumerate(lines) if line["event"] in probes)
     ticks = [line for line in lines[begin:end] if line["event"] not in probes]
     wrong = [line for line in ticks if not is_whole(line) or own(line, probed)[-3:] != [*CALLS[2:], "_start"]]

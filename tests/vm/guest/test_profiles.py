@@ -7,7 +7,7 @@ from harness import LSEEK, samples, wait_until
 
 @pytest.mark.parametrize("idle", [False, True])
 def test_a_profile_of_the_system_has_idle_time_only_if_asked(daemon, workload, idle):
-    daemon.start("cpu", events=["cpu-clock"], frequency=49, call_graph="auto", idle=idle)
+    daemon.call("session.start", name="cpu", events=["cpu-clock"], frequency=49, call_graph="auto", idle=idle)
     workload.run("sleep=2000 spin=500")
     wait_until(lambda: daemon.status("cpu")["samples"] >= 10, "samples")
     lines = samples(daemon.collect("cpu"))
