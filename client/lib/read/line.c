@@ -135,8 +135,10 @@ static bool stack_read(struct line_reader *reader, const struct token *array, st
 	line->depth = 0;
 	token_for_each(member, array)
 	{
-		if (!frame_add(reader, member, line))
+		if (!frame_add(reader, member, line)) {
+			line->depth = 0;
 			return false;
+		}
 	}
 	line->stack = reader->frames;
 	return array->type == TOKEN_ARRAY;
@@ -231,7 +233,8 @@ int line_read(struct line_reader *reader, const struct token *root, struct line 
 				 line->type_name.size < 40 ? (int)line->type_name.size : 40,
 				 line->type_name.at);
 	/* Other records use some of these keys in their own way. */
-	if (wrong && (line->type == LINE_SAMPLE || line->type == LINE_BRANCH || wrong->offset == AT(ts)))
+	if (wrong && (line->type == LINE_SAMPLE || line->type == LINE_BRANCH || line->type == LINE_SPAN ||
+		      wrong->offset == AT(ts)))
 		return error_set(error, ERROR_PARSE, "\"%s\" must be %s", wrong->name.at,
 				 kind_names[wrong->kind]);
 	if (line->seq > INT64_MAX)

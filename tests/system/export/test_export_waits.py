@@ -80,6 +80,12 @@ def test_what_cannot_be_weighed_is_pointed_out(sandbox):
     assert "add up to more than" in export(sandbox, "folded", [span(2 ** 62, "f")] * 2, status=1).stderr
 
 
+@pytest.mark.parametrize("form", ["folded", "chrome"])
+def test_a_broken_stack_is_refused_in_a_span_and_ignored_in_an_unknown_line(sandbox, form):
+    assert "a list of frames" in export(sandbox, form, [span(5, stack=[1])], status=1).stderr
+    export(sandbox, form, [span(5, stack=[1], type="later")])
+
+
 def test_the_database_has_a_spans_call_path(sandbox):
     database = sqlite3.connect(export(sandbox, "sqlite", WAITS).path)
     assert database.execute("SELECT symbol, sum(duration) FROM spans JOIN call_paths_view p "
