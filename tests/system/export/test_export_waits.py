@@ -37,7 +37,8 @@ def test_waits_of_500_and_20_ms_are_drawn_as_25_to_1(daemon, sandbox, what):
 def test_one_long_wait_outweighs_many_short_ones(sandbox):
     assert folded(sandbox, WAITS) == [f"app;main;quick {20 * MS}", f"app;main;slow {500 * MS}"]
     assert folded(sandbox, WAITS, "--weight", "samples") == ["app;main;quick 20", "app;main;slow 1"]
-    assert {"slow (500 ms, 96.15%)", "quick (20 ms, 3.85%)"} <= boxes(export(sandbox, "svg", WAITS).path).keys()
+    drawn = boxes(export(sandbox, "svg", WAITS).path)
+    assert {"slow (500 ms, 96.15%)", "quick (20 ms, 3.85%)"} <= drawn.keys()
     top = pprof(sandbox, export(sandbox, "pprof", WAITS).path, "-top").text
     assert "Type: duration" in top and "of 520ms total" in top
 
