@@ -75,7 +75,8 @@ def test_an_event_that_both_traced_may_vanish(sandbox):
     after = sandbox.path / "after.jsonl"
     after.write_bytes(encode([session, END]))
     before = [sample("f", event="syscall:fsync", fields={"duration": 9})]
-    assert sandbox.client("export", "-f", "folded", *base(sandbox, before, session), after).text == "app;f 9 0\n"
+    result = sandbox.client("export", "-f", "folded", *base(sandbox, before, session), after)
+    assert result.text == "app;f 9 0\n"
 
 
 def test_loss_is_told_of_the_side_that_has_it(sandbox):
