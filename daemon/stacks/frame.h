@@ -13,13 +13,15 @@
 /* Of JSON. The frames beyond it keep their names, and go without lines. */
 #define STACK_SOURCE_MAX (160U << 10)
 
+#define FRAME_MEMO_BLOCK 32U
+
 /* The encoder keeps a frame's JSON here, to copy it when the frame comes again. Different frames may share
  * a memo, so compare `serial` and `ip` before using it. */
 struct frame_memo {
 	uint64_t serial, ip; /* of the frame that it holds */
-	uint32_t size;
+	uint32_t size, capacity;
 	bool leaf;
-	char text[320];
+	char *text; /* its capacity is a multiple of FRAME_MEMO_BLOCK */
 };
 
 /* Where a frame's code came from. */
@@ -27,6 +29,7 @@ struct frame_source {
 	struct frame_source *next; /* for the frame cache */
 	uint32_t json_size;	   /* at most */
 	uint32_t inlined_count;
+	struct frame_memo memo; /* for the frame, if it has a capacity; its text follows `places` */
 	/* The inlined functions, innermost first, and then the place in the frame's own function. */
 	struct source_place places[];
 };

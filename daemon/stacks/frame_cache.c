@@ -10,8 +10,12 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define SLOTS 8192U
+#define MEMO_BYTES (7 * FRAME_MEMO_BLOCK)
+/* A frame with lines needs a larger memo. Beyond this sum, further ones are encoded each time. */
+#define SOURCE_MEMO_BYTES (8U << 20)
 #define LIVE_IMAGE_BYTES (128U << 20)
 #define REPLAY_IMAGE_BYTES (1U << 30)
 /* For the slots with their rules and lines, the paths of files, and the kernel's symbols. */
@@ -28,6 +32,7 @@ struct slot {
 	bool has_rule, has_name;
 	struct cached_frame cached;
 	struct frame_memo memo;
+	char memo_text[MEMO_BYTES];
 };
 
 struct frame_cache {
@@ -37,6 +42,7 @@ struct frame_cache {
 	struct image_cache_clock clock;
 	uint64_t serial;
 	bool nameless, wants_source;
+	size_t source_memo_bytes;
 	struct frame_source *retired;  /* they left their slots, and the current stack may point to them */
 	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
 	struct slot slots[SLOTS];
@@ -143,6 +149,7 @@ static void slot_reset(struct frame_cache *cache, struct slot *slot, uint64_t ad
 	if (slot->source) {
 		slot->source->next = cache->retired;
 		cache->retired = slot->source;
+		cache->source_memo_bytes -= slot->source->memo.capacity;
 	}
 	free(slot->rule);
 	memset(slot, 0, offsetof(struct slot, memo));
@@ -153,7 +160,10 @@ static void slot_keep(struct frame_cache *cache, struct slot *slot, uint64_t ver
 {
 	slot->version = version;
 	slot->cached.frame.serial = ++cache->serial;
-	slot->cached.frame.memo = &slot->memo;
+	slot->memo.text = slot->memo_text;
+	slot->memo.capacity = MEMO_BYTES;
+	slot->cached.frame.memo =
+		slot->source && slot->source->memo.capacity ? &slot->source->memo : &slot->memo;
 }
 
 const struct cached_frame *frame_cache_find_kernel(struct frame_cache *cache, uint64_t time, uint64_t address)
@@ -187,20 +197,31 @@ static size_t json_size_of(const char *text)
 	return 24 + size + (unusual ? 32 + 2 * size + 5 * unusual : 0);
 }
 
-static struct frame_source *frame_source_new(const struct image *image, uint64_t offset)
+static struct frame_source *frame_source_new(struct frame_cache *cache, const struct image *image,
+					     const struct frame *frame)
 {
 	struct source_place places[SOURCE_PLACES_MAX];
-	size_t count = image_find_source(image, offset, places);
-	struct frame_source *source = count ? malloc(sizeof(*source) + count * sizeof(*places)) : NULL;
+	size_t count = image_find_source(image, frame->offset, places), json_size = 0, memo_size;
+	struct frame_source *source;
 
+	if (!count)
+		return NULL;
+	for (size_t i = 0; i < count; i++)
+		json_size += json_size_of(places[i].symbol) + json_size_of(places[i].file);
+	memo_size =
+		roundup(json_size + frame->symbol_size + frame->dso_size + MEMO_BYTES / 2, FRAME_MEMO_BLOCK);
+	if (cache->source_memo_bytes + memo_size > SOURCE_MEMO_BYTES)
+		memo_size = 0;
+	source = malloc(sizeof(*source) + count * sizeof(*places) + memo_size);
 	if (!source)
 		return NULL;
-	*source = (struct frame_source){ .inlined_count = (uint32_t)count - 1 };
-	for (size_t i = 0; i < count; i++) {
-		source->places[i] = places[i];
-		source->json_size +=
-			(uint32_t)(json_size_of(places[i].symbol) + json_size_of(places[i].file));
-	}
+	*source = (struct frame_source){
+		.json_size = (uint32_t)json_size,
+		.inlined_count = (uint32_t)count - 1,
+		.memo = { .capacity = (uint32_t)memo_size, .text = (char *)(source->places + count) },
+	};
+	memcpy(source->places, places, count * sizeof(*places));
+	cache->source_memo_bytes += memo_size;
 	return source;
 }
 
@@ -287,7 +308,7 @@ static bool slot_fill(struct frame_cache *cache, struct slot *slot, const struct
 		frame_name(frame, &symbol, frame->offset);
 	if (slot->has_name && cache->wants_source) {
 		image_cache_load_source(cache->images, process, mapping, slot->file);
-		frame->source = slot->source = frame_source_new(image, frame->offset);
+		frame->source = slot->source = frame_source_new(cache, image, frame);
 	}
 	slot->cached.rule = slot->rule = unwind ? image_find_rule(image, frame->offset) : NULL;
 	if (unwind)

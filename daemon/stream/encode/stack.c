@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-_Static_assert(sizeof(((struct frame_memo *)0)->text) % PHRASE_BLOCK == 0,
-	       "a memo is copied in whole blocks");
+_Static_assert(FRAME_MEMO_BLOCK % PHRASE_BLOCK == 0, "a memo is copied in whole blocks");
 
 /* A caller without a `dso` is in no known mapping, so its `ip` may be a word of the program's data that
  * the unwinder took for an address. */
@@ -94,9 +93,10 @@ static void encode_and_remember(struct json *json, const struct frame *frame, bo
 	if (!leaf)
 		json_literal(json, ",");
 	encode_frame(json, frame, leaf, hides_kernel);
-	if (!memo || json->full || (size_t)(json->at - start) > sizeof(memo->text))
+	if (!memo || json->full || (size_t)(json->at - start) > memo->capacity)
 		return;
-	*memo = (struct frame_memo){ frame->serial, frame->ip, (uint32_t)(json->at - start), leaf };
+	*memo = (struct frame_memo){ frame->serial,  frame->ip, (uint32_t)(json->at - start),
+				     memo->capacity, leaf,	memo->text };
 	memcpy(memo->text, start, memo->size);
 }
 

@@ -9,7 +9,8 @@ from harness.exports import boxes, export, folded, pprof, sample
 
 def stack(file="app.c"):
     return [{"ip": "0x10", "symbol": "sell", "symbol_offset": 4, "dso": "/bin/app", "file": file, "line": 3,
-             "inlined": [{"symbol": "add", "file": file, "line": 1}, {"symbol": "fill", "file": file, "line": 2}]},
+             "inlined": [{"symbol": "add", "file": file, "line": 1},
+                         {"symbol": "fill", "file": file, "line": 2}]},
             {"ip": "0x20", "symbol": "main", "dso": "/bin/app", "file": file, "line": 4}]
 
 
@@ -43,4 +44,5 @@ def test_sqlite_has_them_in_the_call_path_and_the_sample_keeps_its_symbol(sandbo
     database = sqlite3.connect(export(sandbox, "sqlite", [sample(stack=stack())]).path)
     assert database.execute("SELECT symbol FROM call_paths_view WHERE id > 1 ORDER BY id").fetchall() == [
         ("main",), ("sell",), ("fill",), ("add",)]
-    assert database.execute("SELECT symbol, sym_offset FROM samples_view WHERE id = 1").fetchall() == [("sell", 4)]
+    assert database.execute("SELECT symbol, sym_offset FROM samples_view WHERE id = 1").fetchall() == [
+        ("sell", 4)]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from call_trees import (NO_BUILD_ID, PROFILE, TREE, Paused, assert_mostly, assert_tree, build, build_go, build_id,
-                        names, profile, running_in, split_debug_file, user_frames)
+from call_trees import (NO_BUILD_ID, PROFILE, TREE, Paused, assert_mostly, assert_tree, build, build_go,
+                        build_id, names, profile, running_in, split_debug_file, user_frames)
 from harness import SANITIZED, SOURCE, need_tool, private_mounts, samples, wait_until
 
 TURNS = "100000000"
@@ -76,9 +76,10 @@ def test_a_live_frame_has_its_inlined_functions_and_lines(daemon, cgroup, sandbo
 
 
 def test_so_has_every_frame_of_a_replay(sandbox):
-    path, data, env = optimised(sandbox.path / "program"), sandbox.path / "perf.data", {"HOME": str(sandbox.path)}
-    sandbox.run(need_tool("perf"), "record", "--no-bpf-event", "-N", "-e", "cpu-clock", "-g", "-o", data, "--",
-                path, TURNS, env=env)
+    path, data = optimised(sandbox.path / "program"), sandbox.path / "perf.data"
+    env = {"HOME": str(sandbox.path)}
+    sandbox.run(need_tool("perf"), "record", "--no-bpf-event", "-N", "-e", "cpu-clock", "-g", "-o", data,
+                "--", path, TURNS, env=env)
     assert_detailed(running_in(sandbox.client("replay", data, env=env).lines, path))
 
 
@@ -93,24 +94,26 @@ def test_a_debug_file_with_another_checksum_is_not_used(daemon, cgroup, sandbox)
     path, debug = build(sandbox.path / "program", NO_BUILD_ID), sandbox.path / "program.debug"
     split_debug_file(sandbox, path, debug, link=True)
     split_debug_file(sandbox, build(sandbox.path / "other", NO_BUILD_ID, hot="impostor"), debug, link=False)
-    assert not any(names(line)[0] for line in running_in(profile(daemon, cgroup, path, "ms=30", "spin"), path))
+    lines = running_in(profile(daemon, cgroup, path, "ms=30", "spin"), path)
+    assert not any(names(line)[0] for line in lines)
 
 
 @pytest.mark.parametrize("by", ["build_id", "link"])
 def test_debug_files_as_a_distribution_installs_them_in_a_container(daemon, cgroup, sandbox, by):
-    """Compressed, with dwz's common file named by an absolute path as in Debian, or a relative one as in Fedora."""
+    """Compressed, with the path of dwz's file absolute as in Debian, or relative as in Fedora."""
     path, top = optimised(sandbox.path / "program"), sandbox.path / "top"
     identity, common = build_id(sandbox, path), top / "debug/.dwz/common"
     debug = top / (f"debug/.build-id/{identity[:2]}/{identity[2:]}.debug" if by == "build_id" else
                    f"debug{path}.debug")
     split_debug_file(sandbox, path, debug, link=by == "link")
     common.parent.mkdir()
-    sandbox.run(need_tool("dwz"), "-m", common, *(["-r"] if by == "link" else ["-M", "/usr/lib/debug/.dwz/common"]),
-                debug, optimised(sandbox.path / "twin"))
+    naming = ["-r"] if by == "link" else ["-M", "/usr/lib/debug/.dwz/common"]
+    sandbox.run(need_tool("dwz"), "-m", common, *naming, debug, optimised(sandbox.path / "twin"))
     for file in debug, common:
         sandbox.run(need_tool("objcopy"), "--compress-debug-sections", file)
-    container = Paused(sandbox, *private_mounts(f"mount -t overlay -o lowerdir={top}:/usr/lib overlay /usr/lib"),
-                       *cgroup.wrapper, "sh", "-c", f"while echo; read -r line; do {path} {TURNS}; done")
+    root = private_mounts(f"mount -t overlay -o lowerdir={top}:/usr/lib overlay /usr/lib")
+    container = Paused(sandbox, *root, *cgroup.wrapper, "sh", "-c",
+                       f"while echo; read -r line; do {path} {TURNS}; done")
     assert_detailed(detailed(daemon, cgroup, path, run=container.step))
 
 
@@ -134,8 +137,8 @@ def test_compressed_symbols_name_frames_and_probes(daemon, cgroup, sandbox):
     assert samples(daemon.client("trace", "-e", f"uretprobe:{path}:outer", "--", path, "ms=1", "spin").lines)
 
 
-@pytest.mark.parametrize("damage", [lambda packed: packed[:-40], lambda _: lzma.compress(bytes(40 << 20), preset=0)],
-                         ids=["cut", "huge"])
+@pytest.mark.parametrize("damage", [lambda packed: packed[:-40],
+                                    lambda _: lzma.compress(bytes(40 << 20), preset=0)], ids=["cut", "huge"])
 def test_bad_compressed_symbols_leave_the_dynamic_ones(daemon, cgroup, sandbox, damage):
     path = fedora_style(sandbox, damage)
     assert_tree(running_in(profile(daemon, cgroup, path, "ms=30", "spin"), path), [None, None, None, "main"])
@@ -143,7 +146,8 @@ def test_bad_compressed_symbols_leave_the_dynamic_ones(daemon, cgroup, sandbox, 
 
 def claim_a_terabyte(sandbox, path):
     sandbox.run(need_tool("objcopy"), "--compress-debug-sections", path)
-    at = int(re.search(r"\.debug_info +\w+ +\w+ (\w+)", sandbox.run(need_tool("readelf"), "-SW", path).text)[1], 16)
+    sections = sandbox.run(need_tool("readelf"), "-SW", path).text
+    at = int(re.search(r"\.debug_info +\w+ +\w+ (\w+)", sections)[1], 16)
     content = path.read_bytes()
     path.write_bytes(content[:at + 8] + (1 << 40).to_bytes(8, "little") + content[at + 16:])
 
@@ -180,7 +184,8 @@ def test_samples_flow_while_dwarf_is_read_and_gain_its_lines_once(daemon, cgroup
     assert "file" not in user_frames(bare)[0] and readers(daemon)
     holder.finish()
     stream.until(lambda line: names(line)[:1] == ["shop::sell"] and "inlined" in user_frames(line)[0])
-    looks = ["file" in user_frames(line)[0] for line in daemon.collect("p") if names(line)[:1] == ["shop::sell"]]
+    looks = ["file" in user_frames(line)[0] for line in daemon.collect("p")
+             if names(line)[:1] == ["shop::sell"]]
     assert looks == sorted(looks)
     wait_until(lambda: not readers(daemon))
 
@@ -190,7 +195,8 @@ def test_samples_flow_while_dwarf_is_read_and_gain_its_lines_once(daemon, cgroup
 def test_a_unit_that_needs_too_much_memory_costs_only_its_own_lines(daemon, cgroup, sandbox):
     lines = '.file 1 "huge.c"\n.text\n' + ".loc 1 1\nnop\n.loc 1 2\nnop\n" * 1_500_000
     (sandbox.path / "huge.s").write_text(lines + '.section .note.GNU-stack,"",%progbits\n')
-    huge, good = optimised(sandbox.path / "huge", str(sandbox.path / "huge.s")), optimised(sandbox.path / "good")
+    huge = optimised(sandbox.path / "huge", str(sandbox.path / "huge.s"))
+    good = optimised(sandbox.path / "good")
     daemon.start("p", cgroup, **PROFILE)
     sandbox.run(*cgroup.wrapper, huge, TURNS)
     wait_until(lambda: f"{huge} have no source lines: its debug information needs more memory" in daemon.log)

@@ -14,7 +14,9 @@ RUST = """
     use std::collections::BTreeMap;
     fn main() {
         let mut counts = BTreeMap::new();
-        for word in std::env::args().filter(|word| word.len() > 1) { *counts.entry(word).or_insert(0u64) += 1; }
+        for word in std::env::args().filter(|word| word.len() > 1) {
+            *counts.entry(word).or_insert(0u64) += 1;
+        }
         println!("{}", counts.values().map(|count| count * count).sum::<u64>());
     }"""
 
@@ -31,7 +33,8 @@ def ours(sandbox, path, addresses):
     """For each address its symbol, and a list of (inlined function or "", file, line)."""
     text = sandbox.run(program("tests/tools/places"), path, input="\n".join(addresses).encode()).text
     rows = [line.split("\t") for line in text.split("\n")[:-1]]
-    return [(row[0], [re.fullmatch(r"(.*) (\S*):(\d+)", place).groups() for place in row[1:]]) for row in rows]
+    return [(row[0], [re.fullmatch(r"(.*) (\S*):(\d+)", place).groups() for place in row[1:]])
+            for row in rows]
 
 
 def tidy(places):
@@ -89,7 +92,8 @@ def test_optimised_rust_agrees_with_addr2line(sandbox):
 def test_other_forms_of_dwarf_give_the_same_places(sandbox, form):
     original, path = optimised(sandbox, name="original"), optimised(sandbox)
     if form == "dwz":
-        sandbox.run(need_tool("dwz"), "-r", "-m", sandbox.path / "common", path, optimised(sandbox, name="twin"))
+        sandbox.run(need_tool("dwz"), "-r", "-m", sandbox.path / "common", path,
+                    optimised(sandbox, name="twin"))
     elif form == "split":
         path = optimised(sandbox, "-gsplit-dwarf")
     else:
