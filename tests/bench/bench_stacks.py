@@ -38,7 +38,8 @@ def perfstream_costs(bench, command, call_graph, frequency):
     daemon.stop("cost")
 
 
-def perf_cost(bench, command, call_graph, frequency, inline):
+def perf_cost(bench, command, call_graph, frequency):
+    """perf is spared looking for inlined functions; bench_source_lines.py compares those."""
     perf, data, paused = need_tool("perf"), bench.path / "perf.data", Paused(bench, *command)
     env = {"HOME": str(bench.path), "DEBUGINFOD_URLS": ""}
     record = bench.spawn(perf, "record", "-q", "-N", "--no-bpf-event", "-e", "cpu-clock",
@@ -50,7 +51,7 @@ def perf_cost(bench, command, call_graph, frequency, inline):
     paused.step()
     paused.finish()
     recording = usage_at_exit(record)[0]
-    script = bench.spawn(perf, "script", "--inline" if inline else "--no-inline", "-i", data, env=env)
+    script = bench.spawn(perf, "script", "--no-inline", "-i", data, env=env)
     samples = int(bench.run("grep", "-c", "cpu-clock", stdin=script.stdout, timeout=None).stdout)
     data.unlink()
     return Cost(recording + usage_at_exit(script)[0], samples)
@@ -60,12 +61,11 @@ def ns_per_sample(before, after, key="seconds"):
     return (getattr(after, key) - getattr(before, key)) / (after.samples - before.samples) * 1e9
 
 
-def compare(bench, kind, program, ms, sampling, inline=False, **target):
+def compare(bench, kind, program, ms, sampling, **target):
     """What each tool spends once, on symbols and on touching its buffers, is in the last row alone. Both
     write to a reader whose CPU is not theirs."""
     half, whole = perfstream_costs(bench, (program, *tree_steps(ms)), *sampling)
-    perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling, inline)
-                        for each in (25, ms))
+    perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling) for each in (25, ms))
     steady, peer, nothing = ns_per_sample(half, whole), (PEER, ns_per_sample(perf_start, perf)), Cost(0, 0)
     bench.report(f"CPU per {kind} stack, daemon, one subscriber", steady, "ns", peer, **target)
     bench.report("the same with the client", steady + ns_per_sample(half, whole, "client"), "ns", peer)
@@ -80,11 +80,6 @@ def bench_frame_pointers(bench):
 def bench_dwarf(bench):
     program = build(bench.path / "program", *NO_FRAME_POINTERS)
     compare(bench, "DWARF", program, 1000, ("dwarf", 4000), ratio_at_most=1)
-
-
-def bench_inlined(bench):
-    compare(bench, "inlined", build(bench.path / "program", "-g"), 2000, ("fp", 25_000), inline=True,
-            ratio_at_most=1 / 10)
 
 
 def bench_left_on(bench):

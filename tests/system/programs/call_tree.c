@@ -73,25 +73,12 @@ FRAME void outer(long ms)
 	middle(ms);
 }
 
-static void recurse(long depth);
-
-/* With debug information, each frame of `recurse` has these two inlined. */
-static inline __attribute__((always_inline)) void choose(long depth)
+FRAME static void recurse(long depth)
 {
 	if (depth > 1)
 		recurse(depth - 1);
 	else
 		outer(step_ms);
-}
-
-static inline __attribute__((always_inline)) void descend(long depth)
-{
-	choose(depth);
-}
-
-FRAME static void recurse(long depth)
-{
-	descend(depth);
 }
 
 FRAME static int compare(const void *a, const void *b)
