@@ -18,6 +18,7 @@
 #define IDLE_NS ((int64_t)(700 * NS_PER_MS))
 /* A value that no line has had for this long is pointed out, since the stream may go on for hours. */
 #define DOUBT_MS 2000
+#define SELECTED ",\"selected\":"
 
 struct asking {
 	struct picks *picks;
@@ -27,6 +28,8 @@ struct asking {
 	struct question *question; /* or NULL, like the next two */
 	struct tally *tally;
 	struct answer *answer;
+	unsigned checked_picks; /* those of a condition that the daemon has checked as a prefilter */
+	uint64_t samples;	/* that met the condition */
 	FILE *out;
 	char *text;
 	size_t size;
@@ -53,12 +56,16 @@ int asking_new(const struct options *options, const char *from, struct asking **
 				      options_get(options, OPTION_HIST), options_get(options, OPTION_EVERY),
 				      options_get(options, OPTION_TOP) };
 	struct asking *asking;
+	int status;
 
 	if (!condition && !question_is_asked(&text))
 		return 0;
 	asking = memory_zeroed(sizeof(*asking));
 	asking->picks = picks_new();
-	if ((condition && where_new(condition, asking->picks, &asking->where, error) < 0) ||
+	status = condition ? where_new(condition, asking->picks, &asking->where, error) : 0;
+	if (strcmp(options->command_name, "trace") == 0)
+		asking->checked_picks = picks_count(asking->picks);
+	if (status < 0 ||
 	    (question_is_asked(&text) && question_new(&text, asking->picks, &asking->question, error) < 0)) {
 		asking_free(asking);
 		return -1;
@@ -167,16 +174,35 @@ static void time_pass(struct asking *asking, uint64_t now_ms)
 	asking->last_ms = now_ms;
 }
 
+/* The kernel may have dropped all the lines that have a value of the prefilter. */
+static int values_check(struct asking *asking, struct error *error)
+{
+	if (!asking->is_recorder)
+		vocabulary_trust(asking->vocabulary, asking->checked_picks);
+	return vocabulary_check(asking->vocabulary, error);
+}
+
 static void values_doubt(struct asking *asking, uint64_t now_ms)
 {
 	struct error error;
 
 	asking->doubt_ms = asking->doubt_ms ?: now_ms + DOUBT_MS;
 	if (now_ms < asking->doubt_ms || vocabulary_is_settled(asking->vocabulary) ||
-	    vocabulary_check(asking->vocabulary, &error) == 0)
+	    values_check(asking, &error) == 0)
 		return;
 	text_complain("so far, %s", error.message);
 	asking->doubt_ms = UINT64_MAX;
+}
+
+/* `selected` tells a reader that the holes in `seq` are meant. */
+static void line_pass(struct asking *asking, struct text type, struct text line)
+{
+	bool marks = text_is(type, "session") && !memmem(line.at, line.size, SELECTED, strlen(SELECTED));
+
+	asking->samples += text_is(type, "sample") || text_is(type, "branch");
+	fwrite_unlocked(line.at, 1, marks ? line.size - strlen("}\n") : line.size, asking->out);
+	if (marks)
+		fputs(SELECTED "[\"*\"]}\n", asking->out);
 }
 
 struct text asking_take(struct asking *asking, struct text lines)
@@ -196,6 +222,9 @@ struct text asking_take(struct asking *asking, struct text lines)
 		type = picker_type(picker);
 		frames = text_is(type, "session") || text_is(type, "lost") || text_is(type, "end");
 		vocabulary_learn(asking->vocabulary, picker);
+		/* A session with pairs or metrics ignores its prefilter. */
+		if (text_is(type, "metric") || text_is(type, "span"))
+			asking->checked_picks = 0;
 		if (asking->answer && frames)
 			frame_read(asking, type, picker_line(picker));
 		else if (asking->answer)
@@ -205,7 +234,7 @@ struct text asking_take(struct asking *asking, struct text lines)
 		if (asking->answer)
 			tally_add(asking->tally, picker);
 		else
-			fwrite_unlocked(picker_line(picker).at, 1, picker_line(picker).size, asking->out);
+			line_pass(asking, type, picker_line(picker));
 	}
 	values_doubt(asking, now_ms);
 	if (asking->answer)
@@ -213,6 +242,11 @@ struct text asking_take(struct asking *asking, struct text lines)
 	if (asking->answer && asking->last_ms == now_ms && asking->last_time > MOMENT_MIN + LATE_NS)
 		answer_advance(asking->answer, asking->last_time - LATE_NS);
 	return lines_lend(asking);
+}
+
+uint64_t asking_samples(const struct asking *asking)
+{
+	return asking->samples;
 }
 
 bool asking_is_current(const struct asking *asking)
@@ -230,8 +264,8 @@ struct text asking_idle(struct asking *asking)
 {
 	int64_t since_line = (int64_t)((monotonic_ms() - asking->last_ms) * NS_PER_MS);
 
-	if (asking->answer && asking->has_session && !asking->is_recorder &&
-	    (!asking->is_remote || asking->last_ms))
+	if (asking->answer && !asking->is_recorder &&
+	    (asking->last_ms || (asking->has_session && !asking->is_remote)))
 		answer_advance(asking->answer,
 			       (asking->is_remote ? asking->last_time + since_line : moment_now()) - IDLE_NS);
 	return lines_lend(asking);
@@ -239,7 +273,7 @@ struct text asking_idle(struct asking *asking)
 
 int asking_finish(struct asking *asking, struct text *lines, struct error *error)
 {
-	if (vocabulary_check(asking->vocabulary, error) < 0 ||
+	if (values_check(asking, error) < 0 ||
 	    (asking->answer && answer_finish(asking->answer, asking->reason, error) < 0))
 		return -1;
 	*lines = lines_lend(asking);

@@ -14,6 +14,8 @@ void asking_free(struct asking *asking);
 
 /* These lend their lines until the next call. */
 struct text asking_take(struct asking *asking, struct text lines);
+/* Without a question: the samples that have met the condition. */
+uint64_t asking_samples(const struct asking *asking);
 /* Whether the lines are those of the present, rather than of a backlog that is still being read. */
 bool asking_is_current(const struct asking *asking);
 /* Call `asking_idle` when no line has come for this many milliseconds. It is -1 if there is no need. */

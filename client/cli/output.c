@@ -252,6 +252,7 @@ int output_finish(struct output_sink *sink, struct error *error)
 void output_sum_up(const struct output_sink *sink, const struct stream_totals *totals, bool wanted)
 {
 	char places[LOSS_KINDS * 128] = "", samples[48] = "";
+	uint64_t count = sink->asking ? asking_samples(sink->asking) : totals->samples;
 	size_t used = 0;
 
 	if (sink->answers)
@@ -277,9 +278,8 @@ void output_sum_up(const struct output_sink *sink, const struct stream_totals *t
 						       : "only other records than samples",
 					 remedy);
 	}
-	if (stream_totals_count_samples(totals))
-		snprintf(samples, sizeof(samples), "%" PRIu64 " sample%s, ", totals->samples,
-			 totals->samples == 1 ? "" : "s");
+	if (!sink->answers && stream_totals_count_samples(totals))
+		snprintf(samples, sizeof(samples), "%" PRIu64 " sample%s, ", count, count == 1 ? "" : "s");
 	text_complain("%s%s%" PRIu64 " lost%s%s", samples, totals->gaps ? "at least " : "", totals->lost,
 		      places, used ? ")" : "");
 }

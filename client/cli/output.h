@@ -49,6 +49,13 @@ int output_idle(struct output_sink *sink, struct error *error);
  */
 int output_finish(struct output_sink *sink, struct error *error);
 
+/* Prints a failure of `output_open` or `output_finish`, and gives the status to exit with. */
+static inline int output_fail(const struct error *error)
+{
+	fail_with(error);
+	return error->code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
+}
+
 /* Sums up a stream on standard error: always where something was lost, and otherwise if `wanted`. An
  * answer on a terminal has said it all. */
 void output_sum_up(const struct output_sink *sink, const struct stream_totals *totals, bool wanted);

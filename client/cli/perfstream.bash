@@ -55,6 +55,8 @@ _perfstream() {
 	--recipe) _perfstream_names recipes ;;
 	--args) _perfstream_words auto ;;
 	--call-graph | --event-call-graph) _perfstream_words auto dwarf fp none ;;
+	--by) _perfstream_words event comm pid tid cpu unit cgroup container ret filename ;;
+	--sum | --hist) _perfstream_words duration ret period ;;
 	--from) _perfstream_words now start ;;
 	--view) _perfstream_words symbols tasks units events metrics ;;
 	--format) _perfstream_words sqlite folded svg pprof chrome ;;

@@ -94,7 +94,7 @@ static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 {
 	const struct stream_totals *totals = ephemeral_totals(tracing->session);
 	struct error error, later;
-	int result;
+	int result, status = EXIT_SUCCESS;
 
 	if (tracing->sink.table && !tracing->child.pid && isatty(STDERR_FILENO))
 		text_complain("tracing; Ctrl-C ends it");
@@ -107,7 +107,7 @@ static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 	if (result == 0 && strcmp(totals->end_reason, "error") == 0)
 		result = error_set(&error, ERROR_STATE, "the session failed; the daemon's log says why");
 	if (result < 0)
-		fail_with(&error);
+		status = output_fail(&error);
 	else if (tracing->child_is_target && tracing->stop_at_ms && !tracing->quit_requests &&
 		 !tracing->sink.closed && ephemeral_target_remains(tracing->session))
 		text_complain("the command has ended, but processes that it started still run; "
@@ -119,7 +119,7 @@ static int stream_run(struct tracing *tracing, const struct spec_draft *draft)
 			      (tracing->quit_requests || (tracing->sink.table && totals->samples) ||
 			       tracing->sink.path ||
 			       (!totals->samples && stream_totals_count_samples(totals))));
-	return result == 0 ? EXIT_SUCCESS : error.code == ERROR_PARAMS ? EXIT_USAGE : EXIT_FAILURE;
+	return status;
 }
 
 int run_trace(struct spec_draft *draft)
@@ -145,7 +145,7 @@ int run_trace(struct spec_draft *draft)
 		member_set_string(draft->json, "prefilter", condition);
 
 	status = output_open(&tracing.sink, draft->options, false, &error) < 0
-			 ? fail_with(&error)
+			 ? output_fail(&error)
 			 : output_ask(&tracing.sink, "start");
 	if (status != EXIT_SUCCESS) {
 		output_close(&tracing.sink);

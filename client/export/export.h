@@ -4,6 +4,7 @@
  * 1. Define a `struct format` in a new file of formats/ (folded.c is the smallest), and list the file in
  *    client/local.am.
  * 2. Declare it below. In main.c, add it to `formats`, to `usage` and to the messages of `choose_format`.
+ *    Give it a suffix in client/lib/export_names.h.
  * 3. Add it to client/cli/perfstream.bash, the help in client/cli/commands/export.c, docs/export.md,
  *    the man page and the README. */
 #pragma once

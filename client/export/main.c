@@ -1,6 +1,7 @@
 /* perfstream-export, which `perfstream export` runs. export.h says how to add a format. */
 #include "client/export/export.h"
 #include "client/lib/exit_status.h"
+#include "client/lib/export_names.h"
 #include "proto/array.h"
 #include "proto/standard_streams.h"
 
@@ -33,14 +34,10 @@ static const char usage[] =
 	"      --title TEXT     the heading of the flame graph\n"
 	"  -h, --help           show this text\n";
 
-static const struct {
-	const struct format *format;
-	const char *suffixes[3];
-} formats[] = {
-	{ &format_folded, { ".folded" } },	   { &format_svg, { ".svg" } },
-	{ &format_pprof, { ".pprof", ".pb.gz" } }, { &format_chrome, { ".json" } },
+static const struct format *const formats[] = {
+	&format_folded, &format_svg, &format_pprof, &format_chrome,
 #ifdef HAVE_SQLITE
-	{ &format_sqlite, { ".db", ".sqlite" } },
+	&format_sqlite,
 #endif
 };
 
@@ -54,14 +51,11 @@ static void release(void)
 
 static const struct format *choose_format(const char *name, const char *path, struct error *error)
 {
-	for (size_t i = 0; i < ARRAY_LENGTH(formats); i++) {
-		bool chosen = name && strcmp(name, formats[i].format->name) == 0;
-
-		for (const char *const *suffix = formats[i].suffixes; !name && path && *suffix; suffix++)
-			chosen |= text_ends_with(path, *suffix) && strcmp(path, *suffix) != 0;
-		if (chosen)
-			return formats[i].format;
-	}
+	if (!name && path)
+		name = export_format_of(path);
+	for (size_t i = 0; name && i < ARRAY_LENGTH(formats); i++)
+		if (strcmp(name, formats[i]->name) == 0)
+			return formats[i];
 	if (!name)
 		error_set(error, ERROR_PARAMS, "export needs --format: folded, svg, pprof, chrome or sqlite");
 	else if (strcmp(name, "sqlite") == 0)

@@ -10,8 +10,8 @@ static inline const char *export_format_of(const char *path)
 	static const struct {
 		const char *suffix, *format;
 	} names[] = {
-		{ ".folded", "folded" }, { ".svg", "svg" },	{ ".html", "html" }, { ".pprof", "pprof" },
-		{ ".pb.gz", "pprof" },	 { ".json", "chrome" }, { ".db", "sqlite" }, { ".sqlite", "sqlite" },
+		{ ".folded", "folded" }, { ".svg", "svg" },   { ".pprof", "pprof" },   { ".pb.gz", "pprof" },
+		{ ".json", "chrome" },	 { ".db", "sqlite" }, { ".sqlite", "sqlite" },
 	};
 
 	for (size_t i = 0; i < ARRAY_LENGTH(names); i++)

@@ -128,12 +128,12 @@ static int follow_run(struct options *options)
 	if (time_window_parse(since, NULL, moment_now(), &follower.window, &error) < 0)
 		return options_misuse(options, "%s", error.message);
 	if (output_open(&follower.sink, options, options_get(options, OPTION_CURSOR_FILE), &error) < 0)
-		status = fail_with(&error);
+		status = output_fail(&error);
 	else
 		status = output_ask(&follower.sink, options_get(options, OPTION_CURSOR_FILE) ? "cursor" : from ?: since ? "since" : "now");
 	if (status == EXIT_SUCCESS &&
 	    (follower_open(&follower, options, &error) < 0 || stream_copy(&follower, &error) < 0))
-		status = fail_with(&error);
+		status = follower.subscription ? output_fail(&error) : fail_with(&error);
 	subscription_close(follower.subscription);
 	cursor_file_close(&follower.position);
 	output_close(&follower.sink);

@@ -45,7 +45,7 @@ static int query_run(struct options *options)
 	if (status != EXIT_SUCCESS)
 		return status;
 	if (output_open(&sink, options, false, &error) < 0) {
-		status = fail_with(&error);
+		status = output_fail(&error);
 	} else if (options_get(options, OPTION_FILE) && !options->endpoint.host &&
 		   output_is_an_argument(options, &sink)) {
 		status = options_misuse(options, "the output would overwrite the input");

@@ -144,6 +144,12 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 		keys_learn(vocabulary, line_parse(vocabulary, picker));
 }
 
+void vocabulary_trust(struct vocabulary *vocabulary, unsigned end)
+{
+	while (vocabulary->unmet_pick_count && vocabulary->unmet_picks[0] < end)
+		pick_meet(vocabulary, 0);
+}
+
 static bool pick_is_unmet(const struct vocabulary *vocabulary, unsigned pick)
 {
 	for (unsigned i = 0; i < vocabulary->unmet_pick_count; i++)

@@ -13,6 +13,8 @@ void vocabulary_free(struct vocabulary *vocabulary);
 /* Takes note of the picker's line. Give it all lines, also those that are not selected. */
 void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker);
 void vocabulary_learn_event(struct vocabulary *vocabulary, struct text event);
+/* Takes the picks below `end` for met, because somebody else has checked them. */
+void vocabulary_trust(struct vocabulary *vocabulary, unsigned end);
 void vocabulary_merge(struct vocabulary *vocabulary, const struct vocabulary *other);
 
 /* Whether every value and glob has been met. Learning then costs nothing. */

@@ -108,6 +108,9 @@ void note_loss(struct tally *tally, struct text line)
 	loss->clock = clock_before(tally->block, line.at);
 	if (!loss->clock.known)
 		loss->ahead = clock_after(tally->block, line.at + line.size);
+	/* Only a block's first line follows on from the block before. Another may follow a `session` line. */
+	if (!loss->clock.known && line.at != tally->block.at)
+		loss->clock = loss->ahead;
 }
 
 void note_session(struct tally *tally, struct text line)

@@ -15,7 +15,6 @@ void tally_clear(struct tally *tally)
 {
 	groups_release(&tally->groups);
 	tally->measure_count = tally->note_count = tally->bucket_count = 0;
-	tally->block = (struct text){ 0 };
 	tally->clock = (struct line_clock){ 0 };
 }
 

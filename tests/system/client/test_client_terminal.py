@@ -1,11 +1,9 @@
 """What people see: the table of each kind of line, and `top` in a real terminal."""
 
-import re
-import shlex
-
 import pytest
-from harness import LSEEK, PATIENCE, PERFSTREAM, need_tool, wait_until
+from harness import LSEEK, PATIENCE, wait_until
 from harness.scripted import ScriptedDaemon, end_line, sample_line
+from harness.terminal import Terminal
 
 TIME = {"ts": 5, "time": "2026-12-31T02:37:59.032835121Z"}
 TASK = {"cpu": 1, "pid": 7, "tid": 8, "comm": "task"}
@@ -79,32 +77,6 @@ def test_counters_say_when_they_are_estimates_and_end_in_totals(sandbox):
         "",
         "total                      1,235,567  cycles",
     ]
-
-
-class Terminal:
-    """A tmux server of the test's own, which runs perfstream and then reports how that left the terminal."""
-
-    def __init__(self, sandbox, *arguments):
-        self.sandbox = sandbox
-        command = shlex.join(map(str, (PERFSTREAM, *arguments)))
-        self.tmux("new-session", "-d", "-x", "100", "-y", "20", "sh", "-c",
-                  f'trap : INT; before=$(stty -g); {command}; echo "status $?"; '
-                  '[ "$before" = "$(stty -g)" ] && echo restored; cat')
-        sandbox.cleanup.callback(self.tmux, "kill-server")
-
-    def tmux(self, *arguments):
-        return self.sandbox.run(need_tool("tmux"), "-u", "-f", "/dev/null", "-S", self.sandbox.path / "tmux",
-                                *arguments).text
-
-    def wait_for(self, pattern):
-        def shown():
-            screen = self.tmux("capture-pane", "-p")
-            return re.search(pattern, screen, re.MULTILINE) and screen.splitlines()
-
-        try:
-            return wait_until(shown, pattern)
-        except TimeoutError:
-            pytest.fail(f"{pattern} never appeared in:\n{self.tmux('capture-pane', '-p')}")
 
 
 def test_top_ranks_follows_keys_and_a_resize_and_restores_the_terminal(sandbox):
