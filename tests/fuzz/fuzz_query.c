@@ -35,15 +35,12 @@ static const struct token *member_find(const struct token *root, const char *out
 static void compare_masks(const uint8_t *data, size_t size)
 {
 #ifdef WIDE_VECTORS
-	const struct byte_pairs none = { 0 };
+	for (size_t at = 0; at + MASK_BYTES <= size && __builtin_cpu_supports("avx2"); at += MASK_BYTES) {
+		struct byte_masks narrow = byte_masks_of((const char *)data + at),
+				  wide = byte_masks_of_wide((const char *)data + at);
 
-	for (size_t at = 0; at + MASK_READ_BYTES <= size && __builtin_cpu_supports("avx2");
-	     at += MASK_BYTES) {
-		struct byte_masks narrow = byte_masks_of((const char *)data + at, &none),
-				  wide = byte_masks_of_wide((const char *)data + at, &none);
-
-		if (narrow.colons != wide.colons || narrow.quotes != wide.quotes ||
-		    narrow.unusual != wide.unusual || (narrow.marks ^ wide.marks) & ~wide.unusual)
+		if (narrow.quotes != wide.quotes || narrow.unusual != wide.unusual ||
+		    (narrow.marks ^ wide.marks) & ~wide.unusual)
 			abort();
 	}
 #else

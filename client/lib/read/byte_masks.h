@@ -11,27 +11,10 @@
 #endif
 
 #define MASK_BYTES 64
-/* This many bytes must be readable. */
-#define MASK_READ_BYTES (MASK_BYTES + 1)
-
-/* A set of pairs of bytes, known by their low four bits. A pair is in it if its two entries share a bit. */
-struct byte_pairs {
-	uint8_t first[16], second[16];
-	unsigned count;
-};
-
-static inline void byte_pairs_add(struct byte_pairs *pairs, char first, char second)
-{
-	uint8_t bit = (uint8_t)(1 << pairs->count++ % 8);
-
-	pairs->first[first & 15] |= bit;
-	pairs->second[second & 15] |= bit;
-}
 
 struct byte_masks {
-	uint64_t quotes, colons;
-	uint64_t marks;	  /* brackets, braces and spaces; perhaps unusual bytes too */
-	uint64_t pairs;	  /* where one of the pairs begins, and perhaps elsewhere too */
+	uint64_t quotes;
+	uint64_t marks;	  /* colons, brackets, braces and spaces; perhaps unusual bytes too */
 	uint64_t unusual; /* backslashes, control characters such as the newline, and what is not ASCII */
 };
 
@@ -56,9 +39,9 @@ static inline uint64_t byte_vector_bits(byte_vector vector)
 #endif
 }
 
-static inline struct byte_masks byte_masks_of(const char *at, const struct byte_pairs *pairs)
+static inline struct byte_masks byte_masks_of(const char *at)
 {
-	struct byte_masks masks = { .pairs = pairs->count ? UINT64_MAX : 0 };
+	struct byte_masks masks = { 0 };
 
 #pragma GCC unroll 4
 	for (int i = 0; i < MASK_BYTES; i += 16) {
@@ -67,52 +50,38 @@ static inline struct byte_masks byte_masks_of(const char *at, const struct byte_
 		memcpy(&bytes, at + i, sizeof(bytes));
 		folded = bytes | 0x20; /* turns [ and ] into { and } */
 		masks.quotes |= byte_vector_bits(bytes == '"') << i;
-		masks.colons |= byte_vector_bits(bytes == ':') << i;
-		masks.marks |= byte_vector_bits((bytes == ' ') | (folded == '{') | (folded == '}')) << i;
+		masks.marks |=
+			byte_vector_bits((bytes == ':') | (bytes == ' ') | (folded == '{') | (folded == '}'))
+			<< i;
 		masks.unusual |= byte_vector_bits((bytes < ' ') | (bytes == '\\')) << i;
 	}
 	return masks;
 }
 
 #if defined(__x86_64__)
-/* The same for a CPU that has AVX2, which can afford to look for the pairs. */
+/* The same in a third of the instructions, for a CPU that has AVX2. */
 #define WIDE_VECTORS __attribute__((target("avx2,bmi,bmi2")))
 
-typedef signed char wide_vector __attribute__((vector_size(32)));
-
-WIDE_VECTORS static inline uint64_t wide_vector_bits(wide_vector vector)
+WIDE_VECTORS static inline struct byte_masks byte_masks_of_wide(const char *at)
 {
-	return (unsigned)_mm256_movemask_epi8((__m256i)vector);
-}
-
-/* Looks each byte up by its low four bits. One that is not ASCII gives 0. */
-WIDE_VECTORS static inline wide_vector wide_vector_look_up(const uint8_t table[16], wide_vector bytes)
-{
-	return (wide_vector)_mm256_shuffle_epi8(
-		_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)bytes);
-}
-
-WIDE_VECTORS static inline struct byte_masks byte_masks_of_wide(const char *at,
-								const struct byte_pairs *pairs)
-{
-	static const uint8_t marks[16] = { [' ' & 15] = ' ', ['{' & 15] = '{', ['}' & 15] = '}' };
+	typedef signed char wide_vector __attribute__((vector_size(32)));
+	/* By a folded byte's low four bits, the only mark that it can be. */
+	const __m256i marks = _mm256_broadcastsi128_si256(
+		_mm_setr_epi8(' ', 0, 0, 0, 0, 0, 0, 0, 0, 0, ':', '{', 0, '}', 0, 0));
 	struct byte_masks masks = { 0 };
 
 #pragma GCC unroll 2
 	for (int i = 0; i < MASK_BYTES; i += 32) {
-		wide_vector bytes, next;
+		wide_vector bytes, is_mark;
 
 		memcpy(&bytes, at + i, sizeof(bytes));
-		memcpy(&next, at + i + 1, sizeof(next));
-		masks.quotes |= wide_vector_bits(bytes == '"') << i;
-		masks.colons |= wide_vector_bits(bytes == ':') << i;
-		masks.marks |= wide_vector_bits(wide_vector_look_up(marks, bytes) == (bytes | 0x20)) << i;
-		masks.pairs |= wide_vector_bits((wide_vector_look_up(pairs->first, bytes) &
-						 wide_vector_look_up(pairs->second, next)) == 0)
-			       << i;
-		masks.unusual |= wide_vector_bits((bytes < ' ') | (bytes == '\\')) << i;
+		is_mark = (wide_vector)_mm256_shuffle_epi8(marks, (__m256i)bytes) == (bytes | 0x20);
+		masks.quotes |= (uint64_t)(unsigned)_mm256_movemask_epi8((__m256i)(bytes == '"')) << i;
+		masks.marks |= (uint64_t)(unsigned)_mm256_movemask_epi8((__m256i)is_mark) << i;
+		masks.unusual |=
+			(uint64_t)(unsigned)_mm256_movemask_epi8((__m256i)((bytes < ' ') | (bytes == '\\')))
+			<< i;
 	}
-	masks.pairs = ~masks.pairs;
 	return masks;
 }
 #endif

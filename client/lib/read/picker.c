@@ -52,7 +52,6 @@ struct picks {
 	struct wanted_key *keys;
 	size_t key_count, key_capacity;
 	unsigned fields_key;
-	struct byte_pairs endings; /* of all keys */
 	uint16_t buckets[SCOPE_COUNT][1 << KEY_BUCKET_BITS];
 };
 
@@ -128,8 +127,6 @@ static unsigned key_add(struct picks *picks, enum scope scope, const char *name)
 	memory_reserve(picks->keys, picks->key_capacity, picks->key_count + 2);
 	picks->keys[++picks->key_count] = key_make(text_of(name));
 	picks->keys[picks->key_count].next = *bucket;
-	byte_pairs_add(&picks->endings, (char)(picks->keys[picks->key_count].ending >> 48),
-		       (char)(picks->keys[picks->key_count].ending >> 56));
 	return *bucket = (uint16_t)picks->key_count;
 }
 
@@ -298,27 +295,24 @@ static inline bool skim_bracket(const struct picks *picks, struct skim *skim, co
  * Returns the newline of such a line, and NULL for any other. */
 __attribute__((always_inline)) static inline const char *
 line_skim(struct picker *picker, const char *start, const char *end,
-	  struct byte_masks (*masks_of)(const char *, const struct byte_pairs *))
+	  struct byte_masks (*masks_of)(const char *))
 {
 	struct skim skim = { .start = start, .buckets = picker->picks->buckets[SCOPE_NONE] };
-	uint64_t in_string = 0, endings = 0;
+	uint64_t in_string = 0;
 
 	if (end - start < (ptrdiff_t)sizeof(uint64_t) || start[0] != '{' || start[1] != '"')
 		return NULL;
 	for (const char *at = start;; at += MASK_BYTES) {
-		char tail[MASK_READ_BYTES];
+		char tail[MASK_BYTES];
 		struct byte_masks masks;
 		uint64_t strings, marks;
 
-		if (end - at < MASK_READ_BYTES)
+		if (end - at < MASK_BYTES)
 			memcpy(memset(tail, 0, sizeof(tail)), at, (size_t)(end - at));
-		masks = masks_of(end - at < MASK_READ_BYTES ? tail : at, &picker->picks->endings);
+		masks = masks_of(end - at < MASK_BYTES ? tail : at);
 		strings = mask_between_quotes(masks.quotes) ^ in_string;
 		in_string = -(strings >> 63);
-		/* A key's last two bytes begin three before its colon. */
-		marks = masks.marks | (masks.colons & (masks.pairs << 3 | endings >> (MASK_BYTES - 3)));
-		marks &= ~strings & (masks.unusual - 1) & ~masks.unusual;
-		endings = masks.pairs;
+		marks = masks.marks & ~strings & (masks.unusual - 1) & ~masks.unusual;
 		for (; marks; marks &= marks - 1) {
 			const char *mark = at + __builtin_ctzll(marks);
 
