@@ -74,6 +74,7 @@ _perfstream() {
 		case $command in
 		"" | help) _perfstream_offer < <("$program" --help | sed -n 's/^  \([a-z]\{1,\}\)   *.*/\1/p') ;;
 		stop | forget | pause | resume | follow | status | top | snapshot | forward) _perfstream_names sessions ;;
+		query) [[ " ${words[*]} " == *" --file "* ]] || _perfstream_names sessions ;;
 		events | describe) _perfstream_names events ;;
 		esac
 		;;
