@@ -139,11 +139,18 @@ static int retry_plan(struct subscription *subscription, struct error *error)
 
 	if (error->code == ERROR_DENIED || (refused && !missing && error->code != ERROR_LIMIT))
 		return -1;
-	if (missing && !options->patient && now - subscription->missing_since_ms >= SESSION_PATIENCE_MS)
-		return error_set(
+	if (missing && subscription->stopped)
+		error_set(
 			error, ERROR_NO_SESSION,
-			"the session \"%s\" went away while the connection was down; its lines after %s were not received",
-			options->name, cursor_text(subscription->cursor).text);
+			"the history of \"%s\" ends where its session was cut off, and no session of that name runs",
+			options->name);
+	if (missing && !options->patient && now - subscription->missing_since_ms >= SESSION_PATIENCE_MS)
+		return subscription->stopped
+			       ? -1
+			       : error_set(
+					 error, ERROR_NO_SESSION,
+					 "the session \"%s\" went away while the connection was down; its lines after %s were not received",
+					 options->name, cursor_text(subscription->cursor).text);
 	if (options->own && now - subscription->down_since_ms >= OWNER_PATIENCE_MS)
 		return -1;
 

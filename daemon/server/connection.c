@@ -213,9 +213,7 @@ static void stream_changed(struct watcher *watcher, struct registry_entry *entry
 {
 	struct connection *connection = watcher->context;
 
-	if (entry->evicted && recall_let_go(connection->recall, &connection->subscriber, watcher)) {
-		connection_queue(connection);
-	} else if (entry->evicted) {
+	if (entry->evicted && !recall_let_go(connection->recall, &connection->subscriber, watcher)) {
 		subscriber_cut_short(&connection->subscriber, connection->output);
 		entry_unwatch(watcher);
 		connection->state = CONNECTION_CLOSING;

@@ -655,7 +655,7 @@ def outgrow_the_backlog(daemon, workload):
     return count
 
 
-def test_a_history_outlasts_an_outage_of_the_server_and_a_restart_within_it(daemon, cgroup, make_workload, server):
+def test_a_history_outlasts_an_outage_with_a_restart_in_it(daemon, cgroup, make_workload, server):
     workload = make_workload(wrapper=cgroup.wrapper)
     daemon.start("s", cgroup, history="64M", backlog="1M")
     forwarder = forward(daemon, server.url)

@@ -144,7 +144,7 @@ def test_since_begins_at_the_first_line_of_that_time(daemon, workload, spec, cal
     assert numbers(stream.finish()) == list(range(first, count)) and kinds(stream.lines) == ["session", "end"]
     assert stream.lines[0]["since"].startswith(since[:19])
     if spec:
-        assert numbers(parse_lines(daemon.client("follow", "s", "--since", since).stdout)) == numbers(stream.lines)
+        assert parse_lines(daemon.client("follow", "s", "--since", since).stdout)[1:] == stream.lines[1:]
         assert len(samples(parse_lines(daemon.client("follow", "s", "--since", "-10m").stdout))) == count
 
 
@@ -248,7 +248,8 @@ def test_opened_files_and_the_cursor_are_one_stream_even_once_forgotten(daemon, 
     daemon.stop("s")
     rest.finish()
     daemon.client("forget", "s")
-    lines = [line for fd, file in zip(fds, result["files"], strict=True) for line in unpacked(fd, file["bytes"])]
+    lines = [line for fd, file in zip(fds, result["files"], strict=True)
+             for line in unpacked(fd, file["bytes"])]
     assert samples(lines) and numbers(lines + rest.lines) == list(range(count))
     assert f"history opened by uid 0 (pid {os.getpid()}" in daemon.log
     with refused(Code.NO_SESSION):
@@ -282,3 +283,39 @@ def test_a_query_gets_all_that_is_on_record_and_ends(daemon, workload, spec):
     found = numbers(parse_lines(daemon.client("query", "s", timeout=PATIENCE).stdout))
     workload.interrupt()
     assert len(found) >= 100 and found == list(range(len(found)))
+
+
+def test_a_slow_reader_finishes_from_the_history_when_its_backlog_is_needed(make_daemon, workload):
+    daemon = make_daemon("--memory-budget", "64M")
+    daemon.start("s", workload, history="64M", backlog="24M", ring="1M")
+    stream = daemon.subscribe("s")
+    count = workload.run("rate=50000 calls=6000").next
+    daemon.stop("s")
+    daemon.start("other", workload, backlog="24M", ring="1M")
+    assert numbers(stream.finish()) == list(range(count)) and kinds(stream.lines) == ["session", "end"]
+
+
+def test_a_follower_of_the_history_outlives_the_worker(daemon, workload):
+    daemon.start("s", workload, **SMALL)
+    count = run(daemon, workload, 10000)
+    daemon.stop("s")
+    follower = daemon.spawn_client("follow", "s", "--since", "-1h", bufsize=0)
+    first = follower.stdout.read(1000)
+    daemon.kill_worker()
+    lines = parse_lines(first + follower.communicate(timeout=PATIENCE)[0])
+    assert follower.returncode == 0 and numbers(lines) == list(range(count))
+    assert kinds(lines) == ["session", "end"]
+
+
+@pytest.mark.long
+def test_a_history_that_was_cut_off_is_followed_to_its_last_line_and_no_further(daemon, workload):
+    path = daemon.write_session_file("s.json", {"events": [LSEEK], "history": "8M"} | workload.target)
+    daemon.reload()
+    daemon.wait_for_session("s")
+    workload.run("calls=3")
+    daemon.terminate()
+    path.unlink()
+    daemon.launch()
+    for since, expected in ("-1h", [0, 1, 2]), ("now", []):
+        result = daemon.client("follow", "s", "--since", since, status=1)
+        assert numbers(parse_lines(result.stdout)) == expected and "cut off" in result.stderr

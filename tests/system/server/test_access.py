@@ -154,7 +154,8 @@ def test_reader_gets_only_the_part_of_a_history_that_was_written_for_it(daemon, 
     workload.run("calls=2")
     for name in "kept", "shared":
         daemon.stop(name)
-    assert numbers(Stream(connect(daemon, DASHBOARD), "session.subscribe", {"name": "kept", "since": "@0"}).finish()) == [3, 4]
+    stream = Stream(connect(daemon, DASHBOARD), "session.subscribe", {"name": "kept", "since": "@0"})
+    assert numbers(stream.finish()) == [3, 4]
     with refused(Code.CURSOR):
         connect(daemon, DASHBOARD).call("session.subscribe", {"name": "kept", "from": f"{private['id']}:0"})
     every, own = (connection.call("history.open", {"name": "kept"})["files"]
