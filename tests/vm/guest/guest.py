@@ -94,8 +94,11 @@ class Service(Daemon):
         if files:
             self.reload()
         for name, info in self.sessions().items():
-            if info["origin"] == "api":
+            if info.get("origin") == "api":
                 self.stop(name)
+        for name, info in self.sessions().items():
+            if info["state"] == "stopped":
+                self.call("history.forget", name=name)
 
 
 def interrupt(process):
