@@ -7,9 +7,9 @@
 
 struct asking;
 
-/* Leaves `*asking` NULL if the options ask nothing. `from` is "start", "now", or anything else for a stream
+/* Leaves `*result` NULL if the options ask nothing. `from` is "start", "now", or anything else for a stream
  * that begins midway. Fails with ERROR_PARAMS. */
-int asking_new(const struct options *options, const char *from, struct asking **asking, struct error *error);
+int asking_new(const struct options *options, const char *from, struct asking **result, struct error *error);
 void asking_free(struct asking *asking);
 
 /* These lend their lines until the next call. */

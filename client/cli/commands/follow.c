@@ -7,6 +7,7 @@
 #include "proto/text.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 struct follower {
 	struct output_sink sink;
@@ -15,7 +16,7 @@ struct follower {
 	struct time_window window;
 	const char **globs;
 	struct subscription *subscription;
-	bool interrupted, finished;
+	bool interrupted, finished, told_of_totals;
 };
 
 static int follower_open(struct follower *follower, const struct options *options, struct error *error)
@@ -71,12 +72,25 @@ static int interrupts_apply(struct follower *follower, struct error *error)
 	return output_reopen(&follower->sink, error) < 0 ? -1 : position_save(follower, error);
 }
 
+/* A session that has only metrics would look stuck. */
+static void totals_announce(struct follower *follower)
+{
+	const struct stream_totals *totals = subscription_totals(follower->subscription);
+
+	if (!totals->has_metrics || totals->ended || follower->told_of_totals || !follower->sink.table ||
+	    follower->sink.answers || !isatty(STDERR_FILENO))
+		return;
+	text_complain("the metrics' totals come at the end, or at Ctrl-C; top shows them live");
+	follower->told_of_totals = true;
+}
+
 static int chunk_write(struct follower *follower, const struct stream_chunk *chunk, struct error *error)
 {
 	if (output_write_lines(&follower->sink, chunk->lines, chunk->size, error) < 0)
 		return -1;
 	if (follower->sink.closed)
 		return 0;
+	totals_announce(follower);
 	follower->position.cursor = chunk->cursor;
 	return position_save(follower, error);
 }

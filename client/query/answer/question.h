@@ -32,6 +32,6 @@ static inline bool question_is_asked(const struct question_text *text)
 
 /* Adds the values that it needs to `picks`, which must not be used after `question_free`. Fails with
  * ERROR_PARAMS and a message that names the option. */
-int question_new(const struct question_text *text, struct picks *picks, struct question **question,
+int question_new(const struct question_text *text, struct picks *picks, struct question **result,
 		 struct error *error);
 void question_free(struct question *question);

@@ -282,6 +282,27 @@ def test_a_live_pause_is_a_gap(daemon, workload):
         ("lost", "paused"), ("gap", "paused"), ("end", None)]
 
 
+def test_follow_and_query_tell_the_time_before_a_session_began(daemon, workload):
+    daemon.start("s", workload)
+    workload.run("calls=4")
+    workload.exit()
+    wait_until(lambda: daemon.status("s")["state"] == "ended")
+    started = daemon.subscribe("s").take(1, "session")[0]["started"]
+    for command in ("follow", "query"):
+        row, gap, *_ = daemon.client(command, "s", "--since", stamp(0), "--by", "comm").lines
+        assert row == {"type": "row", "by": {"comm": "workload"}, "count": 4, "incomplete": True}
+        assert (gap["where"], gap["since"], gap["until"][:19]) == ("unrecorded", stamp(0), started[:19])
+
+
+def test_follow_says_when_the_totals_of_metrics_come(sandbox):
+    scripted = ScriptedDaemon(sandbox)
+    terminal = Terminal(sandbox, "--socket", scripted.socket, "follow", "s")
+    scripted.accept().stream(metric(1, {}, value=4))
+    terminal.wait_for("totals come at the end")
+    terminal.tmux("send-keys", "C-c")
+    terminal.wait_for("4  calls_total(.|\n)*^status 0")
+
+
 def test_a_cursor_file_gives_what_happened_since_the_last_answer(sandbox, daemon, workload):
     daemon.start("s", workload)
     for calls in (3, 4):
