@@ -5,7 +5,8 @@ import subprocess
 import time
 
 from call_trees import NO_FRAME_POINTERS, PROFILE, Paused, build, names
-from harness import LSEEK, Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, private_mounts, wait_until
+from harness import (LSEEK, Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, private_mounts,
+                     wait_until)
 from measure import Subscribers, daemon_cpu, usage_at_exit
 
 MB = 1e6

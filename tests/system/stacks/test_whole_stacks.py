@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from call_trees import NO_FRAME_POINTERS, PROFILE, TREE, Paused, build, names, profile, running_in, user_frames
+from call_trees import (NO_FRAME_POINTERS, PROFILE, TREE, Paused, build, names, profile, running_in,
+                        user_frames)
 from harness import LSEEK, PATIENCE, SOURCE, Sandbox, lost, need_tool, samples, wait_until
 from harness.metrics import free_port
 from harness.postgres import Postgres
@@ -30,7 +31,8 @@ def is_whole(line):
 
 @pytest.fixture
 def probed(sandbox):
-    return build(sandbox.path / "probed", *NO_FRAME_POINTERS, "-O2", "-foptimize-sibling-calls", source="probed.c")
+    return build(sandbox.path / "probed", *NO_FRAME_POINTERS, "-O2", "-foptimize-sibling-calls",
+                 source="probed.c")
 
 
 def trace(daemon, *arguments):
@@ -72,7 +74,8 @@ def load_python(sandbox, cgroup):
               "def work():\n"
               "    for n in range(300):\n"
               "        text = json.dumps([{'key': [str(i)] * 5} for i in range(200)])\n"
-              "        sorted(re.findall(r'\\d+', text), key=int), json.loads(text), zlib.compress(text.encode())\n"
+              "        sorted(re.findall(r'\\d+', text), key=int)\n"
+              "        json.loads(text), zlib.compress(text.encode())\n"
               "threading.Thread(target=work).start(); work()")
     return Path("/usr/bin/python3"), lambda: sandbox.run(*cgroup.wrapper, "/usr/bin/python3", "-c", script)
 
@@ -88,7 +91,8 @@ def test_the_programs_of_the_distribution_have_whole_stacks(daemon, cgroup, sand
     # A thread starts at the entry point of the program or of the dynamic linker, or in libc's clone.
     roots = {(frame["dso"], frame.get("symbol"), frame.get("offset"))
              for frame in (user_frames(line)[-1] for line in lines if is_whole(line))}
-    assert all(symbol in ("_start", "_dl_start_user", "clone", "clone3", "__clone3", None) for _, symbol, _ in roots)
+    starts = {"_start", "_dl_start_user", "clone", "clone3", "__clone3", None}
+    assert {symbol for _, symbol, _ in roots} <= starts
     assert sum(symbol is None for _, symbol, _ in roots) <= 4, roots
     cut = [line for line in lines if not is_whole(line)]
     assert len(cut) <= max(len(lines) // 100, 3), cut[0]  # 1% of the short run would be a matter of luck
@@ -97,10 +101,12 @@ def test_the_programs_of_the_distribution_have_whole_stacks(daemon, cgroup, sand
 
 def test_it_crosses_libc_signals_the_vdso_and_threads(daemon, cgroup, sandbox):
     program = build(sandbox.path / "program", *NO_FRAME_POINTERS)
-    lines = profile(daemon, cgroup, program, "ms=20", "sort", "signal", "thread", "deep=200", "clock", spec=AUTO)
+    lines = profile(daemon, cgroup, program, "ms=20", "sort", "signal", "thread", "deep=200", "clock",
+                    spec=AUTO)
     hot = [line for line in samples(lines) if names(line)[:1] == ["hot"]]
     assert {" ".join(own(line, program)[3:]) for line in hot} == {
-        "compare main _start", "handler raise_signal main _start", "in_thread", "recurse " * 200 + "main _start"}
+        "compare main _start", "handler raise_signal main _start", "in_thread",
+        "recurse " * 200 + "main _start"}
     assert all(map(is_whole, hot + running_in(lines, "[vdso]")))
 
 
@@ -128,7 +134,8 @@ def test_calls_and_probes_have_whole_stacks(daemon, cgroup, sandbox, probed, eve
     sandbox.run(*cgroup.wrapper, probed, 20, depth)
     lines = samples(daemon.stream("session.snapshot", name="p").finish() if recorder else daemon.collect("p"))
     lines = [line for line in lines if line["comm"] == "probed"]
-    assert [own(line, probed) for line in lines] == [["leaf", "work", *["drive"] * depth, "main", "_start"]] * 20
+    whole = ["leaf", "work", *["drive"] * depth, "main", "_start"]
+    assert [own(line, probed) for line in lines] == [whole] * 20
     assert all(map(is_whole, lines))
 
 
@@ -144,12 +151,13 @@ def test_frequent_events_keep_their_nearest_callers(daemon, probed, event):
 
 def test_an_event_can_have_its_own(daemon, probed):
     lines = trace(daemon, "-e", LSEEK, "--event-call-graph", "dwarf,16K", "-e", f"uprobe:{probed}:work", "-e",
-                  f"uprobe:{probed}:leaf", "--event-call-graph", "none", "--call-graph", "fp", "--", probed, 1, 10)
+                  f"uprobe:{probed}:leaf", "--event-call-graph", "none", "--call-graph", "fp",
+                  "--", probed, 1, 10)
     at_work, at_leaf, call = lines
     assert own(at_work, probed)[:2] == ["work", "drive"] and not is_whole(at_work)
     assert "stack" not in at_leaf and own(call, probed)[-1] == "_start"
-    refused = daemon.client("trace", "-e", "syscall:read", "--event-call-graph", "fp", "-e", "syscall:write", "--",
-                            "true", status=None)
+    refused = daemon.client("trace", "-e", "syscall:read", "--event-call-graph", "fp",
+                            "-e", "syscall:write", "--", "true", status=None)
     assert "the syscall: events of a session share one" in refused.stderr
     refused = daemon.client("trace", "-e", LSEEK, "--event-call-graph", "fp", "-e", LSEEK, "--", "true",
                             status=None)

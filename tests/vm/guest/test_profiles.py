@@ -12,7 +12,8 @@ def test_a_profile_of_the_system_has_idle_time_only_if_asked(daemon, workload, i
     wait_until(lambda: daemon.status("cpu")["samples"] >= 10, "samples")
     lines = samples(daemon.collect("cpu"))
     assert any(line["tid"] == 0 for line in lines) == idle
-    assert any(line["stack"][-1].get("symbol") == "_start" and "stack_truncated" not in line for line in lines)
+    assert any(line["stack"][-1].get("symbol") == "_start" and "stack_truncated" not in line
+               for line in lines)
 
 
 @pytest.mark.parametrize("event", [LSEEK, "syscall:lseek"])
