@@ -182,7 +182,7 @@ static const struct field *field_suit(const struct scope *scope, const struct fi
 static int fields_bind(const struct scope *scope, const struct json_path *place, const struct term *term,
 		       enum wanted wanted, struct operand *operand)
 {
-	const struct event_set *set = operand->of_start ? scope->start : scope->end;
+	const struct event_set *set = term->side == SIDE_START ? scope->start : scope->end;
 	const bool is_strict = scope->use == SCOPE_ANALYSIS && term->kind != TERM_WORD;
 	const struct traced_event *first = NULL;
 	int bound = 0;
@@ -233,7 +233,7 @@ static int fields_bind(const struct scope *scope, const struct json_path *place,
 static int field_compile(const struct scope *scope, const struct json_path *place, const struct term *term,
 			 const struct clause *clause, struct operand *operand)
 {
-	const struct event_set *set = operand->of_start ? scope->start : scope->end;
+	const struct event_set *set = term->side == SIDE_START ? scope->start : scope->end;
 	const bool is_right = clause && term == &clause->right;
 	const enum term_kind compared = clause && !is_right ? clause->right.kind : TERM_NONE;
 	const enum wanted wanted = compared == TERM_TEXT     ? WANTS_TEXT
@@ -342,8 +342,7 @@ int operand_bind(const struct scope *scope, const struct json_path *place, const
 {
 	const char *own = term->kind == TERM_OWN ? term->text : NULL;
 
-	*operand = (struct operand){ .text_max = DECIMAL_MAX,
-				     .of_start = scope->start && term->side == SIDE_START };
+	*operand = (struct operand){ .text_max = DECIMAL_MAX, .of_start = term->side == SIDE_START };
 	if (term->side && !scope->start)
 		return json_path_fail(place, "start. and end. are only for the spans of a pair");
 	if (term->kind == TERM_KERNEL)
