@@ -265,7 +265,7 @@ static int line_take(struct sequence *sequence, struct sieve *sieve, const struc
 		     struct text *rest, struct error *error)
 {
 	struct text text;
-	struct line line;
+	struct line line = { 0 };
 	bool is_object;
 	int result;
 

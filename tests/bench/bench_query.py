@@ -33,7 +33,8 @@ def timed(bench, *command, rounds=ROUNDS):
     for _ in range(rounds):
         with (bench.path / "printed").open("wb") as printed:
             start = time.monotonic()
-            results.append((usage_at_exit(bench.spawn(*command, stdout=printed))[0], time.monotonic() - start))
+            results.append((usage_at_exit(bench.spawn(*command, stdout=printed))[0],
+                            time.monotonic() - start))
     return *map(statistics.median, zip(*results)), (bench.path / "printed").read_bytes().splitlines()
 
 
@@ -88,7 +89,8 @@ def restamped(frame, before, start, step, rare):
 
 def long_history(files, folder, lines):
     """Repeats the real frames with new indexes, at LONG_LINES a day. Only around the minute in the middle,
-    whose start it returns, are the lines themselves stamped anew; a full scan does not look at their times."""
+    whose start it returns, are the lines themselves stamped anew;
+    a full scan does not look at their times."""
     real = [frame for path in files for frame in read_frames(path)]
     session, real = real[0], [frame for frame in real if not frame.flags & (SESSION | END)]
     step, before, frames = DAY // LONG_LINES, session, []
@@ -117,7 +119,8 @@ def full_scan(bench, folder):
     """Returns CPU seconds, seconds, peak MB and the lines counted. A child of this process would begin with
     its peak, so a small program in between measures."""
     peak = bench.path / "peak"
-    cpu, seconds, printed = timed(bench, need_tool("time"), "-o", peak, "-f", "%M", PERFSTREAM, "query", "--file",
+    cpu, seconds, printed = timed(bench, need_tool("time"), "-o", peak, "-f", "%M", PERFSTREAM, "query",
+                                  "--file",
                                   folder, "--by", "event", rounds=1)
     return cpu, seconds, int(peak.read_text()) * 1024 / 1e6, sum(counts(printed).values())
 
@@ -137,10 +140,14 @@ def bench_long_history(bench):
     bench.report("  the same", peak, "MB", ("for a tenth of the lines", short_peak), ratio_at_most=1.2)
 
     query = [PERFSTREAM, "query", "--file", bench.path / "long"]
-    _, seconds, printed = timed(bench, *query, "--since", time_text(middle), "--until", time_text(middle + MINUTE))
+    _, seconds, printed = timed(bench, *query, "--since", time_text(middle), "--until",
+                                time_text(middle + MINUTE))
     times = [time_ns(line["time"]) for line in of_type(printed, "sample")]
-    assert abs(len(times) - LONG_LINES * MINUTE / DAY) < 2 and middle <= min(times) <= max(times) < middle + MINUTE
-    bench.report("time for one minute of that day", seconds * 1e3, "ms", ("the count", whole * 1e3), ratio_at_most=0.01)
+    assert abs(len(times) - LONG_LINES * MINUTE / DAY) < 2
+    assert middle <= min(times) <= max(times) < middle + MINUTE
+    bench.report("time for one minute of that day", seconds * 1e3, "ms", ("the count", whole * 1e3),
+                 ratio_at_most=0.01)
     _, seconds, printed = timed(bench, *query, "-e", "syscall:reboot")
     assert len(of_type(printed, "sample")) == 1
-    bench.report("time for an event that happened once", seconds * 1e3, "ms", ("the count", whole * 1e3), ratio_at_most=0.01)
+    bench.report("time for an event that happened once", seconds * 1e3, "ms", ("the count", whole * 1e3),
+                 ratio_at_most=0.01)

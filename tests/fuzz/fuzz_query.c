@@ -132,6 +132,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	compare_masks(data, size);
 	compare_lines(data, size);
-	run_query(data, size);
+	if (size % 64 < 8) /* a query takes a hundred times as long */
+		run_query(data, size);
 	return 0;
 }

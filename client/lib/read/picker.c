@@ -444,7 +444,7 @@ static inline const struct token *key_value(struct picker *picker, unsigned key)
 
 	if (!key_is_there(picker, key) || (!found->token && !key_read(picker, key)))
 		return NULL;
-	return found->token->type == TOKEN_NULL ? NULL : found->token;
+	return found->token && found->token->type != TOKEN_NULL ? found->token : NULL;
 }
 
 static bool candidate_fits_event(struct picker *picker, const struct pick *pick,
@@ -492,24 +492,24 @@ static const struct token *array_element(const struct token *array, uint32_t ind
 	return NULL;
 }
 
-const struct token *picker_value(struct picker *picker, unsigned number)
+const struct token *picker_value(struct picker *picker, unsigned pick)
 {
 	static const struct token one = { .text = { "1", 1 }, .type = TOKEN_INTEGER, .span = 1 };
-	const struct pick *pick = &picker->picks->items[number];
+	const struct pick *wanted = &picker->picks->items[pick];
 	const struct token *value;
 	struct candidate keys;
 
-	if (pick->is_plain)
-		return key_value(picker, pick->key);
-	if (pick->term->kind == TERM_OWN && !pick->term->has_element &&
-	    (value = key_value(picker, own_key(picker, pick))))
+	if (wanted->is_plain)
+		return key_value(picker, wanted->key);
+	if (wanted->term->kind == TERM_OWN && !wanted->term->has_element &&
+	    (value = key_value(picker, own_key(picker, wanted))))
 		return value;
-	keys = pick_locate(picker, pick);
-	if (pick->term->has_element)
-		return array_element(key_value(picker, keys.field), pick->term->element);
-	value = pick->term->kind == TERM_SYMBOL ? key_value(picker, keys.name) : NULL;
+	keys = pick_locate(picker, wanted);
+	if (wanted->term->has_element)
+		return array_element(key_value(picker, keys.field), wanted->term->element);
+	value = wanted->term->kind == TERM_SYMBOL ? key_value(picker, keys.name) : NULL;
 	value = value ?: key_value(picker, keys.field);
-	if (!value && pick->term->kind == TERM_OWN && strcmp(pick->term->text, "period") == 0 &&
+	if (!value && wanted->term->kind == TERM_OWN && strcmp(wanted->term->text, "period") == 0 &&
 	    line_is(picker, "sample"))
 		return &one;
 	return value;
@@ -520,13 +520,13 @@ bool picker_has(struct picker *picker, unsigned pick)
 	return key_is_there(picker, pick_locate(picker, &picker->picks->items[pick]).field);
 }
 
-struct text picker_name(struct picker *picker, unsigned number)
+struct text picker_name(struct picker *picker, unsigned pick)
 {
-	const struct pick *pick = &picker->picks->items[number];
+	const struct pick *wanted = &picker->picks->items[pick];
 
-	if (pick->is_plain || pick->term->has_element)
+	if (wanted->is_plain || wanted->term->has_element)
 		return (struct text){ 0 };
-	return token_string(key_value(picker, pick_locate(picker, pick).name));
+	return token_string(key_value(picker, pick_locate(picker, wanted).name));
 }
 
 bool picker_integer(struct picker *picker, unsigned pick, __int128_t *number)

@@ -8,7 +8,7 @@ struct where;
 
 /* Adds the values that it needs to `picks`, which must not be used after `where_free`. Fails with
  * ERROR_PARAMS and a message that begins with "--where". */
-int where_new(const char *text, struct picks *picks, struct where **where, struct error *error);
+int where_new(const char *text, struct picks *picks, struct where **result, struct error *error);
 void where_free(struct where *where);
 
 bool where_holds(const struct where *where, struct picker *picker);

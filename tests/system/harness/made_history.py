@@ -99,7 +99,8 @@ def frame_of(lines, before):
     times = [time_ns(line["time"]) for line in timed] or [before.latest]
     flags = 0
     for line in lines:
-        flags |= 0 if "event" in line else {"session": SESSION, "lost": LOST, "end": END}.get(line["type"], OTHER)
+        flags |= 0 if "event" in line else {"session": SESSION, "lost": LOST, "end": END}.get(line["type"],
+                                                                                              OTHER)
     accounted = sum(line["type"] == "sample" or line.get("count") or 0 for line in lines)
     text = encode(lines)
     packed = compress(text)
@@ -113,7 +114,8 @@ def write_history(folder, lines, frame_lines, file_frames):
     """Adds a stream to a history. Returns the file and the end in it of each frame of `lines[1:]`."""
     folder.mkdir(exist_ok=True)
     started, seq = time_ns(lines[0]["started"]), lines[1]["seq"]
-    frames = [frame_of(lines[:1], Frame(0, int(lines[0]["id"], 16), seq, seq, 0, 0, started, started, 0, 0, 0))]
+    frames = [frame_of(lines[:1],
+                       Frame(0, int(lines[0]["id"], 16), seq, seq, 0, 0, started, started, 0, 0, 0))]
     for at in range(1, len(lines), frame_lines):
         frames.append(frame_of(lines[at:at + frame_lines], frames[-1]))
     places = []

@@ -31,7 +31,8 @@ def session(number=1, started=0):
 def call(seq, second=None):
     """Line N happens at second N. One in 2,500 is a kill, and one in seven an open."""
     second = seq if second is None else second
-    line = {"type": "sample", "seq": seq, "ts": (second + 50) * SECOND, "time": at(second), "cpu": 0, "pid": 7,
+    line = {"type": "sample", "seq": seq, "ts": (second + 50) * SECOND, "time": at(second), "cpu": 0,
+            "pid": 7,
             "tid": 7, "comm": f"app{seq % 3}"}
     if seq % 2500 == 0:
         return line | {"event": "syscall:kill", "fields": {"pid": 9, "sig": 9, "ret": 0}}
@@ -64,7 +65,8 @@ def history(sandbox):
 
 @pytest.fixture(params=["saved", "history"])
 def record(request, sandbox):
-    return request.getfixturevalue("history") if request.param == "history" else save(sandbox, "a", encode(LINES))
+    return request.getfixturevalue("history") if request.param == "history" else save(sandbox, "a",
+                                                                                      encode(LINES))
 
 
 def query(sandbox, *arguments, **options):
@@ -126,7 +128,8 @@ def test_a_missing_piece_is_told_although_a_filter_makes_holes_too(sandbox):
     assert "missing 3900 lines" in result.stderr and "uncounted gap" in export_says(sandbox, result)
 
 
-@pytest.mark.parametrize("since, until, lost", [(250, 1234, 0), (2990, 3010, 40), (3001, 3002, 40), (3003, 5000, 0),
+@pytest.mark.parametrize("since, until, lost",
+                         [(250, 1234, 0), (2990, 3010, 40), (3001, 3002, 40), (3003, 5000, 0),
                                                 (10, 3000, 0), (5990, COUNT, 0)])
 def test_a_window_has_its_lines_and_its_losses(sandbox, record, since, until, lost):
     result = query(sandbox, record, "--since", at(since), "--until", at(until))
@@ -139,14 +142,18 @@ def test_a_window_has_its_lines_and_its_losses(sandbox, record, since, until, lo
 def test_what_is_not_on_record_is_named(sandbox, question):
     """The first session's start has been pruned, and nothing ran between it and the second."""
     write_history(sandbox.path / "h", [session(), *map(call, range(101, 601))], FRAME, 2)
-    write_history(sandbox.path / "h", [session(2, 1000), *(call(seq, 1000 + seq) for seq in range(1, 501))], FRAME, 2)
+    write_history(sandbox.path / "h", [session(2, 1000), *(call(seq, 1000 + seq) for seq in range(1, 501))],
+                  FRAME, 2)
 
     def gaps(since, until):
-        lines = query(sandbox, sandbox.path / "h", "--since", at(since), "--until", at(until), *question).lines
+        lines = query(sandbox, sandbox.path / "h", "--since", at(since), "--until", at(until),
+                      *question).lines
         return [(gap["since"][:19], gap["until"][:19]) for gap in of_type(lines, "gap")]
 
-    for window, wanted in {(50, 2000): [(50, 101), (600, 1000), (1500, 2000)], (200, 500): [], (1001, 1400): [],
-                           (700, 800): [(700, 800)], (5, 10): [(5, 10)], (3000, 3001): [(3000, 3001)]}.items():
+    for window, wanted in {(50, 2000): [(50, 101), (600, 1000), (1500, 2000)], (200, 500): [],
+                           (1001, 1400): [],
+                           (700, 800): [(700, 800)], (5, 10): [(5, 10)],
+                           (3000, 3001): [(3000, 3001)]}.items():
         assert gaps(*window) == [(at(since)[:19], at(until)[:19]) for since, until in wanted]
 
 
@@ -174,21 +181,27 @@ def test_frames_that_the_index_rules_out_are_not_read(sandbox, options):
     """If they were, their damage would show."""
     spoil(write_history(sandbox.path / "h", LINES, FRAME, 8)[22])
     result = query(sandbox, sandbox.path / "h", *options)
-    assert seqs(result)[0] == 2500 and "history" not in [line["where"] for line in of_type(result.lines, "lost")]
+    assert seqs(result)[0] == 2500 and "history" not in [line["where"]
+                                                         for line in of_type(result.lines, "lost")]
 
 
 VALUES = [
-    {"fields": {"ret": -2, "flags": 65, "filename": "/etc/hosts"}, "names": {"ret": "ENOENT", "flags": "O_WRONLY|O_CREAT"}},
+    {"fields": {"ret": -2, "flags": 65, "filename": "/etc/hosts"},
+     "names": {"ret": "ENOENT", "flags": "O_WRONLY|O_CREAT"}},
     {"fields": {"ret": 3, "flags": 0, "filename": '","ret":-2,"x":"\\'}, "comm": "ré:{[ "},
     {"fields": {"ret": "18446744073709551615", "buf": "0xffff0000", "argv": ["ls", "-l"], "pid": 1}},
-    {"read": {"fields": {"ret": -2}, "comm": "app"}, "comm": "other", "fields": {"myret": -2, "args": [4, 5]}, "period": 9},
+    {"read": {"fields": {"ret": -2}, "comm": "app"}, "comm": "other",
+     "fields": {"myret": -2, "args": [4, 5]}, "period": 9},
     {"type": "span", "name": "wait", "start": 1, "duration": 20_000_000, "labels": {"dev": "8:1"}},
 ]
 CONDITIONS = {
-    "ret == ENOENT": [1], "ret != ENOENT": [2, 3], "ret == -2": [1], "ret != -2": [2, 3], "!(ret == -2)": [2, 3, 4, 5],
-    "ret > 3": [3], "ret": [1, 2, 3], "flags": [1], "flags & O_CREAT": [1], "flags & 1": [1], "ret == '3'": [2],
+    "ret == ENOENT": [1], "ret != ENOENT": [2, 3], "ret == -2": [1], "ret != -2": [2, 3],
+    "!(ret == -2)": [2, 3, 4, 5],
+    "ret > 3": [3], "ret": [1, 2, 3], "flags": [1], "flags & O_CREAT": [1], "flags & 1": [1],
+    "ret == '3'": [2],
     "names.ret == '3'": [2], "buf == 0xffff0000": [3], "argv ~ 'ls -*'": [3], "argv[1] == '-l'": [3],
-    "args[1] == 5": [4], "args == 4": [], "filename > 3": [], "path ~ '/etc/*'": [1], "comm == 'app'": [1, 3, 5],
+    "args[1] == 5": [4], "args == 4": [], "filename > 3": [], "path ~ '/etc/*'": [1],
+    "comm == 'app'": [1, 3, 5],
     "pid == 1": [], "fields.pid == 1": [3], "pid == tid": [1, 2, 3, 4, 5], "comm != filename": [1, 2],
     "period == 1": [1, 2, 3], "duration > 10ms": [5], "dev == 8:1": [5], "line.type == 'span'": [5],
     "nothing? == 1 || ret == 3": [2], "comm ~ 'ré:*'": [2],
@@ -204,10 +217,12 @@ def test_conditions_mean_the_same_however_the_json_is_laid_out(sandbox):
     chance = random.Random(1)
     common = {"type": "sample", "ts": 1, "event": "syscall:openat", "pid": 7, "tid": 7, "comm": "app"}
     lines = [common | {"seq": seq} | keys for seq, keys in enumerate(VALUES, 1)]
-    spaced = "".join(json.dumps(shuffled(line)).replace('"ret"', '"r\\u0065t"') + "\n" for line in lines).encode()
+    spaced = "".join(json.dumps(shuffled(line)).replace('"ret"', '"r\\u0065t"') + "\n"
+                     for line in lines).encode()
     for number, data in enumerate((encode(lines), encode(map(shuffled, lines)), spaced)):
         path = save(sandbox, str(number), data)
-        found = {condition: [json.loads(line)["seq"] for line in query(sandbox, path, "--where", condition).stdout.splitlines()]
+        found = {condition: [json.loads(line)["seq"]
+                             for line in query(sandbox, path, "--where", condition).stdout.splitlines()]
                  for condition in CONDITIONS}
         assert found == CONDITIONS
 
@@ -215,7 +230,8 @@ def test_conditions_mean_the_same_however_the_json_is_laid_out(sandbox):
 @pytest.mark.parametrize("options, words", [
     (["--where", "filenme ~ '*'"], 'did you mean "filename"'), (["--by", "com"], 'did you mean "comm"'),
     (["--sum", "seq"], 'did you mean "line.seq"'), (["-e", "syscall:opnat"], 'did you mean "syscall:openat"'),
-    (["--where", "sgi == 9", "--until", at(9)], 'did you mean "sig"'), (["--by", "altogether_else"], "there are "),
+    (["--where", "sgi == 9", "--until", at(9)], 'did you mean "sig"'),
+    (["--by", "altogether_else"], "there are "),
     (["--where", "ret =="], "--where"), (["--since", "soon"], "soon")])
 def test_a_mistake_is_named(sandbox, record, options, words):
     result = query(sandbox, record, *options, status=2)
@@ -228,7 +244,8 @@ def test_what_merely_did_not_happen_is_no_mistake(sandbox, record, options):
 
 
 @pytest.mark.parametrize("bad, words", [(b'{"type":"sample","seq":1', "not JSON"), (b"[1]", 'no "type"'),
-                                        (b'{"type":"sample","seq":5000,"ts":1,"fields":{"ret":4x}}', "not JSON")])
+                                        (b'{"type":"sample","seq":5000,"ts":1,"fields":{"ret":4x}}',
+                                         "not JSON")])
 def test_a_bad_line_is_named(sandbox, bad, words):
     path = save(sandbox, "a", encode(LINES[:5000]) + bad + b"\n" + encode(LINES[5001:]))
     told = query(sandbox, path, "--sum", "ret", status=1).stderr
@@ -248,11 +265,13 @@ def test_the_output_never_replaces_the_input(sandbox):
 
 
 def test_with_a_host_only_the_answer_comes_back(sandbox, history):
-    ssh = save(sandbox, "ssh", b'#!/bin/sh\nfor last; do :; done\nTZ=Asia/Tokyo sh -c "$last" | tee "$0.sent"\n')
+    ssh = save(sandbox, "ssh",
+               b'#!/bin/sh\nfor last; do :; done\nTZ=Asia/Tokyo sh -c "$last" | tee "$0.sent"\n')
     ssh.chmod(0o755)
     link = sandbox.path / "-it's $(touch mark) `touch mark` \\"
     link.symlink_to(history)
-    words = ["query", "--file", "--where", "comm == 'app1'", "--by", "event", "--since", at(100)[:19], "--", link.name]
+    words = ["query", "--file", "--where", "comm == 'app1'", "--by", "event", "--since", at(100)[:19], "--",
+             link.name]
     run = {"env": {"PATH": f"{sandbox.path}:{BUILD}:{os.environ['PATH']}", "TZ": "UTC"}, "cwd": sandbox.path}
     result = sandbox.client("-H", "db1", *words, **run)
     assert result.stdout == sandbox.client(*words, **run).stdout == (sandbox.path / "ssh.sent").read_bytes()
@@ -262,7 +281,8 @@ def test_with_a_host_only_the_answer_comes_back(sandbox, history):
 @pytest.fixture
 def endless(sandbox):
     """A small file that takes minutes to read."""
-    return save(sandbox, "endless", compress(encode(LINES[:2])) + compress(encode([{"type": "mmap"}]) * 10**6) * 5000)
+    return save(sandbox, "endless",
+                compress(encode(LINES[:2])) + compress(encode([{"type": "mmap"}]) * 10**6) * 5000)
 
 
 @pytest.mark.parametrize("form", ["--json", "--table"])
@@ -275,7 +295,8 @@ def test_a_closed_pipe_ends_a_query_that_has_nothing_to_write(sandbox, endless, 
 
 def test_a_long_query_shows_its_progress_until_ctrl_c(sandbox, endless):
     master, terminal = os.openpty()
-    process = sandbox.spawn(PERFSTREAM, "query", "--file", endless, "--by", "pid", stdout=subprocess.DEVNULL, stderr=terminal)
+    process = sandbox.spawn(PERFSTREAM, "query", "--file", endless, "--by", "pid", stdout=subprocess.DEVNULL,
+                            stderr=terminal)
     assert b"perfstream: read " in os.read(master, 1000)
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait(PATIENCE) == 128 + signal.SIGINT

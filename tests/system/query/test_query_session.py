@@ -12,7 +12,8 @@ def query(daemon, *options):
     return daemon.client("query", "web", *options)
 
 
-@pytest.mark.parametrize("spec", [{}, {"history": "8M"}, {"recorder": True}], ids=["backlog", "history", "recorder"])
+@pytest.mark.parametrize("spec", [{}, {"history": "8M"}, {"recorder": True}],
+                         ids=["backlog", "history", "recorder"])
 def test_a_window_of_a_running_session(sandbox, daemon, workload, spec):
     before = time_text(time.time_ns())
     daemon.start("web", workload, events=[LSEEK_CALL], **spec)
