@@ -29,12 +29,14 @@ COMMANDS = {
     "stop": ["s"],
     "replay": ["perf.data", "perf.data --table"],
     "export": ["-f folded stream", "-f svg stream", "-f pprof stream", "-f chrome -o /dev/stdout stream"],
+    "query": ["--file stream", "--file stream --by comm --table", "recorder"],
     "events": [LSEEK],
     "describe": [LSEEK],
     "recipes": [""],
     "doctor": [""],
     "top": [],  # refuses anything but a terminal
     "forward": [],  # prints only its help
+    "forget": [],  # needs the history of a stopped session
 }
 
 

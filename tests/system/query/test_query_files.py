@@ -130,7 +130,7 @@ def test_a_missing_piece_is_told_although_a_filter_makes_holes_too(sandbox):
 
 @pytest.mark.parametrize("since, until, lost",
                          [(250, 1234, 0), (2990, 3010, 40), (3001, 3002, 40), (3003, 5000, 0),
-                                                (10, 3000, 0), (5990, COUNT, 0)])
+                          (10, 3000, 0), (5990, COUNT, 0)])
 def test_a_window_has_its_lines_and_its_losses(sandbox, record, since, until, lost):
     result = query(sandbox, record, "--since", at(since), "--until", at(until))
     assert seqs(result) == [seq for seq in range(since, until) if seq != 3001]
