@@ -46,7 +46,7 @@ struct record_end {
 
 static bool bytes_copy(struct bytes bytes, uint64_t offset, void *to, size_t size)
 {
-	if (offset > bytes.size || bytes.size - offset < size)
+	if (!bytes.data || offset > bytes.size || bytes.size - offset < size)
 		return false;
 	memcpy(to, bytes.data + offset, size);
 	return true;

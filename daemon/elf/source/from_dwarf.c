@@ -301,8 +301,13 @@ static bool units_write(struct conversion *self, Dwarf *dwarf, Dwarf_Off *offset
 		if (source_writer_failed(self->writer) ||
 		    dwarf_nextcu(dwarf, start, offset, &header, NULL, NULL, NULL) != 0 || *offset <= start)
 			return false;
+		/* libdw's own error numbers are private, so only errno tells a large unit from a damaged one.
+		 */
+		errno = 0;
 		if (dwarf_offdie(dwarf, start + header, &unit))
 			lines += unit_write(self, &unit);
+		if (errno == ENOMEM)
+			source_writer_give_up(self->writer);
 	}
 	return true;
 }

@@ -195,6 +195,11 @@ struct source_writer *source_writer_new(int fd, uint32_t limit)
 	return writer;
 }
 
+void source_writer_give_up(struct source_writer *writer)
+{
+	writer->error = -ENOMEM;
+}
+
 bool source_writer_failed(const struct source_writer *writer)
 {
 	return writer->error;

@@ -35,6 +35,8 @@ struct source_writer;
 struct source_writer *source_writer_new(int fd, uint32_t limit);
 /* Frees the writer. Returns 0, -EFBIG, -ENOMEM, -EIO, or -ENOENT if it has no code. */
 int source_writer_finish(struct source_writer *writer);
+/* Makes it fail with -ENOMEM, because a part of the file could not be read for that reason. */
+void source_writer_give_up(struct source_writer *writer);
 /* Whether it has failed, so that further calls are in vain. */
 bool source_writer_failed(const struct source_writer *writer);
 
