@@ -11,6 +11,8 @@
 
 /* A wake-up costs as much as several hundred events do. */
 #define WATERMARK_MAX (2U << 20)
+#define WATERMARK_COPIES UINT64_C(100)
+#define SLOW_FREQUENCY 250 /* up to this, half a ring is time enough for the reader to come */
 
 static int candidate_open(struct capture *capture, struct keeper_event *request, struct event_tag tag,
 			  enum keeper_step *step)
@@ -42,6 +44,18 @@ static int ring_explain(const struct capture *capture, const struct cpu_set *cpu
 			 size_text(bytes).text, strerror(-code));
 }
 
+/* The kernel wakes the reader each time that it has written so much, also if all of it has been read. A few
+ * copies of stacks would do that more often than the session looks by itself. */
+static uint32_t watermark_of(const struct producer_plan *plan, enum ring_kind kind, uint64_t size)
+{
+	uint64_t bytes = MIN(size / 8, WATERMARK_MAX);
+
+	for (size_t i = 0; kind == RING_SAMPLES && i < plan->count; i++)
+		if (plan->defs[i].attr.freq && plan->defs[i].attr.sample_freq <= SLOW_FREQUENCY)
+			bytes = MAX(bytes, WATERMARK_COPIES * plan->defs[i].attr.sample_stack_user);
+	return (uint32_t)MIN(bytes, size / 2);
+}
+
 static int ring_open(struct capture *capture, int cpu, enum ring_kind kind, enum keeper_step *step)
 {
 	struct keeper_event request = event_request_dummy(KEEPER_PID_SELF);
@@ -62,7 +76,7 @@ static int ring_open(struct capture *capture, int cpu, enum ring_kind kind, enum
 	else if (kind == RING_SIDE_BAND && capture->setup.eager_side_band)
 		request.attr.wakeup_watermark = 1;
 	else
-		request.attr.wakeup_watermark = (uint32_t)MIN(size / 8, WATERMARK_MAX);
+		request.attr.wakeup_watermark = watermark_of(capture->plan, kind, size);
 	result = candidate_open(capture, &request,
 				(struct event_tag){ .role = HELD_RING, .ring_kind = kind, .cpu = cpu }, step);
 	if (result < 0)

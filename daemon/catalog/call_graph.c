@@ -150,7 +150,7 @@ void call_graph_fit(const struct spec *spec, struct event_def *defs, size_t coun
 			continue;
 		if (def->kind == EVENT_SYSCALL)
 			bytes = CALL_COPY_MAX;
-		else if (steady_rate(def))
+		else if (steady && steady_rate(def))
 			bytes = ring_bytes * 1000 /
 				(steady * (spec->recorder ? RECORDER_HOLD_MS : STEADY_HOLD_MS));
 		else
