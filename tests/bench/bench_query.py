@@ -63,7 +63,8 @@ def bench_everything(bench):
                   lambda printed: {row.split(b",")[0].decode(): int(row.split(b",")[1]) for row in printed}),
     }
     for name, (options, read, jq_words, jq_read, sql, sql_read) in questions.items():
-        cpu, _, printed = timed(bench, PERFSTREAM, "query", "--file", *files, *options)
+        query = [PERFSTREAM, "query", "--file", *files, *options]
+        cpu, _, printed = timed(bench, *query)
         answer, ours = read(printed), cpu / events * 1e9
         cpu, _, printed = timed(bench, "sh", "-c", '"$0" -dc "$1"/*.zst | (shift; "$@")', need_tool("zstd"),
                                 files[0].parent, need_tool("jq"), *jq_words, rounds=1)
@@ -71,9 +72,14 @@ def bench_everything(bench):
         bench.report(f"CPU per line of a {name}", ours, "ns", ("zstdcat | jq", cpu / events * 1e9),
                      ratio_at_most=0.05)
         if shutil.which("duckdb"):
-            cpu, _, printed = timed(bench, "duckdb", "-csv", "-noheader", "-c", sql)
+            # The machine's speed drifts, so the two take turns.
+            rounds = [(timed(bench, *query, rounds=1)[0],
+                       timed(bench, "duckdb", "-csv", "-noheader", "-c", sql, rounds=1))
+                      for _ in range(ROUNDS)]
+            ours, (cpu, _, printed) = sorted(rounds, key=lambda both: both[0] / both[1][0])[ROUNDS // 2]
             assert sql_read(printed) == answer
-            bench.report("  the same", ours, "ns", ("DuckDB", cpu / events * 1e9), ratio_at_most=0.5)
+            bench.report("  the same", ours / events * 1e9, "ns", ("DuckDB", cpu / events * 1e9),
+                         ratio_at_most=0.5)
 
 
 def restamped(frame, before, start, step, rare):
