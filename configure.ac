@@ -32,7 +32,7 @@ AC_DEFUN([NEED_MODULES], [
 	PKG_CHECK_MODULES([$1], [$modules], [], [:])
 ])
 NEED_MODULES([JSONC], [json-c:0.15])
-NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libelf:0.165 libdw:0.165
+NEED_MODULES([DAEMON], [libevent_core:2.1.8 libevent_extra:2.1.8 libelf:0.165 libdw:0.171
 	liblzma:5.0 libcap:2.31])
 NEED_MODULES([ZSTD], [libzstd:1.4])
 dnl Capstone is not linked: the worker loads it at its first user probe.
