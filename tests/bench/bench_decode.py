@@ -3,6 +3,7 @@
 import subprocess
 
 import pt_recording as pt
+from figures import interleave
 from harness import PERFSTREAM, need_tool, parse_line, program
 from measure import usage_at_exit
 
@@ -15,12 +16,12 @@ def bench_encode(bench):
         bench.report(f"decode and encode {name}", float(nanoseconds), "ns")
 
 
-def cost(bench, *command):
-    return usage_at_exit(bench.spawn(*command, stdout=subprocess.DEVNULL))
+def ns_each(bench, count, *command):
+    return usage_at_exit(bench.spawn(*command, stdout=subprocess.DEVNULL))[0] / count * 1e9
 
 
 def bench_intel_pt(bench):
-    repeat = 500
+    repeat = 250
     run = pt.Run(repeat=repeat)
     buffers = [pt.buffer(run.trace[at:at + PIECE_BYTES], at, run.pid)
                for at in range(0, len(run.trace), PIECE_BYTES)]
@@ -28,7 +29,8 @@ def bench_intel_pt(bench):
     count = repeat * len(run.branches)
     end = parse_line(bench.run("sh", "-c", '"$0" replay "$1" | tail -n 1', PERFSTREAM, path).stdout)
     assert end["seq"] == count + 1
-    peer_seconds, _ = cost(bench, need_tool("perf"), "script", "-i", path, "--itrace=b")
-    seconds, _ = min(cost(bench, PERFSTREAM, "replay", path) for _ in range(3))
-    bench.report(f"Intel PT, {count:,} branches, CPU per branch", seconds / count * 1e9, "ns",
-                 ("perf script --itrace=b", peer_seconds / count * 1e9), ratio_at_most=0.25)
+    script = [need_tool("perf"), "script", "-i", path, "--itrace=b"]
+    ours, perf = interleave(3, lambda: ns_each(bench, count, PERFSTREAM, "replay", path),
+                            lambda: ns_each(bench, count, *script))
+    bench.report(f"Intel PT, {count:,} branches, CPU per branch", ours, "ns",
+                 ("perf script --itrace=b", perf), ratio_at_most=0.25)

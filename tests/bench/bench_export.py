@@ -8,7 +8,7 @@ from harness import PERFSTREAM, need_tool
 from harness.perf_database import perf_export_command
 from measure import usage_at_exit
 
-REPEATS = 120
+REPEATS = 40
 
 
 def last_sample(path):
@@ -29,14 +29,19 @@ def export(bench, repeats):
 
 def bench_sqlite(bench):
     """Memory rises until the caches are full, and the longer run fills them."""
-    many, _, _, long_peak = export(bench, 5 * REPEATS)
-    count, replay_cpu, export_cpu, peak = export(bench, REPEATS)
-    command = perf_export_command(bench, bench.path / "perf.data", bench.path / "theirs.db", "--itrace=b")
-    perf_cpu, _ = usage_at_exit(bench.spawn(*command, stdout=subprocess.DEVNULL))
-    assert last_sample(bench.path / "theirs.db") == count
+    many, _, _, long_peak = export(bench, 15 * REPEATS)
+    rounds = []
+    for _ in range(3):
+        count, replay_cpu, export_cpu, peak = export(bench, REPEATS)
+        (bench.path / "theirs.db").unlink(missing_ok=True)
+        command = perf_export_command(bench, bench.path / "perf.data", bench.path / "theirs.db", "--itrace=b")
+        perf_cpu, _ = usage_at_exit(bench.spawn(*command, stdout=subprocess.DEVNULL))
+        assert last_sample(bench.path / "theirs.db") == count
+        rounds.append([cpu / count * 1e6 for cpu in (replay_cpu + export_cpu, export_cpu, perf_cpu)])
+    both, exporting, perf = zip(*rounds)
 
-    bench.report("CPU per branch, replay | export to SQLite", (replay_cpu + export_cpu) / count * 1e6, "µs",
-                 peer=("perf's script", perf_cpu / count * 1e6), ratio_at_most=0.2)
-    bench.report("  of which the export", export_cpu / count * 1e6, "µs")
+    bench.report("CPU per branch, replay | export to SQLite", both, "µs", ("perf's script", perf),
+                 ratio_at_most=0.2)
+    bench.report("  of which the export", exporting, "µs")
     bench.report(f"  its peak memory for {many:,} branches", long_peak, "MiB",
                  peer=(f"for {count:,}", peak), at_most=24)

@@ -1,7 +1,5 @@
 """What a history costs on disk and in CPU time, and the rate that it keeps up with."""
 
-import statistics
-
 from harness import LSEEK_CALL, Daemon, Workload, need_tool
 from harness.history import history_files
 from measure import daemon_cpu, usage_at_exit
@@ -10,7 +8,7 @@ from mixed_calls import MixedCalls
 EVENTS = 1_000_000
 ROUNDS = 3
 RATE = 500_000
-SECONDS = 10
+SECONDS = 5
 
 
 def daemon_ns_per_event(bench, daemon, **spec):
@@ -39,7 +37,7 @@ def bench_mixed_calls(bench):
         events = status["samples"]
         rounds.append((status["history"]["bytes"] / events, size / events, with_history - without,
                        seconds / events * 1e9))
-    size, zstd_size, ours, zstd = map(statistics.median, zip(*rounds))
+    size, zstd_size, ours, zstd = zip(*rounds)
     bench.report("disk per event", size, "B", ("zstd -1", zstd_size), at_most=20)
     bench.report("daemon CPU that the history adds to an event", ours, "ns", ("zstd -1", zstd),
                  ratio_at_most=1.2)

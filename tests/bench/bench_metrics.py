@@ -1,14 +1,14 @@
 """What metrics and a flight recorder cost the daemon and the workload, beside bpftrace's histogram."""
 
 import signal
-import statistics
 import time
 
+from figures import interleave
 from harness import LSEEK, Daemon, Workload, need_tool, wait_until
 from harness.metrics import MetricsDaemon, total
-from measure import WITH_TRACEFS, daemon_cpu
+from measure import WITH_TRACEFS, daemon_cpu, daemon_share
 
-CALLS = 2_000_000
+CALLS = 500_000
 ROUNDS = 5
 SERIES = 10_000
 
@@ -47,13 +47,17 @@ def run_bpftrace(bench):
 
 def bench_paired_histogram(bench):
     daemon = Daemon(bench)
-    bare = statistics.median(Workload(bench).run(f"calls={CALLS}").ns for _ in range(ROUNDS))
-    ns, cpu, lost = zip(*(run_recipe(bench, daemon) for _ in range(ROUNDS)))
-    peer = statistics.median(run_bpftrace(bench) for _ in range(3))
-    bench.report("daemon CPU per event, paired histogram", statistics.median(cpu), "ns", at_most=80)
+    bare, ours, peer = interleave(ROUNDS, lambda: Workload(bench).run(f"calls={CALLS}").ns,
+                                  lambda: run_recipe(bench, daemon), lambda: run_bpftrace(bench))
+    ns, cpu, lost = zip(*ours)
+
+    def added(traced):
+        return [(each - untraced) / CALLS for each, untraced in zip(traced, bare)]
+
+    bench.report("daemon CPU per event, paired histogram", cpu, "ns", at_most=80)
     bench.report("events lost", max(lost), "")
-    bench.report("workload's time per call, added by the histogram", (statistics.median(ns) - bare) / CALLS,
-                 "ns", ("bpftrace hist()", (peer - bare) / CALLS))
+    bench.report("workload's time per call, added by the histogram", added(ns), "ns",
+                 ("bpftrace hist()", added(peer)))
 
 
 def scrape_under_load(bench, what, metric, **target):
@@ -69,7 +73,7 @@ def scrape_under_load(bench, what, metric, **target):
         times.append(time.monotonic() - start)
         assert body.count(b"\ncalls") >= SERIES
     made = workload.interrupt().next
-    bench.report(f"scrape of {what}", statistics.median(times) * 1000, "ms", **target)
+    bench.report(f"scrape of {what}", [each * 1000 for each in times], "ms", **target)
     bench.report("events lost meanwhile, of 500,000 a second", made - daemon.stop("wide")["samples"], "",
                  at_most=0)
 
@@ -85,9 +89,7 @@ def bench_recorder(bench):
     daemon.start("recorder", workload, recorder=True)
     workload.begin("calls=endless")
     time.sleep(1)
-    before, start = daemon_cpu(daemon), time.monotonic()
-    time.sleep(10)
-    share = (daemon_cpu(daemon) - before) / (time.monotonic() - start)
+    shares = [daemon_share(daemon, 1) for _ in range(ROUNDS)]
     progress = workload.interrupt()
     bench.report("events recorded", progress.next / progress.ns * 1e9, "/s")
-    bench.report("daemon CPU, recorder without triggers", 100 * share, "% of a core", at_most=0.1)
+    bench.report("daemon CPU, recorder without triggers", shares, "% of a core", at_most=0.1)

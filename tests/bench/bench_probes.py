@@ -1,7 +1,6 @@
 """What a probe with one string costs, beside bpftrace on the same program."""
 
 import signal
-import statistics
 import subprocess
 
 from harness import Daemon, cpu_seconds, need_tool, wait_until
@@ -70,7 +69,7 @@ def bench_a_hit_with_one_string(bench):
     process = bench.spawn(path, stdin=subprocess.PIPE)
     rounds = [(*run_perfstream(daemon, path, process), *run_bpftrace(bench, path, process))
               for _ in range(ROUNDS)]
-    hit, cpu, peer_hit, peer_cpu = map(statistics.median, zip(*rounds))
+    hit, cpu, peer_hit, peer_cpu = zip(*rounds)
     bench.report("workload's time per hit", hit, "ns", ("bpftrace", peer_hit), ratio_at_most=1)
     bench.report("CPU per hit, daemon, one subscriber", cpu, "ns", ("bpftrace JSON", peer_cpu),
                  ratio_at_most=1 / 10)

@@ -7,6 +7,7 @@ import shutil
 import statistics
 import time
 
+from figures import interleave
 from harness import PERFSTREAM, Daemon, need_tool
 from harness.history import history_files, zstdcat
 from harness.made_history import END, SESSION, frame_of, read_frames, time_ns, time_text, write_file
@@ -62,24 +63,24 @@ def bench_everything(bench):
                   "SELECT event, count(*) FROM " + table % "" + " WHERE type = 'sample' GROUP BY event",
                   lambda printed: {row.split(b",")[0].decode(): int(row.split(b",")[1]) for row in printed}),
     }
+
+    def ns_per_line(read, answers, *command):
+        cpu, _, printed = timed(bench, *command, rounds=1)
+        answers.append(read(printed))
+        return cpu / events * 1e9
+
     for name, (options, read, jq_words, jq_read, sql, sql_read) in questions.items():
-        query = [PERFSTREAM, "query", "--file", *files, *options]
-        cpu, _, printed = timed(bench, *query)
-        answer, ours = read(printed), cpu / events * 1e9
-        cpu, _, printed = timed(bench, "sh", "-c", '"$0" -dc "$1"/*.zst | (shift; "$@")', need_tool("zstd"),
-                                files[0].parent, need_tool("jq"), *jq_words, rounds=1)
-        assert answer and jq_read(printed) == answer
-        bench.report(f"CPU per line of a {name}", ours, "ns", ("zstdcat | jq", cpu / events * 1e9),
-                     ratio_at_most=0.05)
+        query, answers = [PERFSTREAM, "query", "--file", *files, *options], []
+        jq = ["sh", "-c", '"$0" -dc "$1"/*.zst | (shift; "$@")', need_tool("zstd"), files[0].parent,
+              need_tool("jq"), *jq_words]
+        peers = [("zstdcat | jq", 2, jq_read, jq, 0.05)]
         if shutil.which("duckdb"):
-            # The machine's speed drifts, so the two take turns.
-            rounds = [(timed(bench, *query, rounds=1)[0],
-                       timed(bench, "duckdb", "-csv", "-noheader", "-c", sql, rounds=1))
-                      for _ in range(ROUNDS)]
-            ours, (cpu, _, printed) = sorted(rounds, key=lambda both: both[0] / both[1][0])[ROUNDS // 2]
-            assert sql_read(printed) == answer
-            bench.report("  the same", ours / events * 1e9, "ns", ("DuckDB", cpu / events * 1e9),
-                         ratio_at_most=0.5)
+            peers.append(("DuckDB", ROUNDS, sql_read, ["duckdb", "-csv", "-noheader", "-c", sql], 0.5))
+        for peer, rounds, peer_read, command, target in peers:
+            ours, theirs = interleave(rounds, lambda: ns_per_line(read, answers, *query),
+                                      lambda: ns_per_line(peer_read, answers, *command))
+            assert answers[0] and all(answer == answers[0] for answer in answers)
+            bench.report(f"CPU per line of a {name}", ours, "ns", (peer, theirs), ratio_at_most=target)
 
 
 def restamped(frame, before, start, step, rare):

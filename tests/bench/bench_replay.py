@@ -5,9 +5,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from figures import interleave
 from harness import LSEEK, PERFSTREAM, WORKLOAD, need_root, need_tool, parse_line
 
-SAMPLES = 2_000_000
+SAMPLES = 1_000_000
 
 
 def record(bench, calls):
@@ -20,11 +21,11 @@ def record(bench, calls):
     return path
 
 
-def measure(bench, *command):
-    """CPU seconds and peak megabytes, with the output thrown away."""
+def measure(bench, count, *command):
+    """CPU nanoseconds for each of `count` samples, and peak megabytes, with the output thrown away."""
     result = bench.run(need_tool("time"), "-f", "%U %S %M", *command, stdout=subprocess.DEVNULL, timeout=600)
     user, system, kilobytes = map(float, result.stderr.split()[-3:])
-    return user + system, kilobytes / 1000
+    return (user + system) / count * 1e9, kilobytes / 1000
 
 
 def sample_count(bench, path):
@@ -34,20 +35,14 @@ def sample_count(bench, path):
 
 def bench_replay(bench):
     need_root()
-    path = record(bench, SAMPLES)
-    count = sample_count(bench, path)
-    peer_seconds, peer_memory = measure(bench, need_tool("perf"), "script", "-i", path)
-    peer = ("perf script", peer_seconds / count * 1e9)
-    seconds, memory = min(measure(bench, PERFSTREAM, "replay", path) for _ in range(3))
-    bench.report(f"replay of {count:,} samples, CPU each", seconds / count * 1e9, "ns", peer,
-                 ratio_at_most=0.1)
-    bench.report("its memory", memory, "MB", ("perf script", peer_memory), at_most=64)
-
-    # perf script would take most of a minute over this one, so its pace on the smaller file stands in.
-    small_size = path.stat().st_size
-    path = record(bench, 10 * SAMPLES)
-    count = round(count * path.stat().st_size / small_size, -5)
-    seconds, memory = measure(bench, PERFSTREAM, "replay", path)
-    bench.report(f"replay of about {count:,.0f} samples, CPU each", seconds / count * 1e9, "ns",
-                 ("perf script, smaller file", peer[1]), ratio_at_most=0.1)
-    bench.report("its memory", memory, "MB", at_most=64)
+    small, large = record(bench, SAMPLES), record(bench, 10 * SAMPLES)
+    few, many = sample_count(bench, small), sample_count(bench, large)
+    # perf script would be slow over the large file, so its pace on the small one stands for both.
+    rounds = interleave(3, lambda: measure(bench, few, PERFSTREAM, "replay", small),
+                        lambda: measure(bench, many, PERFSTREAM, "replay", large),
+                        lambda: measure(bench, few, need_tool("perf"), "script", "-i", small))
+    *ours, (peer_ns, peer_memory) = (zip(*each) for each in rounds)
+    peer = f"perf script, {few:,}"
+    for count, (ns, memory) in zip((few, many), ours):
+        bench.report(f"replay of {count:,} samples, CPU each", ns, "ns", (peer, peer_ns), ratio_at_most=0.1)
+        bench.report("its memory", memory, "MB", (peer, peer_memory), at_most=64)

@@ -1,10 +1,9 @@
 """How the daemon behaves towards its subscribers and its host: delay, fan-out, fairness and idleness."""
 
-import statistics
 import time
 
 from harness import Daemon, Workload
-from measure import Subscribers, daemon_cpu, daemon_resident
+from measure import Subscribers, daemon_cpu, daemon_resident, daemon_share
 
 
 def deliver(bench, daemon, subscribers, rate, calls):
@@ -33,8 +32,8 @@ def bench_further_subscribers(bench):
         assert received.samples == subscribers * calls
         return seconds
 
-    extra = statistics.median(cpu(1 + further) - cpu(1) for _ in range(3))
-    bench.report("CPU per event for each further subscriber", extra / further / calls * 1e9, "ns", at_most=50)
+    extra = [(cpu(1 + further) - cpu(1)) / further / calls * 1e9 for _ in range(3)]
+    bench.report("CPU per event for each further subscriber", extra, "ns", at_most=50)
 
 
 def bench_many_subscribers(bench):
@@ -90,7 +89,5 @@ def bench_quiet(bench):
     daemon.start("quiet", Workload(bench))
     Subscribers(daemon, "quiet")
     time.sleep(1)
-    before = daemon_cpu(daemon)
-    time.sleep(5)
-    bench.report("CPU of a quiet session", (daemon_cpu(daemon) - before) / 5 * 100, "%", at_most=0.2)
+    bench.report("CPU of a quiet session", [daemon_share(daemon, 1) for _ in range(5)], "%", at_most=0.2)
     bench.report("memory with a quiet session, without its rings", daemon_resident(daemon) / 1e6, "MB")

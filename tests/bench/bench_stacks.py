@@ -7,9 +7,10 @@ import time
 from call_trees import NO_FRAME_POINTERS, PROFILE, Paused, build, names
 from harness import (LSEEK, Cgroup, Daemon, Workload, cpu_seconds, memory, need_tool, private_mounts,
                      wait_until)
-from measure import Subscribers, daemon_cpu, usage_at_exit
+from measure import Subscribers, daemon_cpu, daemon_share, usage_at_exit
 
 MB = 1e6
+ROUNDS = 3
 PEER = "perf record + script"
 
 Cost = collections.namedtuple("Cost", "seconds samples client", defaults=[0])
@@ -65,38 +66,41 @@ def ns_per_sample(before, after, key="seconds"):
 def compare(bench, kind, program, ms, sampling, **target):
     """What each tool spends once, on symbols and on touching its buffers, is in the last row alone. Both
     write to a reader whose CPU is not theirs."""
-    half, whole = perfstream_costs(bench, (program, *tree_steps(ms)), *sampling)
-    perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling) for each in (25, ms))
-    steady, peer, nothing = ns_per_sample(half, whole), (PEER, ns_per_sample(perf_start, perf)), Cost(0, 0)
-    bench.report(f"CPU per {kind} stack, daemon, one subscriber", steady, "ns", peer, **target)
-    bench.report("the same with the client", steady + ns_per_sample(half, whole, "client"), "ns", peer)
-    bench.report(f"the daemon's first {whole.samples:,}, start included", ns_per_sample(nothing, whole), "ns",
-                 (PEER, ns_per_sample(nothing, perf)))
+    rounds, nothing = [], Cost(0, 0)
+    for _ in range(ROUNDS):
+        half, whole = perfstream_costs(bench, (program, *tree_steps(ms)), *sampling)
+        perf_start, perf = (perf_cost(bench, (program, *tree_steps(each)), *sampling) for each in (25, ms))
+        steady = ns_per_sample(half, whole)
+        rounds.append((steady, steady + ns_per_sample(half, whole, "client"), ns_per_sample(perf_start, perf),
+                       ns_per_sample(nothing, whole), ns_per_sample(nothing, perf)))
+    steady, with_client, perf_steady, started, perf_started = zip(*rounds)
+    bench.report(f"CPU per {kind} stack, daemon, one subscriber", steady, "ns", (PEER, perf_steady), **target)
+    bench.report("the same with the client", with_client, "ns", (PEER, perf_steady))
+    bench.report(f"the daemon's first {whole.samples:,}, start included", started, "ns", (PEER, perf_started))
 
 
 def bench_frame_pointers(bench):
-    compare(bench, "fp", build(bench.path / "program"), 3000, ("fp", 25_000), ratio_at_most=1 / 5)
+    compare(bench, "fp", build(bench.path / "program"), 1000, ("fp", 25_000), ratio_at_most=1 / 5)
 
 
 def bench_dwarf(bench):
     program = build(bench.path / "program", *NO_FRAME_POINTERS)
-    compare(bench, "DWARF", program, 1000, ("dwarf", 4000), ratio_at_most=1)
+    compare(bench, "DWARF", program, 500, ("dwarf", 4000), ratio_at_most=1)
 
 
 def bench_left_on(bench):
-    daemon, cgroup, seconds = Daemon(bench), Cgroup(bench), 6
+    daemon, cgroup, seconds = Daemon(bench), Cgroup(bench), 5
     program = build(bench.path / "program", *NO_FRAME_POINTERS)
     daemon.start("cpu", cgroup, **PROFILE | {"frequency": 99, "call_graph": "auto"})
     follow(daemon, "cpu")
     for _ in range(2):
         bench.spawn(*cgroup.wrapper, program, "ms=50", *["deep=10", "sort", "clock"] * 1000)
     time.sleep(1)
-    before, samples = daemon_cpu(daemon), daemon.status("cpu")["samples"]
-    time.sleep(seconds)
-    cpu = daemon_cpu(daemon) - before
+    samples = daemon.status("cpu")["samples"]
+    shares = [daemon_share(daemon, 1) for _ in range(seconds)]
     samples = daemon.status("cpu")["samples"] - samples
     bench.report("two busy cores at 99 Hz, samples", samples / seconds, "/s")
-    bench.report("two busy cores at 99 Hz, CPU of the daemon", cpu / seconds * 100, "%", at_most=0.5)
+    bench.report("two busy cores at 99 Hz, CPU of the daemon", shares, "%", at_most=0.5)
     bench.report("two busy cores at 99 Hz, memory of the daemon",
                  (memory(daemon.pid) + memory(daemon.worker_pid)) / MB, "MB", at_most=100)
 

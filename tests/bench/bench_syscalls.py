@@ -1,14 +1,14 @@
 """What `syscall:` events cost the workload and the daemon, beside strace and perf, in interleaved rounds."""
 
-import statistics
 import subprocess
 import time
 
+from figures import interleave
 from harness import SOURCE, Daemon, Workload, cpu_seconds, need_tool, wait_until
 from measure import WITH_TRACEFS, daemon_cpu
 
-CALLS = 300_000
-STRACED_CALLS = 20_000
+CALLS = 200_000
+STRACED_CALLS = 4_000
 ROUNDS = 5
 STEPS = {"openat": "opens", "lseek": "calls"}
 
@@ -54,13 +54,13 @@ def under_empty_program(bench, call):
 
 
 def added(bench, call, rounds=ROUNDS, **tracers):
-    """The median of what each tracer adds to a call, over the untraced call of the same round."""
+    """What each tracer adds to a call in each round, over the untraced call of the same round."""
     results = {name: [] for name in tracers}
     for _ in range(rounds):
         bare = ns_per_call(Workload(bench), call)
         for name, measure in tracers.items():
             results[name].append(measure() - bare)
-    return {name: statistics.median(values) for name, values in results.items()}
+    return results
 
 
 def bench_traced_call(bench):
@@ -114,8 +114,8 @@ def perf_trace_cpu_per_line(bench):
 
 def bench_line(bench):
     daemon = Daemon(bench)
-    rounds = [(our_cpu_per_line(bench, daemon), perf_trace_cpu_per_line(bench)) for _ in range(3)]
-    ours, perf = map(statistics.median, zip(*rounds))
+    ours, perf = interleave(3, lambda: our_cpu_per_line(bench, daemon),
+                            lambda: perf_trace_cpu_per_line(bench))
     bench.report("daemon CPU for an openat line", ours, "ns", ("perf trace", perf), ratio_at_most=1 / 10)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import time
 from pathlib import Path
 
 from harness import PATIENCE, cpu_seconds, private_mounts, program
@@ -29,6 +30,13 @@ def daemon_cpu(daemon):
     with open(f"/proc/{daemon.worker_pid}/stat") as file:
         children = sum(map(int, file.read().rpartition(")")[2].split()[13:15])) / os.sysconf("SC_CLK_TCK")
     return cpu_seconds(daemon.pid) + cpu_seconds(daemon.worker_pid) + children
+
+
+def daemon_share(daemon, seconds):
+    """The percentage of a core that the daemon takes over the next `seconds`."""
+    before, start = daemon_cpu(daemon), time.monotonic()
+    time.sleep(seconds)
+    return 100 * (daemon_cpu(daemon) - before) / (time.monotonic() - start)
 
 
 def usage_at_exit(process):
