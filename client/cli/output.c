@@ -178,18 +178,42 @@ int output_write(struct output_sink *sink, const char *text, size_t size, struct
 	return 0;
 }
 
+size_t output_columns(const struct output_sink *sink)
+{
+	struct winsize size = { 0 };
+
+	if (sink->table)
+		ioctl(sink->fd, TIOCGWINSZ, &size);
+	return size.ws_col;
+}
+
+int output_write_wrapped(struct output_sink *sink, const char *text, size_t size, enum wrap_indent indent,
+			 struct error *error)
+{
+	size_t columns = output_columns(sink), wrapped_size = 0;
+	char *wrapped = NULL;
+	FILE *out;
+	int result;
+
+	if (!columns)
+		return output_write(sink, text, size, error);
+	out = memory_check(open_memstream(&wrapped, &wrapped_size));
+	wrap_print(out, text, size, columns, indent);
+	result = fclose(out) == 0 ? output_write(sink, wrapped, wrapped_size, error) : error_no_memory(error);
+	free(wrapped);
+	return result;
+}
+
 static struct answer_view *answer_view_open(const struct output_sink *sink)
 {
 	const struct options *options = sink->options;
 	struct answer_layout layout = { .by = options_get(options, OPTION_BY),
 					.sum = options_get(options, OPTION_SUM),
 					.hist = options_get(options, OPTION_HIST),
-					.has_top = options_get(options, OPTION_TOP) };
-	struct winsize size = { 0 };
+					.has_top = options_get(options, OPTION_TOP),
+					.columns = output_columns(sink) };
 
 	duration_parse(options_get(options, OPTION_EVERY) ?: "", &layout.every);
-	ioctl(sink->fd, TIOCGWINSZ, &size);
-	layout.columns = size.ws_col;
 	return answer_view_new(&layout);
 }
 
@@ -206,10 +230,12 @@ static int lines_show(struct output_sink *sink, struct text lines, bool flush, s
 	if (!sink->renderer)
 		sink->renderer = memory_check(renderer_new(sink->answers ? answer_view_open(sink) : NULL));
 	out = memory_check(open_memstream(&text, &text_size));
+	renderer_set_columns(sink->renderer, output_columns(sink));
 	renderer_print(sink->renderer, out, lines.at, lines.size);
 	if (flush)
 		renderer_flush(sink->renderer, out);
-	result = fclose(out) == 0 ? output_write(sink, text, text_size, error) : error_no_memory(error);
+	result = fclose(out) == 0 ? output_write_wrapped(sink, text, text_size, WRAP_UNDER_START, error)
+				  : error_no_memory(error);
 	free(text);
 	return result;
 }

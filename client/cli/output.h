@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/cli/options.h"
+#include "client/cli/view/wrap.h"
 #include "client/lib/unnamed.h"
 
 #include <sys/types.h>
@@ -39,6 +40,11 @@ int output_reopen(struct output_sink *sink, struct error *error);
 void output_close(struct output_sink *sink);
 
 int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error);
+/* The width of the terminal that a table goes to, or 0. */
+size_t output_columns(const struct output_sink *sink);
+/* `output_write`, but on a terminal no line is wider than that. */
+int output_write_wrapped(struct output_sink *sink, const char *text, size_t size, enum wrap_indent indent,
+			 struct error *error);
 /* Writes whole stream lines, as they are or rendered. */
 int output_write_lines(struct output_sink *sink, const char *lines, size_t size, struct error *error);
 

@@ -20,6 +20,7 @@ static bool json_print(FILE *out, struct json_object *json)
 struct form {
 	const char *key;
 	void (*print_table)(FILE *out, struct json_object *result);
+	void (*print_fitted)(FILE *out, struct json_object *result, size_t width);
 	const char *outcome;
 };
 
@@ -60,12 +61,15 @@ static int form_write(struct output_sink *sink, struct json_object *result, cons
 		change_print(out, result, form->outcome);
 	else if (sink->table && form->print_table)
 		form->print_table(out, result);
+	else if (sink->table && form->print_fitted)
+		form->print_fitted(out, result, output_columns(sink));
 	else if (!form->key)
 		whole = json_print(out, result);
 	else
 		for (size_t i = 0; i < array_length(member(result, form->key)); i++)
 			whole &= json_print(out, json_object_array_get_idx(member(result, form->key), i));
-	status = fclose(out) == 0 && whole ? output_write(sink, text, size, error) : error_no_memory(error);
+	status = fclose(out) == 0 && whole ? output_write_wrapped(sink, text, size, WRAP_UNDER_VALUE, error)
+					   : error_no_memory(error);
 	free(text);
 	return status;
 }
@@ -89,6 +93,12 @@ int print_reply(const struct options *options, struct json_object *result, const
 		void (*print_table)(FILE *out, struct json_object *result))
 {
 	return report(options, result, &(struct form){ .key = key, .print_table = print_table });
+}
+
+int print_reply_fitted(const struct options *options, struct json_object *result, const char *key,
+		       void (*print_table)(FILE *out, struct json_object *result, size_t width))
+{
+	return report(options, result, &(struct form){ .key = key, .print_fitted = print_table });
 }
 
 int print_reply_change(const struct options *options, struct json_object *result, const char *outcome)

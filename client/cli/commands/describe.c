@@ -3,7 +3,7 @@
 #include "client/cli/probe_paths.h"
 #include "proto/json_get.h"
 
-static void event_print(FILE *out, struct json_object *result)
+static void event_print(FILE *out, struct json_object *result, size_t width)
 {
 	static const struct column heading[] = { { "event", "name" }, { "kind", "kind" }, { NULL } };
 	static const struct column columns[] = {
@@ -18,7 +18,7 @@ static void event_print(FILE *out, struct json_object *result)
 
 	table_print_details(out, result, heading);
 	fputc('\n', out);
-	table_print(out, member(result, "fields"), columns, "It has no fields of its own.");
+	table_print_fitted(out, member(result, "fields"), columns, "It has no fields of its own.", width);
 }
 
 static int describe_run(struct options *options)
@@ -28,14 +28,15 @@ static int describe_run(struct options *options)
 	json_object_object_add(params, "name", probe_paths_resolve(options->arguments[0], options, NULL));
 	if (options_get(options, OPTION_ARGS))
 		member_set_string(params, "args", options_get(options, OPTION_ARGS));
-	return print_reply(options, command_look_up(options, "event.describe", params), NULL, event_print);
+	return print_reply_fitted(options, command_look_up(options, "event.describe", params), NULL,
+				  event_print);
 }
 
 const struct command command_describe = {
 	.name = "describe",
 	.synopsis = "EVENT",
 	.summary = "show an event's fields",
-	.help = "Shows the fields that an event's samples carry, which filters and metrics can use.\n\n"
+	.help = "Shows the fields of an event's samples, which filters and metrics can use.\n\n"
 		"Examples:\n"
 		"  perfstream describe sched:sched_switch\n"
 		"  perfstream describe kprobe:vfs_read --args auto\n",

@@ -65,10 +65,10 @@ const struct command command_query = {
 	.synopsis = "NAME|--file FILE... [OPTIONS]",
 	.summary = "ask what happened: a session's past, or saved streams",
 	.help = "Prints the lines that are on record, or answers a question about them. It reads\n"
-		"a session's history and backlog, or its recorder. With --file it needs no daemon,\n"
-		"and reads saved streams or a history's files or folder: plain, zstd or gzip.\n\n"
+		"a session's history and backlog, or its recorder. With --file it reads saved\n"
+		"streams or a history's files or folder (plain, zstd or gzip), without a daemon.\n\n"
 		"Examples:\n"
-		"  perfstream query web --since 02:00 --until 02:10 --where 'ret == ENOENT' --by comm,filename\n"
+		"  perfstream query web --since 02:00 --until 02:10 --where 'ret < 0' --by comm\n"
 		"  perfstream query web --since -1h -e syscall:connect | jq .fields\n"
 		"  perfstream query --file monday.json.zst --hist duration --by event\n",
 	.option_groups = OPTIONS_QUERY | OPTIONS_QUESTION | OPTIONS_OUTPUT,

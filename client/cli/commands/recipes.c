@@ -9,8 +9,8 @@ static void recipes_print(FILE *out, struct json_object *result)
 	for (size_t i = 0; i < array_length(recipes); i++) {
 		struct json_object *recipe = json_object_array_get_idx(recipes, i);
 
-		cell_print_padded(out, member_string(recipe, "name"), 17);
-		fputc(' ', out);
+		cell_print_padded(out, member_string(recipe, "name"), 16);
+		fputs("  ", out);
 		cell_print(out, member(recipe, "description"), CELL_TEXT, SIZE_MAX);
 		fprintf(out, "\n%18stargets: ", "");
 		cell_print(out, member(recipe, "targets"), CELL_TEXT, SIZE_MAX);

@@ -29,7 +29,7 @@ static void remarks_print(FILE *out, struct json_object *sessions)
 	}
 }
 
-static void sessions_print(FILE *out, struct json_object *result)
+static void sessions_print(FILE *out, struct json_object *result, size_t width)
 {
 	static const struct column columns[] = {
 		{ "NAME", "name" },
@@ -45,13 +45,14 @@ static void sessions_print(FILE *out, struct json_object *result)
 		{ NULL },
 	};
 
-	table_print(out, member(result, "sessions"), columns, "No sessions.");
+	table_print_fitted(out, member(result, "sessions"), columns, "No sessions.", width);
 	remarks_print(out, member(result, "sessions"));
 }
 
 static int sessions_run(struct options *options)
 {
-	return print_reply(options, command_call(options, "session.list", NULL), "sessions", sessions_print);
+	return print_reply_fitted(options, command_call(options, "session.list", NULL), "sessions",
+				  sessions_print);
 }
 
 const struct command command_sessions = {

@@ -4,6 +4,7 @@
 #include "client/cli/view/answer.h"
 #include "client/cli/view/call.h"
 #include "client/cli/view/metric.h"
+#include "client/cli/view/socket.h"
 #include "client/cli/view/table.h"
 #include "client/cli/view/top_counts.h"
 #include "client/lib/stream_reader.h"
@@ -12,6 +13,7 @@
 #include "proto/text.h"
 
 #include <inttypes.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <time.h>
@@ -20,6 +22,8 @@
 #define COMM_WIDTH 15
 #define EVENT_WIDTH_MAX 32
 #define METRIC_COLUMNS 79
+/* A narrower terminal needs the room of the columns CPU and TID for the details. */
+#define WIDE_COLUMNS 132
 
 enum heading {
 	HEADING_NONE,
@@ -30,6 +34,8 @@ enum heading {
 struct renderer {
 	enum heading heading; /* the one that the last rows stand under */
 	size_t event_width;
+	size_t columns; /* of the terminal, or 0 */
+	bool told_of_narrow, told_of_minor;
 	bool only_calls; /* all events are `syscall:` ones, which fill the last two columns as one */
 	struct answer_view *answer;
 	struct top_counts *metrics; /* each series' last line; NULL while there are none */
@@ -60,6 +66,18 @@ void renderer_free(struct renderer *renderer)
 	top_counts_free(renderer->metrics);
 	answer_view_free(renderer->answer);
 	free(renderer);
+}
+
+void renderer_set_columns(struct renderer *renderer, size_t columns)
+{
+	if (columns != renderer->columns && renderer->heading == HEADING_EVENTS)
+		renderer->heading = HEADING_NONE;
+	renderer->columns = columns;
+}
+
+static bool is_narrow(const struct renderer *renderer)
+{
+	return renderer->columns && renderer->columns < WIDE_COLUMNS;
 }
 
 static void text_of(FILE *out, struct json_object *value)
@@ -101,7 +119,11 @@ static void heading_print(struct renderer *renderer, FILE *out, enum heading hea
 		fprintf(out, "%-*s %20s  EVENT\n", TIME_WIDTH, "TIME", "COUNT");
 		return;
 	}
-	fprintf(out, "%-*s %3s %7s %7s %-*s ", TIME_WIDTH, "TIME", "CPU", "PID", "TID", COMM_WIDTH, "COMM");
+	if (is_narrow(renderer) && !renderer->told_of_narrow)
+		fprintf(out, "--- CPU and TID are shown from %d columns on, and by --json\n", WIDE_COLUMNS);
+	renderer->told_of_narrow |= is_narrow(renderer);
+	fprintf(out, "%-*s %s %-*s ", TIME_WIDTH, "TIME",
+		is_narrow(renderer) ? "    PID" : "CPU     PID     TID", COMM_WIDTH, "COMM");
 	if (renderer->only_calls)
 		fputs("CALL\n", out);
 	else
@@ -119,12 +141,21 @@ static void task_print(struct renderer *renderer, FILE *out, struct json_object 
 	}
 	heading_print(renderer, out, HEADING_EVENTS);
 	time_print(out, line);
-	number_print(out, member(line, "cpu"), 3);
+	if (!is_narrow(renderer))
+		number_print(out, member(line, "cpu"), 3);
 	number_print(out, member(line, "pid"), 7);
-	number_print(out, member(line, "tid"), 7);
+	if (!is_narrow(renderer))
+		number_print(out, member(line, "tid"), 7);
 	fputc(' ', out);
 	cell_print_padded(out, member(line, "comm") ? member_string(line, "comm") : "-", COMM_WIDTH);
 	fputc(' ', out);
+}
+
+/* The columns that `row_begin` fills. */
+static size_t row_begin_width(const struct renderer *renderer, const char *event)
+{
+	return TIME_WIDTH + strlen(is_narrow(renderer) ? "     PID " : " CPU     PID     TID ") + COMM_WIDTH +
+	       1 + MAX(renderer->event_width, strlen(event));
 }
 
 static void row_begin(struct renderer *renderer, FILE *out, struct json_object *line, const char *event)
@@ -144,27 +175,36 @@ static void value_print(FILE *out, struct json_object *value)
 	text_print(out, text, strlen(text), SIZE_MAX);
 }
 
-/* `skipped` lists keys between spaces. */
+/* `list` has keys between spaces. */
+static bool is_listed(const char *list, const char *key)
+{
+	char word[32];
+
+	snprintf(word, sizeof(word), " %s ", key);
+	return strstr(list, word);
+}
+
+static void pair_print(FILE *out, const char *key, struct json_object *value, struct json_object *name)
+{
+	fputc(' ', out);
+	cell_print_padded(out, key, 0);
+	fputc('=', out);
+	value_print(out, value);
+	if (cell_print(NULL, name, CELL_TEXT, SIZE_MAX)) {
+		fputc('(', out);
+		text_of(out, name);
+		fputc(')', out);
+	}
+}
+
 static void pairs_print(FILE *out, struct json_object *object, struct json_object *names, const char *skipped)
 {
 	if (!json_object_is_type(object, json_type_object))
 		return;
 	json_object_object_foreach(object, key, value)
 	{
-		char word[32];
-
-		snprintf(word, sizeof(word), " %s ", key);
-		if (strstr(skipped, word))
-			continue;
-		fputc(' ', out);
-		cell_print_padded(out, key, 0);
-		fputc('=', out);
-		value_print(out, value);
-		if (cell_print(NULL, member(names, key), CELL_TEXT, SIZE_MAX)) {
-			fputc('(', out);
-			text_of(out, member(names, key));
-			fputc(')', out);
-		}
+		if (!is_listed(skipped, key))
+			pair_print(out, key, value, member(names, key));
 	}
 }
 
@@ -234,17 +274,92 @@ static void call_row_print(struct renderer *renderer, FILE *out, struct json_obj
 	stack_print(out, line);
 }
 
+/* An address in the kernel that has no name tells a reader little, and so does TCP's protocol number. */
+static bool is_minor(struct json_object *line, const char *key)
+{
+	const char *text = member_string(member(line, "fields"), key);
+
+	if (!strcmp(key, "protocol"))
+		return socket_is_in(line) && member_unsigned(member(line, "fields"), key) == IPPROTO_TCP;
+	return strlen(text) == strlen("0xffffffffffffffff") && !strncmp(text, "0xff", strlen("0xff")) &&
+	       !member(member(line, "names"), key);
+}
+
+/* Prints either the minor fields or the others, and returns how many. */
+static size_t fields_print(FILE *out, struct json_object *line, bool minor)
+{
+	struct json_object *fields = member(line, "fields");
+	const char *skipped = socket_is_in(line) ? SOCKET_FIELDS : " __syscall_nr ";
+	size_t count = 0;
+
+	if (!json_object_is_type(fields, json_type_object))
+		return 0;
+	json_object_object_foreach(fields, key, value)
+	{
+		if (is_listed(skipped, key) || is_minor(line, key) != minor)
+			continue;
+		count++;
+		pair_print(out, key, value, member(member(line, "names"), key));
+	}
+	return count;
+}
+
+static void other_keys_print(FILE *out, struct json_object *line)
+{
+	pairs_print(out, line, NULL, member(line, "stack") ? ROW_KEYS "ip " : ROW_KEYS);
+}
+
+/* Minor fields come last. They give way to their count where the row would not fit with them, unless they
+ * are all that it has. Returns whether they did. */
+static bool details_fit(FILE *out, struct json_object *line, size_t room)
+{
+	char *text = NULL;
+	size_t size = 0, telling, minor;
+	FILE *details = open_memstream(&text, &size);
+	bool cut;
+
+	if (!details) {
+		fputs(" (out of memory)", out);
+		return false;
+	}
+	if (socket_is_in(line))
+		socket_print(details, line);
+	fields_print(details, line, false);
+	other_keys_print(details, line);
+	telling = (size_t)ftell(details);
+	minor = fields_print(details, line, true);
+	fclose(details);
+	cut = minor && telling && text_print(NULL, text, size, SIZE_MAX) > room;
+	fwrite(text, 1, cut ? MIN(telling, size) : size, out);
+	if (cut)
+		fprintf(out, " +%zu", minor);
+	free(text);
+	return cut;
+}
+
 static void record_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
+	const char *event = member_string(line, member(line, "event") ? "event" : "type");
+	bool cut = false;
+
 	if (call_is_event(member_string(line, "event"))) {
 		call_row_print(renderer, out, line);
 		return;
 	}
-	row_begin(renderer, out, line, member_string(line, member(line, "event") ? "event" : "type"));
-	pairs_print(out, member(line, "fields"), member(line, "names"), " __syscall_nr ");
-	pairs_print(out, line, NULL, member(line, "stack") ? ROW_KEYS "ip " : ROW_KEYS);
+	row_begin(renderer, out, line, event);
+	if (renderer->columns) {
+		cut = details_fit(out, line,
+				  renderer->columns -
+					  MIN(renderer->columns, row_begin_width(renderer, event)));
+	} else {
+		pairs_print(out, member(line, "fields"), member(line, "names"), " __syscall_nr ");
+		other_keys_print(out, line);
+	}
 	fputc('\n', out);
 	stack_print(out, line);
+	if (cut && !renderer->told_of_minor)
+		fputs("--- +N counts minor fields that did not fit; --json has them\n", out);
+	renderer->told_of_minor |= cut;
 }
 
 static void span_print(struct renderer *renderer, FILE *out, struct json_object *line)
@@ -352,7 +467,7 @@ static void totals_print(struct renderer *renderer, FILE *out)
 	fputc('\n', out);
 	rows = top_counts_rows(renderer->metrics, TOP_VIEW_METRICS, &count);
 	for (size_t i = 0; i < count; i++)
-		metric_print(out, rows[i]->line, METRIC_COLUMNS);
+		metric_print(out, rows[i]->line, MIN(renderer->columns ?: SIZE_MAX, METRIC_COLUMNS));
 	free(rows);
 	top_counts_free(renderer->metrics);
 	renderer->metrics = NULL;

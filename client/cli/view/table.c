@@ -4,6 +4,7 @@
 #include "proto/quantity.h"
 #include "proto/text.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <sys/param.h>
 #include <time.h>
@@ -114,26 +115,67 @@ static void row_print(FILE *out, struct json_object *row, const struct column *c
 	fputc('\n', out);
 }
 
-void table_print(FILE *out, struct json_object *rows, const struct column *columns, const char *if_empty)
+/* Prints nothing if the row has no value in these columns. */
+static void overflow_print(FILE *out, struct json_object *row, const struct column *columns)
 {
-	size_t widths[COLUMNS_MAX] = { 0 }, count = array_length(rows);
+	bool first = true;
 
-	if (!count) {
+	for (const struct column *column = columns; column->title; column++) {
+		if (!row_cell_print(NULL, row, column))
+			continue;
+		fputs(first ? "  " : "; ", out);
+		for (const char *letter = column->title; *letter; letter++)
+			fputc(tolower((unsigned char)*letter), out);
+		fputs(": ", out);
+		row_cell_print(out, row, column);
+		first = false;
+	}
+	fputs(first ? "" : "\n", out);
+}
+
+static size_t cells_width(struct json_object *rows, const struct column *column)
+{
+	size_t widest = 0;
+
+	for (size_t row = 0; row < array_length(rows); row++) {
+		size_t width = row_cell_print(NULL, json_object_array_get_idx(rows, row), column);
+
+		widest = MAX(widest, width);
+	}
+	return widest;
+}
+
+void table_print_fitted(FILE *out, struct json_object *rows, const struct column *columns,
+			const char *if_empty, size_t width)
+{
+	struct column shown[COLUMNS_MAX + 1] = { 0 };
+	size_t widths[COLUMNS_MAX] = { 0 }, count = 0, used = 0;
+
+	if (!array_length(rows)) {
 		fprintf(out, "%s\n", if_empty);
 		return;
 	}
-	for (size_t i = 0; i < COLUMNS_MAX && columns[i].title; i++) {
-		widths[i] = strlen(columns[i].title);
-		for (size_t row = 0; row < count; row++) {
-			size_t width =
-				row_cell_print(NULL, json_object_array_get_idx(rows, row), &columns[i]);
+	for (; count < COLUMNS_MAX && columns->title; columns++) {
+		size_t cells = cells_width(rows, columns);
 
-			widths[i] = MAX(widths[i], width);
-		}
+		if (width && !cells)
+			continue;
+		widths[count] = MAX(cells, strlen(columns->title));
+		if (width && count && used + widths[count] > width)
+			break;
+		used += widths[count] + GUTTER;
+		shown[count++] = *columns;
 	}
-	row_print(out, NULL, columns, widths);
-	for (size_t row = 0; row < count; row++)
-		row_print(out, json_object_array_get_idx(rows, row), columns, widths);
+	row_print(out, NULL, shown, widths);
+	for (size_t row = 0; row < array_length(rows); row++) {
+		row_print(out, json_object_array_get_idx(rows, row), shown, widths);
+		overflow_print(out, json_object_array_get_idx(rows, row), columns);
+	}
+}
+
+void table_print(FILE *out, struct json_object *rows, const struct column *columns, const char *if_empty)
+{
+	table_print_fitted(out, rows, columns, if_empty, 0);
 }
 
 void table_print_details(FILE *out, struct json_object *object, const struct column *columns)

@@ -28,5 +28,9 @@ void cell_print_padded(FILE *out, const char *text, size_t width);
 
 /* A row for each object of the array, under a row of titles; or `if_empty`. */
 void table_print(FILE *out, struct json_object *rows, const struct column *columns, const char *if_empty);
+/* The same within `width`, unless that is 0. Empty columns are left out, and those that do not fit go below
+ * their row as "title: value". */
+void table_print_fitted(FILE *out, struct json_object *rows, const struct column *columns,
+			const char *if_empty, size_t width);
 /* A row for each column that the object has a value for. */
 void table_print_details(FILE *out, struct json_object *object, const struct column *columns);

@@ -156,7 +156,8 @@ def test_top_gives_a_session_that_has_ended_its_totals_and_no_rate(sandbox, daem
 
 
 def test_a_terminal_gets_a_table_and_ctrl_c_sums_up(sandbox, daemon, workload):
-    terminal = Terminal(sandbox, "--socket", daemon.socket, "trace", "-e", LSEEK, "-p", workload.pid)
+    terminal = Terminal(sandbox, "--socket", daemon.socket, "trace", "-e", LSEEK, "-p", workload.pid,
+                        columns=140)
     wait_until(lambda: any(info.get("subscribers") for info in daemon.sessions().values()), "a subscriber")
     workload.run("calls=2")
     terminal.wait_for(rf"^TIME +CPU(.|\n)* {workload.pid} workload +{LSEEK} ")

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import PATIENCE, PERFSTREAM, SOURCE, need_tool, validate
+from harness import LSEEK, PATIENCE, PERFSTREAM, SOURCE, need_tool, validate
 from harness.scripted import ScriptedDaemon
 
 HELPERS = {"export", "forward"}
@@ -38,6 +38,34 @@ def test_every_command_has_examples_a_manual_entry_and_completion(client, sandbo
         assert "--help" in known
         assert {option for option in known if option[1] == "-"} == set(complete(sandbox, name, "--"))
         assert [option for option in known if not re.search(rf"{option}(?![\w-])", manual)] == []
+
+
+def test_help_fits_80_columns(client, sandbox):
+    texts = [client(*name, "--help").text for name in [[], *([name] for name in commands(client))]
+             if name != ["export"]]
+    texts.append(sandbox.run(PERFSTREAM.with_name("perfstreamd"), "--help").text)
+    assert [row for text in texts for row in text.splitlines() if len(row) > 80] == []
+
+
+@pytest.mark.parametrize("words, offered", [
+    (["trace", "-e", "syscalls", ":", "sys_enter_lseek", "--by", "wh"], ["whence"]),
+    (["trace", "-e", "'syscalls:sys_enter_lsee*'", "--by", "comm,off"], ["comm\\,offset"]),
+    (["trace", "-e", LSEEK, "--where", "'fd==3&&names.wh"], ["fd==3&&names.whence"]),
+    (["trace", "-e", LSEEK, "-e", "sched:sched_switch", "--filter", "wh"], []),
+    (["trace", "-e", "sched:sched_switch", "--filter", "next_pi"], ["next_pid"]),
+    (["follow", "calls", "--sum", "off"], ["offset"]),
+    (["query", "--since", "today", "calls", "--hist", "off"], ["offset"]),
+    (["query", "o"], ["old"]),
+    (["forget", "o"], ["old"]),
+    (["trace", "-e", "cpu-clock,syscall", ":", "%n"], ["%net"]),
+    (["trace", "-e", "uprobe:a:b", "--args", "path", ":", "st"], ["str"]),
+    (["trace", "--args", "a"], ["auto"]),
+])
+def test_completion_knows_fields_and_histories(sandbox, daemon, workload, words, offered):
+    daemon.start("calls", workload)
+    daemon.start("old", workload, history="16M")
+    daemon.call("session.stop", name="old")
+    assert complete(sandbox, "--socket", daemon.socket, *words) == offered
 
 
 @pytest.mark.parametrize("page", ["perfstream.1", "perfstream-session.5", "perfstreamd.8"])

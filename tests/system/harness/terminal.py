@@ -11,10 +11,10 @@ from .environment import PERFSTREAM, need_tool, wait_until
 class Terminal:
     """A tmux server of the test's own, which runs perfstream and then reports how that left the terminal."""
 
-    def __init__(self, sandbox, *arguments):
+    def __init__(self, sandbox, *arguments, columns=100, rows=20):
         self.sandbox = sandbox
         command = shlex.join(map(str, (PERFSTREAM, *arguments)))
-        self.tmux("new-session", "-d", "-x", "100", "-y", "20", "sh", "-c",
+        self.tmux("new-session", "-d", "-x", columns, "-y", rows, "sh", "-c",
                   f'trap : INT; before=$(stty -g); {command}; echo "status $?"; '
                   '[ "$before" = "$(stty -g)" ] && echo restored; cat')
         sandbox.cleanup.callback(self.tmux, "kill-server")
