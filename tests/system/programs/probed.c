@@ -1,44 +1,31 @@
-/* Calls main > drive > through > work > leaf N times, and lseek with each call's number from `leaf`.
- * `through` ends in a tail call through a pointer, so a probe on its return has to replace the return
- * address. With a second argument, `drive` runs below that many KiB of stack. */
-#include <stdlib.h>
+/* Makes 1,000 calls and writes for probes and breakpoints to see: half of them in a child. */
+#include <sys/wait.h>
 #include <unistd.h>
 
-#define FRAME __attribute__((noipa))
+#define CALLS 1000
 
-static volatile long sink;
+volatile long watched;
 
-FRAME void leaf(long number)
+long probed(long a, long b, long c, long d, long e, long f);
+
+__attribute__((noinline)) long probed(long a, long b, long c, long d, long e, long f)
 {
-	sink = lseek(-1, number, SEEK_SET);
+	watched = a + b + c + d + e + f;
+	return -a;
 }
 
-FRAME long work(long number)
+static void calls_make(long first)
 {
-	leaf(number);
-	return sink;
+	for (long i = first; i < first + CALLS / 2; i++)
+		probed(i, -i, 2, 3, 4, 1L << 60);
 }
 
-FRAME long through(long (*function)(long), long number)
+int main(void)
 {
-	return function(number);
-}
-
-FRAME void drive(long count, long kibibytes)
-{
-	volatile char room[1024];
-
-	room[0] = 0;
-	if (kibibytes > 1)
-		drive(count, kibibytes - 1);
-	else
-		for (long i = 0; i < count; i++)
-			through(work, i);
-	sink = room[0];
-}
-
-int main(int count, char **words)
-{
-	drive(strtol(words[1], NULL, 10), count > 2 ? strtol(words[2], NULL, 10) : 1);
-	return 0;
+	calls_make(0);
+	if (!fork()) {
+		calls_make(CALLS / 2);
+		_exit(0);
+	}
+	return wait(NULL) < 0;
 }

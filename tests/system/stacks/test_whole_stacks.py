@@ -32,7 +32,7 @@ def is_whole(line):
 @pytest.fixture
 def probed(sandbox):
     return build(sandbox.path / "probed", *NO_FRAME_POINTERS, "-O2", "-foptimize-sibling-calls",
-                 source="probed.c")
+                 source="probed_chain.c")
 
 
 def trace(daemon, *arguments):
