@@ -35,7 +35,10 @@ void suggestion_offer(struct suggestion *suggestion, const char *word)
 	if (typed_size >= WORD_MAX || size >= WORD_MAX)
 		return;
 	distance = edit_distance(suggestion->typed, typed_size, word, size);
-	if (distance > MAX(2, typed_size / 3) || (suggestion->best[0] && distance >= suggestion->distance))
+	/* A word that takes as many edits as there are letters, such as "pid" for "fd", is not alike. */
+	if (distance > MAX(2, typed_size / 3) || (distance && distance >= typed_size))
+		return;
+	if (suggestion->best[0] && distance >= suggestion->distance)
 		return;
 	suggestion->distance = distance;
 	memcpy(suggestion->best, word, size + 1);
