@@ -121,6 +121,7 @@ def test_the_health_rules_fire_for_their_causes(sandbox):
               series("perfstream_session_lost_samples_total", rising, 'where="kernel"'),
               series("perfstream_session_gap_seconds_total", rising, 'where="budget"'),
               series("perfstream_session_paused", up),
+              series("perfstream_history_failing", up),
               series("perfstream_session_pairs_dropped_total", rising, 'reason="full"'),
               series("perfstream_session_overflow_total", up, 'metric="n_total"')]
     soon = set(GROUPS["perfstream-health"]) - {"PerfstreamSessionPaused"}
