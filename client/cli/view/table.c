@@ -123,7 +123,7 @@ static void overflow_print(FILE *out, struct json_object *row, const struct colu
 	for (const struct column *column = columns; column->title; column++) {
 		if (!row_cell_print(NULL, row, column))
 			continue;
-		fputs(first ? "  " : "; ", out);
+		fputs("  ", out);
 		for (const char *letter = column->title; *letter; letter++)
 			fputc(tolower((unsigned char)*letter), out);
 		fputs(": ", out);

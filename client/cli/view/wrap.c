@@ -6,6 +6,7 @@
 
 #define INDENT 4
 #define COLUMNS_MIN 20
+#define PHRASE_MAX 30
 
 /* The bytes of the characters that fit into `room` columns. */
 static size_t fitting_size(const char *text, size_t size, size_t room)
@@ -47,6 +48,18 @@ static size_t indent_choose(const char *line, size_t size, size_t columns, enum 
 	return MIN(start + INDENT, limit);
 }
 
+/* Moves a break at a space back, so as not to split a short phrase after two spaces, such as "2.4 us", or to
+ * part "=" from the result after it. */
+static size_t break_improve(const char *text, size_t at)
+{
+	size_t start = spaces_size(text, at);
+
+	for (size_t gap = at; gap > start + 1 && at - gap < PHRASE_MAX; gap--)
+		if (text[gap] == ' ' && text[gap - 1] == ' ')
+			return gap;
+	return at > start + 2 && !memcmp(text + at - 2, " =", 2) ? at - 2 : at;
+}
+
 /* Where to break, given that `fits` bytes fit here, and `room` columns into the next line. */
 static size_t break_find(const char *text, size_t size, size_t fits, size_t room)
 {
@@ -57,7 +70,8 @@ static size_t break_find(const char *text, size_t size, size_t fits, size_t room
 		return fits;
 	word = (size_t)(space - text) + 1;
 	next = word + fitting_size(text + word, size - word, room);
-	return next == size || memchr(text + word, ' ', next - word + 1) ? word - 1 : fits;
+	return next == size || memchr(text + word, ' ', next - word + 1) ? break_improve(text, word - 1)
+									 : fits;
 }
 
 static void line_print(FILE *out, const char *line, size_t size, size_t columns, size_t indent)
@@ -71,7 +85,7 @@ static void line_print(FILE *out, const char *line, size_t size, size_t columns,
 			shown--;
 		fwrite(line, 1, shown, out);
 		fprintf(out, "\n%*s", (int)indent, "");
-		end += line[end] == ' ';
+		end += spaces_size(line + end, size - end);
 		line += end;
 		size -= end;
 	}

@@ -11,6 +11,7 @@ from guest import PACKAGE, SOCKET, journal, run, systemctl, unit_property
 from harness import PATIENCE, lost, numbers, of_type, parse_line, parse_lines, wait_until
 
 SERVICE = "perfstream.service"
+SECURITY = Path("/usr/share/doc/perfstream/docs/security.md")
 
 
 def follow(daemon, name):
@@ -49,12 +50,24 @@ def test_worker_has_no_privileges(daemon):
     assert Path("/proc/sys/kernel/perf_event_paranoid").read_text() == "3\n"
 
 
+def test_the_manual_lists_what_runs_as_root(daemon):
+    daemon.start("calls", events=["syscall:chroot"])
+    section = SECURITY.read_text().partition("### What runs as root")[2].partition("\n#")[0]
+    names = run("setpriv", "--list-caps").split()
+    mask = int(re.search(r"CapPrm:\s+(\w+)", Path(f"/proc/{daemon.pid}/status").read_text())[1], 16)
+    held = {name.upper() for bit, name in enumerate(names) if mask >> bit & 1}
+    assert held == set(re.findall(r"`CAP_(\w+)`", section)) and f"these {len(held)} capabilities" in section
+    mapped = set(re.findall(r"/(lib[\w-]+?)(?:-[\d.]+)?\.so", Path(f"/proc/{daemon.pid}/maps").read_text()))
+    by_nss = {"libnss_systemd", "libm"}
+    assert mapped - by_nss == set(re.findall(r"`(lib[\w-]+)`", section)) - by_nss
+
+
 def test_units_are_valid_and_hardened(daemon):
     units = [SERVICE, "perfstream-log@x.service", "perfstream-forward@x.service"]
     run("systemd-analyze", "verify", "--man=no", "perfstream.socket", *units)
     reports = [run("systemd-analyze", "security", unit) for unit in units]
     scores = [float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) for report in reports]
-    assert scores[0] <= 4.5 and scores[1] <= 0.8 and scores[2] <= 1.5
+    assert scores == [float(score) for score in re.findall(r"\.service` \| ([\d.]+) \|", SECURITY.read_text())]
     assert daemon.status()["memory"]["budget"] <= int(unit_property(SERVICE, "MemoryMax")) // 2
 
 
@@ -136,11 +149,13 @@ def test_journal_has_the_session_as_a_field(daemon):
 
 @pytest.mark.last
 def test_purge_leaves_nothing(daemon):
-    daemon.start("probe", events=["kprobe:do_sys_openat2"])
+    daemon.start("probe", events=["kprobe:do_sys_openat2"], history="16M")
     systemctl("enable", "--now", "perfstream-log@probe.service")
     probes = Path("/sys/kernel/tracing/kprobe_events")
     assert probes.read_text()
-    run("dpkg", "--purge", "perfstream")
+    assert "stay until the package is purged" in run("dpkg", "--remove", "perfstream")
+    assert list(Path("/var/lib/perfstream/data/history/probe").glob("*.jsonl.zst"))
+    assert "deleting the histories" in run("dpkg", "--purge", "perfstream")
 
     assert not SOCKET.exists()
     assert run("pgrep", "--list-full", "perfstream", check=False) == ""
