@@ -3,6 +3,7 @@
 #include "client/lib/exit_status.h"
 #include "client/lib/export_names.h"
 #include "proto/array.h"
+#include "proto/quantity.h"
 #include "proto/standard_streams.h"
 
 #include <errno.h>
@@ -31,6 +32,7 @@ static const char usage[] =
 	"      --weight WHAT    what a profile adds up: samples, period or duration. By default\n"
 	"                       samples are counted, and spans and system calls weigh their duration.\n"
 	"      --base FILE      an earlier stream: svg and folded show what grew and shrank since\n"
+	"      --scale          scale the base to the input's total, for runs of different lengths\n"
 	"      --title TEXT     the heading of the flame graph\n"
 	"  -h, --help           show this text\n";
 
@@ -83,15 +85,23 @@ static int parse_weight(const char *word, struct error *error)
 static int parse_options(int argc, char **argv, const char **format, const char **output, struct error *error)
 {
 	static const struct option options[] = {
-		{ "format", required_argument, NULL, 'f' }, { "output", required_argument, NULL, 'o' },
-		{ "event", required_argument, NULL, 'e' },  { "weight", required_argument, NULL, 'w' },
-		{ "base", required_argument, NULL, 'b' },   { "title", required_argument, NULL, 't' },
-		{ "help", no_argument, NULL, 'h' },	    { 0 },
+		{ "format", required_argument, NULL, 'f' },
+		{ "output", required_argument, NULL, 'o' },
+		{ "event", required_argument, NULL, 'e' },
+		{ "weight", required_argument, NULL, 'w' },
+		{ "base", required_argument, NULL, 'b' },
+		{ "title", required_argument, NULL, 't' },
+		{ "scale", no_argument, NULL, 's' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
 	};
 	static char *const standard_input[] = { "-" };
 
 	for (int option; (option = getopt_long(argc, argv, ":f:o:e:h", options, NULL)) != -1;) {
 		switch (option) {
+		case 's':
+			export.profile.scales = true;
+			break;
 		case 'f':
 			*format = optarg;
 			break;
@@ -161,6 +171,8 @@ static int check_base(const struct format *format, const char *output, struct er
 
 static int open_files(const struct format *format, const char *output, struct error *error)
 {
+	if (export.profile.scales && !export.base)
+		return error_set(error, ERROR_PARAMS, "--scale needs a --base");
 	if (export.base && check_base(format, output, error) < 0)
 		return -1;
 	for (size_t i = 0; i < export.path_count; i++)
@@ -193,6 +205,11 @@ static void report_profile(const struct profile *profile)
 		report_nothing(kinds[profile->kind]);
 	else if (!shown->has_stacks)
 		text_complain("the %s have no stacks; trace with -g to see functions", kinds[profile->kind]);
+	if (profile->has_base && !profile->scales && profile_lengths_differ(profile))
+		text_complain(
+			"the base covers %s and the input %s; unless they did the same work, pass --scale",
+			duration_text(profile_length(profile, PROFILE_BASE)).text,
+			duration_text(profile_length(profile, PROFILE_INPUT)).text);
 	/* pprof has both kinds, and with --weight duration the user has picked one. */
 	if (profile->parts[!profile->kind].subjects.count && profile->weight != WEIGHT_DURATION &&
 	    export.format != &format_pprof)

@@ -1,8 +1,10 @@
 #include "client/export/profile.h"
 
 #include "client/lib/escape.h"
+#include "proto/quantity.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #define BOTH_SIDES (1U << PROFILE_INPUT | 1U << PROFILE_BASE)
 #define SUBJECTS_LISTED 3
@@ -45,6 +47,8 @@ void profile_count(struct profile *profile, const struct line *line)
 
 	if (events)
 		token_for_each(event, events) name_mark(&profile->traced, token_string(event), profile->side);
+	if (line->type == LINE_END)
+		profile->ran_to_exit[profile->side] = text_is(line_string(line, "reason"), "exited");
 	if (!profile_item_read(line, &item))
 		return;
 	part = &profile->parts[item.kind];
@@ -52,6 +56,9 @@ void profile_count(struct profile *profile, const struct line *line)
 	name_mark(&part->subjects, item.subject, profile->side);
 	part->has_stacks |= line->depth > 0;
 	part->lacks_period |= !line->period && event_is_clock(line->event);
+	part->first_ts[profile->side] =
+		total->count ? MIN(part->first_ts[profile->side], line->ts) : line->ts;
+	part->last_ts[profile->side] = MAX(part->last_ts[profile->side], line->ts);
 	total->count++;
 	/* A graph adds up the two sides, and pprof's numbers have a sign. */
 	part->overflows |= __builtin_add_overflow(total->amount, item.weight.amount, &total->amount) ||
@@ -142,6 +149,33 @@ int profile_choose(struct profile *profile, struct error *error)
 		return error_set(error, ERROR_LIMIT, "the %s add up to more than 2^63; use --weight samples",
 				 profile->kind == PROFILE_WAITS ? "durations" : "periods");
 	return profile->has_base ? base_check(profile, error) : 0;
+}
+
+uint64_t profile_weigh_side(const struct profile *profile, enum profile_side side, struct weight weight)
+{
+	const struct weight *totals = profile->parts[profile->kind].totals;
+	uint64_t input = profile_weigh(profile, totals[PROFILE_INPUT]);
+	uint64_t base = profile_weigh(profile, totals[PROFILE_BASE]), plain = profile_weigh(profile, weight);
+
+	if (side != PROFILE_BASE || !profile->scales || !input || !base)
+		return plain;
+	return (uint64_t)((double)plain / (double)base * (double)input + 0.5);
+}
+
+uint64_t profile_length(const struct profile *profile, enum profile_side side)
+{
+	const struct profile_part *part = &profile->parts[profile->kind];
+
+	return part->last_ts[side] - part->first_ts[side];
+}
+
+bool profile_lengths_differ(const struct profile *profile)
+{
+	uint64_t input = profile_length(profile, PROFILE_INPUT), base = profile_length(profile, PROFILE_BASE);
+	uint64_t shorter = MIN(input, base), more = MAX(input, base) - shorter;
+
+	return !(profile->ran_to_exit[PROFILE_INPUT] && profile->ran_to_exit[PROFILE_BASE]) && shorter &&
+	       more > MAX(shorter / 10, NS_PER_SECOND);
 }
 
 bool profile_is_time(const struct profile *profile)

@@ -49,17 +49,20 @@ struct profile_item {
 struct profile_part {
 	struct weight totals[PROFILE_SIDES];
 	struct table subjects; /* each with a bit for the sides that have it */
+	uint64_t first_ts[PROFILE_SIDES], last_ts[PROFILE_SIDES];
 	bool has_stacks, overflows;
 	bool lacks_period; /* a clock's sample does not say how much time it stands for */
 };
 
-/* A zeroed one is empty. The caller sets the first three members. */
+/* A zeroed one is empty. The caller sets the first four members. */
 struct profile {
 	enum profile_weight weight;
 	bool has_base;
+	bool scales;		/* the base is scaled to the input's total */
 	enum profile_side side; /* of the lines that come now */
 
 	struct profile_part parts[PROFILE_KINDS];
+	bool ran_to_exit[PROFILE_SIDES];
 	struct table traced; /* the events that `session` lines list, with bits as in `subjects` */
 
 	/* Set by `profile_choose`. */
@@ -79,6 +82,15 @@ static inline uint64_t profile_weigh(const struct profile *profile, struct weigh
 {
 	return profile->by_amount ? weight.amount : weight.count;
 }
+
+/* As `profile_weigh`, but scaled where that was asked for. */
+uint64_t profile_weigh_side(const struct profile *profile, enum profile_side side, struct weight weight);
+
+/* The nanoseconds from a side's first shown line to its last. */
+uint64_t profile_length(const struct profile *profile, enum profile_side side);
+
+/* Whether one side is much longer, and not because its program took longer to finish. */
+bool profile_lengths_differ(const struct profile *profile);
 
 /* Whether what `profile_weigh` gives is in nanoseconds. */
 bool profile_is_time(const struct profile *profile);

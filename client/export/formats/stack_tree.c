@@ -102,7 +102,7 @@ static uint32_t tree_weigh(struct stack_tree *tree, struct order *order)
 			continue;
 		parent = key.parent ? table_value(&tree->nodes, key.parent) : &root;
 		for (enum profile_side side = 0; side < PROFILE_SIDES; side++) {
-			uint64_t self = profile_weigh(profile, value->self[side]);
+			uint64_t self = profile_weigh_side(profile, side, value->self[side]);
 
 			value->total[side] += self;
 			parent->total[side] += value->total[side];
@@ -164,7 +164,8 @@ void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const
 			node.kind = NODE_INLINED;
 		for (enum profile_side side = 0; side < PROFILE_SIDES; side++) {
 			node.total[side] = at->value->total[side];
-			node.self[side] = profile_weigh(&tree->export->profile, at->value->self[side]);
+			node.self[side] =
+				profile_weigh_side(&tree->export->profile, side, at->value->self[side]);
 		}
 		level->start += node.width;
 		visit(context, &node);

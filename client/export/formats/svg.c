@@ -184,7 +184,10 @@ static void graph_heading(const struct graph *graph)
 	fputs(tree->event.at ? " of " : "", file);
 	escape_write(file, tree->event, ESCAPE_XML);
 	if (export->base && tree->root.width) {
-		graph_relation(graph, &tree->root);
+		if (graph->profile->scales)
+			fputs(", with the base scaled to that", file);
+		else
+			graph_relation(graph, &tree->root);
 		fputs(" · <tspan id=\"grew\">red grew</tspan>, <tspan id=\"shrank\">blue shrank</tspan>",
 		      file);
 	}

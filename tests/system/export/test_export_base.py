@@ -92,3 +92,16 @@ def test_misuse_is_refused_and_the_base_is_kept(sandbox):
     assert "cannot read" in export(sandbox, "svg", AFTER, option, sandbox.path / "none", status=1).stderr
     assert "is the input" in export(sandbox, "svg", AFTER, option, path, "-o", path, status=2).stderr
     assert path.read_bytes() == encode([SESSION, *BEFORE, END])
+
+
+def test_runs_of_different_lengths_are_pointed_out_and_can_be_scaled(sandbox):
+    def run(seconds, **counts):
+        return [line | {"ts": (1 + second) * 10**9} for second in range(seconds) for line in stacks(**counts)]
+
+    after, before = run(10, grew=3, shrank=1), base(sandbox, run(20, grew=1, shrank=3))
+    assert "the base covers 19" in export(sandbox, "folded", after, *before).stderr
+    scaled = export(sandbox, "folded", after, *before, "--scale")
+    assert scaled.path.read_text() == "app;main;grew 10 30\napp;main;shrank 30 10\n" and not scaled.stderr
+    assert "with the base scaled" in export(sandbox, "svg", after, *before, "--scale").path.read_text()
+    assert not export(sandbox, "folded", after, *base(sandbox, run(10, grew=1))).stderr
+    assert "--scale needs a --base" in export(sandbox, "svg", after, "--scale", status=None).stderr
