@@ -13,6 +13,7 @@
 
 struct top_counts {
 	struct lh_table *views[TOP_VIEWS];
+	bool has_samples[TOP_VIEWS], has_waits[TOP_VIEWS];
 };
 
 /* A value as it is written in the line. */
@@ -109,8 +110,11 @@ static struct top_counts_row *row_get(struct lh_table *rows, const char *key)
 	return NULL;
 }
 
-static void row_count(struct lh_table *rows, struct span name, struct span detail)
+/* `duration` is empty for what is no wait. */
+static void row_count(struct top_counts *counts, enum top_view view, struct span name, struct span detail,
+		      struct span duration)
 {
+	struct lh_table *rows = counts->views[view];
 	char key[2 * NAME_SIZE_MAX + 4] = "[", *at = key + 1;
 	struct top_counts_row *row;
 
@@ -128,6 +132,37 @@ static void row_count(struct lh_table *rows, struct span name, struct span detai
 	if (row) {
 		row->total++;
 		row->unticked++;
+		/* The line goes on behind the number. */
+		row->unticked_ns += duration.size ? (double)strtoull(duration.text, NULL, 10) : 0;
+	}
+	counts->has_waits[view] |= duration.size != 0;
+	counts->has_samples[view] |= duration.size == 0;
+}
+
+static bool span_begins(struct span span, struct span prefix)
+{
+	return span.size >= prefix.size && memcmp(span.text, prefix.text, prefix.size) == 0;
+}
+
+/* Finds the symbol and file of the leaf. All waits have the same leaf in the kernel, so theirs is the first
+ * frame of the program, if they have one. */
+static void leaf_find(struct span stack, bool is_wait, struct span leaf[2])
+{
+	const struct span keys[] = { SPAN("\"symbol\""), SPAN("\"dso\""), SPAN("\"ip\"") };
+	const char *end = stack.text + stack.size;
+
+	for (const char *at = stack.text + 1; at < end; at = value_skip(at, end) + 1) {
+		struct span frame[3] = { 0 };
+		bool in_kernel;
+
+		members_find((struct span){ at, (size_t)(end - at) }, keys, frame, 3);
+		/* A session may show the kernel's addresses as 0. */
+		in_kernel = frame[2].size == strlen("\"0xffffffffffffffff\"") ||
+			    span_begins(frame[2], SPAN("\"0x0\""));
+		if (at == stack.text + 1 || !in_kernel)
+			memcpy(leaf, frame, 2 * sizeof(*leaf));
+		if (!is_wait || !in_kernel)
+			return;
 	}
 }
 
@@ -141,23 +176,30 @@ static void sample_add(struct top_counts *counts, struct span line)
 		UNIT,
 		CGROUP,
 		STACK,
+		DURATION,
+		FIELDS,
 		KEYS
 	};
-	const struct span keys[KEYS] = { SPAN("\"event\""), SPAN("\"name\""), SPAN("\"pid\""),
-					 SPAN("\"comm\""),  SPAN("\"unit\""), SPAN("\"cgroup\""),
-					 SPAN("\"stack\"") };
-	const struct span frame_keys[] = { SPAN("\"symbol\""), SPAN("\"dso\"") }, none = { 0 };
+	const struct span keys[KEYS] = { SPAN("\"event\""), SPAN("\"name\""),	  SPAN("\"pid\""),
+					 SPAN("\"comm\""),  SPAN("\"unit\""),	  SPAN("\"cgroup\""),
+					 SPAN("\"stack\""), SPAN("\"duration\""), SPAN("\"fields\"") };
+	const struct span none = { 0 };
 	struct span values[KEYS] = { 0 }, frame[2] = { 0 };
 
 	members_find(line, keys, values, KEYS);
-	row_count(counts->views[TOP_VIEW_EVENTS], values[values[EVENT].size ? EVENT : NAME], none);
-	row_count(counts->views[TOP_VIEW_TASKS], values[COMM], values[PID]);
-	row_count(counts->views[TOP_VIEW_UNITS], values[values[UNIT].size ? UNIT : CGROUP], none);
-	if (values[STACK].size) {
-		members_find((struct span){ values[STACK].text + 1, values[STACK].size - 1 }, frame_keys,
-			     frame, 2);
-		row_count(counts->views[TOP_VIEW_SYMBOLS], frame[0], frame[1]);
+	row_count(counts, TOP_VIEW_EVENTS, values[values[EVENT].size ? EVENT : NAME], none, values[DURATION]);
+	row_count(counts, TOP_VIEW_TASKS, values[COMM], values[PID], values[DURATION]);
+	row_count(counts, TOP_VIEW_UNITS, values[values[UNIT].size ? UNIT : CGROUP], none, values[DURATION]);
+	if (!values[STACK].size)
+		return;
+	if (span_begins(values[EVENT], SPAN("\"syscall:"))) {
+		values[DURATION] = SPAN("0");
+		/* The duration of `syscall:exited` is a process's age. */
+		if (!span_begins(values[EVENT], SPAN("\"syscall:exited\"")))
+			members_find(values[FIELDS], &keys[DURATION], &values[DURATION], 1);
 	}
+	leaf_find(values[STACK], values[DURATION].size, frame);
+	row_count(counts, TOP_VIEW_SYMBOLS, frame[0], frame[1], values[DURATION]);
 }
 
 /* These rows need no limit: the daemon limits the live series, and a retired one is deleted here. */
@@ -177,7 +219,7 @@ void top_counts_add_metric(struct top_counts *counts, struct json_object *line)
 	if (row) {
 		json_object_put(row->line);
 		row->line = json_object_get(line);
-		row->heat = json_object_get_double(member(line, member(line, "count") ? "count" : "value"));
+		row->weight = json_object_get_double(member(line, member(line, "count") ? "count" : "value"));
 	}
 }
 
@@ -210,7 +252,10 @@ void top_counts_tick(struct top_counts *counts, double seconds)
 			next = entry->next;
 			row->rate = (double)row->unticked / seconds;
 			row->heat = row->heat * kept + row->rate * (1 - kept);
+			row->waited = row->waited * kept + row->unticked_ns / seconds * (1 - kept);
+			row->weight = top_counts_has_waits(counts, view) ? row->waited : row->heat;
 			row->unticked = 0;
+			row->unticked_ns = 0;
 			if (crowded && row->rate == 0 && row->heat < COLD)
 				lh_table_delete_entry(rows, entry);
 		}
@@ -226,8 +271,8 @@ static int row_compare(const void *left, const void *right)
 	/* The values of two metrics cannot be compared. */
 	if (order)
 		return order;
-	if (a->heat != b->heat)
-		return a->heat < b->heat ? 1 : -1;
+	if (a->weight != b->weight)
+		return a->weight < b->weight ? 1 : -1;
 	return strcmp(a->key, b->key);
 }
 
@@ -243,6 +288,11 @@ struct top_counts_row **top_counts_rows(const struct top_counts *counts, enum to
 		rows[(*count)++] = lh_entry_v(entry);
 	qsort(rows, *count, sizeof(*rows), row_compare);
 	return rows;
+}
+
+bool top_counts_has_waits(const struct top_counts *counts, enum top_view view)
+{
+	return counts->has_waits[view] && !counts->has_samples[view];
 }
 
 bool top_counts_has_rows(const struct top_counts *counts, enum top_view view)

@@ -22,8 +22,11 @@ enum top_view {
 
 struct top_counts_row {
 	uint64_t total, unticked;
+	double waited,
+		unticked_ns;	  /* nanoseconds of waits: per second and smoothed, and since the last tick */
 	double rate;		  /* per second, over the last tick */
-	double heat;		  /* the same, smoothed over the last few; for a metric, its count or value */
+	double heat;		  /* the same, smoothed over the last few */
+	double weight;		  /* what ranks it: `heat` or `waited`, or a metric's count or value */
 	struct json_object *line; /* a metric's latest */
 	char key[];		  /* a JSON array: the row's name, and its file or pid or null */
 };
@@ -43,3 +46,7 @@ void top_counts_tick(struct top_counts *counts, double seconds);
  * tick. NULL without memory. */
 struct top_counts_row **top_counts_rows(const struct top_counts *counts, enum top_view view, size_t *count);
 bool top_counts_has_rows(const struct top_counts *counts, enum top_view view);
+
+/* Whether the view has had only waits, and so ranks its rows by `waited`. Spans are waits, and among the
+ * symbols so are system calls. */
+bool top_counts_has_waits(const struct top_counts *counts, enum top_view view);

@@ -43,7 +43,7 @@ static void row_print(FILE *out, enum top_view view, const struct top_counts_row
 	const char *detail;
 
 	if (array_length(key) == 2) {
-		fprintf(out, "%5.1f%% %9.0f %10" PRIu64 "  ", heat > 0 ? 100 * row->heat / heat : 0,
+		fprintf(out, "%5.1f%% %9.0f %10" PRIu64 "  ", heat > 0 ? 100 * row->weight / heat : 0,
 			row->rate, row->total);
 		detail = json_object_get_string(json_object_array_get_idx(key, 1));
 		if (!detail)
@@ -62,7 +62,7 @@ static void row_print(FILE *out, enum top_view view, const struct top_counts_row
 }
 
 static void counts_print(FILE *out, enum top_view view, struct top_counts_row **rows, size_t count,
-			 size_t room, size_t columns)
+			 size_t room, size_t columns, bool waits)
 {
 	static const char *const titles[] = { "SYMBOL", "COMM", "UNIT OR CGROUP", "EVENT" };
 	size_t detail_width = view == TOP_VIEW_TASKS ? 7 : 0;
@@ -70,12 +70,12 @@ static void counts_print(FILE *out, enum top_view view, struct top_counts_row **
 
 	if (view == TOP_VIEW_SYMBOLS)
 		detail_width = MIN(FILE_WIDTH_MAX, (MAX(columns, NUMBERS_WIDTH + 24) - NUMBERS_WIDTH) / 3);
-	fprintf(out, "%6s %9s %10s  ", "SHARE", "PER SEC", "TOTAL");
+	fprintf(out, "%6s %9s %10s  ", waits ? "WAITED" : "SHARE", "PER SEC", "TOTAL");
 	if (detail_width)
 		cell_print_padded(out, view == TOP_VIEW_TASKS ? "PID" : "FILE", detail_width + 2);
 	fprintf(out, "%s\n", titles[view]);
 	for (size_t i = 0; i < count; i++)
-		heat += rows[i]->heat;
+		heat += rows[i]->weight;
 	for (size_t i = 0; i < MIN(count, room); i++)
 		row_print(out, view, rows[i], heat, detail_width);
 }
@@ -91,7 +91,8 @@ void top_page_print(FILE *out, const struct top_page *page, size_t rows, size_t 
 		for (size_t i = 0; i < MIN(count, room); i++)
 			metric_print(out, list[i]->line, columns);
 	} else {
-		counts_print(out, page->view, list, count, room, columns);
+		counts_print(out, page->view, list, count, room, columns,
+			     top_counts_has_waits(page->counts, page->view));
 	}
 	if (!count && page->view == TOP_VIEW_METRICS)
 		fputs("No metric has changed yet. They come from a recipe or a session file.\n", out);
