@@ -29,6 +29,14 @@ struct site {
 
 static pthread_mutex_t sites_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct site sites[SITES_MAX];
+static void (*redirected)(void *context, const char *message);
+static void *redirected_context;
+
+void log_redirect(void (*notice)(void *context, const char *message), void *context)
+{
+	redirected = notice;
+	redirected_context = context;
+}
 
 /* Whether the message may pass, and if so, how many before it did not. */
 static bool site_admit(const char *format, unsigned int *suppressed)
@@ -118,7 +126,9 @@ void log_session(int level, const char *session, const char *format, ...)
 	snprintf(line, sizeof(line), "%s%s%s", prefix, message, suffix);
 	mask_controls(line);
 
-	if (stderr_is_journal())
+	if (redirected)
+		redirected(redirected_context, line);
+	else if (stderr_is_journal())
 		write_journal(level, session, line);
 	else
 		write_stderr(level, line);

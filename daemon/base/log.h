@@ -18,6 +18,10 @@
 void log_session(int level, const char *session, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
+/* For a program that is not the daemon: `notice` gets the messages instead. Call it before any thread starts.
+ */
+void log_redirect(void (*notice)(void *context, const char *message), void *context);
+
 #define log_error(...) log_session(LOG_ERR, NULL, __VA_ARGS__)
 /* Logs an error and is -1, so that a caller can fail in one statement. */
 #define log_failure(...) (log_error(__VA_ARGS__), -1)

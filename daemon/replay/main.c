@@ -1,4 +1,5 @@
 /* perfstream-replay, which `perfstream replay` runs. */
+#include "base/log.h"
 #include "catalog/attrs.h"
 #include "elf/source/reader.h"
 #include "proto/quantity.h"
@@ -136,6 +137,7 @@ int main(int argc, char **argv)
 
 	source_reader_main(argc, argv);
 	standard_streams_guard();
+	log_redirect(notice_show, &progress);
 	status = arguments_parse(argc, argv, &options, globs, &progress);
 	if (status >= 0)
 		return status;

@@ -107,3 +107,14 @@ def test_a_recording_without_identities_uses_paths_and_says_so_once(sandbox):
     result = replay(sandbox, path)
     assert_tree(running_in(result.lines, program), TREE)
     assert result.stderr.count("unverified") == 1
+
+
+@pytest.mark.parametrize("mode, flags, whole", [("dwarf,16384", NO_FRAME_POINTERS, True),
+                                                ("dwarf,512", NO_FRAME_POINTERS, False),
+                                                ("fp", (), True), ("fp", NO_FRAME_POINTERS, False)])
+def test_a_stack_that_does_not_reach_its_start_is_marked(sandbox, mode, flags, whole):
+    program = build(sandbox.path / "program", *flags)
+    path = record(sandbox, program, "ms=40", "deep=60", options=("-N", "--call-graph", mode, "-m", "8M"))
+    lines = running_in(replay(sandbox, path).lines, program)
+    assert len(lines) >= 10
+    assert_mostly(lines, lambda line: ("stack_truncated" not in line) == ("main" in names(line)) == whole)
