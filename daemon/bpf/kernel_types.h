@@ -55,11 +55,15 @@ typedef struct {
 
 struct pt_regs {
 #ifdef __TARGET_ARCH_x86
-	unsigned long di, si, dx, r10, r8, r9, bx, cx, bp, ax, orig_ax, sp;
+	unsigned long di, si, dx, r10, r8, r9, bx, cx, bp, ax, orig_ax, sp, ip, r11, r12, r13, r14, r15;
 #else
 	__u64 regs[31], orig_x0, sp, pc;
 	__s32 syscallno;
 #endif
+};
+
+struct vm_area_struct {
+	unsigned long vm_end;
 };
 
 struct timespec64 {

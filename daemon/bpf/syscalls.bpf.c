@@ -1,5 +1,6 @@
 /* The BPF programs behind `syscall:` events. privsep/syscall_abi.h tells how they are loaded and steered.
  * They are compiled as one file for the BPF target, so the headers of this folder hold their functions. */
+#include "bpf/blocked_stack.h"
 #include "bpf/record.h"
 #include "bpf/registers.h"
 
@@ -369,6 +370,7 @@ INLINE void unfinished_list(struct seq_file *seq, struct task_struct *task, stru
 {
 	__u32 only = 0;
 	struct draft *draft = bpf_map_lookup_elem(&listing_draft, &only);
+	const struct stack_copy *stack;
 	struct task_state *state;
 
 	if (!draft || !task_is_target(task, &state) || task->flags & (PF_KTHREAD | PF_EXITING))
@@ -399,7 +401,11 @@ INLINE void unfinished_list(struct seq_file *seq, struct task_struct *task, stru
 	draft->item.pid = task_pid((__u64)task);
 	draft->item.tid = task_tid(task_address(task));
 	draft->item.cgroup = task_cgroup(task)->cgroup->kn->id;
+	stack = blocked_stack_take(task, other, SYSCALL_ITEM_MAX - sizeof(draft->item) - draft->size,
+				   &draft->item.stack_size);
 	bpf_seq_write(seq, &draft->item, sizeof(draft->item) + bounded(draft->size, SYSCALL_RECORD_MAX));
+	if (stack)
+		bpf_seq_write(seq, stack, bounded(draft->item.stack_size, SYSCALL_ITEM_MAX));
 }
 
 SEC("iter.s/task")

@@ -125,13 +125,15 @@ INLINE bool task_is_in_cgroup(struct task_struct *task)
 INLINE bool task_is_spared(struct task_struct *task)
 {
 	__u32 pid = task->tgid, parent = task->real_parent->tgid;
+	__u32 grandparent = task->real_parent->real_parent->tgid, keeper = session.target.keeper_pid;
 
 	if (session.namespace_level) {
 		pid = task_pid((__u64)task);
 		parent = task_pid((__u64)task->real_parent);
+		grandparent = task_pid((__u64)task->real_parent->real_parent);
 	}
-	return pid && (pid == session.target.keeper_pid || pid == session.target.client_pid ||
-		       (parent && parent == session.target.keeper_pid));
+	return pid && (pid == keeper || pid == session.target.client_pid ||
+		       (keeper && (parent == keeper || grandparent == keeper)));
 }
 
 /* For a cgroup or system target. */

@@ -27,9 +27,9 @@
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 2)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 3) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALLS, 17, 4) /* also covers the map and the records of the BPF programs */           \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
-	ROW(DURABLE_UNFINISHED, 19, 1)
+	ROW(DURABLE_UNFINISHED, 19, 2)
 
 #define DURABLE_ROW_ID(name, id, version) name = (id),
 enum durable_id {

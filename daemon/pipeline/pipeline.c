@@ -170,10 +170,12 @@ static __attribute__((noinline)) void call_notice_exec(struct pipeline *pipeline
 	stacks_add_process(pipeline->stacks, sample->pid, sample->tid, sample->time);
 }
 
-/* `made` is a sample that needs no decoding, or NULL. It is inlined so that each caller tests that for free.
- */
-static inline __attribute__((always_inline)) void
-pipeline_sample(struct pipeline *pipeline, const struct source_record *record, const struct sample *made)
+/* `made` is a sample that needs no decoding, or NULL; `stacked` has its stack, or is NULL. It is inlined so
+ * that each caller tests those for free. */
+static inline __attribute__((always_inline)) void pipeline_sample(struct pipeline *pipeline,
+								  const struct source_record *record,
+								  const struct sample *made,
+								  const struct sample *stacked)
 {
 	struct output_totals *totals = output_totals(pipeline->output);
 	struct sample_context context = { 0 };
@@ -217,8 +219,8 @@ pipeline_sample(struct pipeline *pipeline, const struct source_record *record, c
 		    !pipeline->shares_stages)
 			call_notice_exec(pipeline, &sample);
 		/* A recorder shows them later, and by then their files may be out of reach. */
-		if (pipeline->stacks && !made && (!quiet || pipeline->losses))
-			context.stack = stacks_resolve(pipeline->stacks, &sample);
+		if (pipeline->stacks && (!made || stacked) && (!quiet || pipeline->losses))
+			context.stack = stacks_resolve(pipeline->stacks, stacked ?: &sample);
 		/* The kernel gives the address of the BPF program, which tells nothing of the call. */
 		if (context.stack && event_is_call(sample.event))
 			sample.ip = context.stack->frames[0].ip;
@@ -299,6 +301,9 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 		stacks_add_process(pipeline->stacks, record.task.pid, record.task.tid, record.time);
 	if (record.type == PERF_RECORD_MMAP2 && pipeline->mapped && !pipeline->shares_stages)
 		pipeline->mapped(pipeline->context, &record);
+	if ((record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT) &&
+	    record.task.pid == record.task.tid && pipeline->is_own && !pipeline->shares_stages)
+		pipeline->process_changed(pipeline->context, &record);
 	pipeline_record_loss(pipeline, &record);
 
 	shown = record.type < 64 && (pipeline->records >> record.type & 1) &&
@@ -323,15 +328,22 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 void pipeline_feed(struct pipeline *pipeline, const struct source_record *record)
 {
 	if (record->header->type == PERF_RECORD_SAMPLE)
-		pipeline_sample(pipeline, record, NULL);
+		pipeline_sample(pipeline, record, NULL, NULL);
 	else
 		pipeline_record(pipeline, record);
 }
 
 void pipeline_feed_sample(struct pipeline *pipeline, const struct sample *sample)
 {
+	pipeline_feed_with_stack(pipeline, sample, NULL);
+}
+
+void pipeline_feed_with_stack(struct pipeline *pipeline, const struct sample *sample,
+			      const struct sample *stacked)
+{
 	static const struct perf_event_header header = { .type = PERF_RECORD_SAMPLE };
 
 	pipeline_sample(pipeline,
-			&(struct source_record){ &header, sample->event, sample->time, sample->cpu }, sample);
+			&(struct source_record){ &header, sample->event, sample->time, sample->cpu }, sample,
+			stacked);
 }

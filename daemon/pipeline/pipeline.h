@@ -47,6 +47,8 @@ struct pipeline {
 	bool (*is_own)(void *context, int32_t pid, uint64_t ts);
 	/* Says whether a cgroup's samples belong to the session. NULL if the kernel filters by cgroup. */
 	bool (*is_targeted)(void *context, const struct cgroup *cgroup);
+	/* Is told of each FORK and EXIT record of a process. It is set if `is_own` is. */
+	void (*process_changed)(void *context, const struct record *record);
 	/* Is told of each MMAP2 record. May be NULL. */
 	void (*mapped)(void *context, const struct record *record);
 	void *context;
@@ -80,6 +82,9 @@ void pipeline_feed(struct pipeline *pipeline, const struct source_record *record
 
 /* Handles a sample that a producer has made itself, and that has no stack. */
 void pipeline_feed_sample(struct pipeline *pipeline, const struct sample *sample);
+/* The same, with the stack of `stacked`. */
+void pipeline_feed_with_stack(struct pipeline *pipeline, const struct sample *sample,
+			      const struct sample *stacked);
 
 /* Reports samples that are missing, and tells the stages that need to know. */
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);

@@ -105,13 +105,21 @@ struct syscall_file {
 	__u64 inode; /* of a pipe or socket */
 };
 
-/* An item of SYSCALL_ITERATOR_UNFINISHED. A record of `size` bytes follows, and then the next item,
- * unaligned. */
+/* An item of SYSCALL_ITERATOR_UNFINISHED. A record of `size` bytes follows, then a stack of `stack_size`,
+ * and then the next item, all unaligned. */
+#define SYSCALL_ITEM_MAX 32767 /* with what follows it; an iterator's buffer has eight pages */
 struct syscall_unfinished {
-	__u32 size;
+	__u32 size, stack_size;
 	__u32 pid, tid;
 	__u32 cpu;    /* where it ran last */
 	__u64 cgroup; /* as PERF_SAMPLE_CGROUP gives it */
+};
+
+/* The user registers of a blocked task. A copy of its stack follows, from the stack pointer up. */
+#define SYSCALL_STACK_REGISTERS 33
+struct syscall_stack {
+	__u64 is_32_bit;
+	__u64 registers[SYSCALL_STACK_REGISTERS]; /* numbered as in perf_regs.h */
 };
 
 /* The table of calls. */
@@ -227,8 +235,8 @@ enum syscall_target_kind {
 
 struct syscall_target {
 	__u32 kind;
-	/* Never traced: the keeper with its children, and one more process or 0. A process target also leaves
-	 * out the descendants that those have when it starts. */
+	/* Never traced: the keeper, its children and theirs, and one more process or 0. A process target also
+	 * leaves out the descendants that those have when it starts. */
 	__u32 keeper_pid, client_pid;
 	__u32 has_cpus; /* only calls that return on one of `cpus` are recorded; this goes with any kind */
 	/* The inode of its directory, in the hierarchy that has the perf_event controller. 0 matches no task.
@@ -261,6 +269,7 @@ struct syscall_session {
 	__s32 live_tasks; /* of a command, process or thread target, also those behind sudo */
 	__u64 ended_at; /* CLOCK_MONOTONIC. A call that began later is not listed as unfinished. 0 means now.
 			 */
+	__u64 unfinished_stack_bytes; /* the most to copy for an unfinished call; with 0 it has no stack */
 	/* The daemon's pid namespace. SYSCALL_ITERATOR_FIND fills these in. */
 	__u32 namespace_level, namespace_inode;
 	struct syscall_target target;

@@ -120,6 +120,8 @@ struct tracer_control *tracer_change(struct tracer *tracer);
 
 /* Leaves a process out of a trace of whole CPUs from now on. */
 void tracer_add_own(struct tracer *tracer, pid_t pid);
+/* Takes FORK and EXIT records, to leave out the worker's children too. They read debug information. */
+void tracer_note_reader(void *context, const struct record *record);
 
 /* One pass of every stage; see `drain_pass`. */
 bool tracer_pass(struct tracer *tracer, uint64_t limit);

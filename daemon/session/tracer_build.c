@@ -281,8 +281,10 @@ static int pipeline_build(struct tracer *tracer)
 	pipeline->global_tids = host_has_global_tids();
 	pipeline->follows_threads = tracer_follows_threads(tracer);
 	pipeline->context = tracer;
-	if (!tracer_follows_threads(tracer))
+	if (!tracer_follows_threads(tracer)) {
 		pipeline->is_own = tracer_is_own;
+		pipeline->process_changed = tracer_note_reader;
+	}
 	if (tracer->cgroup_target && cgroup_watch_is_wide(tracer->cgroup_target))
 		pipeline->is_targeted = tracer_is_targeted;
 	for (size_t i = 0; i < tracer->event_count && !tracer->probe_alarms; i++)

@@ -5,10 +5,12 @@
 #include "host/cgroup_watch.h"
 #include "session/probe_alarms.h"
 #include "session/renames.h"
+#include "stacks/source_loader.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 struct tracer_control *tracer_change(struct tracer *tracer)
 {
@@ -16,16 +18,38 @@ struct tracer_control *tracer_change(struct tracer *tracer)
 	return &tracer->state->control;
 }
 
-void tracer_add_own(struct tracer *tracer, pid_t pid)
+/* The pid's own slot if it has one, or else the one that expires first. An unused one has 0. */
+static size_t own_slot(const struct own *own, pid_t pid)
 {
-	struct own *own = tracer_change(tracer)->own;
 	size_t slot = 0;
 
-	/* Takes the pid's own slot if it has one, or else the one that expired first. An unused one has 0. */
 	for (size_t i = 0; i < TRACER_OWN_MAX && own[slot].pid != pid; i++)
 		if (own[i].pid == pid || own[i].until < own[slot].until)
 			slot = i;
-	own[slot] = (struct own){ pid, UINT64_MAX };
+	return slot;
+}
+
+void tracer_add_own(struct tracer *tracer, pid_t pid)
+{
+	struct own *own = tracer_change(tracer)->own;
+
+	own[own_slot(own, pid)] = (struct own){ pid, UINT64_MAX };
+}
+
+/* A reader's EXIT record may be lost and its pid used again, so it is left out for no longer than it can
+ * live. Its last samples come just after that record. */
+void tracer_note_reader(void *context, const struct record *record)
+{
+	struct tracer *tracer = context;
+	const struct own *own = tracer->state->control.own;
+	bool begins = record->type == PERF_RECORD_FORK;
+	size_t slot = own_slot(own, record->task.pid);
+
+	if (record->task.ppid == getpid() && own[slot].until != UINT64_MAX &&
+	    (begins || own[slot].pid == record->task.pid))
+		tracer_change(tracer)->own[slot] =
+			(struct own){ record->task.pid,
+				      record->time + (begins ? SOURCE_READER_SECONDS : 1) * NS_PER_SECOND };
 }
 
 static bool rings_are_filling(const void *capture)

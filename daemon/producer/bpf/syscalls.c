@@ -266,7 +266,8 @@ static void syscalls_stop(struct producer *producer)
 		return;
 	if (!self->shared->ended_at)
 		self->shared->ended_at = clock_now();
-	unfinished_make(self->unfinished, self->plan->session, self->shared->ended_at);
+	unfinished_make(self->unfinished, self->plan->session, self->shared,
+			event_has_frames(&self->plan->defs[self->first].attr));
 }
 
 static struct producer_snapshot *syscalls_snapshot(struct producer *producer, uint64_t from, uint64_t until)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define LIST_BYTES (16U << 20)
+#define READ_BYTES (64U << 10)
 #define BYTES_PER_PASS (64U << 10)
 
 /* How far the list has been turned into lines. */
@@ -28,7 +29,7 @@ struct unfinished {
 	unsigned char items[LIST_BYTES]; /* as SYSCALL_ITERATOR_UNFINISHED yields them; the last may be cut */
 };
 
-DURABLE_LAYOUT(DURABLE_UNFINISHED, struct unfinished, struct syscall_unfinished);
+DURABLE_LAYOUT(DURABLE_UNFINISHED, struct unfinished, struct syscall_unfinished, struct syscall_stack);
 
 struct unfinished_snapshot {
 	struct producer_snapshot snapshot;
@@ -46,11 +47,23 @@ struct unfinished *unfinished_attach(struct durable *durable)
 	return durable_part(durable, DURABLE_UNFINISHED, sizeof(struct unfinished));
 }
 
-static int items_read(struct unfinished *list, int fd)
+/* Copies shrink as the list fills and then cease, so that thousands of threads still all have their calls. */
+static uint64_t stack_bytes_allowed(const struct unfinished *list)
+{
+	if (list->size < LIST_BYTES / 4)
+		return SYSCALL_ITEM_MAX;
+	if (list->size < LIST_BYTES / 2)
+		return 4096;
+	return list->size < LIST_BYTES / 4 * 3 ? 512 : 0;
+}
+
+static int items_read(struct unfinished *list, int fd, struct syscall_session *shared, bool with_stacks)
 {
 	while (list->size < LIST_BYTES) {
-		ssize_t size = read(fd, list->items + list->size, LIST_BYTES - list->size);
+		ssize_t size;
 
+		shared->unfinished_stack_bytes = with_stacks ? stack_bytes_allowed(list) : 0;
+		size = read(fd, list->items + list->size, MIN(LIST_BYTES - list->size, READ_BYTES));
 		if (size == 0)
 			return 0;
 		/* EAGAIN says that the iterator has passed many tasks without yielding anything. */
@@ -61,7 +74,8 @@ static int items_read(struct unfinished *list, int fd)
 	return -EFBIG;
 }
 
-void unfinished_make(struct unfinished *list, uint32_t session, uint64_t ended_at)
+void unfinished_make(struct unfinished *list, uint32_t session, struct syscall_session *shared,
+		     bool with_stacks)
 {
 	int fd;
 
@@ -69,10 +83,30 @@ void unfinished_make(struct unfinished *list, uint32_t session, uint64_t ended_a
 		return;
 	fd = keeper_open_part(session, KEEPER_PART_UNFINISHED);
 	list->size = 0;
-	list->failure = fd < 0 ? fd : items_read(list, fd);
+	list->failure = fd < 0 ? fd : items_read(list, fd, shared, with_stacks);
 	if (fd >= 0)
 		close(fd);
-	__atomic_store_n(&list->time, ended_at, __ATOMIC_RELEASE);
+	__atomic_store_n(&list->time, shared->ended_at, __ATOMIC_RELEASE);
+}
+
+/* The stack is unwound as that of an event with all registers and a copy, whatever the call's own event
+ * samples: no chain of frame pointers is to be had for a task that does not run. */
+static void call_feed_with_stack(struct pipeline *pipeline, const struct sample *call, struct bytes stack)
+{
+	const size_t registers = offsetof(struct syscall_stack, registers),
+		     head = sizeof(struct syscall_stack);
+	struct traced_event event = *call->event;
+	struct sample copied = *call;
+	uint64_t is_32_bit;
+
+	memcpy(&is_32_bit, stack.data + offsetof(struct syscall_stack, is_32_bit), sizeof(is_32_bit));
+	event.attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	event.attr.sample_regs_user = (UINT64_C(1) << SYSCALL_STACK_REGISTERS) - 1;
+	copied.event = &event;
+	copied.regs_user_abi = is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
+	copied.regs_user = (struct bytes){ stack.data + registers, head - registers };
+	copied.stack_user = (struct bytes){ stack.data + head, stack.size - head };
+	pipeline_feed_with_stack(pipeline, call, &copied);
 }
 
 /* `wanted` is by event, or NULL for all. */
@@ -97,7 +131,11 @@ static void item_feed(struct pipeline *pipeline, const struct syscall_unfinished
 	if (event >= pipeline->event_count || (wanted && !wanted[event]))
 		return;
 	sample.event = pipeline->events[event];
-	pipeline_feed_sample(pipeline, &sample);
+	if (item->stack_size >= sizeof(struct syscall_stack))
+		call_feed_with_stack(pipeline, &sample,
+				     (struct bytes){ record + item->size, item->stack_size });
+	else
+		pipeline_feed_sample(pipeline, &sample);
 }
 
 /* Returns whether more are left. */
@@ -113,7 +151,7 @@ static bool items_feed(const struct unfinished *list, struct progress *progress,
 		if (progress->next >= pass_end)
 			return true;
 		memcpy(&item, at, sizeof(item));
-		progress->next += sizeof(item) + item.size;
+		progress->next += sizeof(item) + item.size + item.stack_size;
 		if (progress->next <= list->size)
 			item_feed(pipeline, &item, at + sizeof(item), list->time, wanted);
 	}

@@ -4,6 +4,7 @@
 
 #include "pipeline/producer.h"
 
+struct syscall_session;
 struct unfinished;
 
 size_t unfinished_durable_size(void);
@@ -12,7 +13,8 @@ size_t unfinished_durable_size(void);
 struct unfinished *unfinished_attach(struct durable *durable);
 
 /* Has the programs list the calls, unless that is done. It blocks, and may run beside a pass. */
-void unfinished_make(struct unfinished *list, uint32_t session, uint64_t ended_at);
+void unfinished_make(struct unfinished *list, uint32_t session, struct syscall_session *shared,
+		     bool with_stacks);
 
 /* Feeds the next few of the drained events' calls to the session's pipeline. Returns whether more are left.
  */

@@ -253,7 +253,7 @@ def test_blocked_calls_get_their_lines_at_the_end(daemon, sandbox, cgroup, troub
     assert {line["pid"]: (line["fields"]["filename"], line["cgroup"]) for line in blocked} == {
         before: (str(sandbox.path / "before"), cgroup.path),
         during: (str(sandbox.path / "during"), cgroup.path)}
-    assert not any("ret" in line["fields"] or "stack" in line for line in blocked)
+    assert all("ret" not in line["fields"] and "stack" in line for line in blocked)
 
 
 def test_snapshots_of_a_recorder_that_has_ended_close_with_the_blocked_calls(daemon, workload):

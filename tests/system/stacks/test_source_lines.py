@@ -10,7 +10,7 @@ import pytest
 
 from call_trees import (NO_BUILD_ID, PROFILE, TREE, Paused, assert_mostly, assert_tree, build, build_go,
                         build_id, names, profile, running_in, split_debug_file, user_frames)
-from harness import SANITIZED, SOURCE, need_tool, private_mounts, samples, wait_until
+from harness import SANITIZED, SOURCE, Daemon, need_tool, private_mounts, samples, wait_until
 
 TURNS = "100000000"
 LEASE = """
@@ -163,6 +163,26 @@ def test_bad_dwarf_costs_only_its_own_lines(daemon, cgroup, sandbox, damage):
     lines = running_in(profile(daemon, cgroup, bad, TURNS), bad)
     assert_mostly(lines, lambda line: source_of(line["stack"][0]) == {"symbol": "shop::sell"})
     assert_detailed(detailed(daemon, cgroup, good, TURNS))
+
+
+def test_a_replay_says_in_its_own_name_why_lines_are_missing(sandbox):
+    path, data = optimised(sandbox.path / "program"), sandbox.path / "perf.data"
+    env = {"HOME": str(sandbox.path)}
+    claim_a_terabyte(sandbox, path)
+    sandbox.run(need_tool("perf"), "record", "--no-bpf-event", "-N", "-B", "-e", "cpu-clock", "-g",
+                "-o", data, "--", path, TURNS, env=env)
+    assert f"perfstream: frames in {path} have no source lines" in sandbox.client("replay", data,
+                                                                                  env=env).stderr
+
+
+@pytest.mark.parametrize("event", ["syscalls:sys_enter_prctl", "syscall:prctl"])
+def test_the_process_that_reads_lines_is_left_out_like_the_daemon(sandbox, cgroup, event):
+    """It names itself with prctl."""
+    path, daemon = optimised(sandbox.path / "program"), Daemon(sandbox, wrapper=cgroup.wrapper)
+    daemon.start("all", cgroup, events=[event])
+    assert_detailed(detailed(daemon, cgroup, path, TURNS))
+    sandbox.run(*cgroup.wrapper, "setpriv", "--no-new-privs", "true")
+    assert {line["comm"] for line in samples(daemon.collect("all"))} == {"setpriv"}
 
 
 def readers(daemon):

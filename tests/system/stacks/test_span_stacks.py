@@ -1,5 +1,6 @@
 """A span has the stack of its start."""
 
+import sys
 import time
 from pathlib import Path
 
@@ -57,6 +58,48 @@ def test_slow_calls_shows_who_made_the_call(daemon, cgroup, sandbox, program):
     paused.finish()
     call = [line for line in samples(daemon.collect("s")) if line["event"] == "syscall:read"][-1]
     assert own(call, program) == ["ask", "steps", "main", "_start"]
+
+
+@pytest.mark.parametrize("call_graph", ["auto", "fp", "dwarf"])
+@pytest.mark.parametrize("before", [False, True], ids=["begins", "attached"])
+def test_slow_calls_shows_where_a_program_hangs(daemon, sandbox, program, call_graph, before):
+    paused = Paused(sandbox, program, "ask", "deep=100", "ask")
+    if before:
+        paused.step()
+        wait_until(lambda: is_reading(paused))
+    daemon.start("s", paused, recipe="slow-calls", call_graph=call_graph)
+    if not before:
+        paused.step()
+        wait_until(lambda: is_reading(paused))
+    time.sleep(0.02)  # the recipe's threshold is 10 ms
+    [call] = [line for line in samples(daemon.collect("s")) if line.get("unfinished")]
+    assert own(call, program) == ["ask"] + ["steps"] * 102 + ["main", "_start"]
+    assert "stack_truncated" not in call
+
+
+def test_a_hang_below_more_stack_than_is_copied_is_marked(daemon, sandbox, program):
+    paused = Paused(sandbox, program, "deep=5000", "ask")
+    wait_until(lambda: is_reading(paused))
+    daemon.start("s", paused, events=["syscall:read"], call_graph="auto")
+    [call] = samples(daemon.collect("s"))
+    assert own(call, program)[:201] == ["ask"] + ["steps"] * 200 and call["stack_truncated"]
+
+
+def test_the_stacks_of_thousands_of_hung_threads_displace_no_call(daemon, sandbox):
+    script = ("import os, threading\n"
+              "threading.stack_size(1 << 18)\n"
+              "end = os.pipe()[0]\n"
+              "for _ in range(3000): threading.Thread(target=os.readv, args=(end, [bytearray(1)]),\n"
+              "                                       daemon=True).start()\n"
+              "print(flush=True); input()")
+    paused = Paused(sandbox, sys.executable, "-c", script)
+    tasks = list(Path(f"/proc/{paused.process.pid}/task").iterdir())
+    wait_until(lambda: all("pipe" in (task / "wchan").read_text() for task in tasks))
+    daemon.start("s", paused, events=["syscall:readv"], call_graph="auto")
+    lines = daemon.collect("s")
+    assert len(samples(lines)) == 3000 and not [line for line in lines if line["type"] == "lost"]
+    assert all("readv" in names(line)[0] for line in samples(lines))
+    assert "stack_truncated" not in samples(lines)[0]
 
 
 @pytest.mark.parametrize("call_graph", ["auto", "fp", "dwarf"])

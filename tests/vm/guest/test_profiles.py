@@ -25,3 +25,26 @@ def test_rare_and_frequent_events_have_their_callers(daemon, workload, event):
     for line in lines:
         user = [frame for frame in line["stack"] if int(frame["ip"], 16) < 1 << 63]
         assert len(user) >= 2 and ("stack_truncated" in line) != (user[-1].get("symbol") == "_start")
+
+
+@pytest.mark.smoke
+def test_the_service_reads_source_lines_and_leaves_its_reader_out(daemon, workload):
+    daemon.start("all", events=["syscalls:sys_enter_prctl", "syscall:prctl"])
+    daemon.start("calls", workload, events=[LSEEK], call_graph="auto")
+    stream = daemon.subscribe("calls")
+
+    def has_lines():
+        workload.run("calls=1")
+        stack = stream.until(lambda line: line["type"] == "sample")["stack"]
+        return any(frame.get("file", "").endswith("workload.c") and frame["line"] for frame in stack)
+
+    wait_until(has_lines, "a frame with its line")
+    assert not [line for line in samples(daemon.collect("all")) if line["comm"].startswith(("perfs", "exe"))]
+
+
+@pytest.mark.smoke
+def test_a_call_that_hangs_has_its_stack(daemon, workload):
+    daemon.start("hang", workload, events=["syscall:read"], call_graph="auto")
+    [call] = samples(daemon.collect("hang"))
+    assert call["unfinished"] and "read" in call["stack"][0]["symbol"]
+    assert call["stack"][-1]["symbol"] == "_start" and "stack_truncated" not in call
