@@ -132,13 +132,13 @@ static void start_take(struct analysis *self, const struct pair_side *side, cons
 static void span_take(struct analysis *self, const struct pair *pair, const struct open_pair *open,
 		      const struct moment *end)
 {
-	const struct facts *span = &(struct facts){ end, &open->start };
+	const struct facts facts = pair_span_facts(pair, open, end, &self->wiring), *span = &facts;
 
 	if (!condition_holds(pair->where, span))
 		return;
 	if (end->time - open->start.time >= pair->threshold_ns) {
 		analysis_unlock(self);
-		pair_write_span(pair, open, end, &self->wiring);
+		pair_write_span(pair, open, span, &self->wiring);
 		analysis_lock(self);
 	}
 	for (const struct step *step = self->span_steps[pair - self->world.pairs]; step && step->rule; step++)

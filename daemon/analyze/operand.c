@@ -59,6 +59,13 @@ bool operand_number(const struct operand *operand, const struct facts *facts, __
 	}
 }
 
+static const struct cgroup *cgroup_of(const struct operand *operand, const struct facts *facts)
+{
+	if (operand->of_spelled_task)
+		return facts->task_cgroup;
+	return (operand->of_start ? facts->start : facts->end)->cgroup;
+}
+
 bool operand_fingerprint(const struct operand *operand, const struct facts *facts, uint64_t *print)
 {
 	const struct moment *moment = operand->of_start ? facts->start : facts->end;
@@ -86,8 +93,8 @@ bool operand_fingerprint(const struct operand *operand, const struct facts *fact
 	case OPERAND_CGROUP:
 	case OPERAND_UNIT:
 	case OPERAND_CONTAINER:
-		known = moment->cgroup;
-		number = known ? moment->cgroup->serial : 0;
+		known = cgroup_of(operand, facts);
+		number = known ? cgroup_of(operand, facts)->serial : 0;
 		break;
 	default:
 		known = operand_number(operand, facts, &number);
@@ -137,6 +144,7 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 		  struct bytes *text)
 {
 	const struct moment *moment = operand->of_start ? facts->start : facts->end;
+	const struct cgroup *cgroup = cgroup_of(operand, facts);
 	const struct operand_field *field;
 
 	if (!operand->is_text)
@@ -167,11 +175,11 @@ bool operand_text(const struct operand *operand, const struct facts *facts, char
 	case OPERAND_COMM:
 		return moment->task && text_set(text, moment->task->comm);
 	case OPERAND_CGROUP:
-		return moment->cgroup && text_set(text, moment->cgroup->path);
+		return cgroup && text_set(text, cgroup->path);
 	case OPERAND_UNIT:
-		return moment->cgroup && text_set(text, moment->cgroup->unit);
+		return cgroup && text_set(text, cgroup->unit);
 	case OPERAND_CONTAINER:
-		return moment->cgroup && text_set(text, moment->cgroup->container);
+		return cgroup && text_set(text, cgroup->container);
 	default:
 		return false;
 	}

@@ -42,6 +42,7 @@ static inline struct moment moment_of_sample(const struct sample *sample,
 /* What operands are read from. For a sample only `end` is set, and for a span both are. */
 struct facts {
 	const struct moment *end, *start;
+	const struct cgroup *task_cgroup; /* of the task that a span's pair spells out; or NULL */
 };
 
 /* What an open pair must keep of its start, so that the operands compiled so far can be read at its end. */
@@ -96,7 +97,8 @@ struct operand {
 	bool is_time;	 /* `duration`, or a literal with a unit; in nanoseconds */
 	bool is_task_id; /* zero is the idle task of any CPU */
 	bool of_start;
-	bool guarded; /* it reads a field whose kernel addresses are hidden */
+	bool of_spelled_task; /* a cgroup, unit or container that is read from `task_cgroup` */
+	bool guarded;	      /* it reads a field whose kernel addresses are hidden */
 	uint32_t element;
 	struct operand_field *fields; /* by an event's index */
 	__int128_t number;	      /* of a literal */

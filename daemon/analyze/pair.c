@@ -8,7 +8,7 @@
 #include "stream/encode/encode.h"
 #include "stream/output.h"
 
-const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm" };
+const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm", "cgroup", "unit", "container" };
 
 /* Each reason for a drop gets its series now, at zero. Prometheus does not count the first value of a new
  * series as an increase. */
@@ -188,6 +188,7 @@ void pair_invalidate(struct pair *pair)
 static void span_task_encode(const struct pair *pair, const struct facts *span, struct json *json)
 {
 	char scratch[PLAN_TEXT_MAX];
+	unsigned int not_utf8 = 0;
 	struct bytes text;
 
 	for (size_t i = 0; i < SPAN_TASK_WORDS; i++) {
@@ -196,13 +197,21 @@ static void span_task_encode(const struct pair *pair, const struct facts *span, 
 		json_literal(json, ",");
 		json_string(json, span_task_words[i], strlen(span_task_words[i]));
 		json_literal(json, ":");
-		if (!pair->span_task[i].is_text) {
+		if (!pair->span_task[i].is_text)
 			json_raw(json, text.data, text.size);
-		} else if (!json_string(json, text.data, text.size)) {
-			json_literal(json, ",\"bytes\":{\"comm\":");
-			json_hex(json, text.data, text.size);
-			json_literal(json, "}");
-		}
+		else if (!json_string(json, text.data, text.size))
+			not_utf8 |= 1U << i;
+	}
+	if (not_utf8)
+		json_literal(json, ",\"bytes\":{");
+	for (size_t i = 0; not_utf8; i++, not_utf8 >>= 1) {
+		if (!(not_utf8 & 1))
+			continue;
+		operand_text(&pair->span_task[i], span, scratch, &text);
+		json_string(json, span_task_words[i], strlen(span_task_words[i]));
+		json_literal(json, ":");
+		json_hex(json, text.data, text.size);
+		json_raw(json, not_utf8 > 1 ? "," : "}", 1);
 	}
 }
 
@@ -248,10 +257,22 @@ static void span_write(const struct pair *pair, const struct open_pair *open, co
 	output_end(wiring->output, NULL);
 }
 
-void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct moment *end,
+struct facts pair_span_facts(const struct pair *pair, const struct open_pair *open, const struct moment *end,
+			     const struct analysis_wiring *wiring)
+{
+	struct facts span = { end, &open->start };
+	__int128_t tid;
+
+	if (pair->span_task[SPAN_TASK_CGROUP].of_spelled_task && wiring->cgroups &&
+	    operand_number(&pair->span_task[SPAN_TASK_TID], &span, &tid) && tid == (int32_t)tid)
+		span.task_cgroup = cgroups_find_thread(wiring->cgroups, (int32_t)tid, end->time);
+	return span;
+}
+
+void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct facts *span,
 		     const struct analysis_wiring *wiring)
 {
-	span_write(pair, open, &(struct facts){ end, &open->start }, false, wiring);
+	span_write(pair, open, span, false, wiring);
 }
 
 /* The missing end is played by an event without a name or fields, so all values of the end are unknown. The

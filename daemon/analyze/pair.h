@@ -43,7 +43,16 @@ struct pair_side {
 	bool by_thread;	   /* the key is `tid` and nothing else */
 };
 
-#define SPAN_TASK_WORDS 3
+enum span_task_word {
+	SPAN_TASK_PID,
+	SPAN_TASK_TID,
+	SPAN_TASK_COMM,
+	SPAN_TASK_CGROUP,
+	SPAN_TASK_UNIT,
+	SPAN_TASK_CONTAINER,
+	SPAN_TASK_WORDS,
+};
+
 extern const char *const span_task_words[SPAN_TASK_WORDS];
 
 struct pair {
@@ -103,7 +112,10 @@ void pair_invalidate(struct pair *pair);
 /* Gives a pair that has just opened the stack of its start, without names. */
 void pair_keep_stack(struct pair *pair, struct open_pair *open, const struct sample *sample,
 		     const struct analysis_wiring *wiring);
-void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct moment *end,
+/* The facts of the span that `end` closes. They hold until the next sample. */
+struct facts pair_span_facts(const struct pair *pair, const struct open_pair *open, const struct moment *end,
+			     const struct analysis_wiring *wiring);
+void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct facts *span,
 		     const struct analysis_wiring *wiring);
 /* Writes an unfinished span, which lasts until `ts`, for each open pair that the spec wants shown. */
 void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);

@@ -7,6 +7,7 @@
 #include "durable/durable.h"
 #include "host/cgroup_index.h"
 #include "host/cgroup_tree.h"
+#include "host/cpus.h"
 #include "proto/hash.h"
 
 #include <errno.h>
@@ -55,11 +56,13 @@ struct cached {
 struct cgroups {
 	struct durable *durable;
 	struct table *table;
-	bool live, by_task;
+	bool live, by_task, global_tids;
 	struct cgroup_tree tree;
 	struct cgroup_index *index;
 	uint64_t missed_id, missed_at;
 	struct cached cache[1U << CACHE_BITS];
+	struct cgroup *evicted[CGROUPS_HELD]; /* the latest, which a caller may still hold */
+	size_t evictions;
 };
 
 size_t cgroups_durable_size(void)
@@ -77,6 +80,7 @@ int cgroups_new(struct durable *durable, bool live, struct cgroups **cgroups)
 	self->durable = durable;
 	self->table = table;
 	self->live = live;
+	self->global_tids = live && host_has_global_tids();
 	if (live)
 		cgroup_tree_find(&self->tree);
 	self->by_task = live && (self->tree.perf_on_v1 || !self->tree.perf);
@@ -97,6 +101,8 @@ void cgroups_free(struct cgroups *cgroups)
 		return;
 	for (size_t i = 0; i < 1U << CACHE_BITS; i++)
 		free(cgroups->cache[i].cgroup);
+	for (size_t i = 0; i < CGROUPS_HELD; i++)
+		free(cgroups->evicted[i]);
 	cgroup_index_free(cgroups->index);
 	free(cgroups);
 }
@@ -212,7 +218,8 @@ static __attribute__((noinline)) const struct cgroup *cache_fill(struct cgroups 
 	}
 	if (!path)
 		return NULL;
-	free(cached->cgroup);
+	free(cgroups->evicted[++cgroups->evictions % CGROUPS_HELD]);
+	cgroups->evicted[cgroups->evictions % CGROUPS_HELD] = cached->cgroup;
 	*cached = (struct cached){ id, path[0] && path[1] ? cgroup_new(id, path) : NULL };
 	return cached->cgroup;
 }
@@ -304,6 +311,13 @@ const struct cgroup *cgroups_find(struct cgroups *cgroups, const struct sample *
 	if (!cgroups->live)
 		return NULL;
 	return cache_find(cgroups, member_find(cgroups, sample->pid, sample->tid, sample->time), NULL);
+}
+
+const struct cgroup *cgroups_find_thread(struct cgroups *cgroups, int32_t global_tid, uint64_t ts)
+{
+	if (!cgroups->global_tids)
+		return NULL;
+	return cache_find(cgroups, member_find(cgroups, global_tid, global_tid, ts), NULL);
 }
 
 const struct cgroup *cgroups_find_again(struct cgroups *cgroups, uint64_t serial)

@@ -273,7 +273,11 @@ static int task_word_compile(const struct scope *scope, const char *word, struct
 	bool is_text = operand->is_text;
 
 	if (!given.json) {
-		operand->source = OPERAND_ABSENT;
+		/* The thread's id leads to its cgroup. */
+		operand->of_spelled_task = is_text && operand->source != OPERAND_COMM &&
+					   json_path_member(scope->task, "tid").json;
+		if (!operand->of_spelled_task)
+			operand->source = OPERAND_ABSENT;
 		return 0;
 	}
 	plain.task = NULL;
