@@ -8,10 +8,9 @@ _perfstream_offer() {
 	local word
 	while IFS= read -r word; do
 		[[ $word == "$cur"* ]] || continue
-		word=$before$word
-		word=${word#"$kept"}
+		word=${word#"${kept:${#before}}"}
 		[[ -z $word || -n $quote ]] || printf -v word %q "$word"
-		COMPREPLY+=("$word")
+		COMPREPLY+=("${before:${#kept}}$word")
 	done
 }
 

@@ -49,7 +49,7 @@ def test_help_fits_80_columns(client, sandbox):
 
 @pytest.mark.parametrize("words, offered", [
     (["trace", "-e", "syscalls", ":", "sys_enter_lseek", "--by", "wh"], ["whence"]),
-    (["trace", "-e", "'syscalls:sys_enter_lsee*'", "--by", "comm,off"], ["comm\\,offset"]),
+    (["trace", "-e", "'syscalls:sys_enter_lsee*'", "--by", "comm,off"], ["comm,offset"]),
     (["trace", "-e", LSEEK, "--where", "'fd==3&&names.wh"], ["fd==3&&names.whence"]),
     (["trace", "-e", LSEEK, "-e", "sched:sched_switch", "--filter", "wh"], []),
     (["trace", "-e", "sched:sched_switch", "--filter", "next_pi"], ["next_pid"]),
