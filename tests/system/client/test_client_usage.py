@@ -41,8 +41,7 @@ def test_every_command_has_examples_a_manual_entry_and_completion(client, sandbo
 
 
 def test_help_fits_80_columns(client, sandbox):
-    texts = [client(*name, "--help").text for name in [[], *([name] for name in commands(client))]
-             if name != ["export"]]
+    texts = [client(*name, "--help").text for name in [[], *([name] for name in commands(client))]]
     texts.append(sandbox.run(PERFSTREAM.with_name("perfstreamd"), "--help").text)
     assert [row for text in texts for row in text.splitlines() if len(row) > 80] == []
 
