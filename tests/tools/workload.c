@@ -9,6 +9,7 @@
  *   cpu=N         stay on the Nth of the CPUs that this process may use (wraps around)
  *   name=TEXT     rename this task; `hexname=HEX` takes any bytes
  *   sleep=MS      sleep; `spin=MS` burns that much CPU time
+ *   rallies=N     send a byte to a new child and back N times; on one CPU each is two context switches
  *   threads=N     run the remaining steps in N new threads at once, and wait for them
  *   forks=N       the same in N children; `storm=N` forks them one after another
  *   child=PID     the same in one child that has this pid
@@ -216,6 +217,30 @@ static void task_run_children(struct task *task, uint64_t count, pid_t pid)
 			fail("a child failed");
 }
 
+static void rally(uint64_t count)
+{
+	int there[2], back[2];
+	pid_t child;
+	char byte = 0;
+
+	if (pipe(there) < 0 || pipe(back) < 0 || (child = fork()) < 0)
+		fail("starting a rally");
+	if (child == 0) {
+		close(there[1]);
+		while (read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1)
+			;
+		_exit(0);
+	}
+	while (count-- > 0 && !shared->interrupted)
+		if (write(there[1], &byte, 1) != 1 || (read(back[0], &byte, 1) != 1 && errno != EINTR))
+			fail("a rally");
+	close(there[1]);
+	waitpid(child, NULL, 0);
+	close(there[0]);
+	close(back[0]);
+	close(back[1]);
+}
+
 static _Noreturn void task_exec(const struct task *task, char *path)
 {
 	char from[32], *arguments[STEPS_MAX + 3] = { path, from };
@@ -315,6 +340,8 @@ static void task_run(struct task *task)
 			while (number-- > 0)
 				syscall(SYS_openat, AT_FDCWD, "/etc/perfstream-workload/missing.conf",
 					O_RDONLY);
+		} else if (step_is(step, "rallies=")) {
+			rally(number);
 		} else if (step_is(step, "from=")) {
 			task->next = number;
 		} else if (step_is(step, "rate=")) {
