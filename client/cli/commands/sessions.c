@@ -51,8 +51,12 @@ static void sessions_print(FILE *out, struct json_object *result, size_t width)
 
 static int sessions_run(struct options *options)
 {
-	return print_reply_fitted(options, command_call(options, "session.list", NULL), "sessions",
-				  sessions_print);
+	struct json_object *result = command_call(options, "session.list", NULL);
+	struct json_object *sessions = member(result, "sessions"), *stopped = member(result, "stopped");
+
+	for (size_t i = 0; json_object_is_type(sessions, json_type_array) && i < array_length(stopped); i++)
+		json_object_array_add(sessions, json_object_get(json_object_array_get_idx(stopped, i)));
+	return print_reply_fitted(options, result, "sessions", sessions_print);
 }
 
 const struct command command_sessions = {

@@ -187,7 +187,8 @@ void method_status(struct call *call)
 
 void method_list(struct call *call)
 {
-	struct json_object *result = json_object_new_object(), *sessions = json_object_new_array();
+	struct json_object *result = json_object_new_object(), *sessions = json_object_new_array(),
+			   *stopped = json_object_new_array();
 	struct registry_entry *entry;
 
 	TAILQ_FOREACH(entry, &call->methods->registry->entries, link)
@@ -200,7 +201,8 @@ void method_list(struct call *call)
 	for (struct history *history = NULL;
 	     (history = histories_next(call->methods->registry->histories, history));)
 		if (history_left(call, history_name(history)))
-			json_object_array_add(sessions, history_status_alone(history));
+			json_object_array_add(stopped, history_status_alone(history));
 	json_object_object_add(result, "sessions", sessions);
+	json_object_object_add(result, "stopped", stopped);
 	call_reply(call, result);
 }

@@ -150,7 +150,8 @@ class Daemon:
         return self.call("session.status", name=name) if name else self.call("daemon.status")
 
     def sessions(self):
-        return {info["name"]: info for info in self.call("session.list")["sessions"]}
+        listed = self.call("session.list")
+        return {info["name"]: info for info in listed["sessions"] + listed.get("stopped", [])}
 
     def wait_for_session(self, name):
         """For those that the daemon starts by itself."""

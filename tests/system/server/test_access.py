@@ -35,7 +35,8 @@ def connect(daemon, gid, *groups, uid=UID):
 
 
 def visible_to(connection):
-    return [info["name"] for info in connection.call("session.list")["sessions"]]
+    listed = connection.call("session.list")
+    return [info["name"] for info in listed["sessions"] + listed["stopped"]]
 
 
 def test_stranger_is_told_the_group_and_nothing_else(daemon):
