@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "proto/array.h"
+#include "proto/quantity.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +18,7 @@
 #define SHARES 16
 #define SHARES_MAX 128
 #define FILE_BYTES_USUAL (UINT64_C(64) << 20)
+#define CLOCK_SLACK (60 * NS_PER_SECOND)
 #define RESERVE_SHARE 20
 #define RESERVE_MAX (UINT64_C(1) << 30)
 
@@ -91,14 +93,28 @@ static bool is_older_than(int64_t wall, uint64_t age_ns)
 	return age_ns && wall < (int64_t)(clock_read(CLOCK_REALTIME) - age_ns);
 }
 
+static bool is_in_future(int64_t wall)
+{
+	return wall > (int64_t)(clock_read(CLOCK_REALTIME) + CLOCK_SLACK);
+}
+
+/* A file from a clock that was ahead is at least as old as the next one that is not. */
+static bool oldest_has_expired(const struct history_files *files)
+{
+	size_t dated = 0;
+
+	while (dated + 1 < files->count && is_in_future(files->list[dated].latest))
+		dated++;
+	return is_older_than(files->list[dated].latest, files->settings.age_ns);
+}
+
 int history_files_prune(struct history_files *files, uint64_t size)
 {
 	const struct history_settings *settings = &files->settings;
 	int result = 0;
 
 	while (result == 0 && closed_count(files) &&
-	       ((settings->limit && files->bytes + size > settings->limit) ||
-		is_older_than(files->list[0].latest, settings->age_ns))) {
+	       ((settings->limit && files->bytes + size > settings->limit) || oldest_has_expired(files))) {
 		files->short_of_room = false;
 		result = oldest_remove(files);
 	}
@@ -143,7 +159,7 @@ bool history_files_want_new(const struct history_files *files)
 	if (fstatvfs(files->folder_fd, &disk) == 0 && disk.f_blocks)
 		share = MIN(share,
 			    MAX(((uint64_t)disk.f_bavail * disk.f_frsize + files->bytes) / SHARES, 4096));
-	return newest(files)->bytes >= share ||
+	return newest(files)->bytes >= share || (files->settings.age_ns && is_in_future(files->first_line)) ||
 	       is_older_than(files->first_line, files->settings.age_ns / SHARES);
 }
 
@@ -221,6 +237,8 @@ static int compressor_make(struct history_files *files)
 		return -ENOMEM;
 	}
 	ZSTD_CCtx_setParameter(files->zstd, ZSTD_c_compressionLevel, 1);
+	/* A small table forgets old lines, and the latest ones match best. It is faster too. */
+	ZSTD_CCtx_setParameter(files->zstd, ZSTD_c_hashLog, 12);
 	ZSTD_CCtx_setParameter(files->zstd, ZSTD_c_checksumFlag, 1);
 	return 0;
 }

@@ -60,6 +60,17 @@ def test_a_session_that_stops_on_a_full_disk_has_its_gap_marked(daemon, workload
     assert (gap["count"], gap["from_seq"], gap["to_seq"]) == (3000, 1, 3001)
 
 
+def test_subscribers_and_queries_do_not_wait_for_a_full_disk(daemon, workload):
+    daemon.start("web", workload, history="128K", backlog="64K")
+    live = daemon.subscribe("web")
+    daemon.fill()
+    for first in range(0, 1000, 100):
+        workload.run("calls=100")
+        assert numbers(live.take(100, "sample")) == list(range(first, first + 100))
+    wait_until(lambda: error_of(daemon), "the error")
+    assert_accounted(daemon.client("query", "web").lines, 1000)
+
+
 def test_a_session_starts_on_a_full_disk_and_its_history_catches_up(daemon, workload):
     daemon.fill()
     assert "No space left" in daemon.start("web", workload, history="128K")["history"]["error"]

@@ -1,6 +1,7 @@
 """A history is the stream: each line once and in order, or a `lost` line for it. zstd reads the files."""
 
 import calendar
+import dataclasses
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ import pytest
 from harness import (LSEEK, LSEEK_CALL, Code, lost, numbers, of_type, parse_lines, refused, validate,
                      wait_until)
 from harness.history import SUMMARY, assert_accounted, frames, history_files, history_lines, zstdcat
+from harness.made_history import read_frames, write_file
 from harness.metrics import MetricsDaemon
 
 
@@ -190,6 +192,19 @@ def test_old_lines_go_from_a_running_session_and_are_not_written_again(daemon, w
     assert set(numbers(history_lines(daemon, "web"))) <= {10}
 
 
+def test_a_file_from_a_clock_that_was_ahead_goes_with_the_next(daemon, workload):
+    run_and_stop(daemon, workload, "calls=10")
+    daemon.terminate()
+    [ahead] = history_files(daemon, "web")
+    header, *rest = read_frames(ahead)
+    write_file(ahead, header, [dataclasses.replace(frame, latest=frame.latest + 10**16) for frame in rest])
+    daemon.launch()
+    daemon.start("web", workload, history="1M", history_age="1s")
+    workload.run("calls=10")
+    daemon.stop("web")
+    wait_until(lambda: not ahead.exists(), "the file to go")
+
+
 def test_a_stopped_sessions_history_goes_at_its_age_also_after_a_restart(daemon, workload):
     run_and_stop(daemon, workload, "calls=10", name="kept")
     run_and_stop(daemon, workload, "calls=10", history_age="1s")
@@ -207,7 +222,8 @@ def test_a_history_is_listed_until_it_is_forgotten(daemon, workload):
     daemon.terminate()
     daemon.launch()
     listed = daemon.sessions()["web"]
-    validate(listed, "reply#/$defs/session")
+    validate(daemon.call("session.list"), "reply#/$defs/session.list")
+    assert daemon.call("session.list")["sessions"] == []
     assert listed == daemon.status("web") == {"name": "web", "id": stopped["id"], "state": "stopped",
                                               "history": stopped["history"]}
     assert listed["history"]["age"] == 7 * 86400
