@@ -267,21 +267,39 @@ static void sides_swap(struct clause *clause)
 	clause->relation = mirrors[clause->relation] ?: clause->relation;
 }
 
+static bool compares_name(const struct clause *clause)
+{
+	const struct term *right = &clause->right;
+
+	return right->kind == TERM_TEXT && right->is_bare && *right->text >= 'A' && *right->text <= 'Z' &&
+	       !term_is_constant(&clause->left) && clause->relation != RELATION_GLOB;
+}
+
+static bool name_is_code(const struct clause *clause)
+{
+	const char *value = clause->left.text, *name = clause->right.text;
+
+	return !strpbrk(name, "_|") && ((!strcmp(value, "ret") && *name == 'E') ||
+					(!strcmp(value, "sig") && !strncmp(name, "SIG", 3)));
+}
+
+bool clause_has_unchecked_name(const struct clause *clause)
+{
+	return compares_name(clause) && !name_is_code(clause);
+}
+
 /* Stored lines come without the tables of their names, so a query could not tell a mistyped name from one
  * that did not occur. Those of errors and signals are the same everywhere. A few tracepoints have a `ret`
  * with names of their own, which may look like an error's. Quotes let them pass. */
 static int code_check(struct parser *parser, const struct clause *clause)
 {
-	const struct term *left = &clause->left, *right = &clause->right;
+	const struct term *right = &clause->right;
 	struct suggestion suggestion = { .typed = right->text };
 	bool is_error;
 
-	if (!right->is_bare || term_is_constant(left) || clause->relation == RELATION_GLOB ||
-	    strpbrk(right->text, "_|"))
+	if (!compares_name(clause) || !name_is_code(clause))
 		return 0;
-	is_error = !strcmp(left->text, "ret") && *right->text == 'E';
-	if (!is_error && (strcmp(left->text, "sig") != 0 || strncmp(right->text, "SIG", 3) != 0))
-		return 0;
+	is_error = *right->text == 'E';
 	for (int code = 1; code < CODE_NAMED_MAX; code++) {
 		const struct code_name name = is_error ? code_error_name(code) : code_signal_name(code);
 

@@ -146,6 +146,9 @@ static inline bool relation_holds(enum relation relation, __int128_t left, __int
  * text have only == and !=, which compare their bytes. */
 bool clause_holds_for_text(const struct clause *clause, const char *text, size_t size);
 
+/* Whether it compares a value with a name such as TCP_SYN_SENT, which `clause_parse` could not check. */
+bool clause_has_unchecked_name(const struct clause *clause);
+
 /* The flags in a name such as "O_WRONLY|O_CREAT". Some tracepoints put a comma or a space between theirs. */
 struct flags {
 	const char *at, *end;

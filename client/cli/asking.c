@@ -37,6 +37,7 @@ struct asking {
 	bool is_remote, from_start, from_now, is_recorder, has_session;
 	int64_t last_time;	    /* of the last line, or where the window begins */
 	uint64_t last_ms, doubt_ms; /* when that line came, and when to check the values */
+	bool is_doubt_ahead;	    /* that check is to be made even if no further line comes */
 	bool awaits_record;	    /* the time from `last_time` to the next line is not on record */
 	char reason[16];
 };
@@ -71,7 +72,7 @@ int asking_new(const struct options *options, const char *from, struct asking **
 		return -1;
 	}
 	asking->picker = picker_new(asking->picks);
-	asking->vocabulary = vocabulary_new(asking->picks, NULL, 0);
+	asking->vocabulary = vocabulary_new(asking->picks, asking->where, NULL, 0);
 	asking->out = memory_check(open_memstream(&asking->text, &asking->size));
 	asking->is_remote = options->endpoint.host;
 	asking->from_start = strcmp(from, "start") == 0;
@@ -187,8 +188,10 @@ static void values_doubt(struct asking *asking, uint64_t now_ms)
 	struct error error;
 
 	asking->doubt_ms = asking->doubt_ms ?: now_ms + DOUBT_MS;
+	asking->is_doubt_ahead = now_ms < asking->doubt_ms && asking->doubt_ms != UINT64_MAX &&
+				 !vocabulary_is_settled(asking->vocabulary);
 	if (now_ms < asking->doubt_ms || vocabulary_is_settled(asking->vocabulary) ||
-	    values_check(asking, &error) == 0)
+	    (values_check(asking, &error) == 0 && vocabulary_check_names(asking->vocabulary, &error) == 0))
 		return;
 	text_complain("so far, %s", error.message);
 	asking->doubt_ms = UINT64_MAX;
@@ -256,7 +259,7 @@ bool asking_is_current(const struct asking *asking)
 
 int asking_patience_ms(const struct asking *asking)
 {
-	return asking->question && asking->question->every ? PATIENCE_MS : -1;
+	return asking->is_doubt_ahead || (asking->question && asking->question->every) ? PATIENCE_MS : -1;
 }
 
 /* Another host's clock is known only from its lines. A recorder's lines all come at its end. */
@@ -264,6 +267,7 @@ struct text asking_idle(struct asking *asking)
 {
 	int64_t since_line = (int64_t)((monotonic_ms() - asking->last_ms) * NS_PER_MS);
 
+	values_doubt(asking, monotonic_ms());
 	if (asking->answer && !asking->is_recorder &&
 	    (asking->last_ms || (asking->has_session && !asking->is_remote)))
 		answer_advance(asking->answer,
@@ -273,9 +277,13 @@ struct text asking_idle(struct asking *asking)
 
 int asking_finish(struct asking *asking, struct text *lines, struct error *error)
 {
+	struct error remark;
+
 	if (values_check(asking, error) < 0 ||
 	    (asking->answer && answer_finish(asking->answer, asking->reason, error) < 0))
 		return -1;
+	if (vocabulary_check_names(asking->vocabulary, &remark) < 0)
+		text_complain("%s", remark.message);
 	*lines = lines_lend(asking);
 	return 0;
 }

@@ -81,10 +81,10 @@ int connection_dial(const char *socket_path, struct error *error)
 static void word_quote(FILE *out, const char *word)
 {
 	if (*word && !word[strspn(word, "abcdefghijklmnopqrstuvwxyz-")]) {
-		fprintf(out, " %s", word);
+		fputs(word, out);
 		return;
 	}
-	fputs(" '", out);
+	fputc('\'', out);
 	for (const char *at = word; *at; at++)
 		if (*at == '\'' || *at == '\\') /* fish reads a backslash even in single quotes */
 			fprintf(out, "'\\%c'", *at);
@@ -93,7 +93,7 @@ static void word_quote(FILE *out, const char *word)
 	fputc('\'', out);
 }
 
-static char *remote_command(const char *socket_path, const char *const *words)
+static char *remote_command(const char *socket_path, const char *zone, const char *const *words)
 {
 	char *command = NULL;
 	size_t size;
@@ -101,13 +101,20 @@ static char *remote_command(const char *socket_path, const char *const *words)
 
 	if (!out)
 		return NULL;
+	if (zone) {
+		fputs("env TZ=", out);
+		word_quote(out, zone);
+		fputc(' ', out);
+	}
 	fputs("perfstream", out);
 	if (socket_path) {
-		word_quote(out, "--socket");
+		fputs(" --socket ", out);
 		word_quote(out, socket_path);
 	}
-	while (*words)
+	while (*words) {
+		fputc(' ', out);
 		word_quote(out, *words++);
+	}
 	fclose(out);
 	return command;
 }
@@ -122,9 +129,10 @@ static int ssh_missing(struct error *error)
 	return error_set(error, ERROR_SYSTEM, "cannot run ssh, which -H needs; install an OpenSSH client");
 }
 
-int connection_become_remote(const struct endpoint *endpoint, const char *const *words, struct error *error)
+int connection_become_remote(const struct endpoint *endpoint, const char *zone, const char *const *words,
+			     struct error *error)
 {
-	char *command = remote_command(endpoint->socket, words);
+	char *command = remote_command(endpoint->socket, zone, words);
 
 	if (!command)
 		return error_no_memory(error);
@@ -153,7 +161,7 @@ static void ssh_exec(const char *host, const char *command, int fd)
 
 static int ssh_start(const struct endpoint *endpoint, pid_t *pid, struct error *error)
 {
-	char *command = remote_command(endpoint->socket, (const char *[]){ "bridge", NULL });
+	char *command = remote_command(endpoint->socket, NULL, (const char *[]){ "bridge", NULL });
 	int fds[2] = { -1, -1 }, cause;
 
 	*pid = -1;

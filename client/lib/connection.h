@@ -21,8 +21,9 @@ int connection_dial(const char *socket_path, struct error *error);
 /* Fails as `connection_dial` does. */
 int connection_open(const struct endpoint *endpoint, struct connection **connection, struct error *error);
 /* Becomes the ssh that runs `perfstream WORDS...` on the endpoint's host, with no standard input. The words
- * end with NULL. Returns only after a failure. */
-int connection_become_remote(const struct endpoint *endpoint, const char *const *words, struct error *error);
+ * end with NULL. `zone` is its TZ, or NULL. Returns only after a failure. */
+int connection_become_remote(const struct endpoint *endpoint, const char *zone, const char *const *words,
+			     struct error *error);
 /* Takes over a descriptor from which stream lines can be read, also when it fails. */
 int connection_adopt(int fd, struct connection **connection, struct error *error);
 void connection_close(struct connection *connection);

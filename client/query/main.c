@@ -1,6 +1,7 @@
 /* perfstream-query, which `perfstream query` runs with options that it has checked. It prints JSON lines.
  * query.h says how its parts fit together. */
 #include "client/lib/exit_status.h"
+#include "client/query/answer/calendar.h"
 #include "client/query/scan.h"
 #include "proto/array.h"
 #include "proto/standard_streams.h"
@@ -93,6 +94,7 @@ static int query_send(const struct query *query, const struct request *request, 
 		(2 * (ARRAY_LENGTH(options) + query->globs.count) + request->argument_count + 4) *
 		sizeof(*words));
 	const char **word = words;
+	char *zone = query->question && calendar_is_local(query->question->every) ? calendar_zone() : NULL;
 
 	*word++ = "query";
 	for (size_t i = 0; i < ARRAY_LENGTH(options); i++)
@@ -106,7 +108,8 @@ static int query_send(const struct query *query, const struct request *request, 
 		*word++ = "--file";
 	*word++ = "--";
 	memcpy(word, request->arguments, request->argument_count * sizeof(*words));
-	connection_become_remote(&request->endpoint, words, error);
+	connection_become_remote(&request->endpoint, zone, words, error);
+	free(zone);
 	free(words);
 	return -1;
 }

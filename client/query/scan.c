@@ -1,6 +1,8 @@
 #include "client/query/scan.h"
 
 #include "client/query/sequence.h"
+#include "proto/quantity.h"
+#include "proto/text.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -10,6 +12,8 @@
 
 /* Each holds a block, and what was selected from it: about 3 MB. */
 #define THREADS_MAX 16
+/* After this long, whoever watches the progress is told of a value that no line has had yet. */
+#define DOUBT_MS 1000
 
 struct scan {
 	struct screen *screen;
@@ -25,6 +29,8 @@ struct scan {
 	uint64_t blocks_done;
 	struct sequence sequence;
 	struct report report;
+	struct vocabulary *vocabulary; /* of all threads, until `doubt_ms` */
+	uint64_t doubt_ms;
 	bool failed;
 	struct error error;
 };
@@ -68,6 +74,23 @@ static int block_fetch(struct worker *worker, uint64_t *turn, struct error *erro
 	return result;
 }
 
+static void values_doubt(struct scan *scan, const struct vocabulary *vocabulary)
+{
+	struct error error;
+
+	if (!scan->doubt_ms)
+		return;
+	vocabulary_merge(scan->vocabulary, vocabulary);
+	if (monotonic_ms() < scan->doubt_ms)
+		return;
+	scan->doubt_ms = 0;
+	if (vocabulary_check(scan->vocabulary, &error) == 0 &&
+	    vocabulary_check_names(scan->vocabulary, &error) == 0)
+		return;
+	screen_clear(scan->screen);
+	text_complain("so far, %s", error.message);
+}
+
 static void *worker_run(void *context)
 {
 	struct worker *worker = context;
@@ -84,6 +107,7 @@ static void *worker_run(void *context)
 		turn_wait(scan, turn);
 		if (result > 0 && !scan->failed) {
 			result = sequence_take(&scan->sequence, &worker->sieve, &worker->block, &run, &error);
+			values_doubt(scan, worker->sieve.vocabulary);
 			screen_advance(scan->screen, worker->block.percent);
 		}
 		if (result < 0 && !scan->failed) {
@@ -169,6 +193,8 @@ static int vocabulary_complete(struct worker *worker, struct error *error)
 
 static int scan_finish(struct scan *scan, struct worker *worker, struct error *error)
 {
+	struct error remark;
+
 	screen_clear(scan->screen);
 	if (scan->failed) {
 		*error = scan->error;
@@ -177,6 +203,8 @@ static int scan_finish(struct scan *scan, struct worker *worker, struct error *e
 	if (vocabulary_complete(worker, error) < 0 || vocabulary_check(worker->sieve.vocabulary, error) < 0 ||
 	    sequence_finish(&scan->sequence, &worker->sieve, scan->source, error) < 0)
 		return -1;
+	if (vocabulary_check_names(worker->sieve.vocabulary, &remark) < 0)
+		text_complain("%s", remark.message);
 	return report_finish(&scan->report, scan->source->input.interrupted ? "stopped" : "eof", error);
 }
 
@@ -192,6 +220,9 @@ int scan_run(const struct query *query, struct source *source, struct screen *sc
 			      .report = &scan.report,
 			      .has_pieces = source_has_pieces(source) },
 		.report = { .query = query, .out = screen->out },
+		.vocabulary =
+			vocabulary_new(query->picks, query->where, query->globs.items, query->globs.count),
+		.doubt_ms = screen->progress == PROGRESS_NEVER ? 0 : monotonic_ms() + DOUBT_MS,
 	};
 	size_t count = thread_count(source);
 	struct worker *workers = memory_zeroed(count * sizeof(*workers));
@@ -216,6 +247,7 @@ int scan_run(const struct query *query, struct source *source, struct screen *sc
 		block_release(&workers[i].block);
 	}
 	free(workers);
+	vocabulary_free(scan.vocabulary);
 	sieve_release(&frame_sieve);
 	source->context = NULL;
 	sequence_release(&scan.sequence);

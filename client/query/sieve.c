@@ -9,8 +9,8 @@ void sieve_init(struct sieve *sieve, const struct query *query)
 {
 	*sieve = (struct sieve){ .query = query,
 				 .picker = picker_new(query->picks),
-				 .vocabulary =
-					 vocabulary_new(query->picks, query->globs.items, query->globs.count),
+				 .vocabulary = vocabulary_new(query->picks, query->where, query->globs.items,
+							      query->globs.count),
 				 .tally = query->question ? tally_new(query->question) : NULL };
 }
 

@@ -3,6 +3,7 @@
 #include "client/cli/view/amount.h"
 #include "client/cli/view/table.h"
 #include "client/lib/containers.h"
+#include "client/query/answer/calendar.h"
 #include "proto/array.h"
 #include "proto/json_get.h"
 #include "proto/moment.h"
@@ -335,16 +336,19 @@ static void row_print(const struct answer_view *view, FILE *out, struct json_obj
 /* Names each new day, and the intervals that have no row. False if the last row had the same time. */
 static bool time_pass(struct answer_view *view, FILE *out, struct json_object *line)
 {
-	int64_t moment, every = (int64_t)view->layout.every;
+	int64_t moment, end;
 	struct tm parts;
 
 	if (!moment_get(line, "time", &moment))
 		return true;
 	if (view->has_time && moment == view->last_time)
 		return false;
-	if (view->has_time && moment > view->last_time + every) {
+	end = view->has_time && view->layout.every
+		      ? calendar_end(view->last_time, (int64_t)view->layout.every, false)
+		      : moment;
+	if (moment > end) {
 		fputs("--- no lines from ", out);
-		moment_print(out, view, view->last_time + every);
+		moment_print(out, view, end);
 		fputs(" to ", out);
 		moment_print(out, view, moment);
 		fputc('\n', out);

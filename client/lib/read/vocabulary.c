@@ -9,6 +9,14 @@
 #define WORDS_MAX 16384
 #define WORD_SIZE_MAX 255
 
+/* A name in the condition, or one flag of it. */
+struct name {
+	unsigned pick;
+	char *text;
+	bool is_met;
+	struct table others; /* what the lines had there */
+};
+
 struct vocabulary {
 	const struct picks *picks;
 	const char *const *globs;
@@ -16,13 +24,34 @@ struct vocabulary {
 	unsigned *unmet_picks, unmet_pick_count;
 	bool *globs_met;
 	size_t unmet_glob_count;
+	struct name *names;
+	size_t name_count, name_capacity, unmet_name_count;
 	bool has_lines; /* of an event */
 	/* The keys of the first line of each event, or of each type without one, are the suggestions. */
 	struct table kinds, events, fields, keys;
 	struct scanner scanner;
 };
 
-struct vocabulary *vocabulary_new(const struct picks *picks, const char *const *globs, size_t glob_count)
+static void name_add(void *context, unsigned pick, const struct term *term)
+{
+	struct vocabulary *vocabulary = context;
+
+	for (struct flags flags = { term->text, term->text + term->size }, flag; flags_next(&flags, &flag);) {
+		memory_reserve(vocabulary->names, vocabulary->name_capacity, vocabulary->name_count + 1);
+		vocabulary->names[vocabulary->name_count++] =
+			(struct name){ pick, memory_format("%.*s", (int)(flag.end - flag.at), flag.at) };
+		vocabulary->unmet_name_count++;
+	}
+}
+
+static void name_meet(struct vocabulary *vocabulary, struct name *name)
+{
+	vocabulary->unmet_name_count -= !name->is_met;
+	name->is_met = true;
+}
+
+struct vocabulary *vocabulary_new(const struct picks *picks, const struct where *where,
+				  const char *const *globs, size_t glob_count)
 {
 	struct vocabulary *vocabulary = memory_zeroed(sizeof(*vocabulary));
 
@@ -37,6 +66,8 @@ struct vocabulary *vocabulary_new(const struct picks *picks, const char *const *
 		if (term && term->kind != TERM_OWN && !term->is_optional)
 			vocabulary->unmet_picks[vocabulary->unmet_pick_count++] = pick;
 	}
+	if (where)
+		where_visit_names(where, name_add, vocabulary);
 	return vocabulary;
 }
 
@@ -44,6 +75,11 @@ void vocabulary_free(struct vocabulary *vocabulary)
 {
 	if (!vocabulary)
 		return;
+	for (size_t i = 0; i < vocabulary->name_count; i++) {
+		free(vocabulary->names[i].text);
+		table_release(&vocabulary->names[i].others);
+	}
+	free(vocabulary->names);
 	table_release(&vocabulary->kinds);
 	table_release(&vocabulary->events);
 	table_release(&vocabulary->fields);
@@ -56,7 +92,8 @@ void vocabulary_free(struct vocabulary *vocabulary)
 
 bool vocabulary_is_settled(const struct vocabulary *vocabulary)
 {
-	return !vocabulary->unmet_pick_count && !vocabulary->unmet_glob_count;
+	return !vocabulary->unmet_pick_count && !vocabulary->unmet_glob_count &&
+	       !vocabulary->unmet_name_count;
 }
 
 /* True if it is new. */
@@ -116,6 +153,23 @@ static bool term_is_measured(const struct term *term)
 	       (strcmp(term->text, "duration") == 0 || strcmp(term->text, "value") == 0);
 }
 
+static void name_learn(struct vocabulary *vocabulary, struct name *name, struct picker *picker)
+{
+	struct text shown = picker_name(picker, name->pick);
+
+	if (!shown.at)
+		shown = token_string(picker_value(picker, name->pick));
+	if (!shown.at)
+		return;
+	for (struct flags flags = { shown.at, shown.at + shown.size }, flag; flags_next(&flags, &flag);) {
+		struct text word = { flag.at, (size_t)(flag.end - flag.at) };
+
+		if (text_is(word, name->text))
+			name_meet(vocabulary, name);
+		word_add(&name->others, word);
+	}
+}
+
 void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 {
 	struct text event, type;
@@ -135,6 +189,9 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 	vocabulary->has_lines = true;
 	event = token_string(picker_value(picker, PICK_EVENT));
 	vocabulary_learn_event(vocabulary, event);
+	for (size_t i = 0; i < vocabulary->name_count; i++)
+		if (!vocabulary->names[i].is_met)
+			name_learn(vocabulary, &vocabulary->names[i], picker);
 	for (unsigned i = vocabulary->unmet_pick_count; i--;)
 		if (picker_has(picker, vocabulary->unmet_picks[i]) ||
 		    (text_is(type, "metric") &&
@@ -148,6 +205,8 @@ void vocabulary_trust(struct vocabulary *vocabulary, unsigned end)
 {
 	while (vocabulary->unmet_pick_count && vocabulary->unmet_picks[0] < end)
 		pick_meet(vocabulary, 0);
+	for (size_t i = 0; end && i < vocabulary->name_count; i++)
+		name_meet(vocabulary, &vocabulary->names[i]);
 }
 
 static bool pick_is_unmet(const struct vocabulary *vocabulary, unsigned pick)
@@ -172,6 +231,11 @@ void vocabulary_merge(struct vocabulary *vocabulary, const struct vocabulary *ot
 	for (size_t i = 0; i < vocabulary->glob_count; i++) {
 		vocabulary->unmet_glob_count -= other->globs_met[i] && !vocabulary->globs_met[i];
 		vocabulary->globs_met[i] |= other->globs_met[i];
+	}
+	for (size_t i = 0; i < vocabulary->name_count; i++) {
+		if (other->names[i].is_met)
+			name_meet(vocabulary, &vocabulary->names[i]);
+		words_merge(&vocabulary->names[i].others, &other->names[i].others);
 	}
 	words_merge(&vocabulary->events, &other->events);
 	words_merge(&vocabulary->fields, &other->fields);
@@ -229,13 +293,27 @@ static int event_refuse(const struct vocabulary *vocabulary, const char *glob, s
 
 int vocabulary_check(const struct vocabulary *vocabulary, struct error *error)
 {
-	if (!vocabulary->has_lines)
+	if (!vocabulary->has_lines && !vocabulary->events.count)
 		return 0;
 	for (size_t i = 0; i < vocabulary->glob_count; i++)
 		if (!vocabulary->globs_met[i])
 			return event_refuse(vocabulary, vocabulary->globs[i], error);
-	if (vocabulary->unmet_pick_count)
+	if (vocabulary->has_lines && vocabulary->unmet_pick_count)
 		return field_refuse(vocabulary, picks_term(vocabulary->picks, vocabulary->unmet_picks[0]),
 				    error);
+	return 0;
+}
+
+int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *error)
+{
+	for (size_t i = 0; i < vocabulary->name_count; i++) {
+		const struct name *name = &vocabulary->names[i];
+		struct suggestion suggestion = { .typed = name->text };
+
+		if (name->is_met || !name->others.count)
+			continue;
+		words_offer(&name->others, &suggestion);
+		return word_refuse("name", &suggestion, "", &name->others, error);
+	}
 	return 0;
 }

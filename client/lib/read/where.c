@@ -157,6 +157,18 @@ static bool clause_can_be(const struct clause *clause, bool outcome, const char 
 		return true;
 	return clause_holds_for_text(clause, event, strlen(event)) == outcome;
 }
+
+static void test_visit_names(const struct test *test,
+			     void (*visit)(void *context, unsigned pick, const struct term *name),
+			     void *context)
+{
+	if (!test)
+		return;
+	if (clause_has_unchecked_name(test->clause))
+		visit(context, test->left, &test->clause->right);
+	test_visit_names(test->first, visit, context);
+	test_visit_names(test->second, visit, context);
+}
 /* NOLINTEND(misc-no-recursion) */
 
 int where_new(const char *text, struct picks *picks, struct where **result, struct error *error)
@@ -189,6 +201,12 @@ void where_free(struct where *where)
 	test_free(where->root);
 	clause_free(where->clause);
 	free(where);
+}
+
+void where_visit_names(const struct where *where,
+		       void (*visit)(void *context, unsigned pick, const struct term *name), void *context)
+{
+	test_visit_names(where->root, visit, context);
 }
 
 bool where_holds(const struct where *where, struct picker *picker)

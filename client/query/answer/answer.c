@@ -1,5 +1,6 @@
 #include "client/query/answer/answer.h"
 
+#include "client/query/answer/calendar.h"
 #include "client/query/answer/gaps.h"
 #include "client/query/answer/interval.h"
 #include "client/query/answer/series.h"
@@ -73,7 +74,7 @@ void answer_set_window(struct answer *answer, int64_t since, int64_t until)
 	answer->series.origin = since == MOMENT_MIN ? ANSWER_FROM_START : ANSWER_FROM_MIDWAY;
 	answer->has_next = answer->question->every && since != MOMENT_MIN;
 	if (answer->has_next)
-		answer->next.start = interval_start(since, answer->question->every);
+		answer->next.start = calendar_start(since, answer->question->every, false);
 }
 
 void answer_set_origin(struct answer *answer, enum answer_origin origin)
@@ -103,13 +104,11 @@ void answer_add_unrecorded(struct answer *answer, int64_t since, int64_t until)
 	gap_add(answer, since, until, "unrecorded");
 }
 
-static int64_t interval_end(const struct answer *answer, int64_t start)
+static int64_t interval_end(const struct answer *answer, struct key_head head)
 {
-	int64_t end;
+	int64_t every = answer->question->every;
 
-	return !answer->question->every || __builtin_add_overflow(start, answer->question->every, &end)
-		       ? MOMENT_MAX
-		       : end;
+	return every ? calendar_end(head.start, every, head.no_clock) : MOMENT_MAX;
 }
 
 static bool head_precedes(struct key_head a, struct key_head b)
@@ -133,7 +132,7 @@ static struct interval *interval_get(struct answer *answer, struct key_head head
 /* Writes the gaps up to the interval's end. True if one of them reaches into it. */
 static bool gaps_pass(struct answer *answer, struct key_head head)
 {
-	int64_t end = interval_end(answer, head.start);
+	int64_t end = interval_end(answer, head);
 	bool overlap;
 
 	if (head.no_clock)
@@ -169,14 +168,15 @@ static void empty_intervals_write(struct answer *answer, struct key_head head)
 		int64_t known = next->no_clock ? next->start
 					       : gaps_skip(&answer->gaps, MAX(next->start, answer->since));
 
-		if (known >= MIN(interval_end(answer, next->start), answer->until)) {
-			next->start = known >= answer->until ? head.start : interval_start(known, every);
+		if (known >= MIN(interval_end(answer, *next), answer->until)) {
+			next->start = known >= answer->until ? head.start
+							     : calendar_start(known, every, next->no_clock);
 			next->start = MIN(next->start, head.start);
 		} else if (((wide_int)head.start - next->start) / every > EMPTY_RUN_MAX) {
 			next->start = head.start;
 		} else {
 			empty_row_write(answer, *next, gaps_pass(answer, *next));
-			next->start += every;
+			next->start = interval_end(answer, *next);
 		}
 	}
 }
@@ -273,7 +273,7 @@ static void intervals_close(struct answer *answer, size_t count)
 		interval_free(answer->open[i]);
 		if (!head.start)
 			continue;
-		head.start = interval_end(answer, head.start);
+		head.start = interval_end(answer, head);
 		next_reach(answer, head);
 	}
 	answer->open_count -= count;
@@ -310,7 +310,8 @@ static struct key_head loss_place(struct answer *answer, const struct loss_note 
 	int64_t every = answer->question->every, ts = note->until ?: note->ts, time;
 
 	if (!clock.known)
-		return every && ts ? (struct key_head){ .start = interval_start(ts, every), .no_clock = true }
+		return every && ts ? (struct key_head){ .start = calendar_start(ts, every, true),
+							.no_clock = true }
 				   : answer->next;
 	time = ts ? moment_add(ts, clock.offset) : clock.time ?: note->ahead.time;
 	if (note->uncounted && note->until && (note->ts || note->duration))
@@ -318,8 +319,8 @@ static struct key_head loss_place(struct answer *answer, const struct loss_note 
 			time, note->where);
 	if (!every || !time)
 		return answer->next;
-	return (struct key_head){ .start = interval_start(MIN(MAX(time, answer->since), answer->until - 1),
-							  every) };
+	return (struct key_head){ .start = calendar_start(MIN(MAX(time, answer->since), answer->until - 1),
+							  every, false) };
 }
 
 static void loss_merge(struct answer *answer, const struct loss_note *note)
@@ -432,7 +433,7 @@ void answer_advance(struct answer *answer, int64_t moment)
 
 	if (!answer->question->every)
 		return;
-	head.start = interval_start(moment, answer->question->every);
+	head.start = calendar_start(moment, answer->question->every, false);
 	while (count < answer->open_count && head_precedes(answer->open[count]->head, head))
 		count++;
 	intervals_close(answer, count);
@@ -477,7 +478,7 @@ int answer_finish(struct answer *answer, const char *reason, struct error *error
 	intervals_close(answer, answer->open_count);
 	/* After an interrupt, the rest of the window was not read. */
 	if (every && answer->until != MOMENT_MAX && strcmp(reason, "eof") == 0)
-		answer_advance(answer, MIN(interval_end(answer, answer->until - 1), moment_now()));
+		answer_advance(answer, MIN(calendar_end(answer->until - 1, every, false), moment_now()));
 	gaps_write(&answer->gaps, answer->out, MOMENT_MAX);
 	end_write(answer, reason);
 	fflush(answer->out);

@@ -1,5 +1,7 @@
 #include "client/query/answer/tally_internal.h"
 
+#include "client/query/answer/calendar.h"
+
 #include <stdlib.h>
 
 struct tally *tally_new(const struct question *question)
@@ -46,10 +48,14 @@ void key_begin(struct tally *tally, struct picker *picker, enum group_kind kind)
 		head.no_clock = !picker_time(picker, &time);
 		if (head.no_clock)
 			time = line_ts(picker_line(picker));
-		/* Most lines are in the interval of the one before, which spares a division. */
-		if (time < tally->start || (uint64_t)time - (uint64_t)tally->start >= (uint64_t)every)
-			tally->start = interval_start(time, every);
-		head.start = tally->start;
+		/* Most lines are in the interval of the one before, which spares the calendar. */
+		if (time < tally->last.start || time >= tally->last_end ||
+		    head.no_clock != tally->last.no_clock) {
+			tally->last.no_clock = head.no_clock;
+			tally->last.start = calendar_start(time, every, head.no_clock);
+			tally->last_end = calendar_end(time, every, head.no_clock);
+		}
+		head.start = tally->last.start;
 	}
 	memory_reserve(tally->key, tally->key_capacity, sizeof(head));
 	memcpy(tally->key, &head, sizeof(head));

@@ -79,19 +79,12 @@ struct tally {
 	struct text block;
 	struct line_clock clock; /* of the block's last line that has one */
 
-	int64_t start; /* of the last line's interval */
+	struct key_head last; /* the last line's interval */
+	int64_t last_end;
 	char *key;
 	size_t key_size, key_capacity;
 	struct scanner scanner;
 };
-
-/* The start of the interval that a moment lies in. */
-static inline int64_t interval_start(int64_t moment, int64_t every)
-{
-	int64_t start, into = moment % every;
-
-	return __builtin_sub_overflow(moment - into, into < 0 ? every : 0, &start) ? moment - into : start;
-}
 
 void tally_clear(struct tally *tally);
 

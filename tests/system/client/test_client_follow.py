@@ -1,9 +1,11 @@
 """`follow` across dropped connections and its own restarts, here and through ssh."""
 
+import datetime
 import json
 import os
 import random
 import signal
+import zoneinfo
 
 import pytest
 from harness import BUILD, PATIENCE, PERFSTREAM, numbers, parse_lines, validate, wait_until
@@ -205,6 +207,19 @@ def test_a_remote_follower_rides_out_a_dropped_connection(sandbox, daemon, workl
     workload.run("calls=100")
     workload.exit()
     assert numbers(parse_lines(first + finish(follower))) == list(range(200))
+
+
+def test_the_past_of_another_host_is_followed_and_queried(sandbox, daemon, workload, remote):
+    daemon.start("s", workload, history="1M")
+    workload.run("calls=10")
+    since = datetime.datetime.now(datetime.timezone.utc).astimezone(zoneinfo.ZoneInfo("Asia/Tokyo"))
+    workload.run("calls=10")
+    daemon.stop("s")
+    for command in "follow", "query":
+        for time, first in (since.strftime("%F %T.%f"), 10), ("10 min ago", 0):
+            result = daemon.client("-H", "far", command, "s", "--since", time,
+                                   env=remote | {"TZ": "Asia/Tokyo"})
+            assert numbers(result.lines) == list(range(first, 20))
 
 
 def test_a_daemon_that_knows_no_earlier_sessions_is_asked_again_without_them(scripted):

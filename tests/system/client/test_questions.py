@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 import sqlite3
+import zoneinfo
 
 import pytest
 from harness import LSEEK, PATIENCE, SOURCE, WORKLOAD, of_type, parse_line, parse_lines, validate, wait_until
@@ -270,6 +271,48 @@ def test_the_course_over_time_tells_an_empty_interval_from_a_gap(sandbox):
         "3 samples, 40 lost"]
     assert "--- no lines from 22:13:21 to 22:13:22" in ask(sandbox, TROUBLED, "--every", "1s", "--by", "comm",
                                                            "--table").text
+
+
+@pytest.mark.parametrize("zone, every, first", [
+    ("Europe/Berlin", "1d", "2026-03-27"), ("Europe/Berlin", "1d", "2026-10-23"),
+    ("Europe/Berlin", "2h", "2026-03-27"), ("Europe/Berlin", "1h", "2026-10-23"),
+    ("America/Santiago", "1d", "2026-09-04"), ("Asia/Kathmandu", "1h", "2026-01-01")])
+def test_intervals_go_by_the_local_clock(sandbox, zone, every, first):
+    """In Santiago the change skips midnight. Some hours have no line, and all days have one."""
+    begin = int(datetime.datetime.fromisoformat(first + "T00:00+00:00").timestamp()) - EPOCH
+    quarters, expected, last = range(begin, begin + 4 * 86400, 900), [], None
+    calls = [seconds for seconds in quarters if seconds // 14400 % 2 or seconds in (begin, quarters[-1])]
+    for seconds in quarters:
+        local = datetime.datetime.fromtimestamp(EPOCH + seconds, zoneinfo.ZoneInfo(zone))
+        key = local.date(), {"1d": 0, "2h": local.hour // 2, "1h": (local.hour, local.fold)}[every]
+        if key != last:
+            expected.append([stamp(seconds), 0])
+        expected[-1][1] += seconds in calls
+        last = key
+    command = "query", "--file", save(sandbox, list(map(call, calls))), "--every", every
+    found = [[row["time"], row["count"]] for row in rows(sandbox.client(*command, env={"TZ": zone}))]
+    assert found[1:] == expected[1:] and found[0][1] == expected[0][1]
+    assert "no lines from" not in sandbox.client(*command, "--table", env={"TZ": zone}).text
+
+
+@pytest.mark.parametrize("condition, count, remark", [
+    ("state == TCP_SYN_SNT", 0, 'no line has the name "TCP_SYN_SNT"; did you mean "TCP_SYN_SENT"?'),
+    ("state != OPEN", 1, "there are TCP_SYN_SENT"), ("flags & O_RDWR|O_CRAET", 1, 'mean "O_CREAT"'),
+    ("state == TCP_SYN_SENT && flags == O_CREAT|O_RDWR", 1, ""), ("ret == EPERM", 0, "")])
+def test_a_name_that_no_line_has_is_pointed_out(sandbox, condition, count, remark):
+    line = call(state=2, flags=66, ret=-2,
+                names={"state": "TCP_SYN_SENT", "flags": "O_RDWR|O_CREAT", "ret": "ENOENT"})
+    result = ask(sandbox, [line], "--where", condition)
+    assert len(of_type(result.lines, "sample")) == count
+    assert remark in result.stderr and bool(remark) == bool(result.stderr)
+
+
+def test_a_follower_hears_of_its_mistake_though_the_stream_falls_silent(sandbox):
+    scripted = ScriptedDaemon(sandbox)
+    follower = scripted.spawn_client("follow", "s", "--where", "state == TCP_SYN_SNT")
+    connection = scripted.accept().stream(call(state=2, names={"state": "TCP_SYN_SENT"}) | {"seq": 1})
+    wait_until(lambda: 'so far, no line has the name "TCP_SYN_SNT"' in follower.log.read_text(), "the remark")
+    connection.close()
 
 
 def test_a_live_pause_is_a_gap(daemon, workload):

@@ -188,6 +188,13 @@ def test_replay_that_was_saved_twice_counts_once(client):
     assert total(client, first + second + first) == 6
 
 
+def test_replay_writes_the_picture_that_its_output_is_named_for(sandbox, client):
+    data, path = recording.pipe_form(map(recording.sample, [1, 5, 9])), sandbox.path / "cpu.svg"
+    client("replay", "-", "-o", path, input=data)
+    expected = client("export", "--format", "svg", input=client("replay", "-", input=data).stdout).stdout
+    assert b"<svg" in expected and path.read_bytes() == expected
+
+
 def so_far(where, count):
     """What a subscriber that begins late is told."""
     return {"type": "lost", "where": where, "count": count}

@@ -264,18 +264,19 @@ def test_the_output_never_replaces_the_input(sandbox):
     assert path.read_bytes() == encode(LINES)
 
 
-def test_with_a_host_only_the_answer_comes_back(sandbox, history):
+@pytest.mark.parametrize("zone", ["UTC", "America/St_Johns", ":Europe/Berlin", "<+0545>-5:45"])
+def test_with_a_host_only_the_answer_comes_back(sandbox, history, zone):
     ssh = save(sandbox, "ssh",
                b'#!/bin/sh\nfor last; do :; done\nTZ=Asia/Tokyo sh -c "$last" | tee "$0.sent"\n')
     ssh.chmod(0o755)
     link = sandbox.path / "-it's $(touch mark) `touch mark` \\"
     link.symlink_to(history)
-    words = ["query", "--file", "--where", "comm == 'app1'", "--by", "event", "--since", at(100)[:19], "--",
-             link.name]
-    run = {"env": {"PATH": f"{sandbox.path}:{BUILD}:{os.environ['PATH']}", "TZ": "UTC"}, "cwd": sandbox.path}
+    words = ["query", "--file", "--where", "comm == 'app1'", "--by", "event", "--every", "1d",
+             "--since", "2023-11-14 12:00", "--until", at(2900), "--", link.name]
+    run = {"env": {"PATH": f"{sandbox.path}:{BUILD}:{os.environ['PATH']}", "TZ": zone}, "cwd": sandbox.path}
     result = sandbox.client("-H", "db1", *words, **run)
     assert result.stdout == sandbox.client(*words, **run).stdout == (sandbox.path / "ssh.sent").read_bytes()
-    assert len(of_type(result.lines, "row")) == 3 and not (sandbox.path / "mark").exists()
+    assert len(of_type(result.lines, "row")) >= 3 and not (sandbox.path / "mark").exists()
 
 
 @pytest.fixture
@@ -291,6 +292,20 @@ def test_a_closed_pipe_ends_a_query_that_has_nothing_to_write(sandbox, endless, 
     assert process.stdout.readline()
     process.stdout.close()
     assert process.wait(PATIENCE) == 0 and not process.log.read_text()
+
+
+def test_a_long_query_points_out_a_mistake_early(sandbox, endless):
+    master, terminal = os.openpty()
+    sandbox.spawn(PERFSTREAM, "query", "--file", endless, "--by", "cuont", stdout=subprocess.DEVNULL,
+                  stderr=terminal)
+    wait_until(lambda: b'did you mean "count"' in os.read(master, 1000))
+    os.close(master)
+    os.close(terminal)
+
+
+def test_an_event_that_is_not_traced_is_refused_also_without_samples(sandbox):
+    path = save(sandbox, "quiet", encode([session(), LINES[-1] | {"seq": 1}]))
+    assert 'did you mean "syscall:kill"' in query(sandbox, path, "-e", "syscall:kil", status=2).stderr
 
 
 def test_a_long_query_shows_its_progress_until_ctrl_c(sandbox, endless):
