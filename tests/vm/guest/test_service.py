@@ -67,7 +67,8 @@ def test_units_are_valid_and_hardened(daemon):
     run("systemd-analyze", "verify", "--man=no", "perfstream.socket", *units)
     reports = [run("systemd-analyze", "security", unit) for unit in units]
     scores = [float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) for report in reports]
-    assert scores == [float(score) for score in re.findall(r"\.service` \| ([\d.]+) \|", SECURITY.read_text())]
+    documented = re.findall(r"\.service` \| ([\d.]+) \|", SECURITY.read_text())
+    assert scores == list(map(float, documented))
     assert daemon.status()["memory"]["budget"] <= int(unit_property(SERVICE, "MemoryMax")) // 2
 
 
