@@ -20,7 +20,7 @@ static const char *const spec_keys[] = {
 	"stack_size", "idle",	   "records",	  "sample",	 "ring",       "aux",	  "backlog",
 	"duration",   "interval",  "count",	  "recorder",	 "cpu_budget", "readers", "ephemeral",
 	"pairs",      "metrics",   "triggers",	  "stream",	 "expose",     "targets", "kernel_addresses",
-	"mask",	      "prefilter", "history",	  "history_age", NULL,
+	"mask",	      "prefilter", "history",	  "history_age", "thin",       "missing", NULL,
 };
 
 static const struct {
@@ -50,13 +50,29 @@ int spec_check_name(const char *name, struct error *error)
 	return 0;
 }
 
+/* The daemon knows which recipes exist, and checks the items of a list. */
+static int recipe_read(const struct value_source *source, struct spec *spec)
+{
+	struct json_object *recipe = member(source->object, "recipe");
+	const char *name;
+
+	spec->has_recipe = recipe != NULL;
+	spec->is_combined = json_object_is_type(recipe, json_type_array);
+	if (spec->is_combined && !array_length(recipe))
+		return value_fail(source, "recipe",
+				  "the list is empty; \"perfstream recipes\" shows the names");
+	if ((spec->is_combined ? value_array(source, "recipe", SPEC_WORDS_MAX, &recipe)
+			       : value_string(source, "recipe", &name)) < 0)
+		return -1;
+	return value_words(source, "missing", SPEC_WORDS_MAX, &spec->missing);
+}
+
 static int identity_read(const struct value_source *source, struct spec *spec)
 {
 	bool shown;
 
 	if (value_string(source, "name", &spec->name) < 0 ||
-	    value_string(source, "description", &spec->description) < 0 ||
-	    value_string(source, "recipe", &spec->recipe) < 0 ||
+	    value_string(source, "description", &spec->description) < 0 || recipe_read(source, spec) < 0 ||
 	    value_string(source, "prefilter", &spec->prefilter) < 0 ||
 	    value_bool(source, "ephemeral", &spec->ephemeral) < 0 ||
 	    value_words(source, "readers", SPEC_WORDS_MAX, &spec->readers) < 0)
@@ -109,9 +125,11 @@ enum spec_call_graph spec_event_call_graph(const struct spec *spec, size_t index
 
 static int event_read(struct json_object *item, size_t index, struct spec_event *event, struct error *error)
 {
-	static const char *const keys[] = { "event", "filter", "args", "call_graph", "stack_size", NULL };
+	static const char *const keys[] = { "event",	  "filter",	  "args",   "call_graph",
+					    "stack_size", "stack_filter", "stream", NULL };
 	char place[32];
 	struct value_source source = { item, place, error };
+	bool streams = true;
 	int given;
 
 	snprintf(place, sizeof(place), "events[%zu]", index);
@@ -126,8 +144,11 @@ static int event_read(struct json_object *item, size_t index, struct spec_event 
 	if (value_check_keys(&source, keys) < 0 || value_require(&source, "event") < 0 ||
 	    value_string(&source, "event", &event->names) < 0 ||
 	    value_string(&source, "filter", &event->filter) < 0 ||
-	    value_string(&source, "args", &event->args) < 0)
+	    value_string(&source, "args", &event->args) < 0 ||
+	    value_string(&source, "stack_filter", &event->stack_filter) < 0 ||
+	    value_bool(&source, "stream", &streams) < 0)
 		return -1;
+	event->hidden = !streams;
 	given = call_graph_read(&source, &event->call_graph, &event->stack_bytes);
 	event->has_call_graph = given > 0;
 	return given < 0 ? -1 : 0;
@@ -144,8 +165,9 @@ static int events_read(const struct value_source *source, struct spec *spec)
 	}
 	spec->event_count = single ? 1 : array_length(array);
 	if (!spec->event_count)
-		return spec->recipe ? 0
-				    : value_fail(source, "events", "name at least one event, or a recipe");
+		return spec->has_recipe
+			       ? 0
+			       : value_fail(source, "events", "name at least one event, or a recipe");
 	spec->events = calloc(spec->event_count, sizeof(*spec->events));
 	if (!spec->events)
 		return error_no_memory(source->error);
@@ -224,7 +246,7 @@ static int sampling_read(const struct value_source *source, struct spec *spec)
 					  "it cannot be combined with an event's call_graph: "
 					  "a counting session takes no samples");
 	}
-	if (spec->stack_bytes && !copies && !spec->call_graph && !spec->recipe)
+	if (spec->stack_bytes && !copies && !spec->call_graph && !spec->has_recipe)
 		return value_fail(source, "stack_size", NO_COPY_MESSAGE);
 	return 0;
 }
@@ -243,11 +265,14 @@ static int resources_read(const struct value_source *source, struct spec *spec)
 	    value_duration(source, "history_age", NS_PER_SECOND, 3650 * DAY_NS, &spec->history_age_ns) < 0 ||
 	    value_duration(source, "duration", NS_PER_MS, 3650 * DAY_NS, &spec->duration_ns) < 0 ||
 	    value_duration(source, "interval", 10 * NS_PER_MS, DAY_NS, &spec->interval_ns) < 0 ||
+	    value_unsigned(source, "thin", 0, SPEC_THIN_MAX, &spec->thin) < 0 ||
 	    value_number(source, "cpu_budget", 0.01, 100, &spec->cpu_budget) < 0)
 		return -1;
-	if (spec->history_age_ns && !spec->history_bytes && !spec->recipe)
+	if (spec->history_age_ns && !spec->history_bytes && !spec->has_recipe)
 		return value_fail(source, "history_age",
 				  "it needs history, the most that may be kept, such as 1G");
+	if (spec->thin && (spec->count || spec->recorder))
+		return value_fail(source, "thin", "only a stream of samples can be thinned; set it to 0");
 	spec->ring_bytes = power_of_two_from(spec->ring_bytes);
 	spec->aux_bytes = power_of_two_from(spec->aux_bytes);
 	return 0;
@@ -317,6 +342,7 @@ void spec_free(struct spec *spec)
 	free(spec->sample.words);
 	free(spec->readers.words);
 	free(spec->mask.words);
+	free(spec->missing.words);
 	free(spec);
 }
 

@@ -18,6 +18,7 @@
 #define SPEC_EVENTS_MAX 4096
 #define SPEC_TASKS_MAX 4096
 #define SPEC_WORDS_MAX 64
+#define SPEC_THIN_MAX 1000000
 
 enum spec_call_graph {
 	SPEC_CALL_GRAPH_NONE,
@@ -27,10 +28,12 @@ enum spec_call_graph {
 };
 
 struct spec_event {
-	const char *names;   /* as typed: it may be a list, a glob or a group */
-	const char *filter;  /* or NULL */
-	const char *args;    /* a probe's arguments as typed, or NULL */
-	bool has_call_graph; /* of its own */
+	const char *names;	  /* as typed: it may be a list, a glob or a group */
+	const char *filter;	  /* or NULL */
+	const char *args;	  /* a probe's arguments as typed, or NULL */
+	const char *stack_filter; /* which of its samples have a stack, or NULL for all */
+	bool hidden;		  /* its samples are analysed, but become no lines */
+	bool has_call_graph;	  /* of its own */
 	enum spec_call_graph call_graph;
 	uint32_t stack_bytes; /* or 0 for the session's */
 };
@@ -38,7 +41,10 @@ struct spec_event {
 /* Zero and NULL mean "not given". Strings point into `json`, of which the spec holds a reference. */
 struct spec {
 	struct json_object *json;
-	const char *name, *description, *recipe;
+	const char *name, *description;
+	bool has_recipe;
+	bool is_combined;	   /* its recipe is a list */
+	struct spec_words missing; /* a sentence for each recipe that this host or target cannot run */
 	struct spec_event *events;
 	size_t event_count;
 	const char *prefilter; /* a condition; the kernel may drop the samples that fail it */
@@ -61,6 +67,7 @@ struct spec {
 	uint64_t duration_ns, interval_ns;
 	bool count; /* stream `counter` lines instead of samples */
 	bool recorder;
+	uint64_t thin;	   /* the lines a second that one unit may have of one kind of event */
 	double cpu_budget; /* percent of one core */
 	struct spec_words readers;
 	bool hides_kernel_addresses;

@@ -102,8 +102,7 @@ static void pages_set(struct json_object *flags, const char *key, const char *te
  * the last. */
 static bool names_one_thing(const char *key)
 {
-	return !strcmp(key, "recipe") || !strcmp(key, "cpus") || !strcmp(key, "cgroup") ||
-	       !strcmp(key, "unit");
+	return !strcmp(key, "cpus") || !strcmp(key, "cgroup") || !strcmp(key, "unit");
 }
 
 /* The program that `trace` and `stat` are to run, or NULL. The one argument of `start` is a name. */
@@ -192,6 +191,10 @@ static void flags_merge(struct spec_draft *draft, struct json_object *flags)
 {
 	static const char *const target_keys[] = { "pids", "tids", "on_exec", "cgroup", "unit", NULL };
 
+	if (array_length(member(flags, "recipe")) == 1)
+		json_object_object_add(
+			flags, "recipe",
+			json_object_get(json_object_array_get_idx(member(flags, "recipe"), 0)));
 	if (names_tasks(flags) || options_get(draft->options, OPTION_ALL))
 		for (const char *const *key = target_keys; *key; key++)
 			json_object_object_del(draft->json, *key);

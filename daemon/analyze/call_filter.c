@@ -20,6 +20,7 @@ struct event_filter {
 struct call_filters {
 	struct syscall_test tests[SYSCALL_TESTS];
 	size_t test_count, event_count;
+	struct event_filter *stacks; /* the second half of `events`: which samples have a stack */
 	struct event_filter events[];
 };
 
@@ -210,10 +211,9 @@ static uint16_t node_compile(struct compiler *compiler, const struct condition *
 }
 
 /* Puts the tests of a condition before those that the event has. Returns whether they alone decide it. */
-static bool tests_prepend(struct call_filters *filters, const struct traced_event *event,
-			  const struct condition *condition)
+static bool tests_prepend(struct call_filters *filters, struct event_filter *filter,
+			  const struct traced_event *event, const struct condition *condition)
 {
-	struct event_filter *filter = &filters->events[event->index];
 	struct compiler compiler = { filters, event };
 	uint16_t first = node_compile(&compiler, condition,
 				      (struct exits){ filter->first_test, SYSCALL_FILTER_REJECT });
@@ -229,11 +229,11 @@ static bool is_call(const struct traced_event *event)
 }
 
 /* Compiles the filter of the event `first`. Calls that have the same one share it. */
-static int filter_add(struct call_filters *filters, const struct event_list *list, const char *const *texts,
-		      size_t first, struct error *error)
+static int filter_add(struct call_filters *filters, struct event_filter *of, const struct event_list *list,
+		      const char *const *texts, size_t first, struct error *error)
 {
 	struct json_path place = { NULL, error };
-	struct event_filter *filter = &filters->events[first];
+	struct event_filter *filter = &of[first];
 	struct event_set set = { 0 };
 	int result = event_set_init(&set, list, error);
 
@@ -248,9 +248,9 @@ static int filter_add(struct call_filters *filters, const struct event_list *lis
 	for (size_t i = first; i < list->count && result == 0; i++) {
 		if (!set.chosen[i])
 			continue;
-		filters->events[i].condition = filter->condition;
-		filters->events[i].needs_daemon = !is_call(list->events[i]) ||
-						  !tests_prepend(filters, list->events[i], filter->condition);
+		of[i].condition = filter->condition;
+		of[i].needs_daemon = !is_call(list->events[i]) ||
+				     !tests_prepend(filters, &of[i], list->events[i], filter->condition);
 	}
 	event_set_release(&set);
 	return result;
@@ -274,7 +274,7 @@ static int prefilter_add(struct call_filters *filters, const struct event_list *
 		result = condition_compile(&scope, &place, prefilter->text, &condition);
 	for (size_t i = 0; i < list->count && result == 0; i++)
 		if (is_call(list->events[i]))
-			tests_prepend(filters, list->events[i], condition);
+			tests_prepend(filters, &filters->events[i], list->events[i], condition);
 	condition_free(condition);
 	event_set_release(&set);
 	return result;
@@ -287,28 +287,33 @@ int call_filters_new(struct traced_event *const *events, const char *const *text
 	const struct event_list list = { (const struct traced_event **)events, count };
 	bool is_needed = prefilter;
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < 2 * count; i++)
 		is_needed |= texts[i] != NULL;
 	if (!is_needed)
 		return 0;
-	*filters = calloc(1, sizeof(**filters) + count * sizeof(struct event_filter));
+	*filters = calloc(1, sizeof(**filters) + 2 * count * sizeof(struct event_filter));
 	if (!*filters)
 		return error_no_memory(error);
 	(*filters)->test_count = SYSCALL_FILTER_REJECT + 1;
 	(*filters)->event_count = count;
+	(*filters)->stacks = (*filters)->events + count;
 	/* Its tests run last, so they cannot use up the steps that an exact filter needs. */
 	if (prefilter && prefilter_add(*filters, &list, prefilter, error) < 0)
 		return -1;
 	for (size_t i = 0; i < count; i++)
 		if (texts[i] && !(*filters)->events[i].condition &&
-		    filter_add(*filters, &list, texts, i, error) < 0)
+		    filter_add(*filters, (*filters)->events, &list, texts, i, error) < 0)
+			return -1;
+	for (size_t i = 0; i < count; i++)
+		if (texts[count + i] && !(*filters)->stacks[i].condition &&
+		    filter_add(*filters, (*filters)->stacks, &list, texts + count, i, error) < 0)
 			return -1;
 	return 0;
 }
 
 void call_filters_free(struct call_filters *filters)
 {
-	for (size_t i = 0; filters && i < filters->event_count; i++)
+	for (size_t i = 0; filters && i < 2 * filters->event_count; i++)
 		if (filters->events[i].owns_condition)
 			condition_free(filters->events[i].condition);
 	free(filters);
@@ -317,6 +322,11 @@ void call_filters_free(struct call_filters *filters)
 uint16_t call_filters_first_test(const struct call_filters *filters, uint32_t event)
 {
 	return filters ? filters->events[event].first_test : SYSCALL_FILTER_ACCEPT;
+}
+
+uint16_t call_filters_first_stack_test(const struct call_filters *filters, uint32_t event)
+{
+	return filters ? filters->stacks[event].first_test : SYSCALL_FILTER_ACCEPT;
 }
 
 void call_filters_copy_tests(const struct call_filters *filters, struct syscall_test tests[SYSCALL_TESTS])
@@ -340,4 +350,16 @@ bool call_filters_pass(const struct call_filters *filters, const struct sample *
 		return true;
 	moment = moment_of_sample(sample, context);
 	return condition_evaluate(filter->condition, &(struct facts){ &moment });
+}
+
+bool call_filters_want_stack(const struct call_filters *filters, const struct sample *sample,
+			     const struct sample_context *context)
+{
+	const struct condition *condition = filters ? filters->stacks[sample->event->index].condition : NULL;
+	struct moment moment;
+
+	if (!condition)
+		return true;
+	moment = moment_of_sample(sample, context);
+	return condition_evaluate(condition, &(struct facts){ &moment });
 }

@@ -190,6 +190,9 @@ static void rate_configure(const struct spec *spec, struct event_def *def)
 {
 	struct perf_event_attr *attr = &def->attr;
 
+	/* The rate of a profile is not meant for the tracepoints of the recipes beside it. */
+	if (!attr->sample_period && spec->is_combined && !is_continuous(def))
+		attr->sample_period = 1;
 	if (!attr->sample_period) {
 		attr->freq = !spec->period && (spec->frequency || is_continuous(def));
 		if (attr->freq)
@@ -387,7 +390,7 @@ int sampling_configure(const struct spec *spec, struct event_def *defs, size_t c
 	}
 	if (fields_check(asked, given, error) < 0 || call_graph_check(spec, defs, count, error) < 0)
 		return -1;
-	if (only_calls && !spec->count && (spec->period > 1 || spec->frequency))
+	if (only_calls && !spec->count && !spec->is_combined && (spec->period > 1 || spec->frequency))
 		return error_set(
 			error, ERROR_PARAMS,
 			"\"%s\" reports every call, and takes no period or frequency; narrow it with a filter",

@@ -17,6 +17,7 @@ struct traced_event {
 	/* Byte offsets of the timestamp: from the start of a sample, and back from the end of any other
 	 * record. Zero where there is no timestamp. */
 	uint16_t sample_time_offset, record_time_offset;
+	bool hidden;	/* the spec asks that its samples become no lines */
 	bool frameless; /* it is known to be a user probe on an entry or a return instruction */
 };
 

@@ -29,4 +29,5 @@ struct sample_context {
 	/* The running task is the daemon or the session's own client. Such a sample is never streamed, but it
 	 * may still end a pair: a switch from the daemon is some other task's switch-in. */
 	bool own;
+	bool stackless; /* the event's "stack_filter" leaves its stack out */
 };

@@ -214,12 +214,14 @@ static inline __attribute__((always_inline)) void pipeline_sample(struct pipelin
 	if (!context.own) {
 		bool quiet = pipeline->quiet || (pipeline->hidden && pipeline->hidden[sample.event->index]);
 
+		context.stackless = !call_filters_want_stack(pipeline->filters, &sample, &context);
 		/* A snapshot's samples are too old for /proc. */
 		if (pipeline->stacks && !made && event_is_call(sample.event) && pipeline->follows_threads &&
 		    !pipeline->shares_stages)
 			call_notice_exec(pipeline, &sample);
 		/* A recorder shows them later, and by then their files may be out of reach. */
-		if (pipeline->stacks && (!made || stacked) && (!quiet || pipeline->losses))
+		if (pipeline->stacks && (!made || stacked) && (!quiet || pipeline->losses) &&
+		    !context.stackless)
 			context.stack = stacks_resolve(pipeline->stacks, stacked ?: &sample);
 		/* The kernel gives the address of the BPF program, which tells nothing of the call. */
 		if (context.stack && event_is_call(sample.event))

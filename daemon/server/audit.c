@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define JOINED_NAMES_SHOWN 64 /* bytes; one item of combined recipes may list hundreds of calls */
 #define EVENTS_SHOWN 16
 
 struct peer_text {
@@ -49,15 +50,16 @@ static void start_log(const struct registry_entry *entry, struct json_object *in
 		      const char *agent)
 {
 	const struct spec *spec = session_info(entry->session)->spec;
-	const char *recipe = member_string(member(info, "spec"), "recipe");
+	struct json_object *recipe = member(member(info, "spec"), "recipe");
 	char what[ERROR_MESSAGE_MAX] = "";
 	FILE *out = fmemopen(what, sizeof(what), "w");
 
 	if (out) {
-		if (*recipe)
-			fprintf(out, "recipe %s, with ", recipe);
+		if (recipe)
+			fprintf(out, "recipe %s, with ", json_object_get_string(recipe));
 		for (size_t i = 0; i < spec->event_count && i < EVENTS_SHOWN; i++)
-			fprintf(out, "%s%s", i ? ", " : "", spec->events[i].names);
+			fprintf(out, "%s%.*s", i ? ", " : "",
+				spec->is_combined ? JOINED_NAMES_SHOWN : INT_MAX, spec->events[i].names);
 		if (spec->event_count > EVENTS_SHOWN)
 			fprintf(out, " and %zu more", spec->event_count - EVENTS_SHOWN);
 		fclose(out);

@@ -437,11 +437,11 @@ int registry_check_spec(struct json_object *given, struct spec **spec, struct er
 	 * indexes. */
 	if (spec_parse(given, spec, error) < 0)
 		return -1;
-	if (!(*spec)->recipe && !member(given, "targets"))
+	if (!(*spec)->has_recipe && !member(given, "targets"))
 		return 0;
 	spec_free(*spec);
 	*spec = NULL;
-	if (recipe_expand(given, &expanded, error) < 0)
+	if (recipe_expand(given, NULL, &expanded, error) < 0)
 		return -1;
 	result = spec_parse(expanded, spec, error);
 	json_object_put(expanded);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "session/renames.h"
 #include "session/status_json.h"
+#include "session/trial.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
@@ -72,8 +73,8 @@ static void open_work(void *context)
 {
 	struct session *session = context;
 
-	session->result = tracer_open(session->host, session->number, &session->request, &session->tracer,
-				      &session->lacking, &session->error);
+	session->result = trial_open(session->host, session->number, &session->request, &session->tracer,
+				     &session->lacking, &session->error);
 }
 
 static void open_finish(struct session *session)
@@ -115,7 +116,7 @@ int session_rehearse(const struct session_host *host, uint32_t number, struct se
 	struct tracer *tracer;
 	uint64_t lacking;
 
-	if (tracer_open(host, number, request, &tracer, &lacking, error) < 0)
+	if (trial_open(host, number, request, &tracer, &lacking, error) < 0)
 		return -1;
 	request->spec = NULL;
 	*charge = tracer->charge;

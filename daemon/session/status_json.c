@@ -146,6 +146,8 @@ struct json_object *status_json_new(const struct tracer *tracer, bool running)
 				"\"%s\" misses the calls that go to the function's %u inlined %s; to see them, probe "
 				"its callers or build it with noinline",
 				def->name, def->inlined_copies, def->inlined_copies == 1 ? "copy" : "copies");
+	for (size_t i = 0; i < tracer->spec->missing.count; i++)
+		status_json_warn(info, "%s", tracer->spec->missing.words[i]);
 	json_object_object_add(info, "spec", json_tokener_parse(tracer->given));
 	if (running && tracer->cgroup_target &&
 	    cgroup_watch_check_present(tracer->cgroup_target, &absence) < 0)

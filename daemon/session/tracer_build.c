@@ -143,13 +143,15 @@ static int own_filter_find(const struct tracer *tracer, size_t event, const char
 static int call_filters_load(struct tracer *tracer, struct error *error)
 {
 	const struct call_prefilter prefilter = { tracer->spec->prefilter, tracer->spec->records.count > 0 };
-	const char **texts = calloc(tracer->event_count, sizeof(*texts));
+	const char **texts = calloc(2 * tracer->event_count, sizeof(*texts));
 	int result = 0;
 
 	if (!texts)
 		return error_no_memory(error);
-	for (size_t i = 0; i < tracer->event_count && result == 0; i++)
+	for (size_t i = 0; i < tracer->event_count && result == 0; i++) {
 		result = own_filter_find(tracer, i, &texts[i], error);
+		texts[tracer->event_count + i] = tracer->spec->events[tracer->defs[i].origin].stack_filter;
+	}
 	if (result == 0)
 		result = call_filters_new(tracer->events, texts, tracer->event_count,
 					  prefilter.text ? &prefilter : NULL, &tracer->pipeline.filters,
@@ -173,6 +175,8 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 	for (size_t i = 0; i < tracer->event_count && result == 0 && spec->hides_kernel_addresses; i++)
 		if (tracer->events[i]->plan && !fields_are_the_programs(&tracer->defs[i]))
 			plan_hide_kernel_addresses(tracer->events[i]->plan);
+	for (size_t i = 0; i < tracer->event_count && result == 0; i++)
+		tracer->events[i]->hidden = spec->events[tracer->defs[i].origin].hidden;
 	btf_trim();
 	tracer->needs = producers_needs(spec, tracer->defs, tracer->event_count);
 	for (size_t i = 0; i < tracer->event_count; i++)

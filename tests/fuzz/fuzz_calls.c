@@ -33,7 +33,7 @@ static void filter_check(struct traced_event *event, const char *text, const str
 	struct call_filters *filters = NULL;
 	struct error error;
 
-	if (call_filters_new(&event, &text, 1, NULL, &filters, &error) == 0) {
+	if (call_filters_new(&event, (const char *[]){ text, text }, 1, NULL, &filters, &error) == 0) {
 		call_filters_copy_tests(filters, tests);
 		call_tests_accept(tests, call_filters_first_test(filters, 0), &(struct syscall_record){ 0 },
 				  0);

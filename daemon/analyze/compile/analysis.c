@@ -189,6 +189,15 @@ static void pair_samples_hide(struct analysis *self)
 	self->streams &= shown > 0;
 }
 
+/* Beside a recipe that streams, the context switches of another would come as often as its samples. */
+static void events_hide(struct analysis *self, const struct spec *spec)
+{
+	for (size_t event = 0; event < self->switch_in.index; event++)
+		self->hidden[event] |= self->events.events[event]->hidden;
+	for (size_t event = self->switch_in.index; event < self->events.count && spec->is_combined; event++)
+		self->hidden[event] |= self->event_steps[event] != NULL;
+}
+
 static int analysis_read(struct analysis *self, const struct spec *spec, const struct json_path *root)
 {
 	struct json_path pairs = json_path_member(root, "pairs"), metrics = json_path_member(root, "metrics");
@@ -226,6 +235,7 @@ static int analysis_read(struct analysis *self, const struct spec *spec, const s
 		return error_no_memory(root->error);
 	if (analysis_has_stacks(self) && !json_path_member(root, "stream").json)
 		pair_samples_hide(self);
+	events_hide(self, spec);
 	return pairs_check_used(self, &pairs);
 }
 

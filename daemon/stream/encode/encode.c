@@ -371,7 +371,10 @@ void encode_sample(struct encoder *encoder, struct json *json, const struct samp
 		json_member(json, "period", json_unsigned, sample->period);
 	if (text->show)
 		encode_options(encoder, json, sample,
-			       context->stack ? text->show & ~(uint64_t)PERF_SAMPLE_CALLCHAIN : text->show);
+			       text->show &
+				       ~(uint64_t)(context->stackless ? PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_IP
+						   : context->stack   ? PERF_SAMPLE_CALLCHAIN
+								      : 0));
 	if (event->plan && sample->raw.size)
 		valid &= encode_fields(encoder, json, text, sample);
 	if (context->stack)

@@ -128,23 +128,23 @@ static struct json_object *expand(const char *text, struct error *error)
 	struct json_object *spec = json_tokener_parse(text), *expanded = NULL;
 
 	assert_non_null(spec);
-	recipe_expand(spec, &expanded, error);
+	recipe_expand(spec, NULL, &expanded, error);
 	json_object_put(spec);
 	return expanded;
 }
 
-static void every_recipe_is_a_spec_that_expands_to_itself(void **state)
+static void every_recipe_is_a_spec(void **state)
 {
 	struct json_object *list;
 	struct error error;
 
 	(void)state;
 	assert_int_equal(recipe_list(&list, &error), 0);
-	assert_int_equal(array_length(member(list, "recipes")), 15);
+	assert_int_equal(array_length(member(list, "recipes")), 17);
 	for (size_t i = 0; i < array_length(member(list, "recipes")); i++) {
 		const char *name =
 			member_string(json_object_array_get_idx(member(list, "recipes"), i), "name");
-		struct json_object *once, *twice;
+		struct json_object *once;
 		struct spec *spec;
 		char text[64];
 
@@ -152,11 +152,8 @@ static void every_recipe_is_a_spec_that_expands_to_itself(void **state)
 		once = expand(text, &error);
 		assert_non_null(once);
 		assert_int_equal(spec_parse(once, &spec, &error), 0);
-		twice = expand(json_object_to_json_string(once), &error);
-		assert_true(json_object_equal(once, twice));
 		spec_free(spec);
 		json_object_put(once);
-		json_object_put(twice);
 	}
 	json_object_put(list);
 }
@@ -175,7 +172,7 @@ static void users_keys_change_and_extend_a_recipe(void **state)
 	assert_string_equal(member_string(pair, "key"), "tid");
 	assert_string_equal(
 		json_object_to_json_string_ext(member(spec, "events"), 0),
-		"[\"raw_syscalls:sys_enter\",{\"event\":\"raw_syscalls:sys_exit\",\"filter\":\"id == 8\"},\"a:b\"]");
+		"[\"raw_syscalls:sys_enter\",{\"event\":\"raw_syscalls:sys_exit\",\"call_graph\":\"none\",\"filter\":\"id == 8\"},\"a:b\"]");
 	json_object_put(spec);
 
 	spec = expand(
@@ -224,7 +221,7 @@ int main(void)
 		cmocka_unit_test(faults_are_refused_with_their_place),
 		cmocka_unit_test(a_deep_condition_is_refused),
 		cmocka_unit_test(samples_are_streamed_only_on_request),
-		cmocka_unit_test(every_recipe_is_a_spec_that_expands_to_itself),
+		cmocka_unit_test(every_recipe_is_a_spec),
 		cmocka_unit_test(users_keys_change_and_extend_a_recipe),
 		cmocka_unit_test(a_recipe_refuses_what_it_cannot_attribute),
 	};

@@ -52,7 +52,7 @@ static int events_free(void **state)
 
 static int try_compile(const char *text)
 {
-	const char *texts[EVENTS];
+	const char *texts[2 * EVENTS] = { NULL };
 
 	for (size_t i = 0; i < EVENTS; i++)
 		texts[i] = text;
