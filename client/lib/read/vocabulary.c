@@ -9,11 +9,11 @@
 #define WORDS_MAX 16384
 #define WORD_SIZE_MAX 255
 
-/* A name in the condition, or one flag of it. */
+/* An event or a name in the condition, or one flag of that. */
 struct name {
 	unsigned pick;
 	char *text;
-	bool is_met;
+	bool is_event, is_met;
 	struct table others; /* what the lines had there */
 };
 
@@ -22,6 +22,7 @@ struct vocabulary {
 	const char *const *globs;
 	size_t glob_count;
 	unsigned *unmet_picks, unmet_pick_count;
+	bool *may_be_text; /* by pick: it is a word that may just lack its quotes */
 	bool *globs_met;
 	size_t unmet_glob_count;
 	struct name *names;
@@ -32,14 +33,23 @@ struct vocabulary {
 	struct scanner scanner;
 };
 
-static void name_add(void *context, unsigned pick, const struct term *term)
+static void comparison_note(void *context, const struct clause *clause, unsigned left, unsigned right)
 {
 	struct vocabulary *vocabulary = context;
+	const struct term *term = &clause->right;
+	bool equates = clause->relation == RELATION_EQUAL || clause->relation == RELATION_UNEQUAL;
+	bool is_event = equates && term->kind == TERM_TEXT && clause->left.kind == TERM_OWN &&
+			strcmp(clause->left.text, "event") == 0;
 
+	if (equates && term->kind == TERM_WORD)
+		vocabulary->may_be_text[right] = true;
+	if (!is_event && !clause_has_unchecked_name(clause))
+		return;
 	for (struct flags flags = { term->text, term->text + term->size }, flag; flags_next(&flags, &flag);) {
 		memory_reserve(vocabulary->names, vocabulary->name_capacity, vocabulary->name_count + 1);
 		vocabulary->names[vocabulary->name_count++] =
-			(struct name){ pick, memory_format("%.*s", (int)(flag.end - flag.at), flag.at) };
+			(struct name){ left, memory_format("%.*s", (int)(flag.end - flag.at), flag.at),
+				       is_event };
 		vocabulary->unmet_name_count++;
 	}
 }
@@ -58,6 +68,7 @@ struct vocabulary *vocabulary_new(const struct picks *picks, const struct where 
 	*vocabulary = (struct vocabulary){
 		.picks = picks, .globs = globs, .glob_count = glob_count, .unmet_glob_count = glob_count
 	};
+	vocabulary->may_be_text = memory_zeroed(picks_count(picks));
 	vocabulary->globs_met = memory_zeroed(glob_count + 1);
 	vocabulary->unmet_picks = memory_zeroed(picks_count(picks) * sizeof(unsigned));
 	for (unsigned pick = 0; pick < picks_count(picks); pick++) {
@@ -67,7 +78,7 @@ struct vocabulary *vocabulary_new(const struct picks *picks, const struct where 
 			vocabulary->unmet_picks[vocabulary->unmet_pick_count++] = pick;
 	}
 	if (where)
-		where_visit_names(where, name_add, vocabulary);
+		where_visit(where, comparison_note, vocabulary);
 	return vocabulary;
 }
 
@@ -86,6 +97,7 @@ void vocabulary_free(struct vocabulary *vocabulary)
 	table_release(&vocabulary->keys);
 	scanner_release(&vocabulary->scanner);
 	free(vocabulary->unmet_picks);
+	free(vocabulary->may_be_text);
 	free(vocabulary->globs_met);
 	free(vocabulary);
 }
@@ -153,13 +165,9 @@ static bool term_is_measured(const struct term *term)
 	       (strcmp(term->text, "duration") == 0 || strcmp(term->text, "value") == 0);
 }
 
-static void name_learn(struct vocabulary *vocabulary, struct name *name, struct picker *picker)
+static void name_learn(struct vocabulary *vocabulary, struct name *name, struct text shown)
 {
-	struct text shown = picker_name(picker, name->pick);
-
-	if (!shown.at)
-		shown = token_string(picker_value(picker, name->pick));
-	if (!shown.at)
+	if (name->is_met || !shown.at)
 		return;
 	for (struct flags flags = { shown.at, shown.at + shown.size }, flag; flags_next(&flags, &flag);) {
 		struct text word = { flag.at, (size_t)(flag.end - flag.at) };
@@ -168,6 +176,13 @@ static void name_learn(struct vocabulary *vocabulary, struct name *name, struct 
 			name_meet(vocabulary, name);
 		word_add(&name->others, word);
 	}
+}
+
+static struct text value_shown(struct picker *picker, unsigned pick)
+{
+	struct text name = picker_name(picker, pick);
+
+	return name.at ? name : token_string(picker_value(picker, pick));
 }
 
 void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
@@ -181,7 +196,13 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 		/* An event that is traced is no mistake, even if it never happened. */
 		const struct token *events = token_member(line_parse(vocabulary, picker), "events");
 
-		token_for_each(member, events) vocabulary_learn_event(vocabulary, token_string(member));
+		token_for_each(member, events)
+		{
+			vocabulary_learn_event(vocabulary, token_string(member));
+			for (size_t i = 0; i < vocabulary->name_count; i++)
+				if (vocabulary->names[i].is_event)
+					name_learn(vocabulary, &vocabulary->names[i], token_string(member));
+		}
 		return;
 	}
 	if (text_is(type, "lost") || text_is(type, "end"))
@@ -191,7 +212,8 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 	vocabulary_learn_event(vocabulary, event);
 	for (size_t i = 0; i < vocabulary->name_count; i++)
 		if (!vocabulary->names[i].is_met)
-			name_learn(vocabulary, &vocabulary->names[i], picker);
+			name_learn(vocabulary, &vocabulary->names[i],
+				   value_shown(picker, vocabulary->names[i].pick));
 	for (unsigned i = vocabulary->unmet_pick_count; i--;)
 		if (picker_has(picker, vocabulary->unmet_picks[i]) ||
 		    (text_is(type, "metric") &&
@@ -293,15 +315,22 @@ static int event_refuse(const struct vocabulary *vocabulary, const char *glob, s
 
 int vocabulary_check(const struct vocabulary *vocabulary, struct error *error)
 {
+	const struct term *term;
+	struct error cause;
+
 	if (!vocabulary->has_lines && !vocabulary->events.count)
 		return 0;
 	for (size_t i = 0; i < vocabulary->glob_count; i++)
 		if (!vocabulary->globs_met[i])
 			return event_refuse(vocabulary, vocabulary->globs[i], error);
-	if (vocabulary->has_lines && vocabulary->unmet_pick_count)
-		return field_refuse(vocabulary, picks_term(vocabulary->picks, vocabulary->unmet_picks[0]),
-				    error);
-	return 0;
+	if (!vocabulary->has_lines || !vocabulary->unmet_pick_count)
+		return 0;
+	term = picks_term(vocabulary->picks, vocabulary->unmet_picks[0]);
+	field_refuse(vocabulary, term, &cause);
+	return vocabulary->may_be_text[vocabulary->unmet_picks[0]]
+		       ? error_set(error, ERROR_PARAMS, "%s (as text, \"%s\" needs its quotes)",
+				   cause.message, term->text)
+		       : error_set(error, ERROR_PARAMS, "%s", cause.message);
 }
 
 int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *error)
@@ -313,7 +342,7 @@ int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *er
 		if (name->is_met || !name->others.count)
 			continue;
 		words_offer(&name->others, &suggestion);
-		return word_refuse("name", &suggestion, "", &name->others, error);
+		return word_refuse(name->is_event ? "event" : "name", &suggestion, "", &name->others, error);
 	}
 	return 0;
 }

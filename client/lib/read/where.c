@@ -158,16 +158,14 @@ static bool clause_can_be(const struct clause *clause, bool outcome, const char 
 	return clause_holds_for_text(clause, event, strlen(event)) == outcome;
 }
 
-static void test_visit_names(const struct test *test,
-			     void (*visit)(void *context, unsigned pick, const struct term *name),
-			     void *context)
+static void test_visit(const struct test *test, where_visitor *visit, void *context)
 {
 	if (!test)
 		return;
-	if (clause_has_unchecked_name(test->clause))
-		visit(context, test->left, &test->clause->right);
-	test_visit_names(test->first, visit, context);
-	test_visit_names(test->second, visit, context);
+	if (!test->first)
+		visit(context, test->clause, test->left, test->right);
+	test_visit(test->first, visit, context);
+	test_visit(test->second, visit, context);
 }
 /* NOLINTEND(misc-no-recursion) */
 
@@ -203,10 +201,9 @@ void where_free(struct where *where)
 	free(where);
 }
 
-void where_visit_names(const struct where *where,
-		       void (*visit)(void *context, unsigned pick, const struct term *name), void *context)
+void where_visit(const struct where *where, where_visitor *visit, void *context)
 {
-	test_visit_names(where->root, visit, context);
+	test_visit(where->root, visit, context);
 }
 
 bool where_holds(const struct where *where, struct picker *picker)

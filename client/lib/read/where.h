@@ -11,9 +11,9 @@ struct where;
 int where_new(const char *text, struct picks *picks, struct where **result, struct error *error);
 void where_free(struct where *where);
 
-/* Calls `visit` for each comparison with a name that only the daemon could check, such as TCP_SYN_SENT. */
-void where_visit_names(const struct where *where,
-		       void (*visit)(void *context, unsigned pick, const struct term *name), void *context);
+/* Calls `visit` for each comparison, with the picks of its sides. That of a constant means nothing. */
+typedef void where_visitor(void *context, const struct clause *clause, unsigned left, unsigned right);
+void where_visit(const struct where *where, where_visitor *visit, void *context);
 
 bool where_holds(const struct where *where, struct picker *picker);
 /* False if it holds for no line of this event, as `event == syscall:read` does for all other events. */

@@ -57,9 +57,12 @@ static bool goes_by_zone(int64_t moment, int64_t every, bool no_clock)
 /* An interval begins whenever the local clock shows a multiple of its length, or jumps over one. */
 int64_t calendar_start(int64_t moment, int64_t every, bool no_clock)
 {
+	/* Weeks begin on Monday, and 1970 began three days after one. */
+	int64_t shift = every % (HOUR * 24 * 7) ? 0 : HOUR * 24 * 3;
+
 	while (goes_by_zone(moment, every, no_clock)) {
-		int64_t offset = offset_at(moment), start = round_down(moment + offset, every) - offset,
-			change;
+		int64_t offset = offset_at(moment),
+			start = round_down(moment + offset + shift, every) - offset - shift, change;
 
 		if (offset_at(start) == offset)
 			return start;

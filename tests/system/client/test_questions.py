@@ -276,7 +276,8 @@ def test_the_course_over_time_tells_an_empty_interval_from_a_gap(sandbox):
 @pytest.mark.parametrize("zone, every, first", [
     ("Europe/Berlin", "1d", "2026-03-27"), ("Europe/Berlin", "1d", "2026-10-23"),
     ("Europe/Berlin", "2h", "2026-03-27"), ("Europe/Berlin", "1h", "2026-10-23"),
-    ("America/Santiago", "1d", "2026-09-04"), ("Asia/Kathmandu", "1h", "2026-01-01")])
+    ("America/Santiago", "1d", "2026-09-04"), ("Asia/Kathmandu", "1h", "2026-01-01"),
+    ("Europe/Berlin", "7d", "2026-03-27")])
 def test_intervals_go_by_the_local_clock(sandbox, zone, every, first):
     """In Santiago the change skips midnight. Some hours have no line, and all days have one."""
     begin = int(datetime.datetime.fromisoformat(first + "T00:00+00:00").timestamp()) - EPOCH
@@ -284,7 +285,8 @@ def test_intervals_go_by_the_local_clock(sandbox, zone, every, first):
     calls = [seconds for seconds in quarters if seconds // 14400 % 2 or seconds in (begin, quarters[-1])]
     for seconds in quarters:
         local = datetime.datetime.fromtimestamp(EPOCH + seconds, zoneinfo.ZoneInfo(zone))
-        key = local.date(), {"1d": 0, "2h": local.hour // 2, "1h": (local.hour, local.fold)}[every]
+        key = {"7d": local.isocalendar().week, "1d": local.day, "2h": local.hour // 2,
+               "1h": (local.hour, local.fold)}[every]
         if key != last:
             expected.append([stamp(seconds), 0])
         expected[-1][1] += seconds in calls

@@ -231,7 +231,7 @@ def test_conditions_mean_the_same_however_the_json_is_laid_out(sandbox):
     (["--where", "filenme ~ '*'"], 'did you mean "filename"'), (["--by", "com"], 'did you mean "comm"'),
     (["--sum", "seq"], 'did you mean "line.seq"'), (["-e", "syscall:opnat"], 'did you mean "syscall:openat"'),
     (["--where", "sgi == 9", "--until", at(9)], 'did you mean "sig"'),
-    (["--by", "altogether_else"], "there are "),
+    (["--by", "altogether_else"], "there are "), (["--where", "comm == app1"], '"app1" needs its quotes'),
     (["--where", "ret =="], "--where"), (["--since", "soon"], "soon")])
 def test_a_mistake_is_named(sandbox, record, options, words):
     result = query(sandbox, record, *options, status=2)
@@ -292,6 +292,11 @@ def test_a_closed_pipe_ends_a_query_that_has_nothing_to_write(sandbox, endless, 
     assert process.stdout.readline()
     process.stdout.close()
     assert process.wait(PATIENCE) == 0 and not process.log.read_text()
+
+
+def test_a_mistyped_event_in_a_condition_is_pointed_out(sandbox, record):
+    assert 'did you mean "syscall:kill"' in query(sandbox, record, "--where", "event == syscall:kil").stderr
+    assert not query(sandbox, record, "--where", "event == syscall:mount").stderr
 
 
 def test_a_long_query_points_out_a_mistake_early(sandbox, endless):
