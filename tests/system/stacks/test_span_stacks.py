@@ -50,6 +50,16 @@ def test_off_cpu_shows_where_each_long_wait_began_and_no_samples(daemon, cgroup,
     assert not [line for line in lines if line["type"] in ("sample", "switch")]
 
 
+def test_off_cpu_shows_a_wait_that_outlasts_the_session(daemon, sandbox, program):
+    paused = Paused(sandbox, program, "ask", "ask")
+    daemon.start("s", paused, recipe="off-cpu", call_graph="auto")
+    paused.step()
+    wait_until(lambda: is_reading(paused))
+    time.sleep(0.02)  # the recipe's threshold is 10 ms
+    span = spans(daemon.collect("s"))[-1]
+    assert span["unfinished"] and own(span, program) == ["ask", "steps", "main", "_start"]
+
+
 def test_slow_calls_shows_who_made_the_call(daemon, cgroup, sandbox, program):
     daemon.start("s", cgroup, recipe="slow-calls", call_graph="auto")
     paused = Paused(sandbox, *cgroup.wrapper, program, "ask")
