@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #define DWARF_BYTES 8192U
+#define MARK_BYTES 64U /* enough for the return address at a function's entry */
 /* A record has less than 64 KiB. These leave room for its other fields, which for a call can be 29 KiB. */
 #define COPY_MAX (48U << 10)
 #define CALL_COPY_MAX (32U << 10)
@@ -36,13 +37,16 @@ static const char *const rare_events[] = {
 
 static uint32_t bytes_asked(const struct spec *spec, const struct event_def *def)
 {
+	if (def->only_marks)
+		return MARK_BYTES;
 	return (def->origin < spec->event_count ? spec->events[def->origin].stack_bytes : 0)
 		       ?: spec->stack_bytes;
 }
 
 void call_graph_configure(const struct spec *spec, struct event_def *def)
 {
-	enum spec_call_graph method = spec_event_call_graph(spec, def->origin);
+	enum spec_call_graph method =
+		def->only_marks ? SPEC_CALL_GRAPH_DWARF : spec_event_call_graph(spec, def->origin);
 	struct perf_event_attr *attr = &def->attr;
 
 	if (method)

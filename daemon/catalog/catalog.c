@@ -458,6 +458,11 @@ static int exclusions_check(const struct resolver *resolver)
 	return 0;
 }
 
+const char *catalog_filter_of(const struct spec *spec, const struct event_def *def)
+{
+	return def->only_marks ? NULL : spec->events[def->origin].filter;
+}
+
 int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def **defs, size_t *count,
 		    struct error *error)
 {
@@ -470,6 +475,8 @@ int catalog_resolve(const struct spec *spec, uint32_t session, struct event_def 
 		result = list_resolve(&resolver, spec, i);
 	if (result == 0)
 		result = exclusions_check(&resolver);
+	if (result == 0)
+		probe_entry_marks_add(&resolver);
 	for (size_t i = 0; i < resolver.exclusion_count; i++)
 		free(resolver.exclusions[i].glob);
 	target_view_free(resolver.view);

@@ -76,13 +76,20 @@ struct event_def {
 	 * `refusal` keeps the negative errno. */
 	uint32_t glob;
 	int refusal;
-	bool has_files; /* it is a user probe */
+	bool has_files;	   /* it is a user probe */
+	bool hooks_return; /* it is one that replaces a return address */
+	/* Nobody named it. It is a probe on the entry of such a function, and shows the unwinder the address
+	 * before it is replaced. Its `origin` is that of the return probe. */
+	bool only_marks;
 	struct probed_file files[PROBED_FILES_MAX];
 	struct probe_layout probe;
 	uint32_t inlined_copies; /* of a probe's function, in which it does not fire */
 	uint32_t
 		caller_bytes; /* STACK_BYTES_AT_ENTRY or STACK_BYTES_AT_RETURN for a user probe there, or 0 */
 };
+
+/* The filter of `def` as it was typed, or NULL. */
+const char *catalog_filter_of(const struct spec *spec, const struct event_def *def);
 
 /* Expands the lists, globs and groups of `spec->events`. An event that is named twice appears once, and one
  * that matches a !GLOB not at all. Probes are registered with the keeper for `session`. The caller frees

@@ -92,6 +92,8 @@ int tracepoint_read_id(struct event_def *def);
 int tracepoint_explain_tracefs(const char *name, int code, struct error *error);
 
 /* probe/probe.c */
+/* Adds the events that are `only_marks`. One that cannot be made is left out, and costs truncated stacks. */
+void probe_entry_marks_add(struct resolver *resolver);
 int probe_resolve(struct resolver *resolver, const char *text);
 
 /* probe/listing.c. Gives what matches uprobe:PATH:GLOB or usdt:PATH:GLOB. Returns 0, or -1 with the error

@@ -58,6 +58,7 @@ int catalog_load(const struct event_def *def, uint32_t index, struct traced_even
 	if (!loaded)
 		return error_no_memory(error);
 	loaded->frameless = def->caller_bytes;
+	loaded->only_marks = def->only_marks;
 	*event = loaded;
 	return 0;
 }

@@ -17,8 +17,9 @@ struct traced_event {
 	/* Byte offsets of the timestamp: from the start of a sample, and back from the end of any other
 	 * record. Zero where there is no timestamp. */
 	uint16_t sample_time_offset, record_time_offset;
-	bool hidden;	/* the spec asks that its samples become no lines */
-	bool frameless; /* it is known to be a user probe on an entry or a return instruction */
+	bool hidden;	 /* the spec asks that its samples become no lines */
+	bool frameless;	 /* it is known to be a user probe on an entry or a return instruction */
+	bool only_marks; /* its samples are for the unwinder alone; see stacks/probe_marks.h */
 };
 
 /* Copies `name` and `attr`, and owns `plan` from now on, also when it fails for lack of memory. */

@@ -16,7 +16,7 @@
 	ROW(DURABLE_SESSION, 3, 4)	 /* a session's identity, and where it is in its life */             \
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \
 	ROW(DURABLE_SPEC_EXPANDED, 5, 1) /* JSON text */                                                     \
-	ROW(DURABLE_EVENT_DEFS, 6, 5)                                                                        \
+	ROW(DURABLE_EVENT_DEFS, 6, 6)                                                                        \
 	ROW(DURABLE_BACKLOG, 7, 1) /* also covers the backlog's own file */                                  \
 	ROW(DURABLE_TASKS, 8, 1)                                                                             \
 	ROW(DURABLE_CGROUPS, 9, 1)                                                                           \

@@ -206,6 +206,10 @@ static inline __attribute__((always_inline)) void pipeline_sample(struct pipelin
 		context.cgroup = cgroups_find(pipeline->cgroups, &sample);
 	if (pipeline->is_targeted && !pipeline->is_targeted(pipeline->context, context.cgroup))
 		return;
+	if (sample.event->only_marks) {
+		stacks_resolve(pipeline->stacks, &sample);
+		return;
+	}
 	if (pipeline->filters && !call_filters_pass(pipeline->filters, &sample, &context))
 		return;
 	context.own = sample_is_own(pipeline, &sample);

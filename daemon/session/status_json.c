@@ -36,7 +36,7 @@ static void describe_identity(const struct tracer *tracer, struct json_object *o
 	member_set_string(object, "id", cursor_id_text(tracer->state->id).text);
 	member_set_string(object, "started", describe_time(tracer->state->started_wall).text);
 	for (size_t i = 0; i < tracer->event_count; i++)
-		if (!tracer->defs[i].refusal)
+		if (!tracer->defs[i].refusal && !tracer->defs[i].only_marks)
 			json_object_array_add(events, json_object_new_string(tracer->events[i]->name));
 	json_object_object_add(object, "events", events);
 }

@@ -123,7 +123,7 @@ static bool fields_are_the_programs(const struct event_def *def)
 static int own_filter_find(const struct tracer *tracer, size_t event, const char **text, struct error *error)
 {
 	const struct event_def *def = &tracer->defs[event];
-	const char *typed = tracer->spec->events[def->origin].filter;
+	const char *typed = catalog_filter_of(tracer->spec, def);
 	char translated[KERNEL_FILTER_MAX];
 	int result = def->kind == EVENT_SYSCALL;
 

@@ -32,6 +32,8 @@ static int pattern_read(struct event_set *set, const struct json_path *place)
 	for (size_t i = 0; i < list->count; i++) {
 		const char *name = list->events[i]->name;
 
+		if (list->events[i]->only_marks)
+			continue;
 		if (strcmp(pattern, name) != 0 && (i >= real || !event_name_matches(pattern, name)))
 			continue;
 		if (i >= real && !list->has_switches)
@@ -43,7 +45,8 @@ static int pattern_read(struct event_set *set, const struct json_path *place)
 		return 0;
 	json_path_fail(place, "\"%.200s\" is not among the session's events, which are", pattern);
 	for (size_t i = 0; i < real; i++)
-		json_path_list_word(place, i, list->events[i]->name);
+		if (!list->events[i]->only_marks)
+			json_path_list_word(place, i, list->events[i]->name);
 	return -1;
 }
 

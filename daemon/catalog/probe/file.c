@@ -225,7 +225,7 @@ int probed_files_add(const struct spec *spec, struct event_def *def, const struc
 	if (probe_request_parse(def->name, &request, error) < 0)
 		return -1;
 	request.spec = spec;
-	request.args = spec->events[def->origin].args;
-	request.filter = spec->events[def->origin].filter;
+	request.args = def->only_marks ? NULL : spec->events[def->origin].args;
+	request.filter = catalog_filter_of(spec, def);
 	return file_probe(&request, found, session, def, probed, error);
 }

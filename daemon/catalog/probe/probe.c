@@ -72,6 +72,7 @@ int probe_create(const struct probe_request *request, const struct probe_file *f
 	if (!result)
 		def->probe = *probe_arguments_layout(arguments);
 	def->inlined_copies = sites.function.inlined_copies;
+	def->hooks_return = request->kind == PROBE_USER && sites.position == POSITION_RETURN_HOOK;
 	def->caller_bytes = request->kind != PROBE_USER		? 0
 			    : sites.position == POSITION_ENTRY	? STACK_BYTES_AT_ENTRY
 			    : sites.position == POSITION_RETURN ? STACK_BYTES_AT_RETURN
@@ -107,4 +108,54 @@ int probe_resolve(struct resolver *resolver, const char *text)
 	if (request.kind == PROBE_STATIC && strpbrk(request.name, GLOB_CHARACTERS))
 		return probe_usdt_expand(resolver, &request);
 	return probe_request_resolve(resolver, &request);
+}
+
+static bool event_copies_stack(const struct spec *spec, const struct event_def *def)
+{
+	enum spec_call_graph method = spec_event_call_graph(spec, def->origin);
+
+	return method == SPEC_CALL_GRAPH_AUTO || method == SPEC_CALL_GRAPH_DWARF;
+}
+
+/* Whether a stack could meet the replaced address, and no event has a stack at each entry, which is `name`.
+ */
+static bool entry_lacks_marks(const struct resolver *resolver, const char *name)
+{
+	const struct spec *spec = resolver->spec;
+	bool unwinds = false;
+
+	for (const struct event_def *def = resolver->defs; def < resolver->defs + resolver->count; def++) {
+		if (!event_copies_stack(spec, def))
+			continue;
+		if (strcmp(def->name, name) == 0 && !catalog_filter_of(spec, def) && spec->period <= 1 &&
+		    !spec->frequency)
+			return false;
+		unwinds = true;
+	}
+	return unwinds && !spec->count;
+}
+
+void probe_entry_marks_add(struct resolver *resolver)
+{
+	for (size_t i = 0, named = resolver->count; i < named && resolver->count < CATALOG_EVENTS_MAX; i++) {
+		char name[sizeof(resolver->defs->name)];
+		size_t added = resolver->count;
+		struct probe_request request;
+
+		if (!resolver->defs[i].hooks_return)
+			continue;
+		snprintf(name, sizeof(name), "u%s", resolver->defs[i].name + strlen("uret"));
+		if (!entry_lacks_marks(resolver, name) ||
+		    probe_request_parse(name, &request, resolver->error) < 0)
+			continue;
+		request.spec = resolver->spec;
+		if (probe_request_resolve(resolver, &request) < 0) {
+			resolver->count = added;
+			continue;
+		}
+		resolver->defs[added].only_marks = true;
+		resolver->defs[added].origin = resolver->defs[i].origin;
+		resolver->defs[added].attr.sample_period = 1;
+		resolver->defs[added].inlined_copies = 0;
+	}
 }

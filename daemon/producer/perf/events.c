@@ -113,7 +113,7 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 {
 	const struct event_table *table = capture_events(plan->capture);
 	struct event_def *def = &plan->defs[tag.event];
-	const char *typed = plan->spec->events[def->origin].filter;
+	const char *typed = catalog_filter_of(plan->spec, def);
 	char filter[KERNEL_FILTER_MAX], narrowed[KERNEL_FILTER_MAX];
 	struct keeper_event request = { .attr = def->attr, .filter = typed ? filter : NULL };
 	size_t opened = table->count;

@@ -172,6 +172,22 @@ def test_a_replaced_return_address_breaks_no_stack(daemon, probed, method):
     assert all(map(is_whole, lines))
 
 
+@pytest.mark.parametrize("recorder", [False, True])
+@pytest.mark.parametrize("entry", [[], [{"filter": "arg1 == 99"}]], ids=["none", "filtered"])
+def test_a_return_probe_needs_no_probe_on_the_entry_for_that(daemon, cgroup, sandbox, probed, recorder,
+                                                             entry):
+    events = [{"event": f"uprobe:{probed}:leaf"},
+              {"event": f"uretprobe:{probed}:through", "args": "ret:s64", "filter": "ret < 0"},
+              *({"event": f"uprobe:{probed}:through"} | keys for keys in entry)]
+    daemon.start("p", cgroup, events=events, call_graph="auto", recorder=recorder)
+    daemon.reload()
+    sandbox.run(*cgroup.wrapper, probed, 3)
+    lines = daemon.stream("session.snapshot", name="p").finish() if recorder else daemon.collect("p")
+    assert [own(line, probed)[:-1] for line in samples(lines)] == [CALLS, CALLS[2:]] * 3
+    assert all(map(is_whole, samples(lines))) and lines[-1]["samples"] == 6
+    assert lines[0]["events"] == [event["event"] for event in events]
+
+
 def test_a_profile_of_a_probed_program_has_whole_stacks(daemon, probed):
     """Most of its time goes into breakpoints, single steps and the trampoline."""
     probes = [f"{kind}:{probed}:{name}" for kind in ("uprobe", "uretprobe") for name in ("through", "work")]
