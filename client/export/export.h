@@ -52,7 +52,7 @@ struct format {
 	void (*free)(void *state);
 };
 
-extern const struct format format_folded, format_svg, format_pprof, format_chrome, format_sqlite;
+extern const struct format format_html, format_folded, format_svg, format_pprof, format_chrome, format_sqlite;
 
 /* Reads the input and writes the output, which the caller then commits. */
 int export_run(struct export *export, struct error *error);

@@ -13,33 +13,35 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const char usage[] = "Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE...]\n"
-			    "\n"
-			    "Turns streams, from the files or standard input, into another tool's format.\n"
-			    "Pieces of a stream may overlap and come in any order; each line counts once.\n"
-			    "A FILE may be in zstd or gzip, or the folder of a history.\n"
-			    "\n"
-			    "  -f, --format FORMAT  folded  one line per stack, with its count\n"
-			    "                       svg     a flame graph with hover, zoom and search\n"
-			    "                       pprof   a profile for pprof\n"
-			    "                       chrome  a timeline for Perfetto\n"
-			    "                       sqlite  a database with perf's tables\n"
-			    "                       The default follows from OUT: .folded, .svg, .pprof or\n"
-			    "                       .pb.gz, .json, .db or .sqlite.\n"
-			    "  -o, --output OUT     the file to write, instead of standard output\n"
-			    "  -e, --event GLOB     only these events; repeatable\n"
-			    "      --weight WHAT    what a profile adds up: samples, period or duration. By\n"
-			    "                       default samples are counted, and spans and system calls\n"
-			    "                       weigh their duration.\n"
-			    "      --base FILE      an earlier stream: svg and folded show what grew and\n"
-			    "                       shrank since\n"
-			    "      --scale          scale the base to the input's total, for runs of\n"
-			    "                       different lengths\n"
-			    "      --title TEXT     the heading of the flame graph\n"
-			    "  -h, --help           show this text\n";
+static const char usage[] =
+	"Usage: perfstream export --format FORMAT [-o OUT] [OPTIONS] [FILE...]\n"
+	"\n"
+	"Turns streams, from the files or standard input, into a page or another format.\n"
+	"Pieces of a stream may overlap and come in any order; each line counts once.\n"
+	"A FILE may be in zstd or gzip, or the folder of a history.\n"
+	"\n"
+	"  -f, --format FORMAT  html    one page that shows an incident\n"
+	"                       folded  one line per stack, with its count\n"
+	"                       svg     a flame graph with hover, zoom and search\n"
+	"                       pprof   a profile for pprof\n"
+	"                       chrome  a timeline for Perfetto\n"
+	"                       sqlite  a database with perf's tables\n"
+	"                       The default follows from OUT: .html, .folded, .svg,\n"
+	"                       .pprof or .pb.gz, .json, .db or .sqlite.\n"
+	"  -o, --output OUT     the file to write, instead of standard output\n"
+	"  -e, --event GLOB     only these events; repeatable\n"
+	"      --weight WHAT    what a profile adds up: samples, period or duration. By\n"
+	"                       default samples are counted, and spans and system calls\n"
+	"                       weigh their duration.\n"
+	"      --base FILE      an earlier stream: svg and folded show what grew and\n"
+	"                       shrank since\n"
+	"      --scale          scale the base to the input's total, for runs of\n"
+	"                       different lengths\n"
+	"      --title TEXT     the heading of the page or the flame graph\n"
+	"  -h, --help           show this text\n";
 
 static const struct format *const formats[] = {
-	&format_folded, &format_svg, &format_pprof, &format_chrome,
+	&format_html,	&format_folded, &format_svg, &format_pprof, &format_chrome,
 #ifdef HAVE_SQLITE
 	&format_sqlite,
 #endif
@@ -61,12 +63,13 @@ static const struct format *choose_format(const char *name, const char *path, st
 		if (strcmp(name, formats[i]->name) == 0)
 			return formats[i];
 	if (!name)
-		error_set(error, ERROR_PARAMS, "export needs --format: folded, svg, pprof, chrome or sqlite");
+		error_set(error, ERROR_PARAMS,
+			  "export needs --format: html, folded, svg, pprof, chrome or sqlite");
 	else if (strcmp(name, "sqlite") == 0)
 		error_set(error, ERROR_UNSUPPORTED, "this perfstream was built without SQLite");
 	else
 		error_set(error, ERROR_PARAMS,
-			  "no format \"%s\"; there are folded, svg, pprof, chrome and sqlite", name);
+			  "no format \"%s\"; there are html, folded, svg, pprof, chrome and sqlite", name);
 	return NULL;
 }
 

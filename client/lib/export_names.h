@@ -11,7 +11,7 @@ static inline const char *export_format_of(const char *path)
 		const char *suffix, *format;
 	} names[] = {
 		{ ".folded", "folded" }, { ".svg", "svg" },   { ".pprof", "pprof" },   { ".pb.gz", "pprof" },
-		{ ".json", "chrome" },	 { ".db", "sqlite" }, { ".sqlite", "sqlite" },
+		{ ".json", "chrome" },	 { ".db", "sqlite" }, { ".sqlite", "sqlite" }, { ".html", "html" },
 	};
 
 	for (size_t i = 0; i < ARRAY_LENGTH(names); i++)

@@ -52,7 +52,7 @@ static void run_format(const struct format *format, const uint8_t *data, size_t 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct format *const formats[] = {
-		&format_folded, &format_svg, &format_pprof, &format_chrome,
+		&format_html,	&format_folded, &format_svg, &format_pprof, &format_chrome,
 #ifdef HAVE_SQLITE
 		&format_sqlite,
 #endif

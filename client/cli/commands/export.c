@@ -10,7 +10,7 @@ static int export_run(struct options *options)
 
 const struct command command_export = {
 	.name = "export",
-	.summary = "turn a stream into a flame graph, pprof, a timeline or SQLite",
+	.summary = "turn a stream into a page, flame graph, pprof, timeline or SQLite",
 	.option_groups = OPTIONS_FOREIGN,
 	.max_arguments = SIZE_MAX,
 	.run = export_run,

@@ -30,17 +30,82 @@ void *stack_tree_open(struct export *export)
 	struct stack_tree *tree = memory_zeroed(sizeof(*tree));
 
 	tree->export = export;
-	tree->nodes.value_size = sizeof(struct node_value);
 	return tree;
+}
+
+static uint32_t node_add(struct stack_tree *tree, struct node_key key, struct text name)
+{
+	tree->nodes.value_size = sizeof(struct node_value);
+	key.name = table_add_text(&tree->names, name, NULL);
+	return table_add(&tree->nodes, &key, sizeof(key), NULL);
+}
+
+static struct node_key node_key_of(const struct stack_tree *tree, uint32_t id)
+{
+	struct node_key key;
+
+	memcpy(&key, table_key(&tree->nodes, id).at, sizeof(key));
+	return key;
+}
+
+static struct node_value *node_value_of(const struct stack_tree *tree, uint32_t id)
+{
+	return table_value(&tree->nodes, id);
+}
+
+static enum node_kind node_kind_of(struct node_key key, const struct node_value *value)
+{
+	return key.kind == NODE_USER && !value->is_called ? NODE_INLINED : key.kind;
 }
 
 static uint32_t tree_descend(struct stack_tree *tree, uint32_t parent, struct text name, enum node_kind kind,
 			     const struct profile_item *item)
 {
-	struct node_key key = { parent, 0, (uint16_t)kind, (uint16_t)item->kind };
+	return node_add(tree, (struct node_key){ parent, 0, (uint16_t)kind, (uint16_t)item->kind },
+			name.size ? name : text_of("[unknown]"));
+}
 
-	key.name = table_add_text(&tree->names, name.size ? name : text_of("[unknown]"), NULL);
-	return table_add(&tree->nodes, &key, sizeof(key), NULL);
+uint32_t stack_tree_place(struct stack_tree *tree, const struct line *line, const struct profile_item *item)
+{
+	uint32_t id = tree_descend(tree, 0, item->subject, NODE_LABEL, item);
+
+	id = tree_descend(tree, id, line->comm, NODE_LABEL, item);
+	if (line->stack_truncated)
+		id = tree_descend(tree, id, text_of("[truncated]"), NODE_LABEL, item);
+	for (size_t i = line->depth; i--;) {
+		const struct frame *frame = &line->stack[i];
+		enum node_kind kind = frame->symbol.size ? NODE_USER : NODE_UNKNOWN;
+		char scratch[FRAME_SCRATCH];
+
+		id = tree_descend(tree, id, frame_name(frame, scratch),
+				  frame_in_kernel(frame) ? NODE_KERNEL : kind, item);
+		node_value_of(tree, id)->is_called |= !frame->is_inlined;
+	}
+	return id;
+}
+
+uint32_t stack_tree_child(struct stack_tree *tree, uint32_t parent, struct text name, enum node_kind kind)
+{
+	return node_add(tree, (struct node_key){ .parent = parent, .kind = (uint16_t)kind }, name);
+}
+
+uint32_t stack_tree_copy_node(struct stack_tree *tree, uint32_t parent, const struct stack_tree *from,
+			      uint32_t id)
+{
+	struct node_key key = node_key_of(from, id);
+	uint32_t copy;
+
+	key.parent = parent;
+	copy = node_add(tree, key, table_key(&from->names, key.name));
+	node_value_of(tree, copy)->is_called |= node_value_of(from, id)->is_called;
+	return copy;
+}
+
+struct node_link stack_tree_link(const struct stack_tree *tree, uint32_t id)
+{
+	struct node_key key = node_key_of(tree, id);
+
+	return (struct node_link){ key.parent, key.name, node_kind_of(key, node_value_of(tree, id)) };
 }
 
 int stack_tree_add(void *state, const struct line *line, struct error *error)
@@ -48,25 +113,11 @@ int stack_tree_add(void *state, const struct line *line, struct error *error)
 	struct stack_tree *tree = state;
 	struct profile_item item;
 	struct node_value *leaf;
-	uint32_t id;
 
 	(void)error;
 	if (!profile_item_read(line, &item))
 		return 0;
-	id = tree_descend(tree, 0, item.subject, NODE_LABEL, &item);
-	id = tree_descend(tree, id, line->comm, NODE_LABEL, &item);
-	if (line->stack_truncated)
-		id = tree_descend(tree, id, text_of("[truncated]"), NODE_LABEL, &item);
-	for (size_t i = line->depth; i--;) {
-		const struct frame *frame = &line->stack[i];
-		enum node_kind kind = frame->symbol.size ? NODE_USER : NODE_UNKNOWN;
-		char scratch[FRAME_SCRATCH];
-
-		id = tree_descend(tree, id, frame_name(frame, scratch),
-				  frame_in_kernel(frame) ? NODE_KERNEL : kind, &item);
-		((struct node_value *)table_value(&tree->nodes, id))->is_called |= !frame->is_inlined;
-	}
-	leaf = table_value(&tree->nodes, id);
+	leaf = node_value_of(tree, stack_tree_place(tree, line, &item));
 	weight_add(&leaf->self[tree->export->profile.side], item.weight);
 	return 1;
 }
@@ -95,9 +146,8 @@ static uint32_t tree_weigh(struct stack_tree *tree, struct order *order)
 	for (uint32_t id = tree->nodes.count; id; id--) {
 		struct node_value *value = table_value(&tree->nodes, id), *parent;
 		uint64_t heavier = 0;
-		struct node_key key;
+		struct node_key key = node_key_of(tree, id);
 
-		memcpy(&key, table_key(&tree->nodes, id).at, sizeof(key));
 		if (key.profile_kind != profile->kind)
 			continue;
 		parent = key.parent ? table_value(&tree->nodes, key.parent) : &root;
@@ -159,9 +209,8 @@ void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const
 			depth--;
 			continue;
 		}
-		node = (struct node){ at->name, at->key.kind, depth - 1, level->start, at->value->width };
-		if (node.kind == NODE_USER && !at->value->is_called)
-			node.kind = NODE_INLINED;
+		node = (struct node){ at->name, node_kind_of(at->key, at->value), depth - 1, level->start,
+				      at->value->width };
 		for (enum profile_side side = 0; side < PROFILE_SIDES; side++) {
 			node.total[side] = at->value->total[side];
 			node.self[side] =
@@ -178,12 +227,15 @@ void stack_tree_walk(struct stack_tree *tree, void (*visit)(void *context, const
 	free(levels);
 }
 
-void stack_tree_free(void *state)
+void stack_tree_release(struct stack_tree *tree)
 {
-	struct stack_tree *tree = state;
-
 	table_release(&tree->names);
 	table_release(&tree->nodes);
 	free(tree->order);
-	free(tree);
+}
+
+void stack_tree_free(void *state)
+{
+	stack_tree_release(state);
+	free(state);
 }

@@ -1,4 +1,4 @@
-/* Samples or waits added up by their stacks, as a tree: for the folded and the flame graph formats.
+/* Samples or waits added up by their stacks, as a tree: for folded stacks, flame graphs and the page.
  *
  * Below the root come the events or the spans' names if there are several; then the tasks'
  * names; then the frames, outermost first. */
@@ -12,6 +12,14 @@ enum node_kind {
 	NODE_INLINED,
 	NODE_KERNEL,
 	NODE_UNKNOWN, /* no symbol: it is named after its file */
+	NODE_OTHERS,  /* stands for the children of its parent that the page has no room for */
+};
+
+/* Nodes are numbered from 1, each after its parent. The root is 0. */
+struct node_link {
+	uint32_t parent;
+	uint32_t name; /* its id in the tree's `names` */
+	enum node_kind kind;
 };
 
 /* What a walk shows of a node. */
@@ -26,6 +34,7 @@ struct node {
 	uint64_t total[PROFILE_SIDES], self[PROFILE_SIDES];
 };
 
+/* Zeroed, it is empty. Only `stack_tree_add` and `stack_tree_walk` need `export`. */
 struct stack_tree {
 	struct export *export;
 	struct table names, nodes;
@@ -39,6 +48,15 @@ struct stack_tree {
 void *stack_tree_open(struct export *export);
 int stack_tree_add(void *state, const struct line *line, struct error *error);
 void stack_tree_free(void *state);
+
+/* For a caller that keeps weights of its own. Each of these three returns a node, which is made if it is new:
+ * the leaf of the line's stack, a child of `parent`, and a child that is like a node of another tree. */
+uint32_t stack_tree_place(struct stack_tree *tree, const struct line *line, const struct profile_item *item);
+uint32_t stack_tree_child(struct stack_tree *tree, uint32_t parent, struct text name, enum node_kind kind);
+uint32_t stack_tree_copy_node(struct stack_tree *tree, uint32_t parent, const struct stack_tree *from,
+			      uint32_t id);
+struct node_link stack_tree_link(const struct stack_tree *tree, uint32_t id);
+void stack_tree_release(struct stack_tree *tree);
 
 /* Visits each node of some width but the root, before its children, and those by name. It shows what
  * `profile_choose` chose, and no line may be added afterwards. */

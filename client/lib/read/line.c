@@ -34,6 +34,8 @@ static const struct key keys[] = {
 	{ NAME("pid"), KEY_INTEGER, AT(pid) },
 	{ NAME("tid"), KEY_INTEGER, AT(tid) },
 	{ NAME("comm"), KEY_TEXT, AT(comm) },
+	{ NAME("unit"), KEY_TEXT, AT(unit) },
+	{ NAME("time"), KEY_TEXT, AT(time) },
 	{ NAME("period"), KEY_INTEGER, AT(period) },
 	{ NAME("flags"), KEY_INTEGER, AT(flags) },
 	{ NAME("size"), KEY_INTEGER, AT(size) },

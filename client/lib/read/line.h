@@ -36,7 +36,7 @@ struct frame {
 struct line {
 	enum line_type type;
 	const struct token *root;
-	struct text type_name, event, comm;
+	struct text type_name, event, comm, unit, time;
 	uint64_t seq, ts, period;
 	uint64_t flags, size; /* of a branch, and of its instruction */
 	int64_t cpu, pid, tid;

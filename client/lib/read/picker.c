@@ -1,14 +1,13 @@
 #include "client/lib/read/picker.h"
 
 #include "client/lib/read/byte_masks.h"
-#include "proto/moment.h"
+#include "client/lib/read/times.h"
 
 #include <endian.h>
 #include <stdlib.h>
 
 #define KEY_BUCKET_BITS 10
 #define EVENT_NAME_BYTES 128
-#define SECOND_TEXT_SIZE (sizeof("2026-12-31T02:37:59") - 1)
 
 /* The object that a key is in. */
 enum scope {
@@ -77,8 +76,7 @@ struct picker {
 	struct joined *joined; /* for each pick */
 	size_t pick_count;
 	struct scanner scanner;
-	char second_text[SECOND_TEXT_SIZE + 2];
-	int64_t second;
+	struct time_reader times;
 };
 
 /* By a key's last two bytes, since skimming meets a key at its end. */
@@ -563,40 +561,9 @@ struct text picker_text(struct picker *picker, unsigned pick)
 	return (struct text){ joined->bytes, (size_t)(end - joined->bytes) };
 }
 
-static bool time_parse(struct text text, int64_t *time)
-{
-	struct moment_text copy;
-	struct error error;
-
-	if (!text.size || text.size >= sizeof(copy.text) || text.at[0] < '0' || text.at[0] > '9')
-		return false;
-	*(char *)mempcpy(copy.text, text.at, text.size) = '\0';
-	return moment_parse_portable(copy.text, 0, time, &error) == 0;
-}
-
-/* Neighbouring lines share their second, so only the nine digits behind it are read anew. */
 bool picker_time(struct picker *picker, int64_t *time)
 {
-	struct text text = token_string(picker_value(picker, PICK_TIME));
-	int64_t fraction = 0;
-
-	if (text.size != SECOND_TEXT_SIZE + 11 || text.at[SECOND_TEXT_SIZE] != '.' ||
-	    text.at[text.size - 1] != 'Z')
-		return time_parse(text, time);
-	if (!picker->second_text[0] || memcmp(text.at, picker->second_text, SECOND_TEXT_SIZE) != 0) {
-		*(char *)mempcpy(picker->second_text, text.at, SECOND_TEXT_SIZE) = 'Z';
-		if (!time_parse((struct text){ picker->second_text, SECOND_TEXT_SIZE + 1 },
-				&picker->second)) {
-			picker->second_text[0] = '\0';
-			return false;
-		}
-	}
-	for (size_t i = SECOND_TEXT_SIZE + 1; i < text.size - 1; i++) {
-		if (text.at[i] < '0' || text.at[i] > '9')
-			return false;
-		fraction = fraction * 10 + (text.at[i] - '0');
-	}
-	return !__builtin_add_overflow(picker->second, fraction, time);
+	return time_read(&picker->times, token_string(picker_value(picker, PICK_TIME)), time);
 }
 
 bool picker_met_damage(struct picker *picker)

@@ -13,7 +13,7 @@ import pytest
 from harness import PATIENCE, PERFSTREAM, wait_until
 from harness.exports import END, SESSION, encode, export, need_sqlite, sample
 
-FORMATS = ["folded", "svg", "pprof", "chrome", "sqlite"]
+FORMATS = ["html", "folded", "svg", "pprof", "chrome", "sqlite"]
 STREAM = encode([SESSION, sample("main", "a"), sample("main", "é"), sample("main", "a"), END])
 FOLDED = "app;main;a 2\napp;main;é 1\n"
 BOM = b"\xef\xbb\xbf"
