@@ -42,8 +42,11 @@ def perf_cost(bench, program, ms):
 def bench_optimised_program(bench):
     """Both tools spend most on an address when they first see it, so the whole run counts, with its start."""
     program, nothing = build(bench.path / "words", "-O2", "-g", source="words.cc"), Cost(0, 0)
-    _, whole = perfstream_costs(bench, (program, *["wait", "5000"] * 2, "wait"), "dwarf", FREQUENCY)
+    half, whole = perfstream_costs(bench, (program, *["wait", "5000"] * 2, "wait"), "dwarf", FREQUENCY)
     own = ns_per_sample(nothing, whole)
-    peer = PEER, ns_per_sample(nothing, perf_cost(bench, program, 10_000))
+    perf_half, perf = (perf_cost(bench, program, ms) for ms in (5000, 10_000))
+    peer = PEER, ns_per_sample(nothing, perf)
     bench.report("CPU per stack of optimised C++, start included", own, "ns", peer, ratio_at_most=1 / 10)
     bench.report("the same with the client", own + ns_per_sample(nothing, whole, "client"), "ns", peer)
+    bench.report("the daemon in the second half alone", ns_per_sample(half, whole), "ns",
+                 (PEER, ns_per_sample(perf_half, perf)))
