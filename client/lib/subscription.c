@@ -62,9 +62,10 @@ static struct json_object *params_make(const struct subscription *subscription, 
 	return params;
 }
 
-static int subscribe(struct subscription *subscription, const char *from, struct error *error)
+static int subscribe(struct subscription *subscription, const char *from, bool may_go_back,
+		     struct error *error)
 {
-	bool earlier = !subscription->options.own && strcmp(from, "now") != 0;
+	bool earlier = may_go_back && !subscription->options.own && strcmp(from, "now") != 0;
 	struct connection *connection = subscription->connection;
 	struct json_object *result = NULL;
 	struct cursor cursor, last = { 0 };
@@ -107,13 +108,16 @@ static int attach(struct subscription *subscription, struct error *error)
 				 options->from	  ? options->from
 				 : options->since ? "start"
 						  : "now",
-				 error);
-	if (subscribe(subscription, cursor.text, error) == 0)
+				 true, error);
+	if (subscribe(subscription, cursor.text, true, error) == 0)
 		return 0;
 	if (!connection_refused(subscription->connection) || error->code != ERROR_CURSOR)
 		return -1;
 
-	if (subscribe(subscription, "start", error) < 0)
+	/* A history that is no longer written would be read again after each restart. */
+	if (subscribe(subscription, "start",
+		      !member_bool(connection_error_data(subscription->connection), "old_history"),
+		      error) < 0)
 		return -1;
 	subscription->session_seen = false;
 	subscription->gap_due = true;

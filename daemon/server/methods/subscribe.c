@@ -131,6 +131,7 @@ static int globs_check(struct call *call, const struct registry_entry *entry)
 static void cursor_refuse(struct call *call, uint64_t id, bool restarted)
 {
 	const struct subscribing *wish = call->context;
+	const struct registry_entry *entry = call->watcher.entry;
 	struct json_object *data = json_object_new_object();
 
 	error_set(&call->error, ERROR_CURSOR,
@@ -138,6 +139,8 @@ static void cursor_refuse(struct call *call, uint64_t id, bool restarted)
 		  wish->from, wish->name, cursor_id_text(id).text);
 	member_set_string(data, "id", cursor_id_text(id).text);
 	member_set_bool(data, "restarted", restarted);
+	if (entry && wish->search.reach.first && !session_info(entry->session)->spec->history_bytes)
+		member_set_bool(data, "old_history", true);
 	connection_fail(call->connection, &call->error, data);
 	call_free(call);
 }

@@ -106,6 +106,21 @@ def test_earlier_sessions_come_first_but_only_when_asked_for(daemon, cgroup, mak
         assert error.value.data["id"] == ids[2]
 
 
+def test_a_history_that_was_switched_off_is_not_read_again(daemon, sandbox, cgroup, make_workload):
+    workload, output = make_workload(wrapper=cgroup.wrapper), sandbox.path / "lines"
+    daemon.start("s", cgroup, **SMALL)
+    workload.run("calls=10")
+    daemon.stop("s")
+    daemon.start("s", cgroup)
+    daemon.spawn_client("follow", "s", "--from", "start", "-o", output)
+    for last in 19, 29:
+        workload.run("calls=10")
+        wait_until(lambda: output.exists() and f'"offset":{last},' in output.read_text(), "the follower")
+        lines = output.read_bytes()
+        restart(daemon)
+    assert numbers(parse_lines(lines)) == list(range(30))
+
+
 def test_a_cursor_file_outlasts_restarts_of_the_daemon(daemon, sandbox, cgroup, make_workload):
     workload, output = make_workload(wrapper=cgroup.wrapper), sandbox.path / "lines"
     command = "follow", "s", "--cursor-file", sandbox.path / "cursor", "-o", output
