@@ -26,7 +26,7 @@ def run_and_stop(daemon, workload, steps, name="web", **spec):
 
 
 def test_history_is_the_stream_and_its_index_describes_it(daemon, workload):
-    daemon.start("web", workload, history="1M", events=[LSEEK, "syscalls:sys_enter_openat"])
+    daemon.start("web", workload, history="512K", events=[LSEEK, "syscalls:sys_enter_openat"])
     workload.run("calls=3000 opens=1 calls=3000")
     stream = daemon.collect("web")
     stored = history_lines(daemon, "web")
