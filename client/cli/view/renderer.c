@@ -367,6 +367,9 @@ static void span_print(struct renderer *renderer, FILE *out, struct json_object 
 	row_begin(renderer, out, line, member_string(line, "name"));
 	fprintf(out, " %s %s", member_bool(line, "unfinished") ? "unfinished after" : "took",
 		duration_text(member_unsigned(line, "duration")).text);
+	/* The scheduler's events know a waiting task only by its thread. */
+	if (is_narrow(renderer) && !member(line, "pid") && member(line, "tid"))
+		pair_print(out, "tid", member(line, "tid"), NULL);
 	pairs_print(out, member(line, "labels"), NULL, "");
 	pairs_print(out, line, NULL, ROW_KEYS "name start duration unfinished labels ");
 	fputc('\n', out);

@@ -7,6 +7,7 @@
 #define INDENT 4
 #define COLUMNS_MIN 20
 #define PHRASE_MAX 30
+#define STUB_MAX 4
 
 /* The bytes of the characters that fit into `room` columns. */
 static size_t fitting_size(const char *text, size_t size, size_t room)
@@ -48,16 +49,20 @@ static size_t indent_choose(const char *line, size_t size, size_t columns, enum 
 	return MIN(start + INDENT, limit);
 }
 
-/* Moves a break at a space back, so as not to split a short phrase after two spaces, such as "2.4 us", or to
- * part "=" from the result after it. */
-static size_t break_improve(const char *text, size_t at)
+/* Moves a break at a space back where that reads better: before a short phrase that follows two spaces, such
+ * as "2.4 us", before the "=" of a result, or by one word if only a stub such as "+2" would go below. */
+static size_t break_improve(const char *text, size_t size, size_t at)
 {
 	size_t start = spaces_size(text, at);
+	const char *earlier = memrchr(text + start, ' ', at - start);
 
 	for (size_t gap = at; gap > start + 1 && at - gap < PHRASE_MAX; gap--)
-		if (text[gap] == ' ' && text[gap - 1] == ' ')
+		if (text[gap - 2] != ' ' && spaces_size(text + gap - 1, size - gap + 1) == 2)
 			return gap;
-	return at > start + 2 && !memcmp(text + at - 2, " =", 2) ? at - 2 : at;
+	if (earlier && text + at - earlier < PHRASE_MAX &&
+	    (size - at <= STUB_MAX || !memcmp(text + at - 2, " =", 2)))
+		return (size_t)(earlier - text);
+	return at;
 }
 
 /* Where to break, given that `fits` bytes fit here, and `room` columns into the next line. */
@@ -70,7 +75,7 @@ static size_t break_find(const char *text, size_t size, size_t fits, size_t room
 		return fits;
 	word = (size_t)(space - text) + 1;
 	next = word + fitting_size(text + word, size - word, room);
-	return next == size || memchr(text + word, ' ', next - word + 1) ? break_improve(text, word - 1)
+	return next == size || memchr(text + word, ' ', next - word + 1) ? break_improve(text, size, word - 1)
 									 : fits;
 }
 

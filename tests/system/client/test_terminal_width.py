@@ -50,6 +50,11 @@ def test_a_long_row_goes_on_below_and_loses_nothing(sandbox, columns):
     assert all(row.startswith("    ") for row in call.splitlines()[1:])
 
 
+def test_a_span_without_a_pid_keeps_its_tid(sandbox):
+    span = {"type": "span", "seq": 1, "ts": 5, "tid": 8, "comm": "task", "name": "wait", "duration": 2000}
+    assert "took 2 us tid=8" in follow(sandbox, 80, span)
+
+
 @pytest.mark.parametrize("command, shown", [
     ("sessions", f"events: {LSEEK}"), ("status a-session-with-a-long-name", LSEEK),
     ("recipes", "tcp-retransmits"), ("describe sock:inet_sock_set_state", "daddr_v6")])
