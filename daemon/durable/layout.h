@@ -17,7 +17,7 @@
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \
 	ROW(DURABLE_SPEC_EXPANDED, 5, 1) /* JSON text */                                                     \
 	ROW(DURABLE_EVENT_DEFS, 6, 6)                                                                        \
-	ROW(DURABLE_BACKLOG, 7, 1) /* also covers the backlog's own file */                                  \
+	ROW(DURABLE_BACKLOG, 7, 2) /* also covers the backlog's own file */                                  \
 	ROW(DURABLE_TASKS, 8, 1)                                                                             \
 	ROW(DURABLE_CGROUPS, 9, 1)                                                                           \
 	ROW(DURABLE_MAPS, 10, 1)                                                                             \

@@ -234,7 +234,7 @@ void connection_reply_stream(struct connection *connection, struct json_object *
 	connection_memory_update(connection);
 	json_object_put(header);
 	connection->subscriber = subscriber;
-	connection->watcher = (struct watcher){ stream_changed, connection, .subscribes = true };
+	connection->watcher = (struct watcher){ stream_changed, connection, &connection->subscriber.cursor };
 	connection->recall = recall;
 	if (entry)
 		entry_watch(entry, &connection->watcher);

@@ -245,6 +245,39 @@ static void entry_feed_history(struct registry_entry *entry)
 		history_feed_advance(feed, session_phase(entry->session) == SESSION_ENDED);
 }
 
+/* The first line that the backlog must keep for readers that are yet to come. They find earlier ones in a
+ * history that is no smaller than the backlog. An ephemeral session expects none once its owner reads,
+ * except those that return after a worker's restart. A backlog of a size that was asked for keeps all. */
+static uint64_t entry_first_promised(const struct registry_entry *entry, const struct session_info *info)
+{
+	uint64_t unwritten;
+
+	if (info->spec->backlog_bytes)
+		return 0;
+	if (info->origin == ORIGIN_EPHEMERAL)
+		return entry->subscribers && clock_now() >= entry->lingers_until ? UINT64_MAX : 0;
+	if (!entry->feed.history || entry->feed.done ||
+	    info->spec->history_bytes < backlog_size(info->backlog))
+		return 0;
+	unwritten = history_unwritten(entry->feed.history, entry->id);
+	return unwritten == UINT64_MAX ? 0 : unwritten;
+}
+
+static void entry_release_lines(const struct registry_entry *entry)
+{
+	const struct session_info *info = session_info(entry->session);
+	const struct watcher *watcher;
+	uint64_t seq;
+
+	if (!info || entry->evicted)
+		return;
+	seq = entry_first_promised(entry, info);
+	LIST_FOREACH(watcher, &entry->watchers, link)
+		if (watcher->cursor)
+			seq = MIN(seq, watcher->cursor->seq);
+	backlog_release(info->backlog, seq);
+}
+
 static void entry_changed(void *owner)
 {
 	struct registry_entry *entry = owner;
@@ -264,6 +297,7 @@ static void entry_changed(void *owner)
 	if (entry->replacing && session_info(entry->session) && session_is_settled(entry->session))
 		entry_take_name(entry);
 	entry_feed_history(entry);
+	entry_release_lines(entry);
 	watchers_notify(entry);
 }
 
@@ -276,8 +310,9 @@ void entry_watch(struct registry_entry *entry, struct watcher *watcher)
 		LIST_INSERT_HEAD(&entry->watchers, watcher, link);
 	else
 		LIST_INSERT_AFTER(LIST_FIRST(&entry->watchers), watcher, link);
-	entry->subscribers += watcher->subscribes;
-	if (watcher->subscribes) {
+	entry->subscribers += watcher->cursor != NULL;
+	if (watcher->cursor) {
+		entry_release_lines(entry);
 		session_expect_events(entry->session);
 		registry_retime(entry->registry);
 	}
@@ -291,7 +326,7 @@ void entry_unwatch(struct watcher *watcher)
 		return;
 	LIST_REMOVE(watcher, link);
 	watcher->entry = NULL;
-	entry->subscribers -= watcher->subscribes;
+	entry->subscribers -= watcher->cursor != NULL;
 	entry_reap_if_finished(entry);
 }
 

@@ -13,6 +13,7 @@
 /* How long a client whose connection the daemon ended has to come back. */
 #define REGISTRY_RETURN_PATIENCE (10 * NS_PER_SECOND)
 
+struct backlog_cursor;
 struct registry_entry;
 struct peer;
 struct registry;
@@ -21,7 +22,7 @@ struct registry;
 struct watcher {
 	void (*changed)(struct watcher *watcher, struct registry_entry *entry);
 	void *context;
-	bool subscribes;
+	const struct backlog_cursor *cursor; /* of a subscriber; NULL for any other watcher */
 	struct registry_entry *entry;
 	LIST_ENTRY(watcher) link;
 };

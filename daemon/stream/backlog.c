@@ -1,5 +1,6 @@
 #include "stream/backlog.h"
 
+#include "base/clock.h"
 #include "durable/durable.h"
 #include "stream/loss.h"
 
@@ -19,6 +20,12 @@
 #define RUNS_MAX 16384U
 #define PREFETCH_AHEAD 2048U
 #define POPULATE_BYTES (UINT64_C(256) << 10)
+/* Once the writer is this far into the file, it tries to go back to the start. */
+#define REWIND_BYTES (UINT64_C(2) << 20)
+/* Released lines that are kept all the same, for a reader that was cut off in the middle of one. */
+#define REWIND_KEPT_BYTES (UINT64_C(64) << 10)
+/* A writer that took this long between two rewinds is calm, and returns the pages that a burst has left. */
+#define CALM_NS (10 * NS_PER_SECOND)
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -38,7 +45,8 @@ struct run {
 };
 
 struct backlog_state {
-	uint64_t dropped; /* lines; never rolled back, because their bytes are overwritten */
+	uint64_t dropped;   /* lines; never rolled back, because their bytes are overwritten */
+	uint64_t rewinding; /* the offset that is being subtracted from the index, or 0 */
 	struct {
 		uint64_t lines, accounted, offset, runs;
 		uint64_t first_unknown; /* the first line that reported a gap of unknown size, or 0 */
@@ -59,12 +67,13 @@ struct backlog {
 	uint64_t seq, offset, accounted, weight;
 	uint64_t held, unpublished; /* bytes */
 	uint64_t populate_at;	    /* the offset at which to call `backlog_populate` next */
+	uint64_t rewound_at;
 
 	struct durable *durable;
 	struct backlog_state *state;
 
 	pthread_mutex_t lock; /* guards what follows, and the runs */
-	uint64_t first, published, runs;
+	uint64_t first, published, released, runs;
 };
 
 static uint64_t capacity_for(uint64_t size)
@@ -132,6 +141,23 @@ static int backlog_map(struct backlog *backlog, int fd)
 	return 0;
 }
 
+/* Points the index at lines that were copied to the start of the file. Old and new offsets do not overlap, so
+ * a new worker can repeat this wherever the last one died. */
+static void rewind_finish(struct backlog *backlog)
+{
+	struct backlog_state *state = backlog->state;
+	uint64_t distance = state->rewinding;
+
+	atomic_signal_fence(memory_order_seq_cst);
+	for (uint64_t seq = state->dropped + 1; seq <= state->done.lines + 1; seq++)
+		if (line_at(backlog, seq)->offset >= distance)
+			line_at(backlog, seq)->offset -= (uint32_t)distance;
+	if (state->done.offset >= distance)
+		state->done.offset -= distance;
+	atomic_signal_fence(memory_order_seq_cst);
+	state->rewinding = 0;
+}
+
 int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlog **backlog)
 {
 	struct backlog *self = calloc(1, sizeof(*self));
@@ -152,6 +178,8 @@ int backlog_attach(int fd, uint64_t size, struct durable *durable, struct backlo
 	self->state = state;
 
 	state->dropped = MIN(state->dropped, state->done.lines);
+	if (state->rewinding)
+		rewind_finish(self);
 	self->first = state->dropped + 1;
 	self->seq = self->published = state->done.lines + 1;
 	self->offset = state->done.offset;
@@ -190,20 +218,23 @@ static bool backlog_is_full(const struct backlog *backlog)
 	return backlog->held > backlog->size || backlog->seq - backlog->first >= backlog->line_mask;
 }
 
+/* Call it with the lock, and before the lines' bytes are overwritten. */
+static void lines_drop(struct backlog *backlog, uint64_t first)
+{
+	for (uint64_t seq = backlog->first; seq < first; seq++)
+		backlog->state->last_dropped[line_at(backlog, seq)->tag] = seq;
+	backlog->first = first;
+	backlog->held = bytes_between(backlog, first, backlog->seq);
+	backlog->state->dropped = first - 1;
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
 /* Drops 1/256 of the lines at a time, so that most lines are written without taking the lock. */
 static __attribute__((noinline)) void backlog_drop_oldest(struct backlog *backlog)
 {
 	backlog_lock(backlog);
-	while (backlog_is_full(backlog)) {
-		uint64_t first = backlog->first + 1 + (backlog->seq - backlog->first) / 256;
-
-		for (uint64_t seq = backlog->first; seq < first; seq++)
-			backlog->state->last_dropped[line_at(backlog, seq)->tag] = seq;
-		backlog->first = first;
-		backlog->held = bytes_between(backlog, backlog->first, backlog->seq);
-	}
-	backlog->state->dropped = backlog->first - 1;
-	atomic_signal_fence(memory_order_seq_cst);
+	while (backlog_is_full(backlog))
+		lines_drop(backlog, backlog->first + 1 + (backlog->seq - backlog->first) / 256);
 	backlog_unlock(backlog);
 }
 
@@ -283,12 +314,94 @@ void backlog_prepare(struct backlog *backlog)
 	state->done.runs = backlog->runs;
 }
 
+/* The first line from `from` up to `to` that begins at least `bytes` after `from` does. */
+static uint64_t line_after_bytes(const struct backlog *backlog, uint64_t from, uint64_t to, uint64_t bytes)
+{
+	uint64_t low = from;
+
+	if (bytes_between(backlog, from, to) <= bytes)
+		return to;
+	while (low < to) {
+		uint64_t middle = low + (to - low) / 2;
+
+		if (bytes_between(backlog, from, middle) < bytes)
+			low = middle + 1;
+		else
+			to = middle;
+	}
+	return low;
+}
+
+/* Frees the pages that lie wholly between two addresses. */
+static void pages_return(void *from, void *to)
+{
+	uintptr_t page = (uintptr_t)getpagesize();
+	char *start = (char *)from + (page - (uintptr_t)from % page) % page;
+	char *end = (char *)to - (uintptr_t)to % page;
+
+	if (start < end)
+		madvise(start, (size_t)(end - start), MADV_REMOVE);
+}
+
+static void unused_pages_return(struct backlog *backlog)
+{
+	struct line *oldest = line_at(backlog, backlog->first), *next = line_at(backlog, backlog->seq);
+
+	pages_return(backlog->data + backlog->offset, backlog->data + backlog->capacity);
+	backlog->populate_at = roundup(backlog->offset + 1, POPULATE_BYTES) - PREFETCH_AHEAD;
+	if (next < oldest) {
+		pages_return(next + 1, oldest);
+	} else {
+		pages_return(backlog->lines, oldest);
+		pages_return(next + 1, backlog->lines + backlog->line_mask + 1);
+	}
+}
+
+/* Drops the released lines and moves the rest to the start of the file, if they are few. All lines must be
+ * committed, because none of this can be rolled back. Returns whether it did. */
+static bool backlog_rewind(struct backlog *backlog)
+{
+	uint64_t first = backlog->first, released = MIN(backlog->released, backlog->seq), bytes, held;
+
+	if (backlog->offset < REWIND_BYTES || released <= first)
+		return false;
+	bytes = bytes_between(backlog, first, released);
+	if (bytes > REWIND_KEPT_BYTES)
+		first = MIN(line_after_bytes(backlog, first, released, bytes - REWIND_KEPT_BYTES),
+			    released - 1);
+	held = bytes_between(backlog, first, backlog->seq);
+	if (held > backlog->offset / 8)
+		return false;
+	lines_drop(backlog, first);
+	memcpy(backlog->data, backlog->data + backlog->offset - held, held);
+	atomic_signal_fence(memory_order_seq_cst);
+	backlog->state->rewinding = backlog->offset - held;
+	rewind_finish(backlog);
+	backlog->offset = held;
+	return true;
+}
+
 void backlog_publish(struct backlog *backlog)
 {
+	bool rewound;
+
 	backlog_lock(backlog);
 	backlog->published = backlog->seq;
+	rewound = backlog_rewind(backlog);
 	backlog_unlock(backlog);
 	backlog->unpublished = 0;
+	if (!rewound)
+		return;
+	if (backlog->rewound_at && clock_now() - backlog->rewound_at >= CALM_NS)
+		unused_pages_return(backlog);
+	backlog->rewound_at = clock_now();
+}
+
+void backlog_release(struct backlog *backlog, uint64_t seq)
+{
+	backlog_lock(backlog);
+	backlog->released = seq;
+	backlog_unlock(backlog);
 }
 
 void backlog_range(struct backlog *backlog, uint64_t *first, uint64_t *end)
@@ -399,24 +512,6 @@ static void read_add(const struct backlog *backlog, struct backlog_read *read, u
 	read->starts[read->count] = from;
 	read->spans[read->count++] = (struct iovec){ backlog->data + line_at(backlog, from)->offset, size };
 	read->bytes += size;
-}
-
-/* The first line from `from` up to `to` that begins at least `bytes` after `from` does. */
-static uint64_t line_after_bytes(const struct backlog *backlog, uint64_t from, uint64_t to, uint64_t bytes)
-{
-	uint64_t low = from;
-
-	if (bytes_between(backlog, from, to) <= bytes)
-		return to;
-	while (low < to) {
-		uint64_t middle = low + (to - low) / 2;
-
-		if (bytes_between(backlog, from, middle) < bytes)
-			low = middle + 1;
-		else
-			to = middle;
-	}
-	return low;
 }
 
 static bool line_is_wanted(const struct backlog *backlog, uint64_t seq, const bool *wanted)

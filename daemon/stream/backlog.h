@@ -44,6 +44,11 @@ bool backlog_wants_publishing(const struct backlog *backlog);
 void backlog_prepare(struct backlog *backlog);
 void backlog_publish(struct backlog *backlog);
 
+/* Says that no reader will ask for the lines before `seq`; a later call may take that back. The writer then
+ * drops them early and reuses their pages, so a backlog that is read as fast as it is written stays within a
+ * few MiB. A new page costs more than the lines that fill it. */
+void backlog_release(struct backlog *backlog, uint64_t seq);
+
 /* The published lines that are still held are those from `*first` up to, but not including, `*end`. */
 void backlog_range(struct backlog *backlog, uint64_t *first, uint64_t *end);
 

@@ -1,15 +1,16 @@
 """What an event costs at the rate one core produces, beside perf and bpftrace on the same workload."""
 
 import signal
-import statistics
 import subprocess
 
+from figures import interleave
 from harness import LSEEK, WORKLOAD, Daemon, Workload, cpu_seconds, need_tool, wait_until
 from measure import WITH_TRACEFS, daemon_cpu, daemon_resident, usage_at_exit
 
 CALLS = 2_000_000
 WARMING_CALLS = 400_000  # they fill the backlog once, and the kernel has to find and clear its pages
 ROUNDS = 5
+TRACES_PER_ROUND = 4
 MB = 1e6
 
 
@@ -22,52 +23,71 @@ def perf_script(source):
     return [*WITH_TRACEFS, need_tool("perf"), "script", "-i", source]
 
 
-def run_perf_record(bench):
-    """Returns the workload's nanoseconds and perf's CPU seconds, start-up left out."""
-    (bench.path / "perf.data").unlink(missing_ok=True)
-    workload = Workload(bench, wrapper=perf_record(bench.path / "perf.data"))
-    before = cpu_seconds(workload.pid)
+def count_lines(bench, source):
+    return int(bench.run("wc", "-l", stdin=source, timeout=None).stdout)
+
+
+def run_perf(bench):
+    """Returns the workload's nanoseconds, those of `perf record` and `perf script` for each event that they
+    kept, and the memory of the latter."""
+    data = bench.path / "perf.data"
+    workload = Workload(bench, wrapper=perf_record(data))
     ns = workload.run(f"calls={CALLS}").ns
-    cpu = cpu_seconds(workload.pid) - before
+    record_cpu = cpu_seconds(workload.pid)
     workload.exit()
-    return ns, cpu
+    script = bench.spawn(*perf_script(data))
+    recorded = count_lines(bench, script.stdout)
+    script_cpu, resident = usage_at_exit(script)
+    data.unlink()
+    return ns, (record_cpu + script_cpu) / recorded * 1e9, resident / MB
 
 
-def run_perfstream(bench, daemon):
-    """With default settings, and `follow` as the subscriber."""
-    workload = Workload(bench)
+def cpu_once_closed(daemon, idle):
+    """The keeper frees a session's rings and backlog after the stop has been answered."""
+    daemon.wait_for_holdings(idle)
+    return daemon_cpu(daemon)
+
+
+def run_trace(bench):
+    """`perfstream trace` into a pipe, on a new daemon. Returns the daemon's nanoseconds for each event from
+    before the start until all is closed, and the events that did not arrive."""
+    daemon = Daemon(bench)
+    idle, before = daemon.holdings(), daemon_cpu(daemon)
+    trace = daemon.spawn_client("trace", "-e", LSEEK, "--", WORKLOAD, f"calls={CALLS}")
+    counted = int(bench.run("grep", "-c", '^{"type":"sample"', stdin=trace.stdout, env={"LC_ALL": "C"}).stdout)
+    assert trace.wait() == 0
+    cpu = cpu_once_closed(daemon, idle) - before
+    daemon.terminate()
+    return cpu / counted * 1e9, max(CALLS - counted, 0)
+
+
+def run_named(bench):
+    """`start`, `follow` and `stop`, on a new daemon. Such a session fills its backlog for later readers."""
+    daemon, workload = Daemon(bench), Workload(bench)
+    idle, fresh = daemon.holdings(), daemon_cpu(daemon)
     info = daemon.start("cost", workload)
     follower = daemon.spawn_client("follow", "cost", "--json", stdout=subprocess.DEVNULL)
     wait_until(lambda: daemon.status("cost")["subscribers"])
-    fresh = daemon_cpu(daemon)
-    workload.run(f"calls={WARMING_CALLS}")
+    ns = workload.run(f"calls={WARMING_CALLS}").ns
     warmed = daemon.status("cost")["samples"]
     before, client_before = daemon_cpu(daemon), cpu_seconds(follower.pid)
-    ns = workload.run(f"calls={CALLS}").ns
-    resident = daemon_resident(daemon) - info["backlog"]
-    delivered = daemon.status("cost")["samples"] - warmed
+    ns += workload.run(f"calls={CALLS - WARMING_CALLS}").ns
+    later = daemon.status("cost")["samples"] - warmed
     cpu, client_cpu = daemon_cpu(daemon) - before, cpu_seconds(follower.pid) - client_before
-    daemon.stop("cost")
+    resident = daemon_resident(daemon) - info["backlog"]
+    samples = daemon.stop("cost")["samples"]
     assert follower.wait() == 0
+    whole = cpu_once_closed(daemon, idle) - fresh
     workload.exit()
-    return {"ns": ns, "daemon": cpu / delivered * 1e9, "both": (cpu + client_cpu) / delivered * 1e9,
-            "resident": resident, "fresh": (before - fresh) / warmed * 1e9}
-
-
-def count_lines(bench, source):
-    return int(bench.run("wc", "-l", stdin=source, timeout=None).stdout)
+    daemon.terminate()
+    return {"ns": ns, "whole": whole / samples * 1e9, "daemon": cpu / later * 1e9, "lost": CALLS - samples,
+            "both": (cpu + client_cpu) / later * 1e9, "resident": resident / MB}
 
 
 def lost_by_perf_pipe(bench):
     record = bench.spawn(*perf_record("-"), WORKLOAD, f"calls={CALLS}")
     script = bench.spawn(*perf_script("-"), stdin=record.stdout)
     return 100 * max(0, 1 - count_lines(bench, script.stdout) / CALLS)
-
-
-def lost_by_perfstream_pipe(bench, daemon):
-    trace = daemon.spawn_client("trace", "-e", LSEEK, "--", WORKLOAD, f"calls={CALLS}")
-    counted = bench.run("grep", "-c", '^{"type":"sample"', stdin=trace.stdout, env={"LC_ALL": "C"})
-    return 100 * (1 - int(counted.stdout) / CALLS)
 
 
 def bpftrace_ns_per_line(bench):
@@ -77,7 +97,7 @@ def bpftrace_ns_per_line(bench):
     tracer = bench.spawn(*WITH_TRACEFS, need_tool("bpftrace"), "-f", "json", "-o", output, "-e", script)
     wait_until(lambda: workload.run("calls=1") and output.exists() and b"printf" in output.read_bytes())
     before = cpu_seconds(tracer.pid)
-    workload.run(f"calls={CALLS}")
+    workload.run(f"calls={CALLS // 4}")
     cpu = cpu_seconds(tracer.pid) - before
     lines = output.read_bytes().count(b"printf")
     tracer.send_signal(signal.SIGINT)
@@ -86,27 +106,28 @@ def bpftrace_ns_per_line(bench):
 
 
 def bench_beside_the_peers(bench):
-    daemon = Daemon(bench)
-    bare = statistics.median(Workload(bench).run(f"calls={CALLS}").ns for _ in range(ROUNDS))
-    rounds = [(run_perfstream(bench, daemon), run_perf_record(bench)) for _ in range(ROUNDS)]
-    ours = {key: statistics.median(each[key] for each, _ in rounds) for key in rounds[0][0]}
-    record_ns, record_cpu = map(statistics.median, zip(*(each for _, each in rounds)))
+    bare, traces, perf, named = interleave(
+        ROUNDS, lambda: Workload(bench).run(f"calls={CALLS}").ns,
+        lambda: [run_trace(bench) for _ in range(TRACES_PER_ROUND)], lambda: run_perf(bench),
+        lambda: run_named(bench))
+    record_ns, perf_ns, script_resident = zip(*perf)
+    ours, peer = {key: [each[key] for each in named] for key in named[0]}, ("perf record + script", perf_ns)
+    trace_ns, trace_lost = zip(*(each for runs in traces for each in runs))
 
-    script = bench.spawn(*perf_script(bench.path / "perf.data"))
-    recorded = count_lines(bench, script.stdout)
-    script_cpu, script_resident = usage_at_exit(script)
-    perf = ("perf record + script", (record_cpu + script_cpu) / recorded * 1e9)
+    def added(traced):
+        return [(each - untraced) / CALLS for each, untraced in zip(traced, bare)]
 
-    bench.report("events produced while traced", CALLS / ours["ns"] * 1e9, "/s")
-    bench.report("CPU per event, daemon and client", ours["both"], "ns", perf, ratio_at_most=1 / 10)
-    bench.report("CPU per event, daemon, one subscriber", ours["daemon"], "ns", perf, ratio_at_most=1 / 15)
-    bench.report("the same while a new backlog first fills", ours["fresh"], "ns", perf)
-    bench.report("workload's time per call, added by tracing", (ours["ns"] - bare) / CALLS, "ns",
-                 ("perf record", (record_ns - bare) / CALLS), ratio_at_most=1)
-    bench.report("lost with default settings, into a pipe",
-                 max(lost_by_perfstream_pipe(bench, daemon) for _ in range(ROUNDS)), "%",
+    bench.report("events produced while traced", [CALLS / ns * 1e9 for ns in ours["ns"]], "/s")
+    bench.report("daemon CPU per event, a fresh `trace` measured whole", trace_ns, "ns",
+                 (peer[0], [ns for ns in perf_ns for _ in range(TRACES_PER_ROUND)]), ratio_at_most=1 / 20)
+    bench.report(f"lost in those {len(trace_lost)} runs", 100 * sum(trace_lost) / len(trace_lost) / CALLS, "%",
                  ("perf record | script", lost_by_perf_pipe(bench)), at_most=0)
-    bench.report("memory under load, beyond rings and backlog", ours["resident"] / MB, "MB",
-                 ("perf script", script_resident / MB), at_most=30)
-    bench.report("CPU per event, daemon and client", ours["both"], "ns",
-                 ("bpftrace JSON", bpftrace_ns_per_line(bench)))
+    bench.report("a fresh named session measured whole", ours["whole"], "ns", peer, ratio_at_most=1 / 20)
+    bench.report(f"lost in those {ROUNDS} runs", sum(ours["lost"]), "events", at_most=0)
+    bench.report("that session once its backlog is full", ours["daemon"], "ns", peer, ratio_at_most=1 / 15)
+    bench.report("the same with the client", ours["both"], "ns", peer, ratio_at_most=1 / 10)
+    bench.report("the same", ours["both"], "ns", ("bpftrace JSON", bpftrace_ns_per_line(bench)))
+    bench.report("added to each of the workload's calls", added(ours["ns"]), "ns",
+                 ("perf record", added(record_ns)), ratio_at_most=1)
+    bench.report("memory beyond rings and backlog", ours["resident"], "MB", ("perf script", script_resident),
+                 at_most=30)

@@ -174,12 +174,53 @@ static void missed_gap_of_unknown_size_is_mentioned(void **state)
 	ring_rig_free(rig);
 }
 
+static void lines_check(struct backlog *backlog, struct backlog_cursor *cursor, uint64_t end)
+{
+	static char text[2 * BACKLOG_LINE_MAX];
+	struct line_reader reader = { .seq = cursor->seq };
+	struct backlog_line line;
+	struct backlog_miss miss;
+
+	assert_false(backlog_catch_up(backlog, cursor, &miss));
+	while (cursor->seq < end) {
+		assert_int_equal(backlog_copy(backlog, cursor, 1, text, &line, 1), 1);
+		reader_take(&reader, (unsigned char *)text, line.size);
+		assert_int_equal(reader.seq, cursor->seq);
+	}
+}
+
+/* The reader stalls in the second fifth of the run, for longer than the reused pages last. */
+static void only_released_lines_are_dropped_early(void **state)
+{
+	struct ring_rig *rig = ring_rig_new(1, 65536, 32 << 20);
+	struct backlog_cursor cursor = backlog_seek(rig->backlog, 1), late = cursor;
+	struct backlog_miss miss;
+
+	(void)state;
+	for (int round = 0; round < 1000; round++) {
+		if (round % 7 == 0) {
+			lines_write(rig, 10, false);
+			ring_rig_restart(rig, false);
+		}
+		lines_write(rig, 150, true);
+		if (round / 200 != 1)
+			lines_check(rig->backlog, &cursor, backlog_next_seq(rig->backlog) - 100);
+		backlog_release(rig->backlog, cursor.seq);
+	}
+	assert_true(backlog_catch_up(rig->backlog, &late, &miss));
+	assert_int_equal(miss.count, weight_between(1, miss.to_seq));
+	assert_in_range(backlog_bytes_from(rig->backlog, late.seq), 50 << 10, 3 << 20);
+	lines_check(rig->backlog, &late, backlog_next_seq(rig->backlog));
+	ring_rig_free(rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(readers_get_whole_lines_or_an_exact_count),
 		cmocka_unit_test(cursor_from_long_ago_still_gets_an_exact_count),
 		cmocka_unit_test(count_is_unknown_rather_than_wrong_beyond_the_runs),
+		cmocka_unit_test(only_released_lines_are_dropped_early),
 		cmocka_unit_test(missed_gap_of_unknown_size_is_mentioned),
 	};
 
