@@ -14,7 +14,7 @@ from harness.made_history import time_text
 
 START = 1_798_682_400 * 10**9
 SECOND = 10**9
-UNITS = ["web.service", "db.service", "it's \"odd\".scope", None]
+UNITS = ["web.service", "db.service", "it's \"odd\".scope", "/batch", None]
 FAILED = "ret < 0 && ret != EAGAIN"
 PLAIN = "a;b <script>&amp;]]>\"'\\ \\x1b[2J\\n\\x00\\u202e\uffff é😀"
 
@@ -29,7 +29,8 @@ def call(name, duration=1000, error=None, stack=(), **fields):
 
 def at(seconds, line, unit=None):
     time = START + round(seconds * SECOND)
-    return line | {"ts": time - START + SECOND, "time": time_text(time)} | ({"unit": unit} if unit else {})
+    return line | {"ts": time - START + SECOND, "time": time_text(time)} | (
+        {"cgroup" if unit[0] == "/" else "unit": unit} if unit else {})
 
 
 def mixed_lines(count):
@@ -67,7 +68,8 @@ class Page:
         self.sandbox, self.browser = sandbox, browser
         self.stream, self.path = sandbox.path / "stream.jsonl", sandbox.path / "incident.html"
         self.stream.write_bytes(data)
-        self.stderr = sandbox.client("export", "-o", self.path, *options, self.stream, env={"TZ": "UTC"}).stderr
+        self.stderr = sandbox.client("export", "-o", self.path, *options, self.stream,
+                                     env={"TZ": "UTC"}).stderr
         browser.events.clear()
         browser.open(self.path)
 
@@ -76,9 +78,11 @@ class Page:
                                      ".filter(each => each.checkVisibility()).map(each => each.textContent)")
 
     def rows(self, section):
-        self.browser.evaluate(f"for (let more; (more = document.querySelector('#{section} .more'));) more.click()")
+        self.browser.evaluate(f"for (let more; (more = document.querySelector('#{section} .more'));) "
+                              "more.click()")
         return self.browser.evaluate(f"[...document.querySelectorAll('#{section} tbody tr')].map(row => "
-                                     "[...row.cells].map(cell => cell.innerText.trim()))")
+                                     "[...row.cells].map(cell => "
+                                     "(cell.querySelector('summary') || cell).innerText.trim()))")
 
     def totals(self):
         return dict(zip(self.texts("#totals dt"), self.texts("#totals dd")))
@@ -126,7 +130,8 @@ def number(text):
 
 def nanoseconds(text):
     value, unit = text.split()[:2]
-    return pytest.approx(float(value) * {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9}[unit], rel=0.005)
+    sizes = {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9}
+    return pytest.approx(float(value) * sizes[unit], rel=0.005)
 
 
 def summed(pairs):
@@ -151,7 +156,8 @@ def assert_figures_equal_query(page):
     failures = {f"{row['names']['ret']} openat {row['by']['path']} in app": row["count"]
                 for row in ask("--where", FAILED, "--by", "ret,path")}
     assert summed((row[2], number(row[0])) for row in page.rows("failures")) == failures
-    commands = {" ".join(row["by"]["argv"]): row["count"] for row in ask("-e", "syscall:execve", "--by", "argv")}
+    commands = {" ".join(row["by"]["argv"]): row["count"]
+                for row in ask("-e", "syscall:execve", "--by", "argv")}
     assert summed((row[2], number(row[1])) for row in page.rows("commands")) == commands
 
     totals = page.totals()
@@ -170,10 +176,11 @@ def assert_figures_equal_query(page):
     assert {2 ** (row["key"] - 1): row["count"] for row in heat} == {
         low: count for low, _, count in calls["buckets"]}
 
-    in_parse = sum(line.get("event") == "cpu-clock" and line["stack"][-2]["symbol"] == "parse" for line in lines)
+    in_parse = sum(line.get("event") == "cpu-clock" and line["stack"][-2]["symbol"] == "parse"
+                   for line in lines)
     frames = page.frames("running")
     assert frames[0] == f"all: {events['cpu-clock']:,} samples, 100.0%"
-    assert next(each for each in frames if each.startswith("parse")).startswith(f"parse: {in_parse:,} samples")
+    assert f" {in_parse:,} samples" in next(each for each in frames if each.startswith("parse:"))
     return sum(events.values())
 
 
@@ -183,7 +190,7 @@ def test_figures_equal_those_of_query_before_and_after_narrowing(show):
     page.drag(0.62, 0.21)
     assert "--since 2026-12-31T02:01:03Z --until 2026-12-31T02:03:07Z" in page.texts("#query")[0]
     counts.append(assert_figures_equal_query(page))
-    for unit in ("db.service", UNITS[2], "(no unit)"):
+    for unit in ("db.service", UNITS[2], "/batch", "(no unit)"):
         page.choose("#unit", unit)
         counts.append(assert_figures_equal_query(page))
     assert counts[0] > 2 * counts[1] > 4 * max(counts[2:])
@@ -216,22 +223,31 @@ def test_keyboard_alone_narrows_and_zooms(show):
     assert len(page.frames("running")) == 5
 
 
-def test_real_commands_and_failures_are_shown_by_unit(sandbox, daemon, show):
+def test_real_commands_and_failures_are_shown(sandbox, daemon, show):
     group = Cgroup(sandbox)
     daemon.start("s", group.target, events=["syscall:execve", "syscall:exited", "syscall:openat"])
     stream = daemon.spawn_client("follow", "s", "--from", "start")
     first = stream.stdout.readline()
-    sandbox.run(*group.child("job.service").wrapper, "cat", "/no such/file", status=1)
+    sandbox.run(*group.wrapper, "cat", "/no such/file", status=1)
     daemon.stop("s")
     page = show(first + stream.stdout.read())
-    assert [row[1:] for row in page.rows("commands")] == [["1", "cat '/no such/file'", "job.service"]]
-    assert {"ENOENT openat /no such/file in cat", "status 1 exited in cat"} <= {
+    assert [row[1:] for row in page.rows("commands")] == [["1", "cat '/no such/file'"]]
+    assert {"ENOENT openat /no such/file in cat", "cat exited with status 1"} <= {
         " ".join(row[2].split()) for row in page.rows("failures")}
+
+
+def test_missing_locale_files_share_a_row_and_failures_can_be_found(show):
+    paths = ["/usr/lib/locale/C/LC_TIME", "/usr/lib/locale/C/LC_NAME", "/usr/lib/locale.conf"]
+    page = show([at(0, call("openat", 5, "ENOENT", filename=path)) for path in paths])
+    assert [row[::2] for row in page.rows("failures")] == [["2", "ENOENT openat /usr/lib/locale/* in app"],
+                                                           ["1", "ENOENT openat /usr/lib/locale.conf in app"]]
+    page.browser.keys(["Tab", "Tab", *".conf"])
+    assert [row[0] for row in page.rows("failures")] == ["1"]
 
 
 def test_only_the_parts_with_data_are_shown(show):
     assert show([at(0, sample("main"))]).texts("h2") == [
-        "Events over time", "Where it ran", "All events", "The lines behind these figures"]
+        "Events over time", "Where it ran", "Events by name", "The lines behind these figures"]
     page = show([at(0, call("read"))])
     assert page.texts("h2")[1:-2] == ["Slowest calls and waits"] and page.texts("#heat")
 
@@ -249,13 +265,15 @@ def test_names_stay_text(show):
     lines = [sample(text, comm=text), sample(event=text), span(9, text, name=text, labels={text: text}),
              call("openat", 5, "ENOENT", [text], filename=text), call("execve", argv=[text]),
              {"type": "lost", "where": "<img src=x>", "count": 1}]
-    page = show(encode([SESSION | {"name": text, "host": text}, *(at(0, line, text) for line in lines), END]))
+    page = show(encode([SESSION | {"name": text, "host": text}, *(at(0, line, text) for line in lines),
+                        at(0, sample()), END]))
     assert page.texts("h1") == [f"{plain} on {plain}"]
     assert page.rows("failures")[0][2:] == [f"ENOENT openat {plain} in app", plain]
     assert page.rows("commands")[0][2] == "'" + plain.replace("'", "'\\''") + "'"
     assert page.rows("slowest")[1][2] == f"{plain} {plain}={plain} in app"
     assert page.frames("running")[2].startswith(plain) and page.frames("waiting")[3].startswith(plain)
     page.choose("#unit", plain)
+    assert page.totals()["Samples"] == "4" and "\\x1b[2J" in page.texts("#query")[0]
     assert page.browser.evaluate("[document.scripts.length, document.images.length]") == [2, 0]
     assert not re.search("[\0\x1b\u202e]", "".join(page.texts("header, main")))
     assert show([], "--title", b"<b>\xff").texts("h1") == ["<b>\ufffd"]
@@ -287,6 +305,15 @@ def test_gaps_are_marked_where_they_lie(show):
     assert page.totals()["Lost samples"] == "≥ 5"
     page.drag(0.01, 0.2)
     assert page.totals()["Lost samples"] == "5"
+
+
+def test_thinned_lines_are_named_and_counted(show):
+    thinned = {"type": "lost", "where": "thinned", "count": 812, "ts": 2 * SECOND, "until": 9 * SECOND,
+               "event": "syscall:openat", "unit": "x.service"}
+    page = show([at(0, sample()), thinned, at(200, sample())])
+    assert page.rows("gaps") == [
+        ["02:00:01.000", "02:00:08.000", "thinned: syscall:openat of x.service", "812 samples"]]
+    assert page.texts("#loss-key") and not page.texts("#hole-key")
 
 
 def test_stream_full_of_gaps_keeps_their_sum(show):

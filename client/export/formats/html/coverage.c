@@ -82,6 +82,19 @@ static void hole_add(struct coverage *coverage, struct hole hole, struct text wh
 	coverage->holes[coverage->hole_count++] = hole;
 }
 
+static void cause_describe(const struct line *line, struct phrase *cause)
+{
+	struct text subject = line->event.size ? line->event : line_string(line, "name");
+	struct text owner = line->unit.size ? line->unit : line_string(line, "cgroup");
+
+	phrase_clear(cause);
+	phrase_add(cause, line_string(line, "where"));
+	phrase_add(cause, text_of(subject.size ? ": " : ""));
+	phrase_add(cause, subject);
+	phrase_add(cause, text_of(owner.size ? " of " : ""));
+	phrase_add(cause, owner);
+}
+
 /* A loss lies where its `ts` and `until` say, and else between the lines around it. */
 static void lost_add(struct coverage *coverage, const struct line *line)
 {
@@ -91,6 +104,7 @@ static void lost_add(struct coverage *coverage, const struct line *line)
 			     .lost = (uint64_t)MAX(count, 0),
 			     .is_uncounted = count < 0 || line_flag(line, "uncounted"),
 			     .is_loss = true };
+	struct phrase cause;
 
 	if (line->ts && coverage->now) {
 		int64_t time = time_clamp((__int128)line->ts + coverage->wall_offset);
@@ -100,7 +114,8 @@ static void lost_add(struct coverage *coverage, const struct line *line)
 	if (until && coverage->now)
 		hole.until = MAX(time_clamp((__int128)until + coverage->wall_offset), hole.since);
 	coverage->open_count += hole.until == MOMENT_MAX;
-	hole_add(coverage, hole, line_string(line, "where"));
+	cause_describe(line, &cause);
+	hole_add(coverage, hole, phrase_text(&cause));
 }
 
 static void holes_close(struct coverage *coverage)

@@ -13,7 +13,7 @@ struct hole {
 	uint64_t lost;
 	bool is_uncounted; /* more than `lost` may be missing */
 	bool is_loss;	   /* a `lost` line told of it */
-	char where[16];
+	char where[160];   /* the cause, and whose lines are missing if it is not everyone's */
 };
 
 /* Zeroed, it is empty. */

@@ -104,11 +104,11 @@ bool fact_failure(const struct line *line, enum event_role role, struct phrase *
 		phrase_add(cause, text_of("killed by "));
 		phrase_add(cause, field_text(line, "signal"));
 	} else if (role == ROLE_EXIT && field_is_set(line, "status")) {
-		phrase_add(cause, text_of("status "));
+		phrase_add(cause, text_of("exited with status "));
 		phrase_add(cause, field_text(line, "status"));
 	} else if (role == ROLE_OOM_KILL) {
 		/* The line's own task is the one that asked for memory. */
-		phrase_add(cause, text_of("out of memory"));
+		phrase_add(cause, text_of("killed for lack of memory"));
 		*comm = field_text(line, "comm");
 	} else {
 		phrase_add(cause, error_of(line, "ret"));
@@ -153,6 +153,20 @@ void fact_object(const struct line *line, struct phrase *object)
 		phrase_add(object, field_called(line, "address"));
 	if (!object->size)
 		phrase_add(object, token_string(token_member(line->names, "fd")));
+}
+
+void fact_gather_locales(struct text cause, struct phrase *object)
+{
+	static const char *const folders[] = { "/usr/lib/locale/", "/usr/share/locale/",
+					       "/usr/share/locale-langpack/" };
+
+	for (size_t i = 0; i < ARRAY_LENGTH(folders) && text_is(cause, "ENOENT"); i++) {
+		if (!text_is(text_beginning(phrase_text(object), strlen(folders[i])), folders[i]))
+			continue;
+		phrase_clear(object);
+		phrase_add(object, text_of(folders[i]));
+		phrase_add(object, text_of("*"));
+	}
 }
 
 struct text fact_result(const struct line *line)

@@ -18,12 +18,17 @@ enum event_role event_role_of(struct text event);
 /* Whether a program started. The command line has quotes where a shell would need them. */
 bool fact_command(const struct line *line, enum event_role role, struct phrase *command);
 
-/* Whether the sample is a failure, with its cause, such as "ENOENT" or "status 2", and the task that had it.
+/* Whether the sample is a failure, with its cause, such as "ENOENT" or "killed by SIGSEGV", and the task that
+ * had it.
  */
 bool fact_failure(const struct line *line, enum event_role role, struct phrase *cause, struct text *comm);
 
 /* A call's path, address or descriptor, or a span's labels. It may be empty. */
 void fact_object(const struct line *line, struct phrase *object);
+
+/* Most programs try dozens of missing locale files as they start. Those of one folder become one object, so
+ * that they do not bury the failures that matter. */
+void fact_gather_locales(struct text cause, struct phrase *object);
 
 /* What a call returned, or "unfinished". It may be absent. */
 struct text fact_result(const struct line *line);

@@ -12,8 +12,8 @@
 /* The files of page/, as page_html, page_css and page_js. */
 #include "client/export/formats/html/page.inc"
 
-/* The page has at most 10 MB. The rest is for its own files, the gaps and the heading. */
-#define PARTS_BYTES_MAX 9200000
+/* The page has at most 10 MB. The rest is for its own files, and for the command line. */
+#define PARTS_BYTES_MAX 9000000
 #define ARGUMENTS_MAX 16
 
 struct page {
@@ -96,14 +96,12 @@ static void arguments_write(FILE *file, const char *const *words, size_t count)
 static void data_write(const struct page *page, FILE *file)
 {
 	const struct export *export = page->export;
-	int64_t origin = summary_origin(&page->summary);
-	time_t start = origin / (int64_t)NS_PER_SECOND;
+	time_t start = summary_origin(&page->summary) / (int64_t)NS_PER_SECOND;
 	struct tm local = { 0 };
 
 	fputc('{', file);
 	for (enum summary_part part = 0; part < PART_COUNT; part++)
 		summary_write(&page->summary, part, file);
-	coverage_write(&page->summary.coverage, file, origin);
 	/* All who read the page see the same times: those of the zone where it was made. */
 	localtime_r(&start, &local);
 	fprintf(file, "\"zoneOffset\":%ld,\"listed\":%d,\"title\":", local.tm_gmtoff, SLOWEST_LISTED);

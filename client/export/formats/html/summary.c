@@ -169,6 +169,7 @@ static void facts_add(struct summary *summary, const struct line *line, enum eve
 
 	if (fact_failure(line, role, &cause, &comm)) {
 		fact_object(line, &object);
+		fact_gather_locales(phrase_text(&cause), &object);
 		breakdown_add_path(&summary->breakdowns[PART_FAILURES],
 				   (struct text[]){ event, phrase_text(&cause), comm, phrase_text(&object) },
 				   4, place);
@@ -217,7 +218,7 @@ bool summary_add(struct summary *summary, const struct line *line)
 	       places_shrink(summary))
 		continue;
 	place.bin = bin_find(summary, wait.time);
-	place.unit = unit_find(summary, line->unit);
+	place.unit = unit_find(summary, line->unit.size ? line->unit : line_string(line, "cgroup"));
 	wait.subject = is_span ? subject_find(summary, MARK_SPAN, line_string(line, "name"))
 			       : subject_find(summary, MARK_SAMPLE, line->event);
 	wait.group = is_span ? wait.subject : 0;
@@ -237,6 +238,7 @@ bool summary_add(struct summary *summary, const struct line *line)
 
 static void timeline_write(const struct summary *summary, FILE *file)
 {
+	coverage_write(&summary->coverage, file, summary_origin(summary));
 	fprintf(file, "\"origin\":\"%" PRId64 "\",\"width\":%" PRId64 ",\"bins\":%" PRId64 ",\"units\":[null",
 		summary_origin(summary), summary->width, bin_count(summary));
 	for (uint32_t id = 1; id <= summary->units.count; id++) {

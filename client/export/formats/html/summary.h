@@ -32,7 +32,8 @@ struct summary {
 	int64_t earliest, latest;
 	int64_t bin, bin_start; /* of the last line */
 
-	struct table units; /* each with the number of its lines */
+	/* Each with the number of its lines. Where a line has no unit, its cgroup stands in. */
+	struct table units;
 	bool is_folded[SUMMARY_UNITS_MAX + 1];
 	uint32_t last_unit;
 	struct table subjects; /* the events and the spans' names */

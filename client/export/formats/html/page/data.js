@@ -1,7 +1,8 @@
 // The data that html.c wrote, and sums over a selection of it. The page's scripts are joined in the order of
 // client/local.am, and share one scope.
 /* exported data, selection, UNIT_OTHERS, CALLS, subjects, holes, trees, isNarrowed, isInStretch, isOfUnit, eachCell,
-   seriesBy, tallyBy, groupName, groupOf, bucketOf, pathOf, selectedHoles, selectedWaits, sumOf, commandCells */
+   seriesBy, tallyBy, groupName, groupOf, bucketOf, pathOf, selectedHoles, selectedWaits, sumOf, commandCells,
+   everything, allUnits */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
@@ -54,6 +55,7 @@ const bucketOf = item => item & (1 << BUCKET_BITS) - 1;
 const groupName = group => group === CALLS ? 'system calls' : subjects[group].name;
 const sumOf = numbers => numbers.reduce((sum, number) => sum + number, 0);
 
+const everything = () => true;
 const isNarrowed = () => selection.from > 0 || selection.to < data.bins;
 const isInStretch = bin => bin >= selection.from && bin < selection.to;
 const isOfUnit = unit => selection.unit === null || unit === selection.unit;
@@ -129,6 +131,8 @@ const commandCells = (() => {
 
   if (nodes[0].children.every(isTracepoint))
     return cells;
-  eachCell(cells, () => true, (...cell) => isTracepoint(pathOf(nodes[cell[0]])[0]) || kept.push(...cell));
+  eachCell(cells, everything, (...cell) => isTracepoint(pathOf(nodes[cell[0]])[0]) || kept.push(...cell));
   return kept;
 })();
+
+const allUnits = tallyBy(data.events, (item, unit) => unit, everything).map(row => row.key);

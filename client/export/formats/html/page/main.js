@@ -1,18 +1,17 @@
 // The heading, the totals and the notes; and `narrow`, through which every change of the selection goes.
 /* global data, selection, UNIT_OTHERS, subjects, holes, trees, commandCells, isNarrowed, tallyBy, sumOf, groupOf,
-   groupName, selectedHoles, selectedWaits, byId, plain, element, offer, countText, counted, durationText, dateText,
+   everything, allUnits, groupName, selectedHoles, selectedWaits,
+   byId, plain, element, offer, countText, counted, durationText, dateText,
    stretchText, zoneText, momentText, unitName, timeline, tables, flames */
 'use strict';
 
 const sessions = data.sessions.slice(1);
-const everything = () => true;
-const allUnits = tallyBy(data.events, (item, unit) => unit, everything).map(row => row.key);
 const allGroups = tallyBy(data.latency, groupOf, everything).map(row => row.key);
 
 const showUnit = offer(byId('unit'), [[null, 'all'], ...allUnits.map(unit => [unit, unitName(unit)])
   .sort(([, a], [, b]) => a.localeCompare(b, 'en'))], unit => narrow({ unit }));
 const showGroup = offer(byId('group'), [
-  [null, allGroups.length === 1 ? groupName(allGroups[0]) : 'all calls and spans'],
+  [null, 'all calls and spans'],
   ...allGroups.length > 1 ? allGroups.map(group => [group, groupName(group)]) : []], group => narrow({ group }));
 
 function drawHeading() {
@@ -29,9 +28,9 @@ function drawHeading() {
   byId('incomplete').textContent =
     plain(`The stream is incomplete: ${data.loss || 'some of its time is not on record'}.`);
   byId('controls').hidden = byId('about').hidden = !data.bins;
-  byId('unit-label').hidden = !data.units.some(Boolean);
-  byId('group').hidden = false;
-  byId('group').disabled = allGroups.length < 2;
+  byId('unit-label').hidden = allUnits.length < 2;
+  if (allGroups.length === 1)
+    byId('only-group').textContent = plain(groupName(allGroups[0]));
 }
 
 function drawTotals() {
@@ -62,13 +61,17 @@ function shellWord(word) {
   return `$'${plain(word.replace(/['\\]/g, '\\$&'))}'`;
 }
 
-// A condition's text has no escapes, so a name with both kinds of quote needs a pattern.
+// A condition's text has no escapes, so one with both kinds of quote needs a pattern.
+function equalTo(text) {
+  if (text.includes('"') && text.includes('\''))
+    return `~ "${text.replace(/["*?[\\]/g, '?')}"`;
+  return text.includes('"') ? `== '${text}'` : `== "${text}"`;
+}
+
 function unitCondition(name) {
   if (!name)
-    return '!unit';
-  if (!name.includes('"') || !name.includes('\''))
-    return name.includes('"') ? `unit == '${name}'` : `unit == "${name}"`;
-  return `unit ~ "${name.replace(/["*?[\\]/g, '?')}"`;
+    return '!unit? && !cgroup?';
+  return name.startsWith('/') ? `!unit? && cgroup ${equalTo(name)}` : `unit ${equalTo(name)}`;
 }
 
 function drawQuery() {

@@ -1,7 +1,7 @@
 // The lists: failures, the slowest waits, commands, units, events and gaps.
 /* global data, selection, subjects, holes, trees, pathOf, tallyBy, seriesBy, isInStretch, selectedHoles,
    selectedWaits, groupName, groupOf, commandCells, byId, element, barChart, countText, counted, durationText,
-   timeText, unitName, callName, narrow */
+   timeText, unitName, callName, narrow, everything, allUnits */
 /* exported tables */
 'use strict';
 
@@ -9,7 +9,7 @@ const tables = (() => {
   const ROWS = 10;
   const MORE_ROWS = 100;
   const SPARK_BARS = 32;
-  const hasUnits = data.units.some(Boolean);
+  const hasUnits = allUnits.length > 1;
   const rowLimits = new Map();
 
   // `columns` are [heading, class, the cell's content for a row], or false for one that is not wanted.
@@ -46,9 +46,9 @@ const tables = (() => {
   };
 
   function spark(row) {
-    const bars = new Array(SPARK_BARS).fill(0);
+    const size = Math.ceil(data.bins / SPARK_BARS), bars = new Array(Math.ceil(data.bins / size)).fill(0);
 
-    row.counts.forEach((count, bin) => { bars[Math.floor(bin * SPARK_BARS / data.bins)] += count; });
+    row.counts.forEach((count, bin) => { bars[Math.floor(bin / size)] += count; });
     return barChart(bars, 'spark', 1);
   }
 
@@ -76,13 +76,17 @@ const tables = (() => {
   function drawFailures() {
     const { nodes, cells } = trees.failures;
     const names = row => namesOf(nodes[row.item]);
+    const wanted = byId('failures').querySelector('input').value;
+    const rows = tallyBy(cells, byItemAndUnit).filter(row => !wanted || names(row).join(' ').includes(wanted));
 
-    fill('failures', tallyBy(cells, byItemAndUnit), [
+    fill('failures', rows, [
       ['Count', 'number', row => nodeCount(nodes[row.item], row)],
       ['When', 'bad', spark],
       ['Failure', 'wide', row => {
         const [event, cause, comm, object] = names(row);
 
+        if (/^(killed|exited) /.test(cause))
+          return element('span', '', `${comm} `, element('b', 'bad', cause));
         return element('span', '', element('b', 'bad', cause), ` ${callName(event)} `,
           element('span', 'code', object), comm && element('span', 'quiet', ` in ${comm}`));
       }],
@@ -116,6 +120,8 @@ const tables = (() => {
     byId('slowest').querySelector('.heading p').replaceChildren(element('span', '',
       selection.group !== null && `Only ${groupName(selection.group)}. `,
       isShort && `The page had no room for others of up to ${durationText(floor)}.`));
+    for (const first of byId('slowest').querySelectorAll('tbody tr:first-child details'))
+      first.open = true;
     if (isShort && !listed.length)
       byId('slowest').querySelector('.rows').replaceChildren();
   }
@@ -135,7 +141,7 @@ const tables = (() => {
     fill('commands', rows, [
       ['First', 'short quiet', row => timeText(row.firstBin * data.width)],
       ['Runs', 'number', row => nodeCount(nodes[row.item], row)],
-      ['Command', 'wide code', text],
+      ['Command', 'wide code', row => element('span', 'command', text(row))],
       unitColumn(),
     ]);
   }
@@ -151,12 +157,12 @@ const tables = (() => {
     fill('units', tallyBy(data.events, byUnit, inStretch), [
       ['Unit', 'wide', row => row.key === selection.unit ? element('b', '', unitName(row.key)) : unitButton(row.key)],
       ['When', 'quiet', spark],
-      ['Lines', 'number', row => countText(row.count)],
+      ['Events', 'number', row => countText(row.count)],
       column('Failures', trees.failures.cells, row => element('span', 'bad', countText(row.count))),
       column('Commands', commandCells, row => countText(row.count)),
       column('Waited', data.latency, row => durationText(row.amount), (item, unit) =>
         selection.group === null || groupOf(item) === selection.group ? unit : undefined),
-    ], withSeries(data.events, byUnit, () => true));
+    ], withSeries(data.events, byUnit, everything));
   }
 
   function drawEvents() {
@@ -195,6 +201,7 @@ const tables = (() => {
       drawGaps();
   }
 
+  byId('failures').oninput = drawFailures;
   byId('commands').oninput = drawCommands;
   return { draw };
 })();

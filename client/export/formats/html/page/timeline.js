@@ -21,7 +21,7 @@ const timeline = (() => {
     const ids = tallyBy(data.events, item => item, isOfUnit).slice(0, EVENT_LANES).map(row => row.key);
 
     lanes = [
-      { name: 'All lines', className: 'total', counts: whole(data.events) },
+      { name: 'All events', className: 'total', counts: whole(data.events) },
       { name: 'Failures', className: 'bad', counts: whole(trees.failures.cells) },
       { name: 'Commands', counts: whole(commandCells) },
       ...[...seriesBy(data.events, item => item, ids)].map(([id, counts]) =>
