@@ -1,5 +1,6 @@
 #include "analyze/analysis_internal.h"
 
+#include "analyze/kernel/kernel.h"
 #include "durable/durable.h"
 
 #include <stdatomic.h>
@@ -239,6 +240,7 @@ void analysis_advance(struct analysis *analysis, uint64_t ts)
 	for (size_t i = 0; i < analysis->world.pair_count; i++)
 		pair_write_expired(&analysis->world.pairs[i], ts, &analysis->wiring);
 	pairs_expire(analysis, ts);
+	kernel_fold(analysis);
 	analysis_lock(analysis);
 	for (size_t i = 0; i < analysis->world.metric_count; i++)
 		metric_sweep(&analysis->world.metrics[i], &analysis->wiring, ts);

@@ -29,7 +29,8 @@ struct analysis {
 	struct rule_scope world;
 	struct rule *rules;
 	size_t rule_count, trigger_count;
-	struct metric *drops; /* of pairs; NULL without any */
+	struct metric *drops;	    /* of pairs; NULL without any */
+	struct kernel_plan *kernel; /* NULL until `kernel_choose` */
 
 	uint64_t seed, interval_ns, lines_due;
 	size_t heap_size;

@@ -66,37 +66,14 @@ static uint16_t leave_to_daemon(struct compiler *compiler, struct exits exits)
 static uint16_t number_compile(struct compiler *compiler, const struct condition *node, uint16_t operand,
 			       bool is_signed, struct exits exits)
 {
-	const __int128_t least = is_signed ? INT64_MIN : 0,
-			 most = is_signed ? (__int128_t)INT64_MAX : UINT64_MAX;
-	const __int128_t number = node->right.number; /* 0 for a value alone */
-	bool inside = node->relation != RELATION_UNEQUAL && node->relation != RELATION_TRUTH;
-	__int128_t low = number, high = number;
+	struct number_range range;
 
-	if (node->relation == RELATION_BITS && number < INT64_MIN)
+	if (!condition_range(node, is_signed, &range))
 		return leave_to_daemon(compiler, exits);
-	if (node->relation == RELATION_BITS)
-		return test_add(compiler,
-				(struct syscall_test){ (uint64_t)number, 1, UINT64_MAX, operand,
-						       exits.if_true, exits.if_false, exits.if_false });
-	if (node->relation == RELATION_LESS || node->relation == RELATION_AT_MOST) {
-		low = least;
-		high = number - (node->relation == RELATION_LESS);
-	} else if (node->relation == RELATION_GREATER || node->relation == RELATION_AT_LEAST) {
-		low = number + (node->relation == RELATION_GREATER);
-		high = most;
-	}
-	low = MAX(low, least);
-	high = MIN(high, most);
-	/* A test cannot have an empty range, so it asks for what is outside the full one. */
-	if (low > high) {
-		low = least;
-		high = most;
-		inside = !inside;
-	}
-	return test_add(compiler,
-			(struct syscall_test){ UINT64_MAX, (uint64_t)low, (uint64_t)high, operand,
-					       inside ? exits.if_true : exits.if_false,
-					       inside ? exits.if_false : exits.if_true, exits.if_false });
+	return test_add(compiler, (struct syscall_test){ range.mask, range.low, range.high, operand,
+							 range.inside ? exits.if_true : exits.if_false,
+							 range.inside ? exits.if_false : exits.if_true,
+							 exits.if_false });
 }
 
 /* The programs can compare the bytes that a task's name begins with. For a whole name they include its NUL.

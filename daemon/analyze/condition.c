@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 static bool lacks_unit(const struct operand *time, const struct operand *other)
 {
@@ -135,6 +136,37 @@ comparison_check(const struct scope *scope, const struct json_path *place, const
 	return 0;
 }
 
+bool condition_range(const struct condition *node, bool is_signed, struct number_range *range)
+{
+	const __int128_t least = is_signed ? INT64_MIN : 0,
+			 most = is_signed ? (__int128_t)INT64_MAX : UINT64_MAX;
+	const __int128_t number = node->right.number; /* 0 for a value alone */
+	bool inside = node->relation != RELATION_UNEQUAL && node->relation != RELATION_TRUTH;
+	__int128_t low = number, high = number;
+
+	if (node->relation == RELATION_BITS) {
+		*range = (struct number_range){ (uint64_t)number, 1, UINT64_MAX, true };
+		return number >= INT64_MIN;
+	}
+	if (node->relation == RELATION_LESS || node->relation == RELATION_AT_MOST) {
+		low = least;
+		high = number - (node->relation == RELATION_LESS);
+	} else if (node->relation == RELATION_GREATER || node->relation == RELATION_AT_LEAST) {
+		low = number + (node->relation == RELATION_GREATER);
+		high = most;
+	}
+	low = MAX(low, least);
+	high = MIN(high, most);
+	/* A range cannot be empty, so this asks for what is outside the full one. */
+	if (low > high) {
+		low = least;
+		high = most;
+		inside = !inside;
+	}
+	*range = (struct number_range){ UINT64_MAX, (uint64_t)low, (uint64_t)high, inside };
+	return true;
+}
+
 // NOLINTBEGIN(misc-no-recursion): the parser bounds the depth.
 static int clause_bind(const struct scope *scope, const struct json_path *place, const struct clause *clause,
 		       struct condition **slot)
@@ -196,6 +228,21 @@ int condition_read(const struct scope *scope, const struct json_path *place, str
 	if (!place->json)
 		return 0;
 	return json_path_string(place, &text) < 0 ? -1 : condition_compile(scope, place, text, condition);
+}
+
+bool condition_split(const struct condition *condition,
+		     bool (*take)(void *context, const struct condition *node, const struct operand *left,
+				  bool negated),
+		     void *context)
+{
+	const struct condition *node = condition->relation == RELATION_NOT ? condition->first : condition;
+
+	if (condition->relation == RELATION_AND)
+		return condition_split(condition->first, take, context) &&
+		       condition_split(condition->second, take, context);
+	return !node->first && !node->left.is_text &&
+	       (node->relation == RELATION_TRUTH || node->right.source == OPERAND_LITERAL) &&
+	       take(context, node, &node->left, node != condition);
 }
 
 void condition_free(struct condition *condition)

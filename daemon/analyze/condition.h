@@ -20,3 +20,20 @@ static inline bool condition_holds(const struct condition *condition, const stru
 {
 	return !condition || condition_evaluate(condition, facts);
 }
+
+/* A comparison with a constant, as a BPF program makes it: it holds if
+ * `((number & mask) - low <= high - low) == inside`, in unsigned arithmetic. */
+struct number_range {
+	uint64_t mask, low, high;
+	bool inside;
+};
+
+/* Returns false if 64 bits cannot express it. */
+bool condition_range(const struct condition *node, bool is_signed, struct number_range *range);
+
+/* Calls `take` for each comparison of a number with a constant, while that returns true. Returns false also
+ * if the condition is anything but such comparisons, each perhaps negated, joined by &&. */
+bool condition_split(const struct condition *condition,
+		     bool (*take)(void *context, const struct condition *node, const struct operand *left,
+				  bool negated),
+		     void *context);

@@ -191,6 +191,16 @@ void metric_add(struct metric *metric, uint32_t index, __int128_t value)
 		series->buckets[bucket_find(metric, value)]++;
 }
 
+void metric_add_many(struct metric *metric, uint32_t index, size_t bucket, uint64_t count, __int128_t sum)
+{
+	struct series *series = series_touch(metric, index);
+
+	series->count += count;
+	series->sum += sum;
+	if (bucket < metric->bucket_count)
+		series->buckets[bucket] += count;
+}
+
 uint32_t metric_series_count(const struct metric *metric)
 {
 	return metric->file ? (uint32_t)metric->file->used + SERIES_FIRST : 0;

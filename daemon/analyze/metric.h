@@ -78,6 +78,8 @@ void metric_attach(struct metric *metric, struct durable *durable, void *memory)
 uint32_t metric_find(struct metric *metric, char key[LABELS_KEY_MAX], size_t key_size);
 /* Takes one event's value, which for a counter is the step. */
 void metric_add(struct metric *metric, uint32_t index, __int128_t value);
+/* Takes several values at once, which lie in one bucket. */
+void metric_add_many(struct metric *metric, uint32_t index, size_t bucket, uint64_t count, __int128_t sum);
 
 /* Makes room for new series. While the metric is over three quarters full, a series that has not changed for
  * `max_idle_ns` is retired: its value moves to SERIES_IDLE. It then stands at zero for some minutes before

@@ -229,10 +229,9 @@ static const struct stack *span_stack(const struct pair *pair, const struct open
 						 open->start.tid, kept->time });
 }
 
-static void span_write(const struct pair *pair, const struct open_pair *open, const struct facts *span,
-		       bool unfinished, const struct analysis_wiring *wiring)
+void pair_write_line(const struct pair *pair, const struct facts *span, const struct stack *stack,
+		     bool unfinished, const struct analysis_wiring *wiring)
 {
-	const struct stack *stack = span_stack(pair, open, wiring);
 	struct json *json = output_begin(wiring->output, "span");
 	const struct moment *end = span->end, *who = pair->task_of_end ? end : span->start;
 	char key[LABELS_KEY_MAX];
@@ -272,7 +271,7 @@ struct facts pair_span_facts(const struct pair *pair, const struct open_pair *op
 void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct facts *span,
 		     const struct analysis_wiring *wiring)
 {
-	span_write(pair, open, span, false, wiring);
+	pair_write_line(pair, span, span_stack(pair, open, wiring), false, wiring);
 }
 
 /* The missing end is played by an event without a name or fields, so all values of the end are unknown. The
@@ -300,7 +299,7 @@ static void unfinished_write(const struct pair *pair, const struct open_pair *op
 	    (end.cgroup && wiring->has_left &&
 	     wiring->has_left(wiring->context, end.pid, end.tid, end.cgroup)))
 		return;
-	span_write(pair, open, &span, true, wiring);
+	pair_write_line(pair, &span, span_stack(pair, open, wiring), true, wiring);
 }
 
 void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring)

@@ -117,6 +117,9 @@ struct facts pair_span_facts(const struct pair *pair, const struct open_pair *op
 			     const struct analysis_wiring *wiring);
 void pair_write_span(const struct pair *pair, const struct open_pair *open, const struct facts *span,
 		     const struct analysis_wiring *wiring);
+/* The same for a span that no open pair stands for. `stack` may be NULL. */
+void pair_write_line(const struct pair *pair, const struct facts *span, const struct stack *stack,
+		     bool unfinished, const struct analysis_wiring *wiring);
 /* Writes an unfinished span, which lasts until `ts`, for each open pair that the spec wants shown. */
 void pair_write_unfinished(const struct pair *pair, uint64_t ts, const struct analysis_wiring *wiring);
 /* The same for those alone that `pair_expire` would give up. */

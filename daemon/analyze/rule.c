@@ -310,7 +310,7 @@ static __attribute__((noinline)) uint32_t series_by_text(const struct rule *rule
 	return metric_find(rule->metric, key, labels_key(&rule->labels, facts, key));
 }
 
-static uint32_t series_find(struct rule *rule, const struct facts *facts)
+uint32_t rule_find_series(struct rule *rule, const struct facts *facts)
 {
 	uint64_t print = rule->metric->generation;
 	size_t slot;
@@ -341,5 +341,5 @@ void rule_apply(struct rule *rule, const struct facts *facts, const struct analy
 		return;
 	if (rule->value.guarded && operand_is_withheld(&rule->value, facts))
 		return;
-	metric_add(rule->metric, series_find(rule, facts), value);
+	metric_add(rule->metric, rule_find_series(rule, facts), value);
 }

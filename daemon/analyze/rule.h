@@ -43,4 +43,6 @@ int rule_read_metric(struct rule *rule, const struct json_path *place, struct ru
 int rule_read_trigger(struct rule *rule, const struct json_path *place, const struct rule_scope *world);
 void rule_release(struct rule *rule);
 
+/* The index of the series that the labels select in its metric. */
+uint32_t rule_find_series(struct rule *rule, const struct facts *facts);
 void rule_apply(struct rule *rule, const struct facts *facts, const struct analysis_wiring *wiring);

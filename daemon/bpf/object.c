@@ -29,11 +29,28 @@ static struct features kernel_features(void)
 	return features;
 }
 
-bool syscall_program_suits(const char *name)
+/* The programs that only some sessions need, by how their names begin. The others follow the target. */
+static const struct {
+	const char *prefix;
+	unsigned int sources;
+} optional_programs[] = {
+	{ "call_", 1U << TALLY_CALL },
+	{ "task_before_exec", 1U << TALLY_CALL },
+	{ SYSCALL_ITERATOR_UNFINISHED, 1U << TALLY_CALL },
+	{ TALLY_PROGRAM_ENTRY, 1U << TALLY_CALL_SPAN },
+	{ TALLY_PROGRAM_RETURN, 1U << TALLY_CALL_SPAN | 1U << TALLY_CALL_EXIT },
+	{ TALLY_ITERATOR_OPEN, 1U << TALLY_CALL_SPAN },
+};
+
+bool syscall_program_suits(const char *name, unsigned int sources)
 {
-	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED) == 0)
+	for (size_t i = 0; i < sizeof(optional_programs) / sizeof(*optional_programs); i++)
+		if (!strncmp(name, optional_programs[i].prefix, strlen(optional_programs[i].prefix)) &&
+		    !(sources & optional_programs[i].sources))
+			return false;
+	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED) == 0 || strcmp(name, TALLY_ITERATOR_OPEN) == 0)
 		return kernel_features().reads_other_tasks;
-	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED_OLD) == 0)
+	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED_OLD) == 0 || strcmp(name, TALLY_ITERATOR_OPEN_OLD) == 0)
 		return !kernel_features().reads_other_tasks;
 	return strcmp(name, "task_before_exec") != 0 || kernel_features().announces_exec;
 }

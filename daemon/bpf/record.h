@@ -3,6 +3,7 @@
 
 #include "bpf/exec.h"
 #include "bpf/filter.h"
+#include "bpf/tally.h"
 
 INLINE struct draft *draft_take(__u32 owner)
 {
@@ -218,18 +219,11 @@ INLINE void record_send(void *context, struct draft *draft)
 	__u64 first = cpu * SYSCALL_OUTPUTS + !pace_allows(cpu);
 	__u8 wanted = table_entry(draft->call.entry)->outputs;
 
-	for (int i = 0; i < SYSCALL_OUTPUTS; i += 2) {
-		long result;
-
-		if (!(wanted & BIT(i)))
-			continue;
-		result = bpf_perf_event_output(context, &outputs, (__u32)(first + i), draft->bytes,
-					       bounded(draft->size, SYSCALL_RECORD_MAX));
-		if (result == -ENOSPC)
-			__sync_fetch_and_add(&session.counters.ring_full, 1);
-		else if (result)
-			__sync_fetch_and_add(&session.counters.not_sent, 1);
-	}
+	for (int i = 0; i < SYSCALL_CALL_OUTPUTS; i += 2)
+		if (wanted & BIT(i))
+			output_note_result(bpf_perf_event_output(context, &outputs, (__u32)(first + i),
+								 draft->bytes,
+								 bounded(draft->size, SYSCALL_RECORD_MAX)));
 }
 
 /* Records the integers of a call of the running task, if it passes. */
@@ -242,6 +236,38 @@ INLINE void call_record_integers(void *context, const struct call *call, struct 
 		return;
 	record_start(draft, task);
 	record_send(context, draft);
+}
+
+GLOBAL int call_describe(struct tally_facts *facts, const struct call *call)
+{
+	if (!facts || !call)
+		return 0;
+	facts->event = table_entry(call->entry)->event;
+	facts->narrow = call->flags & SYSCALL_RECORD_32_BIT;
+	facts->words[TALLY_WORD_RET] = call->ret;
+	facts->words[TALLY_WORD_DURATION] = call->duration;
+	for (int i = 0; i < SYSCALL_ARGUMENTS && tally_source(TALLY_CALL)->wanted >> TALLY_WORD_ARGUMENTS;
+	     i++)
+		facts->words[TALLY_WORD_ARGUMENTS + i] = call_integer(call, call_argument(call, i));
+	return 0;
+}
+
+/* Counts the call from which the running task returns, for the metrics that watch it. Returns false if it
+ * needs a record instead, as does one that lacks its result or duration. */
+INLINE bool call_tally(const struct call *call, struct task_struct *task)
+{
+	__u64 rules = table_entry(call->entry)->rules;
+	struct tally_facts facts;
+
+	if (!rules || call->absent & (BIT(SYSCALL_FIELD_RET) | BIT(SYSCALL_FIELD_DURATION)))
+		return false;
+	if (!cpu_is_target(bpf_get_smp_processor_id()) || !call_passes(call))
+		return true;
+	facts = (struct tally_facts){ 0 };
+	call_describe(&facts, call);
+	tally_describe_task(&facts, task, tally_source(TALLY_CALL)->wanted);
+	tally_event(&facts, rules);
+	return true;
 }
 
 /* Records the call from which the running task returns, if it passes. */

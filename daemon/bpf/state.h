@@ -47,6 +47,11 @@ struct task_state {
 	__u64 began_at;
 	__u64 found_at; /* when the session found the task blocked in a call whose entry it has not seen, or 0
 			 */
+	/* The open span of TALLY_CALL_SPAN, if the first is not 0. */
+	__u64 span_began_at;
+	__s32 span_id;
+	bool span_is_narrow, span_has_exec;
+	bool span_is_ignored; /* the call has no span on purpose */
 	struct call call;
 	/* What the call destroys, saved at its entry. */
 	__u16 closing_size, first_word_size;

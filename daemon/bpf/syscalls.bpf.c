@@ -1,6 +1,7 @@
 /* The BPF programs behind `syscall:` events. privsep/syscall_abi.h tells how they are loaded and steered.
  * They are compiled as one file for the BPF target, so the headers of this folder hold their functions. */
 #include "bpf/blocked_stack.h"
+#include "bpf/call_spans.h"
 #include "bpf/record.h"
 #include "bpf/registers.h"
 
@@ -126,7 +127,8 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 		state->call.ret = ret;
 		if (call_was_killed(task, ret))
 			call_set_unfinished(&state->call);
-		call_record(ctx, state, task);
+		if (!call_tally(&state->call, task))
+			call_record(ctx, state, task);
 	}
 	state_forget_call(state);
 	return 0;
@@ -156,6 +158,7 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 		return 0;
 	if (state->role == ROLE_WAITING)
 		state->role = ROLE_TRACED;
+	state->span_has_exec = true;
 	if (!state->in_call || !(table_entry(state->call.entry)->flags & SYSCALL_CALL_EXEC))
 		return 0;
 	state->in_call = false;

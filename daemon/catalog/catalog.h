@@ -66,6 +66,7 @@ struct event_def {
 	bool chose_guest;     /* the name had :G or :H */
 	bool renamed;	      /* by a name= term */
 	bool grouped;	      /* it was named between braces */
+	bool in_kernel;	      /* BPF programs stand in for this tracepoint; see analyze/kernel/kernel.h */
 	struct cpu_set cpus;
 	/* What the name itself says: type, config, modifiers, and any period or frequency from a term. */
 	struct perf_event_attr attr;

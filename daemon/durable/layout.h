@@ -13,10 +13,10 @@
 	ROW(DURABLE_HEADER, 0, 1)	 /* the list of parts, and the undo log */                           \
 	ROW(DURABLE_KEEPER_TAGS, 1, 3)	 /* no part: what each descriptor that the keeper holds is for */    \
 	ROW(DURABLE_REFUSALS, 2, 1)	 /* no part: the table of sessions that could not start */           \
-	ROW(DURABLE_SESSION, 3, 4)	 /* a session's identity, and where it is in its life */             \
+	ROW(DURABLE_SESSION, 3, 5)	 /* a session's identity, and where it is in its life */             \
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \
 	ROW(DURABLE_SPEC_EXPANDED, 5, 1) /* JSON text */                                                     \
-	ROW(DURABLE_EVENT_DEFS, 6, 6)                                                                        \
+	ROW(DURABLE_EVENT_DEFS, 6, 7)                                                                        \
 	ROW(DURABLE_BACKLOG, 7, 2) /* also covers the backlog's own file */                                  \
 	ROW(DURABLE_TASKS, 8, 1)                                                                             \
 	ROW(DURABLE_CGROUPS, 9, 1)                                                                           \
@@ -27,7 +27,7 @@
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 2)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 4) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALLS, 17, 5) /* also covers the map and the records of the BPF programs */           \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
 	ROW(DURABLE_UNFINISHED, 19, 2)
 

@@ -163,11 +163,11 @@ int keeper_add_probe(uint32_t session, int file_fd, const struct fetch_site *sit
 	return result;
 }
 
-int keeper_load_programs(uint32_t session, struct keeper_tag tag, bool counting, struct keeper_item *item,
-			 enum keeper_obstacle *obstacle)
+int keeper_load_programs(uint32_t session, struct keeper_tag tag, struct keeper_programs programs,
+			 struct keeper_item *item, enum keeper_obstacle *obstacle)
 {
 	struct wire_request request = {
-		.verb = WIRE_LOAD_PROGRAMS, .session = session, .tag = tag, .counting = counting
+		.verb = WIRE_LOAD_PROGRAMS, .session = session, .tag = tag, .programs = programs
 	};
 	enum keeper_step step = 0;
 	int result = call_for_item(&request, -1, item, &step);

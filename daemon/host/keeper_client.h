@@ -56,9 +56,9 @@ static inline uint32_t keeper_probe_number(const char *tracepoint)
 int keeper_remove_probe(uint32_t session, uint32_t number);
 
 /* Loads and attaches a copy of the built-in BPF programs. The item is the map that holds their
- * `struct syscall_session`. `counting` makes room for counts. On failure `*obstacle` may name the cause. */
-int keeper_load_programs(uint32_t session, struct keeper_tag tag, bool counting, struct keeper_item *item,
-			 enum keeper_obstacle *obstacle);
+ * `struct syscall_session`. On failure `*obstacle` may name the cause. */
+int keeper_load_programs(uint32_t session, struct keeper_tag tag, struct keeper_programs programs,
+			 struct keeper_item *item, enum keeper_obstacle *obstacle);
 
 /* Puts the event with this handle into a slot of the programs' SYSCALL_MAP_OUTPUTS. */
 int keeper_set_output(uint32_t session, uint32_t slot, uint32_t handle);

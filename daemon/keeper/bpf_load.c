@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LINKS_MAX 16
+#define LINKS_MAX 32
 
 struct bpf_programs {
 	struct bpf_object *object;
@@ -94,7 +94,7 @@ static int map_fd(const struct bpf_programs *programs, const char *name)
 	return bpf_map__fd(map_find(programs, name));
 }
 
-static int programs_load(struct bpf_programs *programs, bool counting)
+static int programs_load(struct bpf_programs *programs, struct keeper_programs wanted)
 {
 	struct bpf_program *program;
 	LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfstream");
@@ -104,15 +104,20 @@ static int programs_load(struct bpf_programs *programs, bool counting)
 
 	if (cpus < 0)
 		return cpus;
+	if (wanted.rule_count > TALLY_RULES)
+		return -EINVAL;
 	programs->object = bpf_object__open_mem(file, size, &options);
 	if (!programs->object)
 		return -errno;
 	bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_OUTPUTS), (uint32_t)cpus * SYSCALL_OUTPUTS);
-	if (counting)
+	if (wanted.rule_count)
+		bpf_map__set_max_entries(map_find(programs, TALLY_MAP), (uint32_t)cpus * wanted.rule_count);
+	if (wanted.counting)
 		bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_COUNTS), (uint32_t)cpus);
 	bpf_object__for_each_program(program, programs->object)
 	{
-		bpf_program__set_autoload(program, syscall_program_suits(bpf_program__name(program)));
+		bpf_program__set_autoload(program,
+					  syscall_program_suits(bpf_program__name(program), wanted.sources));
 	}
 	return bpf_object__load(programs->object);
 }
@@ -137,13 +142,17 @@ static int programs_attach(struct bpf_programs *programs)
 			continue;
 		if (strcmp(bpf_program__name(program), SYSCALL_ITERATOR_FIND) == 0)
 			programs->iterators[KEEPER_PART_FIND] = bpf_link__fd(link);
+		else if (strncmp(bpf_program__name(program), TALLY_ITERATOR_OPEN,
+				 strlen(TALLY_ITERATOR_OPEN)) == 0)
+			programs->iterators[KEEPER_PART_OPEN_SPANS] = bpf_link__fd(link);
 		else
 			programs->iterators[KEEPER_PART_UNFINISHED] = bpf_link__fd(link);
 	}
 	return 0;
 }
 
-int bpf_programs_load(bool counting, struct bpf_programs **programs, enum keeper_obstacle *obstacle)
+int bpf_programs_load(struct keeper_programs wanted, struct bpf_programs **programs,
+		      enum keeper_obstacle *obstacle)
 {
 	struct bpf_programs *self;
 	int result;
@@ -155,7 +164,8 @@ int bpf_programs_load(bool counting, struct bpf_programs **programs, enum keeper
 	self = calloc(1, sizeof(*self));
 	if (!self)
 		return -ENOMEM;
-	result = programs_load(self, counting);
+	memset(self->iterators, -1, sizeof(self->iterators));
+	result = programs_load(self, wanted);
 	if (result == 0)
 		result = programs_attach(self);
 	if (result < 0) {
@@ -176,26 +186,30 @@ int bpf_programs_set_output(const struct bpf_programs *programs, uint32_t slot, 
 
 static int program_info_open(const struct bpf_programs *programs, const char *name)
 {
+	const struct bpf_program *program = bpf_object__find_program_by_name(programs->object, name);
 	char path[64];
 	int fd;
 
-	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d",
-		 bpf_program__fd(bpf_object__find_program_by_name(programs->object, name)));
+	if (!bpf_program__autoload(program))
+		return -ENOENT;
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", bpf_program__fd(program));
 	fd = open(path, O_RDONLY | O_CLOEXEC);
 	return fd < 0 ? -errno : fd;
 }
 
 int bpf_programs_open_part(const struct bpf_programs *programs, uint32_t part)
 {
+	static const char *const informed[] = { SYSCALL_PROGRAM_ENTRY, SYSCALL_PROGRAM_RETURN,
+						TALLY_PROGRAM_ENTRY, TALLY_PROGRAM_RETURN };
 	int fd;
 
-	if (!programs || part > KEEPER_PART_RETURN_INFO)
+	if (!programs || part >= KEEPER_PARTS)
 		return -EINVAL;
-	if (part > KEEPER_PART_COUNTS)
-		return program_info_open(programs, part == KEEPER_PART_ENTRY_INFO ? SYSCALL_PROGRAM_ENTRY
-										  : SYSCALL_PROGRAM_RETURN);
-	if (part != KEEPER_PART_COUNTS)
+	if (part >= KEEPER_PART_ENTRY_INFO)
+		return program_info_open(programs, informed[part - KEEPER_PART_ENTRY_INFO]);
+	if (part < KEEPER_PART_COUNTS)
 		return bpf_iter_create(programs->iterators[part]);
-	fd = fcntl(map_fd(programs, SYSCALL_MAP_COUNTS), F_DUPFD_CLOEXEC, 0);
+	fd = fcntl(map_fd(programs, part == KEEPER_PART_COUNTS ? SYSCALL_MAP_COUNTS : TALLY_MAP),
+		   F_DUPFD_CLOEXEC, 0);
 	return fd < 0 ? -errno : fd;
 }

@@ -16,7 +16,8 @@ void bpf_programs_forbid(void);
 
 /* Loads and attaches a copy, which does nothing yet. Returns the descriptor of the map that steers it, which
  * stays the copy's own, or a negative errno. */
-int bpf_programs_load(bool counting, struct bpf_programs **programs, enum keeper_obstacle *obstacle);
+int bpf_programs_load(struct keeper_programs wanted, struct bpf_programs **programs,
+		      enum keeper_obstacle *obstacle);
 void bpf_programs_free(struct bpf_programs *programs);
 
 /* The next two take unchecked numbers, and fail with a negative errno, also for NULL `programs`. */

@@ -50,7 +50,7 @@ static int add_programs(struct held_fds *held, const struct wire_request *reques
 	int result = held_fds_find_programs(held, request->session) ? -EEXIST : held_fds_reserve(held);
 
 	if (result >= 0)
-		result = bpf_programs_load(request->counting, &holding.programs, &obstacle);
+		result = bpf_programs_load(request->programs, &holding.programs, &obstacle);
 	reply->step = obstacle;
 	if (result < 0)
 		return result;

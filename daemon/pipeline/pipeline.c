@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "analyze/call_filter.h"
+#include "analyze/kernel/kernel.h"
 #include "decode/tracepoint/plan.h"
 #include "durable/durable.h"
 #include "enrich/cgroups.h"
@@ -187,6 +188,11 @@ static inline __attribute__((always_inline)) void pipeline_sample(struct pipelin
 	    (event_is_call(record->event) && !(context.task = call_identify(pipeline, &sample)))) {
 		pipeline_skip(pipeline, record,
 			      record->event ? "a malformed sample" : "a sample of no known event");
+		return;
+	}
+	if (pipeline->of_spans && pipeline->of_spans[sample.event->index]) {
+		totals->samples++;
+		kernel_take_span(pipeline->analysis, &sample);
 		return;
 	}
 	if (pipeline->masking)

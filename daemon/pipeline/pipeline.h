@@ -38,6 +38,7 @@ struct pipeline {
 	uint64_t records;     /* bit N is set if records of type N become lines */
 	bool quiet;	      /* samples are counted and analysed, but become no lines */
 	const bool *hidden;   /* by an event's index: the same for that event alone; or NULL */
+	const bool *of_spans; /* see `kernel_replaced_events` */
 	bool follows_threads; /* the session traces live threads, rather than CPUs, a cgroup or a recording */
 	bool follows_set_id; /* its events stay with a task that runs a set-id program; its side-band does not
 			      */

@@ -43,9 +43,12 @@ struct producer_plan {
 	struct durable *durable;
 	struct pipeline *pipeline;
 	struct capture *capture;
-	bool adds_files;  /* `open` is only for the files of user probes that are PROBED_OPENING */
-	pid_t client_pid; /* of the client that starts an ephemeral session, or 0 */
-	bool rehearsal;	  /* the session is only opened, and never runs */
+	bool adds_files;     /* `open` is only for the files of user probes that are PROBED_OPENING */
+	pid_t client_pid;    /* of the client that starts an ephemeral session, or 0 */
+	bool rehearsal;	     /* the session is only opened, and never runs */
+	bool ended_in_pause; /* what was open as the pause began may have ended since */
+	/* Is set if the session could be opened without counting in the kernel, but not with it. */
+	struct error *kernel_refusal;
 	/* Whether a producer of the session has `picks_tasks`, and whether one lacks it. */
 	bool has_cpu_events, has_target_events;
 };

@@ -1,6 +1,7 @@
 #include "pipeline/syscall_table.h"
 
 #include "analyze/call_filter.h"
+#include "analyze/kernel/kernel.h"
 #include "decode/syscall/numbers.h"
 #include "decode/tracepoint/plan.h"
 
@@ -23,6 +24,7 @@ static void entries_fill(struct syscall_call *entries, const struct call_number 
 		entries[i].outputs = own->outputs;
 		entries[i].event = own->event;
 		entries[i].filter = own->filter;
+		entries[i].rules = own->rules;
 	}
 }
 
@@ -40,9 +42,12 @@ int syscall_table_fill(const struct producer_plan *plan, const uint8_t *outputs,
 		uint16_t filter = call_filters_first_test(filters, i);
 
 		if (plan->defs[i].kind == EVENT_SYSCALL && filter != SYSCALL_FILTER_REJECT)
-			wanted[plan_call(plan->events[i]->plan) - calls] = (struct syscall_call){
-				.outputs = outputs[i], .event = (uint16_t)i, .filter = filter
-			};
+			wanted[plan_call(plan->events[i]->plan) - calls] =
+				(struct syscall_call){ .outputs = outputs[i],
+						       .event = (uint16_t)i,
+						       .filter = filter,
+						       .rules = kernel_call_rules(plan->pipeline->analysis,
+										  i) };
 	}
 	for (enum syscall_abi abi = 0; abi < SYSCALL_ABIS && result == 0; abi++) {
 		result = call_numbers(host.machine, abi, numbers);

@@ -36,15 +36,28 @@ enum keeper_obstacle {
 	KEEPER_OBSTACLE_BTF,
 };
 
-/* What a worker may open of its BPF programs: two iterators, a map and two files; see privsep/syscall_abi.h.
+/* Which of the BPF programs a session needs, and how large their maps are. */
+struct keeper_programs {
+	uint8_t counting; /* makes room for counts */
+	uint8_t sources; /* a bit for each `enum tally_source_id`; TALLY_CALL stands for all `syscall:` events
+			  */
+	uint8_t rule_count; /* makes room for tallies */
+};
+
+/* What a worker may open of its BPF programs: iterators, maps and files; see privsep/syscall_abi.h.
  */
 enum keeper_part {
 	KEEPER_PART_FIND,
 	KEEPER_PART_UNFINISHED,
+	KEEPER_PART_OPEN_SPANS,
 	KEEPER_PART_COUNTS,
-	/* The fdinfo of the programs at the entry and the return of a call. */
+	KEEPER_PART_TALLIES,
+	/* The fdinfo of the programs at the entry and the return of a call, and of those that count there. */
 	KEEPER_PART_ENTRY_INFO,
 	KEEPER_PART_RETURN_INFO,
+	KEEPER_PART_SPAN_ENTRY_INFO,
+	KEEPER_PART_SPAN_RETURN_INFO,
+	KEEPER_PARTS,
 };
 
 /* The trees in which the keeper opens files. privsep/file_policy.c lists the paths. */

@@ -15,15 +15,19 @@
  * worse. */
 #pragma once
 
+#include "privsep/tally_abi.h"
+
 #include <linux/types.h>
 
 /* Holds one `struct syscall_session` and can be mapped. */
 #define SYSCALL_MAP_SESSION ".bss"
 /* A perf event array with SYSCALL_OUTPUTS entries for each possible CPU, at `cpu * SYSCALL_OUTPUTS + output`.
  * A call can go to several outputs, such as a recorder's ring and one that is drained. Those have even
- * numbers. The next one takes their place while calls come too fast for `struct syscall_pace`. */
+ * numbers. The next one takes their place while calls come too fast for `struct syscall_pace`.
+ * After those, each source of tally_abi.h has one for its spans. */
 #define SYSCALL_MAP_OUTPUTS "outputs"
-#define SYSCALL_OUTPUTS 4
+#define SYSCALL_CALL_OUTPUTS 4
+#define SYSCALL_OUTPUTS (SYSCALL_CALL_OUTPUTS + TALLY_SOURCES)
 /* An array that can be mapped, with an entry for each possible CPU: SYSCALL_EVENTS of __u64, by event. It
  * counts the calls that pass their filter and have SYSCALL_OUTPUT_COUNT among their `outputs`. */
 #define SYSCALL_MAP_COUNTS "counts"
@@ -174,7 +178,7 @@ struct syscall_call {
 	__u8 flags;
 	__u16 event;
 	__u16 filter; /* the index of its first test, or SYSCALL_FILTER_ACCEPT */
-	__u16 reserved;
+	__u16 rules;  /* a bit for each of tally_abi.h that counts it, in place of a record */
 	struct syscall_argument arguments[SYSCALL_ARGUMENTS];
 };
 
@@ -278,4 +282,5 @@ struct syscall_session {
 	struct syscall_call calls[SYSCALL_ABIS]
 				 [SYSCALL_NUMBERS]; /* not to be changed once there is a target */
 	struct syscall_test tests[SYSCALL_TESTS];
+	struct tally_session tally;
 };

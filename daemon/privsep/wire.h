@@ -103,7 +103,8 @@ struct wire_request {
 		} output;
 		struct mapped_request mapped;
 		uint64_t size, list_cursor;
-		uint32_t handle, root, part, counting;
+		uint32_t handle, root, part;
+		struct keeper_programs programs;
 	};
 	union {
 		char text[WIRE_TEXT_MAX]; /* a filter or a path */

@@ -280,6 +280,7 @@ static void stream_end(struct session *session)
 
 	if (!control->ended) {
 		probe_watch_report_missed(tracer);
+		tracer->producers.plan.ended_in_pause = control->paused || control->over_budget;
 		producers_report(&tracer->producers);
 		if (tracer->pipeline.analysis) {
 			analysis_write_unfinished(tracer->pipeline.analysis, control->ending_at);

@@ -1,5 +1,6 @@
 #include "session/status_json.h"
 
+#include "analyze/kernel/kernel.h"
 #include "base/clock.h"
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
@@ -134,6 +135,7 @@ struct json_object *status_json_new(const struct tracer *tracer, bool running)
 	member_set_unsigned(info, "ring",
 			    state->ring_bytes[tracer->spec->recorder ? RING_RECORDER : RING_SAMPLES]);
 	member_set_unsigned(info, "backlog", state->backlog_bytes);
+	kernel_describe(tracer->pipeline.analysis, info);
 	for (const struct event_def *def = tracer->defs; def < tracer->defs + tracer->event_count; def++)
 		if (def->refusal == CATALOG_BAD_NOTE)
 			status_json_warn(info, CATALOG_BAD_NOTE_FORMAT, def->name);

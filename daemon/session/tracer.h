@@ -67,6 +67,7 @@ struct tracer_state {
 	uint64_t ring_bytes[RING_KINDS], backlog_bytes;
 	uint32_t event_count, given_size, expanded_size;
 	struct sampling sampling;
+	char kernel_refusal[200]; /* why nothing is counted in the kernel, although it was tried; or empty */
 	uint32_t reader_count;
 	gid_t readers[TRACER_READERS_MAX];
 	struct tracer_control control;
@@ -80,6 +81,8 @@ struct tracer {
 	const char *given;
 	bool threaded;	    /* its passes can block, so they run in the thread pool */
 	bool rings_refused; /* the open failed on the limit on locked memory */
+
+	struct error kernel_refusal; /* the same as in `state`, or why the open has just failed */
 
 	struct durable *durable;
 	struct tracer_state *state;

@@ -2,6 +2,7 @@
 
 #include "analyze/analysis.h"
 #include "analyze/call_filter.h"
+#include "analyze/kernel/kernel.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "capture/sideband_peek.h"
@@ -160,6 +161,49 @@ static int call_filters_load(struct tracer *tracer, struct error *error)
 	return result;
 }
 
+static const char *kernel_obstacle(const struct tracer *tracer, uint32_t event)
+{
+	const struct event_def *def = &tracer->defs[event];
+
+	if (tracer->spec->recorder)
+		return "a flight recorder keeps its events";
+	if (def->grouped || event_skips_hits(&def->attr))
+		return "its events are sampled, or in a group";
+	if (def->kind == EVENT_SYSCALL && !call_filters_are_exact(tracer->pipeline.filters, event))
+		return "the daemon must evaluate a filter of its events";
+	return tracer->kernel_refusal.message[0] ? tracer->kernel_refusal.message : NULL;
+}
+
+static int kernel_load(struct tracer *tracer, struct error *error)
+{
+	struct kernel_event *events = calloc(tracer->event_count, sizeof(*events));
+	const bool *replaced;
+	struct cgroup_tree tree;
+	int result = -ENOMEM;
+
+	cgroup_tree_find(&tree);
+	for (uint32_t i = 0; events && i < tracer->event_count; i++) {
+		const struct event_def *def = &tracer->defs[i];
+
+		events[i].filter =
+			def->kind == EVENT_SYSCALL ? NULL : tracer->spec->events[def->origin].filter;
+		events[i].obstacle = kernel_obstacle(tracer, i);
+	}
+	if (events)
+		result = kernel_choose(tracer->pipeline.analysis, events, tree.perf && !tree.perf_on_v1);
+	free(events);
+	if (result < 0)
+		return error_no_memory(error);
+	replaced = tracer->pipeline.of_spans = kernel_replaced_events(tracer->pipeline.analysis);
+	for (size_t i = 0; i < tracer->event_count; i++)
+		tracer->defs[i].in_kernel = replaced && replaced[i];
+	tracer->needs.cost = producers_needs(tracer->spec, tracer->defs, tracer->event_count).cost;
+	if (replaced)
+		tracer->needs.cost.locked_per_cpu +=
+			kernel_tables(tracer->pipeline.analysis)->rule_count * sizeof(struct tally);
+	return 0;
+}
+
 int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, struct error *error)
 {
 	const struct spec *spec = tracer->spec;
@@ -189,7 +233,8 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 	/* It speaks of the lines, which here are made of samples that it must not touch. */
 	if (tracer->pipeline.analysis || spec->count || spec->recorder)
 		tracer->spec->prefilter = NULL;
-	if (call_filters_load(tracer, error) < 0)
+	if (call_filters_load(tracer, error) < 0 ||
+	    (tracer->pipeline.analysis && kernel_load(tracer, error) < 0))
 		return -1;
 	for (size_t i = 0; i < tracer->event_count; i++)
 		tracer->drained[i] =
@@ -336,6 +381,7 @@ int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
 		.durable = tracer->durable,
 		.pipeline = &tracer->pipeline,
 		.rehearsal = tracer->host->rehearsal,
+		.kernel_refusal = &tracer->kernel_refusal,
 	};
 	if (backlog_attach(backlog_fd, tracer->state->backlog_bytes, tracer->durable, &tracer->backlog) < 0 ||
 	    pipeline_build(tracer) < 0)

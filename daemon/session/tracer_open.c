@@ -13,6 +13,7 @@
 #include "stream/backlog.h"
 
 #include <json-c/json.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -145,6 +146,8 @@ static int tracer_try_open(struct tracer *tracer, const struct session_request *
 	struct cpu_set cpus;
 
 	memcpy(state.file, request->file, sizeof(state.file));
+	snprintf(state.kernel_refusal, sizeof(state.kernel_refusal), "%.199s",
+		 tracer->kernel_refusal.message);
 	tracer->spec = request->spec;
 	if (threads_check_namespace(tracer->spec, request->asker, error) < 0 ||
 	    tracer_prepare(tracer, &state, shrink, error) < 0 || targets_check(tracer, &cpus, error) < 0 ||
@@ -168,20 +171,28 @@ static int tracer_try_open(struct tracer *tracer, const struct session_request *
 int tracer_open(const struct session_host *host, uint32_t number, const struct session_request *request,
 		struct tracer **tracer, uint64_t *lacking, struct error *error)
 {
+	struct error refusal = { 0 };
 	bool retry = true;
 
 	/* If rings of the default size exceed the limit on locked memory, try smaller ones. That cannot be
 	 * known beforehand, as the limit counts all that this user has mapped in any process. */
-	for (unsigned int shrink = 0; retry && shrink < SHRINK_ATTEMPTS; shrink++) {
+	for (unsigned int shrink = 0; retry && shrink < SHRINK_ATTEMPTS;) {
 		struct tracer *self = tracer_new(host, number);
 
 		if (!self)
 			return error_no_memory(error);
+		self->kernel_refusal = refusal;
 		if (tracer_try_open(self, request, shrink, error) == 0) {
 			*tracer = self;
 			return 0;
 		}
-		retry = self->rings_refused && !self->spec->ring_bytes;
+		/* What the BPF programs cannot count, the rings serve. */
+		if (self->kernel_refusal.message[0] && !refusal.message[0]) {
+			refusal = self->kernel_refusal;
+		} else {
+			retry = self->rings_refused && !self->spec->ring_bytes;
+			shrink++;
+		}
 		*lacking = self->charge.lacking;
 		self->spec = NULL;
 		tracer_free(self, true);

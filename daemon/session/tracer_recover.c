@@ -50,6 +50,8 @@ static int state_recover(struct tracer *tracer, int fd, struct error *error)
 	if (!tracer->given || !expanded || !defs || !tracer->defs)
 		return error_no_memory(error);
 	tracer->kept_defs = defs;
+	if (state->kernel_refusal[0])
+		error_set(&tracer->kernel_refusal, ERROR_UNSUPPORTED, "%s", state->kernel_refusal);
 	memcpy(tracer->defs, defs, state->event_count * sizeof(*defs));
 	if (tracer_load_spec(tracer, expanded, error) < 0 ||
 	    tracer_load_events(tracer, &state->sampling, error) < 0)

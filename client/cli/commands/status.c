@@ -14,6 +14,26 @@ static void list_print(FILE *out, const char *title, struct json_object *list)
 	}
 }
 
+static void reasons_print(FILE *out, struct json_object *reasons)
+{
+	struct json_object_iter entry;
+
+	if (!json_object_is_type(reasons, json_type_object))
+		return;
+	fputs("\nNot counted in the kernel:\n", out);
+	json_object_object_foreachC(reasons, entry)
+	{
+		struct json_object *name = json_object_new_string(entry.key);
+
+		fputs("  ", out);
+		cell_print(out, name, CELL_TEXT, SIZE_MAX);
+		fputs(": ", out);
+		cell_print(out, entry.val, CELL_TEXT, SIZE_MAX);
+		fputc('\n', out);
+		json_object_put(name);
+	}
+}
+
 static void session_print(FILE *out, struct json_object *info)
 {
 	static const struct column columns[] = {
@@ -28,6 +48,7 @@ static void session_print(FILE *out, struct json_object *info)
 		{ "target", "target" },
 		{ "events", "events" },
 		{ "flight recorder", "spec.recorder" },
+		{ "in kernel", "in_kernel" },
 		{ "readers", "spec.readers" },
 		{ "samples", "samples" },
 		{ "lost", "lost" },
@@ -49,6 +70,7 @@ static void session_print(FILE *out, struct json_object *info)
 	};
 
 	table_print_details(out, info, columns);
+	reasons_print(out, member(info, "not_in_kernel"));
 	list_print(out, "Warnings", member(info, "warnings"));
 }
 

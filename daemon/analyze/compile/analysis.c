@@ -1,5 +1,6 @@
 #include "analyze/analysis_internal.h"
 
+#include "analyze/kernel/kernel.h"
 #include "proto/spec.h"
 
 #include <stdlib.h>
@@ -280,6 +281,7 @@ void analysis_free(struct analysis *analysis)
 	}
 	for (size_t i = 0; analysis->event_steps && i < analysis->events.count; i++)
 		free(analysis->event_steps[i]);
+	kernel_plan_free(analysis->kernel);
 	pthread_mutex_destroy(&analysis->lock);
 	free(analysis->event_steps);
 	free(analysis->hidden);

@@ -5,6 +5,7 @@
 #include "durable/durable.h"
 #include "producer/bpf/unfinished.h"
 #include "producer/perf/counters.h"
+#include "proto/array.h"
 #include "proto/spec.h"
 
 #include <inttypes.h>
@@ -57,11 +58,22 @@ static uint64_t skips_read(int info_fd)
 	return line ? strtoull(line + strlen(key), NULL, 10) : 0;
 }
 
-/* The programs cannot count a call for which both of them were skipped. */
+/* How many calls the programs can have missed without counting that. A record needs only one of its two
+ * programs to run. A span's return that was skipped is counted at the next entry, if that runs. */
+static uint64_t skips_bound(const struct syscalls *self)
+{
+	const struct tally_session *tally = &self->shared->tally;
+	uint64_t skips[ARRAY_LENGTH(self->infos)];
+
+	for (size_t i = 0; i < ARRAY_LENGTH(skips); i++)
+		skips[i] = self->infos[i] < 0 ? 0 : skips_read(self->infos[i]);
+	return MIN(skips[0], skips[1]) + MIN(skips[2], counter_read(&tally->unstarted) + skips[3]) +
+	       (tally->sources[TALLY_CALL_EXIT].rules ? skips[3] : 0);
+}
+
 static void skips_write(struct syscalls *self, struct pipeline *pipeline, uint64_t now)
 {
-	uint64_t entries = skips_read(self->entry_info), returns = skips_read(self->return_info);
-	uint64_t most = MIN(entries, returns);
+	uint64_t most = skips_bound(self);
 	char reason[160];
 
 	if (most > self->state->skipped) {
@@ -86,7 +98,9 @@ bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64
 	losses_write(self, pipeline);
 	if (until == UINT64_MAX || self->losses_checked - self->skips_checked >= NS_PER_SECOND)
 		skips_write(self, pipeline, self->losses_checked);
-	return until == UINT64_MAX && self->unfinished && unfinished_write(self->unfinished, self->plan);
+	tallies_expire(self, self->losses_checked);
+	return until == UINT64_MAX && ((self->unfinished && unfinished_write(self->unfinished, self->plan)) ||
+				       kernel_fold_last(pipeline->analysis));
 }
 
 void syscalls_write_counts(struct syscalls *self)

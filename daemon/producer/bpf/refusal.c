@@ -32,6 +32,17 @@ static const char *cause_find(int code, enum keeper_obstacle obstacle)
 	return NULL;
 }
 
+int syscalls_explain_tallies(int code, enum keeper_obstacle obstacle, struct error *error)
+{
+	const char *cause = cause_find(code, obstacle);
+
+	if (cause)
+		return error_set(error, ERROR_UNSUPPORTED, "%s", cause);
+	return error_set(error, ERROR_SYSTEM,
+			 "the kernel refuses the BPF programs (%s), and the daemon's log says more",
+			 strerror(-code));
+}
+
 int syscalls_explain_load(const struct event_def *def, int code, enum keeper_obstacle obstacle,
 			  struct error *error)
 {

@@ -1,5 +1,6 @@
 #include "producer/bpf/syscalls_internal.h"
 
+#include "analyze/kernel/source.h"
 #include "base/clock.h"
 #include "catalog/call_graph.h"
 #include "capture/capture.h"
@@ -7,6 +8,7 @@
 #include "pipeline/syscall_table.h"
 #include "producer/bpf/unfinished.h"
 #include "producer/perf/counters.h"
+#include "proto/array.h"
 #include "proto/spec.h"
 
 #include <bpf/libbpf.h>
@@ -25,12 +27,13 @@
 DURABLE_LAYOUT(DURABLE_SYSCALLS, struct syscalls_state, struct syscall_session, struct syscall_record);
 
 /* A ring's kind is also the number of the output that writes to it. */
-_Static_assert(RING_SAMPLES == 0 && RING_RECORDER == 2 && SYSCALL_OUTPUTS == 4, "each needs two outputs");
+_Static_assert(RING_SAMPLES == 0 && RING_RECORDER == 2 && SYSCALL_CALL_OUTPUTS == 4,
+	       "each needs two outputs");
 _Static_assert(CATALOG_EVENTS_MAX <= SYSCALL_EVENTS, "each event needs a count");
 
 static bool syscalls_claims(const struct event_def *def)
 {
-	return def->kind == EVENT_SYSCALL;
+	return def->kind == EVENT_SYSCALL || def->in_kernel;
 }
 
 static struct producer_cost syscalls_cost(const struct spec *spec, size_t event_count)
@@ -47,9 +50,14 @@ static void shared_unmap(struct syscalls *self)
 {
 	if (self->shared) {
 		munmap(self->shared, sizeof(*self->shared));
-		close(self->entry_info);
-		close(self->return_info);
+		for (size_t i = 0; i < ARRAY_LENGTH(self->infos); i++)
+			if (self->infos[i] >= 0)
+				close(self->infos[i]);
 	}
+	kernel_attach(self->plan->pipeline->analysis, NULL, NULL, 0, NULL);
+	if (self->tallies)
+		munmap(self->tallies, self->count_cpus * self->programs.rule_count * sizeof(*self->tallies));
+	self->tallies = NULL;
 	if (self->counts)
 		munmap((void *)self->counts, self->count_cpus * sizeof(*self->counts));
 	self->shared = NULL;
@@ -83,20 +91,24 @@ static int syscalls_create(const struct producer_plan *plan, struct producer **p
 	const struct counters_setup counting = {
 		plan->spec, plan->defs, plan->count, plan->durable, DURABLE_SYSCALL_COUNTERS, syscalls_claims
 	};
+	const struct keeper_programs programs = tallies_programs(plan);
+	const bool has_calls = programs.sources & 1U << TALLY_CALL;
 	struct syscalls *self;
 
 	if (plan_check(plan, error) < 0)
 		return -1;
 	self = state ? calloc(1, sizeof(*self)) : NULL;
-	if (!self || (plan->spec->count ? counters_new(&counting, clock_now(), &self->counters) < 0
-					: !(self->unfinished = unfinished_attach(plan->durable)))) {
+	if (!self ||
+	    (plan->spec->count ? counters_new(&counting, clock_now(), &self->counters) < 0
+			       : has_calls && !(self->unfinished = unfinished_attach(plan->durable)))) {
 		free(self);
 		return error_no_memory(error);
 	}
 	self->producer.ops = &syscall_producer;
 	self->plan = plan;
 	self->state = state;
-	while (!syscalls_claims(&plan->defs[self->first]))
+	self->programs = programs;
+	while (has_calls ? plan->defs[self->first].kind != EVENT_SYSCALL : !plan->defs[self->first].in_kernel)
 		self->first++;
 	*producer = &self->producer;
 	return 0;
@@ -113,16 +125,33 @@ static void *map_share(int fd, size_t size)
 	return at == MAP_FAILED ? NULL : at;
 }
 
-static int counts_map(struct syscalls *self)
+/* Maps one of the arrays that have `size` bytes for each CPU. Returns NULL on failure, with errno set. */
+static void *array_share(const struct syscalls *self, enum keeper_part part, size_t size)
+{
+	int fd = keeper_open_part(self->plan->session, part);
+
+	if (fd >= 0)
+		return map_share(fd, self->count_cpus * size);
+	errno = -fd;
+	return NULL;
+}
+
+static int arrays_share(struct syscalls *self)
 {
 	int cpus = libbpf_num_possible_cpus();
-	int fd = cpus < 0 ? cpus : keeper_open_part(self->plan->session, KEEPER_PART_COUNTS);
 
-	if (fd < 0)
-		return fd;
+	if (cpus < 0)
+		return cpus;
 	self->count_cpus = (size_t)cpus;
-	self->counts = map_share(fd, self->count_cpus * sizeof(*self->counts));
-	return self->counts ? 0 : -errno;
+	if (self->counters && !(self->counts = array_share(self, KEEPER_PART_COUNTS, sizeof(*self->counts))))
+		return -errno;
+	if (self->programs.rule_count &&
+	    !(self->tallies = array_share(self, KEEPER_PART_TALLIES,
+					  self->programs.rule_count * sizeof(*self->tallies))))
+		return -errno;
+	kernel_attach(self->plan->pipeline->analysis, &self->shared->tally, self->tallies, self->count_cpus,
+		      &self->state->tallies);
+	return 0;
 }
 
 static int syscalls_adopt(struct producer *producer, const struct keeper_item *item)
@@ -133,13 +162,14 @@ static int syscalls_adopt(struct producer *producer, const struct keeper_item *i
 	if (!self->shared)
 		return -errno;
 	self->handle = item->handle;
-	self->entry_info = keeper_open_part(self->plan->session, KEEPER_PART_ENTRY_INFO);
-	self->return_info = keeper_open_part(self->plan->session, KEEPER_PART_RETURN_INFO);
-	if (self->entry_info < 0 || self->return_info < 0)
-		return self->entry_info < 0 ? self->entry_info : self->return_info;
+	for (size_t i = 0; i < ARRAY_LENGTH(self->infos); i++)
+		self->infos[i] = keeper_open_part(self->plan->session, KEEPER_PART_ENTRY_INFO + i);
+	for (size_t i = 0; i < ARRAY_LENGTH(self->infos); i++)
+		if (self->infos[i] < 0 && self->infos[i] != -ENOENT)
+			return self->infos[i];
 	if (self->shared->enabled)
 		self->enabled_since = self->state->counted_at ? self->state->counted_at : clock_now();
-	return self->counters ? counts_map(self) : 0;
+	return arrays_share(self);
 }
 
 static void syscalls_enable(struct producer *producer, bool enabled)
@@ -148,6 +178,8 @@ static void syscalls_enable(struct producer *producer, bool enabled)
 
 	if (!self->shared)
 		return;
+	if (enabled && !self->shared->enabled)
+		self->shared->tally.enabled_at = clock_now();
 	__atomic_store_n(&self->shared->enabled, enabled, __ATOMIC_SEQ_CST);
 	if (self->enabled_since)
 		self->enabled_ns += clock_now() - self->enabled_since;
@@ -175,6 +207,8 @@ static int table_fill(const struct syscalls *self)
 		outputs[i] = plan->spec->count ? SYSCALL_OUTPUT_COUNT
 					       : plan->drained[i] << RING_SAMPLES | plan->spec->recorder
 											    << RING_RECORDER;
+	if (kernel_tables(plan->pipeline->analysis))
+		self->shared->tally = *kernel_tables(plan->pipeline->analysis);
 	return syscall_table_fill(plan, outputs, self->shared);
 }
 
@@ -183,10 +217,14 @@ static int programs_load(struct syscalls *self, struct error *error)
 	enum keeper_obstacle obstacle;
 	struct keeper_item item;
 	int result = keeper_load_programs(self->plan->session, (struct keeper_tag){ { HELD_PROGRAMS } },
-					  self->plan->spec->count, &item, &obstacle);
+					  self->programs, &item, &obstacle);
 
 	if (result == 0)
 		result = syscalls_adopt(&self->producer, &item);
+	if (result < 0 && kernel_tables(self->plan->pipeline->analysis)) {
+		syscalls_explain_tallies(result, obstacle, self->plan->kernel_refusal);
+		return syscalls_explain_tallies(result, obstacle, error);
+	}
 	if (result < 0)
 		return syscalls_explain_load(&self->plan->defs[self->first], result, obstacle, error);
 	self->losses_checked = self->skips_checked = clock_now();
@@ -194,27 +232,55 @@ static int programs_load(struct syscalls *self, struct error *error)
 }
 
 /* An output is never disabled: a pause stops the programs instead. */
-static int output_open(const struct syscalls *self, int cpu, enum ring_kind kind, bool brief)
+static int output_open(const struct syscalls *self, struct keeper_event *request, struct event_tag tag,
+		       uint32_t output)
 {
 	static const struct producer_target whole_cpu = { -1, -1 };
 	const struct producer_plan *plan = self->plan;
-	struct keeper_event request = { .attr = plan->defs[self->first].attr };
-	struct event_tag tag = { .ring_kind = kind, .event = self->first, .cpu = cpu };
 	enum keeper_step step;
 	int result;
 
-	if (!capture_has_ring(plan->capture, cpu, kind) || (brief && !pace_of(self).burst))
+	if (!capture_has_ring(plan->capture, tag.cpu, tag.ring_kind))
+		return 0;
+	result = capture_open_event(plan->capture, &whole_cpu, request, tag, &step);
+	if (result < 0)
+		return result;
+	return keeper_set_output(plan->session, (uint32_t)tag.cpu * SYSCALL_OUTPUTS + output,
+				 event_table_last(capture_events(plan->capture))->handle);
+}
+
+static int call_output_open(const struct syscalls *self, int cpu, enum ring_kind kind, bool brief)
+{
+	struct keeper_event request = { .attr = self->plan->defs[self->first].attr };
+
+	if (!(self->programs.sources & 1U << TALLY_CALL) || (brief && !pace_of(self).burst))
 		return 0;
 	/* A sample says how large its copy is, so both outputs are decoded alike. */
 	if (brief)
 		request.attr.sample_stack_user = CALL_GRAPH_BRIEF_BYTES;
 	/* The kernel's part of the stack is always the same way into the BPF program. */
 	request.attr.exclude_callchain_kernel = 1;
-	result = capture_open_event(plan->capture, &whole_cpu, &request, tag, &step);
-	if (result < 0)
-		return result;
-	return keeper_set_output(plan->session, (uint32_t)cpu * SYSCALL_OUTPUTS + kind + brief,
-				 event_table_last(capture_events(plan->capture))->handle);
+	return output_open(self, &request,
+			   (struct event_tag){ .ring_kind = kind, .event = self->first, .cpu = cpu },
+			   kind + brief);
+}
+
+/* Its samples are decoded as those of the pair's start, and so have the stack that the spec asks for there.
+ */
+static int span_output_open(const struct syscalls *self, int cpu, enum tally_source_id source)
+{
+	const struct traced_event *event = kernel_span_event(self->plan->pipeline->analysis, source);
+	struct keeper_event request = { 0 };
+
+	if (!event)
+		return 0;
+	request.attr = self->plan->defs[event->index].attr;
+	request.attr.type = PERF_TYPE_SOFTWARE;
+	request.attr.config = PERF_COUNT_SW_BPF_OUTPUT;
+	request.attr.exclude_callchain_kernel |= !tally_sources[source]->has_kernel_stack;
+	return output_open(self, &request,
+			   (struct event_tag){ .ring_kind = RING_SAMPLES, .event = event->index, .cpu = cpu },
+			   SYSCALL_CALL_OUTPUTS + source);
 }
 
 static int outputs_open(struct syscalls *self, const struct cpu_set *cpus, struct error *error)
@@ -224,9 +290,11 @@ static int outputs_open(struct syscalls *self, const struct cpu_set *cpus, struc
 
 		if (cpu_set_has(&self->opened, cpu))
 			continue;
-		for (int output = 0; output < SYSCALL_OUTPUTS && result == 0; output++)
-			result = output_open(self, cpu, output < RING_RECORDER ? RING_SAMPLES : RING_RECORDER,
-					     output % 2);
+		for (int output = 0; output < SYSCALL_CALL_OUTPUTS && result == 0; output++)
+			result = call_output_open(
+				self, cpu, output < RING_RECORDER ? RING_SAMPLES : RING_RECORDER, output % 2);
+		for (enum tally_source_id source = 0; source < TALLY_SOURCES && result == 0; source++)
+			result = span_output_open(self, cpu, source);
 		/* A CPU that has just gone offline gets its outputs when it is back. */
 		if (result < 0 && result != -ENODEV)
 			return catalog_explain_open(&self->plan->defs[self->first], result, error);
@@ -262,12 +330,13 @@ static void syscalls_stop(struct producer *producer)
 {
 	struct syscalls *self = (struct syscalls *)producer;
 
-	if (!self->shared || !self->unfinished)
+	if (!self->shared)
 		return;
 	if (!self->shared->ended_at)
 		self->shared->ended_at = clock_now();
-	unfinished_make(self->unfinished, self->plan->session, self->shared,
-			event_has_frames(&self->plan->defs[self->first].attr));
+	if (self->unfinished)
+		unfinished_make(self->unfinished, self->plan->session, self->shared,
+				event_has_frames(&self->plan->defs[self->first].attr));
 }
 
 static struct producer_snapshot *syscalls_snapshot(struct producer *producer, uint64_t from, uint64_t until)
@@ -293,6 +362,8 @@ static void syscalls_report(struct producer *producer)
 
 	if (self->shared && self->counters)
 		syscalls_write_counts(self);
+	else if (self->shared)
+		tallies_write_unfinished(self);
 	/* A recorder that has ended keeps its rings for snapshots, but needs no programs. */
 	if (self->shared && self->plan->spec->recorder) {
 		shared_unmap(self);

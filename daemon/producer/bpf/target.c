@@ -107,12 +107,16 @@ int syscalls_aim(struct syscalls *self, const struct producer_target *target, st
 
 	/* The session would trace the whole system and drop what is not the cgroup's. Here that means reading
 	 * the memory of every task. */
-	if ((plan->spec->cgroup || plan->spec->unit) && target->tid == -1 && target->cgroup_fd < 0)
+	if ((plan->spec->cgroup || plan->spec->unit) && target->tid == -1 && target->cgroup_fd < 0) {
+		if (kernel_tables(plan->pipeline->analysis))
+			error_set(plan->kernel_refusal, ERROR_UNSUPPORTED,
+				  "the perf_event controller is on cgroup v1");
 		return error_set(
 			error, ERROR_UNSUPPORTED,
 			"cannot trace \"%s\" in this cgroup: the perf_event controller is on cgroup v1, where the "
 			"cgroup does not exist; name its pids, or boot with systemd.unified_cgroup_hierarchy=1",
 			name);
+	}
 	if (plan->rehearsal)
 		return 0;
 	if (!self->shared->target.keeper_pid)

@@ -91,21 +91,27 @@ void unfinished_make(struct unfinished *list, uint32_t session, struct syscall_s
 
 /* The stack is unwound as that of an event with all registers and a copy, whatever the call's own event
  * samples: no chain of frame pointers is to be had for a task that does not run. */
-static void call_feed_with_stack(struct pipeline *pipeline, const struct sample *call, struct bytes stack)
+void unfinished_add_stack(struct sample *sample, struct traced_event *event, struct bytes stack)
 {
 	const size_t registers = offsetof(struct syscall_stack, registers),
 		     head = sizeof(struct syscall_stack);
-	struct traced_event event = *call->event;
-	struct sample copied = *call;
 	uint64_t is_32_bit;
 
 	memcpy(&is_32_bit, stack.data + offsetof(struct syscall_stack, is_32_bit), sizeof(is_32_bit));
-	event.attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-	event.attr.sample_regs_user = (UINT64_C(1) << SYSCALL_STACK_REGISTERS) - 1;
-	copied.event = &event;
-	copied.regs_user_abi = is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
-	copied.regs_user = (struct bytes){ stack.data + registers, head - registers };
-	copied.stack_user = (struct bytes){ stack.data + head, stack.size - head };
+	event->attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	event->attr.sample_regs_user = (UINT64_C(1) << SYSCALL_STACK_REGISTERS) - 1;
+	sample->event = event;
+	sample->regs_user_abi = is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
+	sample->regs_user = (struct bytes){ stack.data + registers, head - registers };
+	sample->stack_user = (struct bytes){ stack.data + head, stack.size - head };
+}
+
+static void call_feed_with_stack(struct pipeline *pipeline, const struct sample *call, struct bytes stack)
+{
+	struct traced_event event = *call->event;
+	struct sample copied = *call;
+
+	unfinished_add_stack(&copied, &event, stack);
 	pipeline_feed_with_stack(pipeline, call, &copied);
 }
 

@@ -16,6 +16,10 @@ struct unfinished *unfinished_attach(struct durable *durable);
 void unfinished_make(struct unfinished *list, uint32_t session, struct syscall_session *shared,
 		     bool with_stacks);
 
+/* Gives a sample the registers and stack of a `struct syscall_stack`. `event` is a copy of its event, which
+ * is changed to suit. */
+void unfinished_add_stack(struct sample *sample, struct traced_event *event, struct bytes stack);
+
 /* Feeds the next few of the drained events' calls to the session's pipeline. Returns whether more are left.
  */
 bool unfinished_write(struct unfinished *list, const struct producer_plan *plan);

@@ -24,7 +24,7 @@ static const struct producer_plan *plan_of(const struct producer *producer)
 
 static bool perf_claims(const struct event_def *def)
 {
-	return def->kind != EVENT_AUX && def->kind != EVENT_SYSCALL;
+	return def->kind != EVENT_AUX && def->kind != EVENT_SYSCALL && !def->in_kernel;
 }
 
 static struct producer_cost perf_cost(const struct spec *spec, size_t event_count)

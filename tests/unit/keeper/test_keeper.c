@@ -531,7 +531,8 @@ static void programs_take_only_what_is_their_sessions(void **state)
 	uint32_t own, foreign;
 
 	(void)state;
-	if (keeper_load_programs(1, (struct keeper_tag){ 0 }, false, &programs, &obstacle) < 0)
+	if (keeper_load_programs(1, (struct keeper_tag){ 0 }, (struct keeper_programs){ 0 }, &programs,
+				 &obstacle) < 0)
 		skip();
 	close(programs.fd);
 	output.attr =
@@ -547,7 +548,8 @@ static void programs_take_only_what_is_their_sessions(void **state)
 	assert_int_equal(keeper_set_output(2, 0, foreign), -EBADF);
 	assert_int_equal(keeper_open_part(1, 1000), -EINVAL);
 	assert_int_equal(keeper_open_part(2, KEEPER_PART_FIND), -EINVAL);
-	assert_int_equal(keeper_load_programs(1, (struct keeper_tag){ 0 }, false, &programs, &obstacle),
+	assert_int_equal(keeper_load_programs(1, (struct keeper_tag){ 0 }, (struct keeper_programs){ 0 },
+					      &programs, &obstacle),
 			 -EEXIST);
 
 	keeper_release(1, KEEPER_HANDLE_EVENTS);
