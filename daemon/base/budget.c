@@ -7,6 +7,19 @@
 
 #define CONNECTIONS_SHARE 16
 #define CONNECTIONS_BYTES_MAX (64U << 20)
+#define FULL_TABLES_FROM (UINT64_C(2) << 30)
+#define TABLE_SHARE_MIN 0.125
+#define SMALL_BUDGET (UINT64_C(512) << 20)
+
+double budget_table_share(uint64_t memory)
+{
+	return MAX((double)MIN(memory, FULL_TABLES_FROM) / (double)FULL_TABLES_FROM, TABLE_SHARE_MIN);
+}
+
+uint64_t budget_buffer_bytes(uint64_t memory)
+{
+	return memory / (memory <= SMALL_BUDGET ? 32 : 16);
+}
 
 uint64_t budget_of_connections(const struct budget *budget)
 {

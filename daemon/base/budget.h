@@ -26,4 +26,11 @@ void budget_release(struct budget *budget, struct charge *held);
 /* The memory that is set aside for the connections' buffers, and that no session can have. */
 uint64_t budget_of_connections(const struct budget *budget);
 
+/* How much of their full size the tables and caches of each session get under a budget of `memory` bytes:
+ * all from 2 GiB on, and at least an eighth. */
+double budget_table_share(uint64_t memory);
+
+/* What a session's rings, and again its backlog, take of that budget at most, unless it asks for more. */
+uint64_t budget_buffer_bytes(uint64_t memory);
+
 struct charge budget_used(struct budget *budget);

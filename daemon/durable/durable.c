@@ -35,6 +35,7 @@ struct durable {
 	struct durable_file *file;
 	size_t size;
 	bool shared;
+	double share;
 };
 
 /* Stores after all earlier stores and before all later ones. A worker dies between two instructions, so only
@@ -100,7 +101,7 @@ int durable_attach(int fd, size_t file_size, struct durable **durable)
 		munmap(file, file_size);
 		return -ENOMEM;
 	}
-	*self = (struct durable){ file, file_size, fd >= 0 };
+	*self = (struct durable){ file, file_size, fd >= 0, 1 };
 	result = versions_agree(file);
 	if (result == 0)
 		result = log_roll_back(self);
@@ -137,6 +138,16 @@ void *durable_part(struct durable *durable, enum durable_id id, size_t size)
 	parts[id].size = size;
 	store_in_order(&parts[id].offset, part.offset);
 	return (char *)durable->file + part.offset;
+}
+
+void durable_set_share(struct durable *durable, double share)
+{
+	durable->share = share;
+}
+
+size_t durable_allowance(const struct durable *durable, size_t full)
+{
+	return (size_t)((double)full * durable->share);
 }
 
 void durable_touch(struct durable *durable, const void *at, size_t size)

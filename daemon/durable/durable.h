@@ -32,6 +32,12 @@ void durable_free(struct durable *durable);
  * or was made with another size. */
 void *durable_part(struct durable *durable, enum durable_id id, size_t size);
 
+/* A large table is laid out at its full size, but on a small host it fills only a share of that, and the
+ * rest costs no memory. `durable_allowance` is how much of `full` it may use. The share is 1 until it is set.
+ */
+void durable_set_share(struct durable *durable, double share);
+size_t durable_allowance(const struct durable *durable, size_t full);
+
 void durable_touch(struct durable *durable, const void *at, size_t size);
 void durable_commit(struct durable *durable);
 

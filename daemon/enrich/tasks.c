@@ -78,6 +78,11 @@ size_t tasks_durable_size(void)
 	return sizeof(struct table);
 }
 
+size_t tasks_shrinking_size(void)
+{
+	return NAMES_MAX * sizeof(struct name);
+}
+
 struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode)
 {
 	struct table *table = durable_part(durable, DURABLE_TASKS, sizeof(*table));
@@ -175,10 +180,11 @@ static void name_retire(struct tasks *tasks, struct name *name)
 static uint32_t name_allocate(struct tasks *tasks)
 {
 	struct table *table = tasks->table;
-	uint32_t kept = tasks->mode == TASKS_HISTORY ? PAST_KEPT_FOR_HISTORY : PAST_KEPT, index, *link;
+	uint32_t most = (uint32_t)durable_allowance(tasks->durable, NAMES_MAX) - 1, index, *link;
+	uint32_t kept = tasks->mode == TASKS_HISTORY ? PAST_KEPT_FOR_HISTORY : PAST_KEPT;
 
 	TOUCH(tasks, table->head);
-	if (table->head.past_count < kept && table->head.used < NAMES_MAX - 1)
+	if (table->head.past_count < kept && table->head.used < most)
 		return ++table->head.used;
 	if (table->head.past_count) {
 		index = table->head.past_first;
@@ -186,7 +192,7 @@ static uint32_t name_allocate(struct tasks *tasks)
 		table->head.past_count--;
 	} else {
 		/* Every name is a live task's. One is evicted, and is read from /proc when next needed. */
-		index = table->head.victim = table->head.victim % (NAMES_MAX - 1) + 1;
+		index = table->head.victim = table->head.victim % most + 1;
 	}
 	link = link_find(table, table->names[index].task.tid);
 	if (*link == index) {

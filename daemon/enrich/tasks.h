@@ -11,6 +11,8 @@ struct durable;
 struct tasks;
 
 size_t tasks_durable_size(void);
+/* The part of that which keeps within `durable_allowance`. */
+size_t tasks_shrinking_size(void);
 
 enum tasks_mode {
 	TASKS_RECORDED, /* only records name tasks */

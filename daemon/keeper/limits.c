@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #define BUDGET_MAX (UINT64_C(8) << 30)
+/* What a few sessions need. A small host gives up to half of its memory to get there. */
+#define BUDGET_USEFUL (UINT64_C(256) << 20)
 #define FILE_BYTES_MAX (64U << 10)
 
 uint64_t limits_raise_limit(int resource)
@@ -60,7 +62,8 @@ uint64_t limits_cgroup_limit(char *membership, const char *mounts)
 	return tightest;
 }
 
-/* Half of a cgroup's limit is left for what the budget does not count, such as symbol tables. */
+/* Half of a cgroup's limit is left for what the budget does not count, such as the kernel's buffers for
+ * sockets. */
 uint64_t limits_default_budget(void)
 {
 	uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
@@ -70,5 +73,5 @@ uint64_t limits_default_budget(void)
 	fd_read_all(open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC), FILE_BYTES_MAX, &membership, NULL);
 	limit = limits_cgroup_limit(membership, "/sys/fs/cgroup");
 	free(membership);
-	return MIN(BUDGET_MAX, MIN(ram / 4, limit / 2));
+	return MIN(BUDGET_MAX, MIN(MAX(ram / 4, MIN(ram / 2, BUDGET_USEFUL)), limit / 2));
 }

@@ -19,11 +19,11 @@
 #define RINGS_DEFAULT_TOTAL (128 * MIB)
 #define SIDE_BAND_MAX (1 * MIB)
 #define BACKLOG_DEFAULT (64 * MIB)
-#define BACKLOG_DEFAULT_QUIET (8 * MIB) /* for a session that streams no samples or stacks */
+#define QUIET_BACKLOG_DIVISOR 8 /* for a session that streams no samples or stacks */
 
 static uint64_t ring_within_total(uint64_t size, int cpus, uint64_t memory_budget)
 {
-	uint64_t total = MIN(RINGS_DEFAULT_TOTAL, memory_budget / 16);
+	uint64_t total = MIN(RINGS_DEFAULT_TOTAL, budget_buffer_bytes(memory_budget));
 
 	while (size > RING_DEFAULT_MIN && size * (uint64_t)cpus > total)
 		size /= 2;
@@ -110,8 +110,10 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 		state->ring_bytes[RING_RECORDER] = spec->recorder ? MAX(ring, page) : 0;
 	}
 	state->backlog_bytes = spec->backlog_bytes;
-	if (!state->backlog_bytes)
-		state->backlog_bytes =
-			MAX(MIN(quiet ? BACKLOG_DEFAULT_QUIET : BACKLOG_DEFAULT, budget / 16), MIB);
+	if (!state->backlog_bytes) {
+		uint64_t most = MIN(BACKLOG_DEFAULT, budget_buffer_bytes(budget));
+
+		state->backlog_bytes = MAX((quiet ? most / QUIET_BACKLOG_DIVISOR : most) / MIB * MIB, MIB);
+	}
 	return 0;
 }

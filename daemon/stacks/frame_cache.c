@@ -1,5 +1,6 @@
 #include "stacks/frame_cache.h"
 
+#include "durable/durable.h"
 #include "elf/unwind.h"
 #include "proto/array.h"
 #include "proto/hash.h"
@@ -17,9 +18,10 @@
 /* A frame with lines needs a larger memo. Beyond this sum, further ones are encoded each time. */
 #define SOURCE_MEMO_BYTES (8U << 20)
 #define LIVE_IMAGE_BYTES (128U << 20)
+#define JIT_BYTES (32U << 20)
 #define REPLAY_IMAGE_BYTES (1U << 30)
-/* For the slots with their rules and lines, the paths of files, and the kernel's symbols. */
-#define OTHER_BYTES (32U << 20)
+/* For the slots with their rules, the paths of files, and the kernel's symbols. */
+#define OTHER_BYTES (16U << 20)
 #define KERNEL_VERSION UINT64_MAX
 #define JIT_DSO "[jit]"
 #define MEMFD_PREFIX "/memfd:"
@@ -42,15 +44,15 @@ struct frame_cache {
 	struct image_cache_clock clock;
 	uint64_t serial;
 	bool nameless, wants_source;
-	size_t source_memo_bytes;
+	size_t source_memo_bytes, source_memo_budget;
 	struct frame_source *retired;  /* they left their slots, and the current stack may point to them */
 	const struct jit_map *jit_map; /* of this stack's process, once it was needed */
 	struct slot slots[SLOTS];
 };
 
-size_t frame_cache_memory_size(void)
+size_t frame_cache_memory_size(double share)
 {
-	return (size_t)LIVE_IMAGE_BYTES + JIT_CACHE_BYTES_MAX + OTHER_BYTES;
+	return (size_t)(share * (LIVE_IMAGE_BYTES + JIT_BYTES + SOURCE_MEMO_BYTES)) + OTHER_BYTES;
 }
 
 int frame_cache_new(struct durable *durable, struct file_search *search, bool live,
@@ -59,14 +61,16 @@ int frame_cache_new(struct durable *durable, struct file_search *search, bool li
 	struct frame_cache *self = calloc(1, sizeof(*self));
 
 	if (!self ||
-	    image_cache_new(search, &self->clock, live, live ? LIVE_IMAGE_BYTES : REPLAY_IMAGE_BYTES,
+	    image_cache_new(search, &self->clock, live,
+			    live ? durable_allowance(durable, LIVE_IMAGE_BYTES) : REPLAY_IMAGE_BYTES,
 			    &self->images) < 0 ||
-	    jit_cache_new(search, live, &self->jits) < 0 ||
+	    jit_cache_new(search, live, durable_allowance(durable, JIT_BYTES), &self->jits) < 0 ||
 	    kernel_frames_new(durable, search, live, &self->kernel) < 0) {
 		frame_cache_free(self);
 		return -ENOMEM;
 	}
 	self->clock.call = 1;
+	self->source_memo_budget = durable_allowance(durable, SOURCE_MEMO_BYTES);
 	*cache = self;
 	return 0;
 }
@@ -210,7 +214,7 @@ static struct frame_source *frame_source_new(struct frame_cache *cache, const st
 		json_size += json_size_of(places[i].symbol) + json_size_of(places[i].file);
 	memo_size =
 		roundup(json_size + frame->symbol_size + frame->dso_size + MEMO_BYTES / 2, FRAME_MEMO_BLOCK);
-	if (cache->source_memo_bytes + memo_size > SOURCE_MEMO_BYTES)
+	if (cache->source_memo_bytes + memo_size > cache->source_memo_budget)
 		memo_size = 0;
 	source = malloc(sizeof(*source) + count * sizeof(*places) + memo_size);
 	if (!source)

@@ -25,7 +25,7 @@ struct cached_frame {
 	enum frame_start start;		/* it is known together with `rule` */
 };
 
-size_t frame_cache_memory_size(void);
+size_t frame_cache_memory_size(double share);
 
 /* Takes one part of the durable memory, of `kernel_frames_durable_size`, and borrows `search`. */
 int frame_cache_new(struct durable *durable, struct file_search *search, bool live,

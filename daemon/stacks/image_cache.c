@@ -6,6 +6,7 @@
 #include "proto/hash.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -22,6 +23,10 @@
 /* An image that was used this recently is not evicted: loading and evicting the same files in turn would
  * keep a core busy. */
 #define IN_USE_NS (2 * NS_PER_SECOND)
+/* A session that is left on would in time hold the symbols of every program that ever ran. So beyond
+ * RESTING_BYTES, images go away that no stack has needed for FORGET_NS. */
+#define FORGET_NS (300 * NS_PER_SECOND)
+#define RESTING_BYTES (4U << 20)
 
 /* Tells versions of a file apart. Its identity is not enough: an inode can be overwritten, and GNU ld
  * gives programs the same build id if only the names of their local functions differ. So each mapping is
@@ -57,6 +62,7 @@ struct image_cache {
 	/* Every IN_USE_NS, `recent_call` moves to `idle_call` and takes the current call. So an entry last
 	 * used at or before `idle_call` has been idle for at least that long. */
 	uint64_t idle_call, recent_call, recent_time;
+	uint64_t swept_call, swept_time; /* of the latest look for images to forget */
 	struct entry *all[ENTRIES_MAX], *buckets[BUCKETS], *held[HELD_MAX];
 	struct binding {
 		uint64_t key;
@@ -323,14 +329,10 @@ static uint64_t cache_memory(const struct image_cache *cache)
 	return bytes;
 }
 
-static int cache_reserve(struct image_cache *cache, uint64_t bytes)
+/* Evicts images last used at or before the call `idle`, until at most `most` bytes are left. */
+static int cache_shrink(struct image_cache *cache, uint64_t most, uint64_t idle)
 {
-	uint64_t idle = cache->live ? cache->idle_call : cache->clock->call - 1;
-
-	if (bytes > cache->budget)
-		return -EFBIG;
-	bytes += cache_memory(cache);
-	while (bytes > cache->budget) {
+	for (uint64_t bytes = cache_memory(cache); bytes > most;) {
 		struct entry *oldest = entry_oldest(cache, idle, true);
 
 		if (!oldest)
@@ -339,6 +341,14 @@ static int cache_reserve(struct image_cache *cache, uint64_t bytes)
 		entry_unload(cache, oldest);
 	}
 	return 0;
+}
+
+static int cache_reserve(struct image_cache *cache, uint64_t bytes)
+{
+	if (bytes > cache->budget)
+		return -EFBIG;
+	return cache_shrink(cache, cache->budget - bytes,
+			    cache->live ? cache->idle_call : cache->clock->call - 1);
 }
 
 /* Names matter more than lines. */
@@ -519,4 +529,10 @@ void image_cache_tick(struct image_cache *cache)
 	cache->idle_call = cache->recent_call;
 	cache->recent_call = cache->clock->call;
 	cache->recent_time = now;
+	if (!cache->live || now < cache->swept_time + FORGET_NS)
+		return;
+	cache_shrink(cache, RESTING_BYTES, cache->swept_call);
+	malloc_trim(0);
+	cache->swept_call = cache->clock->call;
+	cache->swept_time = now;
 }

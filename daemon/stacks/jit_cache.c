@@ -24,12 +24,12 @@ struct jit {
 struct jit_cache {
 	struct file_search *search;
 	bool live;
-	size_t held, count;
+	size_t budget, held, count;
 	uint64_t calls;
 	struct jit all[JITS_MAX];
 };
 
-int jit_cache_new(struct file_search *search, bool live, struct jit_cache **cache)
+int jit_cache_new(struct file_search *search, bool live, size_t budget, struct jit_cache **cache)
 {
 	struct jit_cache *self = calloc(1, sizeof(*self));
 
@@ -37,6 +37,7 @@ int jit_cache_new(struct file_search *search, bool live, struct jit_cache **cach
 		return -ENOMEM;
 	self->search = search;
 	self->live = live;
+	self->budget = budget;
 	*cache = self;
 	return 0;
 }
@@ -94,7 +95,7 @@ static void cache_trim(struct jit_cache *cache)
 			if (own && (!oldest || cache->all[i].used < oldest->used))
 				oldest = &cache->all[i];
 		}
-		if (!oldest || bytes <= JIT_CACHE_BYTES_MAX)
+		if (!oldest || bytes <= cache->budget)
 			return;
 		jit_map_clear(&oldest->map);
 		oldest->fresh_until = cache->live ? clock_now() + HOLD_NS : 0;

@@ -4,12 +4,10 @@
 #include "stacks/file_search.h"
 #include "stacks/jit_map.h"
 
-#define JIT_CACHE_BYTES_MAX (32U << 20)
-
 struct jit_cache;
 
-/* Borrows `search`. */
-int jit_cache_new(struct file_search *search, bool live, struct jit_cache **cache);
+/* Borrows `search`. `budget` is in bytes. */
+int jit_cache_new(struct file_search *search, bool live, size_t budget, struct jit_cache **cache);
 void jit_cache_free(struct jit_cache *cache);
 
 /* The map as of the process's time or later, which may be empty. It is valid until the next call. */

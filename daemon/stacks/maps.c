@@ -57,6 +57,11 @@ size_t maps_durable_size(void)
 	return sizeof(struct maps_store) + map_files_size();
 }
 
+size_t maps_shrinking_size(void)
+{
+	return NODES_MAX * sizeof(struct node);
+}
+
 int maps_new(struct durable *durable, struct maps **maps)
 {
 	struct maps_store *store = durable_part(durable, DURABLE_MAPS, maps_durable_size());
@@ -234,7 +239,7 @@ struct space *maps_begin(struct maps *maps, int32_t pid, uint64_t time, uint64_t
 
 	maps->journal.logged = 0;
 	space_end(maps, before, time);
-	if (store->ended_count > ENDED_MAX)
+	if (store->ended_count > durable_allowance(maps->journal.durable, ENDED_MAX))
 		space_reclaim(maps, NULL);
 	while (!(index = CELLS_TAKE(&maps->journal, &store->space_list, store->spaces)))
 		space_reclaim(maps, NULL);
@@ -361,7 +366,9 @@ static uint32_t node_take(struct maps *maps, const struct space *space, const st
 
 		if (!number)
 			continue;
-		index = CELLS_TAKE(&maps->journal, &maps->store->node_list, maps->store->nodes);
+		index = cells_take(&maps->journal, &maps->store->node_list, maps->store->nodes,
+				   sizeof(struct node),
+				   (uint32_t)durable_allowance(maps->journal.durable, NODES_MAX));
 		if (index) {
 			maps->store->nodes[index].file = number;
 			return index;

@@ -31,6 +31,8 @@ struct space_state {
 };
 
 size_t maps_durable_size(void);
+/* The part of that which keeps within `durable_allowance`. */
+size_t maps_shrinking_size(void);
 /* The caller frees the result. */
 int maps_new(struct durable *durable, struct maps **maps);
 

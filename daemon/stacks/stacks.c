@@ -63,7 +63,7 @@ size_t stacks_durable_size(void)
 
 size_t stacks_memory_size(void)
 {
-	return stacks_durable_size() + frame_cache_memory_size();
+	return stacks_durable_size() + frame_cache_memory_size(1);
 }
 
 static size_t own_kernel_depth(void)

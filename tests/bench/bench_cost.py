@@ -54,7 +54,8 @@ def run_trace(bench):
     daemon = Daemon(bench)
     idle, before = daemon.holdings(), daemon_cpu(daemon)
     trace = daemon.spawn_client("trace", "-e", LSEEK, "--", WORKLOAD, f"calls={CALLS}")
-    counted = int(bench.run("grep", "-c", '^{"type":"sample"', stdin=trace.stdout, env={"LC_ALL": "C"}).stdout)
+    grep = bench.run("grep", "-c", '^{"type":"sample"', stdin=trace.stdout, env={"LC_ALL": "C"})
+    counted = int(grep.stdout)
     assert trace.wait() == 0
     cpu = cpu_once_closed(daemon, idle) - before
     daemon.terminate()
@@ -120,7 +121,7 @@ def bench_beside_the_peers(bench):
     bench.report("events produced while traced", [CALLS / ns * 1e9 for ns in ours["ns"]], "/s")
     bench.report("daemon CPU per event, a fresh `trace` measured whole", trace_ns, "ns",
                  (peer[0], [ns for ns in perf_ns for _ in range(TRACES_PER_ROUND)]), ratio_at_most=1 / 20)
-    bench.report(f"lost in those {len(trace_lost)} runs", 100 * sum(trace_lost) / len(trace_lost) / CALLS, "%",
+    bench.report(f"lost in those {len(trace_lost)} runs, at worst", 100 * max(trace_lost) / CALLS, "%",
                  ("perf record | script", lost_by_perf_pipe(bench)), at_most=0)
     bench.report("a fresh named session measured whole", ours["whole"], "ns", peer, ratio_at_most=1 / 20)
     bench.report(f"lost in those {ROUNDS} runs", sum(ours["lost"]), "events", at_most=0)

@@ -21,7 +21,8 @@ def trigger(number):
 def full_daemon(make_daemon, workload, **spec):
     """A daemon whose budget the recorder "s" fills."""
     spec |= {"recorder": True, "ring": "2M", "backlog": "1M"}
-    roomy = make_daemon()
+    # Tables shrink with the budget, so this one must be small too.
+    roomy = make_daemon("--memory-budget", "256M")
     roomy.start("s", workload, **spec)
     needed = roomy.status()["memory"]["used"]
     roomy.terminate()
