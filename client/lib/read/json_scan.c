@@ -267,14 +267,6 @@ void scanner_release(struct scanner *scanner)
 	free(scanner->strings);
 }
 
-const struct token *token_member(const struct token *object, const char *key)
-{
-	struct text wanted = text_of(key);
-
-	token_for_each(member, object) if (text_equal(member->key, wanted)) return member;
-	return NULL;
-}
-
 static bool integer_from_hex(const char *at, const char *end, uint64_t *value)
 {
 	uint64_t sum = 0;
@@ -314,7 +306,16 @@ bool token_integer(const struct token *token, uint64_t *value)
 	if (end - at > 2 && at[0] == '0' && at[1] == 'x')
 		return integer_from_hex(at + 2, end, value);
 	negative = *at == '-' && end - at > 1;
-	for (at += negative; at < end; at++)
+	at += negative;
+	/* No 19 digits overflow, so those need no check. */
+	for (const char *safe = end - at > 19 ? at + 19 : end; at < safe; at++) {
+		unsigned digit = (unsigned char)*at - (unsigned)'0';
+
+		if (digit > 9)
+			return false;
+		sum = sum * 10 + digit;
+	}
+	for (; at < end; at++)
 		if (*at < '0' || *at > '9' || __builtin_mul_overflow(sum, 10, &sum) ||
 		    __builtin_add_overflow(sum, *at - '0', &sum))
 			return false;

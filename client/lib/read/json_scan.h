@@ -47,8 +47,15 @@ struct scanner {
 const struct token *scanner_run(struct scanner *scanner, struct text json);
 void scanner_release(struct scanner *scanner);
 
-/* NULL where `object` is NULL or lacks the key. */
-const struct token *token_member(const struct token *object, const char *key);
+/* NULL where `object` is NULL or lacks the key. It is inline, so that a constant key is compared without a
+ * call. */
+static inline const struct token *token_member(const struct token *object, const char *key)
+{
+	struct text wanted = text_of(key);
+
+	token_for_each(member, object) if (text_equal(member->key, wanted)) return member;
+	return NULL;
+}
 
 /* Reads an integer from -2^63 to 2^64 - 1, given as a number or as a decimal or "0x" string. A negative one
  * comes out in two's complement. False for NULL and anything else. */

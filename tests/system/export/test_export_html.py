@@ -352,6 +352,15 @@ def test_list_of_the_slowest_has_no_hole_when_room_is_short(show):
     assert f"no room for others of up to {10 - len(listed)} ms" in page.texts("#slowest .heading p")[0]
 
 
+def test_many_busy_units_cost_detail_of_time_and_not_of_stacks(show):
+    """Each line is alone in its unit and bin."""
+    line = '{"type":"sample","event":"cpu-clock","ts":%d,"unit":"u%d","comm":"app"}\n'
+    lines = "".join(line % ((5 + second) * SECOND, unit) for second in range(390) for unit in range(520))
+    page = show(encode([SESSION]) + lines.encode() + encode([END]))
+    assert page.frames("running") == ["all: 202,800 samples, 100.0%", "app: 202,800 samples, 100.0%"]
+    assert page.texts("#bin-key")[0].startswith("A bar is 5 s") and "rarer" not in page.texts("#notes")[0]
+
+
 def test_units_and_events_beyond_the_limits_are_gathered(show):
     page = show([at(number / 50, sample(event=f"e{number}"), f"u{number}") for number in range(5000)])
     assert page.totals() == {"Samples": "5,000"}

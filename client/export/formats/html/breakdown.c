@@ -10,6 +10,7 @@
 #define NODES_MAX 100000
 #define NAME_BYTES_MAX (4U << 20)
 #define CELLS_MAX 190000
+#define PLACES_MAX 40000
 
 enum {
 	NODE_IS_PARTIAL = 1, /* earlier lines of it may have been gathered */
@@ -44,15 +45,23 @@ static int rank_compare(const void *left, const void *right)
 	return a->id < b->id ? -1 : a->id > b->id;
 }
 
+/* The sum of each place, as item 0. */
+static struct cells totals_make(const struct breakdown *breakdown)
+{
+	struct cells totals = { 0 };
+
+	cells_for_each(cell, &breakdown->cells) cells_add(&totals, 0, cell->place, cell->weight);
+	return totals;
+}
+
 /* The nodes, heaviest first, and so each after its parent. A line counts for less where its unit had many at
  * that time. Otherwise one flood would push out all that happened in the quiet stretches. */
 static struct rank *ranks_make(const struct breakdown *breakdown)
 {
 	uint32_t count = breakdown->tree.nodes.count;
 	struct rank *ranks = memory_zeroed(((size_t)count + 1) * sizeof(*ranks));
-	struct cells totals = { 0 };
+	struct cells totals = totals_make(breakdown);
 
-	cells_for_each(cell, &breakdown->cells) cells_add(&totals, 0, cell->place, cell->weight);
 	cells_for_each(cell, &breakdown->cells)
 	{
 		struct weight total = cells_get(&totals, 0, cell->place);
@@ -153,17 +162,32 @@ bool breakdown_prune(struct breakdown *breakdown)
 	return breakdown_size(breakdown) < before;
 }
 
+bool breakdown_is_spread(const struct breakdown *breakdown)
+{
+	struct cells totals = totals_make(breakdown);
+	bool is_spread = totals.count > PLACES_MAX;
+
+	cells_release(&totals);
+	return is_spread;
+}
+
+static bool breakdown_exceeds(const struct breakdown *breakdown, size_t quarters)
+{
+	return breakdown->tree.nodes.count > NODES_MAX / 4 * quarters ||
+	       breakdown->name_bytes > NAME_BYTES_MAX / 4 * quarters ||
+	       breakdown->cells.count > CELLS_MAX / 4 * quarters;
+}
+
+bool breakdown_has_room(const struct breakdown *breakdown)
+{
+	return !breakdown_exceeds(breakdown, 3);
+}
+
 static void breakdown_add(struct breakdown *breakdown, uint32_t id, struct place place, struct weight weight)
 {
 	cells_add(&breakdown->cells, id, place, weight);
 	names_measure(breakdown);
-	if (breakdown->tree.nodes.count <= NODES_MAX && breakdown->name_bytes <= NAME_BYTES_MAX &&
-	    breakdown->cells.count <= CELLS_MAX)
-		return;
-	/* Leaving room makes the next pruning far off. */
-	while (breakdown_prune(breakdown) && (breakdown->tree.nodes.count > NODES_MAX / 4 * 3 ||
-					      breakdown->cells.count > CELLS_MAX / 4 * 3))
-		continue;
+	breakdown->is_full = breakdown_exceeds(breakdown, 4);
 }
 
 void breakdown_add_path(struct breakdown *breakdown, const struct text *path, size_t depth,

@@ -14,6 +14,7 @@ struct breakdown {
 	struct stack_tree tree;
 	struct cells cells;
 	bool by_amount; /* what makes a branch heavy; otherwise its count */
+	bool is_full;	/* the caller must shrink it until it has room, and clear this */
 
 	uint32_t names_measured;
 	size_t name_bytes;
@@ -28,6 +29,10 @@ void breakdown_add_path(struct breakdown *breakdown, const struct text *path, si
 void breakdown_add_stack(struct breakdown *breakdown, const struct line *line,
 			 const struct profile_item *item, struct place place);
 
+/* Whether it will be long before it is full. */
+bool breakdown_has_room(const struct breakdown *breakdown);
+/* Whether it has so many places that it needs coarser ones. Pruning leaves at least a cell in each. */
+bool breakdown_is_spread(const struct breakdown *breakdown);
 /* Gathers enough branches to halve it. False if nothing is left to gather. */
 bool breakdown_prune(struct breakdown *breakdown);
 

@@ -204,6 +204,23 @@ static void stack_add(struct summary *summary, const struct line *line, struct p
 	breakdown_add_stack(breakdown, line, &item, place);
 }
 
+static void room_make(struct summary *summary)
+{
+	while (summary->events.count + summary->latency.count + summary->slowest.lists.count >
+		       TIMELINE_CELLS_MAX &&
+	       places_shrink(summary))
+		continue;
+	for (enum summary_part part = 0; part < PART_BREAKDOWNS; part++) {
+		struct breakdown *breakdown = &summary->breakdowns[part];
+
+		if (!breakdown->is_full)
+			continue;
+		while (!breakdown_has_room(breakdown) && summary_shrink(summary, part))
+			continue;
+		breakdown->is_full = false;
+	}
+}
+
 bool summary_add(struct summary *summary, const struct line *line)
 {
 	struct wait wait = { .time = coverage_add(&summary->coverage, line) };
@@ -213,10 +230,7 @@ bool summary_add(struct summary *summary, const struct line *line)
 
 	if (!is_span && line->type != LINE_SAMPLE && line->type != LINE_BRANCH)
 		return false;
-	while (summary->events.count + summary->latency.count + summary->slowest.lists.count >
-		       TIMELINE_CELLS_MAX &&
-	       places_shrink(summary))
-		continue;
+	room_make(summary);
 	place.bin = bin_find(summary, wait.time);
 	place.unit = unit_find(summary, line->unit.size ? line->unit : line_string(line, "cgroup"));
 	wait.subject = is_span ? subject_find(summary, MARK_SPAN, line_string(line, "name"))
@@ -275,11 +289,12 @@ void summary_write(const struct summary *summary, enum summary_part part, FILE *
 
 bool summary_shrink(struct summary *summary, enum summary_part part)
 {
-	if (part == PART_TIMELINE)
-		return places_shrink(summary);
-	return (part == PART_SLOWEST ? slowest_prune(&summary->slowest)
-				     : breakdown_prune(&summary->breakdowns[part])) ||
-	       places_shrink(summary);
+	if (part == PART_SLOWEST && slowest_prune(&summary->slowest))
+		return true;
+	if (part < PART_BREAKDOWNS && !breakdown_is_spread(&summary->breakdowns[part]) &&
+	    breakdown_prune(&summary->breakdowns[part]))
+		return true;
+	return places_shrink(summary);
 }
 
 void summary_release(struct summary *summary)
