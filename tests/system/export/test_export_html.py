@@ -64,12 +64,12 @@ def browser():
 
 
 class Page:
-    def __init__(self, sandbox, browser, data, *options):
+    def __init__(self, sandbox, browser, data, *options, piped=False):
         self.sandbox, self.browser = sandbox, browser
         self.stream, self.path = sandbox.path / "stream.jsonl", sandbox.path / "incident.html"
         self.stream.write_bytes(data)
-        self.stderr = sandbox.client("export", "-o", self.path, *options, self.stream,
-                                     env={"TZ": "UTC"}).stderr
+        self.stderr = sandbox.client("export", "-o", self.path, *options, "-" if piped else self.stream,
+                                     input=data * piped, env={"TZ": "UTC"}).stderr
         browser.events.clear()
         browser.open(self.path)
 
@@ -244,6 +244,17 @@ def test_missing_locale_files_share_a_row_and_failures_can_be_found(show):
                                                            ["1", "ENOENT openat /usr/lib/locale.conf in app"]]
     page.browser.keys(["Tab", "Tab", *".conf"])
     assert [row[0] for row in page.rows("failures")] == ["1"]
+
+
+def test_query_of_a_history_reaches_no_further_than_the_page(sandbox, browser):
+    gap = {"type": "gap", "where": "unrecorded", "since": time_text(START - 86400 * SECOND),
+           "until": time_text(START)}
+    lines = [SESSION, gap, at(2, sample()), at(1001, sample()), END]
+    page = Page(sandbox, browser, encode(lines), piped=True)
+    assert page.texts("#query") == [f"perfstream query s --since {time_text(START + 2 * SECOND)} "
+                                    f"--until {time_text(START + 1001 * SECOND + 1)}"]
+    assert page.rows("gaps") == [["2026-12-30 02:00:00.000", "02:00:00.000", "unrecorded", "unknown"]]
+    assert "not on record" in page.texts("#incomplete")[0]
 
 
 def test_only_the_parts_with_data_are_shown(show):

@@ -2,6 +2,7 @@
 
 #include "client/export/formats/html/facts.h"
 #include "proto/array.h"
+#include "proto/moment.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -253,6 +254,8 @@ bool summary_add(struct summary *summary, const struct line *line)
 static void timeline_write(const struct summary *summary, FILE *file)
 {
 	coverage_write(&summary->coverage, file, summary_origin(summary));
+	fprintf(file, "\"since\":\"%s\",\"until\":\"%s\",", moment_text(summary->earliest).text,
+		moment_text(summary->latest + 1).text);
 	fprintf(file, "\"origin\":\"%" PRId64 "\",\"width\":%" PRId64 ",\"bins\":%" PRId64 ",\"units\":[null",
 		summary_origin(summary), summary->width, bin_count(summary));
 	for (uint32_t id = 1; id <= summary->units.count; id++) {

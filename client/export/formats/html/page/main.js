@@ -47,7 +47,7 @@ function drawTotals() {
     trees.failures.cells.length && ['Failures', countText(failures), failures && 'bad'],
     commandCells.length && ['Commands', countText(total(commandCells))],
     data.latency.length && ['Slowest', slowest || listed.length ? durationText(slowest) : '–'],
-    holes.length && ['Lost samples',
+    holes.length && [`Lost samples${selection.unit === null ? '' : ' of all units'}`,
       !gaps.some(hole => hole.isUncounted) ? lost : lost === '0' ? 'unknown' : `≥ ${lost}`],
   ].filter(Boolean).map(([name, text, className]) =>
     element('div', '', element('dt', '', name), element('dd', className, text))));
@@ -80,9 +80,11 @@ function drawQuery() {
   const words = ['perfstream', 'query', ...hasName ? sessions : ['--file', ...hasFiles ? data.files : ['FILE']]];
   const unsaid = [];
 
-  // A history has more than the page, so its query always names the times.
+  // A history has more than the page, so its query always names the times. The outer bins may reach beyond the
+  // window that was exported, so the first and the last line stand for their edges.
   if (data.hasWallClock && (isNarrowed() || hasName))
-    words.push('--since', momentText(selection.from * data.width), '--until', momentText(selection.to * data.width));
+    words.push('--since', selection.from > 0 ? momentText(selection.from * data.width) : data.since,
+      '--until', selection.to < data.bins ? momentText(selection.to * data.width) : data.until);
   else if (isNarrowed())
     unsaid.push('It cannot select this stretch, because the stream has no wall clock.');
   if (selection.unit === UNIT_OTHERS)

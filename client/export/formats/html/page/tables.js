@@ -1,7 +1,7 @@
 // The lists: failures, the slowest waits, commands, units, events and gaps.
 /* global data, selection, subjects, holes, trees, pathOf, tallyBy, seriesBy, isInStretch, selectedHoles,
    selectedWaits, groupName, groupOf, commandCells, byId, element, barChart, countText, counted, durationText,
-   timeText, unitName, callName, narrow, everything, allUnits */
+   timeText, unitName, callName, narrow, everything, allUnits, plain, dateText, spansDays */
 /* exported tables */
 'use strict';
 
@@ -52,9 +52,10 @@ const tables = (() => {
     return barChart(bars, 'spark', 1);
   }
 
-  function unitButton(unit) {
-    const button = element('button', 'link', unitName(unit));
+  function unitButton(unit, text = unitName(unit)) {
+    const button = element('button', 'link', text);
 
+    button.title = plain(unitName(unit));
     button.onclick = () => {
       narrow({ unit });
       byId('unit').focus();
@@ -64,7 +65,9 @@ const tables = (() => {
 
   const byItemAndUnit = (item, unit) => item * 65536 + unit;
   const nodeCount = (node, row) => (node.isPartial ? '≥ ' : '') + countText(row.count);
-  const unitColumn = () => hasUnits && selection.unit === null && ['Unit', 'unit', row => unitButton(row.unit)];
+  // Of a cgroup's path, there is room only for the end.
+  const unitColumn = () => hasUnits && selection.unit === null &&
+    ['Unit', 'unit', row => unitButton(row.unit, unitName(row.unit).replace(/^\/.*\/(?=.)/, '…/'))];
 
   // The names on the way to a node. Where rare ones were gathered, the last says so.
   function namesOf(node) {
@@ -174,7 +177,8 @@ const tables = (() => {
   }
 
   function drawGaps() {
-    const end = (time, otherwise) => isFinite(time) ? timeText(time, Math.min(data.width, 1e6)) : otherwise;
+    const day = time => data.hasWallClock && !spansDays && dateText(time) !== dateText(0) ? `${dateText(time)} ` : '';
+    const end = (time, otherwise) => isFinite(time) ? day(time) + timeText(time, 1e6) : otherwise;
     const missing = hole => !hole.isUncounted ? counted(hole.lost, 'sample')
       : hole.lost ? `over ${counted(hole.lost, 'sample')}` : 'unknown';
 

@@ -1,11 +1,13 @@
 // Numbers, times and the stream's text as the page shows them, and the elements that hold them.
 /* global data, UNIT_OTHERS */
 /* exported byId, plain, element, graphic, barChart, countText, counted, durationText, timeText, dateText, stretchText,
-   zoneText, momentText, unitName, callName, offer */
+   zoneText, momentText, unitName, callName, offer, spansDays */
 'use strict';
 
 const SECOND = 1e9;
 const DAY = 86400 * SECOND;
+
+const spansDays = data.bins * data.width > DAY;
 
 const byId = id => document.getElementById(id);
 
@@ -88,7 +90,7 @@ function timeText(time, step = data.width) {
     return `${((Number(data.origin) + time) / SECOND).toFixed(digitsFor(step))} s`;
   const text = isoText(time, data.zoneOffset, digitsFor(step));
 
-  return data.bins * data.width > DAY ? text.slice(5).replace('T', ' ') : text.slice(11);
+  return spansDays ? text.slice(5).replace('T', ' ') : text.slice(11);
 }
 
 const stretchText = (from, to) => `${timeText(from * data.width)} – ${timeText(to * data.width)}`;
