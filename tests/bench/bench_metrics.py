@@ -13,10 +13,10 @@ ROUNDS = 5
 SERIES = 10_000
 
 
-def run_recipe(bench, daemon):
+def run_recipe(bench, daemon, in_kernel):
     """Returns the workload's nanoseconds, the daemon's for each event, and the events lost."""
     workload = Workload(bench)
-    daemon.start("cost", workload, recipe="syscall-latency")
+    assert bool(daemon.start("cost", workload, recipe="syscall-latency")["in_kernel"]) == in_kernel
     before = daemon_cpu(daemon)
     ns = workload.run(f"calls={CALLS}").ns
     time.sleep(0.1)
@@ -26,7 +26,18 @@ def run_recipe(bench, daemon):
     timed = total(lines, "perfstream_syscall_duration_seconds", "count", syscall="lseek")
     assert end["lost"] or timed == CALLS
     workload.exit()
-    return ns, cpu / end["samples"] * 1e9, end["lost"]
+    return ns, cpu / (2 * CALLS - end["lost"]) * 1e9, end["lost"]
+
+
+def share_while_counting(bench, daemon):
+    workload = Workload(bench)
+    daemon.start("share", workload, recipe="syscall-latency")
+    workload.begin("calls=endless")
+    time.sleep(1.2)  # a new session looks at its rings more often
+    shares = [daemon_share(daemon, 1) for _ in range(ROUNDS)]
+    workload.interrupt()
+    daemon.stop("share")
+    return shares
 
 
 def run_bpftrace(bench):
@@ -46,18 +57,21 @@ def run_bpftrace(bench):
 
 
 def bench_paired_histogram(bench):
-    daemon = Daemon(bench)
-    bare, ours, peer = interleave(ROUNDS, lambda: Workload(bench).run(f"calls={CALLS}").ns,
-                                  lambda: run_recipe(bench, daemon), lambda: run_bpftrace(bench))
-    ns, cpu, lost = zip(*ours)
+    daemon, without_bpf = Daemon(bench), Daemon(bench, "--no-bpf")
+    bare, kernel, rings, peer = interleave(
+        ROUNDS, lambda: Workload(bench).run(f"calls={CALLS}").ns, lambda: run_recipe(bench, daemon, True)[0],
+        lambda: run_recipe(bench, without_bpf, False), lambda: run_bpftrace(bench))
+    ns, cpu, lost = zip(*rings)
 
     def added(traced):
         return [(each - untraced) / CALLS for each, untraced in zip(traced, bare)]
 
-    bench.report("daemon CPU per event, paired histogram", cpu, "ns", at_most=80)
-    bench.report("events lost", max(lost), "")
-    bench.report("workload's time per call, added by the histogram", added(ns), "ns",
-                 ("bpftrace hist()", added(peer)))
+    bench.report("added to each call by syscall-latency", added(kernel), "ns",
+                 ("bpftrace hist()", added(peer)), ratio_at_most=1 / 3)
+    bench.report("daemon CPU meanwhile, at full speed", share_while_counting(bench, daemon), "%", at_most=0.2)
+    bench.report("without BPF: added to each call", added(ns), "ns", ("bpftrace hist()", added(peer)))
+    bench.report("without BPF: daemon CPU per event", cpu, "ns", at_most=80)
+    bench.report("without BPF: events lost", max(lost), "")
 
 
 def scrape_under_load(bench, what, metric, **target):

@@ -4,6 +4,7 @@ Whatever is drawn, the calls that the session shows and those that it reports lo
 made. The workload numbers each call, so this file knows them all without asking the product."""
 
 import os
+import platform
 import random
 import shutil
 import signal
@@ -18,12 +19,14 @@ from .process import is_alive
 from .workload import LSEEK, LSEEK_CALL, NUMBERED_FD, Workload
 
 EVENTS = (LSEEK, LSEEK_CALL)
-KINDS = ("stream", "tiny rings", "recorder", "count", "counter metric", "paired metric")
+KINDS = ("stream", "tiny rings", "recorder", "count", "counter metric", "paired metric", "kernel pair metric")
 TARGETS = ("process", "command", "thread", "cgroup")
 STACKS = ({}, {"call_graph": "fp"}, {"call_graph": "auto"}, {"call_graph": "dwarf", "stack_size": "1K"})
 TROUBLES = ("none", "pause", "reload", "kill")
 ACTIVITIES = ("threads", "forks", "set_id", "rename")
 NOBODY = 65534
+ENTER, EXIT = "raw_syscalls:sys_enter", "raw_syscalls:sys_exit"
+LSEEK_NUMBER = {"x86_64": 8, "aarch64": 62}[platform.machine()]
 
 
 def spec_of(kind, event):
@@ -42,6 +45,10 @@ def spec_of(kind, event):
                           "pairs": [{"name": "call", "start": LSEEK, "end": end["event"], "key": "tid",
                                      "threshold": 0}],
                           "metrics": [{"name": "calls_total", "kind": "counter", "pair": "call"}]},
+        "kernel pair metric": {"events": [{"event": ENTER, "filter": f"id == {LSEEK_NUMBER}"}, EXIT],
+                               "pairs": [{"name": "call", "start": ENTER, "end": EXIT, "key": "tid",
+                                          "threshold": 0}],
+                               "metrics": [{"name": "calls_total", "kind": "counter", "pair": "call"}]},
     }[kind]
 
 
@@ -49,7 +56,7 @@ class Combination:
     def __init__(self, sandbox, daemon, seed):
         self.sandbox, self.daemon, self.name = sandbox, daemon, f"seed-{seed}"
         chance = random.Random(seed)
-        # Any 48 seeds in a row have each kind on each target with each event.
+        # Any 56 seeds in a row have each kind on each target with each event.
         self.kind = KINDS[seed % len(KINDS)]
         self.target = TARGETS[seed // len(KINDS) % len(TARGETS)]
         self.event = EVENTS[seed // (len(KINDS) * len(TARGETS)) % len(EVENTS)]
@@ -142,7 +149,8 @@ class Combination:
             os.chown(program, NOBODY, NOBODY)
             program.chmod(0o4755)
         pid = self.workload.run(f"detach exec={program} name=waiting gate name=set-id calls=10").child
-        followed = self.target == "cgroup" or (self.event == LSEEK_CALL and self.kind != "paired metric")
+        followed = (self.target == "cgroup" or self.kind == "kernel pair metric" or
+                    (self.event == LSEEK_CALL and self.kind != "paired metric"))
         self.expect_tasks(1, 10, "set-id", traced=followed)
         if self.target != "thread" and not followed:
             self.set_id_pids.append(pid)
@@ -193,7 +201,7 @@ class Combination:
         elif "metric" in self.kind:
             received = total(lines, "calls_total")
             shown = [bool(span.get("stack")) for span in of_type(lines, "span")]
-            assert shown == [bool(self.stacks)] * received * (self.kind == "paired metric")
+            assert shown == [bool(self.stacks)] * received * ("pair" in self.kind)
         else:
             received = len(samples(lines))
             assert len(set(numbers(lines))) == received, "a call came twice"

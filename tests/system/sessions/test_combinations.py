@@ -4,7 +4,7 @@ import pytest
 from harness.combination import Combination
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(56))
 def test_every_call_is_received_or_reported_lost(sandbox, daemon, seed):
     combination = Combination(sandbox, daemon, seed)
     print(combination)
