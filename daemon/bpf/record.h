@@ -252,21 +252,26 @@ GLOBAL int call_describe(struct tally_facts *facts, const struct call *call)
 	return 0;
 }
 
+/* A function of its own, so that its stack is not in use while a record is built. */
+GLOBAL int call_count(const struct call *call, __u64 rules)
+{
+	struct tally_facts facts = { 0 };
+
+	call_describe(&facts, call);
+	tally_describe_task(&facts, bpf_get_current_task_btf(), tally_source(TALLY_CALL)->wanted);
+	return tally_event(&facts, rules);
+}
+
 /* Counts the call from which the running task returns, for the metrics that watch it. Returns false if it
  * needs a record instead, as does one that lacks its result or duration. */
 INLINE bool call_tally(const struct call *call, struct task_struct *task)
 {
 	__u64 rules = table_entry(call->entry)->rules;
-	struct tally_facts facts;
 
 	if (!rules || call->absent & (BIT(SYSCALL_FIELD_RET) | BIT(SYSCALL_FIELD_DURATION)))
 		return false;
-	if (!cpu_is_target(bpf_get_smp_processor_id()) || !call_passes(call))
-		return true;
-	facts = (struct tally_facts){ 0 };
-	call_describe(&facts, call);
-	tally_describe_task(&facts, task, tally_source(TALLY_CALL)->wanted);
-	tally_event(&facts, rules);
+	if (cpu_is_target(bpf_get_smp_processor_id()) && call_passes(call))
+		call_count(call, rules);
 	return true;
 }
 

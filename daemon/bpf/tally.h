@@ -82,55 +82,59 @@ INLINE struct tally_row *tally_row_at(struct tally_half *half, __u64 place)
 #define SLOT_TAKEN (TALLY_HALF_WORDS + 1)
 
 /* Returns the place of the key's row if the slot has it or can be given it, else SLOT_TAKEN. */
-GLOBAL __u64 tally_slot_try(struct tally_half *half, const struct tally_row *wanted, __u64 key_count,
-			    __u64 at)
+GLOBAL __u64 tally_slot_try(struct tally_half *half, const struct tally_rule *rule,
+			    const struct tally_facts *facts, __u64 head, __u64 at)
 {
 	struct tally_row *row;
 	__u16 *slot;
 	__u64 place;
 
-	if (!half || !wanted)
+	if (!half || !rule || !facts)
 		return SLOT_TAKEN;
 	slot = &half->slots[at & (BIT(TALLY_SLOT_BITS) - 1)];
 	if (*slot) {
 		place = *slot - 1;
 		row = tally_row_at(half, place);
-		for (int i = 0; i < TALLY_KEY_WORDS && i < key_count; i++)
-			if (row->key[i] != wanted->key[i])
+		for (int i = 0; i < TALLY_KEY_WORDS && i < rule->key_count; i++)
+			if (row->key[i] != tally_word(facts, rule->key[i]))
 				return SLOT_TAKEN;
-		return row->head == wanted->head ? place : SLOT_TAKEN;
+		return row->head == head ? place : SLOT_TAKEN;
 	}
 	place = half->used;
 	if (place >= TALLY_HALF_WORDS)
 		return SLOT_TAKEN;
 	row = tally_row_at(half, place);
 	row->total = (struct tally_total){ 0 };
-	row->head = wanted->head;
-	for (int i = 0; i < TALLY_KEY_WORDS && i < key_count; i++)
-		row->key[i] = wanted->key[i];
-	half->used += TALLY_ROW_WORDS(key_count);
+	row->head = head;
+	for (int i = 0; i < TALLY_KEY_WORDS && i < rule->key_count; i++)
+		row->key[i] = tally_word(facts, rule->key[i]);
+	half->used += TALLY_ROW_WORDS(rule->key_count);
 	*slot = place + 1;
 	return place;
 }
 
-GLOBAL __u64 tally_row_find(struct tally_half *half, const struct tally_rule *rule,
+/* Tries the slots behind the first. */
+GLOBAL __u64 tally_slots_try(struct tally_half *half, const struct tally_rule *rule,
+			     const struct tally_facts *facts, __u64 head, __u64 first)
+{
+	__u64 place = SLOT_TAKEN;
+
+	NO_UNROLL
+	for (int i = 1; i < TALLY_PROBES && place == SLOT_TAKEN; i++)
+		place = tally_slot_try(half, rule, facts, head, first + i);
+	return place;
+}
+
+INLINE __u64 tally_row_find(struct tally_half *half, const struct tally_rule *rule,
 			    const struct tally_facts *facts, __u64 bucket)
 {
-	__u64 hash, place = SLOT_TAKEN;
-	struct tally_row wanted = { 0 };
+	__u64 head = TALLY_HEAD(bucket, facts->narrow, facts->event), hash = head * HASH_FACTOR, place;
 
-	if (!rule || !facts)
-		return SLOT_TAKEN;
-	wanted.head = TALLY_HEAD(bucket, facts->narrow, facts->event);
-	hash = wanted.head * HASH_FACTOR;
-	for (int i = 0; i < TALLY_KEY_WORDS && i < rule->key_count; i++) {
-		wanted.key[i] = tally_word(facts, rule->key[i]);
-		hash = (hash ^ hash >> 32 ^ wanted.key[i]) * HASH_FACTOR;
-	}
-	NO_UNROLL
-	for (int i = 0; i < TALLY_PROBES && place == SLOT_TAKEN; i++)
-		place = tally_slot_try(half, &wanted, rule->key_count, (hash >> (64 - TALLY_SLOT_BITS)) + i);
-	return place;
+	for (int i = 0; i < TALLY_KEY_WORDS && i < rule->key_count; i++)
+		hash = (hash ^ hash >> 32 ^ tally_word(facts, rule->key[i])) * HASH_FACTOR;
+	hash >>= 64 - TALLY_SLOT_BITS;
+	place = tally_slot_try(half, rule, facts, head, hash);
+	return place == SLOT_TAKEN ? tally_slots_try(half, rule, facts, head, hash) : place;
 }
 
 GLOBAL int tally_count(const struct tally_facts *facts, __u64 index)
@@ -151,7 +155,7 @@ GLOBAL int tally_count(const struct tally_facts *facts, __u64 index)
 	is_negative = rule->is_signed && (__s64)value < 0;
 	if (is_negative && rule->skips_negative)
 		return 0;
-	if (rule->bound_count)
+	if (rule->bound_count && (value > (__u64)rule->bounds[0] || rule->bounds[0] < 0))
 		bucket = (__s64)value < 0 && !is_negative ? rule->bound_count : tally_bucket(rule, value);
 
 	/* The worker must never find the bit clear for a half that has been chosen. */
