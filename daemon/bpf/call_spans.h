@@ -143,23 +143,3 @@ INLINE void open_span_list(struct seq_file *seq, struct task_struct *task, struc
 		__sync_fetch_and_add(&source->expired, 1);
 	}
 }
-
-SEC("iter.s/task")
-int list_spans(struct bpf_iter__task *context)
-{
-	struct task_struct *task = context->task;
-
-	if (task)
-		open_span_list(context->meta->seq, task, task);
-	return 0;
-}
-
-SEC("iter/task")
-int list_spans_old(struct bpf_iter__task *context)
-{
-	struct task_struct *task = context->task;
-
-	if (task)
-		open_span_list(context->meta->seq, task, NULL);
-	return 0;
-}

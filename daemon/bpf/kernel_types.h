@@ -226,6 +226,9 @@ struct task_struct {
 	unsigned int __state, flags;
 	unsigned int cpu; /* in `thread_info` since Linux 5.16 */
 	int pid, tgid, exit_code;
+	int exit_state;
+	unsigned int on_cpu; /* libbpf adapts a load to a narrower member only if that is unsigned */
+	unsigned long nvcsw, nivcsw;
 	__u64 start_time;
 	char comm[16];
 	struct task_struct *real_parent, *group_leader;

@@ -10,6 +10,7 @@ struct features {
 	bool can_cast; /* see kernel_read.h */
 	bool reads_other_tasks;
 	bool announces_exec; /* Linux 6.10 */
+	bool announces_resume;
 };
 
 static struct features kernel_features(void)
@@ -24,6 +25,8 @@ static struct features kernel_features(void)
 			btf__find_by_name_kind(btf, "bpf_copy_from_user_task", BTF_KIND_FUNC) > 0;
 		features.announces_exec =
 			btf__find_by_name_kind(btf, "btf_trace_sched_prepare_exec", BTF_KIND_TYPEDEF) > 0;
+		features.announces_resume =
+			btf__find_by_name_kind(btf, "btf_trace_sched_exit_tp", BTF_KIND_TYPEDEF) > 0;
 		btf__free(btf);
 	}
 	return features;
@@ -39,10 +42,12 @@ static const struct {
 	{ SYSCALL_ITERATOR_UNFINISHED, 1U << TALLY_CALL },
 	{ TALLY_PROGRAM_ENTRY, 1U << TALLY_CALL_SPAN },
 	{ TALLY_PROGRAM_RETURN, 1U << TALLY_CALL_SPAN | 1U << TALLY_CALL_EXIT },
-	{ TALLY_ITERATOR_OPEN, 1U << TALLY_CALL_SPAN },
+	{ TALLY_ITERATOR_OPEN, 1U << TALLY_CALL_SPAN | 1U << TALLY_OFF_CPU },
+	{ "sched_", TALLY_SCHEDULER_SOURCES },
+	{ "sched_wake", 1U << TALLY_RUNQUEUE },
 };
 
-bool syscall_program_suits(const char *name, unsigned int sources)
+bool syscall_program_suits(const char *name, unsigned int sources, bool off_cpu_has_stack)
 {
 	for (size_t i = 0; i < sizeof(optional_programs) / sizeof(*optional_programs); i++)
 		if (!strncmp(name, optional_programs[i].prefix, strlen(optional_programs[i].prefix)) &&
@@ -52,6 +57,10 @@ bool syscall_program_suits(const char *name, unsigned int sources)
 		return kernel_features().reads_other_tasks;
 	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED_OLD) == 0 || strcmp(name, TALLY_ITERATOR_OPEN_OLD) == 0)
 		return !kernel_features().reads_other_tasks;
+	if (strcmp(name, TALLY_PROGRAM_RESUME) == 0)
+		return off_cpu_has_stack && kernel_features().announces_resume;
+	if (strcmp(name, TALLY_PROGRAM_RESUME_OLD) == 0)
+		return off_cpu_has_stack && !kernel_features().announces_resume;
 	return strcmp(name, "task_before_exec") != 0 || kernel_features().announces_exec;
 }
 

@@ -4,6 +4,7 @@
 #include "bpf/call_spans.h"
 #include "bpf/record.h"
 #include "bpf/registers.h"
+#include "bpf/scheduler.h"
 
 #include <bpf/bpf_tracing.h>
 
@@ -428,5 +429,33 @@ int list_calls_old(struct bpf_iter__task *context)
 
 	if (task)
 		unfinished_list(context->meta->seq, task, NULL);
+	return 0;
+}
+
+INLINE void open_spans_list(struct seq_file *seq, struct task_struct *task, struct task_struct *other)
+{
+	if (tally_source(TALLY_CALL_SPAN)->has_pair)
+		open_span_list(seq, task, other);
+	if (tally_source(TALLY_OFF_CPU)->has_pair)
+		off_cpu_list(seq, task, other);
+}
+
+SEC("iter.s/task")
+int list_spans(struct bpf_iter__task *context)
+{
+	struct task_struct *task = context->task;
+
+	if (task)
+		open_spans_list(context->meta->seq, task, task);
+	return 0;
+}
+
+SEC("iter/task")
+int list_spans_old(struct bpf_iter__task *context)
+{
+	struct task_struct *task = context->task;
+
+	if (task)
+		open_spans_list(context->meta->seq, task, NULL);
 	return 0;
 }

@@ -112,12 +112,15 @@ static int programs_load(struct bpf_programs *programs, struct keeper_programs w
 	bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_OUTPUTS), (uint32_t)cpus * SYSCALL_OUTPUTS);
 	if (wanted.rule_count)
 		bpf_map__set_max_entries(map_find(programs, TALLY_MAP), (uint32_t)cpus * wanted.rule_count);
+	if (wanted.sources & TALLY_SCHEDULER_SOURCES)
+		bpf_map__set_max_entries(map_find(programs, TALLY_MAP_WAITS), TALLY_WAITING_TASKS);
 	if (wanted.counting)
 		bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_COUNTS), (uint32_t)cpus);
 	bpf_object__for_each_program(program, programs->object)
 	{
 		bpf_program__set_autoload(program,
-					  syscall_program_suits(bpf_program__name(program), wanted.sources));
+					  syscall_program_suits(bpf_program__name(program), wanted.sources,
+								wanted.off_cpu_has_stack));
 	}
 	return bpf_object__load(programs->object);
 }

@@ -42,6 +42,7 @@ struct keeper_programs {
 	uint8_t sources; /* a bit for each `enum tally_source_id`; TALLY_CALL stands for all `syscall:` events
 			  */
 	uint8_t rule_count; /* makes room for tallies */
+	uint8_t off_cpu_has_stack;
 };
 
 /* What a worker may open of its BPF programs: iterators, maps and files; see privsep/syscall_abi.h.

@@ -14,10 +14,18 @@
 
 /* An array of `struct tally` that can be mapped, at `cpu * rule_count + rule`. */
 #define TALLY_MAP "tallies"
-/* Yields a `struct tally_open_span` for each span of TALLY_CALL_SPAN that is open. As with
+/* Yields a `struct tally_open_span` for each open span of TALLY_CALL_SPAN and TALLY_OFF_CPU. As with
  * SYSCALL_ITERATOR_UNFINISHED, the second is for kernels before 5.18, and copies no stacks. */
 #define TALLY_ITERATOR_OPEN "list_spans"
 #define TALLY_ITERATOR_OPEN_OLD "list_spans_old"
+/* A hash table of the scheduler's sources, with TALLY_WAITING_TASKS entries if either is used. */
+#define TALLY_MAP_WAITS "waits"
+#define TALLY_WAITING_TASKS 16384
+#define TALLY_WAITS_BYTES (TALLY_WAITING_TASKS * 104) /* with the kernel's own part of each entry */
+#define TALLY_SCHEDULER_SOURCES (1U << TALLY_RUNQUEUE | 1U << TALLY_OFF_CPU)
+/* Takes the stacks of TALLY_OFF_CPU. The second is for kernels without the tracepoint sched_exit_tp. */
+#define TALLY_PROGRAM_RESUME "sched_resume"
+#define TALLY_PROGRAM_RESUME_OLD "sched_resume_old"
 #define TALLY_PROGRAM_ENTRY "span_enter"
 #define TALLY_PROGRAM_RETURN "span_return"
 
@@ -55,6 +63,14 @@ enum tally_call_word {
 	TALLY_WORD_ARGUMENTS, /* six, and only of TALLY_CALL */
 };
 
+/* The further words of the scheduler's sources. */
+enum tally_scheduler_word {
+	TALLY_WORD_STATE = TALLY_WORD_OWN, /* of TALLY_OFF_CPU: `prev_state` as the task blocked */
+	/* Of TALLY_RUNQUEUE: the task that had the CPU last. */
+	TALLY_WORD_PREVIOUS_CGROUP,
+	TALLY_WORD_PREVIOUS_COMM, /* and the next */
+};
+
 /* One event or span. Signed fields are extended to 64 bits. */
 struct tally_facts {
 	__u16 event;  /* of TALLY_CALL: its index in the session */
@@ -86,11 +102,11 @@ struct tally_source {
 	__u32 wanted; /* a bit for each word that a rule or a test reads; the others need no filling in */
 	/* The rest is for a source of spans. */
 	__u32 has_pair;
-	__u32 reserved;
+	__u32 has_stack; /* its output copies the running task's stack */
 	__u64 threshold_ns, timeout_ns;
 	struct tally_tests start, end;
 	/* Spans that were given up. They only grow. */
-	__u64 dropped_in_gap, expired;
+	__u64 dropped_in_gap, expired, full;
 };
 
 struct tally_session {
@@ -102,7 +118,9 @@ struct tally_session {
 	 */
 	__u32 expires;
 	__u64 listed_at, oldest_open;
-	__u64 unstarted; /* returns of calls whose entry was not seen */
+	__u64 unstarted;     /* returns of calls whose entry was not seen */
+	__u32 hides_others;  /* a task outside the target is known only by its cgroup */
+	__s32 waiting_tasks; /* entries of TALLY_MAP_WAITS */
 	struct tally_source sources[TALLY_SOURCES];
 	struct tally_rule rules[TALLY_RULES];
 };
@@ -152,8 +170,11 @@ struct tally_span {
 	struct tally_facts facts;
 };
 
-/* An item of TALLY_ITERATOR_OPEN. A `struct syscall_stack` of `stack_size` bytes follows. */
+#define TALLY_KERNEL_FRAMES 127
+
+/* An item of TALLY_ITERATOR_OPEN. `kernel_size` bytes of addresses in the kernel follow, leaf first. Then
+ * comes a `struct syscall_stack` of `stack_size` bytes. */
 struct tally_open_span {
 	struct tally_span span;
-	__u32 stack_size, reserved;
+	__u32 kernel_size, stack_size;
 };

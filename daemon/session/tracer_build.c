@@ -198,6 +198,11 @@ static int kernel_load(struct tracer *tracer, struct error *error)
 	for (size_t i = 0; i < tracer->event_count; i++)
 		tracer->defs[i].in_kernel = replaced && replaced[i];
 	tracer->needs.cost = producers_needs(tracer->spec, tracer->defs, tracer->event_count).cost;
+	if (kernel_replaces_switches(tracer->pipeline.analysis))
+		tracer->side_band->attr.context_switch = 0;
+	if (replaced && (kernel_tables(tracer->pipeline.analysis)->sources[TALLY_RUNQUEUE].has_pair ||
+			 kernel_tables(tracer->pipeline.analysis)->sources[TALLY_OFF_CPU].has_pair))
+		tracer->needs.cost.kernel += TALLY_WAITS_BYTES;
 	if (replaced)
 		tracer->needs.cost.locked_per_cpu +=
 			kernel_tables(tracer->pipeline.analysis)->rule_count * sizeof(struct tally);

@@ -1,6 +1,7 @@
 #include "session/tracer_internal.h"
 
 #include "analyze/analysis.h"
+#include "analyze/kernel/kernel.h"
 #include "base/clock.h"
 #include "durable/durable.h"
 #include "catalog/call_graph.h"
@@ -80,6 +81,10 @@ static int tracer_prepare(struct tracer *tracer, struct tracer_state *state, uns
 	if (tracer_load_events(tracer, &state->sampling, error) < 0 ||
 	    tracer_load_target(tracer, NULL, error) < 0)
 		return -1;
+	if ((tracer_follows_threads(tracer) || tracer->cgroup_target) &&
+	    kernel_check_narrow_target(tracer->pipeline.analysis, error) < 0)
+		return -1;
+	state->sampling.side_band = tracer->side_band->attr;
 	state->wide = tracer->cgroup_target && cgroup_watch_is_wide(tracer->cgroup_target);
 	if (tracer->pipeline.analysis && analysis_has_triggers(tracer->pipeline.analysis) &&
 	    tracer->host->state_fd < 0)

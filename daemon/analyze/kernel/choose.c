@@ -178,6 +178,7 @@ static const char *pair_add(const struct chooser *chooser, struct pair *pair)
 		return "its BPF program serves another pair already";
 	chooser->plan->pairs[scope.source] = pair;
 	source->has_pair = true;
+	source->has_stack = pair->keeps_stacks;
 	source->threshold_ns = pair->threshold_ns;
 	source->timeout_ns = pair->timeout_ns;
 	if (!sides_add(chooser, scope, pair, source) || !words_add_tests(&scope, pair->where, &source->end))
@@ -327,8 +328,34 @@ const struct traced_event *kernel_span_event(const struct analysis *analysis, en
 
 bool kernel_shows_open_spans(const struct analysis *analysis)
 {
-	return kernel_span_event(analysis, TALLY_CALL_SPAN) &&
-	       analysis->kernel->pairs[TALLY_CALL_SPAN]->shows_unfinished;
+	for (enum tally_source_id source = 0; source < TALLY_SOURCES; source++)
+		if (kernel_span_event(analysis, source) && analysis->kernel->pairs[source]->shows_unfinished)
+			return true;
+	return false;
+}
+
+bool kernel_replaces_switches(const struct analysis *analysis)
+{
+	const bool *replaced = kernel_replaced_events(analysis);
+
+	return replaced && replaced[analysis->switch_in.index] &&
+	       !analysis_uses(analysis, &analysis->switch_out) && analysis_hidden_records(analysis);
+}
+
+int kernel_check_narrow_target(const struct analysis *analysis, struct error *error)
+{
+	for (size_t i = 0; analysis && i < analysis->world.pair_count; i++) {
+		const struct pair *pair = &analysis->world.pairs[i];
+		const char *reason = analysis->kernel->pair_reasons[i];
+
+		if (reason && pair_waits_for_cpu(pair))
+			return error_set(
+				error, ERROR_UNSUPPORTED,
+				"cannot find the pair \"%s\" in the kernel: %s; outside it, trace the whole system, "
+				"because a wake-up is recorded in the task that wakes",
+				pair->name, pair->keeps_stacks ? "it has a call graph" : reason);
+	}
+	return 0;
 }
 
 static const char *rule_reason(const struct analysis *analysis, const struct rule *rule)

@@ -156,6 +156,7 @@ void kernel_fold(struct analysis *analysis)
 		drops_fold(plan->pairs[i], PAIR_DROP_GAP, &source->dropped_in_gap,
 			   &plan->progress->dropped_in_gap[i]);
 		drops_fold(plan->pairs[i], PAIR_DROP_EXPIRED, &source->expired, &plan->progress->expired[i]);
+		drops_fold(plan->pairs[i], PAIR_DROP_FULL, &source->full, &plan->progress->full[i]);
 	}
 	analysis_unlock(analysis);
 }
@@ -172,6 +173,18 @@ bool kernel_fold_last(struct analysis *analysis)
 	return plan->progress->turns_folded < plan->last_turn;
 }
 
+/* Leaves out the frames that lead from the scheduler into the BPF program. */
+static struct stack stack_from_scheduler(struct stack stack)
+{
+	for (size_t i = 0; i < stack.count; i++) {
+		const char *symbol = stack.frames[i].symbol;
+
+		if (symbol && (!strcmp(symbol, "__schedule") || !strcmp(symbol, "schedule")))
+			return (struct stack){ stack.frames + i, stack.count - i, stack.truncated };
+	}
+	return stack;
+}
+
 static void span_write(struct analysis *analysis, const struct tally_span *span, const struct sample *sample)
 {
 	const struct pair *pair = analysis->kernel->pairs[span->source];
@@ -180,6 +193,7 @@ static void span_write(struct analysis *analysis, const struct tally_span *span,
 	const struct traced_event no_event = { .index = analysis->switch_out.index };
 	const struct stack *stack = NULL;
 	struct rebuilt sides[2];
+	struct stack trimmed;
 	struct moment *who;
 	struct facts facts;
 
@@ -203,6 +217,10 @@ static void span_write(struct analysis *analysis, const struct tally_span *span,
 	}
 	if (pair->keeps_stacks && !(span->flags & TALLY_SPAN_NO_STACK))
 		stack = stacks_resolve(wiring->stacks, sample);
+	if (stack && tally_sources[span->source]->has_kernel_stack) {
+		trimmed = stack_from_scheduler(*stack);
+		stack = &trimmed;
+	}
 	pair_write_line(pair, &facts, stack, is_unfinished, wiring);
 }
 

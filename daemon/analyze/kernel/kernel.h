@@ -10,6 +10,7 @@
 #include "privsep/tally_abi.h"
 
 struct analysis;
+struct error;
 struct json_object;
 struct kernel_plan;
 
@@ -17,7 +18,7 @@ struct kernel_plan;
 struct kernel_progress {
 	uint64_t turns_folded;
 	uint64_t tallies_folded; /* of the turn after those */
-	uint64_t dropped_in_gap[TALLY_SOURCES], expired[TALLY_SOURCES];
+	uint64_t dropped_in_gap[TALLY_SOURCES], expired[TALLY_SOURCES], full[TALLY_SOURCES];
 };
 
 /* What the decision needs to know of one of the session's events. */
@@ -44,6 +45,12 @@ const struct tally_session *kernel_tables(const struct analysis *analysis);
 /* The event whose attr and index the output of a source's spans gets, or NULL if it sends none. */
 const struct traced_event *kernel_span_event(const struct analysis *analysis, enum tally_source_id source);
 
+/* Whether nothing needs the records of context switches, because programs serve all that would use them. */
+bool kernel_replaces_switches(const struct analysis *analysis);
+/* For a target other than the whole system. Fails if the rings would have to serve a pair that they can find
+ * only there. */
+int kernel_check_narrow_target(const struct analysis *analysis, struct error *error);
+
 /* Adds `in_kernel` and `not_in_kernel` to a session's status. */
 void kernel_describe(const struct analysis *analysis, struct json_object *status);
 
@@ -58,5 +65,5 @@ bool kernel_fold_last(struct analysis *analysis);
 
 /* Writes the line of a span, whose `struct tally_span` is the sample's raw data. */
 void kernel_take_span(struct analysis *analysis, const struct sample *sample);
-/* Whether the spec wants lines for the spans of TALLY_CALL_SPAN that are open at the end. */
+/* Whether the spec wants lines for the spans that are open at the end. */
 bool kernel_shows_open_spans(const struct analysis *analysis);

@@ -53,4 +53,6 @@ const struct tally_description *const tally_sources[TALLY_SOURCES] = {
 	[TALLY_CALL_SPAN] = &(const struct tally_description){ .fits_pair = is_call_span,
 							       .lists_open = true,
 							       .words = call_words },
+	[TALLY_RUNQUEUE] = &runqueue_description,
+	[TALLY_OFF_CPU] = &off_cpu_description,
 };

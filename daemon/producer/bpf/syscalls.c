@@ -209,6 +209,7 @@ static int table_fill(const struct syscalls *self)
 											    << RING_RECORDER;
 	if (kernel_tables(plan->pipeline->analysis))
 		self->shared->tally = *kernel_tables(plan->pipeline->analysis);
+	self->shared->tally.hides_others = plan->spec->readers.count > 0;
 	return syscall_table_fill(plan, outputs, self->shared);
 }
 

@@ -112,7 +112,7 @@ def test_profile_finds_the_busy_loop(daemon):
         len(busy) / 99, rel=0.01)
 
 
-@pytest.mark.parametrize("recipe, reason", [("runqueue-latency", "wake-up"), ("block-latency", "interrupt"),
+@pytest.mark.parametrize("recipe, reason", [("block-latency", "interrupt"),
                                             ("tcp-retransmits", "timer"), ("tcp-connections", "packet"),
                                             ("signals", "sender")])
 def test_a_target_that_cannot_be_attributed_is_refused(daemon, workload, recipe, reason):

@@ -192,8 +192,8 @@ static void users_keys_change_and_extend_a_recipe(void **state)
 static void a_recipe_refuses_what_it_cannot_attribute(void **state)
 {
 	static const char *const cases[][3] = {
-		{ "{'recipe': 'runqueue-latency', 'pids': [1]}",
-		  "the recipe runqueue-latency cannot trace a process", "the task that wakes" },
+		{ "{'recipe': 'runqueue-latency', 'cpus': '0'}",
+		  "the recipe runqueue-latency cannot trace only some CPUs", "another CPU" },
 		{ "{'recipe': 'block-latency', 'unit': 'a'}", "the recipe block-latency cannot trace a unit",
 		  "interrupt" },
 		{ "{'recipe': 'signals', 'tids': [1]}", "the recipe signals",
