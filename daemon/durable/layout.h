@@ -27,7 +27,7 @@
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 2)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 6) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALLS, 17, 7) /* also covers the map and the records of the BPF programs */           \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
 	ROW(DURABLE_UNFINISHED, 19, 2)
 

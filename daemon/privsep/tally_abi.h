@@ -39,7 +39,7 @@ enum tally_source_id {
 };
 
 #define TALLY_RULES 16
-#define TALLY_WORDS 24
+#define TALLY_WORDS 16
 #define TALLY_KEY_WORDS 8
 #define TALLY_TESTS 6
 #define TALLY_BUCKETS 65

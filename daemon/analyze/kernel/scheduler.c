@@ -1,5 +1,5 @@
 /* The pairs of the recipes runqueue-latency and off-cpu, as the programs in bpf/scheduler.h find them. */
-#include "analyze/kernel/source.h"
+#include "analyze/kernel/kernel_internal.h"
 
 #include "analyze/condition_internal.h"
 #include "proto/array.h"
