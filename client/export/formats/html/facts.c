@@ -46,7 +46,8 @@ static bool field_is_set(const struct line *line, const char *field)
 static bool word_needs_quotes(struct text word)
 {
 	for (size_t i = 0; i < word.size; i++)
-		if (isascii(word.at[i]) && !isalnum(word.at[i]) && !memchr("%+,-./:=@_", word.at[i], 10))
+		if (!word.at[i] ||
+		    (isascii(word.at[i]) && !isalnum(word.at[i]) && !strchr("%+,-./:=@_", word.at[i])))
 			return true;
 	return !word.size;
 }

@@ -7,7 +7,8 @@ const flames = (() => {
   const ROW_PIXELS = 19;
   const SHARE_MIN = 0.001;
   const KEY = [['user', 'program'], ['inlined', 'inlined'], ['kernel', 'kernel'], ['unknown', 'no symbol']];
-  const HELP = 'Callers are above. Click or Enter zooms, the arrow keys move, Esc zooms out.';
+  const HELP = `Callers are above. Frames under ${100 * SHARE_MIN}% show when you zoom: click or Enter. ` +
+    'The arrow keys move, Esc zooms out.';
 
   const nameOf = node => node.kind === 'others' ? '(rarer stacks)' : node.name;
 
