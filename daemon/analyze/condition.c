@@ -302,3 +302,15 @@ bool condition_evaluate(const struct condition *condition, const struct facts *f
 	}
 }
 // NOLINTEND(misc-no-recursion)
+
+const struct operand *condition_bit_test(const struct condition *condition, uint32_t bits, bool negated)
+{
+	if (negated != (condition->relation == RELATION_NOT))
+		return NULL;
+	if (negated)
+		condition = condition->first;
+	if (condition->relation != RELATION_BITS || condition->right.source != OPERAND_LITERAL ||
+	    condition->right.number != bits)
+		return NULL;
+	return &condition->left;
+}

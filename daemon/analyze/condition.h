@@ -37,3 +37,6 @@ bool condition_split(const struct condition *condition,
 		     bool (*take)(void *context, const struct condition *node, const struct operand *left,
 				  bool negated),
 		     void *context);
+
+/* If the whole condition is `X & bits`, or with `negated` `!(X & bits)`, returns X, and otherwise NULL. */
+const struct operand *condition_bit_test(const struct condition *condition, uint32_t bits, bool negated);

@@ -1,7 +1,6 @@
 /* The pairs of the recipes runqueue-latency and off-cpu, as the programs in bpf/scheduler.h find them. */
-#include "analyze/kernel/kernel_internal.h"
+#include "analyze/kernel/source.h"
 
-#include "analyze/condition_internal.h"
 #include "proto/array.h"
 
 #include <string.h>
@@ -28,13 +27,12 @@ static bool is_field(const struct operand *operand, size_t event, const char *na
 
 static bool where_is_expected(const struct condition *where, size_t event, const struct expected *expected)
 {
+	const struct operand *tested;
+
 	if (!where || !expected->state_bits)
 		return !where && !expected->state_bits;
-	if (expected->negated != (where->relation == RELATION_NOT))
-		return false;
-	where = expected->negated ? where->first : where;
-	return where->relation == RELATION_BITS && is_field(&where->left, event, "prev_state") &&
-	       where->right.source == OPERAND_LITERAL && where->right.number == expected->state_bits;
+	tested = condition_bit_test(where, expected->state_bits, expected->negated);
+	return tested && is_field(tested, event, "prev_state");
 }
 
 static bool side_is_expected(const struct pair_side *side, size_t event, const struct expected *expected)
