@@ -4,6 +4,10 @@
 #include "durable/durable.h"
 
 #include <stdatomic.h>
+#include <sys/param.h>
+
+/* About as many as the kernel allows with 512 MiB of RAM. */
+#define THREADS_ON_ANY_HOST 4096U
 
 struct analysis_file {
 	uint64_t quiet_until[TRIGGERS_MAX];
@@ -12,6 +16,19 @@ struct analysis_file {
 };
 
 DURABLE_LAYOUT(DURABLE_ANALYSIS, struct analysis_file);
+
+void analysis_shrink(struct analysis *analysis, double share)
+{
+	for (size_t i = 0; i < analysis->world.pair_count; i++) {
+		struct pair *pair = &analysis->world.pairs[i];
+
+		if (!pair->stays_in_thread || !pair->sides[0].by_thread ||
+		    pair->max_open <= THREADS_ON_ANY_HOST)
+			continue;
+		pair->max_open = MAX((uint32_t)(share * pair->max_open), THREADS_ON_ANY_HOST);
+		open_pairs_shrink(&pair->table, pair->max_open);
+	}
+}
 
 size_t analysis_durable_size(const struct analysis *analysis)
 {

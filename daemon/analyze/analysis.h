@@ -20,6 +20,10 @@ int analysis_new(const struct spec *spec, struct traced_event *const *events, si
 		 struct analysis **analysis, struct error *error);
 void analysis_free(struct analysis *analysis);
 
+/* A small host has few threads, so a pair that is keyed by thread gets only this share of its `max_open`.
+ * Call it before asking for sizes. */
+void analysis_shrink(struct analysis *analysis, double share);
+
 /* Its largest size: in durable memory, where metrics and open pairs outlive the worker, and in all. */
 size_t analysis_durable_size(const struct analysis *analysis);
 size_t analysis_memory_size(const struct analysis *analysis);

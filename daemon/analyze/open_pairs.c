@@ -38,6 +38,12 @@ size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct
 	return buckets * sizeof(void *) + for_stacks;
 }
 
+void open_pairs_shrink(struct open_pairs *table, uint32_t capacity)
+{
+	table->capacity = capacity;
+	start_stacks_shrink(&table->stacks, capacity);
+}
+
 void open_pairs_release(struct open_pairs *table)
 {
 	free(table->buckets);

@@ -44,6 +44,8 @@ struct open_pairs {
 size_t open_pairs_init(struct open_pairs *table, uint32_t capacity, const struct start_needs *start_needs,
 		       bool keeps_stacks, uint64_t seed);
 void open_pairs_release(struct open_pairs *table);
+/* Lowers the capacity of a table that is not attached yet. */
+void open_pairs_shrink(struct open_pairs *table, uint32_t capacity);
 
 size_t open_pairs_durable_size(const struct open_pairs *table);
 /* `memory` is zero, or as another worker left it. */

@@ -23,6 +23,12 @@ size_t start_stacks_init(struct start_stacks *stacks, uint32_t max_open)
 	return stacks->spare ? stacks->capacity * sizeof(*stacks->spare) : 0;
 }
 
+void start_stacks_shrink(struct start_stacks *stacks, uint32_t max_open)
+{
+	if (stacks->capacity)
+		stacks->capacity = max_open * CELLS_PER_PAIR + CELLS_EXTRA;
+}
+
 void start_stacks_release(struct start_stacks *stacks)
 {
 	free(stacks->spare);

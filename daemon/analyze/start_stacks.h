@@ -31,6 +31,7 @@ struct start_stacks {
 
 /* Returns the most heap that it will use, or 0 without memory. */
 size_t start_stacks_init(struct start_stacks *stacks, uint32_t max_open);
+void start_stacks_shrink(struct start_stacks *stacks, uint32_t max_open);
 void start_stacks_release(struct start_stacks *stacks);
 size_t start_stacks_durable_size(const struct start_stacks *stacks);
 

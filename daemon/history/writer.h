@@ -13,6 +13,8 @@ struct traced_event;
 
 /* The most that a writer takes: a frame as text and compressed, and the compressor. */
 #define HISTORY_WRITER_BYTES (UINT64_C(6) << 20)
+/* The open file and its folder, and the same again for a sync. */
+#define HISTORY_DESCRIPTORS 4
 
 /* What a writer needs of a session. None of it changes, and any thread may read it. */
 struct history_source {

@@ -64,6 +64,7 @@ struct producer_target {
 /* What a producer takes from the memory budget, in bytes. */
 struct producer_cost {
 	uint64_t durable;
+	uint64_t shrinking;	  /* the part of `durable` that keeps within `durable_allowance` */
 	uint64_t kernel;	  /* whatever the number of CPUs, while its events are open */
 	uint64_t locked_per_cpu;  /* its own buffers */
 	uint64_t reading_per_cpu; /* to read those: all the time, or under a recorder for each snapshot */

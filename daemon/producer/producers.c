@@ -26,6 +26,7 @@ struct producers_needs producers_needs(const struct spec *spec, const struct eve
 			continue;
 		cost = (*kind)->cost(spec, count);
 		needs.cost.durable += cost.durable;
+		needs.cost.shrinking += cost.shrinking;
 		needs.cost.kernel += cost.kernel;
 		needs.cost.locked_per_cpu += cost.locked_per_cpu;
 		needs.cost.reading_per_cpu += cost.reading_per_cpu;

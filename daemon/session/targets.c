@@ -86,7 +86,7 @@ static int attachment_prepare(void *context, size_t count, struct error *error)
 	struct attachment *attachment = context;
 	struct tracer *tracer = attachment->tracer;
 	struct charge charge = { tracer_memory(tracer, tracer->state, &attachment->all),
-				 producers_descriptors(&tracer->producers) +
+				 tracer_descriptors(tracer) +
 					 count * target_descriptors(tracer, &attachment->cpus) +
 					 (RING_KINDS + 1) * (uint64_t)cpu_set_count(&attachment->cpus) };
 
@@ -161,8 +161,7 @@ int targets_settle(struct tracer *tracer)
 	drain_commit(tracer->drain);
 	result = capture_close_stale(tracer->capture) | drain_follow(tracer->drain, tracer->capture);
 	budget_charge(tracer->host->budget, &tracer->charge,
-		      (struct charge){ tracer->charge.memory, producers_descriptors(&tracer->producers) },
-		      NULL);
+		      (struct charge){ tracer->charge.memory, tracer_descriptors(tracer) }, NULL);
 	return result < 0 ? -ENOMEM : 0;
 }
 

@@ -135,6 +135,8 @@ bool tracer_target_has_exited(const struct tracer *tracer);
 /* The memory that the session may use with rings on these CPUs. `state` may be one that is not stored yet. */
 uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *state,
 		       const struct cpu_set *cpus);
+/* The descriptors that its open events and its history take. */
+uint64_t tracer_descriptors(const struct tracer *tracer);
 
 /* What reading out its recorder takes. Any thread may ask. */
 uint64_t tracer_snapshot_memory(const struct tracer *tracer);

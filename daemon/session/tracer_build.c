@@ -209,6 +209,11 @@ static int kernel_load(struct tracer *tracer, struct error *error)
 	return 0;
 }
 
+static double tracer_table_share(const struct tracer *tracer)
+{
+	return budget_table_share(tracer->host->budget->limit.memory);
+}
+
 int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, struct error *error)
 {
 	const struct spec *spec = tracer->spec;
@@ -235,6 +240,8 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 	    analysis_new(spec, tracer->events, tracer->event_count, tracer->threaded || spec->recorder,
 			 &tracer->pipeline.analysis, error) < 0)
 		return -1;
+	if (tracer->pipeline.analysis)
+		analysis_shrink(tracer->pipeline.analysis, tracer_table_share(tracer));
 	/* It speaks of the lines, which here are made of samples that it must not touch. */
 	if (tracer->pipeline.analysis || spec->count || spec->recorder)
 		tracer->spec->prefilter = NULL;
@@ -275,11 +282,28 @@ uint64_t tracer_snapshot_memory(const struct tracer *tracer)
 	return RECORDER_READING_BYTES + (uint64_t)cpus * reading_memory_per_cpu(tracer, tracer->state);
 }
 
+/* The durable memory that this host's share of the tables leaves untouched. */
+static uint64_t durable_unused(const struct tracer *tracer, double share)
+{
+	uint64_t shrinking = tasks_shrinking_size() + tracer->needs.cost.shrinking +
+			     (tracer->needs.stacks ? stacks_shrinking_size() : 0);
+
+	return (uint64_t)((double)shrinking * (1 - share));
+}
+
+uint64_t tracer_descriptors(const struct tracer *tracer)
+{
+	return producers_descriptors(&tracer->producers) +
+	       (tracer->spec->history_bytes ? HISTORY_DESCRIPTORS : 0);
+}
+
 uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *state,
 		       const struct cpu_set *cpus)
 {
 	const struct analysis *analysis = tracer->pipeline.analysis;
-	uint64_t bytes = tracer_durable_size(tracer, state) + backlog_file_size(state->backlog_bytes);
+	double share = tracer_table_share(tracer);
+	uint64_t bytes = tracer_durable_size(tracer, state) - durable_unused(tracer, share) +
+			 backlog_file_size(state->backlog_bytes);
 	uint64_t per_cpu = state->ring_bytes[RING_SAMPLES] + state->ring_bytes[RING_RECORDER];
 
 	if (analysis)
@@ -300,7 +324,7 @@ uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *s
 		per_cpu += tracer->needs.cost.reading_per_cpu;
 	}
 	if (tracer->needs.stacks)
-		bytes += stacks_memory_size() - MIN(stacks_durable_size(), stacks_memory_size());
+		bytes += stacks_heap_size(share);
 	for (int cpu = -1; (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
 		bytes += state->ring_bytes[RING_SIDE_BAND];
 		if (!tracer->spec->has_cpus || cpu_set_has(&tracer->spec->cpus, cpu))
@@ -375,6 +399,7 @@ int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
 		.context = tracer,
 	};
 
+	durable_set_share(tracer->durable, tracer_table_share(tracer));
 	producers->keeper_pid = tracer->host->keeper_pid;
 	producers->plan = (struct producer_plan){
 		.session = tracer->number,

@@ -71,10 +71,10 @@ static int events_recover(struct tracer *tracer, struct keeper_item *items, size
 		return -ENOMEM;
 	for (size_t i = 0; i < capture_ring_count(tracer->capture); i++)
 		cpu_set_add(&cpus, capture_ring_at(tracer->capture, i)->cpu);
-	budget_charge(tracer->host->budget, &tracer->charge,
-		      (struct charge){ tracer_memory(tracer, tracer->state, &cpus),
-				       producers_descriptors(&tracer->producers) },
-		      NULL);
+	budget_charge(
+		tracer->host->budget, &tracer->charge,
+		(struct charge){ tracer_memory(tracer, tracer->state, &cpus), tracer_descriptors(tracer) },
+		NULL);
 
 	/* Stop leaving out the pids of processes that have exited, such as the last worker: they can be
 	 * reused. */

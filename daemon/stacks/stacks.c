@@ -61,9 +61,14 @@ size_t stacks_durable_size(void)
 	return maps_durable_size() + kernel_frames_durable_size() + PARTS_SLACK;
 }
 
-size_t stacks_memory_size(void)
+size_t stacks_shrinking_size(void)
 {
-	return stacks_durable_size() + frame_cache_memory_size(1);
+	return maps_shrinking_size();
+}
+
+size_t stacks_heap_size(double share)
+{
+	return frame_cache_memory_size(share);
 }
 
 static size_t own_kernel_depth(void)

@@ -14,10 +14,11 @@
 struct durable;
 struct stacks;
 
-/* A live session keeps its address spaces in two parts of its durable memory, of this size together. */
+/* Its durable memory, the part of that which keeps within `durable_allowance`, and the most that its caches
+ * take with that share of their full size. */
 size_t stacks_durable_size(void);
-/* The most that its caches and address spaces hold together. */
-size_t stacks_memory_size(void);
+size_t stacks_shrinking_size(void);
+size_t stacks_heap_size(double share);
 
 /* A live session passes `durable`, and a recording passes `replay`; the other is NULL. Live, it blocks while
  * it reads the kernel's symbols, unless another session has them. A replay keeps its address spaces in memory

@@ -41,6 +41,7 @@ static struct producer_cost syscalls_cost(const struct spec *spec, size_t event_
 	return (struct producer_cost){
 		.durable = sizeof(struct syscalls_state) +
 			   (spec->count ? counters_durable_size(event_count) : unfinished_durable_size()),
+		.shrinking = spec->count ? 0 : unfinished_durable_size(),
 		.kernel = PROGRAM_BYTES + sizeof(struct syscall_session),
 		.locked_per_cpu = SCRATCH_BYTES_PER_CPU + (spec->count ? SYSCALL_EVENTS * sizeof(__u64) : 0),
 	};
@@ -336,7 +337,7 @@ static void syscalls_stop(struct producer *producer)
 	if (!self->shared->ended_at)
 		self->shared->ended_at = clock_now();
 	if (self->unfinished)
-		unfinished_make(self->unfinished, self->plan->session, self->shared,
+		unfinished_make(self->unfinished, self->plan, self->shared,
 				event_has_frames(&self->plan->defs[self->first].attr));
 }
 

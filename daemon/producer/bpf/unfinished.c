@@ -48,22 +48,23 @@ struct unfinished *unfinished_attach(struct durable *durable)
 }
 
 /* Copies shrink as the list fills and then cease, so that thousands of threads still all have their calls. */
-static uint64_t stack_bytes_allowed(const struct unfinished *list)
+static uint64_t stack_bytes_allowed(const struct unfinished *list, size_t room)
 {
-	if (list->size < LIST_BYTES / 4)
+	if (list->size < room / 4)
 		return SYSCALL_ITEM_MAX;
-	if (list->size < LIST_BYTES / 2)
+	if (list->size < room / 2)
 		return 4096;
-	return list->size < LIST_BYTES / 4 * 3 ? 512 : 0;
+	return list->size < room / 4 * 3 ? 512 : 0;
 }
 
-static int items_read(struct unfinished *list, int fd, struct syscall_session *shared, bool with_stacks)
+static int items_read(struct unfinished *list, size_t room, int fd, struct syscall_session *shared,
+		      bool with_stacks)
 {
-	while (list->size < LIST_BYTES) {
+	while (list->size < room) {
 		ssize_t size;
 
-		shared->unfinished_stack_bytes = with_stacks ? stack_bytes_allowed(list) : 0;
-		size = read(fd, list->items + list->size, MIN(LIST_BYTES - list->size, READ_BYTES));
+		shared->unfinished_stack_bytes = with_stacks ? stack_bytes_allowed(list, room) : 0;
+		size = read(fd, list->items + list->size, MIN(room - list->size, READ_BYTES));
 		if (size == 0)
 			return 0;
 		/* EAGAIN says that the iterator has passed many tasks without yielding anything. */
@@ -74,16 +75,18 @@ static int items_read(struct unfinished *list, int fd, struct syscall_session *s
 	return -EFBIG;
 }
 
-void unfinished_make(struct unfinished *list, uint32_t session, struct syscall_session *shared,
-		     bool with_stacks)
+void unfinished_make(struct unfinished *list, const struct producer_plan *plan,
+		     struct syscall_session *shared, bool with_stacks)
 {
 	int fd;
 
 	if (list->time)
 		return;
-	fd = keeper_open_part(session, KEEPER_PART_UNFINISHED);
+	fd = keeper_open_part(plan->session, KEEPER_PART_UNFINISHED);
 	list->size = 0;
-	list->failure = fd < 0 ? fd : items_read(list, fd, shared, with_stacks);
+	list->failure = fd < 0 ? fd
+			       : items_read(list, durable_allowance(plan->durable, LIST_BYTES), fd, shared,
+					    with_stacks);
 	if (fd >= 0)
 		close(fd);
 	__atomic_store_n(&list->time, shared->ended_at, __ATOMIC_RELEASE);

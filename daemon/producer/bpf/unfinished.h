@@ -13,8 +13,8 @@ size_t unfinished_durable_size(void);
 struct unfinished *unfinished_attach(struct durable *durable);
 
 /* Has the programs list the calls, unless that is done. It blocks, and may run beside a pass. */
-void unfinished_make(struct unfinished *list, uint32_t session, struct syscall_session *shared,
-		     bool with_stacks);
+void unfinished_make(struct unfinished *list, const struct producer_plan *plan,
+		     struct syscall_session *shared, bool with_stacks);
 
 /* Gives a sample the registers and stack of a `struct syscall_stack`. `event` is a copy of its event, which
  * is changed to suit. */
