@@ -59,7 +59,8 @@ def test_latencies_are_those_that_the_rings_give(make_daemon, workload):
 
 
 def test_errors_are_those_that_the_rings_give(make_daemon, workload):
-    kernel, rings = on_both_paths(make_daemon, workload, "threads=3 opens=500 calls=9", recipe="syscall-errors")
+    kernel, rings = on_both_paths(make_daemon, workload, "threads=3 opens=500 calls=9",
+                                  recipe="syscall-errors")
     assert total(kernel, ERRORS, syscall="openat", errno="ENOENT") == 1500
     assert by_labels(kernel, ERRORS, "value") == by_labels(rings, ERRORS, "value")
     assert kernel[-1]["samples"] == 0
@@ -70,7 +71,8 @@ def test_conditions_and_the_task_as_labels(make_daemon, make_workload, cgroup):
     labels = {"call": "start.names.id", "comm": "comm", "cgroup": "cgroup", "pid": "pid"}
     metrics = [{"name": "results_total", "kind": "counter", "pair": "call", "labels": labels,
                 "where": "ret <= -2 && !(ret & 1) && ret > -100"}]
-    kernel, rings = on_both_paths(make_daemon, workload, "opens=50 name=renamed opens=70 calls=9", events=[ENTER, EXIT],
+    kernel, rings = on_both_paths(make_daemon, workload, "opens=50 name=renamed opens=70 calls=9",
+                                  events=[ENTER, EXIT],
                                   pairs=[PAIR | {"start": {"event": ENTER, "where": f"id != {READ}"}}],
                                   metrics=metrics)
     assert total(kernel, "results_total", comm="renamed", pid=str(workload.pid),
@@ -88,7 +90,8 @@ def test_histograms_of_whole_calls_are_those_of_their_samples(daemon, workload):
     # The sum does not fit into 64 bits.
     workload.run(f"from={2**64 - 5} calls=25 from={2**62} calls=8")
     kernel, rings = daemon.collect("kernel"), daemon.collect("rings")
-    assert [line["buckets"] for line in series(kernel, "offsets")] == [[[-3, 3], [0, 3], [10, 10], ["+Inf", 17]]]
+    (histogram,) = series(kernel, "offsets")
+    assert histogram["buckets"] == [[-3, 3], [0, 3], [10, 10], ["+Inf", 17]]
     for name, key in ("offsets", "buckets"), ("offsets", "sum"), ("offsets_total", "value"):
         assert by_labels(kernel, name, key) == by_labels(rings, name, key)
     assert kernel[-1]["samples"] == 0
@@ -120,8 +123,8 @@ def test_counts_are_exact_across_kills_reloads_and_a_pause(sandbox, workload):
 
 
 def test_a_full_table_counts_as_overflow(daemon, workload):
-    metric = {"name": "offsets", "kind": "histogram", "event": LSEEK_CALL, "value": "offset", "buckets": [9999],
-              "labels": {"offset": "offset"}, "max_series": 30000}
+    metric = {"name": "offsets", "kind": "histogram", "event": LSEEK_CALL, "value": "offset",
+              "buckets": [9999], "labels": {"offset": "offset"}, "max_series": 30000}
     in_kernel(daemon.start("s", workload, events=[LSEEK_CALL], metrics=[metric]))
     with daemon.frozen():
         workload.run("cpu=0 calls=20000")
@@ -169,13 +172,15 @@ def test_the_rings_serve_what_asks_for_more(daemon, workload, change, reason):
     assert "seeks_total" in shown and reason in shown
     workload.run("calls=100")
     lines = daemon.collect("s")
-    assert total(lines, "seeks_total") == 100 and min(total(lines, "more_total"), total(lines, "exits_total")) >= 100
+    assert total(lines, "seeks_total") == 100
+    assert min(total(lines, "more_total"), total(lines, "exits_total")) >= 100
 
 
 def test_the_rings_serve_when_the_verifier_refuses(sandbox, make_daemon, workload):
     """With types that lack a member, the loader poisons the instructions that read it."""
     types = sandbox.path / "vmlinux"
-    types.write_bytes(Path("/sys/kernel/btf/vmlinux").read_bytes().replace(b"\0real_parent\0", b"\0real_pxrent\0"))
+    real = Path("/sys/kernel/btf/vmlinux").read_bytes()
+    types.write_bytes(real.replace(b"\0real_parent\0", b"\0real_pxrent\0"))
     daemon = make_daemon(wrapper=private_mounts(f"mount --bind {types} /sys/kernel/btf/vmlinux"))
     info = daemon.start("s", workload, recipe="syscall-latency")
     assert "the kernel refuses the BPF programs" in info["not_in_kernel"]["syscall"]
