@@ -225,7 +225,7 @@ static bool recipe_fit(struct json_object *recipe, const char *name, struct json
 	bool runs = recipe_runs(recipe, spec, trial, why);
 	struct error again;
 
-	if (!runs && fallback && merge_members(recipe, fallback) == 0 &&
+	if (!runs && json_object_is_type(fallback, json_type_object) && merge_members(recipe, fallback) == 0 &&
 	    (runs = recipe_runs(recipe, spec, trial, &again)))
 		missing_add(noted, name, "runs in part", why);
 	json_object_object_del(recipe, "fallback");
@@ -286,7 +286,7 @@ static int spec_expand(struct json_object *spec, const struct recipe_trial *tria
 
 	if (!name) {
 		*expanded = json_object_get(spec);
-		return 0;
+		return !trial || recipe_fit(spec, "this spec", spec, trial, spec, error) ? 0 : -1;
 	}
 	if (json_object_is_type(name, json_type_array))
 		return several_expand(spec, trial, expanded, error);

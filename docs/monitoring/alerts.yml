@@ -30,8 +30,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The history of {{ $labels.session }} on {{ $labels.instance }} cannot be written; perfstream status says why"
+      - alert: PerfstreamHistoryShortOfRoom
+        expr: perfstream_history_short_of_room > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is nearly full, so the history of {{ $labels.session }} is cut short"
+      - alert: PerfstreamHistoryLosing
+        expr: increase(perfstream_history_lost_samples_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The history of {{ $labels.session }} on {{ $labels.instance }} has missed samples"
+      - alert: PerfstreamThinning
+        expr: rate(perfstream_session_lost_samples_total{where="thinned"}[5m]) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Something floods session {{ $labels.session }} on {{ $labels.instance }}; perfstream query names the event and the unit"
       - alert: PerfstreamLosingSamples
-        expr: sum by (instance, session, where) (rate(perfstream_session_lost_samples_total[5m])) > 0
+        expr: sum by (instance, session, where) (rate(perfstream_session_lost_samples_total{where!="thinned"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -76,6 +93,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The OOM killer ended a task on {{ $labels.instance }}"
+      - alert: CrashLoop
+        expr: |
+          sum by (instance, session, unit, signal) (
+            (perfstream_fatal_signals_total{signal=~"SIG(SEGV|ABRT|BUS|ILL|FPE|SYS|TRAP)"} unless count_over_time(perfstream_fatal_signals_total{signal=~"SIG(SEGV|ABRT|BUS|ILL|FPE|SYS|TRAP)"}[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_fatal_signals_total{signal=~"SIG(SEGV|ABRT|BUS|ILL|FPE|SYS|TRAP)"}[5m])
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Processes of {{ $labels.unit }} on {{ $labels.instance }} keep dying of {{ $labels.signal }}"
       - alert: ExecStorm
         expr: |
           sum by (instance, session) (

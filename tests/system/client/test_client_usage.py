@@ -80,7 +80,7 @@ def test_manual_pages_format_without_warnings(sandbox, page):
     ("trace", "say what to trace"),
     ("trace --filter x -e a", "--filter must follow"),
     ("trace -e a --filter x --filter y", "takes one --filter"),
-    ("trace --recipe exec --recipe signals", "takes one --recipe"),
+    ("trace --unit a --unit b", "takes one --unit"),
     ("trace --recipe exec --recorder -- true", "use start"),
     ("trace -e a --recorder --records exit -- true", "use start"),
     ("trace -e a -C 0 -C 1", "with commas"),

@@ -17,6 +17,7 @@ BEGIN = 20  # the scrape at which something happens
 SLOW = {'le="5"': 0, 'le="10"': 1, 'le="+Inf"': 1}
 TROUBLE = {
     "OutOfMemoryKill": ("perfstream_oom_kills_total", {"": 1}),
+    "CrashLoop": ("perfstream_fatal_signals_total", {'signal="SIGSEGV",unit="a.service"': 1}),
     "ExecStorm": ("perfstream_execs_total", {'comm="sh"': 100_000}),
     "RunQueueSlow": ("perfstream_runqueue_latency_seconds_bucket", SLOW),
     "DiskSlow": ("perfstream_block_latency_seconds_bucket", SLOW),
@@ -122,6 +123,9 @@ def test_the_health_rules_fire_for_their_causes(sandbox):
               series("perfstream_session_gap_seconds_total", rising, 'where="budget"'),
               series("perfstream_session_paused", up),
               series("perfstream_history_failing", up),
+              series("perfstream_history_short_of_room", up),
+              series("perfstream_history_lost_samples_total", rising),
+              series("perfstream_session_lost_samples_total", rising, 'where="thinned"'),
               series("perfstream_session_pairs_dropped_total", rising, 'reason="full"'),
               series("perfstream_session_overflow_total", up, 'metric="n_total"')]
     soon = set(GROUPS["perfstream-health"]) - {"PerfstreamSessionPaused"}
@@ -130,9 +134,14 @@ def test_the_health_rules_fire_for_their_causes(sandbox):
           alerts(["PerfstreamSessionPaused"], SCRAPES - 1, "pending"))
 
 
+def test_thinning_is_not_taken_for_a_loss(sandbox):
+    check(sandbox, [series("perfstream_session_lost_samples_total", lambda n: n, 'where="thinned"')],
+          alerts(["PerfstreamThinning"], SCRAPES - 1, ever=True))
+
+
 def test_every_panel_shows_a_new_series_and_not_an_old_one(sandbox):
     queries = [target["expr"] for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-               for target in panel["targets"] if re.search(r"perfstream_(?!session_)", target["expr"])]
+               for target in panel["targets"] if re.search(r"perfstream_(?!session_|history_)", target["expr"])]
     assert len(queries) > 15
     names = {re.search(r"perfstream_\w+", query)[0] for query in queries}
     inputs = [series(name, lambda n: once(n) and 120 * rise, labels) for name in names

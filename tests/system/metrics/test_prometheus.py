@@ -8,7 +8,7 @@ from harness.faults import python
 from harness.metrics import MetricsDaemon
 from harness.prometheus import MONITORING, Prometheus
 
-REAL = {"exec", "off-cpu", "profile", "syscall-errors", "syscall-latency"}
+REAL = {"crashes", "exec", "off-cpu", "profile", "syscall-errors", "syscall-latency"}
 
 TROUBLE = python("""
 import contextlib, os, resource, time
@@ -34,6 +34,7 @@ def stand_in(recipe):
 
 
 def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cgroup):
+    cgroup = cgroup.child("system.slice").child("test.service")
     daemon = MetricsDaemon(sandbox)
     daemon.write_session_file("broken.json", "{")
     daemon.reload()
@@ -45,6 +46,7 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cg
             continue
         daemon.start(path.stem, cgroup, **({"recipe": path.stem} if path.stem in REAL else stand_in(recipe)))
     sandbox.spawn(*cgroup.wrapper, *TROUBLE)
+    sandbox.spawn(*cgroup.wrapper, "sh", "-c", "ulimit -c 0; while sleep 0.1; do sh -c 'kill -SEGV $$'; done")
 
     dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     targets = [target for panel in dashboard["panels"] for target in panel["targets"]]

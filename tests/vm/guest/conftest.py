@@ -1,6 +1,7 @@
 """Fixtures for tests in the guest, where they may change the host and trace all of it."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -9,20 +10,34 @@ pytest.register_assert_rewrite("harness", "guest")
 import guest  # noqa: E402 (pytest explains a module's failed assertions only if told before the import)
 import harness  # noqa: E402
 
+STAGES = ("before_reboot", "after_reboot", "last")
+REBOOT_WANTED, REBOOTED = Path("/run/reboot-wanted"), Path("/var/tmp/rebooted")
+
 
 def pytest_configure():
     if not os.environ.get("PERFSTREAM_GUEST"):
         raise pytest.UsageError("these tests change the host that they run on; use tests/vm/run")
 
 
+def stage(item):
+    return next((number for number, marker in enumerate(STAGES, 1) if item.get_closest_marker(marker)), 0)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: bool(item.get_closest_marker("last")))
+    """If a test needs a reboot, the suite runs in two halves; see `main`."""
+    items.sort(key=stage)
+    second = STAGES.index("after_reboot") + 1
+    if any(stage(item) == second for item in items):
+        items[:] = [item for item in items if (stage(item) >= second) == REBOOTED.exists()]
+        REBOOT_WANTED.touch()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def installed():
     """The service's state right after the package is installed."""
-    guest.run("dpkg", "--install", guest.PACKAGE)
+    if not REBOOTED.exists():
+        guest.run("dpkg", "--install", guest.PACKAGE)
     return guest.unit_property("perfstream.service", "ActiveState")
 
 
