@@ -11,6 +11,7 @@ enum loss_kind {
 	LOSS_OFFLINE,
 	LOSS_TARGET,
 	LOSS_DECODER,
+	LOSS_THINNED,
 	LOSS_SUBSCRIBER, /* one reader's; the kinds before it are the session's */
 	LOSS_HISTORY,	 /* missing from a history, though subscribers may have had it */
 	LOSS_KINDS,

@@ -20,7 +20,8 @@ static const char *const spec_keys[] = {
 	"stack_size", "idle",	   "records",	  "sample",	 "ring",       "aux",	  "backlog",
 	"duration",   "interval",  "count",	  "recorder",	 "cpu_budget", "readers", "ephemeral",
 	"pairs",      "metrics",   "triggers",	  "stream",	 "expose",     "targets", "kernel_addresses",
-	"mask",	      "prefilter", "history",	  "history_age", "thin",       "missing", "fallback", NULL,
+	"mask",	      "prefilter", "history",	  "history_age", "thin",       "missing", "fallback",
+	NULL,
 };
 
 static const struct {

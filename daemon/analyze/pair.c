@@ -7,6 +7,7 @@
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"
+#include "stream/thinning.h"
 
 const char *const span_task_words[SPAN_TASK_WORDS] = { "pid", "tid", "comm", "cgroup", "unit", "container" };
 
@@ -232,10 +233,15 @@ static const struct stack *span_stack(const struct pair *pair, const struct open
 void pair_write_line(const struct pair *pair, const struct facts *span, const struct stack *stack,
 		     bool unfinished, const struct analysis_wiring *wiring)
 {
-	struct json *json = output_begin(wiring->output, "span");
 	const struct moment *end = span->end, *who = pair->task_of_end ? end : span->start;
+	const struct line_kind kind = { pair->name, true, unfinished,
+					pair->task_spelled_out ? span->task_cgroup : who->cgroup };
 	char key[LABELS_KEY_MAX];
+	struct json *json;
 
+	if (wiring->thinning && !thinning_admits(wiring->thinning, &kind, end->time))
+		return;
+	json = output_begin(wiring->output, "span");
 	encode_time(wiring->encoder, json, end->time);
 	json_member(json, "name", json_text, pair->name);
 	json_member(json, "start", json_bare, span->start->time);

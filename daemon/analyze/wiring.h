@@ -25,5 +25,6 @@ struct analysis_wiring {
 	/* Whether a thread that ran in `cgroup` has since moved out of the target, so that the end of its
 	 * pair went unseen. NULL where the target is no cgroup. */
 	bool (*has_left)(void *context, int32_t pid, int32_t tid, const struct cgroup *cgroup);
-	struct stacks *stacks; /* NULL in a session without any */
+	struct stacks *stacks;	   /* NULL in a session without any */
+	struct thinning *thinning; /* or NULL */
 };

@@ -57,13 +57,16 @@ GLOBAL int filter_passes(const struct call *call, __u64 next)
 	return next != SYSCALL_FILTER_REJECT;
 }
 
-/* Of a call that is beginning, it tells whether it may still pass. */
-INLINE bool call_passes(const struct call *call)
+INLINE bool tests_pass(const struct call *call, __u64 next)
 {
-	__u64 next = table_entry(call->entry)->filter;
-
 	/* Most filters are one test, and need no loop. */
 	if (next > SYSCALL_FILTER_REJECT)
 		next = test_run(call, next);
 	return next > SYSCALL_FILTER_REJECT ? filter_passes(call, next) : next == SYSCALL_FILTER_ACCEPT;
+}
+
+/* Of a call that is beginning, it tells whether it may still pass. */
+INLINE bool call_passes(const struct call *call)
+{
+	return tests_pass(call, table_entry(call->entry)->filter);
 }

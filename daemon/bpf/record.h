@@ -3,6 +3,7 @@
 
 #include "bpf/exec.h"
 #include "bpf/filter.h"
+#include "bpf/thinning.h"
 #include "bpf/tally.h"
 
 INLINE struct draft *draft_take(__u32 owner)
@@ -194,18 +195,21 @@ INLINE struct draft *call_admit(const struct call *call, __u32 owner)
 			return NULL;
 	}
 	draft = draft_take(owner);
-	if (draft)
-		draft->call = *call;
-	return draft;
+	if (!draft)
+		return NULL;
+	draft->call = *call;
+	return draft_is_thinned(draft) ? NULL : draft;
 }
 
-INLINE bool pace_allows(__u32 cpu)
+INLINE bool pace_allows(__u32 cpu, bool needs_stack)
 {
 	__u64 *used_until = &session.pace.used_until[cpu % SYSCALL_PACED_CPUS];
 	__u64 interval = session.pace.interval_ns, now;
 
 	if (!interval)
 		return true;
+	if (!needs_stack)
+		return false;
 	now = bpf_ktime_get_ns();
 	if (*used_until > now + interval * session.pace.burst)
 		return false;
@@ -216,7 +220,7 @@ INLINE bool pace_allows(__u32 cpu)
 INLINE void record_send(void *context, struct draft *draft)
 {
 	__u32 cpu = bpf_get_smp_processor_id();
-	__u64 first = cpu * SYSCALL_OUTPUTS + !pace_allows(cpu);
+	__u64 first = cpu * SYSCALL_OUTPUTS + !pace_allows(cpu, draft->needs_stack);
 	__u8 wanted = table_entry(draft->call.entry)->outputs;
 
 	for (int i = 0; i < SYSCALL_CALL_OUTPUTS; i += 2)

@@ -81,6 +81,7 @@ struct draft {
 	struct call call;
 	__u64 size;
 	bool is_cut; /* of the data that was last added */
+	bool needs_stack;
 
 	/* From the task. */
 	__u64 files, file_count;

@@ -22,14 +22,15 @@
 	ROW(DURABLE_CGROUPS, 9, 1)                                                                           \
 	ROW(DURABLE_MAPS, 10, 1)                                                                             \
 	ROW(DURABLE_KERNEL_FRAMES, 11, 1)                                                                    \
-	ROW(DURABLE_LOSS_LOG, 12, 2)                                                                         \
+	ROW(DURABLE_LOSS_LOG, 12, 3)                                                                         \
 	ROW(DURABLE_ANALYSIS, 13, 2)                                                                         \
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
-	ROW(DURABLE_DRAIN, 15, 2)                                                                            \
+	ROW(DURABLE_DRAIN, 15, 3)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 7) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALLS, 17, 8) /* also covers the map and the records of the BPF programs */           \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
-	ROW(DURABLE_UNFINISHED, 19, 2)
+	ROW(DURABLE_UNFINISHED, 19, 2)                                                                       \
+	ROW(DURABLE_THINNING, 20, 1)
 
 #define DURABLE_ROW_ID(name, id, version) name = (id),
 enum durable_id {

@@ -13,6 +13,7 @@
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "stream/loss_log.h"
+#include "stream/thinning.h"
 
 #include <errno.h>
 
@@ -63,6 +64,7 @@ void pipeline_release(struct pipeline *pipeline)
 	if (!pipeline->shares_stages) {
 		analysis_free(pipeline->analysis);
 		call_filters_free(pipeline->filters);
+		thinning_free(pipeline->thinning);
 		masking_free(pipeline->masking);
 		stacks_free(pipeline->stacks);
 		cgroups_free(pipeline->cgroups);
@@ -171,6 +173,36 @@ static __attribute__((noinline)) void call_notice_exec(struct pipeline *pipeline
 	stacks_add_process(pipeline->stacks, sample->pid, sample->tid, sample->time);
 }
 
+static __attribute__((noinline)) bool sample_is_thinned(struct pipeline *pipeline,
+							const struct sample *sample,
+							const struct sample_context *context)
+{
+	struct line_kind kind = { sample->event->name, .cgroup = context->cgroup };
+	struct syscall_record call;
+
+	if (event_is_call(sample->event)) {
+		memcpy(&call, sample->raw.data, sizeof(call));
+		kind.variant = syscall_variant(call.number, call.ret, call.arguments[0], call.arguments[1],
+					       !context->stackless);
+	}
+	return !thinning_admits(pipeline->thinning, &kind, sample->time);
+}
+
+void pipeline_count_thinned(struct pipeline *pipeline, uint64_t key, uint64_t count, uint64_t from,
+			    uint64_t until)
+{
+	uint64_t event = key / SYSCALL_VARIANTS % SYSCALL_EVENTS;
+	const struct cgroup *cgroup =
+		cgroups_find_again(pipeline->cgroups, key / SYSCALL_VARIANTS / SYSCALL_EVENTS);
+
+	if (event < pipeline->event_count &&
+	    (!pipeline->is_targeted || pipeline->is_targeted(pipeline->context, cgroup)))
+		thinning_count(pipeline->thinning,
+			       &(struct line_kind){ pipeline->events[event]->name, false,
+						    key % SYSCALL_VARIANTS, cgroup },
+			       count, from, until);
+}
+
 /* `made` is a sample that needs no decoding, or NULL; `stacked` has its stack, or is NULL. It is inlined so
  * that each caller tests those for free. */
 static inline __attribute__((always_inline)) void pipeline_sample(struct pipeline *pipeline,
@@ -223,8 +255,11 @@ static inline __attribute__((always_inline)) void pipeline_sample(struct pipelin
 
 	if (!context.own) {
 		bool quiet = pipeline->quiet || (pipeline->hidden && pipeline->hidden[sample.event->index]);
+		bool thinned;
 
 		context.stackless = !call_filters_want_stack(pipeline->filters, &sample, &context);
+		thinned = pipeline->thinning && !quiet && sample_is_thinned(pipeline, &sample, &context);
+		quiet |= thinned;
 		/* A snapshot's samples are too old for /proc. */
 		if (pipeline->stacks && !made && event_is_call(sample.event) && pipeline->follows_threads &&
 		    !pipeline->shares_stages)
@@ -241,7 +276,7 @@ static inline __attribute__((always_inline)) void pipeline_sample(struct pipelin
 		else
 			totals->latest = sample.time;
 		if (quiet) {
-			totals->samples++;
+			totals->samples += !thinned;
 		} else {
 			encode_sample(pipeline->encoder, output_begin_sample(pipeline->output), &sample,
 				      &context);

@@ -18,6 +18,7 @@ struct masking;
 struct record;
 struct sample;
 struct stacks;
+struct thinning;
 
 /* It owns its stages, also those that are set after `pipeline_init`. */
 struct pipeline {
@@ -29,6 +30,7 @@ struct pipeline {
 	struct stacks *stacks;		    /* or NULL */
 	struct analysis *analysis;	    /* or NULL */
 	struct call_filters *filters;	    /* or NULL */
+	struct thinning *thinning;	    /* or NULL */
 	struct loss_log *losses;	    /* a recorder's, in `durable`; or NULL */
 	struct durable *durable;	    /* borrowed */
 	struct traced_event *const *events; /* borrowed */
@@ -86,6 +88,10 @@ void pipeline_feed_sample(struct pipeline *pipeline, const struct sample *sample
 /* The same, with the stack of `stacked`. */
 void pipeline_feed_with_stack(struct pipeline *pipeline, const struct sample *sample,
 			      const struct sample *stacked);
+
+/* Counts calls that the BPF programs have thinned out between two times. `key` is their allowance's. */
+void pipeline_count_thinned(struct pipeline *pipeline, uint64_t key, uint64_t count, uint64_t from,
+			    uint64_t until);
 
 /* Reports samples that are missing, and tells the stages that need to know. */
 void pipeline_lost(struct pipeline *pipeline, const struct loss *loss);

@@ -1,5 +1,6 @@
 #include "pipeline/syscall_table.h"
 
+#include "analyze/analysis.h"
 #include "analyze/call_filter.h"
 #include "analyze/kernel/kernel.h"
 #include "decode/syscall/numbers.h"
@@ -28,6 +29,17 @@ static void entries_fill(struct syscall_call *entries, const struct call_number 
 	}
 }
 
+/* The kernel must not count a call that the daemon's half of the filter would drop, nor keep one from a pair
+ * or a metric. The daemon thins those. */
+static uint8_t thinning_flag(const struct pipeline *pipeline, const struct traced_event *event)
+{
+	return pipeline->thinning && call_filters_are_exact(pipeline->filters, event->index) &&
+			       !(pipeline->analysis && analysis_uses(pipeline->analysis, event)) &&
+			       !pipeline->quiet && !event->hidden
+		       ? SYSCALL_OUTPUT_THINNED
+		       : 0;
+}
+
 int syscall_table_fill(const struct producer_plan *plan, const uint8_t *outputs,
 		       struct syscall_session *session)
 {
@@ -41,13 +53,16 @@ int syscall_table_fill(const struct producer_plan *plan, const uint8_t *outputs,
 	for (uint32_t i = 0; i < plan->count && result == 0; i++) {
 		uint16_t filter = call_filters_first_test(filters, i);
 
+		session->stack_filters[i] = call_filters_first_stack_test(filters, i);
 		if (plan->defs[i].kind == EVENT_SYSCALL && filter != SYSCALL_FILTER_REJECT)
-			wanted[plan_call(plan->events[i]->plan) - calls] =
-				(struct syscall_call){ .outputs = outputs[i],
-						       .event = (uint16_t)i,
-						       .filter = filter,
-						       .rules = kernel_call_rules(plan->pipeline->analysis,
-										  i) };
+			wanted[plan_call(plan->events[i]->plan) - calls] = (struct syscall_call){
+				.outputs = outputs[i] ? outputs[i] |
+								thinning_flag(plan->pipeline, plan->events[i])
+						      : 0,
+				.event = (uint16_t)i,
+				.filter = filter,
+				.rules = kernel_call_rules(plan->pipeline->analysis, i)
+			};
 	}
 	for (enum syscall_abi abi = 0; abi < SYSCALL_ABIS && result == 0; abi++) {
 		result = call_numbers(host.machine, abi, numbers);

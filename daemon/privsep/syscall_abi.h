@@ -173,6 +173,9 @@ enum syscall_call_flag {
 	SYSCALL_CALL_SOCKETCALL = 8,
 };
 
+/* Among a call's `outputs`: `struct syscall_thinning` applies to it. */
+#define SYSCALL_OUTPUT_THINNED 0x40
+
 struct syscall_call {
 	__u8 outputs; /* a bit for each output that gets its records; 0 if the call is not wanted */
 	__u8 flags;
@@ -268,6 +271,38 @@ struct syscall_pace {
 	__u64 used_until[SYSCALL_PACED_CPUS];
 };
 
+/* Each cgroup has an allowance for each event and variant of it. A call that passes its filter takes
+ * `call_ns` of that, or is only counted if `burst_ns` are taken already. What is taken comes back as time
+ * passes. */
+#define SYSCALL_ALLOWANCES 1024
+struct syscall_allowance {
+	__u64 key; /* see SYSCALL_ALLOWANCE_KEY */
+	__u64 used_until;
+	__u64 count;	/* it only grows, also when the place gets another key */
+	__u64 reported; /* the daemon's; `key` stays until this has caught up with `count` */
+};
+
+struct syscall_thinning {
+	__u64 call_ns, burst_ns;
+	struct syscall_allowance allowances[SYSCALL_ALLOWANCES];
+};
+
+#define SYSCALL_VARIANTS 512
+#define SYSCALL_ALLOWANCE_KEY(cgroup, event, variant)                                                        \
+	(((cgroup)*SYSCALL_EVENTS + (event)) * SYSCALL_VARIANTS + (variant))
+
+/* Tells apart the calls that must not crowd each other out: each error, and those with a stack. For the end
+ * of a process, `exit_status` and `signal` take the place of `ret`. */
+static inline __attribute__((always_inline)) __u32 syscall_variant(__u64 number, __s64 ret, __u64 exit_status,
+								   __u64 signal, int has_stack)
+{
+	__u32 outcome = ret < 0 ? (__u8)-ret : 0;
+
+	if (number == SYSCALL_NUMBER_EXITED)
+		outcome = signal ? (__u8)(signal + 1) : exit_status != 0;
+	return outcome * 2 + !!has_stack;
+}
+
 struct syscall_session {
 	__u32 enabled; /* without it nothing is recorded or counted, but tasks and calls are still followed */
 	__s32 live_tasks; /* of a command, process or thread target, also those behind sudo */
@@ -279,8 +314,10 @@ struct syscall_session {
 	struct syscall_target target;
 	struct syscall_counters counters;
 	struct syscall_pace pace;
+	struct syscall_thinning thinning;
 	struct syscall_call calls[SYSCALL_ABIS]
 				 [SYSCALL_NUMBERS]; /* not to be changed once there is a target */
+	__u16 stack_filters[SYSCALL_EVENTS]; /* by event: the first test of whether a call needs its stack */
 	struct syscall_test tests[SYSCALL_TESTS];
 	struct tally_session tally;
 };

@@ -225,8 +225,8 @@ static bool recipe_fit(struct json_object *recipe, const char *name, struct json
 	bool runs = recipe_runs(recipe, spec, trial, why);
 	struct error again;
 
-	if (!runs && json_object_is_type(fallback, json_type_object) && merge_members(recipe, fallback) == 0 &&
-	    (runs = recipe_runs(recipe, spec, trial, &again)))
+	if (!runs && json_object_is_type(fallback, json_type_object) &&
+	    merge_members(recipe, fallback) == 0 && (runs = recipe_runs(recipe, spec, trial, &again)))
 		missing_add(noted, name, "runs in part", why);
 	json_object_object_del(recipe, "fallback");
 	return runs;

@@ -9,6 +9,7 @@
 #include "session/recorder.h"
 #include "session/targets.h"
 #include "stream/backlog.h"
+#include "stream/thinning.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -286,6 +287,7 @@ static void stream_end(struct session *session)
 			analysis_write_unfinished(tracer->pipeline.analysis, control->ending_at);
 			analysis_finish(tracer->pipeline.analysis, clock_now());
 		}
+		thinning_report(tracer->pipeline.thinning, UINT64_MAX);
 		if (!session->saving.has_file || strcmp(control->ending, "shutdown") != 0)
 			output_finish(tracer->pipeline.output, control->ending);
 		tracer_change(tracer)->ended = true;

@@ -22,6 +22,7 @@
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
 #include "stream/loss_log.h"
+#include "stream/thinning.h"
 
 #include <errno.h>
 #include <json-c/json.h>
@@ -264,6 +265,7 @@ size_t tracer_durable_size(const struct tracer *tracer, const struct tracer_stat
 				 tracer->event_count * sizeof(struct event_def) + backlog_durable_size() +
 				 tasks_durable_size() + cgroups_durable_size() + capture_durable_size() +
 				 drain_durable_size() + (tracer->spec->recorder ? loss_log_size() : 0) +
+				 (tracer->spec->thin ? thinning_durable_size() : 0) +
 				 (tracer->needs.stacks ? stacks_durable_size() : 0) +
 				 (analysis ? analysis_durable_size(analysis) : 0) +
 				 tracer->needs.cost.durable);
@@ -353,6 +355,8 @@ static int pipeline_build(struct tracer *tracer)
 
 	if (pipeline_init(pipeline, &setup) < 0)
 		return -ENOMEM;
+	if (spec->thin && !(pipeline->thinning = thinning_new(tracer->durable, pipeline->output, spec->thin)))
+		return -ENOMEM;
 	tasks_set_lookahead(pipeline->tasks, tracer_finds_rename, tracer);
 	pipeline->records = tracer->state->sampling.records;
 	pipeline->quiet = spec->recorder;
@@ -378,7 +382,8 @@ static int pipeline_build(struct tracer *tracer)
 				&(struct analysis_wiring){
 					tracer->durable, pipeline->output, pipeline->encoder,
 					tracer_triggered, tracer, pipeline->tasks, pipeline->cgroups,
-					tracer->cgroup_target ? tracer_has_left : NULL, pipeline->stacks });
+					tracer->cgroup_target ? tracer_has_left : NULL, pipeline->stacks,
+					.thinning = pipeline->thinning });
 		pipeline->hidden = analysis_hidden_events(pipeline->analysis);
 		pipeline->quiet |= !analysis_streams_samples(pipeline->analysis);
 		pipeline->records &= ~analysis_hidden_records(pipeline->analysis);

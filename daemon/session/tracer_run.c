@@ -8,6 +8,7 @@
 #include "stacks/source_loader.h"
 #include "stacks/stacks.h"
 #include "stream/backlog.h"
+#include "stream/thinning.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -70,6 +71,10 @@ bool tracer_pass(struct tracer *tracer, uint64_t limit)
 	if (tracer->producers.has_drain && !more) {
 		more = producers_drain(&tracer->producers,
 				       limit == DRAIN_EVERYTHING ? UINT64_MAX : drain_horizon(tracer->drain));
+		drain_commit(tracer->drain);
+	}
+	if (tracer->pipeline.thinning && !more) {
+		thinning_report(tracer->pipeline.thinning, clock_now());
 		drain_commit(tracer->drain);
 	}
 	if (stacks) {

@@ -62,8 +62,8 @@ int trial_open(const struct session_host *host, uint32_t number, struct session_
 
 	if (tracer_open(host, number, request, tracer, lacking, error) == 0)
 		return 0;
-	if ((!request->spec->has_recipe && !member(request->spec->json, "fallback")) || !trial_is_due(error) ||
-	    !(reduced = trial_reduce(host, number, request)))
+	if ((!request->spec->has_recipe && !member(request->spec->json, "fallback")) ||
+	    !trial_is_due(error) || !(reduced = trial_reduce(host, number, request)))
 		return -1;
 	spec_free(request->spec);
 	request->spec = reduced;

@@ -169,8 +169,18 @@ static void totals_add_loss(struct output_totals *totals, const struct loss *los
 	kind->lasting += loss_lasts(loss);
 	if (loss->duration)
 		kind->gap_ns += loss->duration;
-	else if (loss->ts && loss->until > loss->ts)
+	else if (loss->ts && loss->until > loss->ts && !loss->thinned)
 		kind->gap_ns += loss->until - loss->ts;
+}
+
+static void text_member(struct json *json, const char *key, const char *value)
+{
+	if (!*value)
+		return;
+	json_literal(json, ",");
+	json_text(json, key);
+	json_literal(json, ":");
+	json_string(json, value, strlen(value));
 }
 
 void output_lost(struct output *output, const struct loss *loss)
@@ -193,6 +203,10 @@ void output_lost(struct output *output, const struct loss *loss)
 		json_member(json, "until", json_bare, loss->until);
 	if (loss->duration)
 		json_member(json, "duration", json_bare, loss->duration);
+	if (loss->thinned) {
+		text_member(json, loss->thinned->name_key, loss->thinned->name);
+		text_member(json, loss->thinned->group_key, loss->thinned->group);
+	}
 	if (loss->reason)
 		json_member(json, "reason", json_string, loss->reason, strnlen(loss->reason, 4096));
 	line_close(output, NULL, loss->count);

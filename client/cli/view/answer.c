@@ -389,9 +389,13 @@ void answer_gap_print(FILE *out, struct json_object *line)
 
 static char *loss_text(struct json_object *line)
 {
-	return memory_format(
-		"%s: %s%s", member_string(line, "where"), member_bool(line, "uncounted") ? "at least " : "",
-		member(line, "count") ? amount_text(member(line, "count"), false).text : "an unknown number");
+	const char *name = member_string(line, member(line, "name") ? "name" : "event");
+	const char *group = member_string(line, member(line, "unit") ? "unit" : "cgroup");
+
+	return memory_format("%s%s%s%s%s: %s%s", member_string(line, "where"), *name ? " " : "", name,
+			     *group ? " of " : "", group, member_bool(line, "uncounted") ? "at least " : "",
+			     member(line, "count") ? amount_text(member(line, "count"), false).text
+						   : "an unknown number");
 }
 
 static void interval_loss_print(struct answer_view *view, FILE *out, struct json_object *line)

@@ -16,7 +16,7 @@
 #define OPEN_INTERVALS_MAX 4096
 /* A longer run of empty intervals gets no rows, so that a wrong clock cannot flood the output. */
 #define EMPTY_RUN_MAX 100000
-#define LOSS_PLACES_MAX 32
+#define LOSS_PLACES_MAX 1024
 
 struct answer {
 	const struct question *question;
@@ -186,8 +186,7 @@ static void losses_write(struct answer *answer, const struct interval *interval)
 	for (uint32_t id = 1; id <= interval->losses.count; id++) {
 		const struct loss_note *loss = table_value(&interval->losses, id);
 
-		fprintf(answer->out, "{\"type\":\"lost\",\"where\":\"%s\"",
-			table_key(&interval->losses, id).at);
+		fprintf(answer->out, "{\"type\":\"lost\",%s", table_key(&interval->losses, id).at);
 		if (loss->count || !loss->uncounted)
 			fprintf(answer->out, ",\"count\":%" PRIu64 "%s", loss->count,
 				loss->uncounted ? ",\"uncounted\":true" : "");
@@ -323,16 +322,20 @@ static struct key_head loss_place(struct answer *answer, const struct loss_note 
 							  every, false) };
 }
 
-static void loss_merge(struct answer *answer, const struct loss_note *note)
+static void loss_merge(struct answer *answer, const struct tally *tally, const struct loss_note *note)
 {
 	struct table *losses = &interval_get(answer, loss_place(answer, note))->losses;
-	struct text where = text_of(note->where);
+	/* The key is the members of the answer's line that say which loss it is. */
+	char *key = memory_format("\"where\":\"%s\"%s", note->where,
+				  note->subject ? table_key(&tally->subjects, note->subject).at : "");
+	struct text where = text_of(key);
 	struct loss_note *loss;
 
 	if (losses->count >= LOSS_PLACES_MAX && !table_find(losses, where.at, where.size))
-		where = text_of("decoder");
+		where = text_of(note->subject ? "\"where\":\"thinned\"" : "\"where\":\"decoder\"");
 	losses->value_size = sizeof(*loss);
 	loss = table_value(losses, table_add_text(losses, where, NULL));
+	free(key);
 	loss->count += note->count;
 	loss->uncounted |= note->uncounted;
 	loss->from_seq = loss->from_seq ?: note->from_seq;
@@ -413,7 +416,7 @@ int answer_merge(struct answer *answer, struct tally *tally, struct error *error
 		if (note->kind == NOTE_READING)
 			reading_merge(answer, tally, &note->reading);
 		else if (note->kind == NOTE_LOSS)
-			loss_merge(answer, &note->loss);
+			loss_merge(answer, tally, &note->loss);
 		else
 			session_merge(answer, note->session.id, note->session.started);
 	}

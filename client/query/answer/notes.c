@@ -1,7 +1,9 @@
 /* A tally's rare lines, whose meaning depends on those before them: it only notes what they say. */
 #include "client/query/answer/tally_internal.h"
 
+#include "client/lib/escape.h"
 #include "client/lib/stream_reader.h"
+#include "proto/array.h"
 #include "proto/hash.h"
 #include "proto/moment.h"
 #include "proto/quantity.h"
@@ -86,6 +88,31 @@ static struct note *note_add(struct tally *tally, enum note_kind kind)
 	return &tally->notes[tally->note_count++];
 }
 
+/* Returns 0 for a line that names no event. */
+static uint32_t subject_note(struct tally *tally, const struct token *root)
+{
+	static const char *const keys[] = { "event", "name", "unit", "cgroup" };
+	struct text subject = { 0 };
+	char *text = NULL;
+	FILE *out = memory_check(open_memstream(&text, &subject.size));
+	uint32_t id;
+
+	for (size_t i = 0; i < ARRAY_LENGTH(keys); i++) {
+		struct text value = token_string(token_member(root, keys[i]));
+
+		if (!value.size)
+			continue;
+		fprintf(out, ",\"%s\":\"", keys[i]);
+		escape_json(out, value);
+		fputc('"', out);
+	}
+	fclose(out);
+	subject.at = text;
+	id = subject.size ? table_add_text(&tally->subjects, subject, NULL) : 0;
+	free(text);
+	return id;
+}
+
 void note_loss(struct tally *tally, struct text line)
 {
 	const struct token *root = line_scan(tally, line), *count = token_member(root, "count");
@@ -93,6 +120,7 @@ void note_loss(struct tally *tally, struct text line)
 	struct loss_note *loss = &note_add(tally, NOTE_LOSS)->loss;
 
 	*loss = (struct loss_note){
+		.subject = text_is(where, "thinned") ? subject_note(tally, root) : 0,
 		.count = member_get(root, "count"),
 		.from_seq = member_get(root, "from_seq"),
 		.to_seq = member_get(root, "to_seq"),

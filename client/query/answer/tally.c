@@ -16,6 +16,7 @@ struct tally *tally_new(const struct question *question)
 void tally_clear(struct tally *tally)
 {
 	groups_release(&tally->groups);
+	table_release(&tally->subjects);
 	tally->measure_count = tally->note_count = tally->bucket_count = 0;
 	tally->clock = (struct line_clock){ 0 };
 }
@@ -27,6 +28,7 @@ void tally_free(struct tally *tally)
 	tally_clear(tally);
 	scanner_release(&tally->scanner);
 	free(tally->measures);
+	table_release(&tally->subjects);
 	free(tally->notes);
 	free(tally->buckets);
 	free(tally->key);

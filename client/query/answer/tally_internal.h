@@ -35,6 +35,7 @@ struct line_clock {
 /* A `lost` line. What it lacks is 0. */
 struct loss_note {
 	char where[16];
+	uint32_t subject; /* what was thinned, in the tally's `subjects` */
 	uint64_t count, from_seq, to_seq;
 	bool uncounted;
 	int64_t ts, until, duration;
@@ -70,6 +71,7 @@ struct tally {
 	struct table groups;
 	struct measure *measures;
 	size_t measure_count, measure_capacity;
+	struct table subjects; /* JSON members, each after a comma */
 	struct note *notes;
 	size_t note_count, note_capacity;
 	uint64_t *buckets;

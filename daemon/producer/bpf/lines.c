@@ -17,7 +17,7 @@
 
 static struct syscalls_state *state_change(const struct syscalls *self)
 {
-	durable_touch(self->plan->durable, self->state, sizeof(*self->state));
+	durable_touch(self->plan->durable, self->state, offsetof(struct syscalls_state, thinned));
 	return self->state;
 }
 
@@ -89,6 +89,25 @@ static void skips_write(struct syscalls *self, struct pipeline *pipeline, uint64
 	self->skips_checked = now;
 }
 
+/* `reported` lets the programs reuse a place, so it follows only once the count is committed. */
+static void thinned_count(struct syscalls *self, struct pipeline *pipeline, uint64_t now)
+{
+	for (size_t i = 0; i < SYSCALL_ALLOWANCES; i++) {
+		struct syscall_allowance *allowance = &self->shared->thinning.allowances[i];
+		uint64_t *counted = &self->state->thinned[i], count = counter_read(&allowance->count);
+
+		if (count == *counted) {
+			__atomic_store_n(&allowance->reported, count, __ATOMIC_RELAXED);
+			continue;
+		}
+		pipeline_count_thinned(pipeline, allowance->key, count - *counted, self->thinning_checked,
+				       now);
+		durable_touch(self->plan->durable, counted, sizeof(*counted));
+		*counted = count;
+	}
+	self->thinning_checked = now;
+}
+
 bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64_t until)
 {
 	struct syscalls *self = (struct syscalls *)producer;
@@ -96,6 +115,9 @@ bool syscalls_drain(struct producer *producer, struct pipeline *pipeline, uint64
 	if (!self->shared)
 		return false;
 	losses_write(self, pipeline);
+	if (pipeline->thinning &&
+	    (until == UINT64_MAX || self->losses_checked - self->thinning_checked >= NS_PER_SECOND))
+		thinned_count(self, pipeline, self->losses_checked);
 	if (until == UINT64_MAX || self->losses_checked - self->skips_checked >= NS_PER_SECOND)
 		skips_write(self, pipeline, self->losses_checked);
 	tallies_expire(self, self->losses_checked);

@@ -10,6 +10,7 @@
 #include "producer/perf/counters.h"
 #include "proto/array.h"
 #include "proto/spec.h"
+#include "stream/thinning.h"
 
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -168,6 +169,7 @@ static int syscalls_adopt(struct producer *producer, const struct keeper_item *i
 	for (size_t i = 0; i < ARRAY_LENGTH(self->infos); i++)
 		if (self->infos[i] < 0 && self->infos[i] != -ENOENT)
 			return self->infos[i];
+	self->thinning_checked = clock_now();
 	if (self->shared->enabled)
 		self->enabled_since = self->state->counted_at ? self->state->counted_at : clock_now();
 	return arrays_share(self);
@@ -204,6 +206,8 @@ static int table_fill(const struct syscalls *self)
 
 	self->shared->pace.burst = pace.burst;
 	self->shared->pace.interval_ns = pace.interval_ns;
+	self->shared->thinning.call_ns = plan->spec->thin ? NS_PER_SECOND / plan->spec->thin : 0;
+	self->shared->thinning.burst_ns = THINNING_BURST_NS;
 	for (size_t i = 0; i < plan->count; i++)
 		outputs[i] = plan->spec->count ? SYSCALL_OUTPUT_COUNT
 					       : plan->drained[i] << RING_SAMPLES | plan->spec->recorder

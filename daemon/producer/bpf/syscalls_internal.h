@@ -17,6 +17,7 @@ struct syscalls_state {
 	uint64_t skipped;	    /* the most calls that neither program can have seen */
 	uint64_t enabled_ns;	    /* how long a counting session has counted, up to `counted_at` */
 	uint64_t counted_at;
+	uint64_t thinned[SYSCALL_ALLOWANCES]; /* of each allowance's `count` */
 	struct kernel_progress tallies;
 };
 
@@ -31,7 +32,7 @@ struct syscalls {
 	struct syscall_session *shared; /* NULL while no programs are loaded */
 	uint32_t handle;		/* the keeper's, for the programs */
 	struct cpu_set opened;		/* the CPUs that have their outputs */
-	uint64_t losses_checked, skips_checked;
+	uint64_t losses_checked, skips_checked, thinning_checked;
 	int infos[KEEPER_PARTS -
 		  KEEPER_PART_ENTRY_INFO]; /* open with `shared`; negative without the program */
 	struct tally *tallies;

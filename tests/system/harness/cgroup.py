@@ -34,6 +34,10 @@ class Cgroup:
     def child(self, name):
         return Cgroup(self.sandbox, self.directory / name)
 
+    def as_slice(self):
+        """A new cgroup beside this one, whose children count as systemd units if they are named so."""
+        return Cgroup(self.sandbox, self.directory.with_name(f"{self.directory.name}.slice"))
+
     def add(self, pid):
         (self.directory / "cgroup.procs").write_text(str(pid))
 

@@ -34,7 +34,7 @@ def stand_in(recipe):
 
 
 def test_every_query_of_the_dashboard_and_the_rules_finds_its_series(sandbox, cgroup):
-    cgroup = cgroup.child("system.slice").child("test.service")
+    cgroup = cgroup.as_slice().child("test.service")
     daemon = MetricsDaemon(sandbox)
     daemon.write_session_file("broken.json", "{")
     daemon.reload()

@@ -1,0 +1,88 @@
+"""A flood is thinned, counted exactly by event and unit, and costs the other events nothing."""
+
+import collections
+
+import pytest
+from harness import Workload, of_type, samples, wait_until
+
+FLOOD = 200_000
+BURST = 50  # seconds' worth of the rate
+
+
+@pytest.fixture
+def cgroup(cgroup):
+    return cgroup.as_slice()
+
+
+@pytest.fixture
+def units(sandbox, cgroup):
+    """Two workloads, each in a unit of its own."""
+    return [Workload(sandbox, wrapper=cgroup.child(name).wrapper) for name in ("loud.service", "calm.service")]
+
+
+def account(lines, event):
+    """How many of the event each unit has as lines, and how many as counts."""
+    shown, thinned = collections.Counter(), collections.Counter()
+    for line in lines:
+        if line.get("event") == event:
+            (thinned if line["type"] == "lost" else shown)[line.get("unit")] += line.get("count", 1)
+    assert {line["where"] for line in of_type(lines, "lost")} <= {"thinned"}
+    return shown, thinned
+
+
+def test_a_flood_stays_out_of_a_small_ring_while_the_daemon_is_stopped(daemon, cgroup, units):
+    loud, calm = units
+    daemon.start("s", cgroup, events=["syscall:lseek", "syscall:openat"], thin=2, ring="128K")
+    with daemon.frozen():
+        loud.run(f"calls={FLOOD} opens=10")
+        calm.run("calls=50")
+    lines = daemon.collect("s")
+    shown, thinned = account(lines, "syscall:lseek")
+    assert shown["calm.service"] == 50 and set(thinned) == {"loud.service"}
+    assert 2 * BURST <= shown["loud.service"] < 4 * BURST
+    assert shown["loud.service"] + thinned["loud.service"] == FLOOD
+    assert account(lines, "syscall:openat") == ({"loud.service": 10}, {})
+    assert (lines[-1]["samples"], lines[-1]["lost"]) == (len(samples(lines)), thinned["loud.service"])
+
+
+@pytest.mark.parametrize("event", ["syscall:lseek", "syscalls:sys_enter_lseek"])
+def test_counts_are_exact_across_a_killed_worker(daemon, cgroup, units, event):
+    daemon.start("s", cgroup, events=[event], thin=1)
+    units[0].run("calls=3000")
+    wait_until(lambda: daemon.status("s")["lost"], "the first count")
+    units[0].begin("rate=20000 calls=4000")
+    daemon.kill_worker()
+    units[0].wait()
+    daemon.reload()
+    shown, thinned = account(daemon.collect("s"), event)
+    assert shown["loud.service"] < 4 * BURST
+    assert shown + thinned == {"loud.service": 7000}
+
+
+def test_metrics_count_what_is_thinned_and_spans_are_thinned_too(daemon, cgroup, units):
+    daemon.start("s", cgroup, thin=1, stream=True, events=["syscall:lseek", "syscalls:sys_e*_lseek"],
+                 pairs=[{"name": "seek", "start": "syscalls:sys_enter_lseek", "end": "syscalls:sys_exit_lseek",
+                         "key": "tid", "threshold": 0}],
+                 metrics=[{"name": "seeks_total", "kind": "counter", "event": "syscall:lseek"}])
+    units[0].run("calls=2000")
+    lines = daemon.collect("s")
+    assert [line["value"] for line in of_type(lines, "metric") if line["name"] == "seeks_total"][-1] == 2000
+    counted = [line for line in of_type(lines, "lost") if line.get("name") == "seek"]
+    assert {line["unit"] for line in counted} == {"loud.service"}
+    assert len(of_type(lines, "span")) + sum(line["count"] for line in counted) == 2000
+
+
+def test_under_host_one_error_cannot_hide_another_and_query_tells_what_is_missing(daemon, cgroup, units):
+    daemon.start("host", cgroup, recipe="host", history="1M")
+    units[0].run(f"opens={FLOOD}")
+    daemon.sandbox.run(*cgroup.child("loud.service").wrapper,
+                       "sh", "-c", "true </etc/passwd/x || true")
+    daemon.stop("host")
+    question = ["query", "host", "-e", "syscall:openat", "--by", "names.ret"]
+    answer = daemon.client(*question).lines
+    rows = {row["by"]["names.ret"]: row["count"] for row in of_type(answer, "row")}
+    [lost] = of_type(answer, "lost")
+    assert (lost["where"], lost["event"], lost["unit"]) == ("thinned", "syscall:openat", "loud.service")
+    assert rows["ENOTDIR"] == 1 and rows["ENOENT"] < 3000
+    assert rows["ENOENT"] + lost["count"] == FLOOD
+    assert "thinned syscall:openat of loud.service: " in daemon.client(*question, "--table").text
