@@ -7,6 +7,7 @@ from pathlib import Path
 
 from figures import interleave
 from harness import LSEEK, PERFSTREAM, WORKLOAD, need_root, need_tool, parse_line
+from measure import usage_at_exit
 
 SAMPLES = 1_000_000
 
@@ -23,9 +24,8 @@ def record(bench, calls):
 
 def measure(bench, count, *command):
     """CPU nanoseconds for each of `count` samples, and peak megabytes, with the output thrown away."""
-    result = bench.run(need_tool("time"), "-f", "%U %S %M", *command, stdout=subprocess.DEVNULL, timeout=600)
-    user, system, kilobytes = map(float, result.stderr.split()[-3:])
-    return (user + system) / count * 1e9, kilobytes / 1000
+    timed = bench.spawn(need_tool("time"), "-f", "%M", *command, stdout=subprocess.DEVNULL)
+    return usage_at_exit(timed)[0] / count * 1e9, int(timed.log.read_text().split()[-1]) / 1000
 
 
 def sample_count(bench, path):

@@ -80,12 +80,12 @@ def compare(bench, kind, program, ms, sampling, **target):
 
 
 def bench_frame_pointers(bench):
-    compare(bench, "fp", build(bench.path / "program"), 1000, ("fp", 25_000), ratio_at_most=1 / 5)
+    compare(bench, "fp", build(bench.path / "program"), 2000, ("fp", 25_000), ratio_at_most=1 / 5)
 
 
 def bench_dwarf(bench):
     program = build(bench.path / "program", *NO_FRAME_POINTERS)
-    compare(bench, "DWARF", program, 500, ("dwarf", 4000), ratio_at_most=1)
+    compare(bench, "DWARF", program, 1000, ("dwarf", 4000), ratio_at_most=1)
 
 
 def bench_left_on(bench):
