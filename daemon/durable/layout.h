@@ -13,7 +13,7 @@
 	ROW(DURABLE_HEADER, 0, 1)	 /* the list of parts, and the undo log */                           \
 	ROW(DURABLE_KEEPER_TAGS, 1, 3)	 /* no part: what each descriptor that the keeper holds is for */    \
 	ROW(DURABLE_REFUSALS, 2, 1)	 /* no part: the table of sessions that could not start */           \
-	ROW(DURABLE_SESSION, 3, 5)	 /* a session's identity, and where it is in its life */             \
+	ROW(DURABLE_SESSION, 3, 6)	 /* a session's identity, and where it is in its life */             \
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \
 	ROW(DURABLE_SPEC_EXPANDED, 5, 1) /* JSON text */                                                     \
 	ROW(DURABLE_EVENT_DEFS, 6, 7)                                                                        \

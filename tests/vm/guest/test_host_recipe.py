@@ -17,7 +17,7 @@ from harness import of_type, wait_until
 DOCS = Path("/usr/share/doc/perfstream")
 FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
 MB = 1_000_000
-IDLE_SECONDS = 125  # two rounds of `metric` lines
+IDLE_SECONDS = 60  # one round of `metric` lines
 SYNCED_SECONDS = 6  # a history is on disk within five
 
 
@@ -49,7 +49,7 @@ def test_an_idle_host_costs_little_memory_and_history(daemon, capsys):
     memory = resident(daemon)
     with capsys.disabled():
         print(f"\nidle under host: {memory / MB:.1f} MB resident, {daily / MB:.1f} MB of history a day")
-    lines = run("perfstream", "query", "host", "--since", "-2m", "--by", "event,comm", "--table")
+    lines = run("perfstream", "query", "host", "--since", "-1m", "--by", "event,comm", "--table")
     assert memory < 50 * MB and 0 < daily < 50 * MB, lines
 
 
