@@ -61,7 +61,8 @@ def bench_context_switches(bench):
     workload.run(f"name={name}")
     bare, *traced = interleave(
         ROUNDS, lambda: per_switch(workload),
-        lambda: under_recipe(daemon, cgroup, workload, "runqueue-latency", "perfstream_runqueue_latency_seconds"),
+        lambda: under_recipe(daemon, cgroup, workload, "runqueue-latency",
+                             "perfstream_runqueue_latency_seconds"),
         lambda: under_bpftrace(bench, workload, name),
         lambda: under_recipe(daemon, cgroup, workload, "off-cpu", "perfstream_off_cpu_duration_seconds"))
     runqueue, peer, off_cpu = ([ns - base for ns, base in zip(rounds, bare)] for rounds in traced)
@@ -71,6 +72,6 @@ def bench_context_switches(bench):
 
     daemon.start("cost", cgroup, recipe="runqueue-latency")
     workload.begin("rallies=endless")
-    bench.report("Daemon CPU for `runqueue-latency`, at full speed", [daemon_share(daemon, 2) for _ in range(3)],
-                 "% of a core", at_most=0.2)
+    bench.report("Daemon CPU for `runqueue-latency`, at full speed",
+                 [daemon_share(daemon, 2) for _ in range(3)], "% of a core", at_most=0.2)
     workload.interrupt()

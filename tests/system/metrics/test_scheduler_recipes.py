@@ -203,7 +203,8 @@ def test_a_long_wait_has_the_kernels_frames_and_the_programs(daemon, make_daemon
 
 
 def test_a_wait_past_its_timeout_is_shown_while_it_lasts(daemon, victim):
-    daemon.start("s", victim, recipe="off-cpu", call_graph="auto", pairs=[{"name": "off-cpu", "timeout": "100ms"}])
+    daemon.start("s", victim, recipe="off-cpu", call_graph="auto",
+                 pairs=[{"name": "off-cpu", "timeout": "100ms"}])
     stream = daemon.subscribe("s")
     victim.run("calls=1")
     span = next(line for line in stream if line["type"] == "span" and "unfinished" in line)

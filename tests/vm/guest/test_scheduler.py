@@ -20,14 +20,16 @@ def switches(workload):
 
 def test_both_paths_name_the_noisy_neighbour_alike(daemon, sandbox, cgroup):
     parent = Cgroup(sandbox, cgroup.directory.with_name("neighbours.slice"))
-    victim, noisy = (Workload(sandbox, "cpu=1", f"name={name}", wrapper=parent.child(f"{name}.service").wrapper)
+    victim, noisy = (Workload(sandbox, "cpu=1", f"name={name}",
+                              wrapper=parent.child(f"{name}.service").wrapper)
                      for name in ("victim", "noisy"))
     daemons = daemon, Daemon(sandbox, "--no-bpf")
     before = switches(victim)
     for each in daemons:
         each.call("session.start", name="s", recipe="runqueue-latency", ring="8M",
                   pairs=[{"name": "runqueue", "threshold": "1ms"}],
-                  metrics=[{"name": "waits_total", "kind": "counter", "pair": "runqueue", "labels": {"comm": "comm"}}])
+                  metrics=[{"name": "waits_total", "kind": "counter", "pair": "runqueue",
+                            "labels": {"comm": "comm"}}])
     noisy.begin("spin=20000")
     victim.run("spin=300")
     made = switches(victim) - before
@@ -46,7 +48,8 @@ def test_both_paths_name_the_noisy_neighbour_alike(daemon, sandbox, cgroup):
 
 def test_off_cpu_takes_a_stack_only_for_a_long_wait(daemon, workload):
     """This kernel has no tracepoint at the end of a switch, so another hook takes the stack."""
-    daemon.start("s", workload, recipe="off-cpu", call_graph="auto", pairs=[{"name": "off-cpu", "threshold": "1s"}])
+    daemon.start("s", workload, recipe="off-cpu", call_graph="auto",
+                 pairs=[{"name": "off-cpu", "threshold": "1s"}])
     workload.run("rallies=100 sleep=1100")
     lines = daemon.collect("s")
     symbols = [frame.get("symbol") for frame in spans(lines)[-1]["stack"]]
