@@ -82,15 +82,13 @@ INLINE struct tally_row *tally_row_at(struct tally_half *half, __u64 place)
 #define SLOT_TAKEN (TALLY_HALF_WORDS + 1)
 
 /* Returns the place of the key's row if the slot has it or can be given it, else SLOT_TAKEN. */
-GLOBAL __u64 tally_slot_try(struct tally_half *half, const struct tally_rule *rule,
+INLINE __u64 tally_slot_try(struct tally_half *half, const struct tally_rule *rule,
 			    const struct tally_facts *facts, __u64 head, __u64 at)
 {
 	struct tally_row *row;
 	__u16 *slot;
 	__u64 place;
 
-	if (!half || !rule || !facts)
-		return SLOT_TAKEN;
 	slot = &half->slots[at & (BIT(TALLY_SLOT_BITS) - 1)];
 	if (*slot) {
 		place = *slot - 1;
@@ -113,6 +111,12 @@ GLOBAL __u64 tally_slot_try(struct tally_half *half, const struct tally_rule *ru
 	return place;
 }
 
+GLOBAL __u64 tally_later_slot_try(struct tally_half *half, const struct tally_rule *rule,
+				  const struct tally_facts *facts, __u64 head, __u64 at)
+{
+	return half && rule && facts ? tally_slot_try(half, rule, facts, head, at) : SLOT_TAKEN;
+}
+
 /* Tries the slots behind the first. */
 GLOBAL __u64 tally_slots_try(struct tally_half *half, const struct tally_rule *rule,
 			     const struct tally_facts *facts, __u64 head, __u64 first)
@@ -121,7 +125,7 @@ GLOBAL __u64 tally_slots_try(struct tally_half *half, const struct tally_rule *r
 
 	NO_UNROLL
 	for (int i = 1; i < TALLY_PROBES && place == SLOT_TAKEN; i++)
-		place = tally_slot_try(half, rule, facts, head, first + i);
+		place = tally_later_slot_try(half, rule, facts, head, first + i);
 	return place;
 }
 
@@ -180,7 +184,7 @@ GLOBAL int tally_count(const struct tally_facts *facts, __u64 index)
 }
 
 /* Counts for each of `rules`, which has a bit for each. */
-GLOBAL int tally_event(const struct tally_facts *facts, __u64 rules)
+INLINE int tally_event(const struct tally_facts *facts, __u64 rules)
 {
 	NO_UNROLL
 	for (int i = 0; i < TALLY_RULES && rules; i++, rules >>= 1)
