@@ -130,6 +130,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Tasks on {{ $labels.instance }} wait {{ $value | humanizeDuration }} for a CPU (99th percentile)"
+      - alert: NoisyNeighbour
+        expr: |
+          sum by (instance, session, unit, previous_unit) (
+            (perfstream_runqueue_wait_by_unit_seconds_total
+              unless count_over_time(perfstream_runqueue_wait_by_unit_seconds_total[5m])
+              >= on (job, instance, session) group_left ()
+              (count_over_time(perfstream_session_samples_total[5m]) unless perfstream_session_age_seconds < 300)
+            ) / 300 or rate(perfstream_runqueue_wait_by_unit_seconds_total[5m])
+          ) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.unit }} on {{ $labels.instance }} waits for CPUs that {{ $labels.previous_unit }} has"
       - alert: DiskSlow
         expr: |
           histogram_quantile(0.99, sum by (instance, session, device, le) (

@@ -63,6 +63,7 @@ class Combination:
         self.stacks = {} if self.kind == "count" else chance.choice(STACKS)
         self.rounds = [(chance.choice(TROUBLES), chance.choice(ACTIVITIES)) for _ in range(4)]
         self.history = {"history": "8M"} if chance.random() < 0.5 and shutil.which("zstd") else {}
+        self.thin = {"thin": 1} if self.kind not in ("count", "recorder") and chance.random() < 0.3 else {}
         self.comm = "workload"
         self.lane = self.next_call = 0
         self.due = {}  # the name of the task that made each call which the session must account for
@@ -70,7 +71,7 @@ class Combination:
 
     def __str__(self):
         return (f"{self.name}: {self.kind} of {self.event} on a {self.target}, stacks {self.stacks}, "
-                f"rounds {self.rounds}, history {self.history}")
+                f"rounds {self.rounds}, history {self.history}, {self.thin}")
 
     def run(self):
         self.start()
@@ -88,7 +89,7 @@ class Combination:
     def start(self):
         cgroup = self.target == "cgroup" and Cgroup(self.sandbox)
         self.workload = workload = Workload(self.sandbox, wrapper=cgroup.wrapper if cgroup else ())
-        spec = spec_of(self.kind, self.event) | self.stacks | self.history
+        spec = spec_of(self.kind, self.event) | self.stacks | self.history | self.thin
         if self.target == "command":
             self.daemon.start(self.name, workload, on_exec=True, **spec)
             workload.run(f"exec={WORKLOAD} serve")
@@ -195,13 +196,15 @@ class Combination:
 
     def check_calls(self, lines):
         lost = sum(line["count"] or 0 for line in of_type(lines, "lost"))
-        assert lost == 0 or self.kind == "tiny rings", of_type(lines, "lost")
+        thinned = sum(line["count"] for line in of_type(lines, "lost") if line["where"] == "thinned")
+        assert lost == thinned * bool(self.thin) or self.kind == "tiny rings", of_type(lines, "lost")
         if self.kind == "count":
             received = sum(line.get("value", 0) for line in of_type(lines, "counter"))
         elif "metric" in self.kind:
             received = total(lines, "calls_total")
             shown = [bool(span.get("stack")) for span in of_type(lines, "span")]
-            assert shown == [bool(self.stacks)] * received * ("pair" in self.kind)
+            assert shown == [bool(self.stacks)] * (received - thinned) * ("pair" in self.kind)
+            lost -= thinned  # a metric counts these too
         else:
             received = len(samples(lines))
             assert len(set(numbers(lines))) == received, "a call came twice"

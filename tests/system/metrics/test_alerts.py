@@ -20,6 +20,8 @@ TROUBLE = {
     "CrashLoop": ("perfstream_fatal_signals_total", {'signal="SIGSEGV",unit="a.service"': 1}),
     "ExecStorm": ("perfstream_execs_total", {'comm="sh"': 100_000}),
     "RunQueueSlow": ("perfstream_runqueue_latency_seconds_bucket", SLOW),
+    "NoisyNeighbour": ("perfstream_runqueue_wait_by_unit_seconds_total",
+                       {'unit="a.service",previous_unit="b.service"': 300}),
     "DiskSlow": ("perfstream_block_latency_seconds_bucket", SLOW),
     "DiskErrors": ("perfstream_block_errors_total", {'device="8:0"': 1}),
     "TcpRetransmits": ("perfstream_tcp_retransmits_total", {'peer="192.0.2.7"': 5000}),
