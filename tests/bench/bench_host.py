@@ -53,7 +53,7 @@ def bench_nginx(bench):
 def bench_redis(bench):
     port = free_port()
     compare(bench, "Redis and redis-benchmark", port,
-            [need_tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", bench.path,
-             "--logfile", bench.path / "redis.log"],
+            [need_tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "",
+             "--dir", bench.path, "--logfile", bench.path / "redis.log"],
             [need_tool("redis-benchmark"), "-p", port, "-t", "get", "-n", 60_000, "--csv"],
             r'"GET","([\d.]+)"')

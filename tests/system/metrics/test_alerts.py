@@ -143,7 +143,8 @@ def test_thinning_is_not_taken_for_a_loss(sandbox):
 
 def test_every_panel_shows_a_new_series_and_not_an_old_one(sandbox):
     queries = [target["expr"] for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-               for target in panel["targets"] if re.search(r"perfstream_(?!session_|history_)", target["expr"])]
+               for target in panel["targets"]
+               if re.search(r"perfstream_(?!session_|history_)", target["expr"])]
     assert len(queries) > 15
     names = {re.search(r"perfstream_\w+", query)[0] for query in queries}
     inputs = [series(name, lambda n: once(n) and 120 * rise, labels) for name in names

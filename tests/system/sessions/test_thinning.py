@@ -17,7 +17,8 @@ def cgroup(cgroup):
 @pytest.fixture
 def units(sandbox, cgroup):
     """Two workloads, each in a unit of its own."""
-    return [Workload(sandbox, wrapper=cgroup.child(name).wrapper) for name in ("loud.service", "calm.service")]
+    return [Workload(sandbox, wrapper=cgroup.child(name).wrapper)
+            for name in ("loud.service", "calm.service")]
 
 
 def account(lines, event):
@@ -61,8 +62,8 @@ def test_counts_are_exact_across_a_killed_worker(daemon, cgroup, units, event):
 
 def test_metrics_count_what_is_thinned_and_spans_are_thinned_too(daemon, cgroup, units):
     daemon.start("s", cgroup, thin=1, stream=True, events=["syscall:lseek", "syscalls:sys_e*_lseek"],
-                 pairs=[{"name": "seek", "start": "syscalls:sys_enter_lseek", "end": "syscalls:sys_exit_lseek",
-                         "key": "tid", "threshold": 0}],
+                 pairs=[{"name": "seek", "start": "syscalls:sys_enter_lseek",
+                         "end": "syscalls:sys_exit_lseek", "key": "tid", "threshold": 0}],
                  metrics=[{"name": "seeks_total", "kind": "counter", "event": "syscall:lseek"}])
     units[0].run("calls=2000")
     lines = daemon.collect("s")

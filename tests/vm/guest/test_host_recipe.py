@@ -76,7 +76,8 @@ def slow_disk():
     root = os.open("/var/tmp", os.O_RDONLY)
     fcntl.ioctl(root, FIFREEZE, 0)
     try:
-        writer = subprocess.Popen(["dd", "if=/dev/zero", f"of={device}", "bs=4096", "count=1", "oflag=direct"])
+        writer = subprocess.Popen(["dd", "if=/dev/zero", f"of={device}", "bs=4096", "count=1",
+                                   "oflag=direct"])
         wait_until(lambda: in_flight.read_text().split()[1] == "1")
         time.sleep(0.5)
     finally:
