@@ -268,7 +268,7 @@ GLOBAL int call_count(const struct call *call, __u64 rules)
 
 /* Counts the call from which the running task returns, for the metrics that watch it. Returns false if it
  * needs a record instead, as does one that lacks its result or duration. */
-INLINE bool call_tally(const struct call *call, struct task_struct *task)
+INLINE bool call_tally(const struct call *call)
 {
 	__u64 rules = table_entry(call->entry)->rules;
 

@@ -128,7 +128,7 @@ int BPF_PROG(call_return, struct pt_regs *regs, long ret)
 		state->call.ret = ret;
 		if (call_was_killed(task, ret))
 			call_set_unfinished(&state->call);
-		if (!call_tally(&state->call, task))
+		if (!call_tally(&state->call))
 			call_record(ctx, state, task);
 	}
 	state_forget_call(state);
