@@ -126,8 +126,9 @@ def test_off_cpu_is_the_same_in_the_kernel_and_through_the_rings(daemon, make_da
     kernel, rings = map(collect, daemons)
     # It is still blocked for the last time.
     assert blocks(kernel) == total(rings, BLOCKED, "count") == blocked - 1
+    # The two paths take their times at different points of a switch, which is slow under emulation.
     assert total(kernel, BLOCKED_SUM, comm="victim") == pytest.approx(
-        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1, abs=0.05 * total(kernel, DROPPED))
+        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1, abs=20e-6 * blocked + 0.05 * total(kernel, DROPPED))
     assert "off-cpu" in in_kernel[0] and not in_kernel[1]
     assert kernel[-1]["samples"] <= len(spans(kernel)) and rings[-1]["samples"] >= blocked
     long = [span for span in spans(kernel) if span["duration"] > 15e6 and "unfinished" not in span]
@@ -199,7 +200,8 @@ def test_a_long_wait_has_the_kernels_frames_and_the_programs(daemon, make_daemon
     sleeps = ([span for span in spans(lines) if "unfinished" not in span][-1] for lines in (kernel, rings))
     ours, theirs = ([frame.get("symbol") for frame in span["stack"]] for span in sleeps)
     assert {"do_nanosleep", "main"} <= set(ours) and ours[0] in ("__schedule", "schedule")
-    assert ours[ours.index("schedule"):] == theirs[theirs.index("schedule"):]
+    # Above this frame, the rings may see the hook by which an older kernel takes our stack.
+    assert ours[ours.index("do_nanosleep"):] == theirs[theirs.index("do_nanosleep"):]
 
 
 def test_a_wait_past_its_timeout_is_shown_while_it_lasts(daemon, victim):
