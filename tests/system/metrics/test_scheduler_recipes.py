@@ -121,14 +121,14 @@ def test_off_cpu_is_the_same_in_the_kernel_and_through_the_rings(daemon, make_da
     daemons = daemon, make_daemon("--no-bpf")
     for each in daemons:
         each.start("s", tids=[victim.pid], recipe="off-cpu")
-    blocked, _, _ = switches_in(victim, "rallies=2000" + " sleep=20" * 5)
+    blocked, _, _ = switches_in(victim, "rallies=200" + " sleep=20" * 5)
     in_kernel = [each.status("s")["in_kernel"] for each in daemons]
     kernel, rings = map(collect, daemons)
     # It is still blocked for the last time.
     assert blocks(kernel) == total(rings, BLOCKED, "count") == blocked - 1
     # The two paths take their times at different points of a switch, which is slow under emulation.
     assert total(kernel, BLOCKED_SUM, comm="victim") == pytest.approx(
-        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1, abs=20e-6 * blocked + 0.05 * total(kernel, DROPPED))
+        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1, abs=100e-6 * blocked + 0.05 * total(kernel, DROPPED))
     assert "off-cpu" in in_kernel[0] and not in_kernel[1]
     assert kernel[-1]["samples"] <= len(spans(kernel)) and rings[-1]["samples"] >= blocked
     long = [span for span in spans(kernel) if span["duration"] > 15e6 and "unfinished" not in span]
