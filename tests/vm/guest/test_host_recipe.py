@@ -58,7 +58,8 @@ def unit(name, *command, options=()):
 
 
 def crash_loop():
-    unit("crashing", "sh", "-c", "cat /etc/shop/shop.conf; kill -SEGV $$$$",
+    Path("/run/crash.sh").write_text("cat /etc/shop/shop.conf; kill -SEGV $$\n")
+    unit("crashing", "sh", "/run/crash.sh",
          options=["-p", "Restart=always", "-p", "StartLimitIntervalSec=0"])
     wait_until(lambda: int(guest.unit_property("crashing.service", "NRestarts")) >= 3, "three restarts")
     guest.systemctl("stop", "crashing.service")
@@ -105,6 +106,7 @@ def manual_queries():
 def assert_found(service):
     crashes, files, peers, disks, waits = (
         of_type(service.client(*query).lines, "row") for query in manual_queries())
+    print(crashes, files, peers, disks, waits, sep="\n")
     [crash] = [row for row in crashes if row["by"].get("unit") == "crashing.service"
                and row["names"]["signal"] == "SIGSEGV"]
     assert crash["count"] >= 3
