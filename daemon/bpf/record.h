@@ -239,6 +239,7 @@ INLINE void call_record_integers(void *context, const struct call *call, struct 
 	if (!draft)
 		return;
 	record_start(draft, task);
+	draft->record.cgroup = task_cgroup(task)->cgroup->kn->id;
 	record_send(context, draft);
 }
 

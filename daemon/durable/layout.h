@@ -27,9 +27,9 @@
 	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
 	ROW(DURABLE_DRAIN, 15, 3)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 8) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALLS, 17, 9) /* also covers the map and the records of the BPF programs */           \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
-	ROW(DURABLE_UNFINISHED, 19, 2)                                                                       \
+	ROW(DURABLE_UNFINISHED, 19, 3)                                                                       \
 	ROW(DURABLE_THINNING, 20, 1)
 
 #define DURABLE_ROW_ID(name, id, version) name = (id),

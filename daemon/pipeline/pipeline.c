@@ -145,6 +145,9 @@ static const struct task *call_identify(struct pipeline *pipeline, struct sample
 	if (index >= pipeline->event_count || !event_is_call(pipeline->events[index]))
 		return NULL;
 	sample->event = pipeline->events[index];
+	if (!sample->cgroup)
+		memcpy(&sample->cgroup, sample->raw.data + offsetof(struct syscall_record, cgroup),
+		       sizeof(sample->cgroup));
 	comm = sample->raw.data + offsetof(struct syscall_record, comm);
 	if (!caller->serial || caller->tid != sample->tid || caller->pid != sample->pid ||
 	    memcmp(caller->comm, comm, TASK_COMM_BYTES - 1) != 0) {

@@ -85,7 +85,10 @@ struct syscall_record {
 	__u64 arguments[SYSCALL_ARGUMENTS]; /* extended to 64 bits as their `struct syscall_argument` says */
 	__u32 data[SYSCALL_ARGUMENTS];	    /* a __data_loc of what each refers to, or 0 */
 	__u32 ppid, uid;
-	__u64 number;  /* its place in the table of its ABI */
+	__u64 number; /* its place in the table of its ABI */
+	/* Only for a task that is exiting, whose sample can lack PERF_SAMPLE_CGROUP's value: on Linux 6.1 it
+	 * does if it has a copy of the stack. */
+	__u64 cgroup;
 	char comm[16]; /* side-band records stop at a set-uid program, and these records do not */
 		       /* The bytes that `data` and `cwd` point to follow, unaligned. */
 };
