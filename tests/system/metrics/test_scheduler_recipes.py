@@ -128,7 +128,8 @@ def test_off_cpu_is_the_same_in_the_kernel_and_through_the_rings(daemon, make_da
     assert blocks(kernel) == total(rings, BLOCKED, "count") == blocked - 1
     # The two paths take their times at different points of a switch, which is slow under emulation.
     assert total(kernel, BLOCKED_SUM, comm="victim") == pytest.approx(
-        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1, abs=100e-6 * blocked + 0.05 * total(kernel, DROPPED))
+        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1,
+        abs=100e-6 * blocked + 0.05 * total(kernel, DROPPED))
     assert "off-cpu" in in_kernel[0] and not in_kernel[1]
     assert kernel[-1]["samples"] <= len(spans(kernel)) and rings[-1]["samples"] >= blocked
     long = [span for span in spans(kernel) if span["duration"] > 15e6 and "unfinished" not in span]

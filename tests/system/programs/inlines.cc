@@ -1,4 +1,6 @@
 // Spends its time in code that is inlined three deep, and uses enough of the library to have thousands more.
+// The tests find each function's line by the comment on it, so the lines must stay as they are.
+// clang-format off
 #include <algorithm>
 #include <cstdlib>
 #include <map>

@@ -1,5 +1,6 @@
-// Ordinary optimised C++ for the benchmark of inlined frames: it makes words, and matches, counts and sorts them.
-// An argument "wait" writes a line and waits for one. A number works for that many milliseconds of CPU time.
+// Ordinary optimised C++ for the benchmark of inlined frames: it makes words, and matches, counts and sorts
+// them. An argument "wait" writes a line and waits for one. A number works for that many milliseconds of CPU
+// time.
 #include <algorithm>
 #include <ctime>
 #include <iostream>
