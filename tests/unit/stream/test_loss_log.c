@@ -33,8 +33,8 @@ static void add(enum loss_kind where, uint64_t count, uint64_t ts, uint64_t unti
 
 static void only_what_a_snapshot_lacks_is_kept(void **state)
 {
-	static const enum loss_kind kept[] = { LOSS_PAUSED,  LOSS_BUDGET, LOSS_RESTART,
-					       LOSS_OFFLINE, LOSS_TARGET, LOSS_KERNEL };
+	static const enum loss_kind kept[] = { LOSS_PAUSED, LOSS_BUDGET,  LOSS_RESTART, LOSS_OFFLINE,
+					       LOSS_TARGET, LOSS_THINNED, LOSS_KERNEL };
 
 	(void)state;
 	for (enum loss_kind kind = LOSS_KERNEL; kind < LOSS_SUBSCRIBER; kind++)
