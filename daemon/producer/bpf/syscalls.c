@@ -225,7 +225,7 @@ static int programs_load(struct syscalls *self, struct error *error)
 	int result = keeper_load_programs(self->plan->session, (struct keeper_tag){ { HELD_PROGRAMS } },
 					  self->programs, &item, &obstacle);
 
-	if (result == 0)
+	if (result >= 0)
 		result = syscalls_adopt(&self->producer, &item);
 	if (result < 0 && kernel_tables(self->plan->pipeline->analysis)) {
 		syscalls_explain_tallies(result, obstacle, self->plan->kernel_refusal);

@@ -26,7 +26,7 @@ FRAME long through(long (*function)(long), long number)
 
 FRAME void drive(long count, long kibibytes)
 {
-	volatile char room[1024];
+	volatile unsigned char room[1024];
 
 	room[0] = 0;
 	if (kibibytes > 1)
