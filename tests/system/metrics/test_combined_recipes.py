@@ -91,7 +91,7 @@ def test_without_bpf_the_rest_of_host_runs(sandbox, workload):
     info = daemon.start("host", workload, recipe="host")
     lacking = {warning.split(":")[0] for warning in info["warnings"] if "--no-bpf" in warning}
     assert lacking == {"commands is missing", "failed-opens is missing", "connections is missing",
-                       "slow-calls is missing", "crashes runs in part"}
+                       "slow-calls is missing", "runqueue-latency is missing", "crashes runs in part"}
     workload.run("spin=300")
     daemon.kill_worker()
     assert daemon.call("session.status", name="host")["warnings"] == info["warnings"]

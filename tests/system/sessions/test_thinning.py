@@ -81,7 +81,8 @@ def test_under_host_one_error_cannot_hide_another_and_query_tells_what_is_missin
     daemon.stop("host")
     question = ["query", "host", "-e", "syscall:openat", "--by", "names.ret"]
     answer = daemon.client(*question).lines
-    rows = {row["by"]["names.ret"]: row["count"] for row in of_type(answer, "row")}
+    # On a busy machine an open that succeeds can be a slow call, and its result has no name.
+    rows = {row["by"].get("names.ret"): row["count"] for row in of_type(answer, "row")}
     [lost] = of_type(answer, "lost")
     assert (lost["where"], lost["event"], lost["unit"]) == ("thinned", "syscall:openat", "loud.service")
     assert rows["ENOTDIR"] == 1 and rows["ENOENT"] < 3000
