@@ -18,6 +18,25 @@ struct debug_info {
 	Dwarf *dwarf;
 };
 
+/* libdw returns a string without looking for its end, so each table of strings must end in NUL. */
+static bool strings_are_terminated(Elf *elf)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	const char *name;
+
+	while ((name = sections_next(elf, &section, &header))) {
+		const Elf_Data *data;
+
+		if (!strstr(name, "debug") || !strstr(name, "_str") || strstr(name, "_str_offsets"))
+			continue;
+		data = elf_getdata(section, NULL);
+		if (data && data->d_buf && data->d_size && ((const char *)data->d_buf)[data->d_size - 1])
+			return false;
+	}
+	return true;
+}
+
 /* `*bytes` adds up the memory of all files. */
 static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
 {
@@ -39,7 +58,7 @@ static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
 	if (!present)
 		return -ENOENT;
 	info->dwarf = dwarf_begin_elf(info->elf, DWARF_C_READ, NULL);
-	return info->dwarf ? 0 : -EBADMSG;
+	return info->dwarf && strings_are_terminated(info->elf) ? 0 : -EBADMSG;
 }
 
 static void debug_info_close(struct debug_info *info)
