@@ -2,7 +2,7 @@
 #include "keeper/keeper.h"
 #include "keeper/options.h"
 #include "privsep/wire.h"
-#include "proto/standard_streams.h"
+#include "proto/util/standard_streams.h"
 
 #include <string.h>
 

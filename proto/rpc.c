@@ -1,7 +1,7 @@
 #include "proto/rpc.h"
 
-#include "proto/json_get.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/error.h"
-#include "proto/json_parse.h"
+#include "proto/util/json_parse.h"
 
 #include <stdbool.h>
 #include <stddef.h>

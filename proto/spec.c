@@ -1,10 +1,10 @@
 #include "proto/spec.h"
 
-#include "proto/array.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/array.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The session spec: the one JSON object behind flags, `session.start`, session files and recipes. */
 #pragma once
 
-#include "proto/cpu_set.h"
+#include "proto/util/cpu_set.h"
 #include "proto/value_check.h"
 
 #include <sys/types.h>

@@ -1,7 +1,7 @@
 #include "proto/value_check.h"
 
-#include "proto/quantity.h"
-#include "proto/suggest.h"
+#include "proto/util/quantity.h"
+#include "proto/util/suggest.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -3,10 +3,10 @@
 #include "client/lib/read/vocabulary.h"
 #include "client/lib/read/where.h"
 #include "client/query/answer/answer.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
-#include "proto/moment.h"
-#include "proto/quantity.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
+#include "proto/util/moment.h"
+#include "proto/util/quantity.h"
 
 #include <sys/param.h>
 #include <time.h>

@@ -2,7 +2,7 @@
 
 #include "client/cli/print_reply.h"
 #include "client/cli/private_daemon.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 struct json_object *command_params(const char *key, const char *value)
 {

@@ -1,7 +1,7 @@
 #include "client/cli/cursor_file.h"
 
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "client/cli/output.h"
-#include "proto/cursor.h"
+#include "proto/stream/cursor.h"
 
 struct cursor_file {
 	const char *path;

@@ -3,8 +3,8 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
 #include "client/cli/private_daemon.h"
-#include "proto/json_get.h"
 #include "proto/spec.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 #include "client/cli/exporter.h"
 
 #include "client/lib/export_names.h"
-#include "proto/program_path.h"
+#include "proto/util/program_path.h"
 
 #include <fcntl.h>
 #include <spawn.h>

@@ -1,6 +1,6 @@
 #include "client/cli/interrupts.h"
 
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <fcntl.h>

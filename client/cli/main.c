@@ -1,7 +1,7 @@
 /* perfstream, the command-line client. command.h says how to add a command. */
 #include "client/cli/command.h"
-#include "proto/standard_streams.h"
-#include "proto/suggest.h"
+#include "proto/util/standard_streams.h"
+#include "proto/util/suggest.h"
 
 #include <locale.h>
 #include <stdlib.h>

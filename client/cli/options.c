@@ -1,8 +1,8 @@
 #include "client/cli/options.h"
 
-#include "proto/array.h"
 #include "proto/rpc.h"
-#include "proto/suggest.h"
+#include "proto/util/array.h"
+#include "proto/util/suggest.h"
 
 #include <getopt.h>
 #include <string.h>

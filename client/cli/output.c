@@ -6,8 +6,8 @@
 #include "client/cli/view/renderer.h"
 #include "client/lib/output_mode.h"
 #include "client/lib/stream_reader.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 #include "client/cli/print_reply.h"
 
 #include "client/cli/output.h"
-#include "proto/json_get.h"
 #include "proto/rpc.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "client/cli/probe_paths.h"
 
-#include "proto/array.h"
-#include "proto/file_names.h"
+#include "proto/util/array.h"
+#include "proto/util/file_names.h"
 
 #include <dirent.h>
 #include <fcntl.h>

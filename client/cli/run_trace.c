@@ -4,9 +4,9 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/output.h"
 #include "client/cli/traced_command.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -2,10 +2,10 @@
 
 #include "client/cli/command.h"
 #include "client/cli/probe_paths.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
 #include "proto/spec.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
+#include "proto/util/text.h"
 
 #include <errno.h>
 #include <limits.h>

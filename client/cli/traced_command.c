@@ -1,6 +1,6 @@
 #include "client/cli/traced_command.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <errno.h>
 #include <signal.h>

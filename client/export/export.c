@@ -1,7 +1,7 @@
 #include "client/export/export.h"
 
 #include "client/lib/read/pieces.h"
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 

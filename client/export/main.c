@@ -2,9 +2,9 @@
 #include "client/export/export.h"
 #include "client/lib/exit_status.h"
 #include "client/lib/export_names.h"
-#include "proto/array.h"
-#include "proto/quantity.h"
-#include "proto/standard_streams.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
+#include "proto/util/standard_streams.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -1,7 +1,7 @@
 #include "client/export/profile.h"
 
 #include "client/lib/escape.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

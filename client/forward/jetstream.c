@@ -1,6 +1,6 @@
 #include "client/forward/jetstream.h"
 
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "client/forward/nats_link.h"
-#include "proto/cursor.h"
+#include "proto/stream/cursor.h"
 
 #define JETSTREAM_NAME_MAX 255
 /* Room for a prefix, a host and a session, all escaped, and an id. */

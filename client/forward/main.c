@@ -1,10 +1,10 @@
 /* perfstream-forward, which `perfstream forward` runs. It keeps no state, so any signal may simply end it. */
 #include "client/forward/relay.h"
 #include "client/lib/exit_status.h"
-#include "proto/array.h"
-#include "proto/quantity.h"
 #include "proto/spec.h"
-#include "proto/standard_streams.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
+#include "proto/util/standard_streams.h"
 
 #include <getopt.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 #include "client/forward/nats_link.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <errno.h>

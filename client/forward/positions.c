@@ -1,8 +1,8 @@
 #include "client/forward/positions.h"
 
 #include "client/lib/stream_reader.h"
-#include "proto/json_get.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "client/forward/queue.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdlib.h>
 

@@ -2,9 +2,9 @@
 
 #include "client/forward/positions.h"
 #include "client/forward/queue.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <inttypes.h>
 #include <poll.h>

@@ -1,9 +1,9 @@
 #include "client/lib/connection.h"
 
-#include "proto/array.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
 #include "proto/rpc.h"
+#include "proto/util/array.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 #include "client/lib/containers.h"
 
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <stdarg.h>
 #include <stdio.h>

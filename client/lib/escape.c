@@ -1,6 +1,6 @@
 #include "client/lib/escape.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 static const char *replacement(uint32_t point, enum escape_syntax syntax)
 {

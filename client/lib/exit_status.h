@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/error.h"
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* The format of `perfstream export` that a file's name implies. */
 #pragma once
 
-#include "proto/array.h"
-#include "proto/text.h"
+#include "proto/util/array.h"
+#include "proto/util/text.h"
 
 /* NULL where it implies none. */
 static inline const char *export_format_of(const char *path)

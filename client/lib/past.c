@@ -1,10 +1,10 @@
 #include "client/lib/past.h"
 
 #include "client/lib/subscription.h"
-#include "proto/array.h"
-#include "proto/json_get.h"
-#include "proto/moment.h"
-#include "proto/quantity.h"
+#include "proto/util/array.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
+#include "proto/util/quantity.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "client/lib/stream_reader.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <stdio.h>
 

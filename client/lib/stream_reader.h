@@ -1,8 +1,8 @@
 /* What a reader learns from stream lines without parsing each of them. */
 #pragma once
 
-#include "proto/json_parse.h"
-#include "proto/loss_kind.h"
+#include "proto/stream/loss_kind.h"
+#include "proto/util/json_parse.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,8 +1,8 @@
 #include "client/lib/subscription.h"
 
-#include "proto/json_get.h"
-#include "proto/moment.h"
-#include "proto/quantity.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
+#include "proto/util/quantity.h"
 
 #include <poll.h>
 #include <stdio.h>

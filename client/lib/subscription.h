@@ -7,7 +7,7 @@
 
 #include "client/lib/connection.h"
 #include "client/lib/stream_reader.h"
-#include "proto/cursor.h"
+#include "proto/stream/cursor.h"
 
 struct subscription;
 

@@ -1,6 +1,6 @@
 #include "client/lib/unnamed.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #define LACKING_MIN 10
 /* Lines are read up to this many bytes, and one byte in 64 beyond them. */

@@ -3,9 +3,9 @@
 #include "client/lib/exit_status.h"
 #include "client/query/answer/calendar.h"
 #include "client/query/scan.h"
-#include "proto/array.h"
-#include "proto/standard_streams.h"
-#include "proto/text.h"
+#include "proto/util/array.h"
+#include "proto/util/standard_streams.h"
+#include "proto/util/text.h"
 
 #include <getopt.h>
 #include <stdlib.h>

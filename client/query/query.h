@@ -8,7 +8,7 @@
 #include "client/lib/read/globs.h"
 #include "client/lib/read/where.h"
 #include "client/query/answer/question.h"
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 struct query {
 	struct time_window window;

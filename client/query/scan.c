@@ -1,8 +1,8 @@
 #include "client/query/scan.h"
 
 #include "client/query/sequence.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <pthread.h>
 #include <sched.h>

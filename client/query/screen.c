@@ -1,7 +1,7 @@
 #include "client/query/screen.h"
 
 #include "client/lib/containers.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 #include "client/query/sequence.h"
 
 #include "client/lib/stream_reader.h"
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

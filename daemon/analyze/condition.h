@@ -1,5 +1,5 @@
-/* A condition of proto/clause.h, checked against the events that it is for, and evaluated on their samples.
- */
+/* A condition of proto/condition/clause.h, checked against the events that it is for, and evaluated on their
+ * samples. */
 #pragma once
 
 #include "analyze/operand.h"

@@ -1,9 +1,9 @@
 #include "analyze/labels.h"
 
 #include "base/cgroup_name.h"
-#include "proto/array.h"
-#include "proto/text.h"
-#include "proto/utf8.h"
+#include "proto/util/array.h"
+#include "proto/util/text.h"
+#include "proto/util/utf8.h"
 #include "stream/encode/writer.h"
 
 #include <json.h>

@@ -1,8 +1,8 @@
 #include "analyze/metric.h"
 
 #include "durable/durable.h"
-#include "proto/hash.h"
-#include "proto/quantity.h"
+#include "proto/util/hash.h"
+#include "proto/util/quantity.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"
 

@@ -7,7 +7,7 @@
 #include "analyze/operand.h"
 #include "analyze/start_stacks.h"
 #include "durable/durable.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 /* Small enough to be passed in registers. */
 struct open_key {

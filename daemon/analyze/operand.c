@@ -1,7 +1,7 @@
 #include "analyze/operand.h"
 
 #include "decode/kernel_address.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 #include "stream/encode/digits.h"
 
 #include <inttypes.h>

@@ -6,7 +6,7 @@
 #include "decode/sample.h"
 #include "decode/tracepoint/plan.h"
 #include "enrich/sample_context.h"
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
 
 /* One event as the analysis sees it: a sample or a switch record, or what an open pair kept of one. */
 struct moment {

@@ -3,7 +3,7 @@
 #include "analyze/metric.h"
 #include "enrich/cgroups.h"
 #include "enrich/tasks.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"
 #include "stream/output.h"

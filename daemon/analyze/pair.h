@@ -7,7 +7,7 @@
 #include "analyze/labels.h"
 #include "analyze/open_pairs.h"
 #include "analyze/wiring.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #define PAIR_KEY_MAX 4
 #define PAIR_SIDES_MAX 12

@@ -1,8 +1,8 @@
 #include "analyze/rule.h"
 
 #include "durable/durable.h"
-#include "proto/array.h"
-#include "proto/text.h"
+#include "proto/util/array.h"
+#include "proto/util/text.h"
 
 #include <json.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "base/budget.h"
 
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -1,7 +1,7 @@
 /* The clocks, in nanoseconds. */
 #pragma once
 
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <stdint.h>
 #include <time.h>

@@ -1,6 +1,6 @@
 #include "base/fd.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <string.h>
 #include <sys/param.h>

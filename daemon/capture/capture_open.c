@@ -1,7 +1,7 @@
 #include "capture/capture_internal.h"
 
-#include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "capture/event_table.h"
 
 #include "durable/layout.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,11 +1,11 @@
 #include "catalog/attrs.h"
 
 #include "catalog/call_graph.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "decode/record.h"
 #include "host/keeper_client.h"
 #include "proto/spec.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <errno.h>
 #include <string.h>

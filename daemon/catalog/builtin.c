@@ -1,6 +1,6 @@
 /* The events whose numbers are part of the kernel's ABI, under the names that perf gave them. */
 #include "catalog/catalog_internal.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <linux/hw_breakpoint.h>
 #include <stdio.h>

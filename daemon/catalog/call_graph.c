@@ -1,8 +1,8 @@
 #include "catalog/call_graph.h"
 
-#include "proto/array.h"
-#include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
 
 #include <fnmatch.h>
 #include <sys/param.h>

@@ -1,12 +1,12 @@
 /* Lists and groups of events: finds the resolver of each name, and joins what they give. */
 #include "catalog/catalog.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "catalog/catalog_internal.h"
 #include "catalog/probe/target_files.h"
 #include "decode/syscall/calls.h"
 #include "proto/spec.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -8,8 +8,8 @@
 #include "catalog/probe/layout.h"
 #include "decode/event.h"
 #include "host/file_stamp.h"
-#include "proto/cpu_set.h"
 #include "proto/error.h"
+#include "proto/util/cpu_set.h"
 
 #include <errno.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* Lists a folder of sysfs or tracefs. */
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/fd.h"
 
 #include <dirent.h>

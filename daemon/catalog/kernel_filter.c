@@ -3,7 +3,7 @@
 #include "decode/tracepoint/constant.h"
 #include "decode/tracepoint/plan.h"
 #include "privsep/fetch.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

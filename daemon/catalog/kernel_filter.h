@@ -1,4 +1,4 @@
-/* A condition of proto/clause.h on a tracepoint or a probe, as the kernel must be given it.
+/* A condition of proto/condition/clause.h on a tracepoint or a probe, as the kernel must be given it.
  *
  * The kernel answers a bad filter with a bare number, takes some that can never match, and compares a system
  * call's arguments as whole unsigned registers. So a filter is checked here, and its comparisons are made to

@@ -1,7 +1,7 @@
 /* The kernel answers a bad event with a bare errno. These work out the likely cause. */
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <errno.h>
 #include <linux/hw_breakpoint.h>

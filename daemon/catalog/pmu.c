@@ -1,8 +1,8 @@
 /* Events of the PMUs that describe themselves in sysfs. */
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
-#include "proto/suggest.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
+#include "proto/util/suggest.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 /* The grammar that all kinds of events share: lists, terms and modifiers. */
 #include "catalog/catalog_internal.h"
-#include "proto/array.h"
-#include "proto/suggest.h"
+#include "proto/util/array.h"
+#include "proto/util/suggest.h"
 
 #include <ctype.h>
 #include <errno.h>

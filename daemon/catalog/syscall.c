@@ -1,8 +1,8 @@
 /* `syscall:` events: the rows of the table of calls. Resolving them reads no file. */
 #include "catalog/catalog_internal.h"
 #include "decode/syscall/numbers.h"
-#include "proto/array.h"
-#include "proto/suggest.h"
+#include "proto/util/array.h"
+#include "proto/util/suggest.h"
 
 #include <stdio.h>
 

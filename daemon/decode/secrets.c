@@ -1,6 +1,6 @@
 #include "decode/secrets.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

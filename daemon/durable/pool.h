@@ -3,7 +3,7 @@
 #pragma once
 
 #include "durable/durable.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 struct cell_list {
 	uint32_t free, used;

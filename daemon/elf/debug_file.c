@@ -5,7 +5,7 @@
 #include "elf/embedded_symbols.h"
 #include "host/keeper_client.h"
 #include "privsep/process_files.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <lzma.h>

@@ -3,7 +3,7 @@
 #include "elf/demangle.h"
 #include "elf/elf_open.h"
 #include "elf/go_table.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>

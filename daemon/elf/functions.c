@@ -2,7 +2,7 @@
 
 #include "elf/demangle.h"
 #include "elf/elf_open.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 
 #include "elf/debug_file.h"
 #include "elf/symbols.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #define FUNCTION_NAME_MAX 512
 #define FUNCTION_CHOICES_MAX 1024

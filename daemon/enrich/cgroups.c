@@ -8,7 +8,7 @@
 #include "host/cgroup_index.h"
 #include "host/cgroup_tree.h"
 #include "host/cpus.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "history/files.h"
 
 #include "base/clock.h"
-#include "proto/array.h"
-#include "proto/quantity.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <fcntl.h>

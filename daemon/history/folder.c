@@ -4,8 +4,8 @@
 #include "base/fd.h"
 #include "history/settings.h"
 #include "proto/history/index.h"
-#include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <fcntl.h>

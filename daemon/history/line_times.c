@@ -1,7 +1,7 @@
 #include "history/line_times.h"
 
 #include "base/clock.h"
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "base/atomic_file.h"
 #include "proto/history/unpack.h"
 #include "proto/history/walk.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,8 +3,8 @@
 #include "base/atomic_file.h"
 #include "base/fd.h"
 #include "proto/history/index.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
 
 #include <errno.h>
 #include <fcntl.h>

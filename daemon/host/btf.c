@@ -1,6 +1,6 @@
 #include "host/btf.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/fd.h"
 #include "host/kallsyms.h"
 #include "host/keeper_client.h"

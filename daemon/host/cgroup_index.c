@@ -1,6 +1,6 @@
 #include "host/cgroup_index.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/clock.h"
 #include "host/cgroup_tree.h"
 #include "base/address_search.h"

@@ -1,7 +1,7 @@
 /* A unit's cgroup is looked for in the slices themselves, so neither D-Bus nor a running unit is needed. */
 #include "host/cgroup_watch.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/clock.h"
 #include "host/cgroup_joins.h"
 #include "host/unit_name.h"

@@ -1,7 +1,7 @@
 /* This host's CPUs, boot id and pid namespace. Any user may read these. */
 #pragma once
 
-#include "proto/cpu_set.h"
+#include "proto/util/cpu_set.h"
 
 #include <stdbool.h>
 #include <stdint.h>

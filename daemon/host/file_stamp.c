@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "privsep/build_id.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>

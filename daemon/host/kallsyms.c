@@ -1,6 +1,6 @@
 #include "host/kallsyms.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/address_search.h"
 #include "host/keeper_client.h"
 #include "base/fd.h"

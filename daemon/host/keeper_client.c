@@ -1,6 +1,6 @@
 #include "host/keeper_client.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/fd.h"
 #include "privsep/file_policy.h"
 #include "privsep/wire.h"

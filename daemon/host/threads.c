@@ -1,6 +1,6 @@
 #include "host/threads.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "base/fd.h"
 #include "host/keeper_client.h"
 #include "privsep/proc_stat.h"

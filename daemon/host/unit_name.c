@@ -1,6 +1,6 @@
 #include "host/unit_name.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <dirent.h>

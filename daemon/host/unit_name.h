@@ -3,7 +3,7 @@
 
 #include "host/cgroup_tree.h"
 #include "proto/error.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 /* Completes a name as systemctl does: ".service" where it has no type, \xNN for what a name cannot hold, and
  * the real name for an alias. */

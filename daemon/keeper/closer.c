@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "privsep/tracefs.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 #include "keeper/held_fds.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "keeper/bpf_load.h"
 #include "keeper/closer.h"
 #include "base/address_search.h"

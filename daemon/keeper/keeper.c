@@ -10,7 +10,7 @@
 #include "keeper/supervisor.h"
 #include "keeper/worker_process.h"
 #include "privsep/file_policy.h"
-#include "proto/program_path.h"
+#include "proto/util/program_path.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "keeper/options.h"
 
 #include "base/log.h"
-#include "proto/quantity.h"
 #include "proto/rpc.h"
+#include "proto/util/quantity.h"
 
 #include <getopt.h>
 #include <stdio.h>

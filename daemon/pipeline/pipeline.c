@@ -8,7 +8,7 @@
 #include "enrich/cgroups.h"
 #include "host/threads.h"
 #include "privsep/syscall_abi.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 #include "pipeline/masking.h"
 #include "stacks/stacks.h"
 #include "stream/encode/encode.h"

@@ -1,6 +1,6 @@
 #include "privsep/fetch.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "privsep/file_policy.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "privsep/build_id.h"
 #include "privsep/process_files.h"
 #include "privsep/tracefs.h"

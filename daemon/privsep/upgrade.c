@@ -1,7 +1,7 @@
 #include "privsep/upgrade.h"
 
 #include "base/fd.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

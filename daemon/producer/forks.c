@@ -1,6 +1,6 @@
 #include "producer/forks.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "recipes/join.h"
 
 #include "decode/syscall/calls.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "recipes/merge.h"
 
 #include <json-c/printbuf.h>

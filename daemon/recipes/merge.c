@@ -1,6 +1,6 @@
 #include "recipes/merge.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "recipes/recipe.h"
 
-#include "proto/array.h"
-#include "proto/json_get.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
+#include "proto/util/json_get.h"
 #include "recipes/join.h"
 #include "recipes/merge.h"
 #include "recipes/targets.h"

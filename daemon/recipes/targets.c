@@ -1,6 +1,6 @@
 #include "recipes/targets.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "proto/value_check.h"
 
 #include <string.h>

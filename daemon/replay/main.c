@@ -2,10 +2,10 @@
 #include "base/log.h"
 #include "catalog/attrs.h"
 #include "elf/source/reader.h"
-#include "proto/quantity.h"
 #include "proto/spec.h"
-#include "proto/standard_streams.h"
-#include "proto/text.h"
+#include "proto/util/quantity.h"
+#include "proto/util/standard_streams.h"
+#include "proto/util/text.h"
 #include "replay/replay.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "server/audit.h"
 
 #include "base/log.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "server/peer.h"
 #include "base/fd.h"
 

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "privsep/wire.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "server/past/recall.h"
 
 #include <errno.h>

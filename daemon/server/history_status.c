@@ -1,10 +1,10 @@
 #include "server/history_status.h"
 
 #include "history/histories.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
-#include "proto/moment.h"
-#include "proto/quantity.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
+#include "proto/util/quantity.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "host/keeper_client.h"
 #include "durable/layout.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <stdatomic.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "history/histories.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 #include "server/refusals.h"
 #include "session/session.h"
 

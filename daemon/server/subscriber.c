@@ -1,7 +1,7 @@
 #include "server/subscriber.h"
 
 #include "decode/event.h"
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 #include "session/session.h"
 
 #include <errno.h>

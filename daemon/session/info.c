@@ -1,7 +1,7 @@
 /* What a session tells the server and the worker about itself. */
 #include "session/session_internal.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "session/status_json.h"
 #include "stream/backlog.h"
 

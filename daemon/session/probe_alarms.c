@@ -4,8 +4,8 @@
 #include "base/fd.h"
 #include "catalog/probe/probed_files.h"
 #include "decode/record.h"
-#include "proto/array.h"
-#include "proto/file_names.h"
+#include "proto/util/array.h"
+#include "proto/util/file_names.h"
 
 #include <linux/magic.h>
 #include <stdio.h>

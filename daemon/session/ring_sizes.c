@@ -3,7 +3,7 @@
 #include "analyze/analysis.h"
 #include "catalog/call_graph.h"
 #include "host/cpus.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <sys/param.h>
 #include <unistd.h>

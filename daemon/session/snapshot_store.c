@@ -1,8 +1,8 @@
 #include "session/snapshot_store.h"
 
 #include "base/clock.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "host/cpus.h"
 #include "host/threads.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <fcntl.h>

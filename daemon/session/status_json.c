@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
-#include "proto/stream_version.h"
+#include "proto/stream/cursor.h"
+#include "proto/stream/stream_version.h"
+#include "proto/util/json_get.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "session/trial.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "recipes/recipe.h"
 #include "session/tracer.h"
 

@@ -1,6 +1,6 @@
 #include "source/id_table.h"
 
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <errno.h>
 #include <stdlib.h>

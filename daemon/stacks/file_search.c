@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "host/keeper_client.h"
 #include "privsep/build_id.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 #include "host/kallsyms.h"
 
 #include <elf.h>

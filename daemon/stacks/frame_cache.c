@@ -2,8 +2,8 @@
 
 #include "durable/durable.h"
 #include "elf/unwind.h"
-#include "proto/array.h"
-#include "proto/hash.h"
+#include "proto/util/array.h"
+#include "proto/util/hash.h"
 #include "stacks/image_cache.h"
 #include "stacks/jit_cache.h"
 #include "stacks/kernel_frames.h"

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "elf/elf_open.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <errno.h>
 #include <malloc.h>

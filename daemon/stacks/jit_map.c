@@ -3,7 +3,7 @@
 #include "base/heap.h"
 #include "elf/demangle.h"
 #include "base/address_search.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "stacks/map_files.h"
 
-#include "proto/array.h"
-#include "proto/hash.h"
+#include "proto/util/array.h"
+#include "proto/util/hash.h"
 
 #include <string.h>
 #include <sys/param.h>

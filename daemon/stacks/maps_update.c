@@ -5,7 +5,7 @@
 #include "host/keeper_client.h"
 #include "host/proc_maps.h"
 #include "privsep/build_id.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "stacks/probe_marks.h"
 
-#include "proto/hash.h"
-#include "proto/quantity.h"
+#include "proto/util/hash.h"
+#include "proto/util/quantity.h"
 
 #include <stdlib.h>
 

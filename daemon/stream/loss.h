@@ -1,7 +1,7 @@
 /* A gap in a stream, as a `lost` line reports it. */
 #pragma once
 
-#include "proto/loss_kind.h"
+#include "proto/stream/loss_kind.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,7 +1,7 @@
 #include "stream/output.h"
 
 #include "decode/event.h"
-#include "proto/stream_version.h"
+#include "proto/stream/stream_version.h"
 #include "stream/encode/digits.h"
 #include "stream/encode/writer.h"
 

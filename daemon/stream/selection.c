@@ -1,9 +1,9 @@
 #include "stream/selection.h"
 
 #include "decode/syscall/calls.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
-#include "proto/moment.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
+#include "proto/util/moment.h"
 
 #include <errno.h>
 #include <stdlib.h>

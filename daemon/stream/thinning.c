@@ -1,7 +1,7 @@
 #include "stream/thinning.h"
 
 #include "durable/durable.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 #include "stream/output.h"
 
 #include <stdio.h>

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "enrich/sample_context.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <stddef.h>
 

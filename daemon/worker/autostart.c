@@ -1,7 +1,7 @@
 #include "worker/autostart.h"
 
 #include "base/log.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "server/audit.h"
 #include "session/state_file.h"
 #include "worker/session_files.h"

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "proto/rpc.h"
-#include "proto/json_get.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 #include "server/methods/rehearsal.h"
 #include "worker/session_files.h"
 

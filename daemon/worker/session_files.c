@@ -1,8 +1,8 @@
 #include "worker/session_files.h"
 
 #include "host/keeper_client.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
 #include "server/registry.h"
 
 #include <dirent.h>

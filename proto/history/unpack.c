@@ -1,7 +1,7 @@
 #include "proto/history/unpack.h"
 
-#include "proto/cursor.h"
-#include "proto/stream_version.h"
+#include "proto/stream/cursor.h"
+#include "proto/stream/stream_version.h"
 
 #include <errno.h>
 #include <stdio.h>

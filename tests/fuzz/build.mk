@@ -5,7 +5,7 @@ FUZZ_CC = clang
 FUZZ_FLAGS = -std=gnu11 -pthread -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
 FUZZ_LIBS = $(filter-out %.a,$(TEST_LINK)) $(ZLIB_LIBS) $(SQLITE_LIBS)
 FUZZ_SOURCES = $(filter-out %/main.c,$(filter %.c,$(libproto_a_SOURCES) $(libdaemon_a_SOURCES) \
-	$(libsupport_a_SOURCES) $(libread_a_SOURCES) $(perfstream_export_SOURCES) \
+	$(libsupport_a_SOURCES) $(libclient_a_SOURCES) $(perfstream_export_SOURCES) \
 	$(libanswer_a_SOURCES) $(perfstream_query_SOURCES)))
 FUZZ_OBJECTS = $(patsubst %.c,fuzz/%.o,$(sort $(FUZZ_SOURCES)))
 

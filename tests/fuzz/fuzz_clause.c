@@ -1,5 +1,5 @@
 /* A condition, and after a newline a text for its comparisons. */
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
 
 #include <stdlib.h>
 #include <string.h>

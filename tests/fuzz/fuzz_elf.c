@@ -1,7 +1,7 @@
 /* A traced process's file: its build id, symbols and call frame information, and a JIT's map in its place. */
 #include "elf/functions.h"
 #include "elf/image.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "elf/unwind.h"
 #include "privsep/build_id.h"
 #include "stacks/jit_map.h"

@@ -1,7 +1,7 @@
 /* Holds the picker against the scanner on each line, and runs the input through a query. */
 #include "client/lib/read/byte_masks.h"
 #include "client/query/scan.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 /* Takes the input as a request line and as a session file. Whatever it is, the answer must be valid JSON. */
-#include "proto/cursor.h"
-#include "proto/json_get.h"
 #include "proto/rpc.h"
 #include "proto/spec.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The value of --since, and after a newline that of --until. The same bytes are also taken for a line. */
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The far end of -H: ssh runs this, and it joins its standard input and output to the daemon's socket. */
 #include "client/cli/command.h"
-#include "proto/json_get.h"
 #include "proto/rpc.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
 #include "client/cli/probe_paths.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 static void event_print(FILE *out, struct json_object *result, size_t width)
 {

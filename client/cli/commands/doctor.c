@@ -2,9 +2,9 @@
 #include "client/cli/exec_helper.h"
 #include "client/cli/print_reply.h"
 #include "client/cli/private_daemon.h"
-#include "proto/array.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
+#include "proto/util/array.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <glob.h>

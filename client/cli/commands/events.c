@@ -1,8 +1,8 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
 #include "client/cli/probe_paths.h"
-#include "proto/json_get.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 

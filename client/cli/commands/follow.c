@@ -3,8 +3,8 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/output.h"
 #include "client/lib/subscription.h"
-#include "proto/moment.h"
-#include "proto/text.h"
+#include "proto/util/moment.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 #include <unistd.h>

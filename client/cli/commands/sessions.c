@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 static void remark_print(FILE *out, struct json_object *info, struct json_object *remark, bool *first)
 {

@@ -2,7 +2,7 @@
 #include "client/cli/output.h"
 #include "client/cli/print_reply.h"
 #include "client/lib/stream_reader.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
 #include "client/cli/spec_draft.h"
-#include "proto/json_get.h"
 #include "proto/spec.h"
+#include "proto/util/json_get.h"
 
 static int session_start(struct spec_draft *draft)
 {

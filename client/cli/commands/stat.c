@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/run_trace.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 static int count_events(struct spec_draft *draft)
 {

@@ -1,6 +1,6 @@
 #include "client/cli/command.h"
 #include "client/cli/print_reply.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 /* Prints nothing for an empty list. */
 static void list_print(FILE *out, const char *title, struct json_object *list)

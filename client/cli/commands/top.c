@@ -3,8 +3,8 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/view/screen.h"
 #include "client/cli/view/top_page.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "client/cli/view/amount.h"
 
-#include "proto/json_get.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The numbers of an answer as people read them, and the bars of its histograms. */
 #pragma once
 
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <stdbool.h>
 #include <stdio.h>

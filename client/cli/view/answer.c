@@ -4,10 +4,10 @@
 #include "client/cli/view/table.h"
 #include "client/lib/containers.h"
 #include "client/query/answer/calendar.h"
-#include "proto/array.h"
-#include "proto/json_get.h"
-#include "proto/moment.h"
-#include "proto/text.h"
+#include "proto/util/array.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
+#include "proto/util/text.h"
 
 #include <ctype.h>
 #include <inttypes.h>

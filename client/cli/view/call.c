@@ -1,8 +1,8 @@
 #include "client/cli/view/call.h"
 
-#include "proto/json_get.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 

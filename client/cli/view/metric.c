@@ -1,8 +1,8 @@
 #include "client/cli/view/metric.h"
 
 #include "client/cli/view/table.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
 
 #include <inttypes.h>
 #include <math.h>

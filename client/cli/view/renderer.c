@@ -8,9 +8,9 @@
 #include "client/cli/view/table.h"
 #include "client/cli/view/top_counts.h"
 #include "client/lib/stream_reader.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <inttypes.h>
 #include <netinet/in.h>

@@ -1,7 +1,7 @@
 #include "client/cli/view/screen.h"
 
 #include "client/lib/stream_reader.h"
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "client/cli/view/socket.h"
 
 #include "client/cli/view/table.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "client/cli/view/top_counts.h"
 
 #include "client/lib/stream_reader.h"
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,8 +2,8 @@
 
 #include "client/cli/view/metric.h"
 #include "client/cli/view/table.h"
-#include "proto/json_get.h"
-#include "proto/text.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

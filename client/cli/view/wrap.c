@@ -1,6 +1,6 @@
 #include "client/cli/view/wrap.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <sys/param.h>
 

@@ -5,7 +5,7 @@
 #include "client/lib/escape.h"
 #include "client/export/export.h"
 #include "client/export/formats/calls.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

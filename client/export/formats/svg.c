@@ -2,7 +2,7 @@
 #include "client/lib/escape.h"
 #include "client/export/formats/stack_tree.h"
 #include "client/export/formats/svg_script.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

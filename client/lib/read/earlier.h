@@ -7,7 +7,7 @@
 #pragma once
 
 #include "client/lib/read/loss.h"
-#include "proto/loss_kind.h"
+#include "proto/stream/loss_kind.h"
 
 struct earlier_total {
 	uint64_t samples;

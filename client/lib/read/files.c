@@ -2,8 +2,8 @@
 
 #include "client/lib/read/input.h"
 #include "client/lib/read/json_scan.h"
-#include "proto/moment.h"
-#include "proto/text.h"
+#include "proto/util/moment.h"
+#include "proto/util/text.h"
 
 #include <dirent.h>
 #include <errno.h>

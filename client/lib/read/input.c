@@ -3,8 +3,8 @@
 #include "client/lib/read/decompress.h"
 #include "proto/history/unpack.h"
 #include "proto/history/walk.h"
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

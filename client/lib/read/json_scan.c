@@ -1,6 +1,6 @@
 #include "client/lib/read/json_scan.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <endian.h>
 #include <stdlib.h>

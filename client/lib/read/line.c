@@ -1,7 +1,7 @@
 #include "client/lib/read/line.h"
 
-#include "proto/array.h"
-#include "proto/stream_version.h"
+#include "proto/stream/stream_version.h"
+#include "proto/util/array.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "client/lib/read/json_scan.h"
-#include "proto/branch.h"
 #include "proto/error.h"
+#include "proto/stream/branch.h"
 
 #define LINE_KEY_SLOTS 256
 

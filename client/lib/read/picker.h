@@ -12,7 +12,7 @@
 #pragma once
 
 #include "client/lib/read/json_scan.h"
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
 
 /* The values that are wanted. Threads may share it once nothing more is added. */
 struct picks;
@@ -29,7 +29,7 @@ struct picks *picks_new(void);
 void picks_free(struct picks *picks);
 
 /* Returns the number by which to ask for the value. The term outlives `picks`. It is no constant, and has no
- * side. Its meaning is that of proto/clause.h. */
+ * side. Its meaning is that of proto/condition/clause.h. */
 unsigned picks_add(struct picks *picks, const struct term *term);
 /* The same for a key of the line itself, which may well be absent from all lines. */
 unsigned picks_add_key(struct picks *picks, const char *key);

@@ -2,7 +2,7 @@
 
 #include "client/lib/escape.h"
 #include "client/lib/read/earlier.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "client/lib/read/times.h"
 
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 static bool time_parse(struct text text, int64_t *time)
 {

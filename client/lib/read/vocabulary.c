@@ -1,6 +1,6 @@
 #include "client/lib/read/vocabulary.h"
 
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

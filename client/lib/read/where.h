@@ -1,4 +1,4 @@
-/* Decides a condition for stream lines, by the rules of proto/clause.h. */
+/* Decides a condition for stream lines, by the rules of proto/condition/clause.h. */
 #pragma once
 
 #include "client/lib/read/picker.h"

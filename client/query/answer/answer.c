@@ -5,7 +5,7 @@
 #include "client/query/answer/interval.h"
 #include "client/query/answer/series.h"
 #include "client/query/answer/tally_internal.h"
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
  * `follow` and `query` all use it, and docs/query.md says what the lines mean.
  *
  * Tallies are merged in the order of the stream, by one thread at a time. Its memory is bounded: see
- * interval.h. Running out of memory ends the program. All moments are those of proto/moment.h. */
+ * interval.h. Running out of memory ends the program. All moments are those of proto/util/moment.h. */
 #pragma once
 
 #include "client/query/answer/tally.h"

@@ -1,8 +1,8 @@
 #include "client/query/answer/calendar.h"
 
 #include "client/lib/containers.h"
-#include "proto/moment.h"
-#include "proto/quantity.h"
+#include "proto/util/moment.h"
+#include "proto/util/quantity.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "client/query/answer/gaps.h"
 
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <sys/param.h>
 

@@ -1,8 +1,8 @@
 #include "client/query/answer/group.h"
 
 #include "client/lib/escape.h"
-#include "proto/array.h"
-#include "proto/moment.h"
+#include "proto/util/array.h"
+#include "proto/util/moment.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -3,10 +3,10 @@
 
 #include "client/lib/escape.h"
 #include "client/lib/stream_reader.h"
-#include "proto/array.h"
-#include "proto/hash.h"
-#include "proto/moment.h"
-#include "proto/quantity.h"
+#include "proto/util/array.h"
+#include "proto/util/hash.h"
+#include "proto/util/moment.h"
+#include "proto/util/quantity.h"
 
 #include <math.h>
 #include <stdlib.h>

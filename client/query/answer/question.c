@@ -1,6 +1,6 @@
 #include "client/query/answer/question.h"
 
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <stdlib.h>
 

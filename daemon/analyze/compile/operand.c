@@ -1,8 +1,8 @@
 #include "analyze/operand.h"
 
 #include "decode/syscall/call_fields.h"
-#include "proto/array.h"
-#include "proto/suggest.h"
+#include "proto/util/array.h"
+#include "proto/util/suggest.h"
 
 #include <json.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Decides which pairs and metrics the programs serve, and fills in the tables that steer them. */
 #include "analyze/kernel/kernel_internal.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The pairs of the recipes runqueue-latency and off-cpu, as the programs in bpf/scheduler.h find them. */
 #include "analyze/kernel/source.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <string.h>
 

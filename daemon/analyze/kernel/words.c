@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "enrich/cgroups.h"
 #include "privsep/syscall_abi.h"
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Reads --args. */
 #include "catalog/probe/values.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Chooses a probe's fields among the values that it offers, lays them out, and lists what to fetch. */
 #include "catalog/probe/values.h"
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
 #include "proto/spec.h"
 
 #include <ctype.h>

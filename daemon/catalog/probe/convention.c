@@ -1,6 +1,6 @@
 #include "catalog/probe/convention.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <sys/param.h>
 

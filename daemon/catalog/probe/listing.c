@@ -2,8 +2,8 @@
 #include "catalog/probe/usdt.h"
 #include "elf/demangle.h"
 #include "elf/functions.h"
-#include "proto/array.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
 #include "elf/code/go.h"
 #include "elf/code/return_hook.h"
 #include "elf/demangle.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

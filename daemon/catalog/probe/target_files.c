@@ -5,9 +5,9 @@
 #include "host/keeper_client.h"
 #include "host/library_cache.h"
 #include "host/proc_maps.h"
-#include "proto/array.h"
-#include "proto/file_names.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
+#include "proto/util/file_names.h"
 
 #include <errno.h>
 #include <search.h>

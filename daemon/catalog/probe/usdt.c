@@ -3,7 +3,7 @@
 
 #include "elf/arguments/usdt_operand.h"
 #include "elf/arguments/variables.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <errno.h>
 #include <stdio.h>

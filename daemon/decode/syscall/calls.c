@@ -1,6 +1,6 @@
 #include "decode/syscall/calls.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "decode/syscall/numbers.h"
 
 #include "decode/tracepoint/system_names.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <linux/net.h>

@@ -1,6 +1,6 @@
 #include "decode/syscall/types.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 /* Values come from the kernel's headers where libc's differ: on a 64-bit machine its O_LARGEFILE is 0. */
 #include <netinet/in.h>

@@ -1,6 +1,6 @@
 #include "decode/tracepoint/c_type.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "decode/tracepoint/constant.h"
 
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decode/tracepoint/plan.h"
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
 
 /* Why the field cannot hold it, and what to write instead. In a message it follows the field's name. */
 struct constant_fault {

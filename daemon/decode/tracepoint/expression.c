@@ -1,7 +1,7 @@
 /* Holds and evaluates the trees. expression_parse.c builds them. */
 #include "decode/tracepoint/expression.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdlib.h>
 

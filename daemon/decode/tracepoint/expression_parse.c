@@ -1,6 +1,6 @@
 #include "decode/tracepoint/expression.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "decode/tracepoint/c_type.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "decode/tracepoint/lexer.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "decode/tracepoint/print_format.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <fnmatch.h>
 #include <ctype.h>

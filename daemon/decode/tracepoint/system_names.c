@@ -1,6 +1,6 @@
 #include "decode/tracepoint/system_names.h"
 
-#include "proto/code_names.h"
+#include "proto/condition/code_names.h"
 
 #include <errno.h>
 #include <fnmatch.h>

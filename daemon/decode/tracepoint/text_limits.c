@@ -1,6 +1,6 @@
 #include "decode/tracepoint/text_limits.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <fnmatch.h>
 #include <sys/param.h>

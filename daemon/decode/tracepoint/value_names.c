@@ -2,8 +2,8 @@
 
 #include "decode/syscall/types.h"
 #include "decode/tracepoint/system_names.h"
-#include "proto/clause.h"
-#include "proto/code_names.h"
+#include "proto/condition/clause.h"
+#include "proto/condition/code_names.h"
 
 #include <sys/param.h>
 

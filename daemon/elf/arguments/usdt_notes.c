@@ -2,7 +2,7 @@
 
 #include "decode/reader.h"
 #include "elf/elf_open.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <sys/param.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "elf/arguments/usdt_operand.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "elf/arguments/variables.h"
 
 #include "elf/elf_open.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdbool.h>
 #include <unistd.h>

@@ -4,7 +4,7 @@
 #include "elf/elf_open.h"
 #include "elf/plt.h"
 #include "elf/unwind.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <dwarf.h>
 #include <malloc.h>

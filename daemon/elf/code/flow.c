@@ -1,6 +1,6 @@
 #include "elf/code/flow.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 /* Arm promises progress only where an exclusive load and its store are at most this far apart. */
 #define ATOMIC_BYTES_MAX 128U

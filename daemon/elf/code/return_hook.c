@@ -3,7 +3,7 @@
 #include "elf/code/flow.h"
 #include "elf/code/go.h"
 #include "elf/elf_open.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <fnmatch.h>
 

@@ -1,7 +1,7 @@
 #include "base/address_search.h"
 #include "elf/elf_open.h"
 #include "elf/source/convert.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>

@@ -3,7 +3,7 @@
 #include "elf/elf_open.h"
 #include "elf/go_table.h"
 #include "elf/source/convert.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -2,8 +2,8 @@
 
 #include "base/address_search.h"
 #include "elf/demangle.h"
-#include "proto/array.h"
-#include "proto/hash.h"
+#include "proto/util/array.h"
+#include "proto/util/hash.h"
 
 #include <fcntl.h>
 #include <limits.h>

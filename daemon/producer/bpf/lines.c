@@ -5,8 +5,8 @@
 #include "durable/durable.h"
 #include "producer/bpf/unfinished.h"
 #include "producer/perf/counters.h"
-#include "proto/array.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
 
 #include <inttypes.h>
 #include <stdio.h>

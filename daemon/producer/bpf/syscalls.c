@@ -8,8 +8,8 @@
 #include "pipeline/syscall_table.h"
 #include "producer/bpf/unfinished.h"
 #include "producer/perf/counters.h"
-#include "proto/array.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
 #include "stream/thinning.h"
 
 #include <bpf/libbpf.h>

@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "producer/hwtrace/address_filter.h"
 #include "producer/hwtrace/switch_log.h"
-#include "proto/array.h"
-#include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
 
 #include <errno.h>
 #include <stdio.h>

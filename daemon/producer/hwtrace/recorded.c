@@ -4,7 +4,7 @@
 #include "producer/hwtrace/aux_sink.h"
 #include "producer/hwtrace/switch_log.h"
 #include "producer/hwtrace/tsc.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "producer/hwtrace/switch_log.h"
 
-#include "proto/cpu_set.h"
+#include "proto/util/cpu_set.h"
 #include "base/address_search.h"
 
 #include <stdlib.h>

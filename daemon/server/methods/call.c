@@ -1,7 +1,7 @@
 #include "server/methods/call.h"
 
 #include "history/histories.h"
-#include "proto/suggest.h"
+#include "proto/util/suggest.h"
 
 #include <stdlib.h>
 

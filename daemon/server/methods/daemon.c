@@ -1,7 +1,7 @@
 /* The method `daemon.status`. */
 #include "server/methods/methods.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 static struct json_object *pair_new(const char *key, uint64_t value, const char *other_key,
 				    uint64_t other_value)

@@ -1,8 +1,8 @@
 #include "server/methods/dispatch.h"
 
 #include "base/clock.h"
-#include "proto/array.h"
-#include "proto/suggest.h"
+#include "proto/util/array.h"
+#include "proto/util/suggest.h"
 #include "server/methods/methods.h"
 
 #include <stdlib.h>

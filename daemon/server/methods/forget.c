@@ -1,8 +1,8 @@
 /* The method `history.forget`. */
 #include "server/methods/methods.h"
 
-#include "proto/json_get.h"
-#include "proto/suggest.h"
+#include "proto/util/json_get.h"
+#include "proto/util/suggest.h"
 #include "server/audit.h"
 #include "server/history_status.h"
 

@@ -1,8 +1,8 @@
 /* The method `history.open`, which lends a client the files of a history, a page at a time. */
 #include "server/methods/methods.h"
 
-#include "proto/json_get.h"
-#include "proto/moment.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
 #include "server/audit.h"
 #include "server/past/survey.h"
 

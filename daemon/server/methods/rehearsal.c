@@ -1,6 +1,6 @@
 #include "server/methods/rehearsal.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

@@ -1,8 +1,8 @@
 /* The methods that start, check, stop, pause, resume and show sessions. */
 #include "server/methods/methods.h"
 
-#include "proto/cursor.h"
-#include "proto/json_get.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
 #include "server/audit.h"
 #include "server/history_status.h"
 #include "server/methods/rehearsal.h"

@@ -3,8 +3,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
 #include "session/snapshot_store.h"
 
 #include <errno.h>

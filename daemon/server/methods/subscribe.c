@@ -2,10 +2,10 @@
 #include "server/methods/methods.h"
 
 #include "decode/event.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
-#include "proto/moment.h"
-#include "proto/suggest.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
+#include "proto/util/suggest.h"
 #include "server/past/recall.h"
 #include "server/past/start.h"
 

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "proto/history/unpack.h"
 #include "proto/history/walk.h"
-#include "proto/json_get.h"
-#include "proto/moment.h"
 #include "proto/rpc.h"
+#include "proto/util/json_get.h"
+#include "proto/util/moment.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/thread_pool.h"
 #include "history/histories.h"
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <event2/buffer.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "server/past/start.h"
 
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 
 #include <errno.h>
 #include <stdlib.h>

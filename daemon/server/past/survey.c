@@ -2,7 +2,7 @@
 
 #include "proto/history/unpack.h"
 #include "proto/history/walk.h"
-#include "proto/json_parse.h"
+#include "proto/util/json_parse.h"
 
 #include <errno.h>
 #include <fcntl.h>

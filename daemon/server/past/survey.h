@@ -3,8 +3,8 @@
 #pragma once
 
 #include "history/folder.h"
-#include "proto/cursor.h"
 #include "proto/spec.h"
+#include "proto/stream/cursor.h"
 
 struct history_unpacker;
 struct json_object;

@@ -3,9 +3,9 @@
 #include "analyze/analysis.h"
 #include "analyze/metric.h"
 #include "history/histories.h"
-#include "proto/array.h"
-#include "proto/quantity.h"
 #include "proto/spec.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
 #include "stream/encode/writer.h"
 
 #include <errno.h>

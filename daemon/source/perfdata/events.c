@@ -1,7 +1,7 @@
 /* A recording's events: which one a record belongs to, and what it is called. */
 #include "catalog/catalog.h"
 #include "decode/reader.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* What surrounds the records: the file header, the table of attrs and the feature sections. */
 #include "decode/reader.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>

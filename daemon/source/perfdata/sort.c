@@ -1,6 +1,6 @@
 /* Merges runs by time. A run that waits costs one heap entry; only those being read have a buffer. */
 #include "base/heap.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "source/perfdata/perfdata_internal.h"
 
 #include <errno.h>

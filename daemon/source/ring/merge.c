@@ -2,7 +2,7 @@
 
 #include "base/heap.h"
 #include "durable/durable.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <stdlib.h>

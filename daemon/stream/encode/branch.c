@@ -1,6 +1,6 @@
 #include "stream/encode/branch.h"
 
-#include "proto/branch.h"
+#include "proto/stream/branch.h"
 #include "stream/encode/encode_internal.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "stream/encode/encode_internal.h"
 
 #include "decode/tracepoint/plan.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 #include "stream/encode/digits.h"
 #include "stream/encode/stack.h"
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "decode/kernel_address.h"
-#include "proto/array.h"
-#include "proto/hash.h"
+#include "proto/util/array.h"
+#include "proto/util/hash.h"
 #include "stacks/frame.h"
 #include "stream/encode/encode.h"
 

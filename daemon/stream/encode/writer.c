@@ -1,7 +1,7 @@
 #include "stream/encode/writer.h"
 
 #include "stream/encode/digits.h"
-#include "proto/utf8.h"
+#include "proto/util/utf8.h"
 
 static const char hex_digits[] = "0123456789abcdef";
 

@@ -1,6 +1,6 @@
 #include "durable/durable.h"
-#include "proto/json_get.h"
-#include "proto/quantity.h"
+#include "proto/util/json_get.h"
+#include "proto/util/quantity.h"
 #include "server/prometheus/exposition.h"
 #include "tests/support/analysis_rig.h"
 

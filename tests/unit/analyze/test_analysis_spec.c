@@ -1,5 +1,5 @@
-#include "proto/json_get.h"
 #include "proto/spec.h"
+#include "proto/util/json_get.h"
 #include "recipes/recipe.h"
 #include "tests/support/analysis_rig.h"
 

@@ -3,8 +3,8 @@
 #include "analyze/call_filter.h"
 #include "decode/syscall/calls.h"
 #include "enrich/sample_context.h"
-#include "proto/array.h"
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
+#include "proto/util/array.h"
 #include "tests/support/call_record.h"
 #include "tests/support/dice.h"
 

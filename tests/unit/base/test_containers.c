@@ -1,5 +1,5 @@
 #include "base/heap.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "source/id_table.h"
 
 #include "decode/event.h"

@@ -1,7 +1,7 @@
 /* Where calling conventions put values. The system tests compare x86-64 and i386 with real compilers. The
  * places here follow from AAPCS64 and from Go's abi-internal.md. */
 #include "catalog/probe/convention.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

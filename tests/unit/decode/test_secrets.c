@@ -1,5 +1,5 @@
 #include "decode/secrets.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 #include "tests/support/dice.h"
 
 #include <setjmp.h>

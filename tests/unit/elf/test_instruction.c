@@ -1,6 +1,6 @@
 /* The encodings are as llvm-objdump shows them. */
 #include "elf/code/instruction.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -6,7 +6,7 @@
 #include "keeper/requests.h"
 #include "privsep/file_policy.h"
 #include "privsep/tracefs.h"
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <dirent.h>
 #include <errno.h>

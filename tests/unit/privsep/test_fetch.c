@@ -1,6 +1,6 @@
 /* What the keeper makes of a worker's fetches. The syntax is that of the kernel's uprobetracer.rst. */
 #include "privsep/fetch.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "proto/json_get.h"
+#include "proto/util/json_get.h"
 #include "session/ring_sizes.h"
 #include "tests/support/ring_rig.h"
 

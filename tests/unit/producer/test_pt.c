@@ -2,7 +2,7 @@
 #include "producer/hwtrace/pt/join.h"
 #include "producer/hwtrace/pt/stream.h"
 #include "producer/hwtrace/tsc.h"
-#include "proto/branch.h"
+#include "proto/stream/branch.h"
 #include "tests/support/pt_toy.h"
 
 #include <setjmp.h>

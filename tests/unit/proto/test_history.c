@@ -1,7 +1,7 @@
 #include "proto/history/unpack.h"
 #include "proto/history/walk.h"
-#include "proto/json_get.h"
-#include "proto/json_parse.h"
+#include "proto/util/json_get.h"
+#include "proto/util/json_parse.h"
 
 #include <inttypes.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

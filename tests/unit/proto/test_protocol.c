@@ -1,8 +1,8 @@
 #include "client/lib/stream_reader.h"
-#include "proto/cursor.h"
-#include "proto/json_get.h"
 #include "proto/rpc.h"
-#include "proto/text.h"
+#include "proto/stream/cursor.h"
+#include "proto/util/json_get.h"
+#include "proto/util/text.h"
 
 #include <errno.h>
 #include <locale.h>

@@ -1,6 +1,6 @@
 #include "client/export/formats/html/cells.h"
 
-#include "proto/hash.h"
+#include "proto/util/hash.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

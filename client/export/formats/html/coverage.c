@@ -1,7 +1,7 @@
 #include "client/export/formats/html/coverage.h"
 
 #include "client/export/formats/html/words.h"
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "client/export/formats/html/facts.h"
 
-#include "proto/array.h"
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
+#include "proto/util/array.h"
 
 #include <ctype.h>
 #include <sys/param.h>

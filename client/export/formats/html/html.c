@@ -3,8 +3,8 @@
 #include "client/export/formats/html/summary.h"
 #include "client/export/formats/html/words.h"
 
-#include "proto/quantity.h"
-#include "proto/text.h"
+#include "proto/util/quantity.h"
+#include "proto/util/text.h"
 
 #include <stdlib.h>
 #include <time.h>

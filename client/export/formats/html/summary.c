@@ -1,8 +1,8 @@
 #include "client/export/formats/html/summary.h"
 
 #include "client/export/formats/html/facts.h"
-#include "proto/array.h"
-#include "proto/moment.h"
+#include "proto/util/array.h"
+#include "proto/util/moment.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "producer/hwtrace/pt/code.h"
 
 #include "decode/tracepoint/field.h"
-#include "proto/array.h"
-#include "proto/branch.h"
+#include "proto/stream/branch.h"
+#include "proto/util/array.h"
 
 #include <intel-pt.h>
 #include <stdlib.h>

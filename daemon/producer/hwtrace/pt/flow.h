@@ -9,7 +9,7 @@
 #include "decode/branch.h"
 #include "decode/event.h"
 #include "producer/hwtrace/pt/code.h"
-#include "proto/branch.h"
+#include "proto/stream/branch.h"
 
 /* The processor that wrote a trace, and how it was set up. Zero is "not known". */
 struct pt_setup {

@@ -1,7 +1,7 @@
 #include "producer/hwtrace/pt/stream.h"
 
 #include "producer/hwtrace/pt/join.h"
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdlib.h>
 #include <string.h>

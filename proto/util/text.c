@@ -1,7 +1,7 @@
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include "proto/error.h"
-#include "proto/utf8.h"
+#include "proto/util/utf8.h"
 
 #include <wchar.h>
 

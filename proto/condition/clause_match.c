@@ -1,6 +1,5 @@
-/* The rules of proto/clause.h that every evaluator shares: which field a word means, and when text matches.
- */
-#include "proto/clause.h"
+/* The rules of clause.h that every evaluator shares: which field a word means, and when text matches. */
+#include "proto/condition/clause.h"
 
 #include <fnmatch.h>
 #include <locale.h>

@@ -1,4 +1,4 @@
-#include "proto/quantity.h"
+#include "proto/util/quantity.h"
 
 #include <ctype.h>
 #include <errno.h>

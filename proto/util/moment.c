@@ -1,7 +1,7 @@
-#include "proto/moment.h"
+#include "proto/util/moment.h"
 
-#include "proto/array.h"
-#include "proto/quantity.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
-#include "proto/json_parse.h"
+#include "proto/util/json_parse.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <ctype.h>
 #include <errno.h>

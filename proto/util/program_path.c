@@ -1,4 +1,4 @@
-#include "proto/program_path.h"
+#include "proto/util/program_path.h"
 
 #include <libgen.h>
 #include <stdbool.h>

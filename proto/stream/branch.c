@@ -1,6 +1,6 @@
-#include "proto/branch.h"
+#include "proto/stream/branch.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
-#include "proto/code_names.h"
+#include "proto/condition/code_names.h"
 
-#include "proto/array.h"
+#include "proto/util/array.h"
 
 #include <signal.h>
 

@@ -1,4 +1,4 @@
-#include "proto/cursor.h"
+#include "proto/stream/cursor.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,9 +1,9 @@
-#include "proto/clause.h"
+#include "proto/condition/clause.h"
 
-#include "proto/array.h"
-#include "proto/code_names.h"
-#include "proto/quantity.h"
-#include "proto/suggest.h"
+#include "proto/condition/code_names.h"
+#include "proto/util/array.h"
+#include "proto/util/quantity.h"
+#include "proto/util/suggest.h"
 
 #include <ctype.h>
 #include <sys/param.h>

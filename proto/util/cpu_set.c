@@ -1,4 +1,4 @@
-#include "proto/cpu_set.h"
+#include "proto/util/cpu_set.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
-#include "proto/standard_streams.h"
+#include "proto/util/standard_streams.h"
 
-#include "proto/text.h"
+#include "proto/util/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

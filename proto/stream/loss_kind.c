@@ -1,4 +1,4 @@
-#include "proto/loss_kind.h"
+#include "proto/stream/loss_kind.h"
 
 #include <string.h>
 
