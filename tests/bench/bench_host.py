@@ -7,6 +7,7 @@ from figures import interleave
 from harness import Cgroup, Daemon, need_tool, wait_until
 from harness.metrics import free_port
 from harness.strace import NGINX_CONFIG
+from measure import empty_hooks
 
 ROUNDS = 9
 
@@ -27,16 +28,24 @@ def compare(bench, what, port, server, load, rate_pattern):
     def untraced():
         return float(re.search(rate_pattern, bench.run(*load).text)[1])
 
-    def traced():
-        daemon.start("host", cgroup, recipe="host", history="64M")
+    def traced(**spec):
+        daemon.start("host", cgroup, history="64M", **spec)
         rate = untraced()
         assert daemon.stop("host")["samples"] > 0
         daemon.wait_for_holdings(idle)
         return rate
 
+    def hooked():
+        with empty_hooks(bench):
+            return untraced()
+
     untraced()
-    ours, theirs = interleave(ROUNDS, traced, untraced)
-    bench.report(f"{what} under `host`", ours, "requests/s", ("untraced", theirs), ratio_at_least=0.95)
+    ours, hooks, profile, bare = interleave(ROUNDS, lambda: traced(recipe="host"), hooked,
+                                            lambda: traced(recipe="profile", frequency=19), untraced)
+    peer = ("untraced", bare)
+    bench.report(f"{what} under `host`", ours, "requests/s", peer, ratio_at_least=0.95)
+    bench.report("the same under an empty BPF program on each call", hooks, "requests/s", peer)
+    bench.report("the same under the profile of `host` alone", profile, "requests/s", peer)
 
 
 def bench_nginx(bench):

@@ -4,8 +4,8 @@ import subprocess
 import time
 
 from figures import interleave
-from harness import SOURCE, Daemon, Workload, cpu_seconds, need_tool, wait_until
-from measure import WITH_TRACEFS, daemon_cpu
+from harness import Daemon, Workload, cpu_seconds, need_tool, wait_until
+from measure import WITH_TRACEFS, daemon_cpu, empty_hooks
 
 CALLS = 200_000
 STRACED_CALLS = 4_000
@@ -46,11 +46,8 @@ def under_session(bench, daemon, call, outside=False, **event):
 
 
 def under_empty_program(bench, call):
-    hooks = bench.spawn(bench.path / "empty_hooks", stdin=subprocess.PIPE)
-    assert hooks.stdout.readline() == b"ready\n"
-    ns = ns_per_call(Workload(bench), call)
-    hooks.communicate()
-    return ns
+    with empty_hooks(bench):
+        return ns_per_call(Workload(bench), call)
 
 
 def added(bench, call, rounds=ROUNDS, **tracers):
@@ -77,8 +74,6 @@ def bench_traced_call(bench):
 
 
 def bench_task_outside_the_target(bench):
-    bench.run(need_tool("cc"), "-o", bench.path / "empty_hooks",
-              SOURCE / "tests/system/programs/empty_hooks.c", "-lbpf")
     daemon = Daemon(bench)
     ns = added(bench, "lseek", 3 * ROUNDS, ours=lambda: under_session(bench, daemon, "lseek", outside=True),
                empty=lambda: under_empty_program(bench, "lseek"))

@@ -1,11 +1,13 @@
 """Instruments for the benchmarks of the daemon."""
 
 import collections
+import contextlib
 import os
+import subprocess
 import time
 from pathlib import Path
 
-from harness import PATIENCE, cpu_seconds, private_mounts, program
+from harness import PATIENCE, SOURCE, cpu_seconds, need_tool, private_mounts, program
 
 # The peers need tracefs, and would leave it mounted.
 TRACEFS = "/sys/kernel/tracing"
@@ -23,6 +25,18 @@ class Subscribers:
         """Once the session has been stopped."""
         samples, *microseconds = map(int, self.process.communicate(timeout=PATIENCE)[0].split())
         return Received(samples, *(each / 1000 for each in microseconds))
+
+
+@contextlib.contextmanager
+def empty_hooks(bench):
+    """Attaches a BPF program that does nothing to each call's entry and return: the least that they cost."""
+    path = bench.path / "empty_hooks"
+    if not path.exists():
+        bench.run(need_tool("cc"), "-o", path, SOURCE / "tests/system/programs/empty_hooks.c", "-lbpf")
+    hooks = bench.spawn(path, stdin=subprocess.PIPE)
+    assert hooks.stdout.readline() == b"ready\n"
+    yield
+    hooks.communicate()
 
 
 def daemon_cpu(daemon):
