@@ -20,14 +20,35 @@ static const char *const secret_endings[] = { "password",    "passwords", "passw
 					      "credentials", "apikey",	  "authkey", "accesskey",
 					      "secretkey",   "privatekey" };
 /* These do so only as whole words, because of `monkey`. */
-static const char *const secret_words[] = { "key", "keys", "passin", "passout",	     "creds",
-					    "psk", "jwt",  "bearer", "authorization" };
+static const char *const secret_words[] = { "key", "keys", "passin", "passout",	      "creds",
+					    "psk", "jwt",  "bearer", "authorization", "cookie" };
 /* These only happen to have a secret's ending. */
 static const char *const harmless_words[] = { "bypass", "compass", "oldpwd" };
 /* With one of these as its last word, a name tells where the secret is kept: `--password-file`. */
-static const char *const place_words[] = { "file", "path", "dir", "fd", "stdin" };
+static const char *const place_words[] = { "file", "path", "dir", "fd", "stdin", "jar" };
 /* With one of these as its first word, an option takes no value: `--no-password`. */
 static const char *const switch_words[] = { "no", "ask", "skip" };
+
+/* Options that take a secret although their names do not say so. A row applies to the words that follow one
+ * of its programs, wherever that stands, since sudo, ssh or docker may run it. */
+static const struct program {
+	const char *names;	  /* each ends in a space, or in * if it is only a beginning */
+	const char *letters;	  /* of the secret's short options */
+	const char *switches;	  /* letters without a value, which may come first as in `-su me:x` */
+	const char *long_options; /* each ends in a space */
+	bool only_attached;	  /* without a value attached, the option asks for the password */
+	bool runs_command;	  /* its options end where that command begins */
+} programs[] = {
+	{ "mysql*mariadb*", "p", "ABCEFGHILNQRTUVWXYabcdefilmnoqrstvwx", "", .only_attached = true },
+	{ "curl ", "uUEb", "#012346:BGIJLMNORSVZafgijklnpqsv", "user proxy-user cert proxy-cert " },
+	{ "sshpass ", "p", "v", "", .runs_command = true },
+	{ "redis-cli redis-benchmark ", "a", "", "" },
+	{ "ldappasswd ", "as", "ASZnvx", "" },
+	{ "ldap*", "w", "ALMNQZcntuvx", "" },
+	{ "mosquitto_*ipmitool ", "P", "", "" },
+	{ "ipmitool ", "ky", "", "" },
+	{ "smbclient smbcacls rpcclient ", "U", "", "user " },
+};
 
 /* A part of a command line. */
 struct piece {
@@ -38,13 +59,17 @@ struct masker {
 	const struct secret_patterns *patterns;
 	unsigned char *out;
 	size_t room, size;
-	const char *copied; /* the input up to here has been copied or masked */
+	const char *copied;  /* the input up to here has been copied or masked */
+	unsigned programs;   /* a bit for each row of `programs` that the command has named so far */
+	bool after_prompt;   /* the last option was -P, whose value is not yet sshpass's command */
+	bool secret_follows; /* as the next argument */
 
 	/* Of the argument that is being read. */
 	struct piece argument;
 	bool is_cut;
 	bool is_script; /* a shell will split it into words */
 	bool has_space; /* before the place that is being read */
+	int depth;	/* of parentheses */
 	char quote;	/* that is open at this place, or 0 */
 };
 
@@ -286,9 +311,83 @@ static const char *next_word_find(struct masker *masker, const char *at)
 	return at;
 }
 
-/* Takes the end of a name. Returns where the value begins in `"name":"x"`, `Name: x`, `-name:x` and
- * `form[name]=x`, or NULL. A bare `name:x` has none, because it is as likely a host or an image. */
-static const char *labelled_value_find(const struct masker *masker, const char *at, bool is_option)
+/* Takes a list as in `struct program`. */
+static bool list_has(const char *list, struct piece name)
+{
+	for (size_t size; (size = strcspn(list, " *")); list += size + 1)
+		if ((list[size] == '*' ? size <= piece_size(name) : size == piece_size(name)) &&
+		    !memcmp(list, name.at, size))
+			return true;
+	return false;
+}
+
+/* Whether a word ends here, also behind the quote that closes it. */
+static bool word_ends_at(const struct masker *masker, const char *at)
+{
+	const char *end = masker->argument.end;
+	bool closes = at < end && masker->quote && *at == masker->quote;
+
+	at += closes;
+	return at == end || is_space(*at) || (closes && *at == ',');
+}
+
+/* Takes a name that is no option. */
+static void programs_note(struct masker *masker, struct piece name)
+{
+	for (size_t i = 0; i < ARRAY_LENGTH(programs); i++)
+		if (list_has(programs[i].names, name) && word_ends_at(masker, name.end))
+			masker->programs |= 1U << i;
+		else if (programs[i].runs_command && !masker->after_prompt)
+			masker->programs &= ~(1U << i);
+}
+
+/* Where the name of the program's secret option ends in this word, which begins with a dash, or NULL. */
+static const char *program_option_end(const struct program *program, struct piece word)
+{
+	const char *at = word.at + 1;
+
+	if (at < word.end && *at == '-') {
+		struct piece name = { ++at, at };
+
+		while (name.end < word.end && is_in_name(*name.end))
+			name.end++;
+		return list_has(program->long_options, name) ? name.end : NULL;
+	}
+	while (at < word.end && is_one_of(*at, program->switches))
+		at++;
+	return at < word.end && is_one_of(*at, program->letters) ? at + 1 : NULL;
+}
+
+/* Masks the value if the option at `at` is one of `programs`. Returns where reading goes on, or else NULL. */
+static const char *program_option_read(struct masker *masker, const char *at)
+{
+	const struct piece word = { at, masker->argument.end };
+
+	for (size_t i = 0; i < ARRAY_LENGTH(programs); i++) {
+		const char *end = masker->programs >> i & 1 ? program_option_end(&programs[i], word) : NULL;
+
+		if (!end || (programs[i].only_attached && word_ends_at(masker, end)))
+			continue;
+		if (programs[i].runs_command)
+			masker->programs &= ~(1U << i);
+		if (!word_ends_at(masker, end))
+			return value_hide(masker, end + (*end == '='));
+		masker->secret_follows = end == word.end;
+		at = next_word_find(masker, end);
+		return at ? value_hide(masker, at) : end;
+	}
+	return NULL;
+}
+
+static bool looks_like_header(struct piece name)
+{
+	return isupper((unsigned char)*name.at) || word_ends_with(name, "authorization") ||
+	       (piece_size(name) > 2 && !memcmp(name.at, "x-", 2));
+}
+
+/* Takes the end of a name. Returns where the value begins in `"name":"x"`, `name: x` and `form[name]=x`, or
+ * NULL. A bare `name:x` is as likely a host or an image, so it counts only with `may_be_bare`. */
+static const char *labelled_value_find(const struct masker *masker, const char *at, bool may_be_bare)
 {
 	const char *end = masker->argument.end, *sign = at, *value;
 
@@ -298,7 +397,7 @@ static const char *labelled_value_find(const struct masker *masker, const char *
 		return NULL;
 	for (value = sign + 1; value < end && *value == ' ';)
 		value++;
-	return is_option || sign > at || value > sign + 1 ? value : NULL;
+	return may_be_bare || sign > at || value > sign + 1 ? value : NULL;
 }
 
 /* Takes the place where a name begins, and returns where reading goes on. */
@@ -311,14 +410,20 @@ static const char *name_read(struct masker *masker, const char *at)
 	if (is_option && has_attached_secret(masker->patterns, (struct piece){ at, argument.end }) &&
 	    !is_space(at[2]))
 		return value_hide(masker, at + 2);
+	if (is_option && masker->programs && (value = program_option_read(masker, at)))
+		return value;
 	while (name.end < argument.end && is_in_name(*name.end))
 		name.end++;
+	if (is_option)
+		masker->after_prompt = piece_size(name) > 1 && at[1] == 'P';
+	else
+		programs_note(masker, name);
 	/* make also assigns with :=, += and ?=. */
 	sign = name.end + (name.end < argument.end && is_one_of(*name.end, ":+?"));
 	if (sign < argument.end && *sign == '=')
 		return name_is_secret(masker->patterns, name, false) ? value_hide(masker, sign + 1)
 								     : name.end;
-	value = labelled_value_find(masker, name.end, is_option);
+	value = labelled_value_find(masker, name.end, is_option || looks_like_header(name));
 	if (value && name_is_secret(masker->patterns, name, false)) {
 		for (at = name.end; at < value;)
 			at = shell_step(at, value, &masker->quote);
@@ -342,11 +447,23 @@ static const char *name_read(struct masker *masker, const char *at)
 	return at ? value_hide(masker, at) : name.end;
 }
 
+/* A program's options end with its command, but not at `2>&1` or within `$(a | b)`. */
+static void punctuation_note(struct masker *masker, const char *at)
+{
+	if (!masker->is_script || masker->quote)
+		return;
+	masker->depth += (*at == '(') - (*at == ')');
+	if (!masker->depth &&
+	    (is_one_of(*at, ";|\n") || (*at == '&' && at + 1 < masker->argument.end && at[1] == '&')))
+		masker->programs = 0;
+}
+
 static void argument_read(struct masker *masker)
 {
 	const char *at = masker->argument.at, *end = masker->argument.end;
 
 	masker->quote = 0;
+	masker->depth = 0;
 	masker->has_space = false;
 	while (at < end) {
 		if (is_in_name(*at)) {
@@ -355,6 +472,7 @@ static void argument_read(struct masker *masker)
 			at = url_read(masker, token_user_hide(masker, at + 3));
 		} else {
 			masker->has_space |= is_space(*at);
+			punctuation_note(masker, at);
 			/* A backslash before a letter must not hide the beginning of a name. */
 			at = *at == '\\' && at + 1 < end && is_in_name(at[1])
 				     ? at + 1
@@ -402,11 +520,12 @@ size_t secrets_mask(const struct secret_patterns *patterns, struct bytes argv, b
 		at = argument.end + (argument.end < end);
 		masker.argument = argument;
 		masker.is_cut = cut && at == end;
+		masker.secret_follows = false;
 		if (is_secret)
 			secret_hide(&masker, argument);
 		else
 			argument_read(&masker);
-		is_secret = is_secret_option(patterns, argument);
+		is_secret = masker.secret_follows || is_secret_option(patterns, argument);
 		after_shell = (after_shell && !masker.is_script) || is_shell(argument);
 		masker.is_script = after_shell && announces_script(argument);
 	}

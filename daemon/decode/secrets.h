@@ -1,8 +1,9 @@
 /* Masks the passwords, tokens and keys in a command line, without allocating memory.
  *
  * A secret is the value that follows a secret's name, as in `--password=x`, `--password x`, `-token x` and
- * `API_KEY=x`, or the password in a URL. It may lie within an argument, such as the script of `sh -c`. Where
- * it is unclear how far a secret reaches, too much is masked rather than too little. */
+ * `API_KEY=x`, the password in a URL, or the value of a well-known option such as `mysql -px`. It may lie
+ * within an argument, such as the script of `sh -c`. Where it is unclear how far a secret reaches, too much
+ * is masked rather than too little. */
 #pragma once
 
 #include "decode/bytes.h"

@@ -114,6 +114,33 @@ static void a_script_loses_only_its_secrets(void **state)
 	}
 }
 
+static void well_known_options_are_masked(void **state)
+{
+	static const char *const rows[][2] = {
+		{ "mysql^-uroot^-px y^-P3306^db", "mysql^-uroot^-p***^-P3306^db" },
+		{ "sudo^/usr/bin/mariadb-dump^-h^curl^-Bpx", "sudo^/usr/bin/mariadb-dump^-h^curl^-Bp***" },
+		{ "curl^-u^me:x^-sSLu^me:x^-ume:x^--user^me:x^--proxy-user=me:x^--user-agent^a",
+		  "curl^-u^***^-sSLu^***^-u***^--user^***^--proxy-user=***^--user-agent^a" },
+		{ "curl^-H^Authorization:Bearer x^-H^x-api-key:x^--header=Cookie: a=x^--cookie-jar^f",
+		  "curl^-H^Authorization:***^-H^x-api-key:***^--header=Cookie: ***^--cookie-jar^f" },
+		{ "sshpass^-p^x^ssh^-p^22^h^mysql -p'x y' db", "sshpass^-p^***^ssh^-p^22^h^mysql -p*** db" },
+		{ "sshpass^-P^Secret phrase^-vpx^scp^-p^a", "sshpass^-P^Secret phrase^-vp***^scp^-p^a" },
+		{ "redis-cli^-p^6379^-a^x^ping", "redis-cli^-p^6379^-a^***^ping" },
+		{ "ldapsearch^-xw^x^-s^sub", "ldapsearch^-xw^***^-s^sub" },
+		{ "ldappasswd^-w^x^-a^x^-s^x", "ldappasswd^-w^***^-a^***^-s^***" },
+		{ "ipmitool^-P^x^-k^x^-p^623", "ipmitool^-P^***^-k^***^-p^623" },
+		{ "mosquitto_pub^-P^x^-k^60", "mosquitto_pub^-P^***^-k^60" },
+		{ "smbclient^-U^me%x^//h/a", "smbclient^-U^***^//h/a" },
+		{ "sh^-c^redis-cli -a 'x y' ping; ls -a b && mysql \"-px\" | cp -pr a",
+		  "sh^-c^redis-cli -a *** ping; ls -a b && mysql \"-p***\" | cp -pr a" },
+		{ "sh^-c^curl $(a | b) 2>&1 \\\n '-u' me:x -H Authorization:\\ Basic\\ x h",
+		  "sh^-c^curl $(a | b) 2>&1 \\\n '-u' *** -H Authorization:*** h" },
+	};
+
+	(void)state;
+	rows_check(&no_patterns, rows, ARRAY_LENGTH(rows), false);
+}
+
 static void what_only_looks_like_a_secret_stays(void **state)
 {
 	static const char *const lines[] = {
@@ -124,6 +151,11 @@ static void what_only_looks_like_a_secret_stays(void **state)
 		"x^http://host:80/a@b^http://[::1]:80/c@d^ssh://me@host:22^me:x@host^http://host:80",
 		"sh^-c^echo the key is lost; my-key x",
 		"^^",
+		"ssh^-p^22^-p22^h^mkdir^-p^a^-pv^ls^-a^b^sort^-u^c",
+		"mysql^-p^db^-uproot^-hprod",
+		"sshpass^-e^ssh^-p^22",
+		"sshpass^-f^file^rsync^-p^a",
+		"docker^run^mysql:8^-p3306",
 	};
 
 	(void)state;
@@ -149,7 +181,7 @@ static void patterns_add_names(void **state)
 static void no_cut_shows_a_part_of_a_secret(void **state)
 {
 	const char *line =
-		"sh^-c^KEY='Q Q' a --token \"Q Q\" x://u:Q/Q@Q@h b^--password^QQ^--key=Q Q^y://u:QQ@h";
+		"sh^-c^KEY='Q Q' a --token \"Q Q\" x://u:Q/Q@Q@h b^--password^QQ^--key=Q Q^y://u:QQ@h^curl^-uQ^-u^Q:Q";
 	char part[200];
 
 	(void)state;
@@ -161,8 +193,9 @@ static void no_cut_shows_a_part_of_a_secret(void **state)
 
 static void any_text_keeps_its_arguments_apart(void **state)
 {
-	static const char *const parts[] = { "^", "^",	 "sh^-c^", "--key", "pw", "=", " ", "'", "\"",	"\\",
-					     "(", "://", ":",	   "@",	    "/",  "a", ";", "-", "\xff" };
+	static const char *const parts[] = { "^",  "^",	 "sh^-c^", "--key", "pw",    "=", " ", "'",
+					     "\"", "\\", "(",	   "://",   ":",     "@", "/", "a",
+					     ";",  "-",	 "\xff",   "curl^", "curl ", "-u" };
 	uint64_t seed = 1;
 
 	(void)state;
@@ -197,6 +230,7 @@ int main(void)
 		cmocka_unit_test(values_of_secret_names_are_masked),
 		cmocka_unit_test(passwords_in_urls_are_masked),
 		cmocka_unit_test(a_script_loses_only_its_secrets),
+		cmocka_unit_test(well_known_options_are_masked),
 		cmocka_unit_test(what_only_looks_like_a_secret_stays),
 		cmocka_unit_test(patterns_add_names),
 		cmocka_unit_test(no_cut_shows_a_part_of_a_secret),
