@@ -2,6 +2,7 @@
 
 #include "analyze/kernel/kernel.h"
 #include "base/clock.h"
+#include "decode/tracepoint/plan.h"
 #include "host/cgroup_watch.h"
 #include "host/cpus.h"
 #include "proto/stream/cursor.h"
@@ -42,6 +43,27 @@ static void describe_identity(const struct tracer *tracer, struct json_object *o
 	json_object_object_add(object, "events", events);
 }
 
+/* Each name once. With them a reader can tell a mistyped field from one whose event never happened. */
+static struct json_object *field_names_describe(const struct tracer *tracer)
+{
+	struct json_object *names = json_object_new_array(), *seen = json_object_new_object();
+
+	for (size_t i = 0; i < tracer->event_count; i++) {
+		const struct plan *plan = tracer->events[i]->plan;
+
+		for (size_t k = 0; plan && k < plan_field_count(plan); k++) {
+			const char *name = plan_field_info(plan, k)->name;
+
+			if (json_object_object_get_ex(seen, name, NULL))
+				continue;
+			json_object_object_add(seen, name, NULL);
+			json_object_array_add(names, json_object_new_string(name));
+		}
+	}
+	json_object_put(seen);
+	return names;
+}
+
 struct json_object *describe_header(const struct tracer *tracer, const char *source)
 {
 	struct json_object *header = json_object_new_object();
@@ -66,6 +88,7 @@ struct json_object *describe_header(const struct tracer *tracer, const char *sou
 		member_set_unsigned(header, "frequency", spec->frequency);
 	if (spec->period)
 		member_set_unsigned(header, "period", spec->period);
+	json_object_object_add(header, "field_names", field_names_describe(tracer));
 	return header;
 }
 

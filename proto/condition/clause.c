@@ -271,7 +271,7 @@ static bool compares_name(const struct clause *clause)
 {
 	const struct term *right = &clause->right;
 
-	return right->kind == TERM_TEXT && right->is_bare && *right->text >= 'A' && *right->text <= 'Z' &&
+	return right->kind == TERM_TEXT && *right->text >= 'A' && *right->text <= 'Z' &&
 	       !term_is_constant(&clause->left) && clause->relation != RELATION_GLOB;
 }
 
@@ -283,9 +283,30 @@ static bool name_is_code(const struct clause *clause)
 					(!strcmp(value, "sig") && !strncmp(name, "SIG", 3)));
 }
 
+/* Whether some error or signal has the suggestion's typed name. It offers the others. */
+static bool code_exists(struct suggestion *suggestion)
+{
+	for (int code = 1; code < CODE_NAMED_MAX; code++) {
+		const struct code_name name =
+			*suggestion->typed == 'E' ? code_error_name(code) : code_signal_name(code);
+
+		if (!strcmp(name.text, suggestion->typed))
+			return true;
+		if (*name.text)
+			suggestion_offer(suggestion, name.text);
+	}
+	return false;
+}
+
+bool clause_has_known_name(const struct clause *clause)
+{
+	return compares_name(clause) && name_is_code(clause) &&
+	       code_exists(&(struct suggestion){ .typed = clause->right.text });
+}
+
 bool clause_has_unchecked_name(const struct clause *clause)
 {
-	return compares_name(clause) && !name_is_code(clause);
+	return compares_name(clause) && !clause_has_known_name(clause);
 }
 
 /* Stored lines come without the tables of their names, so a query could not tell a mistyped name from one
@@ -297,23 +318,39 @@ static int code_check(struct parser *parser, const struct clause *clause)
 	struct suggestion suggestion = { .typed = right->text };
 	bool is_error;
 
-	if (!compares_name(clause) || !name_is_code(clause))
+	if (!right->is_bare || !compares_name(clause) || !name_is_code(clause) || code_exists(&suggestion))
 		return 0;
 	is_error = *right->text == 'E';
-	for (int code = 1; code < CODE_NAMED_MAX; code++) {
-		const struct code_name name = is_error ? code_error_name(code) : code_signal_name(code);
-
-		if (!strcmp(name.text, right->text))
-			return 0;
-		if (*name.text)
-			suggestion_offer(&suggestion, name.text);
-	}
 	return fail(parser, "no %s is shown as %.40s; %s %s%s", is_error ? "error" : "signal", right->text,
 		    *suggestion.best ? "did you mean" : "write one such as",
 		    *suggestion.best ? suggestion.best
 		    : is_error	     ? "EAGAIN"
 				     : "SIGKILL",
 		    *suggestion.best ? "?" : "");
+}
+
+enum known_type {
+	TYPE_UNKNOWN,
+	TYPE_NUMBER,
+	TYPE_TEXT,
+};
+
+/* A field's type depends on its event. Those of constants and of a line's own keys do not. */
+static enum known_type term_type(const struct term *term)
+{
+	if (term->kind == TERM_OWN)
+		return !strcmp(term->text, "pid") || !strcmp(term->text, "tid") ||
+				       !strcmp(term->text, "cpu") || !strcmp(term->text, "period")
+			       ? TYPE_NUMBER
+			       : TYPE_TEXT;
+	return term->kind == TERM_NUMBER			      ? TYPE_NUMBER
+	       : term->kind == TERM_TEXT || term->kind == TERM_SYMBOL ? TYPE_TEXT
+								      : TYPE_UNKNOWN;
+}
+
+bool clause_has_known_types(const struct clause *clause)
+{
+	return term_type(&clause->left) && term_type(&clause->right);
 }
 
 /* Checks what can be checked without knowing the events. */
@@ -330,6 +367,13 @@ static int comparison_finish(struct parser *parser, struct clause *clause)
 	    clause->relation <= RELATION_GREATER)
 		return fail(parser, "%s treats text as a number; text has ==, != and ~, and flags also &",
 			    clause->typed);
+	if (!parser->is_filter && clause_has_known_types(clause) &&
+	    term_type(&clause->left) != term_type(right))
+		return fail(parser, "%s compares %s", clause->typed,
+			    term_type(right) == TYPE_NUMBER ? "text with a number" : "a number with text");
+	if (!parser->is_filter && term_type(&clause->left) == TYPE_TEXT && term_type(right) == TYPE_TEXT &&
+	    clause->relation > RELATION_UNEQUAL && right->kind != TERM_TEXT)
+		return fail(parser, "%s treats text as a number; text has ==, != and ~", clause->typed);
 	clause->negated = parser->is_filter && clause->relation == RELATION_GLOB && *right->text == '!';
 	if (clause->negated)
 		memmove(right->text, right->text + 1, right->size--);

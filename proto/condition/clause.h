@@ -146,8 +146,12 @@ static inline bool relation_holds(enum relation relation, __int128_t left, __int
  * text have only == and !=, which compare their bytes. */
 bool clause_holds_for_text(const struct clause *clause, const char *text, size_t size);
 
-/* Whether it compares a value with a name such as TCP_SYN_SENT, which `clause_parse` could not check. */
+/* Text that begins with a capital may be a symbolic name. These say whether it is one of an error or a
+ * signal, which is known everywhere, or another, such as TCP_SYN_SENT. */
+bool clause_has_known_name(const struct clause *clause);
 bool clause_has_unchecked_name(const struct clause *clause);
+/* Whether the types of both sides are the same in every event. `clause_parse` has then checked them. */
+bool clause_has_known_types(const struct clause *clause);
 
 /* The flags in a name such as "O_WRONLY|O_CREAT". Some tracepoints put a comma or a space between theirs. */
 struct flags {

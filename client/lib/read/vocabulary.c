@@ -13,8 +13,16 @@
 struct name {
 	unsigned pick;
 	char *text;
-	bool is_event, is_met;
+	bool is_event, is_quoted, is_met;
 	struct table others; /* what the lines had there */
+};
+
+/* A comparison whose types depend on the line. It is met by a line in which they fit. */
+struct comparison {
+	const struct clause *clause;
+	unsigned left, right;
+	bool is_met;
+	const char *fault; /* of a line in which they did not, or NULL */
 };
 
 struct vocabulary {
@@ -27,7 +35,10 @@ struct vocabulary {
 	size_t unmet_glob_count;
 	struct name *names;
 	size_t name_count, name_capacity, unmet_name_count;
-	bool has_lines; /* of an event */
+	struct comparison *comparisons;
+	size_t comparison_count, comparison_capacity, unmet_comparison_count;
+	bool has_lines;	     /* of an event */
+	bool has_field_list; /* a `session` line has named the fields of its events */
 	/* The keys of the first line of each event, or of each type without one, are the suggestions. */
 	struct table kinds, events, fields, keys;
 	struct scanner scanner;
@@ -43,13 +54,23 @@ static void comparison_note(void *context, const struct clause *clause, unsigned
 
 	if (equates && term->kind == TERM_WORD)
 		vocabulary->may_be_text[right] = true;
-	if (!is_event && !clause_has_unchecked_name(clause))
+	/* A line's own key may rightly be absent from all lines, which would keep the learning going. */
+	if (!clause_has_known_types(clause) && !clause_has_known_name(clause) &&
+	    !(clause->left.kind == TERM_OWN && term->kind == TERM_NONE)) {
+		memory_reserve(vocabulary->comparisons, vocabulary->comparison_capacity,
+			       vocabulary->comparison_count + 1);
+		vocabulary->comparisons[vocabulary->comparison_count++] =
+			(struct comparison){ clause, left, right };
+		vocabulary->unmet_comparison_count++;
+	}
+	if (!is_event &&
+	    (!clause_has_unchecked_name(clause) || (clause->left.kind == TERM_OWN && !term->is_bare)))
 		return;
 	for (struct flags flags = { term->text, term->text + term->size }, flag; flags_next(&flags, &flag);) {
 		memory_reserve(vocabulary->names, vocabulary->name_capacity, vocabulary->name_count + 1);
 		vocabulary->names[vocabulary->name_count++] =
 			(struct name){ left, memory_format("%.*s", (int)(flag.end - flag.at), flag.at),
-				       is_event };
+				       is_event, !is_event && !term->is_bare };
 		vocabulary->unmet_name_count++;
 	}
 }
@@ -58,6 +79,12 @@ static void name_meet(struct vocabulary *vocabulary, struct name *name)
 {
 	vocabulary->unmet_name_count -= !name->is_met;
 	name->is_met = true;
+}
+
+static void comparison_meet(struct vocabulary *vocabulary, struct comparison *comparison)
+{
+	vocabulary->unmet_comparison_count -= !comparison->is_met;
+	comparison->is_met = true;
 }
 
 struct vocabulary *vocabulary_new(const struct picks *picks, const struct where *where,
@@ -91,6 +118,7 @@ void vocabulary_free(struct vocabulary *vocabulary)
 		table_release(&vocabulary->names[i].others);
 	}
 	free(vocabulary->names);
+	free(vocabulary->comparisons);
 	table_release(&vocabulary->kinds);
 	table_release(&vocabulary->events);
 	table_release(&vocabulary->fields);
@@ -105,7 +133,7 @@ void vocabulary_free(struct vocabulary *vocabulary)
 bool vocabulary_is_settled(const struct vocabulary *vocabulary)
 {
 	return !vocabulary->unmet_pick_count && !vocabulary->unmet_glob_count &&
-	       !vocabulary->unmet_name_count;
+	       !vocabulary->unmet_name_count && !vocabulary->unmet_comparison_count;
 }
 
 /* True if it is new. */
@@ -178,11 +206,68 @@ static void name_learn(struct vocabulary *vocabulary, struct name *name, struct 
 	}
 }
 
-static struct text value_shown(struct picker *picker, unsigned pick)
+static void names_learn(struct vocabulary *vocabulary, struct picker *picker)
 {
-	struct text name = picker_name(picker, pick);
+	for (size_t i = 0; i < vocabulary->name_count; i++) {
+		struct name *name = &vocabulary->names[i];
+		struct text shown;
 
-	return name.at ? name : token_string(picker_value(picker, pick));
+		if (name->is_met)
+			continue;
+		shown = picker_name(picker, name->pick);
+		if (!shown.at) {
+			shown = token_string(picker_value(picker, name->pick));
+			/* In quotes and against a string, it is just text, which need not occur. */
+			if (shown.at && name->is_quoted)
+				name_meet(vocabulary, name);
+		}
+		name_learn(vocabulary, name, shown);
+	}
+}
+
+static void types_learn(struct vocabulary *vocabulary, struct picker *picker)
+{
+	for (size_t i = 0; i < vocabulary->comparison_count; i++) {
+		struct comparison *comparison = &vocabulary->comparisons[i];
+
+		if (!comparison->is_met &&
+		    where_judge_types(comparison->clause, comparison->left, comparison->right, picker,
+				      &comparison->fault) &&
+		    !comparison->fault)
+			comparison_meet(vocabulary, comparison);
+	}
+}
+
+static bool term_may_mean(const struct term *term, struct text field)
+{
+	for (const char *const *other = term_other_names(term); other && *other; other++)
+		if (text_is(field, *other))
+			return true;
+	return term->kind != TERM_KEY && term->kind != TERM_LABEL && text_is(field, term->text);
+}
+
+/* An event that is traced is no mistake, even if it never happened. Nor is one of its fields. */
+static void session_learn(struct vocabulary *vocabulary, const struct token *line)
+{
+	const struct token *events = token_member(line, "events"),
+			   *fields = token_member(line, "field_names");
+
+	token_for_each(member, events)
+	{
+		vocabulary_learn_event(vocabulary, token_string(member));
+		for (size_t i = 0; i < vocabulary->name_count; i++)
+			if (vocabulary->names[i].is_event)
+				name_learn(vocabulary, &vocabulary->names[i], token_string(member));
+	}
+	vocabulary->has_field_list |= fields != NULL;
+	token_for_each(member, fields)
+	{
+		word_add(&vocabulary->fields, token_string(member));
+		for (unsigned i = vocabulary->unmet_pick_count; i--;)
+			if (term_may_mean(picks_term(vocabulary->picks, vocabulary->unmet_picks[i]),
+					  token_string(member)))
+				pick_meet(vocabulary, i);
+	}
 }
 
 void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
@@ -193,16 +278,7 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 		return;
 	type = picker_type(picker);
 	if (text_is(type, "session")) {
-		/* An event that is traced is no mistake, even if it never happened. */
-		const struct token *events = token_member(line_parse(vocabulary, picker), "events");
-
-		token_for_each(member, events)
-		{
-			vocabulary_learn_event(vocabulary, token_string(member));
-			for (size_t i = 0; i < vocabulary->name_count; i++)
-				if (vocabulary->names[i].is_event)
-					name_learn(vocabulary, &vocabulary->names[i], token_string(member));
-		}
+		session_learn(vocabulary, line_parse(vocabulary, picker));
 		return;
 	}
 	if (text_is(type, "lost") || text_is(type, "end"))
@@ -210,10 +286,8 @@ void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker)
 	vocabulary->has_lines = true;
 	event = token_string(picker_value(picker, PICK_EVENT));
 	vocabulary_learn_event(vocabulary, event);
-	for (size_t i = 0; i < vocabulary->name_count; i++)
-		if (!vocabulary->names[i].is_met)
-			name_learn(vocabulary, &vocabulary->names[i],
-				   value_shown(picker, vocabulary->names[i].pick));
+	names_learn(vocabulary, picker);
+	types_learn(vocabulary, picker);
 	for (unsigned i = vocabulary->unmet_pick_count; i--;)
 		if (picker_has(picker, vocabulary->unmet_picks[i]) ||
 		    (text_is(type, "metric") &&
@@ -229,6 +303,8 @@ void vocabulary_trust(struct vocabulary *vocabulary, unsigned end)
 		pick_meet(vocabulary, 0);
 	for (size_t i = 0; end && i < vocabulary->name_count; i++)
 		name_meet(vocabulary, &vocabulary->names[i]);
+	for (size_t i = 0; end && i < vocabulary->comparison_count; i++)
+		comparison_meet(vocabulary, &vocabulary->comparisons[i]);
 }
 
 static bool pick_is_unmet(const struct vocabulary *vocabulary, unsigned pick)
@@ -259,10 +335,17 @@ void vocabulary_merge(struct vocabulary *vocabulary, const struct vocabulary *ot
 			name_meet(vocabulary, &vocabulary->names[i]);
 		words_merge(&vocabulary->names[i].others, &other->names[i].others);
 	}
+	for (size_t i = 0; i < vocabulary->comparison_count; i++) {
+		if (other->comparisons[i].is_met)
+			comparison_meet(vocabulary, &vocabulary->comparisons[i]);
+		if (other->comparisons[i].fault)
+			vocabulary->comparisons[i].fault = other->comparisons[i].fault;
+	}
 	words_merge(&vocabulary->events, &other->events);
 	words_merge(&vocabulary->fields, &other->fields);
 	words_merge(&vocabulary->keys, &other->keys);
 	vocabulary->has_lines |= other->has_lines;
+	vocabulary->has_field_list |= other->has_field_list;
 }
 
 static void words_offer(const struct table *words, struct suggestion *suggestion)
@@ -333,8 +416,32 @@ int vocabulary_check(const struct vocabulary *vocabulary, struct error *error)
 		       : error_set(error, ERROR_PARAMS, "%s", cause.message);
 }
 
+/* Without a line, a word that is no field may still be a label or a key of the lines that did not come. */
+static int unmet_fields_check(const struct vocabulary *vocabulary, struct error *error)
+{
+	for (unsigned i = 0; i < vocabulary->unmet_pick_count && !vocabulary->has_lines; i++) {
+		const struct term *term = picks_term(vocabulary->picks, vocabulary->unmet_picks[i]);
+
+		if (term->kind == TERM_KEY || term->kind == TERM_LABEL || term_is_measured(term))
+			continue;
+		return vocabulary->has_field_list
+			       ? field_refuse(vocabulary, term, error)
+			       : error_set(error, ERROR_PARAMS,
+					   "no event has come to show whether there is a field \"%s\"",
+					   term->text);
+	}
+	return 0;
+}
+
 int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *error)
 {
+	for (size_t i = 0; i < vocabulary->comparison_count; i++) {
+		const struct comparison *comparison = &vocabulary->comparisons[i];
+
+		if (!comparison->is_met && comparison->fault)
+			return error_set(error, ERROR_PARAMS, "no line can match %s, which %s",
+					 comparison->clause->typed, comparison->fault);
+	}
 	for (size_t i = 0; i < vocabulary->name_count; i++) {
 		const struct name *name = &vocabulary->names[i];
 		struct suggestion suggestion = { .typed = name->text };
@@ -344,5 +451,5 @@ int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *er
 		words_offer(&name->others, &suggestion);
 		return word_refuse(name->is_event ? "event" : "name", &suggestion, "", &name->others, error);
 	}
-	return 0;
+	return unmet_fields_check(vocabulary, error);
 }

@@ -1,4 +1,5 @@
-/* Tells a mistyped field, event or name from one that merely matched nothing, by what the lines have. */
+/* Tells a mistyped field, event or name, or a comparison of the wrong types, from one that merely matched
+ * nothing. It goes by what the lines have. */
 #pragma once
 
 #include "client/lib/read/where.h"
@@ -19,10 +20,11 @@ void vocabulary_learn_event(struct vocabulary *vocabulary, struct text event);
 void vocabulary_trust(struct vocabulary *vocabulary, unsigned end);
 void vocabulary_merge(struct vocabulary *vocabulary, const struct vocabulary *other);
 
-/* Whether every value, name and glob has been met. Learning then costs nothing. */
+/* Whether every value, name, comparison and glob has been met. Learning then costs nothing. */
 bool vocabulary_is_settled(const struct vocabulary *vocabulary);
 /* Fails with ERROR_PARAMS and a suggestion for the first that has not, as far as the lines can tell. */
 int vocabulary_check(const struct vocabulary *vocabulary, struct error *error);
-/* Fails likewise for a name of the condition. That is only worth a remark, since TCP_FIN_WAIT2 may be just as
- * absent from lines with TCP_FIN_WAIT1 as a slip of the finger is. */
+/* Fails likewise for what is only worth a remark, because other lines might have shown it to be right: a name
+ * or the types of a comparison, and a field if no line came. TCP_FIN_WAIT2 may be just as absent from lines
+ * with TCP_FIN_WAIT1 as a slip of the finger is. */
 int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *error);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define LIST_FAULT "compares a whole array or object; name an element, as in args[0]"
+
 /* A clause, with the picks of its terms. */
 struct test {
 	const struct clause *clause;
@@ -204,6 +206,55 @@ void where_free(struct where *where)
 void where_visit(const struct where *where, where_visitor *visit, void *context)
 {
 	test_visit(where->root, visit, context);
+}
+
+/* Whether a number, as a line prints it, could equal this text or match it as a pattern. */
+static bool may_be_numeral(const char *text)
+{
+	return *text && !text[strspn(text, "0123456789-.*?[]!")];
+}
+
+static const char *text_fault(const struct clause *clause, unsigned left, struct picker *picker)
+{
+	enum token_type type = picker_value(picker, left)->type;
+
+	if (picker_name(picker, left).at)
+		return NULL;
+	if (type == TOKEN_INTEGER || type == TOKEN_REAL)
+		return may_be_numeral(clause->right.text) ? NULL
+							  : "compares a number that has no name with text";
+	return picker_text(picker, left).at ? NULL : LIST_FAULT;
+}
+
+bool where_judge_types(const struct clause *clause, unsigned left, unsigned right, struct picker *picker,
+		       const char **fault)
+{
+	struct operand a, b;
+
+	if ((!term_is_constant(&clause->left) && !picker_value(picker, left)) ||
+	    (clause->right.kind != TERM_NONE && !term_is_constant(&clause->right) &&
+	     !picker_value(picker, right)))
+		return false;
+	if (clause->right.kind == TERM_TEXT && !term_is_constant(&clause->left)) {
+		*fault = text_fault(clause, left, picker);
+		return true;
+	}
+	operand_read(picker, &clause->left, left, &a);
+	operand_read(picker, &clause->right, right, &b);
+	if (a.kind == OPERAND_UNKNOWN || b.kind == OPERAND_UNKNOWN)
+		*fault = LIST_FAULT;
+	else if (clause->relation == RELATION_TRUTH)
+		*fault = NULL;
+	else if ((a.kind == OPERAND_TEXT) != (b.kind == OPERAND_TEXT))
+		*fault = a.kind == OPERAND_TEXT ? "compares text with a number"
+						: "compares a number with text";
+	else if (a.kind == OPERAND_TEXT && clause->relation > RELATION_UNEQUAL)
+		*fault = "treats text as a number";
+	else if (clause->relation == RELATION_BITS && (a.kind == OPERAND_REAL || b.kind == OPERAND_REAL))
+		*fault = "takes the bits of a fraction";
+	else
+		*fault = NULL;
+	return true;
 }
 
 bool where_holds(const struct where *where, struct picker *picker)

@@ -309,6 +309,39 @@ def test_a_name_that_no_line_has_is_pointed_out(sandbox, condition, count, remar
     assert remark in result.stderr and bool(remark) == bool(result.stderr)
 
 
+@pytest.mark.parametrize("condition, remark", [
+    ("filename > 5", "no line can match filename > 5, which compares text with a number"),
+    ("ret == filename", "compares a number with text"), ("filename < comm", "treats text as a number"),
+    ("size == 'big'", "a number that has no name"), ("size ~ 'b*'", "a number that has no name"),
+    ("args == 1", "name an element"), ("ret == 'ENOET'", 'did you mean "ENOENT"'),
+    ("filename == 'Absent' || comm == 'Absent' || unit == 'a.service'", ""), ("ret == 'EPERM'", ""),
+    ("size == '8' || size ~ '8*' || args[0] == 3", ""), ("mixed > 5 || mixed == 'b'", "")])
+def test_types_that_cannot_match_are_pointed_out(sandbox, condition, remark):
+    lines = [call(filename="a", ret=-2, size=7, args=[1, 2], mixed=mixed, names={"ret": "ENOENT"})
+             for mixed in ("a", 1)]
+    result = ask(sandbox, lines, "--where", condition)
+    assert not of_type(result.lines, "sample")
+    assert remark in result.stderr and bool(remark) == bool(result.stderr)
+
+
+@pytest.mark.parametrize("condition", ["comm == 5", "unit > 5", "pid == 'me'", "names.ret == 2"])
+def test_types_that_differ_in_every_event_are_refused(sandbox, condition):
+    assert f"{condition} compares" in ask(sandbox, [], "--where", condition, status=2).stderr
+
+
+@pytest.mark.parametrize("command", [("query", "s"), ("follow", "s", "--from", "start")])
+def test_a_mistyped_field_is_pointed_out_though_no_line_came(daemon, workload, command):
+    daemon.start("s", workload)
+    workload.exit()
+    for option, value in ("--by", "{}"), ("--where", "{} > 0"):
+        assert 'did you mean "offset"' in daemon.client(*command, option, value.format("ofset")).stderr
+        assert "field" not in daemon.client(*command, option, value.format("offset")).stderr
+
+
+def test_a_stream_without_events_or_field_names_says_that_it_cannot_tell(sandbox):
+    assert 'whether there is a field "ofset"' in ask(sandbox, [], "--by", "ofset").stderr
+
+
 def test_a_follower_hears_of_its_mistake_though_the_stream_falls_silent(sandbox):
     scripted = ScriptedDaemon(sandbox)
     follower = scripted.spawn_client("follow", "s", "--where", "state == TCP_SYN_SNT")
