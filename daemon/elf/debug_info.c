@@ -3,6 +3,7 @@
 #include "elf/debug_file.h"
 #include "elf/elf_open.h"
 
+#include <dwarf.h>
 #include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <pthread.h>
@@ -18,9 +19,9 @@ struct debug_info {
 	Dwarf *dwarf;
 };
 
-/* libdw returns a string without looking for its end, so each table of strings must end in NUL. */
-static bool strings_are_terminated(Elf *elf)
+bool debug_strings_are_terminated(Dwarf *dwarf)
 {
+	Elf *elf = dwarf_getelf(dwarf);
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;
 	const char *name;
@@ -35,6 +36,36 @@ static bool strings_are_terminated(Elf *elf)
 			return false;
 	}
 	return true;
+}
+
+static bool unit_holds(Dwarf_CU *unit, const char *byte)
+{
+	Dwarf_Die found;
+
+	return dwarf_die_addr_die(dwarf_cu_getdwarf(unit), (void *)byte, &found) && found.cu == unit;
+}
+
+/* libdw does not tell where a unit ends, only whether it holds an address. So the steps shrink near the end.
+ */
+static bool ends_in_unit(Dwarf_CU *unit, const char *text)
+{
+	for (size_t step = 64; step;) {
+		if (!unit_holds(unit, text + step - 1))
+			step /= 2;
+		else if (memchr(text, '\0', step))
+			return true;
+		else
+			text += step;
+	}
+	return false;
+}
+
+const char *die_text(Dwarf_Die *die, unsigned int attribute)
+{
+	Dwarf_Attribute found;
+	const char *text = dwarf_formstring(dwarf_attr_integrate(die, attribute, &found));
+
+	return text && found.form == DW_FORM_string && !ends_in_unit(found.cu, text) ? NULL : text;
 }
 
 /* `*bytes` adds up the memory of all files. */
@@ -58,7 +89,7 @@ static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
 	if (!present)
 		return -ENOENT;
 	info->dwarf = dwarf_begin_elf(info->elf, DWARF_C_READ, NULL);
-	return info->dwarf && strings_are_terminated(info->elf) ? 0 : -EBADMSG;
+	return info->dwarf && debug_strings_are_terminated(info->dwarf) ? 0 : -EBADMSG;
 }
 
 static void debug_info_close(struct debug_info *info)

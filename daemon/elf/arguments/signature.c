@@ -158,7 +158,7 @@ static bool instance_find(struct die_walk *walk, Dwarf_Die *scope, Dwarf_Die *or
 static void parameter_add(struct function_reader *self, Dwarf_Die *die)
 {
 	struct signature *signature = self->signature;
-	const char *name = dwarf_diename(die) ?: "";
+	const char *name = die_text(die, DW_AT_name) ?: "";
 	struct parameter *parameter;
 	Dwarf_Die instance = *die;
 	bool has_instance =
@@ -207,8 +207,7 @@ static void parameters_add(struct function_reader *self, Dwarf_Die *scope, bool 
 /* How many parameters a C++ function has at least, by its mangled name. A "..." counts as one. */
 static unsigned int mangled_parameter_count(Dwarf_Die *function)
 {
-	Dwarf_Attribute attribute;
-	const char *name = dwarf_formstring(dwarf_attr_integrate(function, DW_AT_linkage_name, &attribute));
+	const char *name = die_text(function, DW_AT_linkage_name);
 	const struct demangle_component *node = NULL;
 	unsigned int count = 0;
 	void *memory = NULL;

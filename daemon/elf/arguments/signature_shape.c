@@ -1,6 +1,8 @@
 /* Reduces a type in DWARF to its shape. */
 #include "elf/arguments/signature_internal.h"
 
+#include "elf/debug_info.h"
+
 #include <dwarf.h>
 #include <string.h>
 #include <sys/param.h>
@@ -9,7 +11,7 @@
 
 static bool is_named(Dwarf_Die *die, const char *name)
 {
-	return !strcmp(dwarf_diename(die) ?: "", name);
+	return !strcmp(die_text(die, DW_AT_name) ?: "", name);
 }
 
 /* The type of `owner`, without typedefs and qualifiers. False for void, and where it cannot be followed. */
@@ -144,7 +146,8 @@ static uint64_t elements_add(struct die_walk *walk, Dwarf_Die *array, uint64_t o
 /* Whether a member function is the destructor of `class`, or its constructor that copies or moves. */
 static bool is_special_member(struct die_walk *walk, Dwarf_Die *class, Dwarf_Die *function)
 {
-	const char *name = dwarf_diename(function) ?: "", *class_name = dwarf_diename(class) ?: "";
+	const char *name = die_text(function, DW_AT_name) ?: "",
+		   *class_name = die_text(class, DW_AT_name) ?: "";
 	size_t size = strcspn(class_name, "<");
 	Dwarf_Die child, reference, target;
 	unsigned int count = 0;

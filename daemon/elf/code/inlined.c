@@ -19,16 +19,9 @@ struct search {
 	struct inlined_copies *found;
 };
 
-static const char *text_of(Dwarf_Die *entry, unsigned int name)
-{
-	Dwarf_Attribute attribute;
-
-	return dwarf_formstring(dwarf_attr_integrate(entry, name, &attribute));
-}
-
 static const char *symbol_of(Dwarf_Die *entry)
 {
-	return text_of(entry, DW_AT_linkage_name) ?: text_of(entry, DW_AT_name);
+	return die_text(entry, DW_AT_linkage_name) ?: die_text(entry, DW_AT_name);
 }
 
 static bool is_wanted(const struct search *search, Dwarf_Die *copy)
@@ -38,7 +31,7 @@ static bool is_wanted(const struct search *search, Dwarf_Die *copy)
 
 	if (!symbol || !strcmp(symbol, search->name))
 		return symbol;
-	name = text_of(copy, DW_AT_name);
+	name = die_text(copy, DW_AT_name);
 	if (!name || strcmp(name, search->own_name) != 0)
 		return false;
 	/* A static function in a namespace has no mangled name to compare. */

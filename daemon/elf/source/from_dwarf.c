@@ -1,4 +1,5 @@
 #include "base/address_search.h"
+#include "elf/debug_info.h"
 #include "elf/elf_open.h"
 #include "elf/source/convert.h"
 #include "proto/util/array.h"
@@ -131,18 +132,11 @@ static uint32_t file_write(struct conversion *self, const char *path)
 	return self->last_file;
 }
 
-static const char *text_of(Dwarf_Die *entry, unsigned int name)
-{
-	Dwarf_Attribute attribute;
-
-	return dwarf_formstring(dwarf_attr_integrate(entry, name, &attribute));
-}
-
 static uint32_t call_write(struct conversion *self, Dwarf_Die *entry, uint32_t outer)
 {
 	struct source_position site = { .call = outer };
-	const char *name = text_of(entry, DW_AT_linkage_name)
-				   ?: text_of(entry, DW_AT_MIPS_linkage_name) ?: text_of(entry, DW_AT_name);
+	const char *name = die_text(entry, DW_AT_linkage_name)
+				   ?: die_text(entry, DW_AT_MIPS_linkage_name) ?: die_text(entry, DW_AT_name);
 	Dwarf_Attribute attribute;
 	Dwarf_Word number;
 
@@ -260,6 +254,12 @@ static void lines_write(struct conversion *self, Dwarf_Lines *lines, size_t coun
 	source_writer_end(self->writer, written);
 }
 
+static int attribute_skip(Dwarf_Attribute *attribute, void *context)
+{
+	(void)attribute, (void)context;
+	return DWARF_CB_OK;
+}
+
 /* Returns the number of its lines. */
 static size_t unit_write(struct conversion *self, Dwarf_Die *unit)
 {
@@ -272,6 +272,10 @@ static size_t unit_write(struct conversion *self, Dwarf_Die *unit)
 	self->incomplete = false;
 	self->last_path = NULL;
 	self->last_file = 0;
+	/* libdw itself reads the unit's folder and the name of its .dwo file unchecked. Stepping over all
+	 * attributes fails if one of those has no end. */
+	if (dwarf_getattrs(unit, attribute_skip, NULL, 0) != 1)
+		return 0;
 	ranges_read(self, &self->code, unit, 0);
 	if (!self->code.count || dwarf_getsrclines(unit, &lines, &count) != 0 ||
 	    dwarf_getsrcfiles(unit, &self->files, NULL) != 0)
@@ -279,9 +283,10 @@ static size_t unit_write(struct conversion *self, Dwarf_Die *unit)
 	/* With split DWARF the functions are in a .dwo file, which libdw finds. Without that file, the lines
 	 * of inlined functions would be taken for those of their callers. */
 	dwarf_cu_info(unit->cu, NULL, &type, NULL, &split, NULL, NULL, NULL);
-	if (type == DW_UT_skeleton && !split.addr)
+	if (type == DW_UT_skeleton &&
+	    (!split.addr || !debug_strings_are_terminated(dwarf_cu_getdwarf(split.cu))))
 		return count;
-	self->folder = text_of(unit, DW_AT_comp_dir);
+	self->folder = die_text(unit, DW_AT_comp_dir);
 	calls_read(self, type == DW_UT_skeleton ? &split : unit, 0, 0);
 	calls_flatten(self);
 	ranges_sort(&self->code);
@@ -317,13 +322,13 @@ void source_from_dwarf(int fd, int shared_fd, struct source_writer *writer)
 	Elf *elf = elf_map(fd), *shared_elf = elf_map(shared_fd);
 	Dwarf *shared = shared_elf ? dwarf_begin_elf(shared_elf, DWARF_C_READ, NULL) : NULL, *dwarf;
 	struct conversion self = { writer };
-	bool more = elf && (shared || shared_fd < 0);
+	bool more = elf && (shared ? debug_strings_are_terminated(shared) : shared_fd < 0);
 	Dwarf_Off offset = 0;
 
 	while (more && (dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL))) {
 		if (shared)
 			dwarf_setalt(dwarf, shared);
-		more = units_write(&self, dwarf, &offset);
+		more = debug_strings_are_terminated(dwarf) && units_write(&self, dwarf, &offset);
 		dwarf_end(dwarf);
 	}
 	free(self.code.items);

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .environment import PATIENCE, PERFSTREAM
+from .environment import PATIENCE, PERFSTREAM, need_tool
 from .lines import parse_lines
 
 REPORT = re.compile(rb"^.*(\d: runtime error: |==ERROR: \w+Sanitizer|Sanitizer has encountered)", re.M)
@@ -92,6 +92,12 @@ class Sandbox:
 
     def client(self, *arguments, **options):
         return self.run(PERFSTREAM, *arguments, **options)
+
+    def compile(self, compiler, name, text, *options):
+        """Saves `text` as the source file `name`, and returns the program that is built from it."""
+        (self.path / name).write_text(text)
+        self.run(need_tool(compiler), "-o", self.path / "program", self.path / name, *options)
+        return self.path / "program"
 
     @staticmethod
     def _end(process):

@@ -9,6 +9,7 @@ import pytest
 
 from call_trees import build, build_go
 from harness import need_tool, program
+from harness.made_dwarf import named_last
 
 RUST = """
     use std::collections::BTreeMap;
@@ -101,6 +102,18 @@ def test_other_forms_of_dwarf_give_the_same_places(sandbox, form):
     addresses = instructions(sandbox, path)
     expected = ours(sandbox, original, addresses)
     assert ours(sandbox, path, addresses) == expected and any(len(places) > 3 for _, places in expected)
+
+
+@pytest.mark.parametrize("place", ["inline", "str", "line_str"])
+def test_a_name_without_an_end_is_not_read_beyond_its_section(sandbox, place):
+    def inlined(ended):
+        path = named_last(sandbox, place, ended)
+        [(symbol, places)] = ours(sandbox, path, instructions(sandbox, path, "<main>")[:1])
+        assert symbol == "main"
+        return [name for name, _, _ in places if name]
+
+    assert inlined(ended=True) == ["last"]
+    assert inlined(ended=False) == []
 
 
 @pytest.mark.parametrize("flags, link, architecture", [

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from harness import RpcError, Sandbox, need_tool, samples
+from harness.made_dwarf import named_last
 
 # Each call passes values that the tests name, so a wrong register or width shows.
 C = r"""
@@ -284,6 +285,11 @@ def test_damaged_debug_information_costs_only_the_types(daemon, sandbox, describ
     sandbox.run(need_tool("objcopy"), "--update-section", f".debug_info={noise}", described, path)
     assert "damaged" in refusal(daemon, f"uprobe:{path}:pick", "--args", "auto")
     assert fields(daemon, path, "pick", "--args", "x:s32") == [{"x": 5}, {"x": -11}]
+
+
+def test_a_parameter_whose_name_has_no_end_counts_as_unnamed(daemon, sandbox):
+    for ended, name in (True, "last"), (False, "arg0"):
+        assert fields(daemon, named_last(sandbox, "inline", ended), "main", "--args", "auto") == [{name: 1}]
 
 
 def go_fields(*arguments, **options):
