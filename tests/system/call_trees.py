@@ -73,6 +73,11 @@ def user_frames(line):
     return [frame for frame in line.get("stack", []) if int(frame["ip"], 16) < 1 << 63]
 
 
+def own(line, program):
+    """The names of the frames that lie in the program's own file."""
+    return [frame.get("symbol") for frame in user_frames(line) if frame.get("dso") == str(program)]
+
+
 def names(line):
     return [frame.get("symbol") for frame in user_frames(line)]
 

@@ -56,3 +56,13 @@ def workload(make_workload):
 @pytest.fixture
 def cgroup(sandbox):
     return harness.Cgroup(sandbox)
+
+
+@pytest.fixture
+def own_slice(cgroup):
+    return cgroup.as_slice()
+
+
+@pytest.fixture
+def spec(workload):
+    return {"events": [harness.LSEEK]} | workload.target

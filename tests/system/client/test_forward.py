@@ -13,7 +13,8 @@ import pytest
 from harness import (PATIENCE, frozen, lost, need_tool, numbers, of_type, parse_lines, program, samples,
                      wait_until)
 from harness.history import run_within_backlog
-from harness.nats import Server, cluster, free_port
+from harness.metrics import free_port
+from harness.nats import Server, cluster
 from harness.nats_keys import Account
 
 SECRET = "s3cret-w0rd"

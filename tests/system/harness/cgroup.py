@@ -35,8 +35,9 @@ class Cgroup:
         return Cgroup(self.sandbox, self.directory / name)
 
     def as_slice(self):
-        """A new cgroup beside this one, whose children count as systemd units if they are named so."""
-        return Cgroup(self.sandbox, self.directory.with_name(f"{self.directory.name}.slice"))
+        """A new cgroup beside this one, whose children count as systemd units if they are named so.
+        Its name has no dash, because to systemd a-b.slice lies inside a.slice."""
+        return Cgroup(self.sandbox, self.directory.with_name(self.directory.name.replace("-", "") + ".slice"))
 
     def add(self, pid):
         (self.directory / "cgroup.procs").write_text(str(pid))

@@ -10,14 +10,9 @@ from pathlib import Path
 
 from .environment import need_tool, wait_until
 from .lines import parse_lines
+from .metrics import free_port
 
 Message = collections.namedtuple("Message", "subject headers data")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Server:

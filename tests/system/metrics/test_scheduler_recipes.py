@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import WORKLOAD, Cgroup, Code, lost, of_type, refused, wait_until
+from harness import WORKLOAD, Code, lost, of_type, refused, wait_until
 from harness.metrics import series, spans, total
 
 QUEUED, QUEUED_SUM = "perfstream_runqueue_latency_seconds", "perfstream_runqueue_wait_seconds_total"
@@ -57,7 +57,7 @@ def assert_queued(lines, expected):
 
 @pytest.fixture
 def units(sandbox, cgroup):
-    parent = Cgroup(sandbox, cgroup.directory.with_name(cgroup.directory.name.replace("-", "") + ".slice"))
+    parent = cgroup.as_slice()
     return parent.child("victim.service"), parent.child("noisy.service")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import need_tool, samples
+from harness import samples
 from harness.daemon import private_mounts
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86 code needs Capstone")
@@ -17,9 +17,7 @@ def capstone_of(daemon):
 
 
 def test_capstone_is_needed_only_by_a_user_probe(sandbox, make_daemon):
-    source, path = sandbox.path / "program.c", sandbox.path / "program"
-    source.write_text("int main(void) { return 0; }")
-    sandbox.run(need_tool("gcc"), "-o", path, source)
+    path = sandbox.compile("gcc", "program.c", "int main(void) { return 0; }")
     trace = ("trace", "-e", f"uretprobe:{path}:main", "--", path)
 
     daemon = make_daemon()

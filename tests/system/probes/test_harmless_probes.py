@@ -10,12 +10,6 @@ from harness import SOURCE, Sandbox, lost, need_tool, of_type, samples
 PROGRAMS = SOURCE / "tests/system/programs"
 
 
-def build(sandbox, compiler, name, text, *options):
-    (sandbox.path / name).write_text(text)
-    sandbox.run(need_tool(compiler), *options, "-o", sandbox.path / "program", sandbox.path / name)
-    return sandbox.path / "program"
-
-
 def trace(daemon, program, function, *options, key="tid", arguments=()):
     """Pairs the function's entries with its returns. Gives the program's output and the stream."""
     entry, end = f"uprobe:{program}:{function}", f"uretprobe:{program}:{function}"
@@ -74,8 +68,8 @@ def test_a_go_function_that_begins_with_a_loop_is_refused(daemon, go_server):
 @pytest.fixture(scope="module")
 def throwing_server():
     with Sandbox() as box:
-        yield build(box, "g++", "server.cc", (PROGRAMS / "throwing_server.cc").read_text(), "-O2", "-pthread",
-                    "-rdynamic")
+        yield box.compile("g++", "server.cc", (PROGRAMS / "throwing_server.cc").read_text(), "-O2",
+                          "-pthread", "-rdynamic")
 
 
 @pytest.mark.parametrize("stripped", [False, True])
@@ -90,7 +84,7 @@ def test_a_server_that_throws_gives_a_span_for_each_return(daemon, sandbox, thro
 
 
 def test_a_rust_panic_passes_a_probed_function(daemon, sandbox):
-    program = build(sandbox, "rustc", "panics.rs", """
+    program = sandbox.compile("rustc", "panics.rs", """
         #[no_mangle] #[inline(never)]
         pub fn handle(n: i64) -> i64 { if n % 10 == 3 { panic!() } n * 2 }
         fn main() {
@@ -103,7 +97,7 @@ def test_a_rust_panic_passes_a_probed_function(daemon, sandbox):
 
 
 def test_a_cancelled_thread_runs_its_clean_ups(daemon, sandbox):
-    program = build(sandbox, "gcc", "cancel.c", """
+    program = sandbox.compile("gcc", "cancel.c", """
         #include <pthread.h>
         #include <stdio.h>
         static void clean(int *unused) { puts("cleaned"); }
@@ -136,14 +130,14 @@ COROUTINES = """
 
 
 def test_coroutines_return_in_any_order(daemon, sandbox):
-    program = build(sandbox, "gcc", "coroutines.c", COROUTINES, "-O2")
+    program = sandbox.compile("gcc", "coroutines.c", COROUTINES, "-O2")
     output, lines = trace(daemon, program, "yield")
     assert (output, results(lines)) == ("10\n11\n", [10, 11])
     assert "a jump to yield (a tail call)" in refusal(daemon, program, "forward")
 
 
 def test_a_tail_call_is_refused_only_where_an_exception_can_pass(daemon, sandbox):
-    program = build(sandbox, "g++", "tail.cc", """
+    program = sandbox.compile("g++", "tail.cc", """
         #include <cstring>
         #define FUNCTION extern "C" __attribute__((noipa)) long
         FUNCTION risky(long n) { if (n > 5) throw n; return n; }
@@ -157,7 +151,7 @@ def test_a_tail_call_is_refused_only_where_an_exception_can_pass(daemon, sandbox
 
 
 def test_a_plain_c_program_shows_the_results_of_tail_calls(daemon, sandbox):
-    program = build(sandbox, "gcc", "tail.c", """
+    program = sandbox.compile("gcc", "tail.c", """
         __attribute__((noipa)) long twice(long n) { return 2 * n; }
         __attribute__((noipa)) long apply(long (*function)(long), long n) { return n ? function(n) : -1; }
         int main(void) { apply(twice, 4); apply(twice, 0); twice(5); }""", "-O2")
@@ -166,7 +160,7 @@ def test_a_plain_c_program_shows_the_results_of_tail_calls(daemon, sandbox):
 
 @pytest.mark.parametrize("call_graph", ["fp", "dwarf"])
 def test_stacks_at_entry_and_return_have_every_caller(daemon, sandbox, call_graph):
-    program = build(sandbox, "gcc", "stack.c", """
+    program = sandbox.compile("gcc", "stack.c", """
         long again(long n) { return n ? again(n - 1) + 1 : 0; }
         long caller(void) { return again(2); }
         int main(void) { return caller() != 2; }""", "-O0")
@@ -178,7 +172,7 @@ def test_stacks_at_entry_and_return_have_every_caller(daemon, sandbox, call_grap
 
 
 def test_a_function_that_only_returns_is_entered_first(daemon, sandbox):
-    program = build(sandbox, "gcc", "empty.c", """
+    program = sandbox.compile("gcc", "empty.c", """
         __attribute__((noipa)) void empty(void) {}
         int main(void) { empty(); empty(); }""", "-O2", "-fcf-protection=none")
     lines = trace(daemon, program, "empty")[1]

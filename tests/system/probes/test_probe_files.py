@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import (Cgroup, Code, Sandbox, need_tool, of_type, parse_lines, private_mounts, refused, samples,
+from harness import (Code, Sandbox, need_tool, of_type, parse_lines, private_mounts, refused, samples,
                      unavailable, wait_until)
 
 # For each line of input it calls tick(VERSION) and answers. PADDING moves the function within the file.
@@ -268,11 +268,6 @@ def test_a_container_between_two_looks_is_a_loss(daemon, sandbox, cgroup, built,
         next_loss(daemon.subscribe("s"))
     [loss] = of_type(daemon.collect("s"), "lost")
     assert loss["where"] == "target" and before < loss["ts"] < after < loss["until"]
-
-
-@pytest.fixture
-def own_slice(sandbox, cgroup):
-    return Cgroup(sandbox, cgroup.directory.with_name(cgroup.directory.name.replace("-", "") + ".slice"))
 
 
 def test_a_unit_is_followed_into_each_new_container(daemon, sandbox, own_slice, built, path):

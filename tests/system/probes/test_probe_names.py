@@ -64,12 +64,6 @@ def choices(daemon, program, name):
     return re.findall(r'"([^"]+)"', caught.value.message.partition("; ")[2])
 
 
-def build(sandbox, compiler, name, source, *flags):
-    (sandbox.path / name).write_text(source)
-    sandbox.run(need_tool(compiler), "-o", sandbox.path / "program", sandbox.path / name, *flags)
-    return sandbox.path / "program"
-
-
 def test_the_choices_for_an_ambiguous_name_can_be_typed(daemon, program):
     assert choices(daemon, program, "shop::sell") == ["shop::sell(long)", "shop::sell(long, long)"]
     names = choices(daemon, program, "shop::sell") + choices(daemon, program, "twin")
@@ -77,7 +71,7 @@ def test_the_choices_for_an_ambiguous_name_can_be_typed(daemon, program):
 
 
 def test_cxx_names_are_found_as_stacks_show_them(daemon, sandbox):
-    program = build(sandbox, "g++", "main.cc", """
+    program = sandbox.compile("g++", "main.cc", """
         #define KEEP __attribute__((noipa))
         enum class N : long {};
         KEEP void plain(long n) { if (n > 99) throw 1; }
@@ -113,7 +107,7 @@ def test_go_and_rust_names_are_found_as_stacks_show_them(daemon, sandbox):
     numbers = range(len(symbols))
     source = "".join(f"void f{i}(long n) {{}}" for i in numbers)
     source += "int main(void) {" + "".join(f"f{i}({i});" for i in numbers) + "}"
-    program = build(sandbox, "gcc", "main.c", source)
+    program = sandbox.compile("gcc", "main.c", source)
     renames = (f"--redefine-sym=f{i}={name}" for i, name in enumerate(symbols))
     sandbox.run(need_tool("objcopy"), *renames, program)
     names = [shown or name for name, shown in symbols.items()]
@@ -123,7 +117,7 @@ def test_go_and_rust_names_are_found_as_stacks_show_them(daemon, sandbox):
 
 def test_versions_stubs_and_ifuncs(daemon, sandbox):
     (sandbox.path / "versions").write_text("V1 { global: *; }; V2 {} V1;")
-    program = build(sandbox, "gcc", "main.c", """
+    program = sandbox.compile("gcc", "main.c", """
         #include <unistd.h>
         __attribute__((symver("get@V1"))) void old(long n) {}
         __attribute__((symver("get@@V2"))) void new(long n) {}
@@ -132,7 +126,7 @@ def test_versions_stubs_and_ifuncs(daemon, sandbox):
         static void *pick(void) { return *(volatile char *)"" ? (void *)slow : (void *)fast; }
         void work(long) __attribute__((ifunc("pick")));
         int main(void) { old(0); new(1); close(-2); work(3); }""",
-                    "-rdynamic", f"-Wl,--version-script={sandbox.path}/versions")
+                              "-rdynamic", f"-Wl,--version-script={sandbox.path}/versions")
     assert sorted(choices(daemon, program, "work")) == ["fast", "slow", "work@plt"]
     sandbox.run(need_tool("strip"), program)
     found = hits(daemon, program, ["get@V1", "get", "close@plt", "fast"])
@@ -141,7 +135,7 @@ def test_versions_stubs_and_ifuncs(daemon, sandbox):
 
 
 def test_a_name_is_found_in_the_debug_file_that_the_program_links_to(daemon, sandbox):
-    program = build(sandbox, "gcc", "main.c", "static void churn(long n) {} int main(void) { churn(7); }")
+    program = sandbox.compile("gcc", "main.c", "static void churn(long n) {} int main(void) { churn(7); }")
     debug = sandbox.path / "program.debug"
     sandbox.run(need_tool("objcopy"), "--only-keep-debug", program, debug)
     sandbox.run(need_tool("objcopy"), "--strip-all", f"--add-gnu-debuglink={debug}", program)

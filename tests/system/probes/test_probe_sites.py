@@ -61,9 +61,7 @@ SWITCH = """
 
 
 def compile_c(sandbox, text, *options, name="program.c"):
-    (sandbox.path / name).write_text(text)
-    sandbox.run(need_tool("gcc"), *options, "-o", sandbox.path / "program", sandbox.path / name)
-    return sandbox.path / "program"
+    return sandbox.compile("gcc", name, text, *options)
 
 
 def symbols_of(sandbox, path):

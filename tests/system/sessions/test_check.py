@@ -17,11 +17,6 @@ def daemon(make_daemon):
     return make_daemon(launch=False)
 
 
-@pytest.fixture
-def spec(workload):
-    return {"events": [LSEEK]} | workload.target
-
-
 def check(daemon, *arguments, program=PERFSTREAMD, **options):
     return daemon.sandbox.run(program, "--check", "--socket", daemon.socket, "--config-dir",
                               daemon.config_dir, "--state-dir", daemon.state_dir, *arguments, **options)

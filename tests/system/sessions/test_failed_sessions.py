@@ -3,15 +3,10 @@
 import signal
 
 import pytest
-from harness import LSEEK, PATIENCE, Code, is_alive, numbers, of_type, parse_lines, refused, wait_until
+from harness import PATIENCE, Code, is_alive, numbers, of_type, parse_lines, refused, wait_until
 from harness.metrics import MetricsDaemon
 
 MISSPELT = "sched:sched_swich"
-
-
-@pytest.fixture
-def spec(workload):
-    return {"events": [LSEEK]} | workload.target
 
 
 @pytest.fixture

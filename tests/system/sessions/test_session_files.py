@@ -11,11 +11,6 @@ def daemon(make_daemon):
     return make_daemon(launch=False)
 
 
-@pytest.fixture
-def spec(workload):
-    return {"events": [LSEEK]} | workload.target
-
-
 def check(daemon, status):
     result = daemon.sandbox.run(PERFSTREAMD, "--check", "--config-dir", daemon.config_dir, status=status)
     return result.text + result.stderr

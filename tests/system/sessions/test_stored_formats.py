@@ -8,7 +8,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from harness import Cgroup, numbers, of_type, parse_lines, samples, wait_until
+from harness import numbers, of_type, parse_lines, samples, wait_until
 from harness.exports import need_sqlite
 from harness.metrics import total
 from harness.scripted import ScriptedDaemon
@@ -36,7 +36,7 @@ def upgraded(make_daemon):
 
 def run_in_unit(sandbox, daemon, cgroup, workload, name):
     """Starts the session's unit, makes four calls in it, and returns the session's lines."""
-    own_slice = Cgroup(sandbox, cgroup.directory.with_name(cgroup.directory.name.replace("-", "") + ".slice"))
+    own_slice = cgroup.as_slice()
     own_slice.child(f"perfstream-stored-{name}.service").add(workload.pid)
     wait_until(lambda: workload.run("from=9 calls=1") and daemon.status(name)["samples"], "a sample")
     workload.run("from=0 calls=4")

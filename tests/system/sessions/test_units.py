@@ -2,15 +2,10 @@
 
 import pytest
 
-from harness import (LSEEK, WORKLOAD, Cgroup, Code, RpcError, numbers, of_type, private_mounts, samples,
+from harness import (LSEEK, WORKLOAD, Code, RpcError, numbers, of_type, private_mounts, samples,
                      wait_until)
 
 CONTAINER = "c0ffee00" * 8
-
-
-@pytest.fixture
-def own_slice(sandbox, cgroup):
-    return Cgroup(sandbox, cgroup.directory.with_name(cgroup.directory.name.replace("-", "") + ".slice"))
 
 
 def places(lines):

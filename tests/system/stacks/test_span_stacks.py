@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from call_trees import NO_FRAME_POINTERS, Paused, build, names
+from call_trees import NO_FRAME_POINTERS, Paused, build, names, own
 from harness import samples, wait_until
 from harness.metrics import spans
 
@@ -18,10 +18,6 @@ READS = {"events": [READ["start"], READ["end"]], "pairs": [READ], "call_graph": 
 @pytest.fixture
 def program(sandbox):
     return build(sandbox.path / "waits", *NO_FRAME_POINTERS, source="waits.c")
-
-
-def own(line, program):
-    return [frame.get("symbol") for frame in line["stack"] if frame.get("dso") == str(program)]
 
 
 def is_reading(paused):

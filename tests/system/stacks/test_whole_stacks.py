@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from call_trees import (NO_FRAME_POINTERS, PROFILE, TREE, Paused, build, names, profile, running_in,
+from call_trees import (NO_FRAME_POINTERS, PROFILE, TREE, Paused, build, names, own, profile, running_in,
                         user_frames)
 from harness import LSEEK, PATIENCE, SOURCE, Sandbox, lost, need_tool, samples, wait_until
 from harness.metrics import free_port
@@ -19,10 +19,6 @@ from harness.strace import NGINX_CONFIG
 AUTO = PROFILE | {"call_graph": "auto"}
 CALLS = ["leaf", "work", "drive", "main"]
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="it is about x86")
-
-
-def own(line, program):
-    return [frame.get("symbol") for frame in user_frames(line) if frame.get("dso") == str(program)]
 
 
 def is_whole(line):

@@ -19,6 +19,10 @@ def run(*command, check=True):
     return done.stdout.strip()
 
 
+def set_online(cpu, online):
+    Path(f"/sys/devices/system/cpu/cpu{cpu}/online").write_text(str(int(online)))
+
+
 def systemctl(*arguments):
     return run("systemctl", *arguments)
 

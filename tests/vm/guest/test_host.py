@@ -3,17 +3,13 @@
 import datetime
 import os
 import time
-from pathlib import Path
 
 import pytest
 
+from guest import set_online
 from harness import LSEEK, NUMBERED_FD, Workload, numbers, of_type, parse_lines, samples, wait_until
 
 EVENTS = [{"event": LSEEK, "filter": f"fd == {NUMBERED_FD}"}]
-
-
-def set_online(cpu, online):
-    Path(f"/sys/devices/system/cpu/cpu{cpu}/online").write_text(str(int(online)))
 
 
 @pytest.fixture(autouse=True)

@@ -1,17 +1,13 @@
 """A process target loses nothing when CPUs come and go while it starts threads."""
 
 import os
-from pathlib import Path
 
 import pytest
 
+from guest import set_online
 from harness import lanes, of_type, wait_until
 
 THREADS = 30
-
-
-def set_online(cpu, online):
-    Path(f"/sys/devices/system/cpu/cpu{cpu}/online").write_text(str(int(online)))
 
 
 @pytest.mark.parametrize("count", [False, True], ids=["stream", "count"])

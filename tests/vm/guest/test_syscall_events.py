@@ -5,16 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from guest import run, systemctl, unit_property
+from guest import run, set_online, systemctl, unit_property
 from harness import (LSEEK_CALL, NUMBERED_FD, WORKLOAD, Code, lost, numbers, of_type, refused, samples,
                      wait_until)
 
 EVENTS = [{"event": LSEEK_CALL, "filter": f"fd == {NUMBERED_FD}"}]
 UNIT = "calls.service"
-
-
-def set_online(cpu, online):
-    Path(f"/sys/devices/system/cpu/cpu{cpu}/online").write_text(str(int(online)))
 
 
 @pytest.mark.smoke
