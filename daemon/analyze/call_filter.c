@@ -200,11 +200,6 @@ static bool tests_prepend(struct call_filters *filters, struct event_filter *fil
 	return !compiler.inexact && !compiler.overflow && compiler.steps < SYSCALL_FILTER_STEPS;
 }
 
-static bool is_call(const struct traced_event *event)
-{
-	return event->plan && plan_call(event->plan);
-}
-
 /* Compiles the filter of the event `first`. Calls that have the same one share it. */
 static int filter_add(struct call_filters *filters, struct event_filter *of, const struct event_list *list,
 		      const char *const *texts, size_t first, struct error *error)
@@ -215,8 +210,8 @@ static int filter_add(struct call_filters *filters, struct event_filter *of, con
 	int result = event_set_init(&set, list, error);
 
 	for (size_t i = first; i < list->count && result == 0; i++)
-		set.chosen[i] = i == first || (texts[i] == texts[first] && is_call(list->events[i]) &&
-					       is_call(list->events[first]));
+		set.chosen[i] = i == first || (texts[i] == texts[first] && plan_call(list->events[i]->plan) &&
+					       plan_call(list->events[first]->plan));
 	snprintf(place.path, sizeof(place.path), "bad filter \"%.160s\"", texts[first]);
 	filter->owns_condition = true;
 	if (result == 0)
@@ -226,7 +221,7 @@ static int filter_add(struct call_filters *filters, struct event_filter *of, con
 		if (!set.chosen[i])
 			continue;
 		of[i].condition = filter->condition;
-		of[i].needs_daemon = !is_call(list->events[i]) ||
+		of[i].needs_daemon = !plan_call(list->events[i]->plan) ||
 				     !tests_prepend(filters, &of[i], list->events[i], filter->condition);
 	}
 	event_set_release(&set);
@@ -250,7 +245,7 @@ static int prefilter_add(struct call_filters *filters, const struct event_list *
 	if (result == 0)
 		result = condition_compile(&scope, &place, prefilter->text, &condition);
 	for (size_t i = 0; i < list->count && result == 0; i++)
-		if (is_call(list->events[i]))
+		if (plan_call(list->events[i]->plan))
 			tests_prepend(filters, &filters->events[i], list->events[i], condition);
 	condition_free(condition);
 	event_set_release(&set);

@@ -157,7 +157,8 @@ bool condition_range(const struct condition *node, bool is_signed, struct number
 	}
 	low = MAX(low, least);
 	high = MIN(high, most);
-	/* A range cannot be empty, so this asks for what is outside the full one. */
+	/* No value passes. An empty range cannot be written down, so test for being outside the full range.
+	 */
 	if (low > high) {
 		low = least;
 		high = most;

@@ -1,5 +1,7 @@
 #include "base/atomic_file.h"
 
+#include "proto/util/text.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -28,9 +30,8 @@ int folder_list(int folder_fd, const char *suffix, struct dirent ***entries)
 		return -errno;
 	for (int i = 0; i < count; i++) {
 		const char *name = (*entries)[i]->d_name;
-		size_t size = strlen(name);
 
-		if (name[0] != '.' && size > strlen(suffix) && !strcmp(name + size - strlen(suffix), suffix))
+		if (name[0] != '.' && strlen(name) > strlen(suffix) && text_ends_with(name, suffix))
 			(*entries)[kept++] = (*entries)[i];
 		else
 			free((*entries)[i]);

@@ -4,6 +4,7 @@
 #include "proto/util/quantity.h"
 
 #include <stdint.h>
+#include <sys/time.h>
 #include <time.h>
 
 static inline uint64_t clock_read(clockid_t clock)
@@ -36,4 +37,20 @@ static inline int64_t clock_offset(clockid_t clock)
 		}
 	}
 	return offset;
+}
+
+/* A file's time, which its owner can set to anything. One that does not fit becomes INT64_MAX. */
+static inline int64_t timespec_ns(struct timespec time)
+{
+	int64_t ns;
+
+	return __builtin_mul_overflow(time.tv_sec, NS_PER_SECOND, &ns) || ns > INT64_MAX - time.tv_nsec
+		       ? INT64_MAX
+		       : ns + time.tv_nsec;
+}
+
+/* A delay as libevent takes it. */
+static inline struct timeval timeval_of(uint64_t ns)
+{
+	return (struct timeval){ (time_t)(ns / NS_PER_SECOND), (suseconds_t)(ns % NS_PER_SECOND / 1000) };
 }

@@ -35,6 +35,19 @@ int fd_read_all(int fd, size_t limit, char **text, size_t *size)
 	return 0;
 }
 
+ssize_t fd_read_short(int fd, char *text, size_t size)
+{
+	ssize_t length = fd;
+
+	if (fd >= 0) {
+		length = read(fd, text, size - 1);
+		length = length < 0 ? -errno : length;
+		close(fd);
+	}
+	text[MAX(length, 0)] = '\0';
+	return length;
+}
+
 FILE *fd_to_stream(int fd)
 {
 	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
@@ -74,11 +87,42 @@ bool path_cut_deleted(char *path)
 
 void fd_path(int fd, char path[PATH_MAX])
 {
-	char link[32];
-	ssize_t size;
+	ssize_t size = readlink(fd_link(fd).text, path, PATH_MAX - 1);
 
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	size = readlink(link, path, PATH_MAX - 1);
 	path[MAX(size, 0)] = '\0';
 	path_cut_deleted(path);
+}
+
+struct fd_link fd_link(int fd)
+{
+	struct fd_link link;
+
+	snprintf(link.text, sizeof(link.text), "/proc/self/fd/%d", fd);
+	return link;
+}
+
+int fd_read_at(int fd, uint64_t offset, void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t got = TEMP_FAILURE_RETRY(
+			pread(fd, (char *)bytes + done, size - done, (off_t)(offset + done)));
+
+		if (got <= 0)
+			return got ? -errno : -ENODATA;
+		done += (size_t)got;
+	}
+	return 0;
+}
+
+int fd_write_at(int fd, uint64_t offset, const void *bytes, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t wrote = TEMP_FAILURE_RETRY(
+			pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done)));
+
+		if (wrote <= 0)
+			return wrote ? -errno : -EIO;
+		done += (size_t)wrote;
+	}
+	return 0;
 }

@@ -1,5 +1,6 @@
 #include "catalog/attrs.h"
 
+#include "base/kernel_version.h"
 #include "catalog/call_graph.h"
 #include "proto/util/array.h"
 #include "decode/record.h"
@@ -10,7 +11,6 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -294,9 +294,7 @@ static void event_configure(const struct spec *spec, struct event_def *defs, str
  * the inode serves as well. */
 static bool kernel_resets_headers(void)
 {
-	struct utsname host;
-
-	return uname(&host) == 0 && strverscmp(host.release, "7.3") >= 0;
+	return kernel_is_at_least("7.3");
 }
 
 static void side_band_configure(struct sampling *sampling, bool maps, bool everything)

@@ -1,9 +1,11 @@
 /* The kernel answers a bad event with a bare errno. These work out the likely cause. */
+#include "base/fd.h"
 #include "catalog/catalog_internal.h"
 #include "host/keeper_client.h"
 #include "proto/util/suggest.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/hw_breakpoint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,16 +77,10 @@ int catalog_explain_long(const char *name, struct error *error)
 
 static long setting_read(const char *name)
 {
-	char path[128], text[32] = "";
-	FILE *file;
+	char path[128], text[32];
 
 	snprintf(path, sizeof(path), "/proc/sys/kernel/perf_event_%s", name);
-	file = fopen(path, "re");
-	if (file) {
-		if (!fgets(text, sizeof(text), file))
-			text[0] = '\0';
-		fclose(file);
-	}
+	fd_read_short(open(path, O_RDONLY | O_CLOEXEC), text, sizeof(text));
 	return strtol(text, NULL, 10);
 }
 

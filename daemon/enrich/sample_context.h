@@ -13,6 +13,13 @@ struct task {
 	char comm[TASK_COMM_BYTES]; /* ends in NUL; may not be UTF-8 */
 };
 
+/* The `serial` of a task that is not in the task table, from a hash of what is known of it. The table counts
+ * its own from 1, and never gets as far as these. */
+static inline uint64_t task_serial_from_hash(uint64_t hash)
+{
+	return hash >> 2 | UINT64_C(1) << 62;
+}
+
 /* A cgroup other than the root. `serial` can key a cache, as a task's can. */
 struct cgroup {
 	uint64_t serial;

@@ -1,6 +1,7 @@
 #include "enrich/tasks.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "durable/durable.h"
 #include "host/keeper_client.h"
 
@@ -241,20 +242,13 @@ static struct name name_read(int32_t pid, int32_t tid)
 	struct name name = { .task = { .pid = pid, .tid = tid } };
 	char path[64], text[256];
 	ssize_t size;
-	int fd;
 
 	name.verified = name.checked = clock_now();
 	snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", pid, tid);
-	fd = keeper_open_public(path);
-	if (fd < 0)
-		return name;
-	size = read(fd, text, sizeof(text) - 1);
-	close(fd);
+	size = fd_read_short(keeper_open_public(path), text, sizeof(text));
 	name.known = size > 0;
-	if (name.known) {
-		text[size] = '\0';
+	if (name.known)
 		memcpy(name.task.comm, text, MIN(comm_length(text, (size_t)size - 1), TASK_COMM_BYTES - 1));
-	}
 	return name;
 }
 

@@ -1,6 +1,7 @@
 #include "history/files.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "proto/util/array.h"
 #include "proto/util/quantity.h"
 
@@ -208,15 +209,9 @@ void history_files_note(struct history_files *files, const struct history_frame 
 static int bytes_append(struct history_files *files, const unsigned char *bytes, size_t size)
 {
 	struct history_file *file = newest(files);
+	int result = fd_write_at(files->fd, file->bytes, bytes, size);
 
-	for (size_t done = 0; done < size;) {
-		ssize_t wrote = pwrite(files->fd, bytes + done, size - done, (off_t)(file->bytes + done));
-		int result = wrote < 0 ? -errno : -EIO;
-
-		if (wrote > 0) {
-			done += (size_t)wrote;
-			continue;
-		}
+	if (result < 0) {
 		/* The fault may be this file's alone, so the next attempt gets a new one. */
 		if (ftruncate(files->fd, (off_t)file->bytes) < 0 || (result != -ENOSPC && result != -EDQUOT))
 			file_close(files);
@@ -359,8 +354,8 @@ int history_files_abandon(struct history_files *files)
 		gap.accounted_before = summary->accounted_after;
 		gap.end_seq = gap.accounted_after = HISTORY_UNKNOWN;
 		gap.earliest = gap.latest = MAX(summary->latest, files->alive);
-		/* Nobody knows when the session ended. But a file that is past the age must not become young.
-		 */
+		/* Nobody knows when the session ended, so the gap lasts until now. Not so in a file that is
+		 * past the age limit, which that would keep from being pruned. */
 		if (!is_older_than(gap.earliest, files->settings.age_ns))
 			gap.latest = MAX(gap.latest, (int64_t)clock_read(CLOCK_REALTIME));
 		result = gap_append(files, gap, "the session ended before its last lines were on the disk",

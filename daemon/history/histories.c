@@ -318,10 +318,9 @@ static void history_step(evutil_socket_t fd, short what, void *context)
 	next = MIN(history->busy ? NEVER : work_due(history, now),
 		   history->syncing ? NEVER : history->sync_at);
 	if (next != NEVER) {
-		uint64_t wait = (next - MIN(next, now)) / 1000 + 1000;
+		struct timeval wait = timeval_of(next - MIN(next, now) + NS_PER_MS);
 
-		event_add(history->timer,
-			  &(struct timeval){ (time_t)(wait / 1000000), (suseconds_t)(wait % 1000000) });
+		event_add(history->timer, &wait);
 	}
 }
 

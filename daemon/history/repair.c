@@ -1,6 +1,7 @@
 #include "history/repair.h"
 
 #include "base/atomic_file.h"
+#include "base/clock.h"
 #include "proto/history/unpack.h"
 #include "proto/history/walk.h"
 #include "proto/util/quantity.h"
@@ -104,7 +105,7 @@ static int file_take(struct history_files *files, const struct history_file_name
 
 	fstatat(files->folder_fd, name->text, &status, 0);
 	file.bytes = (uint64_t)status.st_size;
-	file.earliest = file.latest = status.st_mtim.tv_sec * (int64_t)NS_PER_SECOND;
+	file.earliest = file.latest = timespec_ns((struct timespec){ status.st_mtim.tv_sec });
 	if (walk)
 		history_walk_enter(walk, fd, file.bytes);
 	if (walk && history_walk_summary(walk, &summary)) {

@@ -304,7 +304,7 @@ int history_writer_run(struct history_writer *writer, bool all)
 	return result;
 }
 
-/* Leaves word of the lines that will never be written. */
+/* Records a gap for the lines that will never be written. */
 static void rest_give_up(struct history_writer *writer)
 {
 	struct backlog *backlog = writer->source->backlog;
@@ -336,7 +336,7 @@ int history_writer_finish(struct history_writer *writer)
 {
 	int result = 0;
 
-	/* Where it is closed, the last worker got this far. */
+	/* If the file is closed and has every line, the previous worker has finished this session already. */
 	if (writer->files->fd >= 0 || !has_written(writer) ||
 	    backlog_bytes_from(writer->source->backlog, history_writer_position(writer)))
 		result = history_writer_run(writer, true);

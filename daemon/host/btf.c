@@ -100,8 +100,7 @@ static struct btf *read_btf(const char *name, struct btf *base)
 	fd = keeper_open(KEEPER_ROOT_SYS, path);
 	if (fd < 0)
 		return NULL;
-	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	btf = btf__parse_raw_split(path, base);
+	btf = btf__parse_raw_split(fd_link(fd).text, base);
 	close(fd);
 	return btf;
 }

@@ -72,13 +72,8 @@ bool cgroup_joins_watch(struct cgroup_joins *joins, int inotify_fd, int cgroup_f
 bool cgroup_splits_processes(int cgroup_fd)
 {
 	int fd = openat(cgroup_fd, "cgroup.type", O_RDONLY | O_CLOEXEC);
-	char type[16] = "";
-	bool splits;
+	char type[16];
 
 	/* Version 1 has no types, and lets any thread move by itself. */
-	if (fd < 0)
-		return true;
-	splits = read(fd, type, sizeof(type) - 1) < 0 || !strcmp(type, "threaded\n");
-	close(fd);
-	return splits;
+	return fd_read_short(fd, type, sizeof(type)) < 0 || !strcmp(type, "threaded\n");
 }

@@ -1,6 +1,7 @@
 /* A unit's cgroup is looked for in the slices themselves, so neither D-Bus nor a running unit is needed. */
 #include "host/cgroup_watch.h"
 
+#include "base/fd.h"
 #include "proto/util/array.h"
 #include "base/clock.h"
 #include "host/cgroup_joins.h"
@@ -177,12 +178,10 @@ static const char *target_mount(const struct cgroup_watch *target)
 static void children_watch(struct cgroup_watch *target, const char *path)
 {
 	int fd = cgroup_tree_open(target_mount(target), path);
-	char link[32];
 
 	if (fd < 0)
 		return;
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	inotify_add_watch(target->watch_fd, link, IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR);
+	inotify_add_watch(target->watch_fd, fd_link(fd).text, IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR);
 	close(fd);
 }
 

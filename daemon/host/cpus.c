@@ -1,25 +1,21 @@
 #include "host/cpus.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 /* The kernel gives the first pid namespace this fixed inode number. */
 #define FIRST_PID_NAMESPACE 0xEFFFFFFCU
 
-static int line_read(const char *path, char *text, int size)
+static int line_read(const char *path, char *text, size_t size)
 {
-	FILE *file = fopen(path, "re");
-	bool got;
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-	if (!file)
-		return -errno;
-	got = fgets(text, size, file) != NULL;
-	fclose(file);
-	return got ? 0 : -EIO;
+	return (int)fd_read_short(fd < 0 ? -errno : fd, text, size) ?: -EIO;
 }
 
 static int cpus_read(const char *path, struct cpu_set *cpus)
@@ -42,8 +38,7 @@ int host_cpus_present(struct cpu_set *cpus)
 
 void host_boot_id(char id[HOST_BOOT_ID_BYTES])
 {
-	if (line_read("/proc/sys/kernel/random/boot_id", id, HOST_BOOT_ID_BYTES) < 0)
-		id[0] = '\0';
+	line_read("/proc/sys/kernel/random/boot_id", id, HOST_BOOT_ID_BYTES);
 }
 
 bool host_has_global_tids(void)

@@ -118,19 +118,18 @@ static bool symbol_is_valid(const char *symbol)
 
 static int place_write(int file_fd, const struct fetch_site *site, char place[PROBE_SYMBOL_MAX])
 {
-	char file[32];
+	const struct fd_link file = fd_link(file_fd);
 	int checked;
 
 	if (file_fd < 0)
 		return symbol_is_valid(site->symbol) ? snprintf(place, PROBE_SYMBOL_MAX, "%s", site->symbol)
 						     : -EINVAL;
 	/* Named by its descriptor, the file cannot be swapped, and its path needs no quoting. */
-	snprintf(file, sizeof(file), "/proc/self/fd/%d", file_fd);
-	checked = file_policy_open_elf(file);
+	checked = file_policy_open_elf(file.text);
 	if (checked < 0)
 		return checked;
 	close(checked);
-	return snprintf(place, PROBE_SYMBOL_MAX, "%s:0x%" PRIx64 "(0x%" PRIx64 ")", file, site->offset,
+	return snprintf(place, PROBE_SYMBOL_MAX, "%s:0x%" PRIx64 "(0x%" PRIx64 ")", file.text, site->offset,
 			site->semaphore);
 }
 

@@ -153,8 +153,7 @@ static const struct task *call_identify(struct pipeline *pipeline, struct sample
 	    memcmp(caller->comm, comm, TASK_COMM_BYTES - 1) != 0) {
 		*caller = (struct task){ .pid = sample->pid, .tid = sample->tid };
 		memcpy(caller->comm, comm, TASK_COMM_BYTES - 1);
-		/* The task table counts its serials from 1, and never gets as far as these. */
-		caller->serial = hash_bytes(0, caller, sizeof(*caller)) >> 2 | UINT64_C(1) << 62;
+		caller->serial = task_serial_from_hash(hash_bytes(0, caller, sizeof(*caller)));
 	}
 	return caller;
 }

@@ -1,5 +1,6 @@
 #include "privsep/fetch.h"
 
+#include "base/kernel_version.h"
 #include "proto/util/array.h"
 
 #include <ctype.h>
@@ -8,7 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/utsname.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 /* The kernel's MAX_TRACE_ARGS, MAX_ARRAY_LEN and MAX_ARGSTR_LEN. */
@@ -34,13 +34,6 @@ struct writer {
 	char *at, *end;
 	unsigned int offset, field_count;
 };
-
-static bool kernel_is_at_least(const char *version)
-{
-	struct utsname host;
-
-	return uname(&host) == 0 && strverscmp(host.release, version) >= 0;
-}
 
 /* Linux 5.16 raised PERF_MAX_TRACE_SIZE from 2,048 bytes, of which headers and padding take up to 32. Later
  * kernels have MAX_PROBE_EVENT_SIZE. */

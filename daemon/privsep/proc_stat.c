@@ -1,8 +1,9 @@
 #include "privsep/proc_stat.h"
 
+#include "base/fd.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The numbers that proc(5) gives the fields. */
 enum {
@@ -16,14 +17,12 @@ enum {
 bool proc_stat_read(int fd, struct proc_stat *stat)
 {
 	uint64_t fields[FIELD_START + 1];
-	char text[1024] = "";
+	char text[1024];
 	const char *name_end, *at;
 
-	if (fd < 0)
-		return false;
+	fd_read_short(fd, text, sizeof(text));
 	/* The name, which is the second field, may hold spaces and parentheses. */
-	at = name_end = read(fd, text, sizeof(text) - 1) > 0 ? strrchr(text, ')') : NULL;
-	close(fd);
+	at = name_end = strrchr(text, ')');
 	for (int number = FIELD_STATE; number <= FIELD_START; number++) {
 		if (!at || !(at = strchr(at + 1, ' ')))
 			return false;

@@ -60,14 +60,12 @@ static bool holds_data(int handle)
 /* O_NONBLOCK refuses to wait for a lease. */
 int mapped_open_handle(int handle)
 {
-	char name[NAME_BYTES];
 	int fd = -ESTALE;
 
 	if (handle < 0)
 		return handle;
-	snprintf(name, sizeof(name), "/proc/self/fd/%d", handle);
 	if (holds_data(handle))
-		fd = result_of(open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+		fd = result_of(open(fd_link(handle).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 	close(handle);
 	return fd;
 }

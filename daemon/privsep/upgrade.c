@@ -1,7 +1,7 @@
 #include "privsep/upgrade.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
-#include "proto/util/quantity.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -9,11 +9,6 @@
 #include <sys/stat.h>
 
 #define RUNNING "/proc/self/exe"
-
-static int64_t modified_ns(const struct stat *status)
-{
-	return status->st_mtim.tv_sec * (int64_t)NS_PER_SECOND + status->st_mtim.tv_nsec;
-}
 
 static bool contents_differ(const char *path, const char *other_path)
 {
@@ -30,7 +25,7 @@ static bool contents_differ(const char *path, const char *other_path)
 
 static bool is_as_last_seen(const struct keeper_program *program, const struct stat *status)
 {
-	return status->st_ino == program->inode && modified_ns(status) == program->modified_ns;
+	return status->st_ino == program->inode && timespec_ns(status->st_mtim) == program->modified_ns;
 }
 
 void upgrade_look(struct keeper_program *program)
@@ -41,7 +36,7 @@ void upgrade_look(struct keeper_program *program)
 	    is_as_last_seen(program, &installed))
 		return;
 	program->inode = installed.st_ino;
-	program->modified_ns = modified_ns(&installed);
+	program->modified_ns = timespec_ns(installed.st_mtim);
 	program->differs = (running.st_dev != installed.st_dev || running.st_ino != installed.st_ino) &&
 			   contents_differ(RUNNING, program->path);
 }

@@ -350,8 +350,7 @@ static int replay_prepare(struct replay *replay, int input_fd, int output_fd, st
 		return error_set(error, cause.code, "%s: %s", replay->options->name, cause.message);
 	replay->info = perfdata_info(replay->data);
 	if (!fstat(input_fd, &status) && !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))
-		replay->written =
-			(int64_t)((uint64_t)status.st_mtim.tv_sec * NS_PER_SECOND) + status.st_mtim.tv_nsec;
+		replay->written = timespec_ns(status.st_mtim);
 	encoder_set_arch(pipeline->encoder, replay->info->arch);
 	if (replay->info->has_wall_offset)
 		encoder_set_wall_offset(pipeline->encoder, replay->info->wall_offset);

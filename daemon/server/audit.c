@@ -19,15 +19,12 @@ struct peer_text {
 /* Under sudo the uid is root's, and the login uid still tells the person. It is -1 where nobody logged in. */
 static uid_t login_uid(pid_t pid)
 {
-	char path[32], *digits;
-	uid_t uid;
+	char path[32], digits[16];
 
 	snprintf(path, sizeof(path), "/proc/%d/loginuid", pid);
-	if (fd_read_all(open(path, O_RDONLY | O_CLOEXEC), 16, &digits, NULL) < 0)
+	if (fd_read_short(open(path, O_RDONLY | O_CLOEXEC), digits, sizeof(digits)) <= 0)
 		return (uid_t)-1;
-	uid = (uid_t)strtoul(digits, NULL, 10);
-	free(digits);
-	return uid;
+	return (uid_t)strtoul(digits, NULL, 10);
 }
 
 static struct peer_text peer_text(const struct peer *peer)

@@ -101,14 +101,13 @@ void probe_alarms_watch(struct probe_alarms *alarms, const struct event_def *def
 	struct watched_file *watched = file_find_or_add(alarms, &file->stamp);
 	struct probe_names *names = alarms->names[def - alarms->defs];
 	struct statfs system;
-	char link[32];
 
 	fd_path(file->program.fd, names->real);
 	names->on_btrfs |= fstatfs(file->program.fd, &system) == 0 && system.f_type == BTRFS_SUPER_MAGIC;
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", file->program.fd);
 	/* Truncation counts as IN_MODIFY, and comes first. The rest of a long copy need not wake us. */
 	if (watched && watched->watch < 0 && !watched->written)
-		watched->watch = inotify_add_watch(alarms->fd, link, IN_MODIFY | IN_ONESHOT);
+		watched->watch =
+			inotify_add_watch(alarms->fd, fd_link(file->program.fd).text, IN_MODIFY | IN_ONESHOT);
 }
 
 bool probe_alarms_read(struct probe_alarms *alarms, uint64_t quiet_ns)

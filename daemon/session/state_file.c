@@ -166,8 +166,7 @@ struct state_file_run state_file_last_run(int state_fd, const char *name)
 	cursor_parse_id(member_string(json, "id"), &run.id);
 	run.rebooted = json && strcmp(boot_id, member_string(json, "boot_id")) != 0;
 	if (member_bool(json, "mtime_is_traced_until") && fstatat(folder_fd, file.text, &status, 0) == 0)
-		run.traced_until =
-			(uint64_t)status.st_mtim.tv_sec * NS_PER_SECOND + (uint64_t)status.st_mtim.tv_nsec;
+		run.traced_until = (uint64_t)timespec_ns(status.st_mtim);
 	json_object_put(json);
 	close(folder_fd);
 	return run;

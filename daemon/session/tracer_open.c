@@ -191,7 +191,7 @@ int tracer_open(const struct session_host *host, uint32_t number, const struct s
 			*tracer = self;
 			return 0;
 		}
-		/* What the BPF programs cannot count, the rings serve. */
+		/* If the BPF programs that count were refused, try again with the counting in the daemon. */
 		if (self->kernel_refusal.message[0] && !refusal.message[0]) {
 			refusal = self->kernel_refusal;
 		} else {

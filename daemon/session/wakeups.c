@@ -136,7 +136,7 @@ void wakeups_watch(struct wakeups *wakeups, const struct tracer *tracer)
 void wakeups_after(struct wakeups *wakeups, uint64_t ns)
 {
 	uint64_t due = ns ? clock_now() + ns : 1;
-	struct timeval delay = { (time_t)(ns / NS_PER_SECOND), (suseconds_t)(ns % NS_PER_SECOND / 1000) };
+	struct timeval delay = timeval_of(ns);
 
 	if (wakeups->due && wakeups->due <= due)
 		return;

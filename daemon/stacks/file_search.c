@@ -173,15 +173,6 @@ static int open_requested(const struct file_search *search, const struct mapped_
 	return search->live ? keeper_open_mapped(request, given_fd) : mapped_open(request, given_fd);
 }
 
-static int64_t time_ns(struct timespec time)
-{
-	int64_t ns;
-
-	return __builtin_mul_overflow(time.tv_sec, NS_PER_SECOND, &ns) || ns > INT64_MAX - time.tv_nsec
-		       ? INT64_MAX
-		       : ns + time.tv_nsec;
-}
-
 /* Closes `fd` if the file was overwritten after `since`, which keeps its inode. The change time shows
  * that, but also moves when the file is only linked or unlinked. So with `more_evidence` that it is the
  * right file, it is rejected only if its modification time has moved too. */
@@ -189,8 +180,8 @@ static int keep_if_unchanged(int fd, int64_t since, bool more_evidence)
 {
 	struct stat file;
 
-	if (fd < 0 || (fstat(fd, &file) == 0 &&
-		       (time_ns(file.st_ctim) <= since || (more_evidence && time_ns(file.st_mtim) <= since))))
+	if (fd < 0 || (fstat(fd, &file) == 0 && (timespec_ns(file.st_ctim) <= since ||
+						 (more_evidence && timespec_ns(file.st_mtim) <= since))))
 		return fd;
 	close(fd);
 	return -ESTALE;
@@ -240,7 +231,7 @@ static bool was_replaced_while_recording(const struct file_search *search, int f
 
 	return search->replay.same_release && mapped->inode && fstat(fd, &file) == 0 &&
 	       file.st_dev == makedev(mapped->major, mapped->minor) &&
-	       time_ns(file.st_ctim) <= search->replay.written && !mapped_has_identity(fd, mapped);
+	       timespec_ns(file.st_ctim) <= search->replay.written && !mapped_has_identity(fd, mapped);
 }
 
 static int open_replay(struct file_search *search, const struct map_file *file)

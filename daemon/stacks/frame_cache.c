@@ -347,7 +347,8 @@ const struct cached_frame *frame_cache_find_user(struct frame_cache *cache, cons
 	if (!version || slot->version != version || slot->address != address ||
 	    slot->generation != cache->clock.generation || (unwind && !slot->has_rule))
 		return slot_renew(cache, slot, process, address, unwind);
-	/* The rule stays, or unwinding and naming would take the slot from each other. */
+	/* A slot that has an unwinding rule keeps it. Otherwise unwinding and naming would each undo what the
+	 * other has cached. */
 	if (!slot->has_name && !cache->nameless)
 		return slot_renew(cache, slot, process, address, slot->has_rule);
 	slot->file->used = cache->clock.call;

@@ -351,7 +351,7 @@ static int cache_reserve(struct image_cache *cache, uint64_t bytes)
 			    cache->live ? cache->idle_call : cache->clock->call - 1);
 }
 
-/* Names matter more than lines. */
+/* Symbols matter more than source lines, so a reader of lines is cancelled if its memory is needed. */
 static int load_reserve(void *context, uint64_t bytes)
 {
 	struct image_cache *cache = ((const struct load *)context)->cache;

@@ -1,5 +1,6 @@
 #include "worker/session_files.h"
 
+#include "base/fd.h"
 #include "host/keeper_client.h"
 #include "proto/util/json_get.h"
 #include "proto/util/json_parse.h"
@@ -80,7 +81,7 @@ int session_files_read(const char *config_dir, struct session_files *files, stru
 {
 	int fd = keeper_open(KEEPER_ROOT_CONFIG, FOLDER), result = 0;
 	char(*names)[NAME_MAX + 1] = NULL;
-	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+	DIR *folder = fd_to_folder(fd);
 	size_t count = 0;
 
 	*files = (struct session_files){ 0 };

@@ -190,7 +190,8 @@ static void pair_samples_hide(struct analysis *self)
 	self->streams &= shown > 0;
 }
 
-/* Beside a recipe that streams, the context switches of another would come as often as its samples. */
+/* In a session of several recipes, the context switches that a pair or a rule uses become no lines. They
+ * would flood the stream of a recipe that shows its samples. */
 static void events_hide(struct analysis *self, const struct spec *spec)
 {
 	for (size_t event = 0; event < self->switch_in.index; event++)

@@ -74,7 +74,7 @@ void event_set_add(struct event_set *set, const struct event_set *other)
 bool event_set_has_calls(const struct event_set *set)
 {
 	for (size_t i = 0; i < set->list->count; i++)
-		if (set->chosen[i] && set->list->events[i]->plan && plan_call(set->list->events[i]->plan))
+		if (set->chosen[i] && plan_call(set->list->events[i]->plan))
 			return true;
 	return false;
 }

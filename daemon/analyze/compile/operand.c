@@ -13,7 +13,7 @@
 /* How much of the strings behind its fixed fields a start keeps. */
 #define KEPT_STRING_BYTES 512
 #define KEPT_PROBE_STRING_BYTES 1025
-/* A call has room for a whole path besides. */
+/* The start of a `syscall:` event also keeps one path of full length. */
 #define KEPT_CALL_BYTES (sizeof(struct syscall_record) + KEPT_STRING_BYTES + SYSCALL_PATH_MAX)
 
 static const struct {

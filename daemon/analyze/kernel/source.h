@@ -47,6 +47,3 @@ extern const struct tally_description *const tally_sources[TALLY_SOURCES];
 extern const struct tally_description runqueue_description, off_cpu_description;
 /* Whether the pair has the sides of the recipe runqueue-latency. */
 bool pair_waits_for_cpu(const struct pair *pair);
-
-/* Whether a side has just the one event with this name. */
-bool side_is_event(const struct pair_side *side, const char *name);

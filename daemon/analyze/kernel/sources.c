@@ -5,7 +5,8 @@
 #define ENTRY_EVENT "raw_syscalls:sys_enter"
 #define EXIT_EVENT "raw_syscalls:sys_exit"
 
-bool side_is_event(const struct pair_side *side, const char *name)
+/* Whether a side has just the one event with this name. */
+static bool side_is_event(const struct pair_side *side, const char *name)
 {
 	const struct event_list *list = side->events.list;
 
@@ -17,7 +18,7 @@ bool side_is_event(const struct pair_side *side, const char *name)
 
 static bool is_call(const struct traced_event *event)
 {
-	return event->plan && plan_call(event->plan);
+	return plan_call(event->plan);
 }
 
 static bool is_call_exit(const struct traced_event *event)

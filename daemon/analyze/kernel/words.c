@@ -187,8 +187,7 @@ static void comm_rebuild(const void *comm, struct rebuilt *rebuilt)
 
 	*task = (struct task){ 0 };
 	memcpy(task->comm, comm, strnlen(comm, TASK_COMM_BYTES - 1));
-	/* The task table counts its serials from 1, and never gets as far as these. */
-	task->serial = hash_bytes(0, task->comm, sizeof(task->comm)) >> 2 | UINT64_C(1) << 62;
+	task->serial = task_serial_from_hash(hash_bytes(0, task->comm, sizeof(task->comm)));
 	rebuilt->moment.task = task;
 }
 

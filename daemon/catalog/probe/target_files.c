@@ -324,7 +324,7 @@ static void name_find(struct target_view *view, const char *name)
 		if (!file_is_named(file->path, name))
 			continue;
 		mapped_take(view, file);
-		/* What the next process would get. */
+		/* Also the file that is at this path now, which a new process would run. */
 		found_take(&view->found, program_open(file->users[0].tid, file->path), file->users[0].tid,
 			   true);
 	}

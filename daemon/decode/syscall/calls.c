@@ -11,8 +11,9 @@
 #define NET CALL_CLASS_NET
 #define PROCESS CALL_CLASS_PROCESS
 
-const char *const call_classes[CALL_CLASSES] = { CALL_PREFIX "%file", CALL_PREFIX "%desc", CALL_PREFIX "%net",
-						 CALL_PREFIX "%process" };
+/* The classes as users write them. The one at index N is the flag 1 << N. */
+static const char *const call_classes[] = { CALL_PREFIX "%file", CALL_PREFIX "%desc", CALL_PREFIX "%net",
+					    CALL_PREFIX "%process" };
 
 /* An argument that may hold a secret or a program's data stays a `ptr`, so that nothing reads it. */
 const struct system_call calls[] = {
@@ -449,7 +450,7 @@ size_t call_arguments(const struct system_call *call, struct call_argument argum
 
 bool event_name_matches(const char *pattern, const char *name)
 {
-	for (unsigned int i = 0; i < CALL_CLASSES; i++) {
+	for (unsigned int i = 0; i < ARRAY_LENGTH(call_classes); i++) {
 		const struct system_call *call;
 
 		if (strcmp(pattern, call_classes[i]) != 0 ||

@@ -49,9 +49,5 @@ struct call_argument {
 /* Returns their number. */
 size_t call_arguments(const struct system_call *call, struct call_argument arguments[SYSCALL_ARGUMENTS]);
 
-/* The classes as users write them, such as "syscall:%file". The one at index N is the flag 1 << N. */
-#define CALL_CLASSES 4
-extern const char *const call_classes[CALL_CLASSES];
-
 /* Whether the name of any kind of event matches a glob, or is that of a call in a class. */
 bool event_name_matches(const char *pattern, const char *name);

@@ -202,7 +202,7 @@ void plan_hide_kernel_addresses(struct plan *plan)
 
 const struct system_call *plan_call(const struct plan *plan)
 {
-	return plan->call;
+	return plan ? plan->call : NULL;
 }
 
 const char *plan_name(const struct plan *plan)

@@ -24,7 +24,7 @@ void plan_free(struct plan *plan);
  * before any other use of the plan. */
 void plan_hide_kernel_addresses(struct plan *plan);
 
-/* NULL unless it is the plan of a `syscall:` event. */
+/* NULL unless it is the plan of a `syscall:` event. `plan` may be NULL. */
 const struct system_call *plan_call(const struct plan *plan);
 
 /* The name that the format gives itself. */

@@ -1,6 +1,7 @@
 /* Finds a function in DWARF, and reads its parameters. */
 #include "elf/arguments/signature_internal.h"
 
+#include "base/clock.h"
 #include "elf/debug_info.h"
 
 #include <dwarf.h>
@@ -9,27 +10,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
 
 /* libdw keeps a kilobyte or two for each unit. */
 #define UNITS_MAX 100000
 #define CPU_SECONDS_MAX 3
 #define MANGLED_MAX 1024
 
-static uint64_t thread_cpu_time(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 /* Takes the result of a libdw call that gives 0 for an entry, 1 for none and -1 for damage. */
 static bool step(struct die_walk *walk, int result)
 {
 	if (!walk->status && result < 0)
 		walk->status = -EBADMSG;
-	if (!walk->status && ++walk->steps % 16 == 0 && thread_cpu_time() > walk->deadline)
+	if (!walk->status && ++walk->steps % 16 == 0 && clock_read(CLOCK_THREAD_CPUTIME_ID) > walk->deadline)
 		walk->status = -EFBIG;
 	return !walk->status && !result;
 }
@@ -262,7 +254,8 @@ static int units_search(Dwarf *dwarf, void *context)
 {
 	const struct wanted *wanted = context;
 	uint64_t address = wanted->address;
-	struct die_walk walk = { .deadline = thread_cpu_time() + CPU_SECONDS_MAX * UINT64_C(1000000000) };
+	struct die_walk walk = { .deadline = clock_read(CLOCK_THREAD_CPUTIME_ID) +
+					     CPU_SECONDS_MAX * NS_PER_SECOND };
 	Dwarf_CU *unit = NULL;
 	Dwarf_Die top, function;
 

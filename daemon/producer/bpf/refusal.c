@@ -1,13 +1,13 @@
 #include "producer/bpf/syscalls_internal.h"
 
+#include "base/kernel_version.h"
+
 #include <errno.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 /* NULL where only the errno is known. */
 static const char *cause_find(int code, enum keeper_obstacle obstacle)
 {
-	struct utsname host;
 
 	switch (obstacle) {
 	case KEEPER_OBSTACLE_OPTION:
@@ -27,7 +27,7 @@ static const char *cause_find(int code, enum keeper_obstacle obstacle)
 		return "loading BPF programs needs root, or the perfstream service and its group";
 	if (code == -EPERM)
 		return "the daemon is root but may not load BPF programs; in a container, grant CAP_SYS_ADMIN and allow the bpf call";
-	if (uname(&host) == 0 && strverscmp(host.release, "5.15") < 0)
+	if (!kernel_is_at_least("5.15"))
 		return "its BPF programs need Linux 5.15 or later";
 	return NULL;
 }

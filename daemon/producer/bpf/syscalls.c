@@ -309,7 +309,7 @@ static int outputs_open(struct syscalls *self, const struct cpu_set *cpus, struc
 	return 0;
 }
 
-/* Only the first thread of a target makes work here. */
+/* It is called for each thread of a target, and only the first call has anything to do. */
 static int syscalls_open(struct producer *producer, const struct producer_target *target,
 			 const struct cpu_set *cpus, bool enabled, struct error *error)
 {

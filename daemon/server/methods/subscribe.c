@@ -264,8 +264,8 @@ static void stored_begin(struct call *call, struct registry_entry *entry)
 				      entry && session_info(entry->session)->restarted);
 			return;
 		}
-		/* Cut off, it may be about to be restarted. The client gets the error of a missing session.
-		 */
+		/* A session whose history has no `end` line may be about to be restarted. So the client gets
+		 * the error of a missing session. */
 		if (!last->ended) {
 			call_fail(call);
 			return;

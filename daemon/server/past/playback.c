@@ -141,8 +141,8 @@ static bool frame_is_unwanted(const struct playback *playback, const struct hist
 		return true;
 	if (frame->flags & HISTORY_HAS_END)
 		return false;
-	/* The mark of the time before a session. `playback_introduce` tells of that, also without the files.
-	 */
+	/* This frame only marks the time before a session began, which `playback_introduce` reports by
+	 * itself. */
 	if (frame->end_seq == 1 && !(frame->flags & HISTORY_DAMAGED))
 		return true;
 	if (frame->latest < since_for(playback))

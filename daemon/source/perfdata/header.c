@@ -1,4 +1,5 @@
 /* What surrounds the records: the file header, the table of attrs and the feature sections. */
+#include "base/fd.h"
 #include "decode/reader.h"
 #include "proto/util/array.h"
 #include "source/perfdata/perfdata_internal.h"
@@ -171,7 +172,7 @@ static unsigned char *section_read(struct perfdata *data, struct section section
 	if (section_check(data, section, what) < 0)
 		return NULL;
 	bytes = malloc(section.size + 1);
-	code = bytes ? file_read_at(data->input.fd, section.offset, bytes, section.size) : -ENOMEM;
+	code = bytes ? fd_read_at(data->input.fd, section.offset, bytes, section.size) : -ENOMEM;
 	if (!code)
 		return bytes;
 	damage_set_errno(data, code);
@@ -195,7 +196,7 @@ static void features_read(struct perfdata *data, const struct file_header *heade
 		if (!header_has(header, feature))
 			continue;
 		if (section_check(data, entry, "the table of features") < 0 ||
-		    file_read_at(data->input.fd, entry.offset, &section, sizeof(section)) < 0)
+		    fd_read_at(data->input.fd, entry.offset, &section, sizeof(section)) < 0)
 			return;
 		entry.offset += sizeof(section);
 		if (!section_check(data, section, "a feature section") && feature_is_used(feature))
@@ -262,7 +263,7 @@ static bool header_is_unfinished(const struct perfdata *data, const struct file_
 	struct section first;
 
 	return !header->data.size &&
-	       (file_read_at(data->input.fd, header->data.offset, &first, sizeof(first)) < 0 ||
+	       (fd_read_at(data->input.fd, header->data.offset, &first, sizeof(first)) < 0 ||
 		first.offset > data->file_size);
 }
 
@@ -290,7 +291,7 @@ static int input_make_seekable(struct perfdata *data)
 	if (!code && fd_keep(data, fd) < 0)
 		return -1;
 	for (size_t size; !code && (size = input_fill(data, 1)); input_skip(data, size))
-		code = file_write_at(fd, data->input.offset, window->bytes + window->at, size);
+		code = fd_write_at(fd, data->input.offset, window->bytes + window->at, size);
 	if (code < 0)
 		return damage_set(
 			data, "cannot copy it to a temporary file: %s; set TMPDIR, or name the file itself",
@@ -374,7 +375,7 @@ static int file_read(struct perfdata *data, uint64_t header_size)
 	if (header_size < offsetof(struct file_header, features))
 		return damage_set(data, "corrupt at offset 8: no header has the size %" PRIu64, header_size);
 	if (section_check(data, (struct section){ 0, header_size }, "the header") < 0 ||
-	    file_read_at(data->input.fd, 0, &header, MIN(header_size, sizeof(header))) < 0 ||
+	    fd_read_at(data->input.fd, 0, &header, MIN(header_size, sizeof(header))) < 0 ||
 	    attrs_read(data, &header) < 0 ||
 	    section_check(data, (struct section){ header.data.offset, 0 }, "the data") < 0)
 		return damage_set_errno(data, -EIO);

@@ -1,4 +1,5 @@
 /* Merges runs by time. A run that waits costs one heap entry; only those being read have a buffer. */
+#include "base/fd.h"
 #include "base/heap.h"
 #include "proto/util/array.h"
 #include "source/perfdata/perfdata_internal.h"
@@ -158,7 +159,7 @@ static bool run_fill(struct perfdata *data, struct run *run, uint64_t size)
 	if (run->fd < 0)
 		code = spool_read(&data->spool, run->position, run->buffer->bytes, run->buffer->size);
 	else
-		code = file_read_at(run->fd, run->position, run->buffer->bytes, run->buffer->size);
+		code = fd_read_at(run->fd, run->position, run->buffer->bytes, run->buffer->size);
 	if (code < 0)
 		damage_set_errno(data, code);
 	return !code;

@@ -1,5 +1,7 @@
 #include "source/perfdata/spool.h"
 
+#include "base/fd.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -11,32 +13,6 @@
 
 #define RING_BYTES (8U << 20)
 #define PIECE_BYTES (256U << 10) /* spilled at a time */
-
-int file_read_at(int fd, uint64_t offset, void *bytes, size_t size)
-{
-	for (size_t done = 0; done < size;) {
-		ssize_t got = TEMP_FAILURE_RETRY(
-			pread(fd, (char *)bytes + done, size - done, (off_t)(offset + done)));
-
-		if (got <= 0)
-			return got ? -errno : -ENODATA;
-		done += (size_t)got;
-	}
-	return 0;
-}
-
-int file_write_at(int fd, uint64_t offset, const void *bytes, size_t size)
-{
-	for (size_t done = 0; done < size;) {
-		ssize_t wrote = TEMP_FAILURE_RETRY(
-			pwrite(fd, (const char *)bytes + done, size - done, (off_t)(offset + done)));
-
-		if (wrote < 0)
-			return -errno;
-		done += (size_t)wrote;
-	}
-	return 0;
-}
 
 /* /var/tmp is meant for large files, while /tmp is often memory. */
 int spool_create_file(void)
@@ -75,8 +51,8 @@ static int piece_spill(struct spool *spool)
 		return spool->fd;
 	if (spool->spilled <= spool->released)
 		spool->file_start = start;
-	code = file_write_at(spool->fd, start - spool->file_start, spool->ring + start % RING_BYTES,
-			     PIECE_BYTES);
+	code = fd_write_at(spool->fd, start - spool->file_start, spool->ring + start % RING_BYTES,
+			   PIECE_BYTES);
 	if (!code)
 		spool->spilled = start + PIECE_BYTES;
 	return code;
@@ -103,7 +79,7 @@ int spool_append(struct spool *spool, const void *bytes, size_t size)
 int spool_read(const struct spool *spool, uint64_t position, void *bytes, size_t size)
 {
 	size_t done = position < spool->spilled ? MIN(size, spool->spilled - position) : 0;
-	int code = file_read_at(spool->fd, position - spool->file_start, bytes, done);
+	int code = fd_read_at(spool->fd, position - spool->file_start, bytes, done);
 
 	for (size_t part; done < size; done += part) {
 		size_t at = (position + done) % RING_BYTES;

@@ -24,7 +24,3 @@ void spool_release(struct spool *spool, uint64_t position);
 
 /* An unnamed file in $TMPDIR, or a negative errno. */
 int spool_create_file(void);
-
-/* pread and pwrite of all `size` bytes. A file that ends sooner is -ENODATA. */
-int file_read_at(int fd, uint64_t offset, void *bytes, size_t size);
-int file_write_at(int fd, uint64_t offset, const void *bytes, size_t size);

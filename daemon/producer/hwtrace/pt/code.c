@@ -1,8 +1,9 @@
 #include "producer/hwtrace/pt/code.h"
 
 #include "decode/tracepoint/field.h"
-#include "proto/stream/branch.h"
 #include "proto/util/array.h"
+#include "proto/stream/branch.h"
+#include "proto/util/hash.h"
 
 #include <intel-pt.h>
 #include <stdlib.h>
@@ -185,8 +186,7 @@ const struct pt_run *pt_code_run(struct pt_code *code, const struct pt_memory *m
 				 const struct pt_mapping *mapping, uint64_t address, unsigned int bits)
 {
 	const uint64_t offset = address - mapping->start + mapping->offset, left = mapping->end - address;
-	struct pt_run *run =
-		&code->runs[(offset + (mapping->file << 32)) * 0x9e3779b97f4a7c15 >> (64 - RUN_BITS)];
+	struct pt_run *run = &code->runs[hash_index(offset + (mapping->file << 32), RUN_BITS)];
 
 	if (run->offset == offset && run->file == mapping->file && run->bits == bits &&
 	    (uint64_t)run->last + run->size <= left)
