@@ -2,6 +2,7 @@
 
 #include "client/forward/positions.h"
 #include "client/forward/queue.h"
+#include "client/lib/read/times.h"
 #include "proto/util/json_get.h"
 #include "proto/util/quantity.h"
 #include "proto/util/text.h"
@@ -27,7 +28,7 @@ struct relay {
 
 	/* Of the session that is being forwarded. */
 	uint64_t id;
-	time_t started;
+	int64_t started; /* of the session, in nanoseconds since 1970, or 0 */
 	char host[JETSTREAM_NAME_MAX + 1];
 	struct subject subject;
 	struct log_end end;
@@ -57,11 +58,9 @@ static void relay_begin(struct relay *relay, uint64_t id)
 {
 	struct json_object *line = json_parse_trusted(
 		relay->queue.lines, stream_line_size(relay->queue.lines, relay->queue.size));
-	struct tm started = { 0 };
 
-	relay->started = strptime(member_string(line, "started"), "%Y-%m-%dT%H:%M:%S", &started)
-				 ? timegm(&started)
-				 : 0;
+	relay->started = 0;
+	member_time(line, "started", &relay->started);
 	snprintf(relay->host, sizeof(relay->host), "%s", relay->host_option ?: member_string(line, "host"));
 	/* When a session is replaced under a subscription, the subscription tells of the gap. */
 	relay->gap_checked = relay->id || member_bool(line, "restarted");
@@ -173,7 +172,8 @@ static enum outcome relay_recall(struct relay *relay, struct log_end *end, bool 
 	if (outcome != OUTCOME_DONE || position.stored != POSITION_NONE || *in_doubt)
 		return outcome;
 	if (relay->positions.unusable &&
-	    jetstream_lost_since(relay->store, (relay->started - CLOCK_SKEW_SECONDS) * 1000000000LL)) {
+	    jetstream_lost_since(relay->store,
+				 relay->started - CLOCK_SKEW_SECONDS * (int64_t)NS_PER_SECOND)) {
 		error_set(
 			error, ERROR_STATE,
 			"the server may have stored and removed lines of \"%s\", and they must not be sent again; "

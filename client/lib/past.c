@@ -1,9 +1,9 @@
 #include "client/lib/past.h"
 
+#include "client/lib/read/times.h"
 #include "client/lib/subscription.h"
 #include "proto/util/array.h"
 #include "proto/util/json_get.h"
-#include "proto/util/moment.h"
 #include "proto/util/quantity.h"
 
 #include <stdlib.h>
@@ -106,9 +106,7 @@ static int lines_open(struct past *past, struct connection *connection, struct j
 	};
 	struct cursor from;
 
-	if (member(page, "time") &&
-	    moment_parse_portable(member_string(page, "time"), 0, &past->watched_until, error) < 0)
-		past->watched_until = 0;
+	member_time(page, "time", &past->watched_until);
 	if (member_bool(page, "recorder") && !past->count) {
 		past->snapshot = connection;
 		return connection_call(connection, "session.snapshot", params_make(past, 0), NULL, error);

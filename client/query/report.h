@@ -26,7 +26,8 @@ void report_release(struct report *report);
 /* Empties the sieve. */
 int report_take(struct report *report, struct sieve *sieve, struct error *error);
 
-/* The sieve's picker has the line in these two. It is empty before a `session` line. */
+/* These two take the line that the sieve's picker is at. Before a `session` line, the sieve must hold no
+ * lines. */
 void report_session(struct report *report, struct sieve *sieve, const struct line *line);
 void report_lost(struct report *report, struct sieve *sieve, const struct line *line);
 

@@ -43,7 +43,7 @@ struct source {
 	bool passed_any;
 };
 
-/* Saved streams may overlap, and nobody vouches for their lines. Neither is so with histories. */
+/* Whether it reads saved streams. Unlike a history, those may overlap, and their lines must be checked. */
 static inline bool source_has_pieces(const struct source *source)
 {
 	return source->files && !source->files->only_history;

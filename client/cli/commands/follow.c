@@ -53,7 +53,8 @@ static int follower_open(struct follower *follower, const struct options *option
 	return subscription_open(&wanted, NULL, &follower->subscription, error);
 }
 
-/* Lines that a question has counted are in the output only once its answer is. */
+/* With a question, the cursor is saved only after the answer is written. Saved earlier, a kill would lose the
+ * lines that were counted but not yet reported. */
 static int position_save(struct follower *follower, struct error *error)
 {
 	return follower->position.path && (!follower->sink.answers || follower->finished)

@@ -3,6 +3,7 @@
 #include "client/cli/view/amount.h"
 #include "client/cli/view/table.h"
 #include "client/lib/containers.h"
+#include "client/lib/read/times.h"
 #include "client/query/answer/calendar.h"
 #include "proto/util/array.h"
 #include "proto/util/json_get.h"
@@ -108,13 +109,6 @@ void answer_view_free(struct answer_view *view)
 	free(view);
 }
 
-static bool moment_get(struct json_object *line, const char *key, int64_t *moment)
-{
-	struct error ignored;
-
-	return member(line, key) && moment_parse_portable(member_string(line, key), 0, moment, &ignored) == 0;
-}
-
 static struct tm local_time(int64_t moment)
 {
 	time_t seconds = moment / (int64_t)NS_PER_SECOND;
@@ -168,7 +162,7 @@ static char *cell_text(const struct answer_view *view, struct json_object *row, 
 
 	if (!row)
 		cell_print_padded(out, column->title, 0);
-	else if (column->kind == COLUMN_TIME && moment_get(row, "time", &moment))
+	else if (column->kind == COLUMN_TIME && member_time(row, "time", &moment))
 		moment_print(out, view, moment);
 	else if (column->kind == COLUMN_TIME)
 		fprintf(out, "%.3f", (double)member_unsigned(row, "ts") / NS_PER_SECOND);
@@ -339,7 +333,7 @@ static bool time_pass(struct answer_view *view, FILE *out, struct json_object *l
 	int64_t moment, end;
 	struct tm parts;
 
-	if (!moment_get(line, "time", &moment))
+	if (!member_time(line, "time", &moment))
 		return true;
 	if (view->has_time && moment == view->last_time)
 		return false;
@@ -373,10 +367,10 @@ void answer_gap_print(FILE *out, struct json_object *line)
 	int64_t moment;
 
 	fputs("--- not on record:", out);
-	if (moment_get(line, "since", &moment))
+	if (member_time(line, "since", &moment))
 		fprintf(out, " %s %s", member(line, "until") ? "from" : "after",
 			moment_local_text(moment).text);
-	if (moment_get(line, "until", &moment))
+	if (member_time(line, "until", &moment))
 		fprintf(out, " %s %s", member(line, "since") ? "to" : "before",
 			moment_local_text(moment).text);
 	if (strcmp(where, "unrecorded") != 0) {
@@ -405,7 +399,7 @@ static void interval_loss_print(struct answer_view *view, FILE *out, struct json
 
 	time_pass(view, out, line);
 	fputs("--- lost ", out);
-	if (moment_get(line, "time", &moment)) {
+	if (member_time(line, "time", &moment)) {
 		fputs("in the interval of ", out);
 		moment_print(out, view, moment);
 		fputc(' ', out);

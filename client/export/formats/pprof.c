@@ -1,6 +1,7 @@
 /* pprof's profile.proto, gzipped. Field numbers are those of that file. */
-#include "client/lib/escape.h"
 #include "client/export/export.h"
+#include "client/lib/escape.h"
+#include "client/lib/read/times.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -43,7 +44,8 @@ struct pprof {
 	struct column columns[2 * PROFILE_KINDS];
 	size_t column_count;
 	uint32_t program; /* the mapping that is written first, which pprof takes for the profile's subject */
-	uint64_t first_time, first_ts, last_ts, duration; /* `duration` is that of earlier sessions */
+	int64_t first_time;
+	uint64_t first_ts, last_ts, duration; /* `duration` is that of earlier sessions */
 };
 
 static void message_append(struct message *message, const void *bytes, size_t size)
@@ -163,20 +165,6 @@ static void pprof_label(struct pprof *pprof, const char *key, struct text text, 
 	message_nest(&pprof->sample, 3, &pprof->part);
 }
 
-static uint64_t wall_time_ns(struct text text)
-{
-	char *copy = memory_format("%.*s", (int)text.size, text.at ?: "");
-	struct tm parts = { 0 };
-	const char *rest = strptime(copy, "%Y-%m-%dT%H:%M:%S", &parts);
-	uint64_t time = rest ? (uint64_t)timegm(&parts) * 1000000000 : 0;
-
-	if (rest && *rest == '.')
-		for (uint64_t unit = 100000000; *++rest >= '0' && *rest <= '9'; unit /= 10)
-			time += unit * (uint64_t)(*rest - '0');
-	free(copy);
-	return time;
-}
-
 static void pprof_note_time(struct pprof *pprof, const struct line *line)
 {
 	if (line->type == LINE_SESSION) {
@@ -185,7 +173,7 @@ static void pprof_note_time(struct pprof *pprof, const struct line *line)
 	} else if ((line->type == LINE_SAMPLE || line->type == LINE_SPAN) && line->ts) {
 		/* Pieces may come in any order. */
 		if (!pprof->first_time || (!pprof->duration && line->ts < pprof->first_ts))
-			pprof->first_time = wall_time_ns(line_string(line, "time"));
+			time_parse(line_string(line, "time"), &pprof->first_time);
 		if (!pprof->first_ts || line->ts < pprof->first_ts)
 			pprof->first_ts = line->ts;
 		if (line->ts > pprof->last_ts)
@@ -304,7 +292,7 @@ static void pprof_encode_table(struct pprof *pprof, struct message *out, unsigne
 static void pprof_encode(struct pprof *pprof, struct message *out)
 {
 	pprof_encode_columns(pprof, out);
-	message_integer(out, PROFILE_TIME, pprof->first_time);
+	message_integer(out, PROFILE_TIME, (uint64_t)pprof->first_time);
 	message_integer(out, PROFILE_DURATION, pprof->duration + pprof->last_ts - pprof->first_ts);
 	if (pprof->export->loss)
 		message_integer(out, PROFILE_COMMENT, pprof_string(pprof, text_of(pprof->export->loss)));

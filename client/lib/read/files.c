@@ -2,7 +2,7 @@
 
 #include "client/lib/read/input.h"
 #include "client/lib/read/json_scan.h"
-#include "proto/util/moment.h"
+#include "client/lib/read/times.h"
 #include "proto/util/text.h"
 
 #include <dirent.h>
@@ -88,8 +88,6 @@ static void lines_peek(struct listed_file *file, struct input *input)
 	while (input->number < PEEK_LINES_MAX && file->time == INT64_MAX &&
 	       input_next(input, &line, &error) > 0) {
 		const struct token *root = scanner_run(&scanner, line);
-		struct text time = token_string(token_member(root, "time"));
-		char *copy = memory_check(strndup(time.at ?: "", time.size));
 
 		if (!file->stream && !file->first_seq &&
 		    text_is(token_string(token_member(root, "type")), "session"))
@@ -97,9 +95,8 @@ static void lines_peek(struct listed_file *file, struct input *input)
 		if (!file->first_seq)
 			token_integer(token_member(root, "seq") ?: token_member(root, "from_seq"),
 				      &file->first_seq);
-		if (file->first_seq && time.size)
-			moment_parse_portable(copy, 0, &file->time, &error);
-		free(copy);
+		if (file->first_seq)
+			time_parse(token_string(token_member(root, "time")), &file->time);
 	}
 	scanner_release(&scanner);
 }

@@ -70,7 +70,8 @@ void input_adopt_history(struct input *input, const char *name, int fd, uint64_t
 	input_enter_history(input, size);
 }
 
-/* Where the first index is damaged the name tells, unless this is somebody's own stream under such a name. */
+/* If the first index is damaged, only the file's name shows that it is a history's. But a user may have saved
+ * a stream under such a name. */
 static bool file_is_history(const struct input *input)
 {
 	unsigned char start[HISTORY_MARK_SIZE] = { 0 };

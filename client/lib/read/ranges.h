@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The times tell a line that comes again from another session's line with the same number. */
+/* The times distinguish a repeated line from a line of another session that has the same number. */
 struct range {
 	uint64_t first, last;
 	uint64_t first_ts, min_ts, max_ts;

@@ -1,8 +1,9 @@
 #include "client/lib/read/times.h"
 
+#include "proto/util/json_get.h"
 #include "proto/util/moment.h"
 
-static bool time_parse(struct text text, int64_t *time)
+bool time_parse(struct text text, int64_t *time)
 {
 	struct moment_text copy;
 	struct error error;
@@ -11,6 +12,11 @@ static bool time_parse(struct text text, int64_t *time)
 		return false;
 	*(char *)mempcpy(copy.text, text.at, text.size) = '\0';
 	return moment_parse_portable(copy.text, 0, time, &error) == 0;
+}
+
+bool member_time(struct json_object *object, const char *key, int64_t *time)
+{
+	return time_parse(text_of(member_string(object, key)), time);
 }
 
 bool time_read(struct time_reader *reader, struct text text, int64_t *time)
@@ -33,5 +39,8 @@ bool time_read(struct time_reader *reader, struct text text, int64_t *time)
 			return false;
 		fraction = fraction * 10 + (text.at[i] - '0');
 	}
-	return !__builtin_add_overflow(reader->second, fraction, time);
+	if (reader->second > INT64_MAX - fraction)
+		return false;
+	*time = reader->second + fraction;
+	return true;
 }

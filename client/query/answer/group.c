@@ -167,7 +167,8 @@ static void distribution_write(FILE *out, const struct group *group)
 	powers_write(out, &group->histogram);
 }
 
-/* The upper bound of a metric's bucket as JSON. The last bucket has none, and nor has "bucket -1". */
+/* The upper bound of a metric's bucket as JSON. The last bucket has none. Nor has the index -1, which callers
+ * use for the lower bound of the first. */
 static struct text bound_find(struct text bounds, int bucket)
 {
 	const char *at = bounds.at, *end = at + bounds.size;
