@@ -85,7 +85,7 @@ int asking_new(const struct options *options, const char *from, struct asking **
 	asking->tally = tally_new(asking->question);
 	asking->answer = answer_new(asking->question, asking->out);
 	if (!asking->from_start)
-		answer_set_origin(asking->answer, asking->from_now ? ANSWER_FROM_NOW : ANSWER_FROM_MIDWAY);
+		answer_set_origin(asking->answer, asking->from_now ? SERIES_FROM_NOW : SERIES_FROM_MIDWAY);
 	if (!asking->is_remote)
 		answer_set_clock(asking->answer, clock_offset());
 	return 0;

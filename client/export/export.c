@@ -106,6 +106,18 @@ static int run_files(struct run *run, const char *const *paths, size_t count, st
 	return 0;
 }
 
+static char *run_describe_loss(struct run *run)
+{
+	char *sentence = pieces_describe(&run->pieces);
+	unsigned long long thinned = run->pieces.loss.thinned;
+
+	if (thinned && !run->export->format->shows_thinning)
+		memory_append(&sentence,
+			      memory_format("%sthinned %llu line%s out of floods", sentence ? ", and " : "",
+					    thinned, thinned == 1 ? "" : "s"));
+	return sentence;
+}
+
 /* The base has pieces of its own, because it may well be an earlier part of the input's session. */
 static int run_base(struct run *run, struct error *error)
 {
@@ -118,7 +130,7 @@ static int run_base(struct run *run, struct error *error)
 		return -1;
 	if (export->input.interrupted)
 		return error_set(error, ERROR_STATE, "interrupted in the base; nothing was compared");
-	loss = pieces_describe(&run->pieces);
+	loss = run_describe_loss(run);
 	if (loss)
 		export->loss = memory_format("in the base, %s", loss);
 	free(loss);
@@ -139,7 +151,7 @@ static int run_all(struct run *run, struct error *error)
 		return -1;
 	if (export->format->is_profile && profile_choose(&export->profile, error) < 0)
 		return -1;
-	loss = pieces_describe(&run->pieces);
+	loss = run_describe_loss(run);
 	if (loss && export->loss)
 		memory_append(&export->loss, memory_format("; in the input, "));
 	if (loss)

@@ -39,9 +39,10 @@ struct export
 
 struct format {
 	const char *name;
-	const char *takes; /* the lines it uses, for messages; NULL for a profile */
-	bool is_profile;   /* it adds up stacks, as `profile` says */
-	bool compares;	   /* it takes a base */
+	const char *takes;   /* the lines it uses, for messages; NULL for a profile */
+	bool is_profile;     /* it adds up stacks, as `profile` says */
+	bool compares;	     /* it takes a base */
+	bool shows_thinning; /* in a way of its own, so `loss` need not tell of it */
 	bool binary;
 	bool database; /* needs a regular file, and is dropped if reading an input file is interrupted */
 	/* Returns the state that the others take. */

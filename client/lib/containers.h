@@ -6,6 +6,10 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Holds any integer of a line, signed or not, and the sum of 2^63 of them. It lies in tables, which align
+ * their values to 8 bytes. */
+typedef __int128 wide_int __attribute__((aligned(8)));
+
 /* Bytes that somebody else owns. They may hold NUL, and need not end in one. `at` is NULL for "absent". */
 struct text {
 	const char *at;

@@ -105,7 +105,7 @@ void report_lost(struct report *report, struct sieve *sieve, const struct line *
 void report_begin_midway(struct report *report)
 {
 	if (report->answer)
-		answer_set_origin(report->answer, ANSWER_FROM_MIDWAY);
+		answer_set_origin(report->answer, SERIES_FROM_MIDWAY);
 }
 
 void report_gap(struct report *report, int64_t since, int64_t until)

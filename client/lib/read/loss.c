@@ -16,6 +16,10 @@ void loss_add(struct loss *loss, struct text where, int64_t count)
 {
 	struct place *place;
 
+	if (text_is(where, "thinned") && count >= 0) {
+		loss->thinned += (uint64_t)count;
+		return;
+	}
 	if (!where.size || where.size > 32 ||
 	    (loss->places.count >= LOSS_PLACES_MAX && !table_find(&loss->places, where.at, where.size)))
 		where = text_of("elsewhere");
@@ -25,11 +29,11 @@ void loss_add(struct loss *loss, struct text where, int64_t count)
 	place->samples += count < 0 ? 0 : (uint64_t)count;
 }
 
-/* Appends "12 samples (kernel 10, subscriber 2)", or the same for gaps, unless the total is 0. */
-static void loss_describe_part(const struct loss *loss, bool gaps, char **sentence)
+/* Returns "12 samples (kernel 10, subscriber 2)", or the same for gaps, or NULL if the total is 0. */
+static char *loss_describe_part(const struct loss *loss, bool gaps)
 {
 	uint64_t total = gaps ? 0 : loss->unplaced;
-	char *list = total ? memory_format(", counted only by the end line %" PRIu64, total) : NULL;
+	char *list = total ? memory_format(", counted only by the end line %" PRIu64, total) : NULL, *part;
 
 	for (uint32_t id = 1; id <= loss->places.count; id++) {
 		const struct place *place = table_value(&loss->places, id);
@@ -41,20 +45,25 @@ static void loss_describe_part(const struct loss *loss, bool gaps, char **senten
 		total += count;
 		free(name);
 	}
-	if (list)
-		memory_append(sentence,
-			      memory_format("%s%" PRIu64 " %s%s (%s)", *sentence ? " and " : "lost ", total,
-					    gaps ? "uncounted gap" : "sample", total == 1 ? "" : "s",
-					    list + 2));
+	part = list ? memory_format("%" PRIu64 " %s%s (%s)", total, gaps ? "gap" : "sample",
+				    total == 1 ? "" : "s", list + 2)
+		    : NULL;
 	free(list);
+	return part;
 }
 
 char *loss_describe(const struct loss *loss)
 {
-	char *sentence = NULL;
+	char *samples = loss_describe_part(loss, false), *gaps = loss_describe_part(loss, true);
+	char *sentence = samples ? memory_format("lost %s", samples) : NULL;
 
-	loss_describe_part(loss, false, &sentence);
-	loss_describe_part(loss, true, &sentence);
+	if (gaps)
+		memory_append(&sentence, memory_format("%s in %s",
+						       samples ? " and an unknown number"
+							       : "lost an unknown number of samples",
+						       gaps));
+	free(samples);
+	free(gaps);
 	return sentence;
 }
 

@@ -3,7 +3,6 @@
 #include "client/query/answer/calendar.h"
 #include "client/query/answer/gaps.h"
 #include "client/query/answer/interval.h"
-#include "client/query/answer/series.h"
 #include "client/query/answer/tally_internal.h"
 #include "proto/util/moment.h"
 
@@ -71,13 +70,13 @@ void answer_set_window(struct answer *answer, int64_t since, int64_t until)
 {
 	answer->since = since;
 	answer->until = until;
-	answer->series.origin = since == MOMENT_MIN ? ANSWER_FROM_START : ANSWER_FROM_MIDWAY;
+	answer->series.origin = since == MOMENT_MIN ? SERIES_FROM_START : SERIES_FROM_MIDWAY;
 	answer->has_next = answer->question->every && since != MOMENT_MIN;
 	if (answer->has_next)
 		answer->next.start = calendar_start(since, answer->question->every, false);
 }
 
-void answer_set_origin(struct answer *answer, enum answer_origin origin)
+void answer_set_origin(struct answer *answer, enum series_origin origin)
 {
 	answer->series.origin = origin;
 }
@@ -85,8 +84,8 @@ void answer_set_origin(struct answer *answer, enum answer_origin origin)
 /* Without its first lines, a metric's total is still right for the whole session, but for no interval. */
 static void start_miss(struct answer *answer)
 {
-	if (answer->question->every && !answer->series.first_ts && answer->series.origin == ANSWER_FROM_START)
-		answer->series.origin = ANSWER_FROM_MIDWAY;
+	if (answer->question->every && !answer->series.first_ts && answer->series.origin == SERIES_FROM_START)
+		answer->series.origin = SERIES_FROM_MIDWAY;
 }
 
 static void gap_add(struct answer *answer, int64_t since, int64_t until, const char *where)
@@ -346,14 +345,23 @@ static void loss_merge(struct answer *answer, const struct tally *tally, const s
 		start_miss(answer);
 }
 
-static void reading_merge(struct answer *answer, const struct tally *tally, const struct reading *reading)
+static void reading_merge(struct answer *answer, struct tally *tally, const struct reading *reading)
 {
 	const struct placement *placement = &answer->placements[reading->group];
+	struct series_reading gain = reading->totals;
+	uint64_t *buckets = gain.bucket_count ? tally->buckets + reading->first_bucket : NULL;
 	struct group increase = { 0 };
 
 	*metric_labels(answer, reading->metric) |= reading->labels;
-	series_read(&answer->series, reading,
-		    reading->bucket_count ? tally->buckets + reading->first_bucket : NULL, &increase);
+	if (!series_read(&answer->series, &gain, buckets))
+		return;
+	increase.count = gain.count;
+	increase.sum = gain.sum;
+	for (uint32_t i = 0; buckets && i < gain.bucket_count; i++) {
+		if (buckets[i])
+			histogram_add(&increase.histogram, (int)i, buckets[i]);
+		increase.measured += buckets[i];
+	}
 	placement_grow(placement, group_add(placement->group, &increase));
 	free(increase.histogram.counts);
 }
@@ -368,9 +376,9 @@ static void session_merge(struct answer *answer, uint64_t id, int64_t started)
 		answer->clock.known = false;
 	}
 	if (id != answer->session && answer->since != MOMENT_MIN && started >= answer->since)
-		answer->series.origin = ANSWER_FROM_START;
+		answer->series.origin = SERIES_FROM_START;
 	else if (replaces)
-		answer->series.origin = answer->since == MOMENT_MIN ? ANSWER_FROM_START : ANSWER_FROM_MIDWAY;
+		answer->series.origin = answer->since == MOMENT_MIN ? SERIES_FROM_START : SERIES_FROM_MIDWAY;
 	answer->session = id;
 }
 

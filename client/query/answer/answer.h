@@ -5,28 +5,21 @@
  * interval.h. Running out of memory ends the program. All moments are those of proto/util/moment.h. */
 #pragma once
 
+#include "client/lib/read/series.h"
 #include "client/query/answer/tally.h"
 
 #include <stdio.h>
 
 struct answer;
 
-/* Where in its session the stream begins. A metric's line is a total, so this decides what its first added.
- */
-enum answer_origin {
-	ANSWER_FROM_START,
-	ANSWER_FROM_NOW, /* a subscription from `now` */
-	ANSWER_FROM_MIDWAY,
-};
-
 /* The question and `out` outlive the answer. */
 struct answer *answer_new(const struct question *question, FILE *out);
 void answer_free(struct answer *answer);
 
 /* The window that was asked for, before the first merge. An open end is MOMENT_MIN or MOMENT_MAX. A `since`
- * means ANSWER_FROM_MIDWAY for sessions that began before it, unless an origin is set afterwards. */
+ * means SERIES_FROM_MIDWAY for sessions that began before it, unless an origin is set afterwards. */
 void answer_set_window(struct answer *answer, int64_t since, int64_t until);
-void answer_set_origin(struct answer *answer, enum answer_origin origin);
+void answer_set_origin(struct answer *answer, enum series_origin origin);
 /* What to add to a `ts` for its `time`, for `lost` lines that come before any line that tells it. */
 void answer_set_clock(struct answer *answer, int64_t offset);
 /* A part of the window that is not on record and has no `lost` line. Tell it before merging later lines. */

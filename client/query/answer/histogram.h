@@ -3,12 +3,7 @@
  * mirrored buckets, with negative indexes. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
-/* Holds any integer of a line, signed or not, and the sum of 2^63 of them. It lies in tables, which align
- * their values to 8 bytes. */
-typedef __int128 wide_int __attribute__((aligned(8)));
+#include "client/lib/containers.h"
 
 #define HISTOGRAM_STEP_BITS 5
 

@@ -189,7 +189,7 @@ static char *buckets_read(struct tally *tally, const struct token *buckets, bool
 		uint64_t count;
 
 		if (bucket->span != 3 || !token_integer(bucket + 2, &count) ||
-		    reading->bucket_count == METRIC_BUCKETS_MAX)
+		    reading->totals.bucket_count == METRIC_BUCKETS_MAX)
 			break;
 		if (token_is_number(bucket + 1) && in_seconds)
 			fprintf(out, "%.0f,", (double)amount_of(bucket + 1, true));
@@ -197,7 +197,7 @@ static char *buckets_read(struct tally *tally, const struct token *buckets, bool
 			fprintf(out, "%.*s,", (int)bucket[1].text.size, bucket[1].text.at);
 		memory_reserve(tally->buckets, tally->bucket_capacity, tally->bucket_count + 1);
 		tally->buckets[tally->bucket_count++] = count;
-		reading->bucket_count++;
+		reading->totals.bucket_count++;
 	}
 	fclose(out);
 	return memory_check(bounds);
@@ -242,13 +242,13 @@ void note_metric(struct tally *tally, struct picker *picker)
 	reading = &note_add(tally, NOTE_READING)->reading;
 	*reading = (struct reading){
 		.metric = text_hash(name),
-		.series = hash_bytes(text_hash(name), labels->text.at, labels->text.size),
-		.ts = member_get(root, "ts"),
-		.retired = member_is_true(root, "retired"),
-		.count = member_get(root, text_is(kind, "counter") ? "value" : "count"),
+		.totals.series = hash_bytes(text_hash(name), labels->text.at, labels->text.size),
+		.totals.ts = member_get(root, "ts"),
+		.totals.retired = member_is_true(root, "retired"),
+		.totals.count = member_get(root, text_is(kind, "counter") ? "value" : "count"),
 	};
 	if (question->sum.typed)
-		reading->sum =
+		reading->totals.sum =
 			amount_of(token_member(root, "sum") ?: token_member(root, "value"), in_seconds);
 	if (question->hist.typed)
 		bounds = buckets_read(tally, token_member(root, "buckets"), in_seconds, reading);

@@ -1,10 +1,9 @@
 /* What a tally hands to the answer. */
 #pragma once
 
+#include "client/lib/read/series.h"
 #include "client/query/answer/group.h"
 #include "client/query/answer/tally.h"
-
-#define METRIC_BUCKETS_MAX 65
 
 /* One number of --hist. Only the answer has histograms, so that their memory does not grow with the threads.
  */
@@ -13,16 +12,12 @@ struct measure {
 	int32_t bucket;
 };
 
-/* A metric's series, as one of its lines shows it: totals since the session began. */
+/* A `metric` line. */
 struct reading {
+	struct series_reading totals;
 	uint32_t group;
-	uint32_t bucket_count;
-	uint64_t metric, series; /* hashes of its name, and of that with its labels */
-	uint32_t labels;	 /* a bit for each value of --by that it has */
-	uint64_t ts;
-	bool retired;
-	uint64_t count;
-	wide_int sum;
+	uint32_t labels;     /* a bit for each value of --by that it has */
+	uint64_t metric;     /* a hash of its name */
 	size_t first_bucket; /* in the tally's `buckets` */
 };
 

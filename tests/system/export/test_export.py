@@ -84,10 +84,20 @@ def test_very_deep_stack_is_no_problem(sandbox):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_loss_is_summed_up(sandbox, form):
-    gaps = [{"type": "lost", "where": where, "count": count}
+    gaps = [{
+	"type" : "lost", "where" : where, "count" : count}
             for where, count in [("kernel", 5), ("paused", None), ("subscriber", 2), ("kernel", 4)]]
     result = export(sandbox, form, [sample("f"), *gaps, {"type": "end", "lost": 9}])
-    assert "lost 11 samples (kernel 9, subscriber 2) and 1 uncounted gap (paused 1)" in result.stderr
+    assert "lost 11 samples (kernel 9, subscriber 2) and an unknown number in 1 gap (paused 1)" in (
+        result.stderr)
+
+
+@pytest.mark.parametrize("lost, sentence", [
+    ({"where": "paused", "count": None}, "lost an unknown number of samples in 1 gap (paused 1)"),
+    ({"where": "thinned", "count": 812, "event": "a:b"}, "thinned 812 lines out of floods")])
+def test_pauses_and_floods_have_words_of_their_own(sandbox, lost, sentence):
+    result = export(sandbox, "folded", [sample("f"), {"type": "lost"} | lost, {"type": "end"}])
+    assert f"the stream is incomplete: {sentence}\n" in result.stderr
 
 
 def test_loss_that_was_filtered_out_of_the_input_is_still_reported(sandbox):

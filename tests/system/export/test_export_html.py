@@ -319,13 +319,77 @@ def test_gaps_are_marked_where_they_lie(show):
     assert page.totals()["Lost samples"] == "5"
 
 
-def test_thinned_lines_are_named_and_counted(show):
-    thinned = {"type": "lost", "where": "thinned", "count": 812, "ts": 2 * SECOND, "until": 9 * SECOND,
-               "event": "syscall:openat", "unit": "x.service"}
-    page = show([at(0, sample()), thinned, at(200, sample())])
-    assert page.rows("gaps") == [
-        ["02:00:01.000", "02:00:08.000", "thinned: syscall:openat of x.service", "812 samples"]]
-    assert page.texts("#loss-key") and not page.texts("#hole-key")
+def thinned(since, until, count, unit, **subject):
+    return {"type": "lost", "where": "thinned", "count": count, "ts": round((since + 1) * SECOND),
+            "until": round((until + 1) * SECOND), "unit": unit} | (subject or {"event": "syscall:openat"})
+
+
+def test_thinned_lines_are_no_gap_and_are_counted_as_query_counts_them(show):
+    def failure(second, unit):
+        return at(second, call("openat", 5, "ENOENT", filename="/a"), unit)
+
+    page = show([failure(0, "loud.service"), failure(1, "calm.service"), thinned(1, 8, 812, "loud.service"),
+                 failure(150, "loud.service"), thinned(150, 155, 40, "loud.service"),
+                 thinned(150, 155, 7, "silent.service", name="runqueue"), failure(199, "calm.service")])
+    assert not page.texts("#incomplete, #gaps, .hole") and "incomplete" not in page.stderr
+    assert re.search("859 lines .* syscall:openat of loud.service", page.texts("#thinned")[0])
+    assert page.totals().items() >= {"Samples": "4", "Failures": "≥ 4", "Thinned out": "859"}.items()
+    assert {row[3]: row[0] for row in page.rows("failures")} == {"loud.service": "≥ 2", "calm.service": "2"}
+    assert page.rows("events") == [["4", "852", "", "syscall:openat"], ["0", "7", "", "runqueue (span)"]]
+    assert [row[2:4] for row in page.rows("units")] == [["2", "852"], ["0", "7"], ["2", "–"]]
+    for stretch, count in (((0.02, 0.5), 812), ((0.3, 0.6), 0), ((0.76, 0.9), 47)):
+        page.drag(*stretch)
+        lost = of_type(map(json.loads, page.selected_lines().splitlines()), "lost")
+        assert number(page.totals()["Thinned out"]) == sum(line["count"] for line in lost) == count
+    page.choose("#unit", "silent.service")
+    assert page.totals()["Thinned out"] == "7" and page.totals()["Failures"] == "0"
+
+
+def test_flood_before_the_first_line_of_a_window_is_placed_by_the_wall_clock(show):
+    page = show([thinned(100, 105, 9, "a.service"), at(101, sample()), at(300, sample())])
+    for stretch, count in (((0.01, 0.1), "9"), ((0.1, 0.9), "0")):
+        page.drag(*stretch)
+        assert page.totals()["Thinned out"] == count
+
+
+def test_endless_floods_keep_their_sum_and_their_place(show):
+    page = show([at(0, sample()), *(thinned(second, second + 1, 3, "a.service") for second in range(39999)),
+                 at(39999, sample())])
+    assert page.totals()["Thinned out"] == "119,997" and "were joined" in page.texts("#notes")[0]
+    page.drag(0.001, 0.499)
+    assert number(page.totals()["Thinned out"]) == pytest.approx(60000, rel=0.02)
+
+
+def reading(second, seq, counts, name="wait_seconds", **labels):
+    return at(second, {"type": "metric", "seq": seq, "name": name, "kind": "histogram", "labels": labels,
+                       "unit": "seconds", "count": sum(counts), "sum": 1,
+                       "buckets": list(zip([1e-6, 1e-3, "+Inf"], counts))})
+
+
+def metric_tiles(page):
+    tiles = page.browser.evaluate("heatMaps.at(-1).tiles().map(t => [t.from, t.to, t.low, t.count])")
+    return sorted(map(tuple, tiles))
+
+
+def test_histograms_of_metrics_have_a_heat_map(show):
+    lines = [reading(60, 1, [5, 1, 0], device="a"), reading(60, 2, [2, 0, 0], device="b"),
+             reading(120, 3, [5, 4, 2], device="a"), reading(180, 4, [0, 0, 9], name="<b>"),
+             reading(300, 5, [6, 4, 2], device="a")]
+    page = show(encode([SESSION | {"started": time_text(START)}, *lines, END]))
+    assert not page.texts(".notice") and page.texts("#metric-name") == ["wait"] and page.stderr == ""
+    assert metric_tiles(page) == [(0, 60, 0, 7), (0, 60, 1000, 1), (61, 120, 1000, 3), (61, 120, 10**6, 2),
+                                  (240, 300, 0, 1)]
+    answer = page.sandbox.client("query", "--file", page.stream, "--hist", "duration").stdout
+    assert {row["name"]: row["count"] for row in of_type(map(json.loads, answer.splitlines()), "row")} == {
+        "wait_seconds": 14, "<b>": 9}
+    page.choose("#metric", "<b>")
+    assert page.texts("#metric-name") == ["<b>"] and metric_tiles(page) == [(121, 180, 10**6, 9)]
+
+
+def test_total_from_before_the_window_is_not_drawn(show):
+    page = show([reading(0, 70, [900, 0, 0]), reading(300, 71, [901, 0, 0])])
+    assert [tile[3] for tile in metric_tiles(page)] == [1]
+    assert "leaves out 1 metric line," in page.texts("#notes")[0]
 
 
 def test_stream_full_of_gaps_keeps_their_sum(show):

@@ -114,7 +114,7 @@ def test_losses_count_once(fold):
     lines[2] = {"type": "lost", "seq": 2, "where": "kernel", "count": 7}
     lines.insert(1, {"type": "lost", "where": "restart", "count": None})
     assert fold(lines[4:], lines, lines).remark == (
-        "[incomplete: lost 7 samples (kernel 7) and 1 uncounted gap (restart 1)]")
+        "[incomplete: lost 7 samples (kernel 7) and an unknown number in 1 gap (restart 1)]")
 
 
 def test_lines_that_one_reader_missed_and_another_has_are_not_lost(fold):
@@ -213,4 +213,4 @@ def test_losses_before_a_late_subscription_count_once(fold, order):
     pieces = [lines[:5], [SESSION, so_far("kernel", 100), *others, *lines[5:]],
               [SESSION, so_far("kernel", 130), *others, *lines[8:]]]
     remark = fold(*(pieces[int(number)] for number in order)).remark
-    assert "lost 133 samples" in remark and "and 1 uncounted gap (paused 1)" in remark
+    assert "lost 133 samples" in remark and "and an unknown number in 1 gap (paused 1)" in remark

@@ -125,7 +125,7 @@ def test_lines_that_one_reader_missed_and_another_has_are_not_lost(sandbox):
 
 def test_a_missing_piece_is_told_although_a_filter_makes_holes_too(sandbox):
     result = query(sandbox, "-e", "*kill", input=encode(LINES[:100] + LINES[4000:]))
-    assert "missing 3900 lines" in result.stderr and "uncounted gap" in export_says(sandbox, result)
+    assert "missing 3900 lines" in result.stderr and "an unknown number" in export_says(sandbox, result)
 
 
 @pytest.mark.parametrize("since, until, lost",

@@ -119,7 +119,7 @@ def test_a_subscriber_that_missed_a_gap_is_told_that_its_count_is_not_all(daemon
     assert missed["uncounted"] and missed["count"] + len(samples(result.lines)) == 20000
     assert f"at least {missed['count']} lost" in result.stderr
     exported = daemon.sandbox.client("export", "--format", "chrome", input=result.stdout)
-    assert "1 uncounted gap (subscriber 1)" in exported.stderr
+    assert " in 1 gap (subscriber 1)" in exported.stderr
 
 
 def test_a_set_id_exec_stays_in_snapshots_after_the_rings_have_moved_on(daemon, sandbox, workload):

@@ -16,7 +16,7 @@ struct stretch {
 	int64_t since, until;
 };
 
-static int64_t time_clamp(__int128 time)
+int64_t coverage_clamp(__int128 time)
 {
 	return (int64_t)MIN(MAX(time, 0), TIME_MAX);
 }
@@ -26,7 +26,7 @@ static int64_t time_of_member(struct coverage *coverage, const struct line *line
 {
 	int64_t time;
 
-	return time_read(&coverage->times, line_string(line, key), &time) ? time_clamp(time) : otherwise;
+	return time_read(&coverage->times, line_string(line, key), &time) ? coverage_clamp(time) : otherwise;
 }
 
 static int hole_compare(const void *left, const void *right)
@@ -82,19 +82,6 @@ static void hole_add(struct coverage *coverage, struct hole hole, struct text wh
 	coverage->holes[coverage->hole_count++] = hole;
 }
 
-static void cause_describe(const struct line *line, struct phrase *cause)
-{
-	struct text subject = line->event.size ? line->event : line_string(line, "name");
-	struct text owner = line->unit.size ? line->unit : line_string(line, "cgroup");
-
-	phrase_clear(cause);
-	phrase_add(cause, line_string(line, "where"));
-	phrase_add(cause, text_of(subject.size ? ": " : ""));
-	phrase_add(cause, subject);
-	phrase_add(cause, text_of(owner.size ? " of " : ""));
-	phrase_add(cause, owner);
-}
-
 /* A loss lies where its `ts` and `until` say, and else between the lines around it. */
 static void lost_add(struct coverage *coverage, const struct line *line)
 {
@@ -104,18 +91,16 @@ static void lost_add(struct coverage *coverage, const struct line *line)
 			     .lost = (uint64_t)MAX(count, 0),
 			     .is_uncounted = count < 0 || line_flag(line, "uncounted"),
 			     .is_loss = true };
-	struct phrase cause;
 
 	if (line->ts && coverage->now) {
-		int64_t time = time_clamp((__int128)line->ts + coverage->wall_offset);
+		int64_t time = coverage_clamp((__int128)line->ts + coverage->wall_offset);
 
 		hole.since = until ? time : MIN(time, hole.since);
 	}
 	if (until && coverage->now)
-		hole.until = MAX(time_clamp((__int128)until + coverage->wall_offset), hole.since);
+		hole.until = MAX(coverage_clamp((__int128)until + coverage->wall_offset), hole.since);
 	coverage->open_count += hole.until == MOMENT_MAX;
-	cause_describe(line, &cause);
-	hole_add(coverage, hole, phrase_text(&cause));
+	hole_add(coverage, hole, line_string(line, "where"));
 }
 
 static void holes_close(struct coverage *coverage)
@@ -166,11 +151,11 @@ static bool now_advance(struct coverage *coverage, const struct line *line)
 
 	if (time_read(&coverage->times, line->time, &time)) {
 		coverage->has_wall_clock = true;
-		coverage->now = time_clamp(time);
+		coverage->now = coverage_clamp(time);
 		if (line->ts)
 			coverage->wall_offset = (int64_t)((uint64_t)coverage->now - line->ts);
 	} else if (line->ts && line->type != LINE_LOST) {
-		coverage->now = time_clamp((__int128)line->ts + coverage->wall_offset);
+		coverage->now = coverage_clamp((__int128)line->ts + coverage->wall_offset);
 	} else {
 		return false;
 	}
@@ -184,7 +169,8 @@ int64_t coverage_add(struct coverage *coverage, const struct line *line)
 	} else if (line->type == LINE_LOST) {
 		if (!coverage->now)
 			now_advance(coverage, line);
-		lost_add(coverage, line);
+		if (!line_is_thinning(line))
+			lost_add(coverage, line);
 	} else if (line->type == LINE_OTHER && text_is(line->type_name, "gap")) {
 		hole_add(coverage,
 			 (struct hole){ .since = time_of_member(coverage, line, "since", MOMENT_MIN),

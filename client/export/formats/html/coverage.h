@@ -13,7 +13,7 @@ struct hole {
 	uint64_t lost;
 	bool is_uncounted; /* more than `lost` may be missing */
 	bool is_loss;	   /* a `lost` line told of it */
-	char where[160];   /* the cause, and whose lines are missing if it is not everyone's */
+	char where[32];
 };
 
 /* Zeroed, it is empty. */
@@ -34,6 +34,16 @@ struct coverage {
 	size_t open_count; /* at most so many end at the next line with a time */
 	bool has_merged_holes;
 };
+
+/* Whether it counts lines that were thinned out of a flood. That leaves no hole. */
+static inline bool line_is_thinning(const struct line *line)
+{
+	return line->type == LINE_LOST && text_is(line_string(line, "where"), "thinned") &&
+	       line_integer(line, "count", -1) >= 0;
+}
+
+/* The nearest time that a page can show. */
+int64_t coverage_clamp(__int128 time);
 
 /* Takes every line, and returns its time, which is not negative. That is its `ts` if no line has a `time`. */
 int64_t coverage_add(struct coverage *coverage, const struct line *line);

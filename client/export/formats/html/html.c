@@ -139,6 +139,7 @@ static void html_free(void *state)
 const struct format format_html = {
 	.name = "html",
 	.takes = "samples or spans",
+	.shows_thinning = true,
 	.open = html_open,
 	.add = html_add,
 	.finish = html_finish,

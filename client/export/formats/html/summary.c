@@ -47,6 +47,7 @@ static void summary_regroup(struct summary *summary, int64_t factor)
 
 	cells_regroup(&summary->events, &regrouping);
 	cells_regroup(&summary->latency, &regrouping);
+	cells_regroup(&summary->histograms.cells, &regrouping);
 	slowest_regroup(&summary->slowest, &regrouping);
 	for (enum summary_part part = 0; part < PART_BREAKDOWNS; part++)
 		cells_regroup(&summary->breakdowns[part].cells, &regrouping);
@@ -207,7 +208,8 @@ static void stack_add(struct summary *summary, const struct line *line, struct p
 
 static void room_make(struct summary *summary)
 {
-	while (summary->events.count + summary->latency.count + summary->slowest.lists.count >
+	while (summary->events.count + summary->latency.count + summary->histograms.cells.count +
+			       summary->slowest.lists.count >
 		       TIMELINE_CELLS_MAX &&
 	       places_shrink(summary))
 		continue;
@@ -222,18 +224,50 @@ static void room_make(struct summary *summary)
 	}
 }
 
-bool summary_add(struct summary *summary, const struct line *line)
+static uint16_t unit_of(struct summary *summary, const struct line *line)
 {
-	struct wait wait = { .time = coverage_add(&summary->coverage, line) };
+	return unit_find(summary, line->unit.size ? line->unit : line_string(line, "cgroup"));
+}
+
+static void flood_add(struct summary *summary, const struct line *line)
+{
+	const struct coverage *coverage = &summary->coverage;
+	int64_t until = line_integer(line, "until", 0);
+	struct flood flood = {
+		.subject = line->event.size ? subject_find(summary, MARK_SAMPLE, line->event)
+					    : subject_find(summary, MARK_SPAN, line_string(line, "name")),
+		.unit = unit_of(summary, line),
+		.since =
+			line->ts ? coverage_clamp((__int128)line->ts + coverage->wall_offset) : coverage->now,
+		.count = (uint64_t)line_integer(line, "count", 0),
+	};
+
+	flood.until = until ? MAX(coverage_clamp((__int128)until + coverage->wall_offset), flood.since)
+			    : flood.since;
+	floods_add(&summary->floods, flood);
+}
+
+static void histogram_line_add(struct summary *summary, const struct line *line, int64_t time)
+{
+	const struct series_list *series = &summary->histograms.series;
+
+	room_make(summary);
+	/* The first totals cover the time since the session began, of which no other line may tell. */
+	if (series->origin == SERIES_FROM_START && !series->first_ts && summary->coverage.started)
+		bin_find(summary, summary->coverage.started);
+	histograms_add(&summary->histograms, line, bin_find(summary, time));
+}
+
+static void event_add(struct summary *summary, const struct line *line, int64_t time)
+{
+	struct wait wait = { .time = time };
 	bool is_span = line->type == LINE_SPAN, is_wait;
 	const struct subject *subject;
 	struct place place;
 
-	if (!is_span && line->type != LINE_SAMPLE && line->type != LINE_BRANCH)
-		return false;
 	room_make(summary);
 	place.bin = bin_find(summary, wait.time);
-	place.unit = unit_find(summary, line->unit.size ? line->unit : line_string(line, "cgroup"));
+	place.unit = unit_of(summary, line);
 	wait.subject = is_span ? subject_find(summary, MARK_SPAN, line_string(line, "name"))
 			       : subject_find(summary, MARK_SAMPLE, line->event);
 	wait.group = is_span ? wait.subject : 0;
@@ -248,12 +282,32 @@ bool summary_add(struct summary *summary, const struct line *line)
 		stack_add(summary, line, place);
 	if (line->type == LINE_SAMPLE)
 		facts_add(summary, line, subject->role, place);
+}
+
+bool summary_add(struct summary *summary, const struct line *line)
+{
+	bool had_clock = summary->coverage.now;
+	int64_t time = coverage_add(&summary->coverage, line);
+
+	if (!had_clock && time)
+		floods_shift(&summary->floods, summary->coverage.wall_offset);
+	histograms_follow(&summary->histograms, line);
+	if (line->type == LINE_SAMPLE || line->type == LINE_SPAN || line->type == LINE_BRANCH) {
+		event_add(summary, line, time);
+		return true;
+	}
+	if (line_is_thinning(line))
+		flood_add(summary, line);
+	if (!line_is_histogram_of_durations(line))
+		return false;
+	histogram_line_add(summary, line, time);
 	return true;
 }
 
 static void timeline_write(const struct summary *summary, FILE *file)
 {
 	coverage_write(&summary->coverage, file, summary_origin(summary));
+	floods_write(&summary->floods, file, summary_origin(summary));
 	fprintf(file, "\"since\":\"%s\",\"until\":\"%s\",", moment_text(summary->earliest).text,
 		moment_text(summary->latest + 1).text);
 	fprintf(file, "\"origin\":\"%" PRId64 "\",\"width\":%" PRId64 ",\"bins\":%" PRId64 ",\"units\":[null",
@@ -269,6 +323,8 @@ static void timeline_write(const struct summary *summary, FILE *file)
 	cells_write(&summary->events, file, first_bin(summary));
 	fputs(",\"latency\":", file);
 	cells_write(&summary->latency, file, first_bin(summary));
+	fputs(",\"histograms\":", file);
+	histograms_write(&summary->histograms, file, first_bin(summary));
 }
 
 void summary_write(const struct summary *summary, enum summary_part part, FILE *file)
@@ -307,6 +363,8 @@ void summary_release(struct summary *summary)
 	table_release(&summary->subjects);
 	cells_release(&summary->events);
 	cells_release(&summary->latency);
+	histograms_release(&summary->histograms);
+	floods_release(&summary->floods);
 	slowest_release(&summary->slowest);
 	for (enum summary_part part = 0; part < PART_BREAKDOWNS; part++)
 		breakdown_release(&summary->breakdowns[part]);

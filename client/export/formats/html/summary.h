@@ -6,6 +6,8 @@
 
 #include "client/export/formats/html/breakdown.h"
 #include "client/export/formats/html/coverage.h"
+#include "client/export/formats/html/floods.h"
+#include "client/export/formats/html/histograms.h"
 #include "client/export/formats/html/slowest.h"
 
 #define SUMMARY_BINS_MAX 400
@@ -28,7 +30,7 @@ struct summary {
 	struct coverage coverage;
 
 	size_t width_step;
-	int64_t width; /* of a bin, in nanoseconds; 0 before the first sample or span */
+	int64_t width; /* of a bin, in nanoseconds; 0 before the first line that is drawn */
 	int64_t earliest, latest;
 	int64_t bin, bin_start; /* of the last line */
 
@@ -41,6 +43,8 @@ struct summary {
 	struct cells events; /* by subject */
 	struct cells
 		latency; /* by group and power of two. A group is a span's subject, or 0 for the calls. */
+	struct histograms histograms;
+	struct floods floods;
 	struct slowest slowest;
 	struct breakdown breakdowns[PART_BREAKDOWNS];
 };

@@ -2,7 +2,7 @@
 // client/local.am, and share one scope.
 /* exported data, selection, UNIT_OTHERS, CALLS, subjects, holes, trees, isNarrowed, isInStretch, isOfUnit, eachCell,
    seriesBy, tallyBy, groupName, groupOf, bucketOf, pathOf, selectedHoles, selectedWaits, sumOf, commandCells,
-   everything, allUnits */
+   everything, allUnits, floods, thinnedBy, thinnedCount, thinnedTest, byItemAndUnit */
 'use strict';
 
 const data = JSON.parse(document.getElementById('data').textContent);
@@ -22,6 +22,10 @@ const holes = data.holes.map(([where, since, until, lost, isUncounted]) => ({
   since: since === null ? -Infinity : since,
   until: until === null ? Infinity : until,
 })).sort((a, b) => a.since - b.since);
+
+// What was thinned out. A unit without a name has joined the others since.
+const floods = data.floods.map(([subject, unit, since, until, count]) =>
+  ({ subject, unit: data.units[unit] === null ? UNIT_OTHERS : unit, since, until, count }));
 
 function readTree({ names, nodes: numbers, cells }) {
   const nodes = [{ id: 0, name: 'all', kind: 'label', children: [] }];
@@ -101,9 +105,28 @@ function seriesBy(cells, keyOf, keys, wanted = isOfUnit) {
   return series;
 }
 
-function selectedHoles() {
-  return holes.filter(hole => !isNarrowed() ||
-    hole.since < selection.to * data.width && hole.until >= selection.from * data.width);
+// As in `query`, a gap or a flood counts whole in any stretch that it reaches into.
+const reachesStretch = ({ since, until }) => (selection.to === data.bins || since < selection.to * data.width) &&
+  (selection.from === 0 || until >= selection.from * data.width);
+
+const selectedHoles = () => holes.filter(reachesStretch);
+
+// The lines that were thinned out of the stretch, by keyOf(flood).
+function thinnedBy(keyOf, wanted = isOfUnit) {
+  const sums = new Map();
+
+  for (const flood of floods.filter(each => wanted(each.unit) && reachesStretch(each)))
+    sums.set(keyOf(flood), (sums.get(keyOf(flood)) || 0) + flood.count);
+  return sums;
+}
+
+const thinnedCount = () => thinnedBy(() => 0).get(0) || 0;
+
+// Returns a function that tells whether a row of failures or commands may lack lines that were thinned out.
+function thinnedTest({ nodes }) {
+  const sums = thinnedBy(flood => `${flood.unit} ${subjects[flood.subject].name}`);
+
+  return row => sums.has(`${row.unit} ${pathOf(nodes[row.item])[0].name}`);
 }
 
 // The slowest of the selection, as far down as none is missing.
@@ -135,4 +158,6 @@ const commandCells = (() => {
   return kept;
 })();
 
-const allUnits = tallyBy(data.events, (item, unit) => unit, everything).map(row => row.key);
+const allUnits =
+  [...new Set([...tallyBy(data.events, (item, unit) => unit, everything), ...floods].map(row => row.unit))];
+const byItemAndUnit = (item, unit) => item * 65536 + unit;

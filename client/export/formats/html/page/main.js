@@ -1,11 +1,13 @@
 // The heading, the totals and the notes; and `narrow`, through which every change of the selection goes.
 /* global data, selection, UNIT_OTHERS, subjects, holes, trees, commandCells, isNarrowed, tallyBy, sumOf, groupOf,
-   everything, allUnits, groupName, selectedHoles, selectedWaits,
+   everything, allUnits, groupName, selectedHoles, selectedWaits, floods, thinnedBy, thinnedCount, thinnedTest,
+   byItemAndUnit,
    byId, plain, element, offer, countText, counted, durationText, dateText,
    stretchText, zoneText, momentText, unitName, timeline, tables, flames */
 'use strict';
 
 const sessions = data.sessions.slice(1);
+const allSubjects = tallyBy(data.events, item => item, everything).map(row => subjects[row.key]);
 const allGroups = tallyBy(data.latency, groupOf, everything).map(row => row.key);
 
 const showUnit = offer(byId('unit'), [[null, 'all'], ...allUnits.map(unit => [unit, unitName(unit)])
@@ -13,6 +15,15 @@ const showUnit = offer(byId('unit'), [[null, 'all'], ...allUnits.map(unit => [un
 const showGroup = offer(byId('group'), [
   [null, 'all calls and spans'],
   ...allGroups.length > 1 ? allGroups.map(group => [group, groupName(group)]) : []], group => narrow({ group }));
+
+function drawThinned() {
+  const sums = [...thinnedBy(flood => `${subjects[flood.subject].name} of ${unitName(flood.unit)}`)];
+  const [largest] = sums.sort(([, a], [, b]) => b - a)[0];
+
+  byId('thinned').hidden = false;
+  byId('thinned').textContent = plain(`Floods were thinned: ${counted(thinnedCount(), 'line')} counted but not kept, ` +
+    `${sums.length > 1 ? 'most often' : 'all'} ${largest}. The other figures count the kept lines.`);
+}
 
 function drawHeading() {
   const hosts = data.hosts.slice(1).join(', ');
@@ -25,6 +36,8 @@ function drawHeading() {
       `${data.hasWallClock ? dateText(0) + ', ' : ''}${stretch} (${durationText(data.bins * data.width)})`;
   byId('empty').hidden = data.bins > 0;
   byId('incomplete').hidden = !data.loss && !holes.length;
+  if (floods.length)
+    drawThinned();
   byId('incomplete').textContent =
     plain(`The stream is incomplete: ${data.loss || 'some of its time is not on record'}.`);
   byId('controls').hidden = byId('about').hidden = !data.bins;
@@ -36,17 +49,20 @@ function drawHeading() {
 function drawTotals() {
   const total = (cells, keyOf = () => 0) => sumOf(tallyBy(cells, keyOf).map(row => row.count));
   const lines = isSpan => total(data.events, item => subjects[item].isSpan === isSpan ? 0 : undefined);
-  const has = isSpan => subjects.some(subject => subject && subject.isSpan === isSpan);
+  const has = isSpan => allSubjects.some(subject => subject.isSpan === isSpan);
   const gaps = selectedHoles(), lost = countText(sumOf(gaps.map(hole => hole.lost)));
   const { listed, floor } = selectedWaits(), slowest = listed.length ? listed[0].duration : floor;
   const failures = total(trees.failures.cells);
+  const atLeast = (tree, cells) => floods.length && tallyBy(cells, byItemAndUnit).some(thinnedTest(tree)) ? '≥ ' : '';
 
   byId('totals').replaceChildren(...[
     has(false) && ['Samples', countText(lines(false))],
     has(true) && ['Spans', countText(lines(true))],
-    trees.failures.cells.length && ['Failures', countText(failures), failures && 'bad'],
-    commandCells.length && ['Commands', countText(total(commandCells))],
+    trees.failures.cells.length &&
+      ['Failures', atLeast(trees.failures, trees.failures.cells) + countText(failures), failures && 'bad'],
+    commandCells.length && ['Commands', atLeast(trees.commands, commandCells) + countText(total(commandCells))],
     data.latency.length && ['Slowest', slowest || listed.length ? durationText(slowest) : '–'],
+    floods.length && ['Thinned out', countText(thinnedCount())],
     holes.length && [`Lost samples${selection.unit === null ? '' : ' of all units'}`,
       !gaps.some(hole => hole.isUncounted) ? lost : lost === '0' ? 'unknown' : `≥ ${lost}`],
   ].filter(Boolean).map(([name, text, className]) =>
@@ -111,7 +127,17 @@ function drawNotes() {
     `Lines are added up in bins of ${durationText(data.width)}, by the time at which they ended. ` +
       'A selection is whole bins.',
     data.latency.length && `Of single calls and spans, the page keeps up to the ${data.listed} slowest of each bin ` +
-      'and unit. The heat map counts them all.',
+      'and unit. The heat map of durations counts them all, but a recipe may record only the slow or failed ones.',
+    data.histograms.cells.length &&
+      'The heat map of a metric counts every wait, however short, and is never thinned. ' +
+      'It has a column for each interval of the session, and choosing a unit does not narrow it.',
+    data.histograms.leftOut &&
+      `The heat map of a metric leaves out ${counted(data.histograms.leftOut, 'metric line')}` +
+      ', for want of an earlier total to count from, or of room.',
+    floods.length && 'Thinned lines are counted for a few seconds at a time. As in query, such a count belongs whole ' +
+      'to any stretch that it reaches into.',
+    floods.length && 'A count of failures or commands has "≥" where lines of that event and unit were thinned out.',
+    data.hasMergedFloods && 'To fit the page, neighbouring counts of thinned lines were joined.',
     trees.failures.cells.length && 'Failures leave out EAGAIN, EINPROGRESS and calls that a signal interrupted.',
     gathered(trees.failures, 'failure', 'failures'),
     gathered(trees.commands, 'command', 'command lines'),

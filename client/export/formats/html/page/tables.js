@@ -1,7 +1,8 @@
 // The lists: failures, the slowest waits, commands, units, events and gaps.
 /* global data, selection, subjects, holes, trees, pathOf, tallyBy, seriesBy, isInStretch, selectedHoles,
    selectedWaits, groupName, groupOf, commandCells, byId, element, barChart, countText, counted, durationText,
-   timeText, unitName, callName, narrow, everything, allUnits, plain, dateText, spansDays */
+   timeText, unitName, callName, narrow, everything, allUnits, plain, dateText, spansDays, floods, thinnedBy,
+   thinnedTest, byItemAndUnit */
 /* exported tables */
 'use strict';
 
@@ -63,8 +64,23 @@ const tables = (() => {
     return button;
   }
 
-  const byItemAndUnit = (item, unit) => item * 65536 + unit;
-  const nodeCount = (node, row) => (node.isPartial ? '≥ ' : '') + countText(row.count);
+  function countColumn(heading, tree) {
+    const isThinned = thinnedTest(tree);
+
+    return [heading, 'number',
+            row => (tree.nodes[row.item].isPartial || isThinned(row) ? '≥ ' : '') + countText(row.count)];
+  }
+
+  // Adds a row for each key of which no line was kept, and returns the column.
+  function thinnedColumn(rows, sums) {
+    const keys = new Set(rows.map(row => row.key));
+
+    rows.push(...[...sums.keys()].filter(key => !keys.has(key)).map(key => ({ key, count: 0 })));
+    rows.sort((a, b) => b.count + (sums.get(b.key) || 0) - a.count - (sums.get(a.key) || 0));
+    return floods.length > 0 &&
+      ['Thinned out', 'number', row => sums.has(row.key) ? countText(sums.get(row.key)) : '–'];
+  }
+
   // Of a cgroup's path, there is room only for the end.
   const unitColumn = () => hasUnits && selection.unit === null &&
     ['Unit', 'unit', row => unitButton(row.unit, unitName(row.unit).replace(/^\/.*\/(?=.)/, '…/'))];
@@ -83,7 +99,7 @@ const tables = (() => {
     const rows = tallyBy(cells, byItemAndUnit).filter(row => !wanted || names(row).join(' ').includes(wanted));
 
     fill('failures', rows, [
-      ['Count', 'number', row => nodeCount(nodes[row.item], row)],
+      countColumn('Count', trees.failures),
       ['When', 'bad', spark],
       ['Failure', 'wide', row => {
         const [event, cause, comm, object] = names(row);
@@ -143,7 +159,7 @@ const tables = (() => {
       rows.sort((a, b) => a.firstBin - b.firstBin || a.item - b.item);
     fill('commands', rows, [
       ['First', 'short quiet', row => timeText(row.firstBin * data.width)],
-      ['Runs', 'number', row => nodeCount(nodes[row.item], row)],
+      countColumn('Runs', trees.commands),
       ['Command', 'wide code', row => element('span', 'command', text(row))],
       unitColumn(),
     ]);
@@ -156,11 +172,13 @@ const tables = (() => {
 
       return cells.length > 0 && [heading, 'number', row => rows.has(row.key) ? text(rows.get(row.key)) : '–'];
     };
+    const units = tallyBy(data.events, byUnit, inStretch);
 
-    fill('units', tallyBy(data.events, byUnit, inStretch), [
+    fill('units', units, [
       ['Unit', 'wide', row => row.key === selection.unit ? element('b', '', unitName(row.key)) : unitButton(row.key)],
       ['When', 'quiet', spark],
       ['Events', 'number', row => countText(row.count)],
+      thinnedColumn(units, thinnedBy(flood => flood.unit, everything)),
       column('Failures', trees.failures.cells, row => element('span', 'bad', countText(row.count))),
       column('Commands', commandCells, row => countText(row.count)),
       column('Waited', data.latency, row => durationText(row.amount), (item, unit) =>
@@ -169,8 +187,11 @@ const tables = (() => {
   }
 
   function drawEvents() {
-    fill('events', tallyBy(data.events, item => item), [
+    const rows = tallyBy(data.events, item => item);
+
+    fill('events', rows, [
       ['Count', 'number', row => countText(row.count)],
+      thinnedColumn(rows, thinnedBy(flood => flood.subject)),
       ['When', 'quiet', spark],
       ['Event', 'wide code', row => subjects[row.key].name + (subjects[row.key].isSpan ? ' (span)' : '')],
     ], withSeries(data.events, item => item));

@@ -1,20 +1,30 @@
-// Events over time and the heat map, and choosing a stretch of them by mouse and keyboard.
-/* global data, selection, subjects, holes, trees, isNarrowed, isOfUnit, eachCell, seriesBy, tallyBy, sumOf, groupOf,
-   bucketOf, commandCells, byId, plain, element, graphic, barChart, countText, durationText, timeText, stretchText,
-   narrow */
+// Events over time, and choosing a stretch of them by mouse and keyboard.
+/* global data, selection, subjects, holes, floods, trees, isNarrowed, isOfUnit, seriesBy, tallyBy, sumOf, thinnedCount,
+   commandCells, heatMaps, byId, plain, element, barChart, countText, durationText, timeText, stretchText, narrow */
 /* exported timeline */
 'use strict';
 
 const timeline = (() => {
   const EVENT_LANES = 5;
-  const HEAT_LEVELS = 5;
-  const HEAT_ROWS_MIN = 6;
   const plot = byId('plot'), overlay = byId('overlay'), tip = byId('tip');
   const percent = bins => `${100 * bins / data.bins}%`;
   const clamp = (number, low, high) => Math.min(Math.max(number, low), high);
-  let lanes = [], heat = null;
+  let lanes = [];
   // The bins at which the current choice began, and where it is now.
   let anchor = 0, cursor = 0;
+
+  // A flood's count is spread evenly over its time.
+  function thinnedSeries() {
+    const counts = new Array(data.bins).fill(0);
+
+    for (const flood of floods.filter(each => isOfUnit(each.unit))) {
+      const [from, to] = [flood.since, flood.until].map(time => clamp(time / data.width, 0, data.bins - 1e-6));
+
+      for (let bin = Math.floor(from); bin <= to; bin++)
+        counts[bin] += flood.count * (to > from ? (Math.min(to, bin + 1) - Math.max(from, bin)) / (to - from) : 1);
+    }
+    return counts.map(Math.ceil);
+  }
 
   function drawLanes() {
     const whole = cells => seriesBy(cells, () => 0, [0]).get(0);
@@ -24,6 +34,7 @@ const timeline = (() => {
       { name: 'All events', className: 'total', counts: whole(data.events) },
       { name: 'Failures', className: 'bad', counts: whole(trees.failures.cells) },
       { name: 'Commands', counts: whole(commandCells) },
+      { name: 'Thinned out', className: 'thinned', counts: thinnedSeries(), isSpread: true },
       ...[...seriesBy(data.events, item => item, ids)].map(([id, counts]) =>
         ({ name: subjects[id].name, className: 'quiet', counts })),
     ].filter(lane => sumOf(lane.counts));
@@ -32,59 +43,6 @@ const timeline = (() => {
       return element('div', `lane ${lane.className || ''}`,
         element('span', '', element('span', '', lane.name), lane.sum), barChart(lane.counts));
     }));
-  }
-
-  function heatRead() {
-    const rows = new Map();
-
-    eachCell(data.latency, isOfUnit, (item, unit, bin, count) => {
-      if (selection.group !== null && groupOf(item) !== selection.group)
-        return;
-      if (!rows.has(bucketOf(item)))
-        rows.set(bucketOf(item), new Array(data.bins).fill(0));
-      rows.get(bucketOf(item))[bin] += count;
-    });
-    const low = rows.size ? Math.min(...rows.keys()) : 20;
-
-    return { rows, low, height: Math.max(HEAT_ROWS_MIN, Math.max(...rows.keys()) - low + 1) };
-  }
-
-  // Round durations, placed on the heat map's scale of powers of two.
-  function heatLabels() {
-    const labels = [], factors = heat.height > 10 ? [1] : [1, 3];
-
-    for (let power = 0; power < 20; power += heat.height > 26 ? 3 : 1)
-      for (const duration of factors.map(factor => factor * 10 ** power)) {
-        const share = (Math.log2(duration) + 1 - heat.low) / heat.height;
-        const label = element('small', '', durationText(duration));
-
-        label.style.bottom = `${100 * share}%`;
-        if (share >= 0 && share < 0.97)
-          labels.push(label);
-      }
-    return labels;
-  }
-
-  function drawHeat() {
-    heat = heatRead();
-    const highest = Math.max(1, ...[...heat.rows.values()].map(counts => Math.max(...counts)));
-    const paths = new Array(HEAT_LEVELS).fill('');
-
-    // The scale is logarithmic, so that one slow call shows beside a million fast ones.
-    for (const [bucket, counts] of heat.rows)
-      counts.forEach((count, bin) => {
-        const level = highest > 1 ? Math.round((HEAT_LEVELS - 1) * Math.log(count) / Math.log(highest)) : 2;
-
-        if (count)
-          paths[level] += `M${bin} ${heat.low + heat.height - 1 - bucket}h1v1h-1z`;
-      });
-    byId('heat').replaceChildren(
-      element('span', '', element('span', '', 'Durations'), ...heatLabels()),
-      graphic('svg', { viewBox: `0 0 ${data.bins} ${heat.height}`, preserveAspectRatio: 'none',
-                       'shape-rendering': 'crispEdges', 'aria-hidden': true },
-        ...paths.map((d, level) => graphic('path', { d, style: `fill: var(--heat-${level})` }))));
-    byId('heat-low').textContent = '1';
-    byId('heat-high').textContent = `${countText(highest)} in a cell`;
   }
 
   function drawTicks() {
@@ -119,7 +77,8 @@ const timeline = (() => {
     byId('before').style.width = percent(selection.from);
     byId('after').style.width = percent(data.bins - selection.to);
     for (const lane of lanes)
-      lane.sum.textContent = countText(sumOf(lane.counts.slice(selection.from, selection.to)));
+      lane.sum.textContent =
+        countText(lane.isSpread ? thinnedCount() : sumOf(lane.counts.slice(selection.from, selection.to)));
   }
 
   function binAt(event) {
@@ -131,23 +90,12 @@ const timeline = (() => {
   const isOverBars = event => event.clientX >= overlay.getBoundingClientRect().left - 8;
   const choose = () => narrow({ from: Math.min(anchor, cursor), to: Math.max(anchor, cursor) + 1 });
 
-  function heatLine(event, bin) {
-    const box = heat && byId('heat').getBoundingClientRect();
-
-    if (!box || event.clientY < box.top || event.clientY >= box.bottom)
-      return null;
-    const bucket = heat.low + Math.floor((box.bottom - event.clientY) / box.height * heat.height);
-
-    return [`${countText(heat.rows.has(bucket) ? heat.rows.get(bucket)[bin] : 0)} took ` +
-            `${durationText(Math.floor(2 ** (bucket - 1)))} to ${durationText(2 ** bucket)}`];
-  }
-
   function showTip(event) {
     const bin = binAt(event);
     const causes = holes.filter(hole => hole.since < (bin + 1) * data.width && hole.until >= bin * data.width)
       .map(hole => `Gap: ${hole.where}`);
-    const figures = heatLine(event, bin) ||
-      lanes.filter(lane => lane.counts[bin]).map(lane => `${lane.name}: ${countText(lane.counts[bin])}`);
+    const figures = heatMaps.map(map => map.linesAt(event, bin)).find(Boolean) || lanes.filter(lane => lane.counts[bin])
+      .map(lane => `${lane.name}: ${lane.isSpread ? 'about ' : ''}${countText(lane.counts[bin])}`);
 
     tip.textContent = [stretchText(bin, bin + 1), ...figures, ...new Set(causes)].map(plain).join('\n');
     tip.hidden = !isOverBars(event);
@@ -179,10 +127,7 @@ const timeline = (() => {
 
   function start() {
     byId('timeline').hidden = false;
-    byId('heat').hidden = byId('heat-key').hidden = !data.latency.length;
-    byId('bin-key').textContent = `A bar is ${durationText(data.width)}. Each row has its own scale.`;
-    for (let level = 0; level < HEAT_LEVELS; level++)
-      byId('heat-scale').appendChild(element('i')).style.background = `var(--heat-${level})`;
+    byId('bin-key').textContent = `A bar is ${durationText(data.width)}. Each row has its own square-root scale.`;
     drawHoles();
     drawTicks();
     addEventListener('resize', drawTicks);
@@ -207,8 +152,7 @@ const timeline = (() => {
 
   function draw() {
     drawLanes();
-    if (data.latency.length)
-      drawHeat();
+    heatMaps.forEach(map => map.draw());
   }
 
   return { start, draw, showStretch };

@@ -41,10 +41,12 @@ function graphic(tag, attributes, ...children) {
   return made;
 }
 
-// A bar for each count. One that is not zero is always high enough to see.
+// A bar for each count, as high as its square root, so that one burst does not flatten the rest. One that is not zero
+// is always high enough to see.
 function barChart(counts, className = '', width = 0.9) {
   const highest = Math.max(...counts);
-  const bars = counts.map((count, bin) => count ? `M${bin} 1v${-Math.max(count / highest, 0.08)}h${width}V1z` : '');
+  const bars = counts.map((count, bin) =>
+    count ? `M${bin} 1v${-Math.max(Math.sqrt(count / highest), 0.08)}h${width}V1z` : '');
 
   return graphic('svg', { class: className, viewBox: `0 0 ${counts.length} 1`, preserveAspectRatio: 'none',
                           'aria-hidden': true }, graphic('path', { d: bars.join('') }));

@@ -1,6 +1,7 @@
-#include "client/query/answer/series.h"
+#include "client/lib/read/series.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #define SERIES_OVERHEAD 96 /* of the table and malloc */
 
@@ -12,13 +13,13 @@ struct series {
 };
 
 /* A subscriber that joins is sent all series at once. So one that shows up later is new. */
-static bool series_is_new(const struct series_list *list, const struct reading *reading)
+static bool series_is_new(const struct series_list *list, const struct series_reading *reading)
 {
-	return list->origin == ANSWER_FROM_START ||
-	       (list->origin == ANSWER_FROM_NOW && reading->ts != list->first_ts);
+	return list->origin == SERIES_FROM_START ||
+	       (list->origin == SERIES_FROM_NOW && reading->ts != list->first_ts);
 }
 
-static struct series *series_get(struct series_list *list, const struct reading *reading, bool *added)
+static struct series *series_get(struct series_list *list, const struct series_reading *reading, bool *added)
 {
 	uint32_t id = table_find(&list->last, &reading->series, sizeof(reading->series));
 	struct series *series;
@@ -35,34 +36,32 @@ static struct series *series_get(struct series_list *list, const struct reading 
 	return series;
 }
 
-void series_read(struct series_list *list, const struct reading *reading, const uint64_t *buckets,
-		 struct group *increase)
+bool series_read(struct series_list *list, struct series_reading *reading, uint64_t *buckets)
 {
 	bool added = false, counts;
-	struct series *series = series_get(list, reading, &added);
+	struct series *series = series_get(list, reading, &added), before;
 
 	list->first_ts = list->first_ts ?: reading->ts;
 	if (!series || series->bucket_count != reading->bucket_count) {
 		list->unknown += !reading->retired;
-		return;
+		return false;
 	}
 	counts = !reading->retired && reading->count >= series->count &&
 		 (!added || series_is_new(list, reading));
 	list->unknown +=
-		added && !counts && list->origin == ANSWER_FROM_MIDWAY && (reading->count || reading->sum);
-	if (counts) {
-		increase->count += reading->count - series->count;
-		increase->sum += reading->sum - series->sum;
-	}
+		added && !counts && list->origin == SERIES_FROM_MIDWAY && (reading->count || reading->sum);
 	for (uint32_t i = 0; i < reading->bucket_count; i++) {
-		if (counts && buckets[i] > series->buckets[i]) {
-			histogram_add(&increase->histogram, (int)i, buckets[i] - series->buckets[i]);
-			increase->measured += buckets[i] - series->buckets[i];
-		}
-		series->buckets[i] = buckets[i];
+		uint64_t total = buckets[i];
+
+		buckets[i] -= MIN(total, series->buckets[i]);
+		series->buckets[i] = total;
 	}
+	before = *series;
 	series->count = reading->count;
 	series->sum = reading->sum;
+	reading->count -= before.count;
+	reading->sum -= before.sum;
+	return counts;
 }
 
 void series_forget(struct series_list *list)
