@@ -287,7 +287,7 @@ void output_sum_up(const struct output_sink *sink, const struct stream_totals *t
 		return;
 	for (enum loss_kind kind = 0; kind < LOSS_KINDS; kind++) {
 		const struct stream_loss *loss = &totals->losses[kind];
-		const char *remedy = kind == LOSS_KERNEL       ? "; a larger -m may help"
+		const char *remedy = kind == LOSS_KERNEL && totals->ring_was_full ? "; a larger -m may help"
 				     : kind == LOSS_SUBSCRIBER ? "; read faster or raise --backlog"
 							       : "";
 

@@ -4,6 +4,15 @@
 
 #include <stdio.h>
 
+/* A loss in the kernel has a reason only if it is not the plain overflow of a ring of samples. A count of 0
+ * stands for the overflow of a ring of other records. */
+static bool loss_is_overflow(struct json_object *line)
+{
+	return loss_kind_parse(member_string(line, "where")) == LOSS_KERNEL &&
+	       (!member(line, "reason") || strstr(member_string(line, "reason"), " was full") ||
+		(member(line, "count") && !member_unsigned(line, "count")));
+}
+
 static void loss_add(struct stream_totals *totals, struct json_object *line)
 {
 	struct stream_loss *loss = &totals->losses[loss_kind_parse(member_string(line, "where"))];
@@ -12,6 +21,7 @@ static void loss_add(struct stream_totals *totals, struct json_object *line)
 	totals->lost += member_unsigned(line, "count");
 	totals->gaps += unknown;
 	totals->loss_count++;
+	totals->ring_was_full |= loss_is_overflow(line);
 	loss->seen = true;
 	loss->count += member_unsigned(line, "count");
 	loss->gaps += unknown;

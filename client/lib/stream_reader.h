@@ -36,6 +36,7 @@ struct stream_totals {
 	uint64_t sessions;   /* `session` lines */
 	char end_reason[16];
 	bool ended; /* by an `end` line that no other session follows */
+	bool ring_was_full;
 	bool has_metrics;
 	bool has_results; /* `span` or `snapshot` lines */
 };

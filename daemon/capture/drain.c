@@ -178,9 +178,9 @@ void drain_add_gap(struct drain *drain, const struct gap *gap)
 /* The kernel reports the same drops twice, in LOST records and in each event's lost count, in either order.
  * So both are turned into a running total, and a line is written only for what exceeds the total reported. */
 static void ring_report_loss(struct drain *drain, struct capture_ring *ring, uint64_t total, uint64_t from,
-			     uint64_t until)
+			     uint64_t until, const char *cause)
 {
-	struct loss loss = { LOSS_KERNEL, total - ring->state->reported, ring->cpu, from, until };
+	struct loss loss = { LOSS_KERNEL, total - ring->state->reported, ring->cpu, from, until, cause };
 	bool is_first = !ring->state->reported;
 	char reason[64];
 
@@ -201,14 +201,21 @@ static void ring_report_loss(struct drain *drain, struct capture_ring *ring, uin
 }
 
 /* Reports by the events' own counters. Returns false where the kernel has none. */
-static bool ring_count_loss(struct drain *drain, struct capture_ring *ring, uint64_t from)
+static bool ring_count_loss(struct drain *drain, struct capture_ring *ring,
+			    const struct source_record *source)
 {
+	uint64_t from = source->time;
 	struct ring_losses lost;
+	bool had_room;
 	char reason[128];
 
 	if (!drain->wiring.read_lost(drain->wiring.context, ring, &lost))
 		return false;
-	ring_report_loss(drain, ring, lost.certain, from, clock_now());
+	/* An overflow is announced in the ring, which may have been before this worker began. */
+	had_room = source->header->type == MERGE_RECORD_CHECK && !ring->state->announced &&
+		   merge_always_had_room(drain->merge);
+	ring_report_loss(drain, ring, lost.certain, from, clock_now(),
+			 had_room ? "the kernel dropped them although the ring had room" : NULL);
 	if (lost.maybe_repeats <= ring->state->repeats_reported)
 		return true;
 	snprintf(reason, sizeof(reason),
@@ -228,7 +235,7 @@ static void lost_record_handle(struct drain *drain, struct capture_ring *ring,
 	bool counts_copies = ring->kind == RING_SAMPLES && drain_expects_copies(drain);
 	struct record record;
 
-	if (counts_copies && ring_count_loss(drain, ring, source->time))
+	if (counts_copies && ring_count_loss(drain, ring, source))
 		return;
 	if (counts_copies || !source->event || record_decode(source->event, source->header, &record) < 0) {
 		pipeline_lost(drain->wiring.pipeline,
@@ -237,14 +244,14 @@ static void lost_record_handle(struct drain *drain, struct capture_ring *ring,
 	}
 	durable_touch(drain->wiring.durable, &ring->state->announced, sizeof(ring->state->announced));
 	ring->state->announced += record.lost.count;
-	ring_report_loss(drain, ring, ring->state->announced, source->time, record.time);
+	ring_report_loss(drain, ring, ring->state->announced, source->time, record.time, NULL);
 }
 
 static void ring_check(struct drain *drain, struct capture_ring *ring, const struct source_record *source)
 {
 	/* Before Linux 6.0 the kernel reports drops only with the next record that fits. After the last round
 	 * none will come, so a full ring is reported as a loss without a count. */
-	if (ring_count_loss(drain, ring, source->time) || !drain->last_round ||
+	if (ring_count_loss(drain, ring, source) || !drain->last_round ||
 	    !merge_was_full(drain->merge, FULL_MARGIN))
 		return;
 	pipeline_lost(drain->wiring.pipeline,

@@ -33,8 +33,9 @@ struct lane {
 	uint32_t first, end; /* the window's entries, modulo its size */
 	uint64_t last_id;    /* the next record usually has the same id */
 	uint32_t last_slot;
-	bool moved;   /* its tail changed since it was last published */
-	bool suspect; /* it may have been full, so a MERGE_RECORD_CHECK is due */
+	bool moved;	     /* its tail changed since it was last published */
+	bool suspect;	     /* it may have been full, so a MERGE_RECORD_CHECK is due */
+	bool has_been_tight; /* at some time, the largest record may not have fitted */
 	bool damaged, check_queued;
 	int cpu;
 	uint64_t tail_before; /* the tail at the last `merge_begin` */
@@ -292,14 +293,19 @@ const struct merge_place *merge_place(const struct merge *merge)
 	return &merge->place;
 }
 
+/* For most of the time since the last look the kernel saw `tail_before` and not `tail`, so the distance from
+ * that to the head says how full the ring got. */
+static bool lane_is_tight(const struct lane *lane, uint64_t head)
+{
+	return head - lane->tail_before + RING_RECORD_MAX > lane->ring.size;
+}
+
 static void lane_look(struct lane *lane)
 {
 	uint64_t head = ring_head(&lane->ring);
 
-	/* For most of the time since the last look the kernel saw `tail_before` and not `tail`, so the
-	 * distance from that to the head says how full the ring got. */
-	if (head != lane->tail_before && head - lane->tail_before + RING_RECORD_MAX > lane->ring.size)
-		lane->suspect = true;
+	if (head != lane->tail_before && lane_is_tight(lane, head))
+		lane->suspect = lane->has_been_tight = true;
 	if (head != lane->head)
 		lane->filled = head - lane->tail_before;
 	lane->tail_before = lane->tail;
@@ -344,6 +350,13 @@ void merge_suspect(struct merge *merge, uint64_t size)
 bool merge_was_full(const struct merge *merge, uint64_t margin)
 {
 	return merge->checked->filled + margin > merge->checked->ring.size;
+}
+
+bool merge_always_had_room(const struct merge *merge)
+{
+	const struct lane *lane = merge->checked;
+
+	return !lane->has_been_tight && !lane_is_tight(lane, ring_head(&lane->ring));
 }
 
 bool merge_has_work(const struct merge *merge)

@@ -52,6 +52,8 @@ void merge_suspect(struct merge *merge, uint64_t size);
 
 /* At a MERGE_RECORD_CHECK: whether that ring had less than `margin` bytes free when its head last moved. */
 bool merge_was_full(const struct merge *merge, uint64_t margin);
+/* At a MERGE_RECORD_CHECK: whether that ring has had room for any record ever since it was added. */
+bool merge_always_had_room(const struct merge *merge);
 
 /* Whether any ring holds unread bytes, or has a check due. */
 bool merge_has_work(const struct merge *merge);

@@ -17,6 +17,7 @@
 struct seen {
 	struct backlog_cursor cursor;
 	uint64_t samples, lost, late, unknown_gaps, next_number, latest, skipped;
+	uint64_t lost_with_reason;
 	void (*check)(struct json_object *sample);
 };
 
@@ -27,6 +28,7 @@ static void line_see(struct seen *seen, struct json_object *line)
 	assert_int_equal(member_unsigned(line, "seq"), seen->cursor.seq++);
 	if (strcmp(member_string(line, "type"), "lost") == 0) {
 		seen->lost += member_unsigned(line, "count");
+		seen->lost_with_reason += member(line, "reason") ? member_unsigned(line, "count") : 0;
 		seen->unknown_gaps += !member(line, "count");
 		return;
 	}
@@ -184,6 +186,27 @@ static void overflow_is_counted_once_whoever_tells_first(void **state)
 	}
 }
 
+static void drop_from_a_ring_with_room_is_told_from_an_overflow(void **state)
+{
+	(void)state;
+	for (int overflows = 0; overflows < 2; overflows++) {
+		struct ring_rig *rig = ring_rig_new(1, 4 * PAGE, 1 << 20);
+		struct seen seen = { 0 };
+
+		rig->counts_lost = true;
+		for (uint64_t number = 0; number < (overflows ? 4000 : 100); number++)
+			ring_rig_sample(rig, 0, 1000 + number, TID, number, 0);
+		ring_rig_drain(rig);
+		rig->cpus[0].lost += 3;
+		while (drain_pass(rig->drain, DRAIN_EVERYTHING))
+			continue;
+		lines_see(rig, &seen);
+		assert_int_equal(seen.lost, rig->cpus[0].lost);
+		assert_int_equal(seen.lost_with_reason, overflows ? 0 : 3);
+		ring_rig_free(rig);
+	}
+}
+
 static void old_kernel_ends_a_full_ring_with_a_gap_of_unknown_size(void **state)
 {
 	(void)state;
@@ -321,6 +344,7 @@ int main(void)
 		cmocka_unit_test(rings_merge_into_one_order_despite_interrupts),
 		cmocka_unit_test(record_that_comes_after_later_ones_is_marked_late),
 		cmocka_unit_test(overflow_is_counted_once_whoever_tells_first),
+		cmocka_unit_test(drop_from_a_ring_with_room_is_told_from_an_overflow),
 		cmocka_unit_test(old_kernel_ends_a_full_ring_with_a_gap_of_unknown_size),
 		cmocka_unit_test(worker_killed_in_mid_pass_loses_and_repeats_nothing),
 		cmocka_unit_test(record_is_skipped_after_two_crashes_but_never_after_kills),
