@@ -54,9 +54,12 @@ void subscriber_note_earlier(struct subscriber *subscriber, const struct output_
 {
 	for (enum loss_kind kind = LOSS_KERNEL; kind < LOSS_SUBSCRIBER; kind++) {
 		const struct loss_totals *losses = &totals->losses[kind];
+		/* Metrics count what is thinned out, so that matters only to make up the `end` line's total.
+		 */
+		bool affects_totals = cumulative && (kind != LOSS_THINNED || counted);
 
 		subscriber->earlier[kind] = (struct earlier_loss){
-			.due = losses->lasting || (cumulative && (losses->samples || losses->uncounted)),
+			.due = losses->lasting || (affects_totals && (losses->samples || losses->uncounted)),
 			.lasts = losses->lasting,
 			.uncounted = losses->uncounted,
 			.count = counted ? losses->samples : 0,

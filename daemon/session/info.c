@@ -109,6 +109,8 @@ struct json_object *session_status(const struct session *session, uint64_t subsc
 						   : "running");
 	member_set_unsigned(status, "samples", session->info.totals.samples);
 	member_set_unsigned(status, "lost", session->info.totals.lost);
+	if (session->info.totals.losses[LOSS_THINNED].samples)
+		member_set_unsigned(status, "thinned", session->info.totals.losses[LOSS_THINNED].samples);
 	member_set_unsigned(status, "uncounted", session->info.totals.uncounted);
 	member_set_unsigned(status, "late", session->info.totals.late);
 	member_set_unsigned(status, "unknown_records", session->info.totals.unknown_records);

@@ -36,6 +36,7 @@ static void sessions_print(FILE *out, struct json_object *result, size_t width)
 		{ "STATE", "state" },
 		{ "SAMPLES", "samples", CELL_NUMBER },
 		{ "LOST", "lost", CELL_NUMBER },
+		{ "THINNED", "thinned", CELL_NUMBER },
 		{ "UNCOUNTED", "uncounted", CELL_NUMBER },
 		{ "SUBSCRIBERS", "subscribers", CELL_NUMBER },
 		{ "HISTORY", "history.bytes", CELL_SIZE },

@@ -24,6 +24,8 @@
 #define METRIC_COLUMNS 79
 /* A narrower terminal needs the room of the columns CPU and TID for the details. */
 #define WIDE_COLUMNS 132
+/* A narrower one keeps no room for the names of events that may never come. */
+#define ROOMY_COLUMNS 100
 
 enum heading {
 	HEADING_NONE,
@@ -35,6 +37,7 @@ struct renderer {
 	enum heading heading; /* the one that the last rows stand under */
 	size_t event_width;
 	size_t columns; /* of the terminal, or 0 */
+	bool is_part;	/* of its session, whose metrics count all of it */
 	bool told_of_narrow, told_of_minor;
 	bool only_calls; /* all events are `syscall:` ones, which fill the last two columns as one */
 	struct answer_view *answer;
@@ -386,9 +389,26 @@ static void branch_print(struct renderer *renderer, FILE *out, struct json_objec
 	fputc('\n', out);
 }
 
+static void thinned_print(FILE *out, struct json_object *line, struct json_object *subject)
+{
+	struct json_object *group = member(line, "unit") ?: member(line, "cgroup");
+
+	fprintf(out, "--- thinned out of a flood: %s ", amount_text(member(line, "count"), false).text);
+	text_of(out, subject);
+	fputs(group ? " of " : "", out);
+	text_of(out, group);
+	fputc('\n', out);
+}
+
 static void lost_print(struct renderer *renderer, FILE *out, struct json_object *line)
 {
+	struct json_object *subject = member(line, "event") ?: member(line, "name");
+
 	(void)renderer;
+	if (subject && strcmp(member_string(line, "where"), "thinned") == 0) {
+		thinned_print(out, line, subject);
+		return;
+	}
 	if (member_bool(line, "uncounted"))
 		fprintf(out, "--- lost at least %" PRIu64 " samples: ", member_unsigned(line, "count"));
 	else if (member(line, "count") && !member_unsigned(line, "count"))
@@ -467,7 +487,7 @@ static void totals_print(struct renderer *renderer, FILE *out)
 		return;
 	fputs("\n--- totals at ", out);
 	time_print(out, renderer->last_metric);
-	fputc('\n', out);
+	fputs(renderer->is_part ? ", of the whole session\n" : "\n", out);
 	rows = top_counts_rows(renderer->metrics, TOP_VIEW_METRICS, &count);
 	for (size_t i = 0; i < count; i++)
 		metric_print(out, rows[i]->line, MIN(renderer->columns ?: SIZE_MAX, METRIC_COLUMNS));
@@ -496,8 +516,11 @@ static void session_print(struct renderer *renderer, FILE *out, struct json_obje
 		if (call_is_event(event))
 			continue;
 		renderer->only_calls = false;
-		renderer->event_width = MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
+		if (!renderer->columns || renderer->columns >= ROOMY_COLUMNS)
+			renderer->event_width =
+				MAX(renderer->event_width, MIN(strlen(event), EVENT_WIDTH_MAX));
 	}
+	renderer->is_part = member(line, "selected") || member(line, "since");
 	renderer->complete_from = member_unsigned(line, "complete_from");
 	if (member_bool(line, "recorder") && strcmp(member_string(line, "source"), "live") == 0)
 		fputs("--- a flight recorder: \"perfstream snapshot\" reads out its samples\n", out);

@@ -12,6 +12,7 @@
 #define COLUMNS_MAX 16
 #define GUTTER 2
 #define BRIEF_ITEMS_MAX 2
+#define SOME_ITEMS 12
 
 static size_t string_print(FILE *out, const char *text, size_t max_columns)
 {
@@ -62,6 +63,9 @@ size_t cell_print(FILE *out, struct json_object *value, enum cell_format format,
 	if (format == CELL_BRIEF && count > BRIEF_ITEMS_MAX) {
 		snprintf(more, sizeof(more), " and %zu more", count - 1);
 		count = 1;
+	} else if (format == CELL_SOME && count > 2 * SOME_ITEMS) {
+		snprintf(more, sizeof(more), " and %zu more (see --json)", count - SOME_ITEMS);
+		count = SOME_ITEMS;
 	}
 	for (size_t i = 0; i < count; i++) {
 		used += string_print(out, i ? ", " : "", max_columns - used);

@@ -9,6 +9,7 @@ struct json_object;
 enum cell_format {
 	CELL_TEXT,   /* a list is joined with commas, and true and false are "yes" and nothing */
 	CELL_BRIEF,  /* the same, but a long list is its first item and a count */
+	CELL_SOME,   /* the same, but a very long list is its first dozen items and a count */
 	CELL_NUMBER, /* aligned to the right */
 	CELL_SIZE,
 	CELL_SECONDS,

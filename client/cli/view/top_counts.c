@@ -118,6 +118,12 @@ static void row_count(struct top_counts *counts, enum top_view view, struct span
 	char key[2 * NAME_SIZE_MAX + 4] = "[", *at = key + 1;
 	struct top_counts_row *row;
 
+	/* Time spent waiting and time spent running make no sum. As in a flame graph, the samples win. */
+	if (view == TOP_VIEW_SYMBOLS && duration.size && counts->has_samples[view])
+		return;
+	while (view == TOP_VIEW_SYMBOLS && !duration.size && !counts->has_samples[view] &&
+	       lh_table_head(rows))
+		lh_table_delete_entry(rows, lh_table_head(rows));
 	if (!name.size || name.size > NAME_SIZE_MAX)
 		name = SPAN("\"(unknown)\"");
 	if (!detail.size || detail.size > NAME_SIZE_MAX)

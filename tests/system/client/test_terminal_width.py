@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import LSEEK
+from harness import LSEEK, of_type, wait_until
 from harness.scripted import ScriptedDaemon, end_line, sample_line
 from harness.terminal import Terminal
 
@@ -48,6 +48,34 @@ def test_a_long_row_goes_on_below_and_loses_nothing(sandbox, columns):
     call = text[text.index("execve"):].partition("perfstream:")[0]
     assert "".join(call.split()) == "execve([" + ",".join(f'"{word}"' for word in argv) + "])=0"
     assert all(row.startswith("    ") for row in call.splitlines()[1:])
+
+
+def test_a_flood_is_told_from_a_loss(sandbox):
+    thinned = {"type": "lost", "seq": 1, "where": "thinned", "count": 18674, "event": "syscall:openat",
+               "unit": "x.service"}
+    assert "--- thinned out of a flood: 18,674 syscall:openat of x.service\n" in follow(sandbox, 80, thinned)
+
+
+@pytest.mark.parametrize("reason, helps", [
+    (None, True), ("the ring was full at the end", True),
+    ("the kernel dropped them although the ring had room", False)])
+def test_a_larger_ring_is_suggested_only_where_one_was_full(sandbox, reason, helps):
+    lost = {"type": "lost", "seq": 1, "where": "kernel", "count": 3} | ({"reason": reason} if reason else {})
+    assert ("a larger -m may help" in follow(sandbox, 100, lost)) == helps
+
+
+def test_status_of_hundreds_of_events_fits_a_screen_and_names_thinning(sandbox, daemon, workload):
+    daemon.start("s", workload, events=["syscall:*"], thin=1,
+                 metrics=[{"name": "n_total", "kind": "counter", "event": "syscall:lseek"}], stream=True)
+    workload.run("calls=1000")
+    thinned = wait_until(lambda: daemon.status("s").get("thinned"), "the count of the flood")
+    rows = screen(Terminal(sandbox, "--socket", daemon.socket, "status", "s", columns=80))
+    assert len(rows) < 30 and 900 < thinned < 1000
+    assert re.search(r"more \(see --json\).* of these, thinned 9\d\d ", " ".join(" ".join(rows).split()))
+    # The metric has counted them, so a reader who comes later has missed nothing.
+    late = daemon.subscribe("s", "now")
+    daemon.stop("s")
+    assert not [line for line in of_type(late.finish(), "lost") if "seq" not in line]
 
 
 def test_a_span_without_a_pid_keeps_its_tid(sandbox):
