@@ -77,6 +77,9 @@ _perfstream() {
 	local program=${COMP_WORDS[0]/#\~/$HOME} command="" remote="" socket=() words=() word cur kept previous i
 	local before="" quote="" session="" arguments="" events=() more
 	local task=(comm pid tid cpu unit cgroup container) call=(ret duration filename path address argv)
+	# Spans and metrics have no fields to ask for. These are the labels that the recipes give them.
+	local labels=(name previous previous_unit device operation syscall errno result state cause peer port)
+	local valued='(-o|--(since|until|from|where|by|sum|hist|every|top|output|cursor-file))'
 	COMPREPLY=()
 
 	# Puts together what bash split at colons.
@@ -108,7 +111,7 @@ _perfstream() {
 		--args) _perfstream_unquote "${words[++i]}" && arguments=$word ;;
 		-*) ;;
 		*)
-			[[ ! $command =~ ^(follow|query)$ || -n $session || ${words[i - 1]} =~ ^--(since|until|from)$ ]] ||
+			[[ ! $command =~ ^(follow|query)$ || -n $session || ${words[i - 1]} =~ ^$valued$ ]] ||
 				session=${words[i]}
 			command=${command:-${words[i]}}
 			;;
@@ -121,25 +124,26 @@ _perfstream() {
 		_perfstream_names events
 		_perfstream_words syscall:%{file,net,process,desc}
 		;;
-	--recipe) _perfstream_names recipes ;;
+	--recipe) _perfstream_after , && _perfstream_names recipes ;;
 	--args)
 		_perfstream_after ,:
 		[[ -n $before ]] || _perfstream_words auto
 		[[ $before != *: ]] || _perfstream_words {s,u}{8,16,32,64} ptr bool str
 		;;
 	--call-graph | --event-call-graph) _perfstream_words auto dwarf fp none ;;
-	--where | --by) _perfstream_values event "${task[@]}" "${call[@]}" ;;
+	--where | --by) _perfstream_values event "${task[@]}" "${call[@]}" "${labels[@]}" ;;
 	--filter) _perfstream_values comm pid tid ;;
 	--sum | --hist) _perfstream_values duration ret period ;;
 	--since | --until) _perfstream_words now today yesterday ;;
+	--records) _perfstream_after , && _perfstream_words all mmap comm fork exit switch namespaces cgroup ;;
 	--from) _perfstream_words now start ;;
 	--view) _perfstream_words symbols tasks units events metrics ;;
-	--format) _perfstream_words sqlite folded svg pprof chrome html ;;
+	-f | --format) _perfstream_words sqlite folded svg pprof chrome html ;;
 	--weight) _perfstream_words samples period duration ;;
 	--readers) _perfstream_offer < <(compgen -g) ;;
 	-H | --host) _perfstream_offer < <(compgen -A hostname) ;;
 	--unit) _perfstream_offer < <(systemctl list-units --plain --no-legend 2>/dev/null | cut -d' ' -f1) ;;
-	-o | --output | --spec | --socket | --cursor-file | --base) ;;
+	-o | --output | --spec | --socket | --cursor-file | --base | --every | --top) ;;
 	*)
 		if [[ $cur == -* ]]; then
 			_perfstream_offer < <("$program" ${command:+"$command"} --help 2>/dev/null |

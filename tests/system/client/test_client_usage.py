@@ -59,6 +59,11 @@ def test_help_fits_80_columns(client, sandbox):
     (["trace", "-e", "cpu-clock,syscall", ":", "%n"], ["%net"]),
     (["trace", "-e", "uprobe:a:b", "--args", "path", ":", "st"], ["str"]),
     (["trace", "--args", "a"], ["auto"]),
+    (["trace", "--recipe", "commands,ho"], ["commands,host"]),
+    (["start", "s", "--thi"], ["--thin"]),
+    (["query", "calls", "--by", "unit,previous_"], ["unit,previous_unit"]),
+    (["query", "--by", "comm", "calls", "--sum", "off"], ["offset"]),
+    (["export", "-f", "h"], ["html"]),
 ])
 def test_completion_knows_fields_and_histories(sandbox, daemon, workload, words, offered):
     daemon.start("calls", workload)
