@@ -104,7 +104,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Processes of {{ $labels.unit }} on {{ $labels.instance }} keep dying of {{ $labels.signal }}"
+          summary: "Processes of {{ or $labels.unit `no unit` }} on {{ $labels.instance }} keep dying of {{ $labels.signal }}"
       - alert: ExecStorm
         expr: |
           sum by (instance, session) (
@@ -142,7 +142,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.unit }} on {{ $labels.instance }} waits for CPUs that {{ $labels.previous_unit }} has"
+          summary: "Tasks of {{ or $labels.unit `no unit` }} on {{ $labels.instance }} wait for CPUs that tasks of {{ or $labels.previous_unit `no unit` }} have"
       - alert: DiskSlow
         expr: |
           histogram_quantile(0.99, sum by (instance, session, device, le) (

@@ -69,6 +69,12 @@ def check(sandbox, inputs, *expectations, rules=True):
     sandbox.run(need_tool("promtool"), "test", "rules", path)
 
 
+def filled_in(query):
+    """As Grafana sends it."""
+    query = re.sub(r"\$(instance|session)", ".+", query)
+    return query.replace("$__rate_interval_ms", "120000").replace("$__rate_interval", "2m")
+
+
 def once(n):
     return 1 if n >= BEGIN else None
 
@@ -141,6 +147,17 @@ def test_thinning_is_not_taken_for_a_loss(sandbox):
           alerts(["PerfstreamThinning"], SCRAPES - 1, ever=True))
 
 
+def test_thinning_has_a_panel_of_its_own(sandbox):
+    panels = {panel["title"]: panel["targets"][0]["expr"]
+              for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]}
+    inputs = [series("perfstream_session_lost_samples_total", lambda n: 30 * rate * n, f'where="{where}"')
+              for where, rate in (("kernel", 2), ("thinned", 500))]
+    check(sandbox, inputs, *({"expr": f"round(sum({filled_in(panels[title])}))", "eval_time": "10m",
+                              "exp_samples": [{"labels": "{}", "value": rate}]}
+                             for title, rate in (("Samples lost", 2), ("Lines thinned out of floods", 500))),
+          rules=False)
+
+
 def test_every_panel_shows_a_new_series_and_not_an_old_one(sandbox):
     queries = [target["expr"] for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]
                for target in panel["targets"]
@@ -152,9 +169,7 @@ def test_every_panel_shows_a_new_series_and_not_an_old_one(sandbox):
 
     def shown(query, is_new):
         value = 9.95 if "histogram_quantile" in query else 120 if "increase(" in query else 1
-        query = re.sub(r"\$(instance|session)", ".+", query)
-        query = query.replace("$__rate_interval_ms", "120000").replace("$__rate_interval", "2m")
-        return {"expr": f"round(sum(({query}) > 0), 0.01)", "eval_time": f"{30 * (BEGIN + 2)}s",
+        return {"expr": f"round(sum(({filled_in(query)}) > 0), 0.01)", "eval_time": f"{30 * (BEGIN + 2)}s",
                 "exp_samples": [{"labels": "{}", "value": value}] if is_new else []}
 
     for about, is_new in ((session(), True), (session(BEGIN, age=10), True), (session(BEGIN), False)):
