@@ -48,23 +48,24 @@ def bench_real(bench):
 
 
 def distinct_line(number):
-    line = {"type": "sample", "time": time_text(number * 10**7), "unit": f"{number * 7 % 3001}.service",
-            "comm": "app", "stack": [{"symbol": f"function_{number >> shift}"} for shift in (0, 2, 4, 8)]}
-    path = f"/srv/{number:060}"
-    return line | [
-        {"event": "cpu-clock"},
-        {"event": "syscall:execve",
-         "fields": {"filename": path, "argv": [path], "ret": 0, "duration": number}},
-        {"event": "syscall:openat", "fields": {"filename": path, "ret": -2, "duration": number},
-         "names": {"ret": "ENOENT"}},
-    ][number % 3]
+    """As text, which takes a fraction of the time of json.dumps."""
+    stack = ",".join(f'{{"symbol":"function_{number >> shift}"}}' for shift in (0, 2, 4, 8))
+    path = f'"/srv/{number:060}"'
+    rest = (
+        '"cpu-clock"',
+        f'"syscall:execve","fields":{{"filename":{path},"argv":[{path}],"ret":0,"duration":{number}}}',
+        f'"syscall:openat","fields":{{"filename":{path},"ret":-2,"duration":{number}}},'
+        '"names":{"ret":"ENOENT"}',
+    )[number % 3]
+    return (f'{{"type":"sample","time":"{time_text(number * 10**7)}","unit":"{number * 7 % 3001}.service",'
+            f'"comm":"app","stack":[{stack}],"event":{rest}}}\n')
 
 
 def bench_distinct(bench):
     """No path, command or stack comes twice, and there are 3,001 units, so every part reaches its limit."""
     stream = bench.path / "distinct.jsonl"
     with stream.open("w") as file:
-        file.writelines(json.dumps(distinct_line(number)) + "\n" for number in range(DISTINCT_LINES))
+        file.writelines(map(distinct_line, range(DISTINCT_LINES)))
     _, peak, size = export(bench, ["cat", stream], DISTINCT_LINES)
     bench.report(f"peak memory for {DISTINCT_LINES:,} lines that all differ", peak, "MB", at_most=256)
     bench.report("  the page's size", size, "MB", at_most=10)
