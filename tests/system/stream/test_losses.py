@@ -67,7 +67,7 @@ def replace_probed_file(daemon, workload, names):
 # Neither a recorder's rings nor counters can overflow or cost the daemon anything.
 @pytest.mark.parametrize("where, cause, names, keys", [
     ("kernel", overflow, ["samples", "metrics"], {"ring": "16K"}),
-    ("budget", overspend, ["samples", "metrics"], {"cpu_budget": 0.5}),
+    ("budget", overspend, ["samples", "metrics"], {"cpu_budget": 0.05}),
     ("paused", pause, SESSIONS, {}),
     ("restart", restart, SESSIONS, {}),
     ("target", replace_probed_file, SESSIONS, {}),
