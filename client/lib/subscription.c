@@ -62,10 +62,9 @@ static struct json_object *params_make(const struct subscription *subscription, 
 	return params;
 }
 
-static int subscribe(struct subscription *subscription, const char *from, bool may_go_back,
-		     struct error *error)
+static int subscribe(struct subscription *subscription, const char *from, struct error *error)
 {
-	bool earlier = may_go_back && !subscription->options.own && strcmp(from, "now") != 0;
+	bool earlier = !subscription->options.own && strcmp(from, "now") != 0;
 	struct connection *connection = subscription->connection;
 	struct json_object *result = NULL;
 	struct cursor cursor, last = { 0 };
@@ -108,17 +107,20 @@ static int attach(struct subscription *subscription, struct error *error)
 				 options->from	  ? options->from
 				 : options->since ? "start"
 						  : "now",
-				 true, error);
-	if (subscribe(subscription, cursor.text, true, error) == 0)
+				 error);
+	if (subscribe(subscription, cursor.text, error) == 0)
 		return 0;
-	if (!connection_refused(subscription->connection) || error->code != ERROR_CURSOR)
-		return -1;
+	/* The session that the daemon names may be replaced in its turn before we ask for it. */
+	do {
+		struct cursor_text refused = cursor;
 
-	/* A history that is no longer written would be read again after each restart. */
-	if (subscribe(subscription, "start",
-		      !member_bool(connection_error_data(subscription->connection), "old_history"),
-		      error) < 0)
-		return -1;
+		if (!connection_refused(subscription->connection) || error->code != ERROR_CURSOR)
+			return -1;
+		snprintf(cursor.text, sizeof(cursor.text), "%s",
+			 member_string(connection_error_data(subscription->connection), "next"));
+		if (strcmp(cursor.text, refused.text) == 0)
+			return -1;
+	} while (subscribe(subscription, cursor.text[0] ? cursor.text : "start", error) < 0);
 	subscription->session_seen = false;
 	subscription->gap_due = true;
 	return 0;

@@ -25,10 +25,18 @@ struct history {
 	struct histories *histories;
 	char name[SPEC_NAME_MAX + 1];
 	TAILQ_ENTRY(history) link;
-	TAILQ_HEAD(, history_feed) feeds; /* the first is being written */
+	TAILQ_HEAD(feed_list, history_feed) feeds; /* the first is being written */
 	struct event *timer;
 	void (*forgotten)(void *context, int result); /* set while it is being deleted */
 	void *forgotten_context;
+
+	/* Unrecorded sessions that are not in the settings yet, oldest first. A job reads the first `noting`.
+	 */
+	struct unrecorded {
+		uint64_t id;
+		const struct history_feed *after; /* which must be done first, or NULL */
+	} unrecorded[HISTORY_UNRECORDED_MAX];
+	size_t unrecorded_count;
 
 	/* As of the last job. */
 	struct history_settings settings;
@@ -43,7 +51,8 @@ struct history {
 	struct history_files files;
 	struct history_writer *writer;
 	const struct history_source *source; /* or NULL */
-	bool repaired, all, ending;
+	size_t noting;
+	bool repaired, all, ending, noted;
 	int result;
 
 	/* Syncs run beside that job, because one can take longer than the backlog lasts. */
@@ -72,16 +81,40 @@ static bool open_file_is_deleted(const struct history_files *files)
 	return files->fd >= 0 && fstat(files->fd, &status) == 0 && !status.st_nlink;
 }
 
+static int unrecorded_store(struct history *history)
+{
+	struct history_files *files = &history->files;
+	int result;
+
+	for (size_t i = 0; i < history->noting; i++)
+		history_settings_add_unrecorded(&files->settings, history->unrecorded[i].id,
+						files->next_number);
+	result = history->noting ? history_settings_write(files->folder_fd, &files->settings) : 0;
+	history->noted = result == 0;
+	return result;
+}
+
+/* How many of the unrecorded sessions no longer wait for a feed. */
+static size_t unrecorded_ready(const struct history *history)
+{
+	size_t count = 0;
+
+	while (count < history->unrecorded_count && !history->unrecorded[count].after)
+		count++;
+	return count;
+}
+
 static int files_tend(struct history *history)
 {
 	struct history_files *files = &history->files;
-	int result = 0, pruned;
+	int result = 0, stored, pruned;
 
 	if (!history->repaired || open_file_is_deleted(files))
 		result = history_repair(files);
 	history->repaired = result == 0;
 	if (result < 0)
 		return result;
+	stored = unrecorded_store(history);
 	if (!history->source)
 		result = files->fd >= 0 ? history_files_abandon(files) : 0;
 	else if (!history->writer && !(history->writer = history_writer_new(files, history->source)))
@@ -96,7 +129,7 @@ static int files_tend(struct history *history)
 	if ((history->ending || !history->source) && result < 0 && files->fd < 0)
 		history->repaired = false;
 	pruned = history_files_prune(files, 0);
-	return result ?: pruned;
+	return result ?: pruned ?: stored;
 }
 
 static void history_work(void *context)
@@ -169,6 +202,9 @@ static void feed_report(struct history *history, uint64_t now)
 		history->retry_at = 0;
 		history->chores_at = history->result ? now + RETRY_WAIT : history->chores_at;
 		TAILQ_REMOVE(&history->feeds, feed, link);
+		for (size_t i = 0; i < history->unrecorded_count; i++)
+			if (history->unrecorded[i].after == feed)
+				history->unrecorded[i].after = NULL;
 		feed->done = true;
 	}
 	if (is_news)
@@ -191,6 +227,11 @@ static void history_done(void *context)
 		history->unsynced = history->unsynced ?: history->files.unsynced;
 		history->sync_at = MIN(history->sync_at, history->all ? now : now + SYNC_WAIT);
 		history->files.unsynced = 0;
+	}
+	if (history->noted) {
+		history->unrecorded_count -= history->noting;
+		memmove(history->unrecorded, history->unrecorded + history->noting,
+			history->unrecorded_count * sizeof(*history->unrecorded));
 	}
 	status_update(history);
 	if (history->source)
@@ -240,6 +281,7 @@ static void forget_done(void *context)
 	history->busy = false;
 	history->forgotten = NULL;
 	history->chores_at = history->retry_at = 0;
+	history->unrecorded_count = 0;
 	history->surveyed = true;
 	history->vanished = history->result == 0;
 	history->settings = history->files.settings;
@@ -275,7 +317,7 @@ static uint64_t work_due(struct history *history, uint64_t now)
 		return 0;
 	if (waiting && history->frame_at == NEVER)
 		history->frame_at = now + FRAME_WAIT;
-	if (waiting && waiting >= history_frame_size(&feed->source))
+	if (unrecorded_ready(history) || (waiting && waiting >= history_frame_size(&feed->source)))
 		return history->retry_at;
 	return MAX(MIN(history->frame_at, history->chores_at), history->retry_at);
 }
@@ -286,6 +328,8 @@ static void work_begin(struct history *history, uint64_t now)
 
 	history->source = feed ? &feed->source : NULL;
 	history->ending = feed && feed->ended;
+	history->noting = unrecorded_ready(history);
+	history->noted = false;
 	history->all = !feed || !feed->begun || now >= MIN(history->frame_at, history->chores_at);
 	if (history->all)
 		history->frame_at = NEVER;
@@ -463,6 +507,24 @@ uint64_t history_unwritten(const struct history *history, uint64_t id)
 	if (!feed || feed->source.id != id || history->retry_at)
 		return UINT64_MAX;
 	return feed->begun ? history->position : 1;
+}
+
+void history_note_unrecorded(struct history *history, uint64_t id)
+{
+	if (history->unrecorded_count < HISTORY_UNRECORDED_MAX)
+		history->unrecorded[history->unrecorded_count++] =
+			(struct unrecorded){ id, TAILQ_LAST(&history->feeds, feed_list) };
+	history_wake(history);
+}
+
+uint64_t history_file_after(const struct history *history, uint64_t id)
+{
+	uint64_t file = history_settings_file_after(&history->settings, id);
+
+	for (size_t i = 0; i < history->unrecorded_count && !file; i++)
+		if (history->unrecorded[i].id == id)
+			file = UINT64_MAX;
+	return file ?: history_settings_file_after(&history->settings, 0);
 }
 
 struct history_status history_status(const struct history *history)

@@ -36,6 +36,13 @@ uint64_t history_first_readable(const struct history *history, const gid_t *grou
  * not being written, its latest write failed, or `history` is NULL. */
 uint64_t history_unwritten(const struct history *history, uint64_t id);
 
+/* Notes that the session `id` of this name runs without writing a history. Its place is after the sessions
+ * that are attached so far. */
+void history_note_unrecorded(struct history *history, uint64_t id);
+
+/* For a session that was noted so: files below this number are of sessions before it. 0 for any other. */
+uint64_t history_file_after(const struct history *history, uint64_t id);
+
 struct history_status {
 	uint64_t limit, age_ns; /* `age_ns` is 0 where it has no limit */
 	struct history_extent extent;

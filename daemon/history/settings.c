@@ -3,6 +3,7 @@
 #include "base/atomic_file.h"
 #include "base/fd.h"
 #include "proto/history/index.h"
+#include "proto/stream/cursor.h"
 #include "proto/util/json_get.h"
 #include "proto/util/json_parse.h"
 
@@ -13,7 +14,7 @@
 
 void history_settings_read(int folder_fd, struct history_settings *settings)
 {
-	struct json_object *json = NULL, *readers;
+	struct json_object *json = NULL, *readers, *unrecorded;
 	char *text;
 	size_t size;
 
@@ -35,6 +36,15 @@ void history_settings_read(int folder_fd, struct history_settings *settings)
 				(struct history_reader){ member_unsigned(reader, "gid"),
 							 member_unsigned(reader, "first_file") };
 		}
+		unrecorded = member(json, "unrecorded");
+		for (size_t i = 0; i < array_length(unrecorded); i++) {
+			struct json_object *session = json_object_array_get_idx(unrecorded, i);
+			uint64_t id;
+
+			if (cursor_parse_id(member_string(session, "id"), &id) == 0)
+				history_settings_add_unrecorded(settings, id,
+								member_unsigned(session, "next_file"));
+		}
 	}
 	json_object_put(json);
 }
@@ -54,6 +64,15 @@ static struct json_object *settings_describe(const struct history_settings *sett
 		json_object_array_add(readers, reader);
 	}
 	json_object_object_add(json, "readers", readers);
+	if (settings->unrecorded_count)
+		json_object_object_add(json, "unrecorded", json_object_new_array());
+	for (size_t i = 0; i < settings->unrecorded_count; i++) {
+		struct json_object *session = json_object_new_object();
+
+		member_set_string(session, "id", cursor_id_text(settings->unrecorded[i].id).text);
+		member_set_unsigned(session, "next_file", settings->unrecorded[i].next_file);
+		json_object_array_add(member(json, "unrecorded"), session);
+	}
 	return json;
 }
 
@@ -84,5 +103,26 @@ uint64_t history_settings_first_file(const struct history_settings *settings, gi
 	for (size_t i = 0; i < settings->reader_count; i++)
 		if (settings->readers[i].gid == group)
 			return settings->readers[i].first_file;
+	return 0;
+}
+
+void history_settings_add_unrecorded(struct history_settings *settings, uint64_t id, uint64_t next_file)
+{
+	struct history_unrecorded *list = settings->unrecorded;
+
+	if (history_settings_file_after(settings, id))
+		return;
+	if (settings->unrecorded_count == HISTORY_UNRECORDED_MAX) {
+		memmove(list, list + 1, --settings->unrecorded_count * sizeof(*list));
+		list[0].id = 0;
+	}
+	list[settings->unrecorded_count++] = (struct history_unrecorded){ id, next_file };
+}
+
+uint64_t history_settings_file_after(const struct history_settings *settings, uint64_t id)
+{
+	for (size_t i = 0; i < settings->unrecorded_count; i++)
+		if (settings->unrecorded[i].id == id)
+			return settings->unrecorded[i].next_file;
 	return 0;
 }

@@ -104,6 +104,8 @@ static int settings_adopt(struct history_writer *writer)
 			source->readers[i],
 			history_settings_first_file(&files->settings, source->readers[i]) ?: first
 		};
+	settings.unrecorded_count = files->settings.unrecorded_count;
+	memcpy(settings.unrecorded, files->settings.unrecorded, sizeof(settings.unrecorded));
 	result = history_settings_write(files->folder_fd, &settings);
 	if (result == 0)
 		files->settings = settings;

@@ -220,6 +220,16 @@ static void feed_changed(void *owner)
 	watchers_notify(entry);
 }
 
+static void entry_note_unrecorded(struct registry_entry *entry)
+{
+	struct history *history = histories_find(entry->registry->histories, entry->name);
+
+	/* A stopped one was noted by an earlier worker, and the history may have begun since. */
+	if (history && !session_is_stopped(entry->session))
+		history_note_unrecorded(history, entry->id);
+	entry->noted_unrecorded = true;
+}
+
 /* Attaches a session that has its name to its history, and tells that of new lines. If memory is short, the
  * next call tries again. */
 static void entry_feed_history(struct registry_entry *entry)
@@ -228,7 +238,11 @@ static void entry_feed_history(struct registry_entry *entry)
 	struct history_feed *feed = &entry->feed;
 	struct json_object *header;
 
-	if (!info || entry->replacing || !session_owes_history(entry->session))
+	if (!info || entry->replacing)
+		return;
+	if (!info->spec->history_bytes && !entry->noted_unrecorded)
+		entry_note_unrecorded(entry);
+	if (!session_owes_history(entry->session))
 		return;
 	if (!feed->source.header) {
 		header = session_header(entry->session);

@@ -38,6 +38,7 @@ struct registry_entry {
 	uint64_t published; /* the seq after its last line when watchers were last notified, or 0 */
 	uint64_t subscribers, subscriber_lost;
 	struct history_feed feed; /* its `history` is NULL until it is attached */
+	bool noted_unrecorded;	  /* it writes no history, and any that its name had was told so */
 
 	/* An ephemeral session stops when its last owner goes, or when none has come back by this time. */
 	unsigned int owners;

@@ -131,7 +131,6 @@ static int globs_check(struct call *call, const struct registry_entry *entry)
 static void cursor_refuse(struct call *call, uint64_t id, bool restarted)
 {
 	const struct subscribing *wish = call->context;
-	const struct registry_entry *entry = call->watcher.entry;
 	struct json_object *data = json_object_new_object();
 
 	error_set(&call->error, ERROR_CURSOR,
@@ -139,8 +138,10 @@ static void cursor_refuse(struct call *call, uint64_t id, bool restarted)
 		  wish->from, wish->name, cursor_id_text(id).text);
 	member_set_string(data, "id", cursor_id_text(id).text);
 	member_set_bool(data, "restarted", restarted);
-	if (entry && wish->search.reach.first && !session_info(entry->session)->spec->history_bytes)
-		member_set_bool(data, "old_history", true);
+	/* From the start, the client would get sessions that precede its cursor. */
+	if (wish->search.next_file)
+		member_set_string(data, "next",
+				  cursor_text((struct cursor){ wish->search.next_id ?: id, 0 }).text);
 	connection_fail(call->connection, &call->error, data);
 	call_free(call);
 }
@@ -312,7 +313,8 @@ static void search_done(void *context)
 		stored_begin(call, entry);
 	} else if (entry) {
 		live_begin(call, entry);
-	} else if (wish->kind == FROM_CURSOR && search->newest.ended) {
+	} else if (wish->kind == FROM_CURSOR && search->newest.ended &&
+		   (!search->next_file || search->next_id)) {
 		cursor_refuse(call, search->newest.id, false);
 	} else {
 		call_fail(call);
@@ -337,6 +339,9 @@ static void subscribe_resume(struct call *call, struct registry_entry *entry)
 	}
 	search->selection = &wish->playback.selection;
 	search->id = wish->playback.at.id;
+	if (wish->kind == FROM_CURSOR)
+		search->next_file = history_file_after(
+			histories_find(call->methods->registry->histories, wish->name), search->id);
 	if (wish->kind == FROM_CURSOR && !search->id)
 		search->id = UINT64_MAX;
 	/* Without `earlier`, the start is that of the newest session. */

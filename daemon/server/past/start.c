@@ -34,6 +34,8 @@ static int file_note(struct start_search *search, int fd, uint64_t number, uint6
 	if (is_new)
 		search->newest_first = number;
 	search->newest = survey;
+	if (search->next_file && number >= search->next_file && !search->next_id)
+		search->next_id = survey.id;
 	if (!search->number &&
 	    (search->id ? survey.id == search->id
 			: !search->newest_only && survey.latest >= search->selection->since)) {

@@ -121,6 +121,36 @@ def test_a_history_that_was_switched_off_is_not_read_again(daemon, sandbox, cgro
     assert numbers(parse_lines(lines)) == list(range(30))
 
 
+@pytest.mark.parametrize("later", [[True], [False, True], [True, False, True], [True, False], [False] * 65 + [True]],
+                         ids=["on", "off-on", "on-off-on", "on-off", "often-off"])
+def test_a_follower_gets_each_session_once_while_the_history_is_switched(daemon, sandbox, cgroup, make_workload,
+                                                                         later):
+    workload, output = make_workload(wrapper=cgroup.wrapper), sandbox.path / "lines"
+    command = "follow", "s", "--cursor-file", sandbox.path / "cursor", "-o", output
+    daemon.start("s", cgroup, **SMALL)
+    workload.run("calls=10")
+    daemon.stop("s")
+    daemon.start("s", cgroup)
+    workload.run("calls=10")
+    follower = daemon.spawn_client(*command)
+    wait_until(lambda: output.exists() and '"offset":19,' in output.read_text(), "the follower")
+    follower.kill()
+    follower.wait()
+
+    expected = list(range(20))
+    for place, recorded in enumerate(later, 1):
+        daemon.stop("s")
+        daemon.start("s", cgroup, **SMALL if recorded else {})
+        end = workload.run("calls=10").next
+        if recorded or place == len(later):
+            expected += range(end - 10, end)
+        if place == 1 and len(later) > 1:
+            restart(daemon)
+    daemon.spawn_client(*command)
+    wait_until(lambda: f'"offset":{end - 1},' in output.read_text(), "the follower")
+    assert numbers(parse_lines(output.read_bytes())) == expected
+
+
 def test_a_cursor_file_outlasts_restarts_of_the_daemon(daemon, sandbox, cgroup, make_workload):
     workload, output = make_workload(wrapper=cgroup.wrapper), sandbox.path / "lines"
     command = "follow", "s", "--cursor-file", sandbox.path / "cursor", "-o", output
