@@ -20,3 +20,11 @@ static inline size_t address_search(const void *entries, size_t count, size_t si
 	}
 	return low;
 }
+
+/* Puts such entries in that order, for qsort and bsearch. */
+static inline int address_compare(const void *left, const void *right)
+{
+	const uint64_t *a = left, *b = right;
+
+	return *a < *b ? -1 : *a > *b;
+}

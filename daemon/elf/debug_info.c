@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 /* libdw reads all of a file's debug sections into memory. */
@@ -77,13 +76,10 @@ static int debug_info_open(int fd, struct debug_info *info, uint64_t *bytes)
 	const char *name;
 
 	info->elf = elf_open(fd);
-	while (*bytes <= DEBUG_BYTES_MAX && (name = sections_next(info->elf, &section, &header))) {
-		if (header.sh_type == SHT_NOBITS || (!strstr(name, "debug") && !strstr(name, "gdb_index")))
-			continue;
-		present |= strstr(name, "debug_info") || strstr(name, "debug_str");
-		*bytes += MIN(header.sh_size, DEBUG_BYTES_MAX + 1) +
-			  MIN(section_unpacked_size(info->elf, fd, &header, name), DEBUG_BYTES_MAX);
-	}
+	*bytes += sections_debug_bytes(info->elf, fd);
+	while ((name = sections_next(info->elf, &section, &header)))
+		present |= header.sh_type != SHT_NOBITS &&
+			   (strstr(name, "debug_info") || strstr(name, "debug_str"));
 	if (*bytes > DEBUG_BYTES_MAX)
 		return -EFBIG;
 	if (!present)

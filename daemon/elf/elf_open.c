@@ -4,9 +4,12 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #define NAMES_BYTES_MAX (1U << 20)
+/* Of one section in a sum, so that the sum cannot overflow. */
+#define SIZE_CAP (1ULL << 40)
 
 static void library_start(void)
 {
@@ -108,4 +111,36 @@ uint64_t section_unpacked_size(Elf *elf, int fd, const GElf_Shdr *header, const 
 	/* The older form begins with "ZLIB" and the size. */
 	memcpy(&size, start.bytes + 4, sizeof(size));
 	return be64toh(size);
+}
+
+uint64_t sections_debug_bytes(Elf *elf, int fd)
+{
+	Elf_Scn *section = NULL;
+	uint64_t bytes = 0;
+	GElf_Shdr header;
+	const char *name;
+
+	while ((name = sections_next(elf, &section, &header)))
+		if (header.sh_type != SHT_NOBITS && (strstr(name, "debug") || strstr(name, "gdb_index")))
+			bytes += MIN(header.sh_size, SIZE_CAP) +
+				 MIN(section_unpacked_size(elf, fd, &header, name), SIZE_CAP);
+	return bytes;
+}
+
+void segments_read(Elf *elf, struct segments *segments)
+{
+	GElf_Phdr segment;
+
+	segments->count = 0;
+	for (int i = 0; segments->count < SEGMENTS_MAX && gelf_getphdr(elf, i, &segment); i++)
+		if (segment.p_type == PT_LOAD)
+			segments->items[segments->count++] = segment;
+}
+
+const GElf_Phdr *segments_find(const struct segments *segments, uint64_t address, GElf_Word flags)
+{
+	for (const GElf_Phdr *at = segments->items; at < segments->items + segments->count; at++)
+		if ((at->p_flags & flags) == flags && address - at->p_vaddr < at->p_filesz)
+			return at;
+	return NULL;
 }

@@ -224,15 +224,14 @@ static void choices_write(const struct matches *matches)
 
 static bool offset_find(Elf *elf, uint64_t address, uint64_t *offset)
 {
-	GElf_Phdr segment;
+	struct segments segments;
+	const GElf_Phdr *segment;
 
-	for (int i = 0; gelf_getphdr(elf, i, &segment); i++)
-		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) &&
-		    address - segment.p_vaddr < segment.p_filesz) {
-			*offset = address - segment.p_vaddr + segment.p_offset;
-			return true;
-		}
-	return false;
+	segments_read(elf, &segments);
+	segment = segments_find(&segments, address, PF_X);
+	if (segment)
+		*offset = segment_offset(segment, address);
+	return segment;
 }
 
 /* The address that the instructions at `code` load into a register, or 0: by `lea REG, [rip + N]` on x86-64,

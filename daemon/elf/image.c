@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SEGMENTS_MAX 16U
+#define CODE_SEGMENTS_MAX 16U
 #define ENTRY_BYTES 64U
 /* libdw reads all of a file's debug sections to get at one of them. */
 #define DEBUG_BYTES_MAX (32U << 20)
@@ -32,7 +32,7 @@ struct frames {
 };
 
 struct image {
-	struct segment segments[SEGMENTS_MAX];
+	struct segment segments[CODE_SEGMENTS_MAX];
 	size_t segment_count;
 	uint64_t entry;
 	struct symbols *symbols, *stubs;
@@ -90,7 +90,7 @@ static void read_layout(struct image *image, Elf *elf)
 		image->entry = file.e_entry;
 		image->machine = file.e_machine;
 	}
-	for (int i = 0; image->segment_count < SEGMENTS_MAX && gelf_getphdr(elf, i, &segment); i++)
+	for (int i = 0; image->segment_count < CODE_SEGMENTS_MAX && gelf_getphdr(elf, i, &segment); i++)
 		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
 			image->segments[image->segment_count++] =
 				(struct segment){ segment.p_offset, segment.p_filesz, segment.p_vaddr };
@@ -166,26 +166,11 @@ static uint64_t exception_bytes(Elf *elf, int fd)
 }
 
 /* What libdw will read for .debug_frame, or 0 where that is missing or too much. */
-static uint64_t debug_bytes(Elf *elf)
+static uint64_t debug_bytes(Elf *elf, int fd)
 {
-	Elf_Scn *section = NULL;
-	bool present = false;
-	uint64_t bytes = 0;
-	GElf_Shdr header;
-	GElf_Chdr packed;
-	const char *name;
+	uint64_t bytes =
+		sections_named(elf, ".debug_frame", &(GElf_Shdr){ 0 }) ? sections_debug_bytes(elf, fd) : 0;
 
-	while ((name = sections_next(elf, &section, &header)))
-		present |= strcmp(name, ".debug_frame") == 0;
-	for (section = NULL; present && (name = sections_next(elf, &section, &header));) {
-		if (header.sh_type == SHT_NOBITS || (!strstr(name, "debug") && !strstr(name, "gdb_index")))
-			continue;
-		bytes += MIN(header.sh_size, SIZE_CAP);
-		if (bytes > DEBUG_BYTES_MAX || strstr(name, "zdebug"))
-			return 0;
-		if (header.sh_flags & SHF_COMPRESSED)
-			bytes += gelf_getchdr(section, &packed) ? MIN(packed.ch_size, SIZE_CAP) : 0;
-	}
 	return bytes <= DEBUG_BYTES_MAX ? bytes : 0;
 }
 
@@ -198,7 +183,7 @@ static int read_frames(struct image *image, const struct image_source *source, i
 	if (frames->cfi || fd < 0 || !(frames->elf = elf_open(fd)))
 		return 0;
 	/* libdw also keeps each entry that it was asked about. */
-	bytes = 2 * (debug ? debug_bytes(frames->elf) : exception_bytes(frames->elf, fd));
+	bytes = 2 * (debug ? debug_bytes(frames->elf, fd) : exception_bytes(frames->elf, fd));
 	result = bytes ? reserve(image, source, bytes) : -ENOENT;
 	if (result == 0 && debug) {
 		frames->dwarf = dwarf_begin_elf(frames->elf, DWARF_C_READ, NULL);

@@ -1,5 +1,6 @@
 #include "elf/plt.h"
 
+#include "base/address_search.h"
 #include "elf/elf_open.h"
 
 #include <stdlib.h>
@@ -13,7 +14,7 @@
 struct found {
 	struct plt_stub *stubs; /* `symbol` is 0 until a relocation gives it */
 	struct slot {
-		uint64_t address;
+		uint64_t address; /* first, for `address_compare` */
 		size_t stub;
 	} * slots;
 	size_t count, unread;
@@ -75,13 +76,6 @@ static Elf_Data *section_read(struct found *found, Elf_Scn *section, const GElf_
 	return data;
 }
 
-static int slot_compare(const void *left, const void *right)
-{
-	const struct slot *a = left, *b = right;
-
-	return a->address < b->address ? -1 : a->address > b->address;
-}
-
 static void name_stubs(struct found *found, Elf *elf, const char *relocations)
 {
 	Elf_Scn *section = NULL;
@@ -96,7 +90,7 @@ static void name_stubs(struct found *found, Elf *elf, const char *relocations)
 		for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
 			struct slot key = { relocation.r_offset };
 			const struct slot *slot =
-				bsearch(&key, found->slots, found->count, sizeof(key), slot_compare);
+				bsearch(&key, found->slots, found->count, sizeof(key), address_compare);
 
 			if (slot)
 				found->stubs[slot->stub].symbol = (uint32_t)GELF_R_SYM(relocation.r_info);
@@ -123,7 +117,7 @@ struct plt_stub *plt_read(Elf *elf, size_t *count)
 			else if (code && file.e_machine == EM_AARCH64)
 				scan_arm64(&found, &header, code);
 		}
-		qsort(found.slots, found.count, sizeof(struct slot), slot_compare);
+		qsort(found.slots, found.count, sizeof(struct slot), address_compare);
 		name_stubs(&found, elf, ".rela.plt");
 		name_stubs(&found, elf, ".rela.dyn");
 	}

@@ -65,13 +65,6 @@ static bool entry_parse(const struct jit_map *map, char *line, char *end, struct
 	return true;
 }
 
-static int entry_compare(const void *left, const void *right)
-{
-	const struct jit_entry *a = left, *b = right;
-
-	return a->address < b->address ? -1 : a->address > b->address;
-}
-
 static bool entry_reaches(const struct jit_entry *entry, uint64_t address)
 {
 	return address - entry->address < entry->size;
@@ -107,7 +100,7 @@ static bool entries_merge(struct jit_map *map, struct jit_entry *added, size_t a
 	struct sweep sweep = { malloc(bytes), malloc(bytes) };
 	bool room = sweep.kept && sweep.heap;
 
-	qsort(added, added_count, sizeof(*added), entry_compare);
+	qsort(added, added_count, sizeof(*added), address_compare);
 	while (room && (old < map->count || new < added_count)) {
 		bool take_old = new == added_count ||
 				(old < map->count && map->entries[old].address <= added[new].address);

@@ -9,7 +9,6 @@
 
 #define OWNER "stapsdt"
 #define NOTE_TYPE 3
-#define SEGMENTS_MAX 64
 /* A name must not hold what separates events or makes a glob. */
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.$"
 
@@ -17,21 +16,17 @@ struct file {
 	int fd;
 	GElf_Half machine;
 	size_t address_size;
-	GElf_Phdr segments[SEGMENTS_MAX];
-	size_t segment_count;
+	struct segments segments;
 	GElf_Shdr notes, base, semaphores; /* zero where there is no such section */
 };
 
 static void read_layout(struct file *file, Elf *elf)
 {
 	Elf_Scn *section = NULL;
-	GElf_Phdr segment;
 	GElf_Shdr header;
 	const char *name;
 
-	for (int i = 0; file->segment_count < SEGMENTS_MAX && gelf_getphdr(elf, i, &segment); i++)
-		if (segment.p_type == PT_LOAD)
-			file->segments[file->segment_count++] = segment;
+	segments_read(elf, &file->segments);
 	while ((name = sections_next(elf, &section, &header))) {
 		if (!strcmp(name, ".note.stapsdt") && header.sh_type == SHT_NOTE)
 			file->notes = header;
@@ -40,14 +35,6 @@ static void read_layout(struct file *file, Elf *elf)
 		else if (!strcmp(name, ".probes"))
 			file->semaphores = header;
 	}
-}
-
-static const GElf_Phdr *segment_find(const struct file *file, uint64_t address, GElf_Word flag)
-{
-	for (const GElf_Phdr *at = file->segments; at < file->segments + file->segment_count; at++)
-		if ((at->p_flags & flag) && address - at->p_vaddr < at->p_filesz)
-			return at;
-	return NULL;
 }
 
 /* A breakpoint anywhere else could land inside an instruction, and corrupt the program. */
@@ -65,14 +52,14 @@ static bool is_no_op(const struct file *file, uint64_t offset)
 /* The kernel adds 1 to these two bytes of the running program, so they must be nothing else's. */
 static const char *semaphore_place(const struct file *file, uint64_t address, struct usdt_site *site)
 {
-	const GElf_Phdr *segment = segment_find(file, address, PF_W);
+	const GElf_Phdr *segment = segments_find(&file->segments, address, PF_W);
 	uint64_t page = (uint64_t)getpagesize();
 
 	if (!segment || address % 2 ||
 	    (file->semaphores.sh_size && address - file->semaphores.sh_addr >= file->semaphores.sh_size))
 		return "its semaphore is not among the file's semaphores";
-	site->semaphore = address - segment->p_vaddr + segment->p_offset;
-	for (const GElf_Phdr *other = file->segments; other < segment; other++)
+	site->semaphore = segment_offset(segment, address);
+	for (const GElf_Phdr *other = file->segments.items; other < segment; other++)
 		if ((other->p_flags & PF_W) && other->p_filesz &&
 		    other->p_offset / page <= site->semaphore / page &&
 		    (other->p_offset + other->p_filesz - 1) / page >= site->semaphore / page)
@@ -89,10 +76,10 @@ static const char *site_place(const struct file *file, uint64_t base, uint64_t s
 	const GElf_Phdr *segment;
 
 	site->address += moved;
-	segment = segment_find(file, site->address, PF_X);
+	segment = segments_find(&file->segments, site->address, PF_X);
 	if (!segment)
 		return "its address is not in the file's code";
-	site->offset = site->address - segment->p_vaddr + segment->p_offset;
+	site->offset = segment_offset(segment, site->address);
 	if (!is_no_op(file, site->offset))
 		return "the instruction at its address is not the no-op of a probe";
 	return semaphore ? semaphore_place(file, semaphore + moved, site) : NULL;

@@ -11,7 +11,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define SEGMENTS_MAX 16U
 #define WINDOW_BYTES 4096U
 #define COLD_SUFFIX ".cold"
 /* How many later symbols may lie inside a function before it is no longer found. */
@@ -40,11 +39,11 @@ struct elf_code {
 	bool cfi_is_crafted;
 	enum instruction_set set;
 	struct decoder *decoder;
-	GElf_Phdr segments[SEGMENTS_MAX];
+	struct segments segments;
 	struct table tables[3];
 	struct function *functions;
 	struct description *descriptions;
-	size_t segment_count, function_count, function_capacity, description_count, description_capacity;
+	size_t function_count, function_capacity, description_count, description_capacity;
 	uint64_t window_address, window_size; /* of the bytes that were last read for decoding */
 	unsigned char window[WINDOW_BYTES];
 };
@@ -72,18 +71,9 @@ static const char *table_read(const struct table *table, size_t index, GElf_Sym 
 		       : "";
 }
 
-static const GElf_Phdr *segment_at(const struct elf_code *code, uint64_t address)
-{
-	for (const GElf_Phdr *segment = code->segments; segment < code->segments + code->segment_count;
-	     segment++)
-		if (address - segment->p_vaddr < segment->p_filesz)
-			return segment;
-	return NULL;
-}
-
 static int function_add(struct elf_code *code, struct function function)
 {
-	const GElf_Phdr *segment = segment_at(code, function.range.address);
+	const GElf_Phdr *segment = segments_find(&code->segments, function.range.address, 0);
 
 	if (!segment || !(segment->p_flags & PF_X))
 		return 0;
@@ -153,37 +143,26 @@ static int functions_read(struct elf_code *code)
 	return result;
 }
 
-static int description_compare(const void *left, const void *right)
-{
-	const struct description *a = left, *b = right;
-
-	return a->address < b->address ? -1 : a->address > b->address;
-}
-
 /* libdw does not say which addresses an entry covers. Compilers for these machines all write them as a
  * 32-bit distance and a 32-bit size. The byte behind those is the size of the pointer to the landing pads. */
 static int descriptions_read(struct elf_code *code)
 {
-	Elf_Scn *section = NULL;
 	struct {
 		uint32_t length, common;
 		int32_t distance;
 		uint32_t size, extra;
 	} entry;
 	GElf_Shdr header;
-	const char *name;
-	Elf_Data *data;
+	Elf_Data *data = elf_rawdata(sections_named(code->elf, ".eh_frame", &header), NULL);
 
-	while ((name = sections_next(code->elf, &section, &header)) && strcmp(name, ".eh_frame") != 0)
-		;
-	if (!name || !(data = elf_rawdata(section, NULL)) || !data->d_buf)
+	if (!data || !data->d_buf)
 		return 0;
 	for (size_t at = 0; at + sizeof(entry) <= data->d_size; at += sizeof(entry.length) + entry.length) {
 		uint64_t address;
 
 		memcpy(&entry, (const char *)data->d_buf + at, sizeof(entry));
 		address = header.sh_addr + at + 8 + (uint64_t)entry.distance;
-		if (!entry.length || !entry.common || !segment_at(code, address))
+		if (!entry.length || !entry.common || !segments_find(&code->segments, address, 0))
 			continue;
 		if (ARRAY_RESERVE(code->descriptions, code->description_capacity,
 				  code->description_count + 1) < 0)
@@ -195,7 +174,7 @@ static int descriptions_read(struct elf_code *code)
 	}
 	if (code->description_count) {
 		qsort(code->descriptions, code->description_count, sizeof(struct description),
-		      description_compare);
+		      address_compare);
 		code->cfi = dwarf_getcfi_elf(code->elf);
 	}
 	return 0;
@@ -203,7 +182,6 @@ static int descriptions_read(struct elf_code *code)
 
 static int code_load(struct elf_code *code)
 {
-	GElf_Phdr segment;
 	GElf_Ehdr file;
 
 	if (!code->elf || !gelf_getehdr(code->elf, &file))
@@ -213,9 +191,7 @@ static int code_load(struct elf_code *code)
 	code->set = file.e_machine == EM_X86_64 ? INSTRUCTIONS_X86_64
 		    : file.e_machine == EM_386	? INSTRUCTIONS_X86_32
 						: INSTRUCTIONS_ARM64;
-	for (int i = 0; code->segment_count < SEGMENTS_MAX && gelf_getphdr(code->elf, i, &segment); i++)
-		if (segment.p_type == PT_LOAD)
-			code->segments[code->segment_count++] = segment;
+	segments_read(code->elf, &code->segments);
 	code->decoder = decoder_new(code->set);
 	return code->decoder ? functions_read(code) ?: descriptions_read(code) : -errno;
 }
@@ -264,10 +240,10 @@ enum instruction_set code_instruction_set(const struct elf_code *code)
 
 bool code_offset(const struct elf_code *code, uint64_t address, uint64_t *offset)
 {
-	const GElf_Phdr *segment = segment_at(code, address);
+	const GElf_Phdr *segment = segments_find(&code->segments, address, 0);
 
 	if (segment)
-		*offset = address - segment->p_vaddr + segment->p_offset;
+		*offset = segment_offset(segment, address);
 	return segment;
 }
 
@@ -320,7 +296,7 @@ bool code_range_at(const struct elf_code *code, uint64_t address, struct code_ra
 {
 	const struct description *description = description_at(code, address);
 	size_t count = functions_up_to(code, address);
-	const GElf_Phdr *segment = segment_at(code, address);
+	const GElf_Phdr *segment = segments_find(&code->segments, address, 0);
 	const struct code_range *last = count ? &code->functions[count - 1].range : NULL;
 
 	for (size_t back = 1; back <= MIN(count, NESTED_MAX); back++) {
