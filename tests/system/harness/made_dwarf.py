@@ -2,11 +2,26 @@
 
 import platform
 
-# The attribute's form, and what stands in the entry.
+FUNCTION = """
+    .byte 1; .quad main, .Lend; .long .Llines
+.Lint:
+    .byte 2, 4, 5
+    .byte 3; .quad main, .Lend
+    .byte 5; .long .Lorigin - .Lunit
+    .byte 4; .quad main, .Lend; .long .Lorigin - .Lunit
+    .byte 0, 0
+.Lorigin:
+    .byte 6; .long .Lint - .Lunit
+"""
+
+BARE_UNIT = ".byte 7; .quad main, .Lend; .long .Llines"
+
+# The form of the origin's name, and the entries up to that name.
 PLACES = {
-    "inline": (0x08, ""),
-    "str": (0x0e, ".long .Lname; .section .debug_str"),
-    "line_str": (0x1f, ".long .Lname; .section .debug_line_str"),
+    "inline": (0x08, FUNCTION),
+    "str": (0x0e, FUNCTION + ".long .Lname; .section .debug_str"),
+    "line_str": (0x1f, FUNCTION + ".long .Lname; .section .debug_line_str"),
+    "folder": (0x08, BARE_UNIT),
 }
 
 SOURCE = """
@@ -32,22 +47,14 @@ main:
     .byte 4, 0x1d, 0, 0x11, 0x01, 0x12, 0x01, 0x31, 0x13, 0, 0  /* an inlined call: its code and origin */
     .byte 5, 0x05, 0, 0x31, 0x13, 0, 0                          /* a parameter: its origin */
     .byte 6, 0x34, 0, 0x49, 0x13, 0x03, {form}, 0, 0            /* that origin: a type and a name */
+    .byte 7, 0x11, 0, 0x11, 0x01, 0x12, 0x01, 0x10, 0x17, 0x1b, 0x08, 0, 0  /* a unit with a folder */
     .byte 0
 
     .section .debug_info
 .Lunit:
     .long .Lunit_end - .Lunit - 4
     .short 5; .byte 1, 8; .long .Lkinds
-    .byte 1; .quad main, .Lend; .long .Llines
-.Lint:
-    .byte 2, 4, 5
-    .byte 3; .quad main, .Lend
-    .byte 5; .long .Lorigin - .Lunit
-    .byte 4; .quad main, .Lend; .long .Lorigin - .Lunit
-    .byte 0, 0
-.Lorigin:
-    .byte 6; .long .Lint - .Lunit
-    {reference}
+    {entries}
 .Lname:
     {directive} "last"
     .section .debug_info
@@ -56,8 +63,9 @@ main:
 
 
 def named_last(sandbox, place, ended):
-    """`main` has an int parameter and an inlined call, both named "last". `ended` gives that name its NUL."""
-    form, reference = PLACES[place]
+    """`main` has an int parameter and an inlined call, both named "last". `ended` gives that name its NUL.
+    For the place "folder", `main` has only lines, and "last" is where it was compiled."""
+    form, entries = PLACES[place]
     code = "mov w0, 0" if platform.machine() == "aarch64" else "xor %eax, %eax"
-    return sandbox.compile("gcc", "main.s", SOURCE.format(code=code, form=form, reference=reference,
+    return sandbox.compile("gcc", "main.s", SOURCE.format(code=code, form=form, entries=entries,
                                                           directive=".asciz" if ended else ".ascii"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from call_trees import build, build_go
-from harness import need_tool, program
+from harness import SOURCE, need_tool, program
 from harness.made_dwarf import named_last
 
 RUST = """
@@ -114,6 +114,31 @@ def test_a_name_without_an_end_is_not_read_beyond_its_section(sandbox, place):
 
     assert inlined(ended=True) == ["last"]
     assert inlined(ended=False) == []
+
+
+def test_a_unit_whose_folder_has_no_end_is_left_out(sandbox):
+    for ended, places in (True, [("", "last/main.c", "1")]), (False, []):
+        path = named_last(sandbox, "folder", ended)
+        assert ours(sandbox, path, instructions(sandbox, path, "<main>")[:1]) == [("main", places)]
+
+
+@pytest.mark.parametrize("form", ["dwz", "split"])
+def test_strings_without_an_end_are_refused_in_a_second_file(sandbox, form):
+    if form == "dwz":
+        path, second, section = optimised(sandbox), sandbox.path / "common", ".debug_str"
+        sandbox.run(need_tool("dwz"), "-r", "-m", second, path, optimised(sandbox, name="twin"))
+    else:
+        text = (SOURCE / "tests/system/programs/inlines.cc").read_text()
+        path = sandbox.compile("g++", "inlines.cc", text, "-O2", "-g", "-gsplit-dwarf")
+        (second,), section = sandbox.path.glob("*.dwo"), ".debug_str.dwo"
+    addresses = instructions(sandbox, path)
+    assert any(places for _, places in ours(sandbox, path, addresses))
+    table = sandbox.run(need_tool("readelf"), "-SW", second).text
+    offset, size = re.search(rf"{section} +\w+ +\w+ (\w+) (\w+)", table).groups()
+    with second.open("r+b") as file:
+        file.seek(int(offset, 16) + int(size, 16) - 1)
+        file.write(b"x")
+    assert not any(places for _, places in ours(sandbox, path, addresses))
 
 
 @pytest.mark.parametrize("flags, link, architecture", [
