@@ -1,5 +1,6 @@
 #include "client/cli/asking.h"
 
+#include "client/lib/read/times.h"
 #include "client/lib/read/vocabulary.h"
 #include "client/lib/read/where.h"
 #include "client/query/answer/answer.h"
@@ -118,20 +119,13 @@ static struct text lines_lend(struct asking *asking)
 	return lines;
 }
 
-static bool member_moment(struct json_object *line, const char *key, int64_t *moment)
-{
-	struct error ignored;
-
-	return member(line, key) && moment_parse_portable(member_string(line, key), 0, moment, &ignored) == 0;
-}
-
 static void session_read(struct asking *asking, struct json_object *line)
 {
 	int64_t started = MOMENT_MIN;
-	bool has_start = member_moment(line, "started", &started);
+	bool has_start = member_time(line, "started", &started);
 
 	asking->is_recorder = member_bool(line, "recorder");
-	if (!asking->has_session && member_moment(line, "since", &asking->last_time))
+	if (!asking->has_session && member_time(line, "since", &asking->last_time))
 		answer_set_window(asking->answer, asking->last_time, MOMENT_MAX);
 	else if (!asking->has_session && asking->from_start && has_start && !asking->is_recorder)
 		answer_advance(asking->answer, started);
@@ -191,7 +185,7 @@ static void values_doubt(struct asking *asking, uint64_t now_ms)
 	asking->is_doubt_ahead = now_ms < asking->doubt_ms && asking->doubt_ms != UINT64_MAX &&
 				 !vocabulary_is_settled(asking->vocabulary);
 	if (now_ms < asking->doubt_ms || vocabulary_is_settled(asking->vocabulary) ||
-	    (values_check(asking, &error) == 0 && vocabulary_check_names(asking->vocabulary, &error) == 0))
+	    (values_check(asking, &error) == 0 && vocabulary_remark(asking->vocabulary, &error) == 0))
 		return;
 	text_complain("so far, %s", error.message);
 	asking->doubt_ms = UINT64_MAX;
@@ -282,7 +276,7 @@ int asking_finish(struct asking *asking, struct text *lines, struct error *error
 	if (values_check(asking, error) < 0 ||
 	    (asking->answer && answer_finish(asking->answer, asking->reason, error) < 0))
 		return -1;
-	if (vocabulary_check_names(asking->vocabulary, &remark) < 0)
+	if (vocabulary_remark(asking->vocabulary, &remark) < 0)
 		text_complain("%s", remark.message);
 	*lines = lines_lend(asking);
 	return 0;

@@ -1,5 +1,7 @@
 #include "client/cli/exec_helper.h"
 
+#include "proto/util/program_path.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/cli/options.h"
-#include "proto/util/program_path.h"
 
 /* Becomes the helper `name`. Its arguments are the endpoint (if `with_endpoint`), the options that are passed
  * on, `extra` unless it is NULL, and the command's own arguments. Returns only after a message, with the exit

@@ -6,13 +6,13 @@
 #include "client/cli/view/renderer.h"
 #include "client/lib/output_mode.h"
 #include "client/lib/stream_reader.h"
+#include "client/lib/write_all.h"
 #include "proto/util/quantity.h"
 #include "proto/util/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -151,26 +151,16 @@ static int export_begin(struct output_sink *sink, struct error *error)
 	return 0;
 }
 
-int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error)
+static int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error)
 {
 	int result;
 
 	if (sink->exports && !sink->written && export_begin(sink, error) < 0)
 		return -1;
 	result = sink->written ? 0 : first_write_prepare(sink);
-	while (result == 0 && size && !sink->closed) {
-		ssize_t written = write(sink->fd, text, size);
-
-		if (written >= 0) {
-			text += written;
-			size -= (size_t)written;
-		} else if (errno == EAGAIN) {
-			poll(&(struct pollfd){ sink->fd, POLLOUT }, 1, -1);
-		} else if (errno == EPIPE) {
-			sink->closed = true;
-		} else if (errno != EINTR) {
-			result = -1;
-		}
+	if (result == 0 && !sink->closed && write_all(sink->fd, text, size) < size) {
+		sink->closed = errno == EPIPE;
+		result = sink->closed ? 0 : -1;
 	}
 	if (result < 0)
 		return error_set(error, ERROR_SYSTEM, "cannot write %s: %s",

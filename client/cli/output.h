@@ -39,10 +39,9 @@ int output_reopen(struct output_sink *sink, struct error *error);
 /* Also says why many stacks lacked names, if they did. */
 void output_close(struct output_sink *sink);
 
-int output_write(struct output_sink *sink, const char *text, size_t size, struct error *error);
 /* The width of the terminal that a table goes to, or 0. */
 size_t output_columns(const struct output_sink *sink);
-/* `output_write`, but on a terminal no line is wider than that. */
+/* Writes text. On a terminal no line is wider than that. */
 int output_write_wrapped(struct output_sink *sink, const char *text, size_t size, enum wrap_indent indent,
 			 struct error *error);
 /* Writes whole stream lines, as they are or rendered. */

@@ -1,6 +1,6 @@
 #include "client/cli/private_daemon.h"
 
-#include "client/cli/exec_helper.h"
+#include "proto/util/program_path.h"
 
 #include <errno.h>
 #include <fcntl.h>

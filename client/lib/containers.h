@@ -1,4 +1,5 @@
-/* The exporter's containers. Running out of memory ends the program, which removes its unfinished output. */
+/* Texts, growing arrays and tables for the client programs. Running out of memory ends the program; an export
+ * then removes its unfinished output. */
 #pragma once
 
 #include <stdbool.h>

@@ -85,7 +85,7 @@ static void values_doubt(struct scan *scan, const struct vocabulary *vocabulary)
 		return;
 	scan->doubt_ms = 0;
 	if (vocabulary_check(scan->vocabulary, &error) == 0 &&
-	    vocabulary_check_names(scan->vocabulary, &error) == 0)
+	    vocabulary_remark(scan->vocabulary, &error) == 0)
 		return;
 	screen_clear(scan->screen);
 	text_complain("so far, %s", error.message);
@@ -203,7 +203,7 @@ static int scan_finish(struct scan *scan, struct worker *worker, struct error *e
 	if (vocabulary_complete(worker, error) < 0 || vocabulary_check(worker->sieve.vocabulary, error) < 0 ||
 	    sequence_finish(&scan->sequence, &worker->sieve, scan->source, error) < 0)
 		return -1;
-	if (vocabulary_check_names(worker->sieve.vocabulary, &remark) < 0)
+	if (vocabulary_remark(worker->sieve.vocabulary, &remark) < 0)
 		text_complain("%s", remark.message);
 	return report_finish(&scan->report, scan->source->input.interrupted ? "stopped" : "eof", error);
 }

@@ -1,6 +1,7 @@
 #include "client/query/screen.h"
 
 #include "client/lib/containers.h"
+#include "client/lib/write_all.h"
 #include "proto/util/quantity.h"
 
 #include <errno.h>
@@ -29,22 +30,13 @@ static void reader_gone(struct screen *screen)
 static ssize_t screen_write(void *cookie, const char *bytes, size_t size)
 {
 	struct screen *screen = cookie;
-	size_t done = 0;
+	size_t done;
 
 	if (screen->progress == PROGRESS_IDLE)
 		screen_clear(screen);
-	while (done < size) {
-		ssize_t written = write(STDOUT_FILENO, bytes + done, size - done);
-
-		if (written >= 0)
-			done += (size_t)written;
-		else if (errno == EAGAIN)
-			poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT }, 1, -1);
-		else if (errno == EPIPE)
-			reader_gone(screen);
-		else if (errno != EINTR)
-			break;
-	}
+	done = write_all(STDOUT_FILENO, bytes, size);
+	if (done < size && errno == EPIPE)
+		reader_gone(screen);
 	if (screen->progress == PROGRESS_IDLE)
 		screen->due_ms = monotonic_ms() + PROGRESS_DELAY_MS;
 	return (ssize_t)done;

@@ -1,7 +1,7 @@
 /* Cuts files, or what a daemon has on record, into blocks of whole lines. It is for one thread at a time. */
 #pragma once
 
-#include "client/lib/past.h"
+#include "client/query/past.h"
 #include "client/lib/read/files.h"
 #include "client/lib/read/input.h"
 #include "client/query/query.h"

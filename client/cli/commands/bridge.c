@@ -1,5 +1,6 @@
 /* The far end of -H: ssh runs this, and it joins its standard input and output to the daemon's socket. */
 #include "client/cli/command.h"
+#include "client/lib/write_all.h"
 #include "proto/rpc.h"
 #include "proto/util/json_get.h"
 
@@ -18,12 +19,7 @@ static int bytes_move(int from, int to)
 	char buffer[BUFFER_SIZE];
 	ssize_t size = read(from, buffer, sizeof(buffer));
 
-	for (ssize_t done = 0, written; done < size; done += written) {
-		written = write(to, buffer + done, (size_t)(size - done));
-		if (written < 0)
-			return 0;
-	}
-	return size > 0 ? 1 : -1;
+	return size <= 0 ? -1 : write_all(to, buffer, (size_t)size) == (size_t)size;
 }
 
 /* Reports an unreachable daemon as a JSON-RPC error, so that the client at the other end of ssh shows it like

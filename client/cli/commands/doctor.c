@@ -1,9 +1,9 @@
 #include "client/cli/command.h"
-#include "client/cli/exec_helper.h"
 #include "client/cli/print_reply.h"
 #include "client/cli/private_daemon.h"
 #include "proto/util/array.h"
 #include "proto/util/json_get.h"
+#include "proto/util/program_path.h"
 #include "proto/util/quantity.h"
 
 #include <errno.h>

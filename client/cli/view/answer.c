@@ -5,6 +5,7 @@
 #include "client/lib/containers.h"
 #include "client/lib/read/times.h"
 #include "client/query/answer/calendar.h"
+#include "client/query/answer/question.h"
 #include "proto/util/array.h"
 #include "proto/util/json_get.h"
 #include "proto/util/moment.h"
@@ -85,8 +86,8 @@ struct answer_view *answer_view_new(const struct answer_layout *layout)
 		column_add(view, COLUMN_SOURCE, text_of("of"), false);
 	view->first_key = view->column_count;
 	for (const char *at = layout->by;
-	     at && *(at += strspn(at, ", \t")) && view->column_count < COLUMNS_MAX;) {
-		size_t size = strcspn(at, ", \t");
+	     at && *(at += strspn(at, QUESTION_SEPARATORS)) && view->column_count < COLUMNS_MAX;) {
+		size_t size = strcspn(at, QUESTION_SEPARATORS);
 
 		column_add(view, COLUMN_KEY, (struct text){ at, size }, false);
 		at += size;

@@ -7,6 +7,7 @@
 #include "client/cli/view/socket.h"
 #include "client/cli/view/table.h"
 #include "client/cli/view/top_counts.h"
+#include "client/lib/read/times.h"
 #include "client/lib/stream_reader.h"
 #include "proto/util/json_get.h"
 #include "proto/util/quantity.h"
@@ -83,7 +84,7 @@ static bool is_narrow(const struct renderer *renderer)
 	return renderer->columns && renderer->columns < WIDE_COLUMNS;
 }
 
-static void text_of(FILE *out, struct json_object *value)
+static void plain_print(FILE *out, struct json_object *value)
 {
 	cell_print(out, value, CELL_TEXT, SIZE_MAX);
 }
@@ -92,12 +93,14 @@ static void text_of(FILE *out, struct json_object *value)
 static void time_print(FILE *out, struct json_object *line)
 {
 	struct tm parts = { 0 };
-	const char *fraction = strptime(member_string(line, "time"), "%Y-%m-%dT%H:%M:%S.", &parts);
+	int64_t time = 0;
+	bool has_time = member_time(line, "time", &time);
 	uint64_t ts = member_unsigned(line, "ts");
-	time_t seconds = timegm(&parts);
+	time_t seconds = time / (int64_t)NS_PER_SECOND;
 
-	if (fraction && strspn(fraction, "0123456789") >= 6 && localtime_r(&seconds, &parts))
-		fprintf(out, "%02d:%02d:%02d.%.6s", parts.tm_hour, parts.tm_min, parts.tm_sec, fraction);
+	if (has_time && localtime_r(&seconds, &parts))
+		fprintf(out, "%02d:%02d:%02d.%06d", parts.tm_hour, parts.tm_min, parts.tm_sec,
+			(int)(time % (int64_t)NS_PER_SECOND / 1000));
 	else if (member(line, "ts"))
 		fprintf(out, "%8" PRIu64 ".%06" PRIu64, (uint64_t)(ts / NS_PER_SECOND),
 			(uint64_t)(ts % NS_PER_SECOND / 1000));
@@ -195,7 +198,7 @@ static void pair_print(FILE *out, const char *key, struct json_object *value, st
 	value_print(out, value);
 	if (cell_print(NULL, name, CELL_TEXT, SIZE_MAX)) {
 		fputc('(', out);
-		text_of(out, name);
+		plain_print(out, name);
 		fputc(')', out);
 	}
 }
@@ -214,10 +217,10 @@ static void pairs_print(FILE *out, struct json_object *object, struct json_objec
 static void place_print(FILE *out, struct json_object *address, struct json_object *symbol,
 			struct json_object *dso)
 {
-	text_of(out, symbol ? symbol : address);
+	plain_print(out, symbol ? symbol : address);
 	if (dso) {
 		fputs(" (", out);
-		text_of(out, dso);
+		plain_print(out, dso);
 		fputc(')', out);
 	}
 }
@@ -227,11 +230,11 @@ static void source_print(FILE *out, struct json_object *place)
 {
 	if (member(place, "file")) {
 		fputs(" at ", out);
-		text_of(out, member(place, "file"));
+		plain_print(out, member(place, "file"));
 	}
 	if (member(place, "line")) {
 		fputc(':', out);
-		text_of(out, member(place, "line"));
+		plain_print(out, member(place, "line"));
 	}
 	fputc('\n', out);
 }
@@ -242,7 +245,7 @@ static void inlined_print(FILE *out, struct json_object *functions)
 		struct json_object *function = json_object_array_get_idx(functions, i);
 
 		fputs("        ", out);
-		text_of(out, member(function, "symbol"));
+		plain_print(out, member(function, "symbol"));
 		fputs(" (inlined)", out);
 		source_print(out, function);
 	}
@@ -394,9 +397,9 @@ static void thinned_print(FILE *out, struct json_object *line, struct json_objec
 	struct json_object *group = member(line, "unit") ?: member(line, "cgroup");
 
 	fprintf(out, "--- thinned out of a flood: %s ", amount_text(member(line, "count"), false).text);
-	text_of(out, subject);
+	plain_print(out, subject);
 	fputs(group ? " of " : "", out);
-	text_of(out, group);
+	plain_print(out, group);
 	fputc('\n', out);
 }
 
@@ -417,7 +420,7 @@ static void lost_print(struct renderer *renderer, FILE *out, struct json_object 
 		fprintf(out, "--- lost %" PRIu64 " samples: ", member_unsigned(line, "count"));
 	else
 		fputs("--- lost an unknown number of samples: ", out);
-	text_of(out, member(line, "where"));
+	plain_print(out, member(line, "where"));
 	pairs_print(out, line, NULL, " type seq where count uncounted ts until from_seq to_seq ");
 	fputc('\n', out);
 }
@@ -426,10 +429,10 @@ static void snapshot_print(struct renderer *renderer, FILE *out, struct json_obj
 {
 	(void)renderer;
 	fputs("--- the trigger ", out);
-	text_of(out, member(line, "trigger"));
+	plain_print(out, member(line, "trigger"));
 	if (member(line, "error")) {
 		fputs(" could not take a snapshot: ", out);
-		text_of(out, member(line, "error"));
+		plain_print(out, member(line, "error"));
 		fputc('\n', out);
 		return;
 	}
@@ -446,10 +449,10 @@ static void count_print(FILE *out, struct json_object *line, const char *key)
 	else
 		fprintf(out, " %20s  ",
 			member(line, key) ? amount_text(member(line, key), false).text : "not counted");
-	text_of(out, member(line, "event"));
+	plain_print(out, member(line, "event"));
 	if (member(line, "unit")) {
 		fputs(" (", out);
-		text_of(out, member(line, "unit"));
+		plain_print(out, member(line, "unit"));
 		fputc(')', out);
 	}
 	if (member_bool(line, "scaled") && member_unsigned(line, "enabled"))

@@ -1,5 +1,6 @@
 #include "client/cli/view/table.h"
 
+#include "client/lib/read/times.h"
 #include "proto/util/json_get.h"
 #include "proto/util/quantity.h"
 #include "proto/util/text.h"
@@ -34,10 +35,11 @@ static size_t time_print(FILE *out, struct json_object *value, size_t max_column
 	struct tm parts = { 0 };
 	char text[64];
 	time_t seconds;
+	int64_t time;
 
-	if (!strptime(json_object_get_string(value), "%Y-%m-%dT%H:%M:%S", &parts))
+	if (!time_parse(text_of(json_object_get_string(value)), &time))
 		return scalar_print(out, value, max_columns);
-	seconds = timegm(&parts);
+	seconds = time / (int64_t)NS_PER_SECOND;
 	strftime(text, sizeof(text), "%Y-%m-%d %H:%M:%S", localtime_r(&seconds, &parts));
 	return string_print(out, text, max_columns);
 }

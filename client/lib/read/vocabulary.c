@@ -146,7 +146,7 @@ static bool word_add(struct table *words, struct text word)
 	return added;
 }
 
-void vocabulary_learn_event(struct vocabulary *vocabulary, struct text event)
+static void vocabulary_learn_event(struct vocabulary *vocabulary, struct text event)
 {
 	char *name;
 
@@ -433,7 +433,7 @@ static int unmet_fields_check(const struct vocabulary *vocabulary, struct error 
 	return 0;
 }
 
-int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *error)
+int vocabulary_remark(const struct vocabulary *vocabulary, struct error *error)
 {
 	for (size_t i = 0; i < vocabulary->comparison_count; i++) {
 		const struct comparison *comparison = &vocabulary->comparisons[i];

@@ -14,7 +14,6 @@ void vocabulary_free(struct vocabulary *vocabulary);
 
 /* Takes note of the picker's line. Give it all lines, also those that are not selected. */
 void vocabulary_learn(struct vocabulary *vocabulary, struct picker *picker);
-void vocabulary_learn_event(struct vocabulary *vocabulary, struct text event);
 /* Takes the picks below `end`, which are the condition's, and its names for met, because somebody else has
  * checked them. */
 void vocabulary_trust(struct vocabulary *vocabulary, unsigned end);
@@ -27,4 +26,4 @@ int vocabulary_check(const struct vocabulary *vocabulary, struct error *error);
 /* Fails likewise for what is only worth a remark, because other lines might have shown it to be right: a name
  * or the types of a comparison, and a field if no line came. TCP_FIN_WAIT2 may be just as absent from lines
  * with TCP_FIN_WAIT1 as a slip of the finger is. */
-int vocabulary_check_names(const struct vocabulary *vocabulary, struct error *error);
+int vocabulary_remark(const struct vocabulary *vocabulary, struct error *error);

@@ -243,9 +243,7 @@ bool where_judge_types(const struct clause *clause, unsigned left, unsigned righ
 	operand_read(picker, &clause->right, right, &b);
 	if (a.kind == OPERAND_UNKNOWN || b.kind == OPERAND_UNKNOWN)
 		*fault = LIST_FAULT;
-	else if (clause->relation == RELATION_TRUTH)
-		*fault = NULL;
-	else if ((a.kind == OPERAND_TEXT) != (b.kind == OPERAND_TEXT))
+	else if (clause->relation != RELATION_TRUTH && (a.kind == OPERAND_TEXT) != (b.kind == OPERAND_TEXT))
 		*fault = a.kind == OPERAND_TEXT ? "compares text with a number"
 						: "compares a number with text";
 	else if (a.kind == OPERAND_TEXT && clause->relation > RELATION_UNEQUAL)

@@ -216,8 +216,8 @@ static uint32_t *metric_labels(struct answer *answer, uint64_t metric)
 	return table_value(&answer->labels, table_add(&answer->labels, &metric, sizeof(metric), NULL));
 }
 
-/* It needs a label for each value of --by. And as it counts the session's samples, a count of those does
- * without it. */
+/* A metric can answer only if it has a label for each value of --by. It counts the same events as the samples
+ * do, so a plain count leaves it out where there are samples. */
 static bool metric_answers(struct answer *answer, struct text name)
 {
 	const struct question *question = answer->question;

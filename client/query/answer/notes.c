@@ -1,7 +1,9 @@
-/* A tally's rare lines, whose meaning depends on those before them: it only notes what they say. */
+/* Notes what `lost`, `session` and `metric` lines say. Their meaning depends on earlier blocks, which a tally
+ * has not seen, so `answer_merge` applies the notes later. */
 #include "client/query/answer/tally_internal.h"
 
 #include "client/lib/escape.h"
+#include "client/lib/read/times.h"
 #include "client/lib/stream_reader.h"
 #include "proto/util/array.h"
 #include "proto/util/hash.h"
@@ -144,15 +146,11 @@ void note_loss(struct tally *tally, struct text line)
 void note_session(struct tally *tally, struct text line)
 {
 	const struct token *root = line_scan(tally, line);
-	struct text started = token_string(token_member(root, "started"));
-	char *text = memory_format("%.*s", (int)started.size, started.at ?: "");
 	struct note *note = note_add(tally, NOTE_SESSION);
-	struct error ignored;
 
 	note->session.id = text_hash(token_string(token_member(root, "id"))) | 1;
-	if (moment_parse_portable(text, 0, &note->session.started, &ignored) < 0)
+	if (!time_parse(token_string(token_member(root, "started")), &note->session.started))
 		note->session.started = MOMENT_MIN;
-	free(text);
 }
 
 /* A metric's amount is asked for as `duration`, in nanoseconds, if it is in seconds, and else as `value`. */

@@ -121,10 +121,10 @@ def test_a_history_that_was_switched_off_is_not_read_again(daemon, sandbox, cgro
     assert numbers(parse_lines(lines)) == list(range(30))
 
 
-@pytest.mark.parametrize("later", [[True], [False, True], [True, False, True], [True, False], [False] * 65 + [True]],
-                         ids=["on", "off-on", "on-off-on", "on-off", "often-off"])
-def test_a_follower_gets_each_session_once_while_the_history_is_switched(daemon, sandbox, cgroup, make_workload,
-                                                                         later):
+@pytest.mark.parametrize("later", [
+    [True], [False, True], [True, False, True], [True, False], [False] * 65 + [True]],
+    ids=["on", "off-on", "on-off-on", "on-off", "often-off"])
+def test_switching_a_history_repeats_no_session(daemon, sandbox, cgroup, make_workload, later):
     workload, output = make_workload(wrapper=cgroup.wrapper), sandbox.path / "lines"
     command = "follow", "s", "--cursor-file", sandbox.path / "cursor", "-o", output
     daemon.start("s", cgroup, **SMALL)

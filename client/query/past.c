@@ -1,4 +1,4 @@
-#include "client/lib/past.h"
+#include "client/query/past.h"
 
 #include "client/lib/read/times.h"
 #include "client/lib/subscription.h"
