@@ -207,7 +207,7 @@ static void lost_take(struct sequence *sequence, struct sieve *sieve, const stru
 	/* A reader that joins late is told the totals of losses that the piece before has had. */
 	if (sequence->has_pieces && sequence->session.is_rejoined && !line->seq && !first && !block->is_frame)
 		return;
-	if (!lost_is_in_window(sequence, block, line, rest))
+	if (!lost_is_in_window(sequence, block, line, rest) || !sieve_wants_loss(sieve, line))
 		return;
 	if (!sequence->has_pieces || line->seq || !first || last < MAX(first, block->next_seq)) {
 		report_lost(sequence->report, sieve, line);

@@ -24,6 +24,24 @@ void sieve_release(struct sieve *sieve)
 	free(sieve->lines);
 }
 
+static bool event_is_wanted(struct sieve *sieve, const char *event)
+{
+	const struct query *query = sieve->query;
+
+	return globs_select(&query->globs, &sieve->events, text_of(event)) &&
+	       (!query->where || where_admits_event(query->where, event));
+}
+
+bool sieve_wants_loss(struct sieve *sieve, const struct line *line)
+{
+	struct text event = line_string(line, "event");
+	char *name = event.size ? memory_format("%.*s", (int)event.size, event.at) : NULL;
+	bool wanted = !name || event_is_wanted(sieve, name);
+
+	free(name);
+	return wanted;
+}
+
 bool sieve_wants_frame(void *context, const struct history_frame *frame)
 {
 	struct sieve *sieve = context;
@@ -34,8 +52,7 @@ bool sieve_wants_frame(void *context, const struct history_frame *frame)
 	if (!query_overlaps(query, (struct period){ frame->earliest, frame->latest }))
 		return false;
 	for (const char *event = NULL; !wanted && (event = history_frame_next_event(frame, event));)
-		wanted = globs_select(&query->globs, &sieve->events, text_of(event)) &&
-			 (!query->where || where_admits_event(query->where, event));
+		wanted = event_is_wanted(sieve, event);
 	return wanted;
 }
 

@@ -7,6 +7,8 @@
 #include "client/query/answer/tally.h"
 #include "client/query/source.h"
 
+struct line;
+
 struct sieve {
 	const struct query *query;
 	struct picker *picker;
@@ -45,5 +47,7 @@ void sieve_hold(struct sieve *sieve);
 
 /* Whether lines of this type describe the stream, and so pass -e and --where. */
 bool type_is_about_stream(struct text type);
+/* False for a `lost` line that counts the samples of one event, if the query wants none of those. */
+bool sieve_wants_loss(struct sieve *sieve, const struct line *line);
 /* Whether a frame may have lines that the query wants. The context is a sieve that no other thread uses. */
 bool sieve_wants_frame(void *context, const struct history_frame *frame);
