@@ -4,9 +4,13 @@
 #include "tests/support/ring_rig.h"
 
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -214,6 +218,68 @@ static void only_released_lines_are_dropped_early(void **state)
 	ring_rig_free(rig);
 }
 
+static struct {
+	sigjmp_buf death;
+	int pages_left;
+} fuse;
+
+static void page_written(int number, siginfo_t *info, void *context)
+{
+	size_t page = (size_t)getpagesize();
+
+	(void)number, (void)context;
+	if (fuse.pages_left-- == 0)
+		siglongjmp(fuse.death, 1);
+	mprotect((char *)info->si_addr - (uintptr_t)info->si_addr % page, page, PROT_READ | PROT_WRITE);
+}
+
+/* Commits, and stops short once that has written to so many `pages` of the backlog's file. `start` is where
+ * its first line was. Returns whether the commit got to its end. */
+static bool commit_survives(struct ring_rig *rig, char *start, int pages)
+{
+	size_t text = roundup(rig->backlog_bytes + BACKLOG_LINE_MAX + 1, (size_t)getpagesize());
+	size_t mapped = text + backlog_file_size(rig->backlog_bytes);
+	struct sigaction action = { .sa_sigaction = page_written, .sa_flags = SA_SIGINFO }, before;
+	volatile bool survives = false;
+
+	fuse.pages_left = pages;
+	sigaction(SIGSEGV, &action, &before);
+	assert_int_equal(mprotect(start, mapped, PROT_READ), 0);
+	if (sigsetjmp(fuse.death, true) == 0) {
+		drain_commit(rig->drain);
+		survives = true;
+	}
+	assert_int_equal(mprotect(start, mapped, PROT_READ | PROT_WRITE), 0);
+	sigaction(SIGSEGV, &before, NULL);
+	return survives;
+}
+
+static void lines_outlive_a_death_at_any_page_of_their_move(void **state)
+{
+	bool survives = false;
+	int pages;
+
+	(void)state;
+	for (pages = 0; !survives; pages++) {
+		struct ring_rig *rig = ring_rig_new(1, 65536, 4 << 20);
+		char *start = backlog_reserve(rig->backlog);
+		struct backlog_cursor cursor;
+
+		while (backlog_reserve(rig->backlog) - start < 2 << 20)
+			lines_write(rig, 100, true);
+		/* The index of so many lines spans several pages. */
+		cursor = backlog_seek(rig->backlog, backlog_next_seq(rig->backlog) - 600);
+		backlog_release(rig->backlog, cursor.seq);
+		survives = commit_survives(rig, start, pages);
+		assert_true(!survives || backlog_reserve(rig->backlog) - start < 1 << 20);
+		ring_rig_restart(rig, false);
+		lines_write(rig, 100, true);
+		lines_check(rig->backlog, &cursor, backlog_next_seq(rig->backlog));
+		ring_rig_free(rig);
+	}
+	assert_true(pages > 2);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -221,6 +287,7 @@ int main(void)
 		cmocka_unit_test(cursor_from_long_ago_still_gets_an_exact_count),
 		cmocka_unit_test(count_is_unknown_rather_than_wrong_beyond_the_runs),
 		cmocka_unit_test(only_released_lines_are_dropped_early),
+		cmocka_unit_test(lines_outlive_a_death_at_any_page_of_their_move),
 		cmocka_unit_test(missed_gap_of_unknown_size_is_mentioned),
 	};
 
