@@ -201,33 +201,33 @@ INLINE struct draft *call_admit(const struct call *call, __u32 owner)
 	return draft_is_thinned(draft) ? NULL : draft;
 }
 
-INLINE bool pace_allows(__u32 cpu, bool needs_stack)
+INLINE enum syscall_copy copy_choose(__u32 cpu, bool needs_stack)
 {
 	__u64 *used_until = &session.pace.used_until[cpu % SYSCALL_PACED_CPUS];
 	__u64 interval = session.pace.interval_ns, now;
 
 	if (!interval)
-		return true;
+		return SYSCALL_COPY_WHOLE;
 	if (!needs_stack)
-		return false;
+		return SYSCALL_COPY_NONE;
 	now = bpf_ktime_get_ns();
 	if (*used_until > now + interval * session.pace.burst)
-		return false;
+		return SYSCALL_COPY_BRIEF;
 	*used_until = (*used_until > now ? *used_until : now) + interval;
-	return true;
+	return SYSCALL_COPY_WHOLE;
 }
 
 INLINE void record_send(void *context, struct draft *draft)
 {
 	__u32 cpu = bpf_get_smp_processor_id();
-	__u64 first = cpu * SYSCALL_OUTPUTS + !pace_allows(cpu, draft->needs_stack);
+	__u64 first = cpu * SYSCALL_OUTPUTS + copy_choose(cpu, draft->needs_stack);
 	__u8 wanted = table_entry(draft->call.entry)->outputs;
 
-	for (int i = 0; i < SYSCALL_CALL_OUTPUTS; i += 2)
-		if (wanted & BIT(i))
-			output_note_result(bpf_perf_event_output(context, &outputs, (__u32)(first + i),
-								 draft->bytes,
-								 bounded(draft->size, SYSCALL_RECORD_MAX)));
+	for (int ring = 0; ring < SYSCALL_RINGS_END; ring += 2)
+		if (wanted & BIT(ring))
+			output_note_result(bpf_perf_event_output(
+				context, &outputs, (__u32)SYSCALL_CALL_OUTPUT(ring, first), draft->bytes,
+				bounded(draft->size, SYSCALL_RECORD_MAX)));
 }
 
 /* Records the integers of a call of the running task, if it passes. */

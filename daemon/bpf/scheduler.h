@@ -231,7 +231,7 @@ INLINE void task_leaves(struct task_struct *task, struct waits *found, __u32 sta
 	bool opens = session.enabled && tally_source(id)->has_pair && (!state || state & REPORTED_BLOCKED);
 
 	/* It is quicker to keep a task's place, so long as that leaves room for others. */
-	if (found && !opens && session.tally.waiting_tasks > TALLY_WAITING_TASKS / 2) {
+	if (found && !opens && session.tally.waiting_tasks > session.tally.waiting_max >> 1) {
 		waits_forget(task);
 		return;
 	}

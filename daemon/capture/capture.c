@@ -289,7 +289,7 @@ bool capture_read_lost(const struct capture *capture, const struct capture_ring 
 
 		if (!sampling_read_lost(event->fd, &traced_event_at(capture, event->tag.event)->attr, &one))
 			return false;
-		if (event->tag.may_have_copies && ring->kind == RING_SAMPLES)
+		if (event->tag.may_have_copies && ring_kind_streams_samples(ring->kind))
 			sum.maybe_repeats += one;
 		else
 			sum.certain += one;

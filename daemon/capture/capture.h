@@ -2,8 +2,9 @@
  *
  * Each CPU has one ring for all of the session's samples, and a small one for side-band records: forks,
  * exits, names and mappings. So a flood of samples loses no task names, and a LOST record counts only
- * samples. A recorder has a third ring, which overwrites. Every ring belongs to a dummy event on the
- * keeper's own process, so it stays when a traced thread exits or a CPU goes offline.
+ * samples. A recorder has a third ring, which overwrites. A thinned session has one for its tracepoints and
+ * probes, whose floods the kernel cannot thin. Every ring belongs to a dummy event on the keeper's own
+ * process, so it stays when a traced thread exits or a CPU goes offline.
  *
  * Events are replaced as a transaction. Those that are opened are at first only candidates:
  *
@@ -27,8 +28,15 @@ enum ring_kind {
 	RING_SAMPLES,
 	RING_SIDE_BAND,
 	RING_RECORDER,
+	RING_TRACEPOINTS,
 	RING_KINDS,
 };
+
+/* Whether it holds samples and is read all the time. */
+static inline bool ring_kind_streams_samples(enum ring_kind kind)
+{
+	return kind == RING_SAMPLES || kind == RING_TRACEPOINTS;
+}
 
 /* What is known about one ring, in durable memory. */
 struct ring_state {

@@ -232,7 +232,7 @@ static bool ring_count_loss(struct drain *drain, struct capture_ring *ring,
 static void lost_record_handle(struct drain *drain, struct capture_ring *ring,
 			       const struct source_record *source)
 {
-	bool counts_copies = ring->kind == RING_SAMPLES && drain_expects_copies(drain);
+	bool counts_copies = ring_kind_streams_samples(ring->kind) && drain_expects_copies(drain);
 	struct record record;
 
 	if (counts_copies && ring_count_loss(drain, ring, source))
@@ -255,7 +255,7 @@ static void ring_check(struct drain *drain, struct capture_ring *ring, const str
 	    !merge_was_full(drain->merge, FULL_MARGIN))
 		return;
 	pipeline_lost(drain->wiring.pipeline,
-		      &(struct loss){ LOSS_KERNEL, ring->kind == RING_SAMPLES ? LOST_UNKNOWN : 0, ring->cpu,
+		      &(struct loss){ LOSS_KERNEL, ring->kind == RING_SIDE_BAND ? 0 : LOST_UNKNOWN, ring->cpu,
 				      source->time, 0, "the ring was full at the end" });
 	if (ring->kind == RING_SIDE_BAND)
 		pipeline_doubt_execs(drain->wiring.pipeline, source->time);

@@ -11,9 +11,9 @@
 /* ROW(name, id, version) */
 #define DURABLE_LAYOUTS(ROW)                                                                                 \
 	ROW(DURABLE_HEADER, 0, 1)	 /* the list of parts, and the undo log */                           \
-	ROW(DURABLE_KEEPER_TAGS, 1, 3)	 /* no part: what each descriptor that the keeper holds is for */    \
+	ROW(DURABLE_KEEPER_TAGS, 1, 4)	 /* no part: what each descriptor that the keeper holds is for */    \
 	ROW(DURABLE_REFUSALS, 2, 1)	 /* no part: the table of sessions that could not start */           \
-	ROW(DURABLE_SESSION, 3, 6)	 /* a session's identity, and where it is in its life */             \
+	ROW(DURABLE_SESSION, 3, 7)	 /* a session's identity, and where it is in its life */             \
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \
 	ROW(DURABLE_SPEC_EXPANDED, 5, 1) /* JSON text */                                                     \
 	ROW(DURABLE_EVENT_DEFS, 6, 7)                                                                        \
@@ -24,13 +24,13 @@
 	ROW(DURABLE_KERNEL_FRAMES, 11, 1)                                                                    \
 	ROW(DURABLE_LOSS_LOG, 12, 3)                                                                         \
 	ROW(DURABLE_ANALYSIS, 13, 2)                                                                         \
-	ROW(DURABLE_CAPTURE, 14, 1)                                                                          \
-	ROW(DURABLE_DRAIN, 15, 3)                                                                            \
+	ROW(DURABLE_CAPTURE, 14, 2)                                                                          \
+	ROW(DURABLE_DRAIN, 15, 4)                                                                            \
 	ROW(DURABLE_COUNTERS, 16, 1)                                                                         \
-	ROW(DURABLE_SYSCALLS, 17, 9) /* also covers the map and the records of the BPF programs */           \
+	ROW(DURABLE_SYSCALLS, 17, 10) /* also covers the map and the records of the BPF programs */          \
 	ROW(DURABLE_SYSCALL_COUNTERS, 18, 1)                                                                 \
 	ROW(DURABLE_UNFINISHED, 19, 3)                                                                       \
-	ROW(DURABLE_THINNING, 20, 1)
+	ROW(DURABLE_THINNING, 20, 2)
 
 #define DURABLE_ROW_ID(name, id, version) name = (id),
 enum durable_id {

@@ -104,7 +104,7 @@ static int programs_load(struct bpf_programs *programs, struct keeper_programs w
 
 	if (cpus < 0)
 		return cpus;
-	if (wanted.rule_count > TALLY_RULES)
+	if (wanted.rule_count > TALLY_RULES || wanted.waiting_max > TALLY_WAITING_MAX)
 		return -EINVAL;
 	programs->object = bpf_object__open_mem(file, size, &options);
 	if (!programs->object)
@@ -112,8 +112,8 @@ static int programs_load(struct bpf_programs *programs, struct keeper_programs w
 	bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_OUTPUTS), (uint32_t)cpus * SYSCALL_OUTPUTS);
 	if (wanted.rule_count)
 		bpf_map__set_max_entries(map_find(programs, TALLY_MAP), (uint32_t)cpus * wanted.rule_count);
-	if (wanted.sources & TALLY_SCHEDULER_SOURCES)
-		bpf_map__set_max_entries(map_find(programs, TALLY_MAP_WAITS), TALLY_WAITING_TASKS);
+	if (wanted.waiting_max)
+		bpf_map__set_max_entries(map_find(programs, TALLY_MAP_WAITS), wanted.waiting_max);
 	if (wanted.counting)
 		bpf_map__set_max_entries(map_find(programs, SYSCALL_MAP_COUNTS), (uint32_t)cpus);
 	bpf_object__for_each_program(program, programs->object)

@@ -43,6 +43,7 @@ struct keeper_programs {
 			  */
 	uint8_t rule_count; /* makes room for tallies */
 	uint8_t off_cpu_has_stack;
+	uint32_t waiting_max; /* makes room for the scheduler's open waits */
 };
 
 /* What a worker may open of its BPF programs: iterators, maps and files; see privsep/syscall_abi.h.

@@ -22,12 +22,20 @@
 /* Holds one `struct syscall_session` and can be mapped. */
 #define SYSCALL_MAP_SESSION ".bss"
 /* A perf event array with SYSCALL_OUTPUTS entries for each possible CPU, at `cpu * SYSCALL_OUTPUTS + output`.
- * A call can go to several outputs, such as a recorder's ring and one that is drained. Those have even
- * numbers. The next one takes their place while calls come too fast for `struct syscall_pace`.
- * After those, each source of tally_abi.h has one for its spans. */
+ * A call can go to two rings: ring 0, which is drained, and ring 2, a recorder's. Each has an output for each
+ * `enum syscall_copy`. After those, each source of tally_abi.h has one for its spans. */
 #define SYSCALL_MAP_OUTPUTS "outputs"
-#define SYSCALL_CALL_OUTPUTS 4
+#define SYSCALL_RINGS_END 4
+#define SYSCALL_CALL_OUTPUT(ring, copy) ((ring) / 2 * SYSCALL_COPIES + (copy))
+#define SYSCALL_CALL_OUTPUTS SYSCALL_CALL_OUTPUT(SYSCALL_RINGS_END, 0)
 #define SYSCALL_OUTPUTS (SYSCALL_CALL_OUTPUTS + TALLY_SOURCES)
+/* How much of the stack an output's samples have. Only the first is used without a `struct syscall_pace`. */
+enum syscall_copy {
+	SYSCALL_COPY_WHOLE,
+	SYSCALL_COPY_BRIEF, /* while calls come too fast for the pace */
+	SYSCALL_COPY_NONE,  /* for a call that fails its test in `stack_filters` */
+	SYSCALL_COPIES,
+};
 /* An array that can be mapped, with an entry for each possible CPU: SYSCALL_EVENTS of __u64, by event. It
  * counts the calls that pass their filter and have SYSCALL_OUTPUT_COUNT among their `outputs`. */
 #define SYSCALL_MAP_COUNTS "counts"
@@ -180,7 +188,7 @@ enum syscall_call_flag {
 #define SYSCALL_OUTPUT_THINNED 0x40
 
 struct syscall_call {
-	__u8 outputs; /* a bit for each output that gets its records; 0 if the call is not wanted */
+	__u8 outputs; /* a bit for each ring that gets its records; 0 if the call is not wanted */
 	__u8 flags;
 	__u16 event;
 	__u16 filter; /* the index of its first test, or SYSCALL_FILTER_ACCEPT */
@@ -266,7 +274,7 @@ struct syscall_counters {
 	__u64 unmarked; /* tasks that are not traced at all, because the kernel had no memory to mark them */
 };
 
-/* How often each CPU may use an even output, whose samples have a large copy of the stack: once in
+/* How often each CPU may use SYSCALL_COPY_WHOLE, whose samples have a large copy of the stack: once in
  * `interval_ns`, and `burst` times at once after a pause. With an interval of 0 it always may. */
 #define SYSCALL_PACED_CPUS 512 /* further ones share a place */
 struct syscall_pace {

@@ -18,10 +18,10 @@
  * SYSCALL_ITERATOR_UNFINISHED, the second is for kernels before 5.18, and copies no stacks. */
 #define TALLY_ITERATOR_OPEN "list_spans"
 #define TALLY_ITERATOR_OPEN_OLD "list_spans_old"
-/* A hash table of the scheduler's sources, with TALLY_WAITING_TASKS entries if either is used. */
+/* A hash table of the scheduler's sources, with `tally_session.waiting_max` entries. */
 #define TALLY_MAP_WAITS "waits"
-#define TALLY_WAITING_TASKS 16384
-#define TALLY_WAITS_BYTES (TALLY_WAITING_TASKS * 104) /* with the kernel's own part of each entry */
+#define TALLY_WAITING_MAX (1U << 20)
+#define TALLY_WAIT_BYTES 120 /* an entry, with the kernel's own part and up to two buckets */
 #define TALLY_SCHEDULER_SOURCES (1U << TALLY_RUNQUEUE | 1U << TALLY_OFF_CPU)
 /* Takes the stacks of TALLY_OFF_CPU. The second is for kernels without the tracepoint sched_exit_tp. */
 #define TALLY_PROGRAM_RESUME "sched_resume"
@@ -121,6 +121,7 @@ struct tally_session {
 	__u64 unstarted;     /* returns of calls whose entry was not seen */
 	__u32 hides_others;  /* a task outside the target is known only by its cgroup */
 	__s32 waiting_tasks; /* entries of TALLY_MAP_WAITS */
+	__s32 waiting_max;   /* the larger `max_open` of the scheduler's pairs, or 0 without one */
 	struct tally_source sources[TALLY_SOURCES];
 	struct tally_rule rules[TALLY_RULES];
 };

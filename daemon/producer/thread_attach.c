@@ -122,6 +122,7 @@ static void copies_accept(struct progress *progress)
 {
 	progress->copies = true;
 	drain_expect_copies(progress->producers->drain, RING_SAMPLES);
+	drain_expect_copies(progress->producers->drain, RING_TRACEPOINTS);
 	/* Repeated samples can be dropped, but repeated counts cannot. */
 	progress->unsure |= progress->producers->plan.spec->count;
 }

@@ -69,6 +69,16 @@ static uint64_t ring_least(const struct tracer *tracer)
 	return size;
 }
 
+/* Tracepoints are thinned only after their ring, so a flood of one could fill it at the cost of the rest. */
+static bool tracepoints_need_own_ring(const struct tracer *tracer)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < tracer->event_count; i++)
+		count += producer_is_tracepoint(tracer->defs, &tracer->defs[i]);
+	return tracer->spec->thin && count > 0 && count < tracer->event_count;
+}
+
 int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct tracer_state *state,
 		      struct error *error)
 {
@@ -88,8 +98,8 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 	ring = ring_sizes_for_samples(tracer, shrink);
 	for (size_t i = 0; i < tracer->event_count; i++)
 		drains |= tracer->drained[i];
-	/* A recorder with triggers has two rings for samples, within the same total. */
-	if (spec->recorder && drains && usual < RING_DEFAULT_MAX) {
+	/* Two rings for samples, as a recorder with triggers has, stay within the same total. */
+	if (((spec->recorder && drains) || tracepoints_need_own_ring(tracer)) && usual < RING_DEFAULT_MAX) {
 		ring /= 2;
 		usual /= 2;
 	}
@@ -108,6 +118,7 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 		state->ring_bytes[RING_SIDE_BAND] = MAX(side_band, page);
 		state->ring_bytes[RING_SAMPLES] = drains ? MAX(ring, page) : 0;
 		state->ring_bytes[RING_RECORDER] = spec->recorder ? MAX(ring, page) : 0;
+		state->ring_bytes[RING_TRACEPOINTS] = tracepoints_need_own_ring(tracer) ? MAX(ring, page) : 0;
 	}
 	state->backlog_bytes = spec->backlog_bytes;
 	if (!state->backlog_bytes) {

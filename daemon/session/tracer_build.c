@@ -201,12 +201,12 @@ static int kernel_load(struct tracer *tracer, struct error *error)
 	tracer->needs.cost = producers_needs(tracer->spec, tracer->defs, tracer->event_count).cost;
 	if (kernel_replaces_switches(tracer->pipeline.analysis))
 		tracer->side_band->attr.context_switch = 0;
-	if (replaced && (kernel_tables(tracer->pipeline.analysis)->sources[TALLY_RUNQUEUE].has_pair ||
-			 kernel_tables(tracer->pipeline.analysis)->sources[TALLY_OFF_CPU].has_pair))
-		tracer->needs.cost.kernel += TALLY_WAITS_BYTES;
-	if (replaced)
-		tracer->needs.cost.locked_per_cpu +=
-			kernel_tables(tracer->pipeline.analysis)->rule_count * sizeof(struct tally);
+	if (replaced) {
+		const struct tally_session *tables = kernel_tables(tracer->pipeline.analysis);
+
+		tracer->needs.cost.kernel += (uint64_t)tables->waiting_max * TALLY_WAIT_BYTES;
+		tracer->needs.cost.locked_per_cpu += tables->rule_count * sizeof(struct tally);
+	}
 	return 0;
 }
 
@@ -306,7 +306,8 @@ uint64_t tracer_memory(const struct tracer *tracer, const struct tracer_state *s
 	double share = tracer_table_share(tracer);
 	uint64_t bytes = tracer_durable_size(tracer, state) - durable_unused(tracer, share) +
 			 backlog_file_size(state->backlog_bytes);
-	uint64_t per_cpu = state->ring_bytes[RING_SAMPLES] + state->ring_bytes[RING_RECORDER];
+	uint64_t per_cpu = state->ring_bytes[RING_SAMPLES] + state->ring_bytes[RING_RECORDER] +
+			   state->ring_bytes[RING_TRACEPOINTS];
 
 	if (analysis)
 		bytes += analysis_memory_size(analysis) - analysis_durable_size(analysis);

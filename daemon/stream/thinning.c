@@ -8,9 +8,16 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#define ALLOWANCES 512
-#define WAYS 8 /* the places that a kind can have in the table */
+#define ALLOWANCES 512 /* in each table */
+#define WAYS 8	       /* the places that a key can have in a table */
 #define REPORT_INTERVAL_NS (5 * NS_PER_SECOND)
+
+enum table {
+	TABLE_OWN,   /* by kind and unit */
+	TABLE_KINDS, /* all units share one for each kind */
+	TABLE_UNITS, /* all kinds share one for each unit; these count nothing */
+	TABLES,
+};
 
 struct allowance {
 	uint64_t key;
@@ -20,13 +27,15 @@ struct allowance {
 
 /* It is filled in only for a `count`, so most of these pages are never used. */
 struct allowance_names {
-	char name[512], group[1024];
+	uint64_t kind_key;
 	bool is_span, is_unit;
+	char name[512], group[1024];
 };
 
 struct thinning_file {
-	struct allowance allowances[ALLOWANCES];
-	struct allowance_names names[ALLOWANCES];
+	uint64_t reports_used_until; /* the allowance of the `lost` lines that name a unit */
+	struct allowance allowances[TABLES * ALLOWANCES];
+	struct allowance_names names[TABLE_UNITS * ALLOWANCES];
 };
 
 DURABLE_LAYOUT(DURABLE_THINNING, struct thinning_file);
@@ -35,8 +44,12 @@ struct thinning {
 	struct durable *durable;
 	struct output *output;
 	struct thinning_file *file;
-	uint64_t line_ns; /* how much of an allowance one line takes */
+	uint64_t line_ns; /* how much of its own allowance one line takes */
 	uint64_t report_due;
+};
+
+struct keys {
+	uint64_t of[TABLES];
 };
 
 size_t thinning_durable_size(void)
@@ -59,23 +72,14 @@ void thinning_free(struct thinning *thinning)
 	free(thinning);
 }
 
-static void count_write(struct thinning *self, struct allowance *allowance)
+static uint64_t used_at(uint64_t used_until, uint64_t ts)
 {
-	const struct allowance_names *names = &self->file->names[allowance - self->file->allowances];
+	return MAX(used_until, ts) - ts;
+}
 
-	if (!allowance->count)
-		return;
-	output_lost(self->output,
-		    &(struct loss){ .where = LOSS_THINNED,
-				    .count = allowance->count,
-				    .cpu = -1,
-				    .ts = allowance->from,
-				    .until = allowance->until,
-				    .thinned = &(struct loss_subject){
-					    names->is_span ? "name" : "event", names->name,
-					    names->is_unit ? "unit" : "cgroup", names->group } });
-	durable_touch(self->durable, allowance, sizeof(*allowance));
-	allowance->count = 0;
+static struct allowance_names *names_of(const struct thinning *self, const struct allowance *allowance)
+{
+	return &self->file->names[allowance - self->file->allowances];
 }
 
 static const char *group_of(const struct line_kind *kind)
@@ -83,62 +87,172 @@ static const char *group_of(const struct line_kind *kind)
 	return kind->cgroup ? kind->cgroup->unit ?: kind->cgroup->path : "";
 }
 
-/* Returns it ready to be changed. A new kind takes the place of the one that has used least, so a flood is
- * not forgotten. */
-static struct allowance *allowance_take(struct thinning *self, const struct line_kind *kind)
+static struct keys keys_of(const struct line_kind *kind)
 {
 	const char *group = group_of(kind);
-	uint64_t key = hash_bytes(hash_word(0, (uint64_t)kind->variant << 1 | kind->is_span), kind->name,
-				  strlen(kind->name) + 1);
-	struct allowance *ways, *found;
+	struct keys keys;
 
-	key = hash_bytes(key, group, strlen(group) + 1);
-	found = ways = &self->file->allowances[hash_index(key, __builtin_ctz(ALLOWANCES / WAYS)) * WAYS];
+	keys.of[TABLE_KINDS] = hash_bytes(hash_word(0, (uint64_t)kind->variant << 1 | kind->is_span),
+					  kind->name, strlen(kind->name) + 1);
+	keys.of[TABLE_UNITS] = hash_bytes(0, group, strlen(group) + 1);
+	keys.of[TABLE_OWN] = hash_bytes(keys.of[TABLE_KINDS], group, strlen(group) + 1);
+	return keys;
+}
+
+/* Returns the key's place, or else the one that has used least, so that a flood is not forgotten. It is ready
+ * to be changed. */
+static struct allowance *place_find(struct thinning *self, enum table table, uint64_t key)
+{
+	size_t set = hash_index(key, __builtin_ctz(ALLOWANCES / WAYS));
+	struct allowance *ways = &self->file->allowances[(size_t)table * ALLOWANCES + set * WAYS];
+	struct allowance *found = ways;
+
 	for (struct allowance *way = ways; way < ways + WAYS && found->key != key; way++)
 		if (way->key == key || way->used_until < found->used_until)
 			found = way;
 	durable_touch(self->durable, found, sizeof(*found));
-	if (found->key != key) {
-		count_write(self, found);
-		*found = (struct allowance){ key };
-	}
 	return found;
 }
 
-static void allowance_count(struct thinning *self, struct allowance *allowance, const struct line_kind *kind,
-			    uint64_t count, uint64_t from, uint64_t until)
+static void count_add(struct allowance *allowance, uint64_t count, uint64_t from, uint64_t until)
 {
-	struct allowance_names *names = &self->file->names[allowance - self->file->allowances];
+	allowance->from = allowance->count ? MIN(allowance->from, from) : from;
+	allowance->until = allowance->count ? MAX(allowance->until, until) : until;
+	allowance->count += count;
+}
 
-	if (!allowance->count) {
+static void count_write(struct thinning *self, struct allowance *allowance, const char *reason)
+{
+	const struct allowance_names *names = names_of(self, allowance);
+
+	output_lost(self->output,
+		    &(struct loss){ .where = LOSS_THINNED,
+				    .count = allowance->count,
+				    .cpu = -1,
+				    .ts = allowance->from,
+				    .until = allowance->until,
+				    .reason = reason,
+				    .thinned = &(struct loss_subject){
+					    names->is_span ? "name" : "event", names->name,
+					    names->is_unit ? "unit" : "cgroup", names->group } });
+}
+
+static void shared_report(struct thinning *self, struct allowance *shared)
+{
+	if (!shared->count)
+		return;
+	count_write(self, shared, "of more units than can be named");
+	durable_touch(self->durable, shared, sizeof(*shared));
+	shared->count = 0;
+}
+
+static struct allowance *shared_take(struct thinning *self, enum table table, uint64_t key)
+{
+	struct allowance *shared = place_find(self, table, key);
+
+	if (shared->key != key) {
+		shared_report(self, shared);
+		*shared = (struct allowance){ key };
+	}
+	return shared;
+}
+
+/* Moves a unit's count to that of its kind. */
+static void own_pool(struct thinning *self, const struct allowance *own)
+{
+	const struct allowance_names *own_names = names_of(self, own);
+	struct allowance *shared = shared_take(self, TABLE_KINDS, own_names->kind_key);
+	struct allowance_names *names = names_of(self, shared);
+
+	if (!shared->count) {
+		durable_touch(self->durable, names, offsetof(struct allowance_names, group));
+		memcpy(names->name, own_names->name, sizeof(names->name));
+		names->is_span = own_names->is_span;
+	}
+	count_add(shared, own->count, own->from, own->until);
+}
+
+/* With a line for each of very many units, the reports would be a flood themselves. */
+static void own_report(struct thinning *self, struct allowance *own)
+{
+	uint64_t *used_until = &self->file->reports_used_until;
+
+	if (!own->count)
+		return;
+	if (used_at(*used_until, own->until) < THINNING_BURST_NS) {
+		durable_touch(self->durable, used_until, sizeof(*used_until));
+		*used_until = MAX(*used_until, own->until) + self->line_ns;
+		count_write(self, own, NULL);
+	} else {
+		own_pool(self, own);
+	}
+	durable_touch(self->durable, own, sizeof(*own));
+	own->count = 0;
+}
+
+static struct allowance *own_take(struct thinning *self, const struct keys *keys)
+{
+	struct allowance *own = place_find(self, TABLE_OWN, keys->of[TABLE_OWN]);
+
+	if (own->key != keys->of[TABLE_OWN]) {
+		own_report(self, own);
+		*own = (struct allowance){ keys->of[TABLE_OWN] };
+	}
+	return own;
+}
+
+static void own_count(struct thinning *self, struct allowance *own, const struct line_kind *kind,
+		      uint64_t count, uint64_t from, uint64_t until)
+{
+	struct allowance_names *names = names_of(self, own);
+
+	if (!own->count) {
 		durable_touch(self->durable, names, sizeof(*names));
 		snprintf(names->name, sizeof(names->name), "%s", kind->name);
 		snprintf(names->group, sizeof(names->group), "%s", group_of(kind));
+		names->kind_key = keys_of(kind).of[TABLE_KINDS];
 		names->is_span = kind->is_span;
 		names->is_unit = kind->cgroup && kind->cgroup->unit;
-		allowance->from = allowance->until = from;
 	}
-	allowance->count += count;
-	allowance->from = MIN(allowance->from, from);
-	allowance->until = MAX(allowance->until, until);
+	count_add(own, count, from, until);
+}
+
+/* The more a line's own allowance is used, the less it may have of the shared ones: down to half of them. So
+ * floods leave the other half to those that are calm. */
+static bool shared_admit(struct thinning *self, const struct keys *keys, uint64_t own_used, uint64_t ts)
+{
+	struct allowance *kind = shared_take(self, TABLE_KINDS, keys->of[TABLE_KINDS]);
+	struct allowance *unit = shared_take(self, TABLE_UNITS, keys->of[TABLE_UNITS]);
+
+	if (used_at(MAX(kind->used_until, unit->used_until), ts) + own_used / 2 >= THINNING_BURST_NS)
+		return false;
+	kind->used_until = MAX(kind->used_until, ts) + self->line_ns / THINNING_SHARED_FACTOR;
+	unit->used_until = MAX(unit->used_until, ts) + self->line_ns / THINNING_SHARED_FACTOR;
+	return true;
 }
 
 bool thinning_admits(struct thinning *thinning, const struct line_kind *kind, uint64_t ts)
 {
-	struct allowance *allowance = allowance_take(thinning, kind);
+	const struct keys keys = keys_of(kind);
+	struct allowance *own = own_take(thinning, &keys);
+	uint64_t used = used_at(own->used_until, ts);
 
-	if (allowance->used_until >= ts + THINNING_BURST_NS) {
-		allowance_count(thinning, allowance, kind, 1, ts, ts);
-		return false;
+	if (used < THINNING_BURST_NS) {
+		/* Also if the shared ones refuse the line, so that a flood is known as one. */
+		own->used_until = ts + used + thinning->line_ns;
+		if (shared_admit(thinning, &keys, used, ts))
+			return true;
 	}
-	allowance->used_until = MAX(allowance->used_until, ts) + thinning->line_ns;
-	return true;
+	own_count(thinning, own, kind, 1, ts, ts);
+	return false;
 }
 
 void thinning_count(struct thinning *thinning, const struct line_kind *kind, uint64_t count, uint64_t from,
 		    uint64_t until)
 {
-	allowance_count(thinning, allowance_take(thinning, kind), kind, count, from, until);
+	const struct keys keys = keys_of(kind);
+
+	own_count(thinning, own_take(thinning, &keys), kind, count, from, until);
 }
 
 void thinning_report(struct thinning *thinning, uint64_t now)
@@ -148,5 +262,7 @@ void thinning_report(struct thinning *thinning, uint64_t now)
 	if (now != UINT64_MAX)
 		thinning->report_due = now + REPORT_INTERVAL_NS;
 	for (size_t i = 0; i < ALLOWANCES; i++)
-		count_write(thinning, &thinning->file->allowances[i]);
+		own_report(thinning, &thinning->file->allowances[(size_t)TABLE_OWN * ALLOWANCES + i]);
+	for (size_t i = 0; i < ALLOWANCES; i++)
+		shared_report(thinning, &thinning->file->allowances[(size_t)TABLE_KINDS * ALLOWANCES + i]);
 }

@@ -2,7 +2,9 @@
  * the history. What is left out is counted, and written as `lost` lines with "where":"thinned".
  *
  * Each unit has an allowance for each kind: THINNING_BURST_NS' worth of lines at once, which comes back at
- * the session's rate. Tasks outside any unit have one for each cgroup. The counts are in durable memory. */
+ * the session's rate. Tasks outside any unit have one for each cgroup. A line also takes from two allowances
+ * that are THINNING_SHARED_FACTOR times as large: one that all units share for its kind, and one that all
+ * kinds share for its unit. The counts are in durable memory. */
 #pragma once
 
 #include "enrich/sample_context.h"
@@ -15,6 +17,7 @@ struct output;
 struct thinning;
 
 #define THINNING_BURST_NS (50 * NS_PER_SECOND)
+#define THINNING_SHARED_FACTOR 5
 
 struct line_kind {
 	const char *name; /* of the event, or of the pair */

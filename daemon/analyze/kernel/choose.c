@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define NO_PROGRAM "no BPF program counts its events"
 #define HARD_CONDITION "a condition or filter is more than a few comparisons of numbers joined by &&"
@@ -181,6 +182,9 @@ static const char *pair_add(const struct chooser *chooser, struct pair *pair)
 	source->has_stack = pair->keeps_stacks;
 	source->threshold_ns = pair->threshold_ns;
 	source->timeout_ns = pair->timeout_ns;
+	if (TALLY_SCHEDULER_SOURCES >> scope.source & 1)
+		chooser->plan->tables.waiting_max =
+			MAX(chooser->plan->tables.waiting_max, (int32_t)pair->max_open);
 	if (!sides_add(chooser, scope, pair, source) || !words_add_tests(&scope, pair->where, &source->end))
 		return HARD_CONDITION;
 	source->wanted |= tests_words(&source->start) | tests_words(&source->end);

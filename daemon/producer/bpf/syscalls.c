@@ -27,9 +27,7 @@
 
 DURABLE_LAYOUT(DURABLE_SYSCALLS, struct syscalls_state, struct syscall_session, struct syscall_record);
 
-/* A ring's kind is also the number of the output that writes to it. */
-_Static_assert(RING_SAMPLES == 0 && RING_RECORDER == 2 && SYSCALL_CALL_OUTPUTS == 4,
-	       "each needs two outputs");
+_Static_assert(RING_SAMPLES == 0 && RING_RECORDER == 2, "the programs know the rings by these numbers");
 _Static_assert(CATALOG_EVENTS_MAX <= SYSCALL_EVENTS, "each event needs a count");
 
 static bool syscalls_claims(const struct event_def *def)
@@ -255,20 +253,22 @@ static int output_open(const struct syscalls *self, struct keeper_event *request
 				 event_table_last(capture_events(plan->capture))->handle);
 }
 
-static int call_output_open(const struct syscalls *self, int cpu, enum ring_kind kind, bool brief)
+static int call_output_open(const struct syscalls *self, int cpu, enum ring_kind kind, enum syscall_copy copy)
 {
 	struct keeper_event request = { .attr = self->plan->defs[self->first].attr };
 
-	if (!(self->programs.sources & 1U << TALLY_CALL) || (brief && !pace_of(self).burst))
+	if (!(self->programs.sources & 1U << TALLY_CALL) ||
+	    (copy != SYSCALL_COPY_WHOLE && !pace_of(self).burst))
 		return 0;
-	/* A sample says how large its copy is, so both outputs are decoded alike. */
-	if (brief)
-		request.attr.sample_stack_user = CALL_GRAPH_BRIEF_BYTES;
+	/* A sample says how large its copy is, so all outputs are decoded alike. */
+	if (copy != SYSCALL_COPY_WHOLE)
+		request.attr.sample_stack_user = copy == SYSCALL_COPY_BRIEF ? CALL_GRAPH_BRIEF_BYTES : 0;
+	request.attr.exclude_callchain_user |= copy == SYSCALL_COPY_NONE;
 	/* The kernel's part of the stack is always the same way into the BPF program. */
 	request.attr.exclude_callchain_kernel = 1;
 	return output_open(self, &request,
 			   (struct event_tag){ .ring_kind = kind, .event = self->first, .cpu = cpu },
-			   kind + brief);
+			   SYSCALL_CALL_OUTPUT(kind, copy));
 }
 
 /* Its samples are decoded as those of the pair's start, and so have the stack that the spec asks for there.
@@ -296,9 +296,9 @@ static int outputs_open(struct syscalls *self, const struct cpu_set *cpus, struc
 
 		if (cpu_set_has(&self->opened, cpu))
 			continue;
-		for (int output = 0; output < SYSCALL_CALL_OUTPUTS && result == 0; output++)
-			result = call_output_open(
-				self, cpu, output < RING_RECORDER ? RING_SAMPLES : RING_RECORDER, output % 2);
+		for (enum syscall_copy copy = 0; copy < SYSCALL_COPIES && result == 0; copy++)
+			result = call_output_open(self, cpu, RING_SAMPLES, copy)
+					 ?: call_output_open(self, cpu, RING_RECORDER, copy);
 		for (enum tally_source_id source = 0; source < TALLY_SOURCES && result == 0; source++)
 			result = span_output_open(self, cpu, source);
 		/* A CPU that has just gone offline gets its outputs when it is back. */

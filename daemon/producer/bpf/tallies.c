@@ -28,6 +28,7 @@ struct keeper_programs tallies_programs(const struct producer_plan *plan)
 	for (size_t i = 0; i < plan->count; i++)
 		programs.sources |= (plan->defs[i].kind == EVENT_SYSCALL) << TALLY_CALL;
 	programs.off_cpu_has_stack = tables && tables->sources[TALLY_OFF_CPU].has_stack;
+	programs.waiting_max = tables ? (uint32_t)tables->waiting_max : 0;
 	return programs;
 }
 

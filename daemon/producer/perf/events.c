@@ -163,6 +163,13 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 	return 1;
 }
 
+static enum ring_kind ring_of(const struct producer_plan *plan, const struct event_def *def)
+{
+	return capture_ring_bytes(plan->capture, RING_TRACEPOINTS) && producer_is_tracepoint(plan->defs, def)
+		       ? RING_TRACEPOINTS
+		       : RING_SAMPLES;
+}
+
 /* Opens the session's events for one ring. Returns 1, or 0 where the thread or the CPU is gone. */
 static int events_open(const struct producer_plan *plan, const struct producer_target *target, int cpu,
 		       enum ring_kind kind, bool enabled, struct error *error)
@@ -178,7 +185,7 @@ static int events_open(const struct producer_plan *plan, const struct producer_t
 		if (def->refusal || !perf_claims(producer_leader(plan->defs, def)) ||
 		    def_is_for_any_cpu(plan, def, target) != (cpu < 0) ||
 		    (cpu >= 0 && def->has_cpus && !cpu_set_has(&def->cpus, cpu)) ||
-		    (kind == RING_SAMPLES && !plan->drained[i]))
+		    (ring_kind_streams_samples(kind) && (!plan->drained[i] || kind != ring_of(plan, def))))
 			continue;
 		for (tag.file = 0; result > 0 && tag.file < (def->has_files ? PROBED_FILES_MAX : 1);
 		     tag.file++)
@@ -209,6 +216,8 @@ static int perf_open(struct producer *producer, const struct producer_target *ta
 			result = events_open(plan, target, cpu, RING_RECORDER, enabled, error);
 		if (result > 0 && capture_has_ring(plan->capture, cpu, RING_SAMPLES))
 			result = events_open(plan, target, cpu, RING_SAMPLES, enabled, error);
+		if (result > 0 && capture_has_ring(plan->capture, cpu, RING_TRACEPOINTS))
+			result = events_open(plan, target, cpu, RING_TRACEPOINTS, enabled, error);
 	}
 	return result;
 }

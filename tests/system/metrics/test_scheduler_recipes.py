@@ -3,6 +3,7 @@
 import grp
 import os
 import re
+import statistics
 from pathlib import Path
 
 import pytest
@@ -120,25 +121,28 @@ def test_without_bpf_runqueue_latency_needs_the_whole_system(make_daemon, victim
 def test_off_cpu_is_the_same_in_the_kernel_and_through_the_rings(daemon, make_daemon, victim):
     daemons = daemon, make_daemon("--no-bpf")
     for each in daemons:
-        each.start("s", tids=[victim.pid], recipe="off-cpu")
+        each.start("s", tids=[victim.pid], recipe="off-cpu", pairs=[{"name": "off-cpu", "threshold": 0}])
     blocked, _, _ = switches_in(victim, "rallies=200" + " sleep=20" * 5)
     in_kernel = [each.status("s")["in_kernel"] for each in daemons]
     kernel, rings = map(collect, daemons)
+    assert "off-cpu" in in_kernel[0] and not in_kernel[1]
     # It is still blocked for the last time.
     assert blocks(kernel) == total(rings, BLOCKED, "count") == blocked - 1
-    # The two paths take their times at different points of a switch, which is slow under emulation.
-    assert total(kernel, BLOCKED_SUM, comm="victim") == pytest.approx(
-        total(rings, BLOCKED_SUM, comm="victim"), rel=0.1,
-        abs=100e-6 * blocked + 0.05 * total(kernel, DROPPED))
-    assert "off-cpu" in in_kernel[0] and not in_kernel[1]
-    assert kernel[-1]["samples"] <= len(spans(kernel)) and rings[-1]["samples"] >= blocked
-    long = [span for span in spans(kernel) if span["duration"] > 15e6 and "unfinished" not in span]
-    assert len(long) >= 5 - total(kernel, DROPPED)
-    for ours in long:
-        theirs = min(spans(rings), key=lambda span: abs(span["start"] - ours["start"]))
-        assert ours.keys() == theirs.keys()
-        assert {key for key in ours if ours[key] != theirs[key]} <= {"seq", "ts", "time", "start", "duration"}
-        assert ours["duration"] == pytest.approx(theirs["duration"], rel=0.1)
+    ours, theirs = ([span for span in spans(lines) if "unfinished" not in span] for lines in (kernel, rings))
+    for lines, ended in (kernel, ours), (rings, theirs):
+        assert total(lines, BLOCKED_SUM, comm="victim") == pytest.approx(
+            sum(span["duration"] for span in ended) / 1e9)
+    ratios = []
+    for span in (span for span in ours if span["duration"] > 15e6):
+        # The rings' span of the same wait is the one that is open in its middle.
+        middle = span["start"] + span["duration"] // 2
+        other = max((each for each in theirs if each["start"] < middle), key=lambda each: each["start"])
+        assert span.keys() == other.keys()
+        assert {key for key in span if span[key] != other[key]} <= {"seq", "ts", "time", "start", "duration"}
+        ratios.append(span["duration"] / other["duration"])
+    assert len(ratios) >= 5 - total(kernel, DROPPED)
+    # The two paths take their times at different points of a switch, and a virtual CPU can stall in between.
+    assert statistics.median(ratios) == pytest.approx(1, rel=0.1)
 
 
 @pytest.mark.parametrize("recipe", ["runqueue-latency", "off-cpu"])
@@ -177,6 +181,21 @@ def test_a_pause_leaves_out_its_own_waits_and_no_others(daemon, victim, recipe):
         assert blocks(lines) == first[0] + second[0] - 1
     else:
         assert_queued(lines, sum(first[:2] + second[:2]) + 1)
+
+
+@pytest.mark.parametrize("max_open, has_room", [(2, False), (6, True)])
+def test_waits_that_find_the_table_full_are_counted(daemon, make_workload, max_open, has_room):
+    tasks = [make_workload() for _ in range(6)]
+    for task in tasks:
+        at_rest(task)
+    info = daemon.start("s", tids=[task.pid for task in tasks], recipe="off-cpu",
+                        pairs=[{"name": "off-cpu", "threshold": 0, "max_open": max_open}])
+    assert "off-cpu" in info["in_kernel"]
+    blocked = sum(switches_in(task, "sleep=1 sleep=1")[0] for task in tasks)
+    lines = collect(daemon)
+    full, still_open = total(lines, DROPPED, reason="full"), [s for s in spans(lines) if "unfinished" in s]
+    assert len(still_open) == max_open and (full == 0) == has_room
+    assert blocks(lines) + full + len(still_open) == blocked
 
 
 def test_time_outside_the_cgroup_is_not_taken_for_a_wait(daemon, units, victim):

@@ -46,6 +46,19 @@ def test_a_flood_stays_out_of_a_small_ring_while_the_daemon_is_stopped(daemon, c
     assert (lines[-1]["samples"], lines[-1]["lost"]) == (len(samples(lines)), thinned["loud.service"])
 
 
+def test_a_tracepoint_that_overflows_its_ring_costs_the_calls_nothing(daemon, cgroup, units):
+    loud, calm = units
+    daemon.start("s", cgroup, events=["syscalls:sys_enter_lseek", "syscall:openat"], thin=2, ring="128K")
+    with daemon.frozen():
+        loud.run("cpu=0 calls=20000")
+        calm.run("cpu=0 opens=50")
+    lines = daemon.collect("s")
+    events = collections.Counter(line["event"] for line in samples(lines))
+    assert {line["where"] for line in of_type(lines, "lost")} == {"kernel", "thinned"}
+    assert events["syscall:openat"] == 50
+    assert events["syscalls:sys_enter_lseek"] + lines[-1]["lost"] == 20000
+
+
 @pytest.mark.parametrize("event", ["syscall:lseek", "syscalls:sys_enter_lseek"])
 def test_counts_are_exact_across_a_killed_worker(daemon, cgroup, units, event):
     daemon.start("s", cgroup, events=[event], thin=1)
@@ -71,6 +84,30 @@ def test_metrics_count_what_is_thinned_and_spans_are_thinned_too(daemon, cgroup,
     counted = [line for line in of_type(lines, "lost") if line.get("name") == "seek"]
     assert {line["unit"] for line in counted} == {"loud.service"}
     assert len(of_type(lines, "span")) + sum(line["count"] for line in counted) == 2000
+
+
+def test_the_bursts_that_host_allows_fit_into_its_ring(daemon, cgroup, units):
+    loud, calm = units
+    daemon.start("host", cgroup, recipe="host")
+    with daemon.frozen():
+        loud.run("cpu=0 opens=5000")
+        calm.run("cpu=0 opens=200")
+    shown, thinned = account(daemon.collect("host"), "syscall:openat")
+    assert shown["calm.service"] == 200 and shown["loud.service"] + thinned["loud.service"] == 5000
+
+
+def test_a_query_lists_what_was_thinned_only_of_the_events_that_it_selects(daemon, cgroup, units):
+    daemon.start("s", cgroup, events=["syscall:lseek", "syscall:openat"], thin=1, history="1M")
+    units[0].run("calls=500 opens=500")
+    daemon.stop("s")
+    for options, events in ((["--by", "unit"], {"syscall:lseek", "syscall:openat"}),
+                            (["-e", "syscall:ls*"], {"syscall:lseek"}),
+                            (["-e", "syscall:ls*", "--by", "unit"], {"syscall:lseek"}),
+                            (["--where", "event == syscall:openat", "--by", "unit"], {"syscall:openat"})):
+        lines = daemon.client("query", "s", *options).lines
+        assert {line["event"] for line in of_type(lines, "lost")} == events
+        if "--by" in options:
+            assert lines[-1]["samples"] + lines[-1]["lost"] == 500 * len(events)
 
 
 def test_under_host_one_error_cannot_hide_another_and_query_tells_what_is_missing(daemon, cgroup, units):
