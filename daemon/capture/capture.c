@@ -249,6 +249,11 @@ uint64_t capture_ring_bytes(const struct capture *capture, enum ring_kind kind)
 	return capture->setup.ring_bytes[kind];
 }
 
+enum ring_kind capture_tracepoint_ring(const struct capture *capture)
+{
+	return capture->setup.ring_bytes[RING_TRACEPOINTS] ? RING_TRACEPOINTS : RING_SAMPLES;
+}
+
 size_t capture_ring_count(const struct capture *capture)
 {
 	return capture->ring_count;

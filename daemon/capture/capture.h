@@ -2,9 +2,9 @@
  *
  * Each CPU has one ring for all of the session's samples, and a small one for side-band records: forks,
  * exits, names and mappings. So a flood of samples loses no task names, and a LOST record counts only
- * samples. A recorder has a third ring, which overwrites. A thinned session has one for its tracepoints and
- * probes, whose floods the kernel cannot thin. Every ring belongs to a dummy event on the keeper's own
- * process, so it stays when a traced thread exits or a CPU goes offline.
+ * samples. A recorder has a third ring, which overwrites. A thinned session has one for its tracepoints,
+ * probes and spans, whose floods the kernel cannot thin. Every ring belongs to a dummy event on the keeper's
+ * own process, so it stays when a traced thread exits or a CPU goes offline.
  *
  * Events are replaced as a transaction. Those that are opened are at first only candidates:
  *
@@ -116,6 +116,8 @@ bool capture_is_starting(const struct capture *capture);
 bool capture_has_ring(const struct capture *capture, int cpu, enum ring_kind kind);
 /* The size of each ring of a kind, or 0. */
 uint64_t capture_ring_bytes(const struct capture *capture, enum ring_kind kind);
+/* RING_TRACEPOINTS if the session has it, and else RING_SAMPLES. */
+enum ring_kind capture_tracepoint_ring(const struct capture *capture);
 
 /* Rings are only ever added, and stay where they are. */
 size_t capture_ring_count(const struct capture *capture);

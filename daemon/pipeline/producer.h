@@ -150,10 +150,11 @@ static inline const struct event_def *producer_leader(const struct event_def *de
 	return def->leader >= 0 ? &defs[def->leader] : def;
 }
 
-/* Whether a tracepoint or a probe makes its samples. In a group, the leader decides. */
+/* Whether a tracepoint or a probe makes its samples, or a program that stands in for one. In a group, the
+ * leader decides. */
 static inline bool producer_is_tracepoint(const struct event_def *defs, const struct event_def *def)
 {
-	return producer_leader(defs, def)->attr.type == PERF_TYPE_TRACEPOINT && !def->in_kernel;
+	return producer_leader(defs, def)->attr.type == PERF_TYPE_TRACEPOINT;
 }
 
 extern const struct producer_ops perf_producer, hwtrace_producer, syscall_producer;

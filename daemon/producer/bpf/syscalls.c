@@ -285,7 +285,9 @@ static int span_output_open(const struct syscalls *self, int cpu, enum tally_sou
 	request.attr.config = PERF_COUNT_SW_BPF_OUTPUT;
 	request.attr.exclude_callchain_kernel |= !tally_sources[source]->has_kernel_stack;
 	return output_open(self, &request,
-			   (struct event_tag){ .ring_kind = RING_SAMPLES, .event = event->index, .cpu = cpu },
+			   (struct event_tag){ .ring_kind = capture_tracepoint_ring(self->plan->capture),
+					       .event = event->index,
+					       .cpu = cpu },
 			   SYSCALL_CALL_OUTPUTS + source);
 }
 

@@ -165,9 +165,8 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 
 static enum ring_kind ring_of(const struct producer_plan *plan, const struct event_def *def)
 {
-	return capture_ring_bytes(plan->capture, RING_TRACEPOINTS) && producer_is_tracepoint(plan->defs, def)
-		       ? RING_TRACEPOINTS
-		       : RING_SAMPLES;
+	return producer_is_tracepoint(plan->defs, def) ? capture_tracepoint_ring(plan->capture)
+						       : RING_SAMPLES;
 }
 
 /* Opens the session's events for one ring. Returns 1, or 0 where the thread or the CPU is gone. */

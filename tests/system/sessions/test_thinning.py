@@ -59,6 +59,19 @@ def test_a_tracepoint_that_overflows_its_ring_costs_the_calls_nothing(daemon, cg
     assert events["syscalls:sys_enter_lseek"] + lines[-1]["lost"] == 20000
 
 
+def test_spans_that_overflow_their_ring_cost_the_calls_nothing(daemon, cgroup, units):
+    loud, calm = units
+    latency = {"recipe": "syscall-latency", "pairs": [{"name": "syscall", "threshold": 0}]}
+    info = daemon.start("s", cgroup, recipe=[latency, "failed-opens"], thin=2, ring="128K")
+    assert "syscall" in info["in_kernel"]
+    with daemon.frozen():
+        loud.run("cpu=0 calls=20000")
+        calm.run("cpu=0 opens=50")
+    lines = daemon.collect("s")
+    assert "kernel" in {line["where"] for line in of_type(lines, "lost")}
+    assert [line["event"] for line in samples(lines)] == ["syscall:openat"] * 50
+
+
 @pytest.mark.parametrize("event", ["syscall:lseek", "syscalls:sys_enter_lseek"])
 def test_counts_are_exact_across_a_killed_worker(daemon, cgroup, units, event):
     daemon.start("s", cgroup, events=[event], thin=1)
