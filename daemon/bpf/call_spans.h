@@ -118,13 +118,8 @@ INLINE void open_span_list(struct seq_file *seq, struct task_struct *task, struc
 	    !(state = state ?: state_find(task)))
 		return;
 	began_at = SHARED(state->span_began_at);
-	if (!began_at || began_at < session.tally.enabled_at || began_at > now)
+	if (!tally_open_span_is_due(source, began_at, now))
 		return;
-	if (session.tally.expires && now - began_at <= source->timeout_ns) {
-		if (began_at < session.tally.oldest_open)
-			session.tally.oldest_open = began_at;
-		return;
-	}
 	item.span.began_at = began_at;
 	item.span.facts.narrow = state->span_is_narrow;
 	item.span.facts.words[TALLY_WORD_DURATION] = now - began_at;

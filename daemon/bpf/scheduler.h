@@ -350,13 +350,8 @@ INLINE void off_cpu_list(struct seq_file *seq, struct task_struct *task, struct 
 	if (!waiter_is_target(task, &found) || !found || found->switches != task_switches(task))
 		return;
 	began_at = SHARED(found->blocked_at);
-	if (!began_at || found->unsent_ns || began_at < session.tally.enabled_at || began_at > now)
+	if (found->unsent_ns || !tally_open_span_is_due(source, began_at, now))
 		return;
-	if (session.tally.expires && now - began_at <= source->timeout_ns) {
-		if (began_at < session.tally.oldest_open)
-			session.tally.oldest_open = began_at;
-		return;
-	}
 	item.span.began_at = began_at;
 	item.span.facts.words[TALLY_WORD_DURATION] = now - began_at;
 	item.span.facts.words[TALLY_WORD_STATE] = found->state;

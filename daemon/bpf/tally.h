@@ -233,3 +233,16 @@ INLINE void tally_span_send(void *context, enum tally_source_id id, struct tally
 	span->common_pid = bpf_get_current_pid_tgid();
 	output_note_result(bpf_perf_event_output(context, &outputs, slot, span, sizeof(*span)));
 }
+
+/* Whether the iterator over open spans is to deal with one that began then. When it looks for expired spans,
+ * it passes over the others, and notes the oldest of them. */
+INLINE bool tally_open_span_is_due(const struct tally_source *source, __u64 began_at, __u64 now)
+{
+	if (!began_at || began_at < session.tally.enabled_at || began_at > now)
+		return false;
+	if (!session.tally.expires || now - began_at > source->timeout_ns)
+		return true;
+	if (began_at < session.tally.oldest_open)
+		session.tally.oldest_open = began_at;
+	return false;
+}

@@ -243,7 +243,8 @@ int tracer_load_events(struct tracer *tracer, const struct sampling *sampling, s
 		return -1;
 	if (tracer->pipeline.analysis)
 		analysis_shrink(tracer->pipeline.analysis, tracer_table_share(tracer));
-	/* It speaks of the lines, which here are made of samples that it must not touch. */
+	/* A prefilter is a condition on lines, and lets the kernel drop samples. These sessions need every
+	 * sample, for what they compute or record. */
 	if (tracer->pipeline.analysis || spec->count || spec->recorder)
 		tracer->spec->prefilter = NULL;
 	if (call_filters_load(tracer, error) < 0 ||

@@ -201,7 +201,8 @@ static const char **reason_of(const struct analysis *analysis, const struct step
 			  : &analysis->kernel->rule_reasons[step->rule - analysis->rules];
 }
 
-/* Returns false if it has found one more that the rings must serve. The tables are of no use then. */
+/* Stops and returns false at a pair or a rule that turns out not to fit. That one gets its reason for staying
+ * in the daemon, and the tables must be filled again. */
 static bool tables_fill(const struct chooser *chooser)
 {
 	struct analysis *analysis = chooser->analysis;
@@ -234,7 +235,8 @@ static const char *event_obstacle(const struct chooser *chooser, size_t event)
 	return NULL;
 }
 
-/* Where an event crosses a ring anyway, the daemon serves all that uses it. Returns false if that is news. */
+/* If an event must reach the daemon anyway, all pairs and rules that use it stay there too. Returns false if
+ * that took any of them from the kernel. */
 static bool events_check(const struct chooser *chooser)
 {
 	const struct analysis *analysis = chooser->analysis;

@@ -95,7 +95,7 @@ static void spans_list(const struct syscalls *self, uint64_t ts, bool expires)
 	self->shared->tally.listed_at = self->shared->tally.oldest_open = ts;
 	self->shared->tally.expires = expires;
 	while (result > 0 && (result = bytes_read(fd, &open, sizeof(open))) > 0 &&
-	       open.kernel_size < sizeof(chain) &&
+	       open.kernel_size <= sizeof(chain) - sizeof(*chain) &&
 	       (result = bytes_read(fd, chain + 1, open.kernel_size)) > 0 &&
 	       open.stack_size <= SYSCALL_ITEM_MAX && (result = bytes_read(fd, stack, open.stack_size)) > 0)
 		span_feed(self, &open, chain, stack);
