@@ -1,5 +1,6 @@
 #include "client/query/sequence.h"
 
+#include "client/lib/read/times.h"
 #include "client/lib/stream_reader.h"
 #include "proto/util/text.h"
 
@@ -28,15 +29,8 @@ void sequence_release(struct sequence *sequence)
 
 static int64_t moment_of_member(const struct line *line, const char *key, int64_t otherwise)
 {
-	struct text text = line_string(line, key);
-	char *copy = memory_check(strndup(text.at ?: "", text.size));
-	struct error error;
-	int64_t moment;
-
-	if (!text.size || moment_parse_portable(copy, 0, &moment, &error) < 0)
-		moment = otherwise;
-	free(copy);
-	return moment;
+	time_parse(line_string(line, key), &otherwise);
+	return otherwise;
 }
 
 /* A session is on record from its start if its first line is, and else from the first line there is. */
@@ -204,7 +198,8 @@ static void lost_take(struct sequence *sequence, struct sieve *sieve, const stru
 	struct text text = picker_line(sieve->picker);
 
 	sequence->session.first_seq = sequence->session.first_seq ?: line->seq ?: first;
-	/* A reader that joins late is told the totals of losses that the piece before has had. */
+	/* A reader that joins late gets the totals of earlier losses, which the previous piece has reported
+	 * already. */
 	if (sequence->has_pieces && sequence->session.is_rejoined && !line->seq && !first && !block->is_frame)
 		return;
 	if (!lost_is_in_window(sequence, block, line, rest) || !sieve_wants_loss(sieve, line))
@@ -373,7 +368,7 @@ int sequence_finish(struct sequence *sequence, struct sieve *sieve, const struct
 	record_extend(sequence, source->passed);
 	if (watched)
 		record_extend(sequence, (struct period){ watched, watched });
-	/* A file's record may end where it likes, unless the window says otherwise. */
+	/* The time after a file's last line is a gap only if a window asks for it. */
 	if (!watched && query_has_window(sequence->query) &&
 	    (window->until != MOMENT_MAX || source->past || window->since >= sequence->recorded_until))
 		report_gap(sequence->report, sequence->recorded_until,
