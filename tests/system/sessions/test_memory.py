@@ -1,8 +1,10 @@
 """What sessions are charged, and how much of it they keep resident."""
 
+import contextlib
 import os
 from pathlib import Path
 
+import pytest
 from harness import LSEEK, LSEEK_CALL, lost, memory, numbers, wait_until
 
 MIB = 1 << 20
@@ -10,6 +12,12 @@ MIB = 1 << 20
 SMALL_BUDGET = "230M"
 RECIPES = ["profile", "syscall-latency", "off-cpu", "commands", "failed-opens"]
 BURST = 20_000  # about 4 MB of lines, which a default ring holds as records
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    """Its default rings and backlog hold a BURST, whatever the memory of this host."""
+    return make_daemon("--memory-budget", "1G")
 
 
 def small_daemon(make_daemon):
@@ -20,7 +28,11 @@ def small_daemon(make_daemon):
 
 def bpf_bytes(pid):
     """What the kernel says that the process's programs and maps take."""
-    rows = "".join(path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir()).splitlines()
+    rows = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        # The keeper closes the events of an earlier session in the background.
+        with contextlib.suppress(FileNotFoundError):
+            rows += path.read_text().splitlines()
     return sum(int(row.split()[1]) for row in rows if row.startswith("memlock:"))
 
 
