@@ -88,6 +88,8 @@ def test_the_programs_of_the_distribution_have_whole_stacks(daemon, cgroup, sand
     roots = {(frame["dso"], frame.get("symbol"), frame.get("offset"))
              for frame in (user_frames(line)[-1] for line in lines if is_whole(line))}
     starts = {"_start", "_dl_start_user", "clone", "clone3", "__clone3", None}
+    # A stack that is deeper than its copy goes on by frame pointers, and those end in libc.
+    starts |= {"__libc_start_call_main", "start_thread"}
     assert {symbol for _, symbol, _ in roots} <= starts
     assert sum(symbol is None for _, symbol, _ in roots) <= 4, roots
     cut = [line for line in lines if not is_whole(line)]
