@@ -24,6 +24,9 @@
 #define PROGRAM_BYTES (2U << 20)
 /* Where the programs put records together. */
 #define SCRATCH_BYTES_PER_CPU (128U << 10)
+/* Of the stack. On Linux 6.1, a sample with a copy of 0 bytes loses its cgroup, which comes after the copy.
+ */
+#define LEAST_COPY_BYTES 8
 
 DURABLE_LAYOUT(DURABLE_SYSCALLS, struct syscalls_state, struct syscall_session, struct syscall_record);
 
@@ -262,7 +265,8 @@ static int call_output_open(const struct syscalls *self, int cpu, enum ring_kind
 		return 0;
 	/* A sample says how large its copy is, so all outputs are decoded alike. */
 	if (copy != SYSCALL_COPY_WHOLE)
-		request.attr.sample_stack_user = copy == SYSCALL_COPY_BRIEF ? CALL_GRAPH_BRIEF_BYTES : 0;
+		request.attr.sample_stack_user =
+			copy == SYSCALL_COPY_BRIEF ? CALL_GRAPH_BRIEF_BYTES : LEAST_COPY_BYTES;
 	request.attr.exclude_callchain_user |= copy == SYSCALL_COPY_NONE;
 	/* The kernel's part of the stack is always the same way into the BPF program. */
 	request.attr.exclude_callchain_kernel = 1;
