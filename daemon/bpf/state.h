@@ -47,6 +47,7 @@ struct task_state {
 	__u64 began_at;
 	__u64 found_at; /* when the session found the task blocked in a call whose entry it has not seen, or 0
 			 */
+	__u64 command_began_at; /* of the exec that ended ROLE_WAITING, in this task or an ancestor; or 0 */
 	/* The open span of TALLY_CALL_SPAN, if the first is not 0. */
 	__u64 span_began_at;
 	__s32 span_id;

@@ -157,8 +157,10 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 
 	if (!task_is_target(task, &state) || (!state && !(state = state_find(task))))
 		return 0;
-	if (state->role == ROLE_WAITING)
+	if (state->role == ROLE_WAITING) {
 		state->role = ROLE_TRACED;
+		state->command_began_at = state->in_call ? state->began_at : bpf_ktime_get_ns();
+	}
 	state->span_has_exec = true;
 	if (!state->in_call || !(table_entry(state->call.entry)->flags & SYSCALL_CALL_EXEC))
 		return 0;
@@ -180,13 +182,14 @@ int BPF_PROG(task_exec, struct task_struct *task, int old_tid, struct linux_binp
 /* The child has not run yet. */
 INLINE int child_mark(struct task_struct *child)
 {
-	struct task_state *state;
+	struct task_state *state, *marked;
 
 	if (!target_marks_tasks())
 		return 0;
 	state = state_find(bpf_get_current_task_btf());
-	if (state && (state->role == ROLE_TRACED || state->role == ROLE_WAITING))
-		task_mark(child, state->role);
+	if (state && (state->role == ROLE_TRACED || state->role == ROLE_WAITING) &&
+	    (marked = task_mark(child, state->role)))
+		marked->command_began_at = state->command_began_at;
 	return 0;
 }
 
@@ -226,12 +229,22 @@ INLINE bool process_claim_end(struct task_struct *task)
 	       (int)bpf_map_update_elem(&ended, &key, &nothing, BPF_NOEXIST) != -EEXIST;
 }
 
-INLINE void process_record_end(void *context, struct task_struct *task)
+/* A command is forked before its session opens. That wait is no part of its age. */
+INLINE __u64 process_age(struct task_struct *task, const struct task_state *state)
+{
+	__u64 start = task->group_leader->start_time;
+
+	if (state && state->command_began_at > start)
+		start = state->command_began_at;
+	return bpf_ktime_get_ns() - start;
+}
+
+INLINE void process_record_end(void *context, struct task_struct *task, const struct task_state *state)
 {
 	struct signal_struct *signal = task->signal;
 	__u32 status = task->group_leader->exit_code;
 	struct call call = {
-		.duration = bpf_ktime_get_ns() - task->group_leader->start_time,
+		.duration = process_age(task, state),
 		.task = (__u64)task,
 		.entry = SYSCALL_NUMBER_EXITED,
 		.absent = BIT(SYSCALL_FIELD_RET),
@@ -270,7 +283,7 @@ int BPF_PROG(task_exit, struct task_struct *task)
 	exit_call_record_late(ctx, state, task);
 	if (session.enabled && table_entry(SYSCALL_NUMBER_EXITED)->outputs &&
 	    (!state || state->role != ROLE_WAITING) && process_claim_end(task))
-		process_record_end(ctx, task);
+		process_record_end(ctx, task, state);
 	if (!state)
 		return 0;
 	if (state->in_call)

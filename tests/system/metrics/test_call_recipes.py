@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, need_tool, samples, wait_until
 from harness.faults import python
+from harness.made_history import time_ns
 from harness.metrics import free_port
 
 RECIPES = ["commands", "failed-opens", "connections", "slow-calls"]
@@ -59,6 +60,17 @@ def test_commands_tells_who_ran_what_and_how_it_ended(daemon):
     text = table(daemon, "commands", "/bin/sh", "-c", script)
     assert re.search(r'execve\("/bin/sh", \["/bin/sh", "-c", "exit 3"\].*\) = 0 .* uid=0 cwd="/usr"\n', text)
     assert "exited with status 3" in text and "killed by SIGUSR1" in text
+
+
+@pytest.mark.parametrize("command", [["/bin/true"], python(
+    "import ctypes, threading\n"
+    "threading.Thread(target=threading.Event().wait, args=[0.05]).start()\n"
+    "ctypes.CDLL(None).pthread_exit(None)")], ids=["first thread", "later thread"])
+def test_a_command_s_age_leaves_out_its_wait_for_the_session(daemon, command):
+    lines = trace(daemon, "commands", *command)
+    [start], [end] = calls(lines, "execve"), calls(lines, "exited")
+    age = end["fields"]["duration"]
+    assert start["fields"]["duration"] < age <= time_ns(end["time"]) - time_ns(lines[0]["started"])
 
 
 def test_commands_shows_a_failed_exec_but_no_search_along_the_path(daemon):
