@@ -71,6 +71,13 @@ def test_an_item_changes_the_part_that_has_its_name(daemon, sandbox):
     assert not [line for line in samples(lines) if line["event"] == "syscall:read"]
 
 
+def test_host_counts_the_programs_started_and_has_one_line_for_each(daemon):
+    lines = trace(daemon, "--recipe", "host", "--", "sh", "-c", "/bin/true; /bin/true; /absent; /bin/true")
+    assert total(lines, "perfstream_execs_total", comm="true") == 3
+    assert [line["event"] for line in samples(lines)
+            if line["comm"] == "true" and "exec" in line["event"]] == ["syscall:execve"] * 3
+
+
 def test_all_recipes_start_together(daemon, workload):
     names = [recipe["name"] for recipe in daemon.call("recipe.list")["recipes"]]
     info = daemon.start("all", workload, recipe=names, ring="256K")
