@@ -25,11 +25,10 @@ static struct quantity_text amount_text(struct json_object *line, double amount)
 	return result;
 }
 
-static void series_print(FILE *out, struct json_object *line)
+static void labels_print(FILE *out, struct json_object *line)
 {
 	struct json_object *labels = member(line, "labels");
 
-	cell_print(out, member(line, "name"), CELL_TEXT, SIZE_MAX);
 	if (!json_object_is_type(labels, json_type_object))
 		return;
 	json_object_object_foreach(labels, key, value)
@@ -39,6 +38,12 @@ static void series_print(FILE *out, struct json_object *line)
 		fputc('=', out);
 		cell_print(out, value, CELL_TEXT, SIZE_MAX);
 	}
+}
+
+static void series_print(FILE *out, struct json_object *line)
+{
+	cell_print(out, member(line, "name"), CELL_TEXT, SIZE_MAX);
+	labels_print(out, line);
 }
 
 static struct json_object *bucket_part(struct json_object *buckets, size_t index, size_t part)
@@ -51,6 +56,15 @@ static struct json_object *bucket_part(struct json_object *buckets, size_t index
 static uint64_t bucket_count(struct json_object *buckets, size_t index)
 {
 	return json_object_get_uint64(bucket_part(buckets, index, 1));
+}
+
+/* The last bucket has no upper bound, and is named by the bound before it. */
+static bool bucket_is_unbounded(struct json_object *buckets, size_t index)
+{
+	struct json_object *bound = bucket_part(buckets, index, 0);
+
+	return index > 0 && json_object_is_type(bound, json_type_string) &&
+	       strcmp(json_object_get_string(bound), "+Inf") == 0;
 }
 
 /* The empty buckets at both ends are left out. A bucket that holds anything gets some bar. */
@@ -68,8 +82,7 @@ static void buckets_print(FILE *out, struct json_object *line, size_t columns)
 	for (size_t i = first; i < end; i++)
 		highest = MAX(highest, bucket_count(buckets, i));
 	for (size_t i = first; i < end; i++) {
-		bool unbounded = i > 0 && json_object_is_type(bucket_part(buckets, i, 0), json_type_string) &&
-				 strcmp(json_object_get_string(bucket_part(buckets, i, 0)), "+Inf") == 0;
+		bool unbounded = bucket_is_unbounded(buckets, i);
 		double bound = json_object_get_double(bucket_part(buckets, i - unbounded, 0));
 		size_t bar = (size_t)ceil((double)bucket_count(buckets, i) / (double)highest * (double)room);
 
@@ -99,4 +112,43 @@ void metric_print(FILE *out, struct json_object *line, size_t columns)
 			amount_text(line, json_object_get_double(member(line, "sum")) / (double)count).text);
 	fputc('\n', out);
 	buckets_print(out, line, columns);
+}
+
+void metric_print_titles(FILE *out, struct json_object *line)
+{
+	cell_print(out, member(line, "name"), CELL_TEXT, SIZE_MAX);
+	fprintf(out, " (P50, P99 and MAX are upper bounds)\n%10s %9s %9s %9s %9s %9s\n", "COUNT", "SUM",
+		"MEAN", "P50", "P99", "MAX");
+}
+
+/* Prints the bound of the first bucket up to which there are `percent` of the values. */
+static void percentile_print(FILE *out, struct json_object *line, unsigned percent)
+{
+	struct json_object *buckets = member(line, "buckets");
+	__uint128_t wanted = (__uint128_t)member_unsigned(line, "count") * percent, seen = 0;
+	char text[sizeof(struct quantity_text) + 1] = "-";
+
+	for (size_t i = 0; i < array_length(buckets) && seen < wanted; i++) {
+		bool unbounded = bucket_is_unbounded(buckets, i);
+		double bound = json_object_get_double(bucket_part(buckets, i - unbounded, 0));
+
+		seen += (__uint128_t)bucket_count(buckets, i) * 100;
+		snprintf(text, sizeof(text), "%s%s", unbounded ? ">" : "", amount_text(line, bound).text);
+	}
+	fprintf(out, " %9s", text);
+}
+
+void metric_print_row(FILE *out, struct json_object *line)
+{
+	uint64_t count = member_unsigned(line, "count");
+	double sum = json_object_get_double(member(line, "sum"));
+
+	fprintf(out, "%10" PRIu64 " %9s %9s", count, amount_text(line, sum).text,
+		count ? amount_text(line, sum / (double)count).text : "-");
+	percentile_print(out, line, 50);
+	percentile_print(out, line, 99);
+	percentile_print(out, line, 100);
+	fputc(' ', out);
+	labels_print(out, line);
+	fputc('\n', out);
 }

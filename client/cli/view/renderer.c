@@ -23,6 +23,7 @@
 #define COMM_WIDTH 15
 #define EVENT_WIDTH_MAX 32
 #define METRIC_COLUMNS 79
+#define DRAWN_SERIES_MAX 3 /* of one histogram; the bars of more would not fit a screen */
 /* A narrower terminal needs the room of the columns CPU and TID for the details. */
 #define WIDE_COLUMNS 132
 /* A narrower one keeps no room for the names of events that may never come. */
@@ -481,6 +482,27 @@ static void metric_keep(struct renderer *renderer, FILE *out, struct json_object
 	renderer->last_metric = json_object_get(line);
 }
 
+/* Prints the first row and those after it that are of the same metric. Returns their number. */
+static size_t series_print(struct renderer *renderer, FILE *out, struct top_counts_row **rows, size_t most)
+{
+	const char *name = member_string(rows[0]->line, "name");
+	size_t count = 1;
+	bool is_table;
+
+	while (count < most && strcmp(member_string(rows[count]->line, "name"), name) == 0)
+		count++;
+	is_table = count > DRAWN_SERIES_MAX && member(rows[0]->line, "buckets");
+	if (is_table)
+		metric_print_titles(out, rows[0]->line);
+	for (size_t i = 0; i < count; i++) {
+		if (is_table)
+			metric_print_row(out, rows[i]->line);
+		else
+			metric_print(out, rows[i]->line, MIN(renderer->columns ?: SIZE_MAX, METRIC_COLUMNS));
+	}
+	return count;
+}
+
 static void totals_print(struct renderer *renderer, FILE *out)
 {
 	struct top_counts_row **rows;
@@ -492,8 +514,8 @@ static void totals_print(struct renderer *renderer, FILE *out)
 	time_print(out, renderer->last_metric);
 	fputs(renderer->is_part ? ", of the whole session\n" : "\n", out);
 	rows = top_counts_rows(renderer->metrics, TOP_VIEW_METRICS, &count);
-	for (size_t i = 0; i < count; i++)
-		metric_print(out, rows[i]->line, MIN(renderer->columns ?: SIZE_MAX, METRIC_COLUMNS));
+	for (size_t i = 0; i < count;)
+		i += series_print(renderer, out, rows + i, count - i);
 	free(rows);
 	top_counts_free(renderer->metrics);
 	renderer->metrics = NULL;

@@ -66,6 +66,22 @@ def test_a_histogram_has_bars(sandbox):
     ]
 
 
+def test_a_histogram_of_many_series_has_a_row_for_each(sandbox):
+    counts = {"a": [50, 49, 1, 0], "b": [49, 0, 0, 50], "c": [0, 0, 2, 0], "d": [0, 0, 0, 0]}
+    lines = [HISTOGRAM | {"seq": seq, "labels": {"dev": dev}, "count": sum(row), "sum": sum(row) * 0.002,
+                          "buckets": list(zip([0.0001, 0.001, 0.01, "+Inf"], row))}
+             for seq, (dev, row) in enumerate(counts.items(), 1)]
+    assert table(sandbox, *lines, HISTOGRAM | {"seq": 5, "name": "zone"})[2:9] == [
+        "wait (P50, P99 and MAX are upper bounds)",
+        "     COUNT       SUM      MEAN       P50       P99       MAX",
+        "       100    200 ms      2 ms    100 us      1 ms     10 ms  dev=a",
+        "        99    198 ms      2 ms    >10 ms    >10 ms    >10 ms  dev=b",
+        "         2      4 ms      2 ms     10 ms     10 ms     10 ms  dev=c",
+        "         0      0 ns         -         -         -         -  dev=d",
+        "zone dev=sda: 11 in all, mean 3 ms",
+    ]
+
+
 def test_counters_say_when_they_are_estimates_and_end_in_totals(sandbox):
     counter = {"type": "counter", "seq": 1, **TIME, "event": "cycles", "enabled": 100, "running": 25}
     assert table(sandbox, counter | {"total": 0}, counter | {"value": 1000, "total": 1000, "scaled": True},
