@@ -67,6 +67,8 @@ static int query_compile(struct query *query, const struct request *request, str
 	query->picks = picks_new();
 	query->pick_seq = picks_add_key(query->picks, "seq");
 	query->pick_ts = picks_add_key(query->picks, "ts");
+	if (query->globs.count)
+		query->pick_name = picks_add_key(query->picks, "name");
 	if (time_window_parse(request->since, request->until, moment_now(), &query->window, error) < 0 ||
 	    (request->where && where_new(request->where, query->picks, &query->where, error) < 0))
 		return -1;

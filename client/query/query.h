@@ -16,7 +16,7 @@ struct query {
 	struct where *where;	   /* or NULL */
 	struct question *question; /* NULL where the lines themselves are wanted */
 	struct picks *picks;
-	unsigned pick_seq, pick_ts;
+	unsigned pick_seq, pick_ts, pick_name;
 };
 
 /* Wall-clock times, both inclusive. */

@@ -80,7 +80,10 @@ void sieve_offer(struct sieve *sieve)
 
 	if (query->globs.count) {
 		struct text event = token_string(picker_value(sieve->picker, PICK_EVENT));
+		struct text type = picker_type(sieve->picker);
 
+		if (text_is(type, "span") || text_is(type, "metric"))
+			event = token_string(picker_value(sieve->picker, query->pick_name));
 		if (event.at && !globs_select(&query->globs, &sieve->events, event))
 			return;
 	}

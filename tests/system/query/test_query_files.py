@@ -323,3 +323,20 @@ def test_a_long_query_shows_its_progress_until_ctrl_c(sandbox, endless):
     wait_until(lambda: os.read(master, 1000).endswith(b"\r\x1b[K"))
     os.close(master)
     os.close(terminal)
+
+
+def test_choosing_events_leaves_out_the_spans_and_metrics_of_other_names(sandbox):
+    span = {"type": "span", "seq": 2, "ts": 52 * SECOND, "time": at(2), "name": "runqueue", "duration": 9,
+            "start": 52 * SECOND - 9}
+    metric = {"type": "metric", "seq": 3, "ts": 53 * SECOND, "time": at(3), "name": "waits_total",
+              "kind": "counter", "labels": {}, "value": 4}
+    data = encode([session(), call(1), span, metric,
+                   {"type": "end", "seq": 4, "samples": 1, "lost": 0, "reason": "stopped"}])
+
+    def kept(*options):
+        return [line["type"] for line in query(sandbox, *options, input=data).lines[1:-1]]
+
+    assert kept("-e", "syscall:read") == ["sample"]
+    rows = of_type(query(sandbox, "-e", "syscall:read", "--by", "comm", input=data).lines, "row")
+    assert rows == [{"type": "row", "by": {"comm": "app1"}, "count": 1}]
+    assert kept("-e", "*") == ["sample", "span", "metric"]
