@@ -365,15 +365,17 @@ static bool time_pass(struct answer_view *view, FILE *out, struct json_object *l
 void answer_gap_print(FILE *out, struct json_object *line)
 {
 	const char *where = member_string(line, "where");
-	int64_t moment;
+	int64_t since, until;
+	bool has_since = member_time(line, "since", &since), has_until = member_time(line, "until", &until);
 
 	fputs("--- not on record:", out);
-	if (member_time(line, "since", &moment))
-		fprintf(out, " %s %s", member(line, "until") ? "from" : "after",
-			moment_local_text(moment).text);
-	if (member_time(line, "until", &moment))
-		fprintf(out, " %s %s", member(line, "since") ? "to" : "before",
-			moment_local_text(moment).text);
+	if (has_since)
+		fprintf(out, " %s %s", has_until ? "from" : "after", moment_local_text(since).text);
+	/* Times are shown in whole seconds, so both ends of a shorter gap might look the same. */
+	if (has_since && has_until && (uint64_t)until - (uint64_t)since < NS_PER_SECOND)
+		fprintf(out, " for %s", duration_text((uint64_t)until - (uint64_t)since).text);
+	else if (has_until)
+		fprintf(out, " %s %s", has_since ? "to" : "before", moment_local_text(until).text);
 	if (strcmp(where, "unrecorded") != 0) {
 		fputs(" (", out);
 		cell_print_padded(out, where, 0);

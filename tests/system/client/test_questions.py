@@ -255,6 +255,12 @@ def test_an_answer_tells_its_losses_and_gaps_even_if_nothing_matches(sandbox):
         "not all of the time is on record"]
 
 
+def test_a_gap_of_under_a_second_shows_its_length(sandbox):
+    pause = {"type": "lost", "where": "paused", "count": None, "ts": at(3.25)["ts"], "until": at(3.5)["ts"]}
+    assert "--- not on record: from 2023-11-14 22:13:23 UTC for 250 ms (paused)" in ask(
+        sandbox, [call(1), pause, call(4)], "--by", "comm", "--table").text.splitlines()
+
+
 def test_the_course_over_time_tells_an_empty_interval_from_a_gap(sandbox):
     assert [(row["time"], row["count"], "incomplete" in row)
             for row in rows(ask(sandbox, TROUBLED, "--every", "1s"))] == [

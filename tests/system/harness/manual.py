@@ -27,6 +27,7 @@ VARYING = [re.compile(pattern, re.M) for pattern in (
     r"\bpid \d+|\b\d+ (?=events|samples)",
     r"^ *\d+(?=  )",  # a row's count
     r"(?<=#) +\d+ +#+$| +# = \d+$",  # an interval's count and bar, and the bars' scale
+    r"(?<=# UTC )(to # UTC|for #)( \(restart\))?",  # a gap's end; its cause shows once it is on disk
 )]
 # These change nothing, and may be typed again until what they are to show has happened.
 REPEATABLE = re.compile(r"perfstream (query|sessions)\b")
