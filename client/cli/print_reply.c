@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 static bool json_print(FILE *out, struct json_object *json)
 {
@@ -26,6 +27,8 @@ struct form {
 
 static void change_print(FILE *out, struct json_object *info, const char *outcome)
 {
+	struct json_object *history = member(info, "history");
+
 	fprintf(out, "%s ", outcome);
 	cell_print(out, member(info, "name"), CELL_TEXT, SIZE_MAX);
 	if (member(info, "reason")) {
@@ -40,9 +43,22 @@ static void change_print(FILE *out, struct json_object *info, const char *outcom
 	fputs(" on ", out);
 	cell_print(out, member(info, "target"), CELL_TEXT, SIZE_MAX);
 	if (member_unsigned(info, "samples") || member_unsigned(info, "lost") ||
-	    member_unsigned(info, "uncounted"))
-		fprintf(out, "; %" PRIu64 " samples, %s%" PRIu64 " lost", member_unsigned(info, "samples"),
-			member_unsigned(info, "uncounted") ? "at least " : "", member_unsigned(info, "lost"));
+	    member_unsigned(info, "uncounted")) {
+		fprintf(out, "; %" PRIu64 " samples", member_unsigned(info, "samples"));
+		/* The counts begin anew at each restart, whereas a history goes on. */
+		if (history) {
+			fputs(" since ", out);
+			cell_print(out, member(info, "started"), CELL_TIME, SIZE_MAX);
+		}
+		fprintf(out, ", %s%" PRIu64 " lost", member_unsigned(info, "uncounted") ? "at least " : "",
+			member_unsigned(info, "lost"));
+	}
+	if (member(history, "since") && strcmp(outcome, "stopped") == 0) {
+		fputs("\nits history stays: ", out);
+		cell_print(out, member(history, "bytes"), CELL_SIZE, SIZE_MAX);
+		fputs(" since ", out);
+		cell_print(out, member(history, "since"), CELL_TIME, SIZE_MAX);
+	}
 	fputc('\n', out);
 }
 
