@@ -102,6 +102,12 @@ void report_lost(struct report *report, struct sieve *sieve, const struct line *
 	sieve_hold(sieve);
 }
 
+void report_set_clock(struct report *report, int64_t offset)
+{
+	if (report->answer)
+		answer_set_clock(report->answer, offset);
+}
+
 void report_begin_midway(struct report *report)
 {
 	if (report->answer)

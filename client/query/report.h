@@ -31,6 +31,8 @@ int report_take(struct report *report, struct sieve *sieve, struct error *error)
 void report_session(struct report *report, struct sieve *sieve, const struct line *line);
 void report_lost(struct report *report, struct sieve *sieve, const struct line *line);
 
+/* Tells the wall clock's time minus `ts`, for a `lost` line that has no line with a time near it. */
+void report_set_clock(struct report *report, int64_t offset);
 /* The record lacks the first lines of this session. */
 void report_begin_midway(struct report *report);
 /* Tells of a time that is not on record, as far as it is in the window. The sieve is empty. */

@@ -204,6 +204,10 @@ static void lost_take(struct sequence *sequence, struct sieve *sieve, const stru
 		return;
 	if (!lost_is_in_window(sequence, block, line, rest) || !sieve_wants_loss(sieve, line))
 		return;
+	/* On a quiet target, the line of a restart is alone in the session's first frame. */
+	if (block->is_frame && block->frame.wall_offset && sequence->session.time == MOMENT_MIN &&
+	    line_integer(line, "until", 0))
+		report_set_clock(sequence->report, block->frame.wall_offset);
 	if (!sequence->has_pieces || line->seq || !first || last < MAX(first, block->next_seq)) {
 		report_lost(sequence->report, sieve, line);
 		return;

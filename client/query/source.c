@@ -87,6 +87,11 @@ static int frame_next(struct source *source, struct history_frame *frame, struct
 	int result;
 
 	while ((result = input_next_frame(&source->input, frame, error)) > 0) {
+		if (frame->flags & HISTORY_DAMAGED)
+			source->sealed_at = 0;
+		else if (frame->flags & HISTORY_HAS_SESSION)
+			source->sealed_at =
+				history_walk_summary(source->input.walk, &summary) ? summary.latest : 0;
 		if (!(frame->flags & HISTORY_HAS_SESSION)) {
 			if (!source_passes_over(source, frame))
 				return 1;
@@ -99,6 +104,9 @@ static int frame_next(struct source *source, struct history_frame *frame, struct
 			history_walk_skip(source->input.walk);
 		}
 	}
+	/* A quiet session is on record beyond its last line. */
+	if (result == 0 && source->sealed_at)
+		period_extend(&source->passed, (struct period){ source->sealed_at, source->sealed_at });
 	return result;
 }
 

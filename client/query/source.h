@@ -39,6 +39,7 @@ struct source {
 	bool is_open, begins_file;
 	uint64_t session, bytes_before, bytes_total;
 	int64_t latest;	      /* of the session's last frame */
+	int64_t sealed_at;    /* up to when the open file's summary says that it lacks nothing, or 0 */
 	struct period passed; /* at the end, of the frames left out after the last block */
 	bool passed_any;
 };

@@ -1,5 +1,6 @@
 """`query NAME` against a real daemon: each place where a session's past may lie."""
 
+import re
 import time
 
 import pytest
@@ -39,3 +40,18 @@ def test_the_time_after_a_stop_is_not_on_record(daemon, workload):
     gap, = of_type(lines, "gap")
     assert idle < gap["since"] < stopped < gap["until"] and not of_type(lines, "row")
     assert of_type(query(daemon, "--by", "pid").lines, "row")[0]["count"] == 100
+
+
+def test_the_restart_of_a_quiet_session_is_its_only_gap(daemon, workload):
+    daemon.start("web", workload, events=[LSEEK_CALL], history="8M")
+    workload.run("calls=3")
+    before = time_text(time.time_ns())
+    daemon.terminate()
+    daemon.launch()
+    daemon.wait_for_session("web")
+    stopped = daemon.client("stop", "web", "--table").text
+    after = time_text(time.time_ns())
+    gap, = of_type(query(daemon, "--by", "comm").lines, "gap")
+    assert gap["where"] == "restart" and before < gap["since"] < gap["until"] < after
+    assert re.search(r"; 0 samples since [-\d]+ [:\d]+, at least 0 lost\n"
+                     r"its history stays: [\d.]+ (B|KiB) since [-\d]+ [:\d]+\n", stopped)
