@@ -97,6 +97,15 @@ bool analysis_uses(const struct analysis *analysis, const struct traced_event *e
 	return analysis->event_steps[event->index];
 }
 
+bool analysis_pairs_use(const struct analysis *analysis, const struct traced_event *event)
+{
+	for (const struct step *step = analysis->event_steps[event->index];
+	     step && (step->side || step->rule); step++)
+		if (step->side)
+			return true;
+	return false;
+}
+
 uint64_t analysis_hidden_records(const struct analysis *analysis)
 {
 	bool used = analysis_uses(analysis, &analysis->switch_in) ||

@@ -40,6 +40,8 @@ bool analysis_has_stacks(const struct analysis *analysis);
 const bool *analysis_hidden_events(const struct analysis *analysis);
 /* Whether it looks at this event's samples at all. */
 bool analysis_uses(const struct analysis *analysis, const struct traced_event *event);
+/* Whether a pair does. */
+bool analysis_pairs_use(const struct analysis *analysis, const struct traced_event *event);
 
 void analysis_sample(struct analysis *analysis, const struct sample *sample,
 		     const struct sample_context *context);

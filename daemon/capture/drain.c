@@ -194,7 +194,10 @@ static void ring_report_loss(struct drain *drain, struct capture_ring *ring, uin
 		loss.reason = reason;
 		pipeline_lost_side_band(drain->wiring.pipeline, from, until);
 	}
-	pipeline_lost(drain->wiring.pipeline, &loss);
+	if (ring->kind == RING_SAMPLES && drain->wiring.pairs_have_own_ring)
+		output_lost(drain->wiring.pipeline->output, &loss);
+	else
+		pipeline_lost(drain->wiring.pipeline, &loss);
 	/* That line covers the rest of the session, so one for each ring is enough. */
 	if (ring->kind == RING_SIDE_BAND && is_first)
 		pipeline_doubt_execs(drain->wiring.pipeline, from);

@@ -28,6 +28,7 @@ struct drain_wiring {
 	/* Lets a producer with buffers of its own write its earlier lines first. May be NULL. */
 	void (*before_sample)(void *context, uint64_t time);
 	void *context;
+	bool pairs_have_own_ring; /* a loss in RING_SAMPLES costs them no event, so they stay open */
 };
 
 size_t drain_durable_size(void);

@@ -98,8 +98,8 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 	ring = ring_sizes_for_samples(tracer, shrink);
 	for (size_t i = 0; i < tracer->event_count; i++)
 		drains |= tracer->drained[i];
-	/* Two rings for samples, as a recorder with triggers has, stay within the same total. */
-	if (((spec->recorder && drains) || tracepoints_need_own_ring(tracer)) && usual < RING_DEFAULT_MAX) {
+	/* A recorder with triggers has two rings for samples, within the same total. */
+	if (spec->recorder && drains && usual < RING_DEFAULT_MAX) {
 		ring /= 2;
 		usual /= 2;
 	}
@@ -118,7 +118,8 @@ int ring_sizes_choose(const struct tracer *tracer, unsigned int shrink, struct t
 		state->ring_bytes[RING_SIDE_BAND] = MAX(side_band, page);
 		state->ring_bytes[RING_SAMPLES] = drains ? MAX(ring, page) : 0;
 		state->ring_bytes[RING_RECORDER] = spec->recorder ? MAX(ring, page) : 0;
-		state->ring_bytes[RING_TRACEPOINTS] = tracepoints_need_own_ring(tracer) ? MAX(ring, page) : 0;
+		state->ring_bytes[RING_TRACEPOINTS] =
+			tracepoints_need_own_ring(tracer) ? MAX(MAX(ring / 4, ring_least(tracer)), page) : 0;
 	}
 	state->backlog_bytes = spec->backlog_bytes;
 	if (!state->backlog_bytes) {

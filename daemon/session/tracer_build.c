@@ -431,6 +431,11 @@ int tracer_build(struct tracer *tracer, int backlog_fd, struct error *error)
 	tracer->pipeline.follows_set_id = !producers->plan.has_target_events;
 	wiring.before_sample = producers->own_buffers ? tracer_before_sample : NULL;
 	wiring.backlog = tracer->backlog;
+	wiring.pairs_have_own_ring = tracer->pipeline.analysis && tracer->state->ring_bytes[RING_TRACEPOINTS];
+	for (size_t i = 0; i < tracer->event_count && wiring.pairs_have_own_ring; i++)
+		wiring.pairs_have_own_ring =
+			producer_is_tracepoint(tracer->defs, &tracer->defs[i]) ||
+			!analysis_pairs_use(tracer->pipeline.analysis, tracer->events[i]);
 	wiring.ids = capture_ids(tracer->capture);
 	tracer->drain = producers->drain = drain_new(&wiring, tracer->host->after_crash);
 	return tracer->drain ? 0 : error_no_memory(error);

@@ -1,6 +1,7 @@
 """A flood is thinned, counted exactly by event and unit, and costs the other events nothing."""
 
 import collections
+from pathlib import Path
 
 import pytest
 from harness import Workload, of_type, samples, wait_until
@@ -70,6 +71,25 @@ def test_spans_that_overflow_their_ring_cost_the_calls_nothing(daemon, cgroup, u
     lines = daemon.collect("s")
     assert "kernel" in {line["where"] for line in of_type(lines, "lost")}
     assert [line["event"] for line in samples(lines)] == ["syscall:openat"] * 50
+
+
+def test_a_pair_of_tracepoints_stays_open_while_the_other_ring_overflows(daemon, cgroup, units):
+    loud, calm = units
+    daemon.start("s", cgroup, thin=2, ring="128K", stream=True,
+                 events=["syscall:lseek", "syscalls:sys_e*_read"],
+                 pairs=[{"name": "read", "start": "syscalls:sys_enter_read", "end": "syscalls:sys_exit_read",
+                         "key": "tid", "threshold": 0}],
+                 metrics=[{"name": "seeks_total", "kind": "counter", "event": "syscall:lseek"}])
+    calm.run("calls=1")
+    wait_until(lambda: Path(f"/proc/{calm.pid}/syscall").read_text().split()[1:2] == ["0x0"])  # reads fd 0
+    with daemon.frozen():
+        loud.run("cpu=0 calls=20000")
+    wait_until(lambda: daemon.status("s")["lost"] > 10000)
+    calm.run("calls=1")
+    lines = daemon.collect("s")
+    losses = [line for line in of_type(lines, "lost") if line["where"] == "kernel"]
+    assert losses and [span for span in of_type(lines, "span")
+                       if span["tid"] == calm.pid and span["start"] < losses[0]["ts"] < span["ts"]]
 
 
 @pytest.mark.parametrize("event", ["syscall:lseek", "syscalls:sys_enter_lseek"])

@@ -104,6 +104,7 @@ def manual_queries():
 
 
 def assert_found(service):
+    print(*of_type(service.client("query", "host").lines, "lost"), sep="\n")
     crashes, files, peers, disks, waits = (
         of_type(service.client(*query).lines, "row") for query in manual_queries())
     print(crashes, files, peers, disks, waits, sep="\n")
