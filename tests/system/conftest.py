@@ -1,5 +1,6 @@
 import functools
 import resource
+import signal
 
 import pytest
 
@@ -11,6 +12,8 @@ import harness  # noqa: E402 (pytest explains a module's failed assertions only 
 def pytest_configure():
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # A shell's background job ignores SIGINT, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -20,7 +20,11 @@ def state(pid):
 
 
 def is_alive(pid):
-    return state(pid) not in "ZX"
+    """Its main thread may be a zombie while another thread still holds its files and sockets."""
+    try:
+        return any(state(f"{pid}/task/{tid}") not in "ZX" for tid in os.listdir(f"/proc/{pid}/task"))
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def wait_for_sleeps(pid, count):
