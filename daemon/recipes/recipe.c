@@ -26,6 +26,8 @@ struct combination {
 	size_t order[RECIPE_COUNT], count;	 /* those indexes, as they were named */
 	struct json_object *own;		 /* the events, pairs and metrics that are no recipe's */
 	struct json_object *session;		 /* the keys that hold for all parts */
+	uint32_t asked;	    /* the parts that the user named, and not just a recipe such as host */
+	unsigned int depth; /* of built-in lists of recipes that are being read */
 	struct error *error;
 };
 
@@ -124,6 +126,9 @@ static int changes_apply(struct combination *self, uint32_t named, struct json_o
 	{
 		bool for_parts = !strcmp(entry.key, "call_graph") || !strcmp(entry.key, "stack_size");
 
+		/* A recipe that the user asks for beside host gives all of its events. */
+		if (self->depth && named & self->asked && !strcmp(entry.key, "events"))
+			continue;
 		if (merge_item_key(entry.key) && entry.val &&
 		    list_apply(self, named, entry.key, entry.val) < 0)
 			return -1;
@@ -156,9 +161,15 @@ static int item_gather(struct combination *self, struct json_object *item, uint3
 	if (recipe_find(item, &index, self->error) < 0 || recipe_load(index, &recipe, self->error) < 0)
 		return -1;
 	if (member(recipe, "recipe")) {
+		self->depth++;
 		result = spec_gather(self, recipe, named);
+		self->depth--;
 	} else {
 		*named |= 1U << index;
+		if (!self->depth && self->parts[index] && !(self->asked >> index & 1))
+			json_object_object_add(self->parts[index], "events",
+					       json_object_get(member(recipe, "events")));
+		self->asked |= self->depth ? 0 : 1U << index;
 		if (!self->parts[index]) {
 			self->parts[self->order[self->count++] = index] = json_object_get(recipe);
 			if (member(recipe, "frequency"))

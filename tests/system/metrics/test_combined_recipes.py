@@ -78,6 +78,13 @@ def test_host_counts_the_programs_started_and_has_one_line_for_each(daemon):
             if line["comm"] == "true" and "exec" in line["event"]] == ["syscall:execve"] * 3
 
 
+@pytest.mark.parametrize("recipes", ["host,exec", "exec,host"])
+def test_a_recipe_beside_host_gives_the_lines_that_host_leaves_out(daemon, recipes):
+    lines = trace(daemon, "--recipe", recipes, "--", "/bin/true")
+    assert [line["fields"]["filename"] for line in samples(lines)
+            if line["event"] == "sched:sched_process_exec"] == ["/bin/true"]
+
+
 def test_all_recipes_start_together(daemon, workload):
     names = [recipe["name"] for recipe in daemon.call("recipe.list")["recipes"]]
     info = daemon.start("all", workload, recipe=names, ring="256K")
