@@ -8,7 +8,6 @@
 /* NULL where only the errno is known. */
 static const char *cause_find(int code, enum keeper_obstacle obstacle)
 {
-
 	switch (obstacle) {
 	case KEEPER_OBSTACLE_OPTION:
 		return "perfstreamd runs with --no-bpf";

@@ -84,8 +84,7 @@ def test_very_deep_stack_is_no_problem(sandbox):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_loss_is_summed_up(sandbox, form):
-    gaps = [{
-	"type" : "lost", "where" : where, "count" : count}
+    gaps = [{"type": "lost", "where": where, "count": count}
             for where, count in [("kernel", 5), ("paused", None), ("subscriber", 2), ("kernel", 4)]]
     result = export(sandbox, form, [sample("f"), *gaps, {"type": "end", "lost": 9}])
     assert "lost 11 samples (kernel 9, subscriber 2) and an unknown number in 1 gap (paused 1)" in (
