@@ -2,6 +2,7 @@
 
 #include "client/cli/asking.h"
 #include "client/cli/exporter.h"
+#include "client/cli/view/amount.h"
 #include "client/cli/view/answer.h"
 #include "client/cli/view/renderer.h"
 #include "client/lib/output_mode.h"
@@ -267,7 +268,7 @@ int output_finish(struct output_sink *sink, struct error *error)
 
 void output_sum_up(const struct output_sink *sink, const struct stream_totals *totals, bool wanted)
 {
-	char places[LOSS_KINDS * 128] = "", samples[48] = "";
+	char places[LOSS_KINDS * 128] = "", samples[48] = "", lost[24];
 	uint64_t count = sink->asking ? asking_samples(sink->asking) : totals->samples;
 	size_t used = 0;
 
@@ -296,6 +297,6 @@ void output_sum_up(const struct output_sink *sink, const struct stream_totals *t
 	}
 	if (!sink->answers && stream_totals_count_samples(totals))
 		snprintf(samples, sizeof(samples), "%" PRIu64 " sample%s, ", count, count == 1 ? "" : "s");
-	text_complain("%s%s%" PRIu64 " lost%s%s", samples, totals->gaps ? "at least " : "", totals->lost,
-		      places, used ? ")" : "");
+	snprintf(lost, sizeof(lost), "%" PRIu64, totals->lost);
+	text_complain("%s%s%s%s", samples, amount_lost(lost, totals->gaps).text, places, used ? ")" : "");
 }

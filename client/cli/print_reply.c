@@ -1,6 +1,7 @@
 #include "client/cli/print_reply.h"
 
 #include "client/cli/output.h"
+#include "client/cli/view/amount.h"
 #include "proto/rpc.h"
 #include "proto/util/json_get.h"
 #include "proto/util/text.h"
@@ -50,8 +51,10 @@ static void change_print(FILE *out, struct json_object *info, const char *outcom
 			fputs(" since ", out);
 			cell_print(out, member(info, "started"), CELL_TIME, SIZE_MAX);
 		}
-		fprintf(out, ", %s%" PRIu64 " lost", member_unsigned(info, "uncounted") ? "at least " : "",
-			member_unsigned(info, "lost"));
+		fprintf(out, ", %s",
+			amount_lost(json_object_get_string(member(info, "lost")) ?: "0",
+				    member_unsigned(info, "uncounted"))
+				.text);
 	}
 	if (member(history, "since") && strcmp(outcome, "stopped") == 0) {
 		fputs("\nits history stays: ", out);

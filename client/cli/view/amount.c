@@ -43,6 +43,16 @@ struct amount_text amount_text(struct json_object *number, bool is_time)
 	return result;
 }
 
+struct amount_text amount_lost(const char *count, bool has_gaps)
+{
+	struct amount_text result = { "some may be lost" };
+
+	if (!has_gaps || strcmp(count, "0") != 0)
+		snprintf(result.text, sizeof(result.text), "%s%.40s lost", has_gaps ? "at least " : "",
+			 count);
+	return result;
+}
+
 struct bars {
 	FILE *out; /* NULL while measuring */
 	bool is_time;

@@ -16,6 +16,8 @@ struct amount_text {
 bool amount_is_time(const char *name);
 /* "20.1 ms" or "-1,234,567", and "-" for NULL. */
 struct amount_text amount_text(struct json_object *number, bool is_time);
+/* "12 lost". Where a gap hid a number that nobody knows, "at least 12 lost" or "some may be lost". */
+struct amount_text amount_lost(const char *count, bool has_gaps);
 
 /* Draws a row's `buckets` into `columns`. */
 void amount_bars_print(FILE *out, struct json_object *row, bool is_time, size_t columns);

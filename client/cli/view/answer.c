@@ -506,8 +506,8 @@ static void end_print(struct answer_view *view, FILE *out, struct json_object *l
 			amount_text(member(line, "sum"), amount_is_time(view->layout.sum)).text);
 	if (member(line, "omitted_rows"))
 		count_print(out, line, "omitted_rows", "more row", ", ");
-	fprintf(out, "%s%s lost", member(line, "uncounted") ? "at least " : "",
-		amount_text(member(line, "lost"), false).text);
+	fputs(amount_lost(amount_text(member(line, "lost"), false).text, member(line, "uncounted")).text,
+	      out);
 	if (view->losses) {
 		cell_print_padded(out, view->losses, 0);
 		fputc(')', out);

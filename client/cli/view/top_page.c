@@ -21,7 +21,10 @@ static void heading_print(FILE *out, const struct top_page *page)
 	if (stream_totals_count_samples(page->totals))
 		fprintf(out, "%.0f samples/s, %" PRIu64 " in all; ", page->sample_rate,
 			page->totals->samples);
-	fprintf(out, "lost %s%" PRIu64, page->totals->gaps ? "at least " : "", page->totals->lost);
+	if (page->totals->gaps && !page->totals->lost)
+		fputs("some may be lost", out);
+	else
+		fprintf(out, "lost %s%" PRIu64, page->totals->gaps ? "at least " : "", page->totals->lost);
 	if (page->loss_rate > 0)
 		fprintf(out, " (%.0f/s)", page->loss_rate);
 	fputc('\n', out);

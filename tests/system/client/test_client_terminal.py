@@ -159,7 +159,7 @@ def test_top_tells_that_metrics_miss_a_pause_from_before_it_began(sandbox, daemo
     daemon.call("session.pause", name="s")
     daemon.call("session.resume", name="s")
     daemon.subscribe("s").take(1, "lost")
-    Terminal(sandbox, "--socket", daemon.socket, "top", "s").wait_for("lost at least 0")
+    Terminal(sandbox, "--socket", daemon.socket, "top", "s").wait_for("some may be lost")
 
 
 def test_top_gives_a_session_that_has_ended_its_totals_and_no_rate(sandbox, daemon, workload):

@@ -53,5 +53,5 @@ def test_the_restart_of_a_quiet_session_is_its_only_gap(daemon, workload):
     after = time_text(time.time_ns())
     gap, = of_type(query(daemon, "--by", "comm").lines, "gap")
     assert gap["where"] == "restart" and before < gap["since"] < gap["until"] < after
-    assert re.search(r"; 0 samples since [-\d]+ [:\d]+, at least 0 lost\n"
+    assert re.search(r"; 0 samples since [-\d]+ [:\d]+, some may be lost\n"
                      r"its history stays: [\d.]+ (B|KiB) since [-\d]+ [:\d]+\n", stopped)
