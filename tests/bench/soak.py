@@ -59,6 +59,7 @@ class Soak:
                 self.counts[f"{name}: doubts about execs"] += 1
             elif line["type"] == "lost":
                 self.counts[f"{name}: reported lost"] += line["count"]
+                self.counts[f"{name}: reported lost, {line['where']}"] += line["count"]
         assert follower.wait() == 0
 
     def check_steady(self, line):
