@@ -59,12 +59,27 @@ static bool ends_in_unit(Dwarf_CU *unit, const char *text)
 	return false;
 }
 
+/* For a string that is named by its index, libdw 0.188 accepts the offset just behind .debug_str. */
+static bool begins_in_strings(Dwarf *dwarf, const char *text)
+{
+	return dwarf_getstring(dwarf, (Dwarf_Off)(text - dwarf_getstring(dwarf, 0, NULL)), NULL);
+}
+
 const char *die_text(Dwarf_Die *die, unsigned int attribute)
 {
 	Dwarf_Attribute found;
 	const char *text = dwarf_formstring(dwarf_attr_integrate(die, attribute, &found));
 
-	return text && found.form == DW_FORM_string && !ends_in_unit(found.cu, text) ? NULL : text;
+	switch (text ? found.form : 0) {
+	case DW_FORM_string:
+		return ends_in_unit(found.cu, text) ? text : NULL;
+	case DW_FORM_strx:
+	case DW_FORM_strx1 ... DW_FORM_strx4:
+	case DW_FORM_GNU_str_index:
+		return begins_in_strings(dwarf_cu_getdwarf(found.cu), text) ? text : NULL;
+	default:
+		return text;
+	}
 }
 
 /* `*bytes` adds up the memory of all files. */

@@ -11,8 +11,8 @@ int debug_info_read(int fd, int (*reader)(Dwarf *dwarf, void *context), void *co
 /* libdw returns a string without looking for its end, and these two calls make up for that.
  *
  * The first says whether each of the file's tables of strings ends in NUL. `debug_info_read` has asked it.
- * The second takes the place of `dwarf_formstring` and `dwarf_diename`, and checks a string that lies in the
- * entry itself. It also looks in the declaration that `die` completes. NULL if it is missing or has no end.
+ * The second takes the place of `dwarf_formstring` and `dwarf_diename`, and checks what that leaves open.
+ * It also looks in the declaration that `die` completes. NULL if it is missing or has no end.
  */
 bool debug_strings_are_terminated(Dwarf *dwarf);
 const char *die_text(Dwarf_Die *die, unsigned int attribute);
