@@ -347,7 +347,7 @@ static const char *program_option_end(const struct program *program, struct piec
 	const char *at = word.at + 1;
 
 	if (at < word.end && *at == '-') {
-		struct piece name = { ++at, at };
+		struct piece name = { at + 1, at + 1 };
 
 		while (name.end < word.end && is_in_name(*name.end))
 			name.end++;
