@@ -18,7 +18,8 @@ def test_a_profile_of_the_system_has_idle_time_only_if_asked(daemon, workload, i
 
 @pytest.mark.parametrize("event", [LSEEK, "syscall:lseek"])
 def test_rare_and_frequent_events_have_their_callers(daemon, workload, event):
-    daemon.start("calls", workload, events=[event], call_graph="auto")
+    # A large ring, because the emulated daemon may read nothing until the calls are over.
+    daemon.start("calls", workload, events=[event], call_graph="auto", ring="32M")
     workload.run("calls=1000")
     lines = samples(daemon.collect("calls"))
     assert len(lines) == 1000
