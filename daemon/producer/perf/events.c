@@ -148,6 +148,15 @@ static int event_open(const struct producer_plan *plan, const struct producer_ta
 	}
 	if (result < 0 && step == KEEPER_STEP_FILTER)
 		return kernel_filter_explain(plan->events[tag.event], typed, result, error);
+	/* The kernel also refuses a member whose thread has exited or forked since the leader was opened,
+	 * with ENODEV or EINVAL. Opened alone, it shows whether the thread is gone or the event itself is at
+	 * fault. */
+	if (result < 0 && request.group_handle && target->tid > 0) {
+		request.group_handle = 0;
+		tag.switched = true;
+		if (capture_open_event(plan->capture, target, &request, tag, &step) == -ESRCH)
+			return 0;
+	}
 	if (result == -ESRCH)
 		return 0;
 	if (result == -ENOENT && target->cgroup_fd >= 0 &&

@@ -70,6 +70,18 @@ def test_tasks_born_during_the_start_are_traced_once(sandbox, daemon, program, s
         assert calls_seen(daemon, f"s{attempt}", session) == (made, set())
 
 
+def test_a_group_stays_whole_if_a_thread_exits_or_forks_between_its_members(sandbox, daemon, program):
+    """The kernel then refuses the member, with the codes that it also has for an event that it lacks."""
+    churn = Churn(sandbox, program, "brief")
+    group = f"{{{LSEEK},syscalls:sys_enter_[fl][gs]etxattr}}"
+    for attempt in range(10):
+        churn.begin()
+        info = daemon.start(f"s{attempt}", pids=[churn.pid], events=[group], ring="1M")
+        made = churn.call()
+        assert len(info["events"]) == 5, info["events"]
+        assert calls_seen(daemon, f"s{attempt}", "group") == (made, set())
+
+
 @pytest.mark.parametrize("session, kind", [
     *((session, "threads") for session in SESSIONS),
     ("stream", "tree"), ("stream", "orphan"), ("count", "orphan")])
