@@ -1,7 +1,7 @@
 /* What one run of `perfstream query` asks for. Nothing in it changes once the threads have started.
  *
- * source.h cuts the input into blocks. Each thread of scan.h takes one, and passes its lines through its
- * sieve.h. Then the threads take turns, in the order of their blocks: sequence.h does what depends on earlier
+ * source.h cuts the input into blocks. Each thread of scan.h takes one, and passes its lines through a
+ * sieve.h. Then one thread at a time takes the blocks in their order: sequence.h does what depends on earlier
  * lines, and report.h writes. */
 #pragma once
 

@@ -11,67 +11,65 @@
 #include <sys/param.h>
 
 /* Each holds a block, and what was selected from it: about 3 MB. */
-#define THREADS_MAX 16
+#define SLOTS_MAX 16
 /* After this long, whoever watches the progress is told of a value that no line has had yet. */
 #define DOUBT_MS 1000
 
+struct slot {
+	struct sieve sieve;
+	struct block block;
+	struct run run;
+	int result; /* of `source_next` */
+	struct error error;
+	bool is_sifted;
+};
+
+/* Blocks take the slots in turn. Any thread sifts any block, and they are reported in their order. A thread
+ * whose block is not the next leaves it in its slot and takes another, so that no core waits. */
 struct scan {
 	struct screen *screen;
+	struct slot *slots;
+	size_t slot_count;
 
 	pthread_mutex_t source_lock;
 	struct source *source;
 	uint64_t blocks_given;
 	atomic_bool is_over;
 
-	/* Only the thread whose block is next may use what follows. */
-	pthread_mutex_t turn_lock;
-	pthread_cond_t turn_changed;
+	pthread_mutex_t order_lock; /* also guards `is_sifted` */
+	pthread_cond_t slot_freed;
 	uint64_t blocks_done;
+	bool is_reporting;
+
+	/* Only the thread that set `is_reporting` may use what follows. */
 	struct sequence sequence;
 	struct report report;
-	struct vocabulary *vocabulary; /* of all threads, until `doubt_ms` */
+	struct vocabulary *vocabulary; /* of all slots, until `doubt_ms` */
 	uint64_t doubt_ms;
 	bool failed;
 	struct error error;
 };
 
-struct worker {
-	struct scan *scan;
-	pthread_t thread;
-	struct sieve sieve;
-	struct block block;
-};
-
-static void turn_wait(struct scan *scan, uint64_t turn)
+/* Returns NULL at the end. A failure takes a slot too, so that what precedes it is reported. */
+static struct slot *slot_fill(struct scan *scan)
 {
-	pthread_mutex_lock(&scan->turn_lock);
-	while (scan->blocks_done != turn)
-		pthread_cond_wait(&scan->turn_changed, &scan->turn_lock);
-	pthread_mutex_unlock(&scan->turn_lock);
-}
-
-static void turn_pass_on(struct scan *scan)
-{
-	pthread_mutex_lock(&scan->turn_lock);
-	scan->blocks_done++;
-	pthread_cond_broadcast(&scan->turn_changed);
-	pthread_mutex_unlock(&scan->turn_lock);
-}
-
-/* Returns as `source_next` does. A failure takes a turn too, so that what precedes it is reported. */
-static int block_fetch(struct worker *worker, uint64_t *turn, struct error *error)
-{
-	struct scan *scan = worker->scan;
-	int result;
+	struct slot *slot;
 
 	pthread_mutex_lock(&scan->source_lock);
-	result = scan->is_over ? 0 : source_next(scan->source, &worker->block, error);
-	if (result)
-		*turn = scan->blocks_given++;
-	if (result <= 0)
+	pthread_mutex_lock(&scan->order_lock);
+	while (scan->blocks_given - scan->blocks_done == scan->slot_count)
+		pthread_cond_wait(&scan->slot_freed, &scan->order_lock);
+	pthread_mutex_unlock(&scan->order_lock);
+	slot = &scan->slots[scan->blocks_given % scan->slot_count];
+	slot->result = scan->is_over ? 0 : source_next(scan->source, &slot->block, &slot->error);
+	if (slot->result <= 0)
 		scan->is_over = true;
+	if (slot->result)
+		scan->blocks_given++;
+	else
+		slot = NULL;
 	pthread_mutex_unlock(&scan->source_lock);
-	return result;
+	return slot;
 }
 
 static void values_doubt(struct scan *scan, const struct vocabulary *vocabulary)
@@ -91,36 +89,56 @@ static void values_doubt(struct scan *scan, const struct vocabulary *vocabulary)
 	text_complain("so far, %s", error.message);
 }
 
-static void *worker_run(void *context)
+static void slot_report(struct scan *scan, struct slot *slot)
 {
-	struct worker *worker = context;
-	struct scan *scan = worker->scan;
-	struct error error;
-	struct run run;
-	uint64_t turn;
+	if (scan->failed)
+		return;
+	if (slot->result > 0) {
+		slot->result =
+			sequence_take(&scan->sequence, &slot->sieve, &slot->block, &slot->run, &slot->error);
+		values_doubt(scan, slot->sieve.vocabulary);
+		screen_advance(scan->screen, slot->block.percent);
+	}
+	if (slot->result < 0) {
+		scan->is_over = scan->failed = true;
+		scan->error = slot->error;
+	}
+}
 
-	for (int result; (result = block_fetch(worker, &turn, &error));) {
-		if (result > 0) {
-			block_unpack(&worker->block);
-			sieve_take_run(&worker->sieve, &worker->block, source_has_pieces(scan->source), &run);
+/* Reports every block that is due now, unless another thread is at it. */
+static void slot_hand_in(struct scan *scan, struct slot *slot)
+{
+	pthread_mutex_lock(&scan->order_lock);
+	slot->is_sifted = true;
+	while (!scan->is_reporting &&
+	       (slot = &scan->slots[scan->blocks_done % scan->slot_count])->is_sifted) {
+		scan->is_reporting = true;
+		pthread_mutex_unlock(&scan->order_lock);
+		slot_report(scan, slot);
+		pthread_mutex_lock(&scan->order_lock);
+		scan->is_reporting = slot->is_sifted = false;
+		scan->blocks_done++;
+		pthread_cond_signal(&scan->slot_freed);
+	}
+	pthread_mutex_unlock(&scan->order_lock);
+}
+
+static void *thread_run(void *context)
+{
+	struct scan *scan = context;
+
+	for (struct slot *slot; (slot = slot_fill(scan));) {
+		if (slot->result > 0) {
+			block_unpack(&slot->block);
+			sieve_take_run(&slot->sieve, &slot->block, source_has_pieces(scan->source),
+				       &slot->run);
 		}
-		turn_wait(scan, turn);
-		if (result > 0 && !scan->failed) {
-			result = sequence_take(&scan->sequence, &worker->sieve, &worker->block, &run, &error);
-			values_doubt(scan, worker->sieve.vocabulary);
-			screen_advance(scan->screen, worker->block.percent);
-		}
-		if (result < 0 && !scan->failed) {
-			scan->is_over = scan->failed = true;
-			scan->error = error;
-		}
-		turn_pass_on(scan);
+		slot_hand_in(scan, slot);
 	}
 	return NULL;
 }
 
-/* A pipe is read by one thread, as a second could be waiting for it when the first fails. Otherwise there is
- * a spare one, which works while another waits for its turn. */
+/* A pipe is read by one thread, as a second could be waiting for it when the first fails. */
 static size_t thread_count(const struct source *source)
 {
 	cpu_set_t cpus;
@@ -128,23 +146,23 @@ static size_t thread_count(const struct source *source)
 	if (source->files && source->files->has_pipes)
 		return 1;
 	if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
-		return THREADS_MAX;
-	return (size_t)MIN(CPU_COUNT(&cpus) + 1, THREADS_MAX);
+		return SLOTS_MAX;
+	return (size_t)MIN(CPU_COUNT(&cpus), SLOTS_MAX);
 }
 
 /* Fewer threads than were wished for only take longer. */
-static void workers_run(struct worker *workers, size_t count)
+static void threads_run(struct scan *scan, size_t count)
 {
-	size_t started = 1;
+	pthread_t others[SLOTS_MAX];
+	size_t started = 0;
 
-	while (started < count &&
-	       pthread_create(&workers[started].thread, NULL, worker_run, &workers[started]) == 0)
+	while (started + 1 < count && pthread_create(&others[started], NULL, thread_run, scan) == 0)
 		started++;
-	worker_run(&workers[0]);
-	for (size_t i = 1; i < started; i++) {
-		pthread_join(workers[i].thread, NULL);
-		vocabulary_merge(workers[0].sieve.vocabulary, workers[i].sieve.vocabulary);
-	}
+	thread_run(scan);
+	while (started)
+		pthread_join(others[--started], NULL);
+	for (size_t i = 1; i < scan->slot_count; i++)
+		vocabulary_merge(scan->slots[0].sieve.vocabulary, scan->slots[i].sieve.vocabulary);
 }
 
 static bool frame_has_new_event(void *context, const struct history_frame *frame)
@@ -165,9 +183,8 @@ static bool frame_has_new_event(void *context, const struct history_frame *frame
 
 /* A field that the window lacks is no mistake if the frames that were left out have it. One frame for each
  * event tells. */
-static int vocabulary_complete(struct worker *worker, struct error *error)
+static int vocabulary_complete(const struct source *scanned, struct slot *slot, struct error *error)
 {
-	const struct source *scanned = worker->scan->source;
 	struct table events = { 0 };
 	struct source source = { .files = scanned->files,
 				 .past = scanned->past,
@@ -175,14 +192,14 @@ static int vocabulary_complete(struct worker *worker, struct error *error)
 				 .context = &events,
 				 .only_frames = true,
 				 .input.signal_fd = -1 };
-	struct sieve *sieve = &worker->sieve;
+	struct sieve *sieve = &slot->sieve;
 	int result = scanned->passed_any;
 
 	source_start(&source);
 	while (result > 0 && !vocabulary_is_settled(sieve->vocabulary) &&
-	       (result = source_next(&source, &worker->block, error)) > 0) {
-		block_unpack(&worker->block);
-		for (struct text lines = worker->block.lines; lines.size;)
+	       (result = source_next(&source, &slot->block, error)) > 0) {
+		block_unpack(&slot->block);
+		for (struct text lines = slot->block.lines; lines.size;)
 			if (picker_next(sieve->picker, &lines))
 				vocabulary_learn(sieve->vocabulary, sieve->picker);
 	}
@@ -191,8 +208,9 @@ static int vocabulary_complete(struct worker *worker, struct error *error)
 	return result < 0 ? -1 : 0;
 }
 
-static int scan_finish(struct scan *scan, struct worker *worker, struct error *error)
+static int scan_finish(struct scan *scan, struct error *error)
 {
+	struct slot *slot = &scan->slots[0];
 	struct error remark;
 
 	screen_clear(scan->screen);
@@ -200,22 +218,26 @@ static int scan_finish(struct scan *scan, struct worker *worker, struct error *e
 		*error = scan->error;
 		return -1;
 	}
-	if (vocabulary_complete(worker, error) < 0 || vocabulary_check(worker->sieve.vocabulary, error) < 0 ||
-	    sequence_finish(&scan->sequence, &worker->sieve, scan->source, error) < 0)
+	if (vocabulary_complete(scan->source, slot, error) < 0 ||
+	    vocabulary_check(slot->sieve.vocabulary, error) < 0 ||
+	    sequence_finish(&scan->sequence, &slot->sieve, scan->source, error) < 0)
 		return -1;
-	if (vocabulary_remark(worker->sieve.vocabulary, &remark) < 0)
+	if (vocabulary_remark(slot->sieve.vocabulary, &remark) < 0)
 		text_complain("%s", remark.message);
 	return report_finish(&scan->report, scan->source->input.interrupted ? "stopped" : "eof", error);
 }
 
 int scan_run(const struct query *query, struct source *source, struct screen *screen, struct error *error)
 {
+	size_t threads = thread_count(source), count = MIN(2 * threads - 1, SLOTS_MAX);
 	struct scan scan = {
 		.screen = screen,
+		.slots = memory_zeroed(count * sizeof(struct slot)),
+		.slot_count = count,
 		.source_lock = PTHREAD_MUTEX_INITIALIZER,
 		.source = source,
-		.turn_lock = PTHREAD_MUTEX_INITIALIZER,
-		.turn_changed = PTHREAD_COND_INITIALIZER,
+		.order_lock = PTHREAD_MUTEX_INITIALIZER,
+		.slot_freed = PTHREAD_COND_INITIALIZER,
 		.sequence = { .query = query,
 			      .report = &scan.report,
 			      .has_pieces = source_has_pieces(source) },
@@ -224,8 +246,6 @@ int scan_run(const struct query *query, struct source *source, struct screen *sc
 			vocabulary_new(query->picks, query->where, query->globs.items, query->globs.count),
 		.doubt_ms = screen->progress == PROGRESS_NEVER ? 0 : monotonic_ms() + DOUBT_MS,
 	};
-	size_t count = thread_count(source);
-	struct worker *workers = memory_zeroed(count * sizeof(*workers));
 	struct sieve frame_sieve;
 	int result;
 
@@ -235,18 +255,16 @@ int scan_run(const struct query *query, struct source *source, struct screen *sc
 	source_start(source);
 	sequence_start(&scan.sequence);
 	report_start(&scan.report);
-	for (size_t i = 0; i < count; i++) {
-		workers[i].scan = &scan;
-		sieve_init(&workers[i].sieve, query);
-	}
-	workers_run(workers, count);
-	result = scan_finish(&scan, &workers[0], error);
+	for (size_t i = 0; i < count; i++)
+		sieve_init(&scan.slots[i].sieve, query);
+	threads_run(&scan, threads);
+	result = scan_finish(&scan, error);
 
 	for (size_t i = 0; i < count; i++) {
-		sieve_release(&workers[i].sieve);
-		block_release(&workers[i].block);
+		sieve_release(&scan.slots[i].sieve);
+		block_release(&scan.slots[i].block);
 	}
-	free(workers);
+	free(scan.slots);
 	vocabulary_free(scan.vocabulary);
 	sieve_release(&frame_sieve);
 	source->context = NULL;

@@ -1,5 +1,5 @@
-/* Selects the lines that a query wants, and holds them or their counts until they are reported. Each thread
- * has one. */
+/* Selects the lines that a query wants, and holds them or their counts until they are reported. Each block
+ * that is being read has one. */
 #pragma once
 
 #include "client/lib/read/ranges.h"
