@@ -1,5 +1,6 @@
 #include "client/cli/asking.h"
 
+#include "client/lib/read/globs.h"
 #include "client/lib/read/times.h"
 #include "client/lib/read/vocabulary.h"
 #include "client/lib/read/where.h"
@@ -25,6 +26,9 @@ struct asking {
 	struct picks *picks;
 	struct picker *picker;
 	struct vocabulary *vocabulary;
+	struct globs globs; /* of `follow -e` */
+	struct table verdicts;
+	unsigned pick_name;
 	struct where *where;	   /* or NULL */
 	struct question *question; /* or NULL, like the next two */
 	struct tally *tally;
@@ -51,6 +55,18 @@ static int64_t clock_offset(void)
 	return moment_now() - now.tv_sec * (int64_t)NS_PER_SECOND - now.tv_nsec;
 }
 
+static void globs_read(struct asking *asking, const struct options *options)
+{
+	struct globs *globs = &asking->globs;
+
+	globs->items = memory_zeroed((options->use_count + 1) * sizeof(*globs->items));
+	for (size_t i = 0; i < options->use_count; i++)
+		if (options->uses[i].entry->id == OPTION_EVENT)
+			globs->items[globs->count++] = options->uses[i].value;
+	if (globs->count)
+		asking->pick_name = picks_add_key(asking->picks, "name");
+}
+
 int asking_new(const struct options *options, const char *from, struct asking **result, struct error *error)
 {
 	const char *condition = options_get(options, OPTION_WHERE);
@@ -67,6 +83,8 @@ int asking_new(const struct options *options, const char *from, struct asking **
 	status = condition ? where_new(condition, asking->picks, &asking->where, error) : 0;
 	if (strcmp(options->command_name, "trace") == 0)
 		asking->checked_picks = picks_count(asking->picks);
+	else
+		globs_read(asking, options);
 	if (status < 0 ||
 	    (question_is_asked(&text) && question_new(&text, asking->picks, &asking->question, error) < 0)) {
 		asking_free(asking);
@@ -103,6 +121,8 @@ void asking_free(struct asking *asking)
 	picks_free(asking->picks);
 	question_free(asking->question);
 	where_free(asking->where);
+	table_release(&asking->verdicts);
+	free(asking->globs.items);
 	if (asking->out)
 		fclose(asking->out);
 	free(asking->text);
@@ -202,6 +222,18 @@ static void line_pass(struct asking *asking, struct text type, struct text line)
 		fputs(SELECTED "[\"*\"]}\n", asking->out);
 }
 
+/* The daemon applies -e to samples alone. `query` also applies it to the names of spans and metrics. */
+static bool line_is_wanted(struct asking *asking, struct text type)
+{
+	struct picker *picker = asking->picker;
+
+	if (asking->globs.count && (text_is(type, "span") || text_is(type, "metric")) &&
+	    !globs_select(&asking->globs, &asking->verdicts,
+			  token_string(picker_value(picker, asking->pick_name))))
+		return false;
+	return !asking->where || where_holds(asking->where, picker);
+}
+
 struct text asking_take(struct asking *asking, struct text lines)
 {
 	struct picker *picker = asking->picker;
@@ -226,7 +258,7 @@ struct text asking_take(struct asking *asking, struct text lines)
 			frame_read(asking, type, picker_line(picker));
 		else if (asking->answer)
 			time_pass(asking, now_ms);
-		if (!frames && asking->where && !where_holds(asking->where, picker))
+		if (!frames && !line_is_wanted(asking, type))
 			continue;
 		if (asking->answer)
 			tally_add(asking->tally, picker);

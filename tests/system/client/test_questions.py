@@ -128,6 +128,21 @@ def test_trace_follow_and_query_give_one_answer(sandbox, daemon, workload):
         assert (lines[-1]["samples"], lines[-1]["omitted_rows"], lines[-1]["lost"]) == (139, 1, 0)
 
 
+def test_naming_an_event_leaves_the_spans_out_for_follow_as_for_query(daemon, workload):
+    events, question = [LSEEK, "syscalls:sys_exit_lseek"], ["-e", LSEEK, "--by", "comm"]
+    pair = {"name": "seek", "start": events[0], "end": events[1], "key": "tid"}
+    daemon.start("s", workload, events=events, stream=True, pairs=[pair | {"threshold": "0ns"}])
+    follow = daemon.spawn_client("follow", "s", *question)
+    wait_until(lambda: daemon.status("s")["subscribers"])
+    workload.run("calls=9")
+    daemon.subscribe("s").take(9, "span")
+    past = rows(daemon.client("query", "s", *question))
+    daemon.stop("s")
+
+    assert [(row.get("of"), row["count"]) for row in past] == [(None, 9)]
+    assert of_type(parse_lines(follow.communicate(timeout=PATIENCE)[0]), "row") == past
+
+
 def test_trace_answers_and_exits_as_its_command_does(daemon):
     result = daemon.client("trace", "-e", LSEEK, "--sum", "offset", "--", WORKLOAD, "calls=5", "exit=7",
                            status=7)
