@@ -2,11 +2,14 @@
 
 #include "proto/util/array.h"
 
+#include <linux/openat2.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define FIRST_BYTES 4096
+#define OPEN_ATTEMPTS 1000
 
 int fd_read_all(int fd, size_t limit, char **text, size_t *size)
 {
@@ -73,6 +76,19 @@ struct dirent *folder_next_subfolder(DIR *folder)
 		    strcmp(entry->d_name, "..") != 0)
 			return entry;
 	return NULL;
+}
+
+int fd_open_resolved(int folder, const char *path, int flags, uint64_t resolve)
+{
+	struct open_how how = { .flags = (uint64_t)flags, .resolve = resolve };
+	int fd, attempts = 0;
+
+	/* EAGAIN says that some rename or mount, anywhere on the host, raced with a ".." in the path or its
+	 * links. */
+	do
+		fd = (int)syscall(SYS_openat2, folder, path, &how, sizeof(how));
+	while (fd < 0 && errno == EAGAIN && ++attempts < OPEN_ATTEMPTS);
+	return fd < 0 ? -errno : fd;
 }
 
 bool path_cut_deleted(char *path)

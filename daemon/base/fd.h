@@ -26,6 +26,10 @@ DIR *fd_to_folder(int fd);
 /* The next entry that is a folder, apart from "." and "..". NULL at the end, or if `folder` is NULL. */
 struct dirent *folder_next_subfolder(DIR *folder);
 
+/* openat2 with the O_ bits of `flags` and the RESOLVE_ bits of `resolve`. Returns a descriptor or a negative
+ * errno. */
+int fd_open_resolved(int folder, const char *path, int flags, uint64_t resolve);
+
 /* Removes the " (deleted)" that the kernel puts behind the path of such a file, and returns whether it did.
  */
 bool path_cut_deleted(char *path);

@@ -33,7 +33,7 @@ static bool record_find(const struct capture *capture, const struct ring *ring, 
 	return false;
 }
 
-bool sideband_peek_finds_rename(const struct capture *capture, int32_t tid)
+bool sideband_peek_finds_rename(const struct capture *capture, int32_t tid, uint64_t ts)
 {
 	struct record record;
 	struct copy copy;
@@ -44,7 +44,7 @@ bool sideband_peek_finds_rename(const struct capture *capture, int32_t tid)
 
 		while (ring->kind == RING_SIDE_BAND &&
 		       record_find(capture, &ring->ring, &position, PERF_RECORD_COMM, &copy, &record))
-			if (record.comm.tid == tid)
+			if (record.comm.tid == tid && record.time > ts)
 				return true;
 	}
 	return false;

@@ -64,7 +64,7 @@ struct tasks {
 	struct table *table;
 	enum tasks_mode mode;
 	const struct name *last; /* the next sample is usually of the same task */
-	bool (*renamed)(void *context, int32_t tid);
+	bool (*renamed)(void *context, int32_t tid, uint64_t ts);
 	void *context;
 	uint32_t turn, turns_left; /* of `tasks_check_some` */
 	uint64_t rest_until;	   /* no name is compared for samples before this time */
@@ -99,7 +99,8 @@ void tasks_free(struct tasks *tasks)
 	free(tasks);
 }
 
-void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid), void *context)
+void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid, uint64_t ts),
+			 void *context)
 {
 	tasks->renamed = renamed;
 	tasks->context = context;
@@ -298,7 +299,7 @@ static void name_check(struct tasks *tasks, struct name *name, uint64_t doubt)
 		name->checked = now.checked;
 		if (!now.known)
 			name_retire(tasks, name);
-	} else if (tasks->renamed && tasks->renamed(tasks->context, name->task.tid)) {
+	} else if (tasks->renamed && tasks->renamed(tasks->context, name->task.tid, name->since)) {
 		/* A record that is still to come may explain the change, and give its exact time. */
 		tasks->rest_until = now.checked;
 	} else {
@@ -459,7 +460,7 @@ static __attribute__((noinline)) const struct task *tasks_search(struct tasks *t
 		return NULL;
 	name = name_add_from_proc(tasks, pid, tid, ts);
 	/* This entry is new, so the undo log holds its old bytes already. */
-	if (name->known && tasks->renamed && tasks->renamed(tasks->context, tid))
+	if (name->known && tasks->renamed && tasks->renamed(tasks->context, tid, ts))
 		name->known = false;
 	return name->known ? &name->task : NULL;
 }

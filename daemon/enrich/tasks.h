@@ -24,9 +24,10 @@ enum tasks_mode {
 struct tasks *tasks_new(struct durable *durable, enum tasks_mode mode);
 void tasks_free(struct tasks *tasks);
 
-/* /proc has a task's name of now, which may be newer than the sample. `renamed` says whether a ring holds an
- * unread COMM record for the task, in which case the name from /proc is not used. */
-void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid), void *context);
+/* /proc has a task's name of now, which may be newer than the sample. `renamed` says whether a ring holds a
+ * COMM record for the task from after `ts`, in which case the name from /proc is not used. */
+void tasks_set_lookahead(struct tasks *tasks, bool (*renamed)(void *context, int32_t tid, uint64_t ts),
+			 void *context);
 
 /* Reads the name of a running task from /proc. */
 void tasks_add_running(struct tasks *tasks, int32_t pid, int32_t tid);

@@ -1,5 +1,6 @@
 #include "privsep/file_policy.h"
 
+#include "base/fd.h"
 #include "proto/util/array.h"
 #include "privsep/build_id.h"
 #include "privsep/process_files.h"
@@ -12,7 +13,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -88,23 +88,15 @@ static const struct rule *rule_find(enum keeper_root root, const char *path)
 
 static int open_below(int root_fd, const char *path, const struct rule *rule)
 {
-	struct open_how how = { .flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK,
-				.resolve = RESOLVE_NO_MAGICLINKS };
-	struct stat status;
-	int fd;
-
-	if (rule->flags & RULE_FOLDER)
-		how.flags |= O_DIRECTORY;
+	int flags =
+		O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | (rule->flags & RULE_FOLDER ? O_DIRECTORY : 0);
 	/* The administrator may link a session file to anywhere, such as to a recipe. */
-	if (rule->root != KEEPER_ROOT_CONFIG)
-		how.resolve |= RESOLVE_BENEATH;
+	uint64_t resolve = RESOLVE_NO_MAGICLINKS | (rule->root == KEEPER_ROOT_CONFIG ? 0 : RESOLVE_BENEATH);
+	int fd = fd_open_resolved(root_fd, path, flags, resolve);
+	struct stat status;
 
-	/* EAGAIN says that some rename or mount on the host raced with a ".." in one of sysfs's links. */
-	for (int attempt = 0; (fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how))) < 0;
-	     attempt++)
-		if (errno != EAGAIN || attempt == 100)
-			return -errno;
-
+	if (fd < 0)
+		return fd;
 	if (fstat(fd, &status) < 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) {
 		close(fd);
 		return -EINVAL;

@@ -15,7 +15,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <time.h>
@@ -73,14 +72,13 @@ int mapped_open_handle(int handle)
 /* `process` is a folder of /proc, or -1 for this process. */
 static int open_in_root(int process, const char *path, int flags)
 {
-	struct open_how how = { .flags = (uint64_t)(O_PATH | O_CLOEXEC | flags),
-				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
 	int root = openat(process, process < 0 ? "/" : "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	int handle;
 
 	if (root < 0)
 		return -errno;
-	handle = result_of(syscall(SYS_openat2, root, path, &how, sizeof(how)));
+	handle = fd_open_resolved(root, path, O_PATH | O_CLOEXEC | flags,
+				  RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
 	close(root);
 	return mapped_open_handle(handle);
 }

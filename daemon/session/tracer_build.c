@@ -61,11 +61,11 @@ static bool tracer_has_left(void *context, int32_t pid, int32_t tid, const struc
 		!cgroup_watch_covers(((const struct tracer *)context)->cgroup_target, path));
 }
 
-static bool tracer_finds_rename(void *context, int32_t tid)
+static bool tracer_finds_rename(void *context, int32_t tid, uint64_t ts)
 {
 	const struct tracer *tracer = context;
 
-	return tracer->capture && sideband_peek_finds_rename(tracer->capture, tid);
+	return tracer->capture && sideband_peek_finds_rename(tracer->capture, tid, ts);
 }
 
 static bool tracer_read_lost(void *context, const struct capture_ring *ring, struct ring_losses *lost)

@@ -13,6 +13,8 @@ from .environment import PATIENCE, PERFSTREAM, need_tool
 from .lines import parse_lines
 
 REPORT = re.compile(rb"^.*(\d: runtime error: |==ERROR: \w+Sanitizer|Sanitizer has encountered)", re.M)
+# All that LeakSanitizer writes if a process is killed during the search for leaks at its exit.
+KILLED_WHILE_CHECKED = re.compile(r"(==\d+==Unable to get registers from thread \d+\.\n)+")
 
 
 def assert_no_report(output):
@@ -65,6 +67,7 @@ class Sandbox:
 
     def _check_reports(self):
         reports = [path.read_text(errors="replace") for path in self.reports.iterdir()]
+        reports = [report for report in reports if not KILLED_WHILE_CHECKED.fullmatch(report)]
         assert not reports, "\n".join(reports)[:8000]
 
     def run(self, *command, status=0, env=None, timeout=PATIENCE, **options):

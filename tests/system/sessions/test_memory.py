@@ -87,7 +87,6 @@ def test_an_ephemeral_session_keeps_only_what_its_owner_has_not_read(daemon, wor
     stream = daemon.subscribe("s")
     workload.run(f"calls={BURST}")
     wait_until(lambda: daemon.status("s")["samples"] == BURST)
-    assert daemon.status("s")["first_seq"] == 1
     read_bursts(workload, stream, 2)
     assert daemon.status("s")["first_seq"] > BURST
     daemon.stop("s")

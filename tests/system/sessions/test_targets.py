@@ -180,7 +180,7 @@ def test_name_is_not_stale_after_its_record_was_lost(daemon, workload):
             workload.run("cpu=0" + " name=stale" * 60)
         workload.run("name=fresh calls=1")
     stream = daemon.subscribe("renames")
-    assert names(stream.take(1)) in (["fresh"], [None])
+    assert names(stream.take(1)) == ["fresh"]
     workload.run("calls=1")
     assert names(stream.take(1)) == ["fresh"]
 

@@ -5,8 +5,10 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,6 +105,41 @@ static void a_path_gives_only_the_file_with_that_identity(void **state)
 	assert_int_equal(unlink(path_of("a")) | unlink(path_of("b")), 0);
 }
 
+static void *rename_until(void *stop)
+{
+	int at = open(folder, O_PATH | O_CLOEXEC);
+
+	while (!*(atomic_bool *)stop && (renameat(at, "x", at, "y") == 0 || renameat(at, "y", at, "x") == 0))
+		continue;
+	renameat(at, "y", at, "x");
+	close(at);
+	return NULL;
+}
+
+/* Build ids' folders and libraries' names are such links. */
+static void a_link_that_leads_upwards_is_followed_while_other_files_are_renamed(void **state)
+{
+	atomic_bool stop = false;
+	char upwards[PATH_MAX];
+	pthread_t renamer;
+	int failures = 0;
+
+	(void)state;
+	close(write_program("a", ET_DYN, 1));
+	close(write_program("x", ET_DYN, 2));
+	snprintf(upwards, sizeof(upwards), "../%s/a", strrchr(folder, '/') + 1);
+	assert_int_equal(symlink(upwards, path_of("link")), 0);
+	assert_int_equal(pthread_create(&renamer, NULL, rename_until, &stop), 0);
+	for (int i = 0; i < 2000; i++)
+		failures += ask(MAPPED_PATH, path_of("link"), by_id(1), -1) != 0;
+	stop = true;
+	pthread_join(renamer, NULL);
+	assert_int_equal(unlink(path_of("a")), 0);
+	assert_int_equal(unlink(path_of("x")), 0);
+	assert_int_equal(unlink(path_of("link")), 0);
+	assert_int_equal(failures, 0);
+}
+
 static void knowing_its_inode_gives_no_file_that_is_not_a_program(void **state)
 {
 	int fd = write_program("core", ET_CORE, 1);
@@ -181,6 +218,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_path_gives_only_the_file_with_that_identity),
+		cmocka_unit_test(a_link_that_leads_upwards_is_followed_while_other_files_are_renamed),
 		cmocka_unit_test(knowing_its_inode_gives_no_file_that_is_not_a_program),
 		cmocka_unit_test(a_fifo_is_not_even_opened),
 		cmocka_unit_test(a_link_of_proc_does_not_lead_out_of_the_root),
