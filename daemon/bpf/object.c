@@ -58,7 +58,7 @@ bool syscall_program_suits(const char *name, unsigned int sources, bool off_cpu_
 	if (strcmp(name, SYSCALL_ITERATOR_UNFINISHED_OLD) == 0 || strcmp(name, TALLY_ITERATOR_OPEN_OLD) == 0)
 		return !kernel_features().reads_other_tasks;
 	if (strcmp(name, TALLY_PROGRAM_RESUME) == 0)
-		return off_cpu_has_stack && kernel_features().announces_resume;
+		return sources & 1U << TALLY_OFF_CPU && kernel_features().announces_resume;
 	if (strcmp(name, TALLY_PROGRAM_RESUME_OLD) == 0)
 		return off_cpu_has_stack && !kernel_features().announces_resume;
 	return strcmp(name, "task_before_exec") != 0 || kernel_features().announces_exec;

@@ -293,10 +293,15 @@ int BPF_PROG(sched_switch, bool preempted, struct task_struct *previous, struct 
 INLINE int task_resumes(void *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct waits *found = waits_find(task);
+	struct waits *found = NULL;
 	struct tally_span span;
 
-	if (found && found->unsent_ns)
+	if (!waiter_is_target(task, &found) || !found)
+		return 0;
+	/* A kernel may leave a switch untraced. The wait that it ended is only a moment longer here. */
+	if (found->blocked_at && !found->unsent_ns && found->switches == task_switches(task))
+		off_cpu_end(context, &span, task, found, bpf_ktime_get_ns());
+	if (found->unsent_ns)
 		off_cpu_send(context, &span, task, found, 0);
 	return 0;
 }

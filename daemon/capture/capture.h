@@ -82,7 +82,8 @@ int capture_adopt(struct capture *capture, const struct keeper_item *item);
  * ERROR_LIMIT if the rings exceed the limit on locked memory. */
 int capture_open_rings(struct capture *capture, struct cpu_set *cpus, struct error *error);
 
-/* Opens the events that write side-band records, enabled. Returns 1, 0 if the thread has exited, or -1. */
+/* Opens the events that write side-band records, enabled, and the pin of capture/probe_pins.h. Returns 1, 0
+ * if the thread has exited, or -1. */
 int capture_open_side_band(struct capture *capture, const struct producer_target *target,
 			   const struct cpu_set *cpus, struct error *error);
 

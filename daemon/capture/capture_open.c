@@ -1,5 +1,6 @@
 #include "capture/capture_internal.h"
 
+#include "capture/probe_pins.h"
 #include "proto/spec.h"
 #include "proto/util/quantity.h"
 
@@ -154,23 +155,25 @@ int capture_explain_cgroup(struct error *error)
 int capture_open_side_band(struct capture *capture, const struct producer_target *target,
 			   const struct cpu_set *cpus, struct error *error)
 {
+	int result = 0;
+
 	if (capture->plan->adds_files)
 		return 1;
-	for (int cpu = -1;
-	     capture->setup.ring_bytes[RING_SIDE_BAND] && (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
+	for (int cpu = -1; result == 0 && capture->setup.ring_bytes[RING_SIDE_BAND] &&
+			   (cpu = cpu_set_next(cpus, cpu)) >= 0;) {
 		struct keeper_event request = { .attr = capture->setup.side_band->attr };
 		struct event_tag tag = { .ring_kind = RING_SIDE_BAND, .event = SIDE_BAND_EVENT, .cpu = cpu };
 		enum keeper_step step;
+
 		/* It is not `switched`: it has nothing to miss yet, and enabling it later would race with
 		 * forks. */
-		int result = capture_open_event(capture, target, &request, tag, &step);
-
-		if (result == -ESRCH)
-			return 0;
-		if (result == -ENOENT && target->cgroup_fd >= 0)
-			return capture_explain_cgroup(error);
-		if (result < 0)
-			return dummy_explain(capture, result, error);
+		result = capture_open_event(capture, target, &request, tag, &step);
 	}
-	return 1;
+	if (result == 0)
+		result = probe_pin_open(capture, target);
+	if (result == -ESRCH)
+		return 0;
+	if (result == -ENOENT && target->cgroup_fd >= 0)
+		return capture_explain_cgroup(error);
+	return result < 0 ? dummy_explain(capture, result, error) : 1;
 }

@@ -11,7 +11,7 @@
 /* ROW(name, id, version) */
 #define DURABLE_LAYOUTS(ROW)                                                                                 \
 	ROW(DURABLE_HEADER, 0, 1)	 /* the list of parts, and the undo log */                           \
-	ROW(DURABLE_KEEPER_TAGS, 1, 4)	 /* no part: what each descriptor that the keeper holds is for */    \
+	ROW(DURABLE_KEEPER_TAGS, 1, 5)	 /* no part: what each descriptor that the keeper holds is for */    \
 	ROW(DURABLE_REFUSALS, 2, 1)	 /* no part: the table of sessions that could not start */           \
 	ROW(DURABLE_SESSION, 3, 7)	 /* a session's identity, and where it is in its life */             \
 	ROW(DURABLE_SPEC_GIVEN, 4, 1)	 /* JSON text */                                                     \

@@ -350,6 +350,8 @@ static __attribute__((noinline)) void pipeline_record(struct pipeline *pipeline,
 		stacks_add_process(pipeline->stacks, record.task.pid, record.task.tid, record.time);
 	if (record.type == PERF_RECORD_MMAP2 && pipeline->mapped && !pipeline->shares_stages)
 		pipeline->mapped(pipeline->context, &record);
+	if (record.type == PERF_RECORD_FORK && pipeline->forked && !pipeline->shares_stages)
+		pipeline->forked(pipeline->context, &record);
 	if ((record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT) &&
 	    record.task.pid == record.task.tid && pipeline->is_own && !pipeline->shares_stages)
 		pipeline->process_changed(pipeline->context, &record);

@@ -52,8 +52,9 @@ struct pipeline {
 	bool (*is_targeted)(void *context, const struct cgroup *cgroup);
 	/* Is told of each FORK and EXIT record of a process. It is set if `is_own` is. */
 	void (*process_changed)(void *context, const struct record *record);
-	/* Is told of each MMAP2 record. May be NULL. */
+	/* Are told of each MMAP2 and each FORK record. May be NULL. */
 	void (*mapped)(void *context, const struct record *record);
+	void (*forked)(void *context, const struct record *record);
 	void *context;
 };
 

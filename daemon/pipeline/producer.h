@@ -30,6 +30,8 @@ enum held_role {
 	HELD_BRIEFLY, /* needed only while events are switched; the next worker releases it */
 	HELD_AUX,
 	HELD_PROGRAMS, /* the map that steers a session's BPF programs */
+	HELD_PIN,      /* see capture/probe_pins.h */
+	HELD_INHERITED_PIN,
 };
 
 /* The session that a producer works for. All of it is borrowed, and outlives the producer. */

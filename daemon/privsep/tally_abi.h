@@ -23,7 +23,8 @@
 #define TALLY_WAITING_MAX (1U << 20)
 #define TALLY_WAIT_BYTES 120 /* an entry, with the kernel's own part and up to two buckets */
 #define TALLY_SCHEDULER_SOURCES (1U << TALLY_RUNQUEUE | 1U << TALLY_OFF_CPU)
-/* Takes the stacks of TALLY_OFF_CPU. The second is for kernels without the tracepoint sched_exit_tp. */
+/* Takes the stacks of TALLY_OFF_CPU, and ends a wait whose switch the kernel did not trace. The second is for
+ * kernels without the tracepoint sched_exit_tp, and is attached only for stacks. */
 #define TALLY_PROGRAM_RESUME "sched_resume"
 #define TALLY_PROGRAM_RESUME_OLD "sched_resume_old"
 #define TALLY_PROGRAM_ENTRY "span_enter"

@@ -1,5 +1,6 @@
 #include "session/probe_watch.h"
 
+#include "capture/probe_pins.h"
 #include "base/log.h"
 #include "catalog/probe/probed_files.h"
 #include "decode/record.h"
@@ -304,6 +305,19 @@ void probe_watch_report_missed(struct tracer *tracer)
 		loss_report(
 			&look, clock_now(),
 			"the target ran a copy of a probed file, which was gone before it could be probed");
+}
+
+void probe_watch_forked(void *context, const struct record *record)
+{
+	struct tracer *tracer = context;
+
+	if (!tracer->capture || !probe_pins_miss(tracer->capture, record))
+		return;
+	pipeline_lost_target(&tracer->pipeline, record->time, 0,
+			     "a child of the target has started a task, and before Linux 6.12 the kernel can "
+			     "drop user probes from such tasks; trace the target's cgroup or unit");
+	/* The line covers the rest of the session. */
+	tracer->pipeline.forked = NULL;
 }
 
 enum probe_watch_result probe_watch_look(struct tracer *tracer, bool ending)

@@ -23,3 +23,6 @@ void probe_watch_mapped(void *context, const struct record *record);
 
 /* Writes the `lost` line for that, if one is still owed. The caller commits. */
 void probe_watch_report_missed(struct tracer *tracer);
+
+/* For `pipeline.forked`. It writes a `lost` line for the first task that may lose its probes. */
+void probe_watch_forked(void *context, const struct record *record);

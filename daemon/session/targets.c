@@ -56,7 +56,9 @@ static uint64_t def_copies(const struct tracer *tracer, const struct event_def *
 static uint64_t target_descriptors(const struct tracer *tracer, const struct cpu_set *cpus)
 {
 	const struct spec *spec = tracer->spec;
-	uint64_t per_cpu = 0, total = (uint64_t)cpu_set_count(cpus); /* the side-band */
+	/* The side-band, and the pin of user probes. */
+	uint64_t per_cpu = 0,
+		 total = (uint64_t)cpu_set_count(cpus) + (tracer->probe_alarms && spec->pid_count);
 
 	for (size_t i = 0; i < tracer->event_count; i++)
 		if (producers_open_on_target(&tracer->defs[i]))

@@ -379,6 +379,8 @@ static int pipeline_build(struct tracer *tracer)
 	if (tracer->probe_alarms &&
 	    (pipeline->follows_threads || (tracer->cgroup_target && !pipeline->is_targeted)))
 		pipeline->mapped = probe_watch_mapped;
+	if (tracer->probe_alarms && pipeline->follows_threads)
+		pipeline->forked = probe_watch_forked;
 	if (pipeline->analysis) {
 		analysis_attach(pipeline->analysis,
 				&(struct analysis_wiring){

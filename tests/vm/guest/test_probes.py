@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LSEEK, NUMBERED_FD, WORKLOAD, Workload, samples, wait_until
+from harness import LSEEK, NUMBERED_FD, WORKLOAD, Workload, of_type, samples, wait_until
 
 KPROBES = Path("/sys/kernel/tracing/kprobe_events")
 
@@ -94,3 +94,16 @@ def test_kernel_frames_have_names(daemon, workload):
     workload.run("calls=1")
     stack = samples(daemon.collect("stacks"))[0]["stack"]
     assert ("do_syscall_64", "[kernel]") in [(frame.get("symbol"), frame.get("dso")) for frame in stack]
+
+
+def test_children_keep_user_probes_and_grandchildren_are_reported(daemon, sandbox):
+    """On this kernel, which is older than 6.12."""
+    probed = shutil.copy(WORKLOAD, sandbox.path / "probed")
+    siblings = 'for i in $(seq 20); do "$0" sleep=20 & "$0" sleep=40 exec="$1"; done >/dev/null; wait'
+    children, grandchildren = (
+        daemon.client("trace", "-e", f"uprobe:{probed}:main", "--",
+                      "taskset", "-c", "0", "sh", "-c", script, WORKLOAD, probed).lines
+        for script in (siblings, f"({siblings}); true"))
+    assert (len(samples(children)), of_type(children, "lost")) == (20, [])
+    [loss] = of_type(grandchildren, "lost")
+    assert loss["where"] == "target" and "cgroup" in loss["reason"]
