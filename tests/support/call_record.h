@@ -50,6 +50,9 @@ static inline uint64_t call_operand(const struct syscall_record *record, unsigne
 		return (uint64_t)record->ret;
 	case SYSCALL_FIELD_DURATION:
 		return record->duration;
+	/* The task is the only thread of its process, in the first pid namespace. */
+	case SYSCALL_OPERAND_PID:
+	case SYSCALL_OPERAND_TID:
 	case SYSCALL_OPERAND_GLOBAL_TID:
 		return (uint64_t)record->global_tid;
 	case SYSCALL_OPERAND_CPU:
