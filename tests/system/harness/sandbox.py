@@ -93,6 +93,12 @@ class Sandbox:
         self.cleanup.callback(self._end, process)
         return process
 
+    def keep_perf_from_linking(self):
+        """For a perf that has this folder as its HOME. It puts hard links to programs into its cache where it
+        can. That marks libc as changed, and then other tests' recordings go without its names."""
+        cache = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="perfstream-", dir="/dev/shm"))
+        (self.path / ".debug").symlink_to(cache)
+
     def client(self, *arguments, **options):
         return self.run(PERFSTREAM, *arguments, **options)
 

@@ -109,6 +109,7 @@ def test_a_recording_from_perf_inject_has_the_names_that_perf_script_has(sandbox
     need_root()
     (sandbox.path / "app.js").write_text(SCRIPTS["app.js"].replace("700", "150"))
     perf, there = need_tool("perf"), {"cwd": sandbox.path, "env": {"HOME": str(sandbox.path)}}
+    sandbox.keep_perf_from_linking()
     sandbox.run(perf, "record", "--no-bpf-event", "-k", "mono", "-e", "cpu-clock", "-o", "raw.data", "--",
                 runtime("node"), "--perf-prof", "app.js", **there)
     sandbox.run(perf, "inject", "--jit", "-i", "raw.data", "-o", "jit.data", **there)

@@ -21,6 +21,7 @@ def perf(sandbox, *arguments, **options):
 
 def record(sandbox, *command, options=("-g",)):
     path = sandbox.path / "perf.data"
+    sandbox.keep_perf_from_linking()
     perf(sandbox, "record", "--no-bpf-event", "-e", "cpu-clock", "-F", "2000", *options, "-o", path,
          "--", *command)
     return path
