@@ -1,7 +1,7 @@
 """Drives tests/tools/workload, whose header lists the steps."""
 
 import collections
-import select
+import selectors
 import signal
 import subprocess
 
@@ -29,7 +29,9 @@ class Workload:
 
     def wait(self, timeout=PATIENCE):
         """Waits for the steps that were begun. `.next` is how many calls the main thread has made."""
-        assert select.select([self.process.stdout], [], [], timeout)[0], "the workload does not answer"
+        with selectors.PollSelector() as selector:
+            selector.register(self.process.stdout, selectors.EVENT_READ)
+            assert selector.select(timeout), "the workload does not answer"
         reply = self.process.stdout.readline()
         assert reply, f"the workload ended: {self.process.log.read_text()}"
         return Progress(*map(int, reply.split()))
