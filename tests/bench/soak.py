@@ -136,6 +136,8 @@ class Soak:
                     self.counts["combinations: calls accounted for"] += combination.run()
                 except AssertionError as error:
                     raise AssertionError(combination) from error
+            while daemon.connections:
+                daemon.connections.pop().close()
             self.counts["combinations: sessions"] += 1
 
     def watch(self, jobs):
