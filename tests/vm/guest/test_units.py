@@ -30,7 +30,8 @@ def test_unit_is_traced_before_it_runs_and_across_its_restarts(daemon, workload,
         for verb in verbs:
             systemctl(verb, UNIT)
         pids.append(int(unit_property(UNIT, "MainPID")))
-        stream.until(lambda line: line.get("pid") == pids[-1])
+        stream.until(lambda line: line.get("pid") == pids[-1] and line["ts"] > max(
+            (gap["until"] for gap in of_type(stream.lines, "lost")), default=0))
         workload.run("calls=5")
         stream.take(5)
     daemon.stop("unit")
@@ -39,7 +40,15 @@ def test_unit_is_traced_before_it_runs_and_across_its_restarts(daemon, workload,
     assert {(line["unit"], line["cgroup"]) for line in samples(lines)} == {(UNIT, f"/system.slice/{UNIT}")}
     runs = [(pid, numbers(own)) for pid, own in itertools.groupby(samples(lines), lambda line: line["pid"])]
     assert [pid for pid, _ in runs] == pids
-    for pid, calls in runs:
+    # Events open CPU by CPU, so some calls of a gap may be there. After its end, all are.
+    gap_end, after_gaps = 0, {}
+    for line in lines:
+        if line["type"] == "lost":
+            gap_end = line["until"]
+        elif line["type"] == "sample" and line["ts"] > gap_end:
+            after_gaps.setdefault(line["pid"], []).append(line["fields"]["offset"])
+    assert list(after_gaps) == pids
+    for calls in after_gaps.values():
         assert calls == list(range(calls[0], calls[-1] + 1))
     gaps = [line["where"] for line in of_type(lines, "lost")]
     assert set(gaps) <= {"target"} and len(gaps) >= sum(calls[0] > 0 for _, calls in runs)
